@@ -1,0 +1,143 @@
+"""Builds the extensions. Everything else about the package is in pyproject.toml.
+
+Every .pyx under src/ is an extension, and names its C files in a ``# distutils: sources`` line. A file
+``*.simd.c`` is compiled once per instruction set and floating type, and ``*.simd64.c`` for double alone.
+
+GIBBS_WERROR=1 turns warnings into errors. GIBBS_EMULATE_AVX512=1 adds the 512-bit source compiled for the
+baseline, so that it can be tested on any machine. GIBBS_OPENMP=0 builds without threads.
+"""
+
+import os
+import re
+import sys
+import sysconfig
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError, PlatformError
+
+KERNELS = Path("src/gibbs/_kernels")
+WERROR = os.environ.get("GIBBS_WERROR") == "1"
+EMULATE = os.environ.get("GIBBS_EMULATE_AVX512") == "1"
+
+# No -march=native, which crashes on other machines, and no -ffast-math, which breaks NaN.
+FLAGS = ["-O3", "-g0", "-fno-math-errno", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"]
+FLAGS += ["-Wno-psabi", *(["-Werror"] if WERROR else [])]
+# Cython's output is glue around the kernels, and compiles much faster so.
+GLUE_FLAGS = ["-O2"]
+AVX2 = ["-mavx2", "-mfma"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
+
+
+def targets() -> dict[str, list[str]]:
+    """The compiler flags of each instruction set."""
+    widths = {"baseline": (16, [])}
+    if "x86_64" in (os.environ.get("ARCHFLAGS") or sysconfig.get_platform()):
+        widths |= {"avx2": (32, AVX2), "avx512": (64, AVX512)}
+    if EMULATE:
+        widths["emulated512"] = (64, ["-O1"])
+    return {
+        name: [f"-DGIBBS_TARGET={name}", f"-DGIBBS_VECTOR_BYTES={width}", *flags]
+        for name, (width, flags) in widths.items()
+    }
+
+
+def variants(source: str) -> dict[str, list[str]]:
+    """The flags of each compilation of a source file, by the folder that its object goes to."""
+    if not source.endswith((".simd.c", ".simd64.c")):
+        return {"shared": [] if KERNELS in Path(source).parents else GLUE_FLAGS}
+    types = (64, 32) if source.endswith(".simd.c") else (64,)
+    return {
+        f"{name}_f{bits}": [*flags, f"-DGIBBS_BITS={bits}"]
+        for name, flags in targets().items()
+        for bits in types
+    }
+
+
+def is_stale(target: Path, command: str) -> bool:
+    """Whether an object is older than a file that the compiler read for it, or had other flags."""
+    try:
+        rule = target.with_suffix(".d").read_text().replace("\\\n", " ").split(": ", 1)[1]
+        inputs = [Path(name.replace("\\ ", " ")) for name in re.findall(r"(?:\\ |\S)+", rule)]
+        newest = max(path.stat().st_mtime_ns for path in inputs)
+        return target.with_suffix(".flags").read_text() != command or newest > target.stat().st_mtime_ns
+    except (OSError, IndexError):
+        return True
+
+
+class BuildKernels(build_ext):
+    """Compiles each variant of each source, in parallel and only if it is stale."""
+
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "msvc":
+            raise PlatformError("MSVC cannot build gibbs: its kernels use GCC and Clang vector extensions.")
+        openmp_compile, openmp_link = self.find_openmp()
+        flags = [*FLAGS, *openmp_compile, f"-I{KERNELS}", "-isystem", np.get_include()]
+        flags += ["-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
+        flags += ["-DGIBBS_HAS_EMULATED512"] if EMULATE else []
+        sources = sorted({source for extension in self.extensions for source in extension.sources})
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            jobs = {
+                source: [
+                    pool.submit(self.compile_variant, source, folder, flags + extra)
+                    for folder, extra in variants(source).items()
+                ]
+                for source in sources
+            }
+        for extension in self.extensions:
+            extension.extra_objects = [job.result() for source in extension.sources for job in jobs[source]]
+            self.compiler.link_shared_object(
+                extension.extra_objects,
+                self.get_ext_fullpath(extension.name),
+                libraries=["m"],
+                extra_postargs=openmp_link,
+            )
+
+    def compile_variant(self, source: str, folder: str, flags: list[str]) -> str:
+        directory = os.path.join(self.build_temp, folder)
+        target = Path(self.compiler.object_filenames([source], output_dir=directory)[0])
+        command = " ".join(self.compiler.compiler_so + flags)
+        if self.force or is_stale(target, command):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            record_inputs = ["-MMD", "-MF", str(target.with_suffix(".d"))]
+            self.compiler.compile([source], output_dir=directory, extra_postargs=flags + record_inputs)
+            target.with_suffix(".flags").write_text(command)
+        return str(target)
+
+    def find_openmp(self) -> tuple[list[str], list[str]]:
+        """The flags to compile and to link with OpenMP; none, after a warning, if it is missing."""
+        candidates = [(["-fopenmp"], ["-fopenmp"]), (["-Xpreprocessor", "-fopenmp"], ["-lomp"])]
+        if os.environ.get("GIBBS_OPENMP") == "0":
+            return [], []
+        with tempfile.TemporaryDirectory() as folder:
+            probe = Path(folder, "probe.c")
+            probe.write_text("#include <omp.h>\nint probe(void) { return omp_get_max_threads() + _OPENMP; }\n")
+            for to_compile, to_link in candidates:
+                try:
+                    objects = self.compiler.compile([str(probe)], folder, extra_postargs=to_compile)
+                    self.compiler.link_shared_object(objects, f"{probe}.so", extra_postargs=to_link)
+                except (CompileError, LinkError):
+                    continue
+                return to_compile, to_link
+        print("WARNING: this compiler has no OpenMP, so gibbs will run on one thread.", file=sys.stderr)
+        return [], []
+
+
+extensions = [
+    Extension(".".join(path.with_suffix("").parts[1:]), [str(path)])
+    for path in sorted(Path("src").rglob("*.pyx"))
+]
+setup(
+    cmdclass={"build_ext": BuildKernels},
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/cython",
+        include_path=["src"],
+        compiler_directives={"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True},
+    ),
+)

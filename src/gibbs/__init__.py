@@ -1,0 +1,1 @@
+"""The distribution that a loss induces."""

@@ -1,0 +1,1 @@
+"""Cython kernels, each run over blocks by the driver in ``gibbs._core``."""

@@ -1,0 +1,1 @@
+"""C sources: SIMD kernels and the block interface that they share."""

@@ -1,0 +1,225 @@
+/* Vector types and operations for one instruction set and one floating type.
+ *
+ * setup.py compiles every *.simd.c once per pair, setting GIBBS_TARGET, GIBBS_VECTOR_BYTES and GIBBS_BITS.
+ * Intrinsics appear only where the portable form compiles badly, and only in this file.
+ */
+#ifndef GIBBS_SIMD_H
+#define GIBBS_SIMD_H
+
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline, unused))
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
+#define PASTE_(name, target, bits) name##_##target##_f##bits
+#define PASTE(name, target, bits) PASTE_(name, target, bits)
+#define TARGET(name) PASTE(name, GIBBS_TARGET, GIBBS_BITS)
+#define TARGET64(name) PASTE(name, GIBBS_TARGET, 64)
+
+#if GIBBS_BITS == 64
+typedef double real;
+typedef uint64_t real_bits;
+#define BY_TYPE(for_double, for_float) for_double
+#else
+typedef float real;
+typedef uint32_t real_bits;
+#define BY_TYPE(for_double, for_float) for_float
+#endif
+
+#define LANES (GIBBS_VECTOR_BYTES * 8 / GIBBS_BITS)
+#define MANTISSA_BITS BY_TYPE(52, 23)
+#define EXPONENT_BIAS BY_TYPE(1023, 127)
+#define REAL_MIN BY_TYPE(DBL_MIN, FLT_MIN)
+#define REAL_MAX BY_TYPE(DBL_MAX, FLT_MAX)
+#define REAL_EPSILON BY_TYPE(DBL_EPSILON, FLT_EPSILON)
+
+typedef real vec __attribute__((vector_size(GIBBS_VECTOR_BYTES)));
+typedef real_bits bits __attribute__((vector_size(GIBBS_VECTOR_BYTES)));
+
+#if GIBBS_VECTOR_BYTES == 64 && defined(__AVX512F__)
+#define HAS_MASK_REGISTERS 1
+#define X86(operation) BY_TYPE(_mm512_##operation##_pd, _mm512_##operation##_ps)
+#elif GIBBS_VECTOR_BYTES == 32 && defined(__AVX2__)
+#define X86(operation) BY_TYPE(_mm256_##operation##_pd, _mm256_##operation##_ps)
+#elif GIBBS_VECTOR_BYTES == 16 && defined(__SSE2__)
+#define X86(operation) BY_TYPE(_mm_##operation##_pd, _mm_##operation##_ps)
+#endif
+#if defined(X86) && GIBBS_VECTOR_BYTES > 16
+#include <immintrin.h>
+#elif defined(X86)
+#include <emmintrin.h>
+#endif
+
+#define EACH_LANE(lane) for (int lane = 0; lane < LANES; lane++)
+
+INLINE vec splat(real x) { return x - (vec){0}; }
+
+INLINE vec load(const real *from) {
+    vec x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void store(real *to, vec x) { memcpy(to, &x, sizeof x); }
+
+INLINE vec lane_numbers(void) {
+    static const real numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load(numbers);
+}
+
+/* Comparisons are false for NaN, except ne. load_partial fills the lanes from `count` on with 0. */
+#ifdef HAS_MASK_REGISTERS
+typedef BY_TYPE(__mmask8, __mmask16) mask;
+#define COMPARE(a, b, portable, predicate) BY_TYPE(_mm512_cmp_pd_mask, _mm512_cmp_ps_mask)(a, b, predicate)
+INLINE vec choose(mask m, vec a, vec b) { return X86(mask_blend)(m, b, a); }
+INLINE bool any_lane(mask m) { return m != 0; }
+INLINE mask first_lanes(int64_t count) { return (mask)((1u << count) - 1); }
+INLINE vec load_partial(const real *from, int64_t count) { return X86(maskz_loadu)(first_lanes(count), from); }
+INLINE void store_partial(real *to, vec x, int64_t count) { X86(mask_storeu)(to, first_lanes(count), x); }
+#else
+typedef bits mask;
+#define COMPARE(a, b, portable, predicate) (mask)(a portable b)
+INLINE vec choose(mask m, vec a, vec b) {
+#if defined(X86) && GIBBS_VECTOR_BYTES == 32
+    return X86(blendv)(b, a, (vec)m);
+#else
+    return (vec)((m & (bits)a) | (~m & (bits)b));
+#endif
+}
+INLINE bool any_lane(mask m) {
+#ifdef X86
+    return X86(movemask)((vec)m) != 0;
+#else
+    real_bits any = 0;
+    EACH_LANE(i) any |= m[i];
+    return any != 0;
+#endif
+}
+INLINE mask first_lanes(int64_t count) { return (mask)(lane_numbers() < splat((real)count)); }
+INLINE vec load_partial(const real *from, int64_t count) {
+#if defined(X86) && GIBBS_VECTOR_BYTES == 32
+    return X86(maskload)(from, (__m256i)first_lanes(count));
+#else
+    real padded[LANES];
+    EACH_LANE(i) padded[i] = i < count ? from[i] : 0;
+    return load(padded);
+#endif
+}
+INLINE void store_partial(real *to, vec x, int64_t count) {
+    EACH_LANE(i) if (i < count) to[i] = x[i];
+}
+#endif
+
+INLINE mask lt(vec a, vec b) { return COMPARE(a, b, <, _CMP_LT_OQ); }
+INLINE mask le(vec a, vec b) { return COMPARE(a, b, <=, _CMP_LE_OQ); }
+INLINE mask eq(vec a, vec b) { return COMPARE(a, b, ==, _CMP_EQ_OQ); }
+INLINE mask ne(vec a, vec b) { return COMPARE(a, b, !=, _CMP_NEQ_UQ); }
+INLINE mask gt(vec a, vec b) { return lt(b, a); }
+INLINE mask ge(vec a, vec b) { return le(b, a); }
+INLINE mask is_nan(vec x) { return ne(x, x); }
+INLINE mask mask_and(mask a, mask b) { return a & b; }
+INLINE mask mask_or(mask a, mask b) { return a | b; }
+INLINE mask mask_not(mask a) { return (mask)~a; }
+INLINE vec keep(mask m, vec x) { return choose(m, x, splat(0)); }
+INLINE vec drop(mask m, vec x) { return choose(m, splat(0), x); }
+
+#define SIGN_BIT ((real_bits)1 << (GIBBS_BITS - 1))
+INLINE vec vabs(vec x) { return (vec)((bits)x & ~SIGN_BIT); }
+INLINE vec vcopysign(vec size, vec sign) { return (vec)((bits)vabs(size) | ((bits)sign & SIGN_BIT)); }
+INLINE vec vsign(vec x) { return keep(ne(x, splat(0)), vcopysign(splat(1), x)); }
+INLINE mask is_finite(vec x) { return le(vabs(x), splat(REAL_MAX)); }
+
+/* vmin and vmax return b if either is NaN: put the value that may be NaN second. */
+#ifdef X86
+INLINE vec vmin(vec a, vec b) { return X86(min)(a, b); }
+INLINE vec vmax(vec a, vec b) { return X86(max)(a, b); }
+INLINE vec vsqrt(vec x) { return X86(sqrt)(x); }
+#else
+INLINE vec vmin(vec a, vec b) { return choose(lt(a, b), a, b); }
+INLINE vec vmax(vec a, vec b) { return choose(gt(a, b), a, b); }
+INLINE vec vsqrt(vec x) {
+    EACH_LANE(i) x[i] = BY_TYPE(sqrt, sqrtf)(x[i]);
+    return x;
+}
+#endif
+
+/* a * b + c, fused where the hardware can. The compiler fuses nothing by itself (-ffp-contract=off),
+ * so every loop that inlines a formula gives the same bits. */
+INLINE vec vfma(vec a, vec b, vec c) {
+#if defined(X86) && GIBBS_VECTOR_BYTES > 16
+    return X86(fmadd)(a, b, c);
+#elif defined(__aarch64__)
+    EACH_LANE(i) c[i] = BY_TYPE(fma, fmaf)(a[i], b[i], c[i]);
+    return c;
+#else
+    return a * b + c;
+#endif
+}
+
+/* To the nearest whole number, ties to even. */
+INLINE vec vround(vec x) {
+    const vec whole = splat(1 / REAL_EPSILON);
+    return choose(lt(vabs(x), whole), vcopysign((vabs(x) + whole) - whole, x), x);
+}
+
+/* 2^n for a whole n in the normal range. */
+INLINE vec two_to(vec n) { return (vec)((bits)(n + splat(1 / REAL_EPSILON + EXPONENT_BIAS)) << MANTISSA_BITS); }
+
+/* x * 2^n for x near 1 and a whole n, through underflow and overflow. */
+INLINE vec times_two_to(vec x, vec n) {
+#ifdef HAS_MASK_REGISTERS
+    return X86(scalef)(x, n);
+#else
+    const vec rounder = splat(1.5 / REAL_EPSILON);
+    vec half = vfma(n, splat(0.5), rounder) - rounder;
+    return x * two_to(half) * two_to(n - half);
+#endif
+}
+
+/* The same for n <= 0. */
+INLINE vec times_two_to_nonpositive(vec x, vec n) {
+#ifdef HAS_MASK_REGISTERS
+    return X86(scalef)(x, n);
+#else
+    vec raised = (vec)((bits)(n + splat(1 / REAL_EPSILON + EXPONENT_BIAS + 64)) << MANTISSA_BITS);
+    return x * raised * splat(0x1p-64);
+#endif
+}
+
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (bits){__VA_ARGS__})
+#endif
+#define ZIP2(i) (i), (i) + LANES
+#define ZIP4(i) ZIP2(i), ZIP2((i) + 1)
+#define ZIP8(i) ZIP4(i), ZIP4((i) + 2)
+#define ZIP16(i) ZIP8(i), ZIP8((i) + 4)
+#if LANES == 2
+#define ZIP ZIP2
+#elif LANES == 4
+#define ZIP ZIP4
+#elif LANES == 8
+#define ZIP ZIP8
+#else
+#define ZIP ZIP16
+#endif
+/* The first (or second) halves of a and b, interleaved. */
+INLINE vec zip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP(0)); }
+INLINE vec zip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP(LANES / 2)); }
+
+/* The sum, or the largest, of all lanes, in every lane. */
+INLINE vec spread_sum(vec x) {
+    for (int span = 1; span < LANES; span *= 2) x = zip_low(x, x) + zip_high(x, x);
+    return x;
+}
+INLINE vec spread_max(vec x) {
+    for (int span = 1; span < LANES; span *= 2) x = vmax(zip_low(x, x), zip_high(x, x));
+    return x;
+}
+INLINE real sum_lanes(vec x) { return spread_sum(x)[0]; }
+
+#endif

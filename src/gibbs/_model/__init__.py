@@ -1,0 +1,1 @@
+"""Losses, supports and the distributions that they induce."""
