@@ -1,7 +1,8 @@
 """Builds the extensions. Everything else about the package is in pyproject.toml.
 
-Every .pyx under src/ is an extension, and names its C files in a ``# distutils: sources`` line. A file
-``*.simd.c`` is compiled once per instruction set and floating type, and ``*.simd64.c`` for double alone.
+Every .pyx under src/ is an extension. Its line ``# kernels: a b`` links it to the C files in the folders a
+and b of src/gibbs/_kernels. A file ``*.simd.c`` is compiled once per instruction set and floating type, and
+``*.simd64.c`` for double alone.
 
 GIBBS_WERROR=1 turns warnings into errors. GIBBS_EMULATE_AVX512=1 adds the 512-bit source compiled for the
 baseline, so that it can be tested on any machine. GIBBS_OPENMP=0 builds without threads.
@@ -116,7 +117,9 @@ class BuildKernels(build_ext):
             return [], []
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
-            probe.write_text("#include <omp.h>\nint probe(void) { return omp_get_max_threads() + _OPENMP; }\n")
+            probe.write_text(
+                "#include <omp.h>\nint probe(void) { return omp_get_max_threads() + _OPENMP; }\n"
+            )
             for to_compile, to_link in candidates:
                 try:
                     objects = self.compiler.compile([str(probe)], folder, extra_postargs=to_compile)
@@ -128,16 +131,23 @@ class BuildKernels(build_ext):
         return [], []
 
 
-extensions = [
-    Extension(".".join(path.with_suffix("").parts[1:]), [str(path)])
-    for path in sorted(Path("src").rglob("*.pyx"))
-]
+def extension_of(pyx: Path) -> Extension:
+    folders = " ".join(re.findall(r"^# kernels: (.*)$", pyx.read_text("utf-8"), re.MULTILINE)).split()
+    c_files = [path for folder in folders for path in sorted((KERNELS / folder).glob("*.c"))]
+    return Extension(".".join(pyx.with_suffix("").parts[1:]), [str(path) for path in [pyx, *c_files]])
+
+
 setup(
     cmdclass={"build_ext": BuildKernels},
     ext_modules=cythonize(
-        extensions,
+        [extension_of(pyx) for pyx in sorted(Path("src").rglob("*.pyx"))],
         build_dir="build/cython",
         include_path=["src"],
-        compiler_directives={"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True},
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+        },
     ),
 )

@@ -1,1 +1,66 @@
-"""The distribution that a loss induces."""
+"""The distribution that a loss induces: p(y | f) = exp(−ℓ(y, f)) / Z.
+
+A `Loss`, given predictions, is a `Distribution`; everything statistical is built on distributions.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from gibbs._errors import (
+    ConvergenceWarning,
+    IntegrationError,
+    NoMaximumError,
+    NotNormalizableError,
+    SlowLossWarning,
+)
+from gibbs._model.distribution import Distribution
+from gibbs._model.loss import Loss
+from gibbs._model.losses import (
+    AbsoluteError,
+    Barron,
+    BinaryCrossEntropy,
+    CrossEntropy,
+    EpsilonInsensitive,
+    Huber,
+    LogCosh,
+    Mahalanobis,
+    Pinball,
+    Poisson,
+    Power,
+    SquaredError,
+    StudentT,
+    logsumexp,
+)
+from gibbs._runtime import build_info, get_num_threads, set_num_threads
+
+__version__ = "0.1.0"
+
+# These load when first used, which keeps SciPy out of `import gibbs`.
+_LAZY = {
+    "_model.supports": ("Finite", "Integers"),
+    "_model.user": ("from_loss", "from_norm", "from_residual"),
+    "_model.cubature": ("log_partition",),
+    "_model.information": ("cross_entropy", "kl_divergence", "surprise"),
+    "_stats.fitting": ("Fit", "fit", "fit_model", "fit_noise"),
+    "_stats.inference": ("lr_test", "score_test", "vuong_test"),
+    "_stats.checks": (
+        *("compare", "cross_validate", "diagnose", "learning_curve", "rank_losses"),
+        *("Comparison", "Diagnosis", "LearningCurve", "Ranking"),
+    ),
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    for module, names in _LAZY.items():
+        if name in names:
+            globals()[name] = value = getattr(_importlib.import_module(f"gibbs.{module}"), name)
+            return value
+    raise AttributeError(f"module 'gibbs' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+__all__ = [name for name in globals() if not name.startswith("_")]
+__all__ += [name for names in _LAZY.values() for name in names]

@@ -28,7 +28,7 @@ typedef struct {
     int n_args;
     uint32_t uniform; /* bit i: argument i is the same for every sample of the block */
     const void *arg[GIBBS_MAX_ARGS];
-    const void *weight; /* per sample, or NULL; only for kernels that apply weights themselves */
+    const double *weight; /* per sample, or NULL; only for kernels that weigh their own derivatives */
     void *value;
     void *grad[GIBBS_MAX_ARGS];
     void *hess[GIBBS_MAX_PAIRS]; /* indexed by gibbs_pair */

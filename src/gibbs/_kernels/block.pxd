@@ -19,7 +19,7 @@ cdef extern from "block.h" nogil:
         int n_args
         uint32_t uniform
         const void* arg[GIBBS_MAX_ARGS]
-        const void* weight
+        const double* weight
         void* value
         void* grad[GIBBS_MAX_ARGS]
         void* hess[GIBBS_MAX_PAIRS]

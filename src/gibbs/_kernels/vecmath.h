@@ -43,12 +43,17 @@ INLINE vec vexp_nonpositive(vec x) {
     return times_two_to_nonpositive(exp_near_zero(r), n);
 }
 
+/* vexpm1 for |x| <= 50 or NaN. */
+INLINE vec expm1_in_range(vec x) {
+    vec n, r = exp_reduce(x, &n), power = two_to(n);
+    return vfma(power, vfma(r * r, POLYNOMIAL(r, EXP_REMAINDER), r), power - 1);
+}
+
 INLINE vec vexpm1(vec x) {
-    vec n, r = exp_reduce(vmin(splat(EXP_CEILING), vmax(splat(-50), x)), &n);
-    vec small = vfma(r * r, POLYNOMIAL(r, EXP_REMAINDER), r);
-    /* Halved, because 2^n overflows just before the result does. */
-    vec half = two_to(n - 1);
-    return choose(lt(vabs(x), splat(REAL_EPSILON / 4)), x, 2 * vfma(half, small, half - splat(0.5)));
+    vec y = expm1_in_range(vmax(splat(-50), x));
+    mask large = gt(x, splat(50));
+    if (RARELY(any_lane(large))) y = choose(large, vexp(x), y);
+    return choose(eq(x, splat(0)), x, y);
 }
 
 /* log1p(x) - x without cancellation, for 1 + x in [sqrt(1/2), sqrt(2)]. */

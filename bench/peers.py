@@ -1,0 +1,57 @@
+"""Runs one hand-fused formula under each array library."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import scipy.special
+from harness import Call, optional
+
+torch, jax, numba = optional("torch"), optional("jax"), optional("numba")
+NUMPY = SimpleNamespace(**vars(np), sigmoid=scipy.special.expit)
+
+
+def with_torch(formula: Callable[..., Any], *arrays: np.ndarray, compiled: bool = False) -> Call | None:
+    if torch is None:
+        return None
+    tensors = [torch.from_numpy(array) for array in arrays]
+    if compiled:
+        # Otherwise a formula seen with other shapes is compiled for any shape, which is slower.
+        torch.compiler.reset()
+        formula = torch.compile(formula, fullgraph=True, dynamic=False)
+    return lambda: formula(torch, *tensors)
+
+
+def with_jax(formula: Callable[..., Any], *arrays: np.ndarray) -> Call | None:
+    if jax is None:
+        return None
+    xp = SimpleNamespace(**vars(jax.numpy), sigmoid=jax.nn.sigmoid)
+    compiled, placed = jax.jit(lambda *args: formula(xp, *args)), [jax.device_put(a) for a in arrays]
+    return lambda: jax.block_until_ready(compiled(*placed))
+
+
+def array_peers(formula: Callable[..., Any], *arrays: np.ndarray) -> dict[str, Call | None]:
+    """``formula(xp, *arrays)`` under NumPy, PyTorch, torch.compile and jax.jit; ``xp`` is the library."""
+    return {
+        "NumPy": lambda: formula(NUMPY, *arrays),
+        "torch": with_torch(formula, *arrays),
+        "torch.compile": with_torch(formula, *arrays, compiled=True),
+        "JAX": with_jax(formula, *arrays),
+    }
+
+
+def with_numba(sample: Callable[..., tuple[float, float]], y: np.ndarray, f: np.ndarray) -> Call | None:
+    """``sample(y, f) -> (log_prob, gradient)`` in a parallel loop, into arrays that are reused."""
+    if numba is None:
+        return None
+    inlined = numba.njit(sample, fastmath=True, inline="always", error_model="numpy")
+
+    @numba.njit(parallel=True, fastmath=True, error_model="numpy")
+    def loop(y, f, value, grad):
+        for i in numba.prange(len(y)):
+            value[i], grad[i] = inlined(y[i], f[i])
+        return value, grad
+
+    value, grad = np.empty_like(f), np.empty_like(f)
+    return lambda: loop(y, f, value, grad)

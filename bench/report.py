@@ -1,0 +1,111 @@
+"""Shows a benchmark run. ``python bench/report.py FILE`` rewrites the docs' table and the README's chart."""
+
+import json
+import platform
+import re
+import sys
+from importlib import metadata
+from itertools import groupby
+from pathlib import Path
+
+from harness import Row, optional
+
+import gibbs
+
+DOCS = Path(__file__).parents[1] / "docs"
+PACKAGES = ("numpy", "scipy", "torch", "jax", "numba", "scikit-learn", "statsmodels", "glum")
+HEADER = ("Work", "gibbs", "Fastest peer", "Speed-up", "Time over limit", "Target", "Other peers")
+
+
+def describe_machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    installed = {package.name: package.version for package in metadata.distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
+    info = gibbs.build_info()
+    cpu = model[1] if model else platform.machine()
+    return (
+        f"{cpu}, {info['simd']}, {info['threads']} threads; Python {platform.python_version()}, {versions}."
+    )
+
+
+def figure(x: float) -> str:
+    return f"{x:,.0f}" if x >= 100 else f"{x:.3g}"
+
+
+def duration(seconds: float) -> str:
+    unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
+    return f"{figure(seconds / size)} {unit}"
+
+
+def cells(row: Row) -> tuple[str, ...]:
+    fastest = row.fastest_peer
+    goals = [f"≥ {row.target:g}×"] * bool(row.target) + [f"≤ {row.at_most or 0:g}×"] * bool(row.at_most)
+    verdict = {True: "met", False: "MISSED", None: "no peer" if goals else ""}[row.met]
+    others = [
+        f"{name} {'missing' if seconds is None else figure(seconds / row.seconds) + '×'}"
+        for name, seconds in row.peers.items()
+        if not fastest or name != fastest[0]
+    ]
+    return (
+        row.work,
+        row.measured or duration(row.seconds),
+        f"{fastest[0]} {duration(fastest[1])}" if fastest else "",
+        f"{figure(row.speedup)}×" if row.speedup else "",
+        f"{figure(row.over_limit)}× {row.limit_name}" if row.over_limit else "",
+        " ".join([", ".join(goals), verdict]).strip(),
+        ", ".join(others),
+    )
+
+
+def text_table(rows: list[Row]) -> str:
+    widths = [max(map(len, column)) for column in zip(HEADER, *map(cells, rows), strict=True)]
+
+    def line(texts: tuple[str, ...]) -> str:
+        return "  ".join(text.ljust(width) for text, width in zip(texts, widths, strict=True)).rstrip()
+
+    lines = [line(HEADER)]
+    for section, members in groupby(rows, lambda row: row.section):
+        lines += ["", f"-- {section}", *(line(cells(row)) for row in members)]
+    return "\n".join(lines)
+
+
+def markdown_tables(rows: list[Row]) -> str:
+    parts = []
+    for section, members in groupby(rows, lambda row: row.section):
+        columns = [column for column in zip(HEADER, *map(cells, members), strict=True) if any(column[1:])]
+        lines = ["| " + " | ".join(texts) + " |" for texts in zip(*columns, strict=True)]
+        parts.append("\n".join([f"### {section}\n", lines[0], "|---" * len(columns) + "|", *lines[1:]]))
+    return "\n\n".join(parts)
+
+
+def draw_chart(rows: list[Row], path: Path) -> None:
+    """The speed-up of every row that has a target against peers."""
+    from matplotlib.figure import Figure
+
+    shown = [row for row in rows if row.target and row.speedup][::-1]
+    chart = Figure(figsize=(10, 0.9 + 0.27 * len(shown)), layout="constrained")
+    axes = chart.subplots()
+    bars = axes.barh(range(len(shown)), [row.speedup - 1 for row in shown], left=1, color="#3070b0")
+    labels = [f"{figure(row.speedup)}× {row.fastest_peer[0]}" for row in shown]
+    axes.bar_label(bars, labels, padding=3, fontsize=8)
+    axes.set_yticks(range(len(shown)), [row.work for row in shown], fontsize=8)
+    speedups = [row.speedup for row in shown]
+    axes.set(xscale="log", xlim=(min(1, *speedups), 8 * max(speedups)), ymargin=0.01)
+    axes.set_xlabel("times as fast as the fastest peer")
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.spines[["top", "right"]].set_visible(False)
+    chart.savefig(path, dpi=100)
+
+
+def update_docs(saved: dict) -> None:
+    rows = [Row(**row) for row in saved["rows"]]
+    page = DOCS / "performance.md"
+    before, marker, _ = page.read_text().partition("## Results\n")
+    page.write_text(f"{before}{marker}\n{saved['machine']}\n\n{markdown_tables(rows)}\n")
+    if optional("matplotlib") and any(row.target and row.speedup for row in rows):
+        draw_chart(rows, DOCS / "figures/benchmark.png")
+
+
+if __name__ == "__main__":
+    update_docs(json.loads(Path(sys.argv[1]).read_text()))

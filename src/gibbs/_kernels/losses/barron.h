@@ -1,0 +1,45 @@
+#include "residual.h"
+
+/* The derivatives in alpha diverge logarithmically at 2; there they are given at 2 less this. */
+#define BARRON_STEP_BACK 1e-6
+
+/* The integrals of exp(c t), t exp(c t) and t^2 exp(c t) from 0 to `end`. */
+INLINE curve exponential_moments(vec c, vec end) {
+    /* 1 / (k! (k + 3)): the series of the last one, from which the others follow without cancelling. */
+    static const real series[] = {
+        1 / (355687428096000.0 * 20), 1 / (20922789888000.0 * 19), 1 / (1307674368000.0 * 18),
+        1 / (87178291200.0 * 17),     1 / (6227020800.0 * 16),     1 / (479001600.0 * 15),
+        1 / (39916800.0 * 14),        1 / (3628800.0 * 13),        1 / (362880.0 * 12),
+        1 / (40320.0 * 11),           1 / (5040.0 * 10),           1 / (720.0 * 9),
+        1 / (120.0 * 8),              1 / (24.0 * 7),              1 / (6.0 * 6),
+        1 / (2.0 * 5),                1 / 4.0,                     1 / 3.0};
+    vec a = c * end, grown = vexp(a), inverse = 1 / a;
+    vec near2 = POLYNOMIAL(a, series), near1 = splat(0.5) * vfma(-a, near2, grown), near0 = vfma(-a, near1, grown);
+    vec far0 = (grown - 1) * inverse, far1 = (grown - far0) * inverse, far2 = (grown - 2 * far1) * inverse;
+    mask near = lt(vabs(a), splat(1));
+    return (curve){choose(near, near0, far0) * end, choose(near, near1, far1) * end * end,
+                   choose(near, near2, far2) * end * end * end};
+}
+
+/* With b = |alpha - 2|, w = u^2 / b and L = log(1 + w), rho is b/2 times the integral of exp(alpha t / 2) up
+ * to L. Its derivatives in alpha are such integrals too, which do not cancel near alpha = 0 or 2. */
+INLINE rho barron_rho(vec u, vec given_alpha) {
+    mask quadratic = eq(given_alpha, splat(2));
+    vec alpha = choose(quadratic, splat(2 - BARRON_STEP_BACK), given_alpha), half = alpha * splat(0.5);
+    vec b = vabs(alpha - 2), root = 1 / vsqrt(b), w = (u * root) * (u * root), level = log1p_square(w, u, root);
+    vec q = choose(gt(w, splat(REAL_MAX / 8)), splat(1), w / (1 + w));
+    /* exp((alpha/2 - 1) L), as a square so that u times it underflows no sooner than it must. */
+    vec root_damping = vexp((half - 1) * splat(0.5) * level), slope = u * root_damping * root_damping;
+    mask logarithmic = lt(vabs(alpha), splat(1e-30));
+    vec value = b * choose(logarithmic, level * splat(0.5), vexpm1(half * level) / alpha);
+
+    curve top = exponential_moments(half, level), middle = exponential_moments(half - 1, level);
+    vec squares = top.value - 2 * middle.value + exponential_moments(half - 2, level).value;
+    return (rho){.value = choose(quadratic, splat(0.5) * u * u, value),
+                 .u = choose(quadratic, u, slope),
+                 .uu = choose(quadratic, splat(1), root_damping * root_damping * vfma(alpha - 2, q, splat(1))),
+                 .t = b * splat(0.25) * (top.slope - top.value + middle.value),
+                 .ut = slope * splat(0.5) * (level - q),
+                 .tt = b * splat(0.125) * (top.curve - 2 * (top.slope - middle.slope) + squares) -
+                       vcopysign(splat(0.25), alpha - 2) * squares};
+}
