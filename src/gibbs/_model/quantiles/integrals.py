@@ -1,0 +1,128 @@
+"""Probabilities and quantiles by a quadrature per sample: the last resort, which answers or raises."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gibbs import _core
+from gibbs._errors import IntegrationError
+from gibbs._model import numeric
+from gibbs._model.supports import support_limits
+
+from .law import Columns, Floats, Law, take
+
+if TYPE_CHECKING:
+    from gibbs._model.loss import ScalarLoss
+
+MAX_STEPS = 400
+# After this many steps, Newton's method alternates with bisection, which cannot fail.
+PATIENCE = 12
+TOLERANCE = 2e-12
+LARGEST = float(np.finfo(float).max)
+
+
+class Integrals(Law):
+    loss: "ScalarLoss"
+
+    def __init__(self, loss: "ScalarLoss") -> None:
+        super().__init__(loss)
+        self.low, self.high = support_limits(loss.support)
+        self.integral = numeric.log_integral_kernel(loss)
+
+    def energy(self, y: Floats, parameters: Columns) -> Floats:
+        return _core.evaluate(self.loss._energy, _core.ENERGY, (y, *parameters))
+
+    def log_integral(self, low: Floats | float, high: Floats | float, parameters: Columns) -> Floats:
+        return _core.evaluate(self.integral, _core.LOG_PARTITION, (0.0, *parameters, low, high))
+
+    def log_tails(self, y: Floats, parameters: Columns) -> tuple[Floats, Floats]:
+        log_odds = self.log_integral(-np.inf, y, parameters) - self.log_integral(y, np.inf, parameters)
+        return -np.logaddexp(0, -log_odds), -np.logaddexp(0, log_odds)
+
+    def log_mass(self, low: Floats, high: Floats, parameters: Columns) -> Floats:
+        below, above = (
+            self.log_integral(-np.inf, low, parameters),
+            self.log_integral(high, np.inf, parameters),
+        )
+        return -np.logaddexp(0, np.logaddexp(below, above) - self.log_integral(low, high, parameters))
+
+    def quantile(self, q: Floats, upper: bool, parameters: Columns) -> Floats:
+        """Newton's method in a bracket, on x = ±y with the sign that makes the smaller tail the lower."""
+        sign = np.where((q > 0.5) != upper, -1.0, 1.0)
+        end, other_end = np.where(sign > 0, self.low, -self.high), np.where(sign > 0, self.high, -self.low)
+        log_z = self.log_integral(-np.inf, np.inf, parameters)
+        target = np.log(np.minimum(q, 1 - q))
+        start = sign * self.starting_point(parameters)
+        unit = np.maximum(parameters[1], 1e-12 * np.abs(start))
+
+        result = np.full(len(q), np.nan)
+        active = np.arange(len(q))
+        x, below, above, log_below = start, end, other_end, np.full(len(q), -np.inf)
+        for step in range(MAX_STEPS):
+            # Only the stretch above the lower end of the bracket is new, and adding it cancels nothing.
+            limits = np.sort([sign * below, sign * x], axis=0)
+            log_mass = np.logaddexp(log_below, self.log_integral(limits[0], limits[1], parameters) - log_z)
+            short = log_mass < target
+            below, above = np.where(short, x, below), np.where(short, above, x)
+            log_below = np.where(short, log_mass, log_below)
+
+            reach = np.exp(log_mass + log_z + self.energy(sign * x, parameters))
+            newton = _newton_point(x, log_mass, target, reach, end, start, unit)
+            inside = (below < newton) & (newton < above)
+            halfway = _bisection_point(below, above, start, unit, by_exponent=step % 4 < 2)
+            miss = np.abs(log_mass - target)
+            arrived = (miss <= TOLERANCE + 2e-16 * np.abs(log_z)) | ((newton == x) & (miss < 1e-3))
+            exhausted = ~((below < halfway) & (halfway < above))
+            final = np.where(arrived, np.where(inside, newton, x), np.where(below == -np.inf, below, above))
+            done = arrived | exhausted
+            result[active[done]] = (sign * final)[done]
+            if done.all():
+                return result
+
+            x = np.where(inside & (step < PATIENCE or step % 2 == 0), newton, halfway)
+            active, parameters = active[~done], take(parameters, ~done)
+            state = (x, below, above, log_below, sign, end, log_z, target, start, unit)
+            x, below, above, log_below, sign, end, log_z, target, start, unit = take(state, ~done)
+        raise IntegrationError(f"the search for the quantile at {q[active[0]]} did not converge")
+
+    def starting_point(self, parameters: Columns) -> Floats:
+        """The prediction if it lies inside the support, else a point near the closer end."""
+        f, scale = parameters[:2]
+        inset = np.minimum(np.maximum(scale, 1e-12 * np.abs(np.clip(f, self.low, self.high))), self.width / 2)
+        return np.where(f <= self.low, self.low + inset, np.where(f >= self.high, self.high - inset, f))
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+
+def _newton_point(
+    x: Floats, log_mass: Floats, target: Floats, reach: Floats, end: Floats, start: Floats, unit: Floats
+) -> Floats:
+    """One step, in variables that make the usual tails straight. ``reach`` is the mass over the density."""
+    # Beside a finite end, the mass is a power of the distance from it.
+    distance = x - end
+    growth = (target - log_mass) * reach / distance
+    bounded = np.where(growth > -1, x + distance * np.expm1(growth), end + distance * np.exp(growth))
+    # Toward infinity, -log(mass) is a power of |x|, or of its logarithm.
+    step = np.log(target / log_mass) * log_mass * reach
+    offset = (x - start) / unit
+    turn = step / (unit * np.hypot(1, offset))
+    unbounded = start + unit * np.sinh(np.arcsinh(offset) + np.clip(turn, -4, 4))
+    return np.where(np.isfinite(end), bounded, np.where(np.abs(turn) < 1e-3, x + step, unbounded))
+
+
+def _bisection_point(below: Floats, above: Floats, start: Floats, unit: Floats, by_exponent: bool) -> Floats:
+    """A point inside the bracket, if it has one. Toward an infinite end, distances are squared."""
+    known = np.where(np.isinf(below), above, below)
+    distance = np.abs(known - start) / unit
+    stride = np.minimum(unit * (1 + distance) * (1 + np.minimum(distance, 1e30)), LARGEST)
+    outward = np.clip(np.where(np.isinf(below), above - stride, below + stride), -LARGEST, LARGEST)
+    middle = below / 2 + above / 2
+    if by_exponent:
+        # Doubles of one sign are ordered as their bits are.
+        bits = np.abs(below).view(np.int64) // 2 + np.abs(above).view(np.int64) // 2
+        candidate = np.where((below < 0) & (above > 0), 0.0, np.copysign(bits.view(np.float64), middle))
+        vast = np.abs(above - below) > 4 * np.minimum(np.abs(below), np.abs(above))
+        middle = np.where(vast & (below < candidate) & (candidate < above), candidate, middle)
+    return np.where(np.isinf(below) | np.isinf(above), outward, middle)

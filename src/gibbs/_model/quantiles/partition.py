@@ -1,0 +1,32 @@
+"""log Z of a residual loss on an interval, from the table of its standardised density."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gibbs._core import Kernel
+from gibbs._drivers.table import IntervalPartition
+
+from .tables import single_values, standard_table
+
+if TYPE_CHECKING:
+    from gibbs._model.loss import ScalarLoss
+
+# With fewer samples than these, a quadrature for each is quicker than making a table.
+LEAST_ON_INTERVAL, LEAST_ON_HALF_LINE = 2048, 256
+
+
+def interval_partition_kernel(loss: "ScalarLoss", args: tuple[Any, ...], fallback: Kernel) -> Kernel | None:
+    """A kernel for log Z at ``args`` = (y, f, scale, *shapes), or None if no table would serve them."""
+    _, f, scale, *shapes = args
+    values = single_values(shapes)
+    if not (loss._is_residual and isinstance(loss.support, tuple)) or values is None:
+        return None
+    low, high = loss.support
+    if max(np.size(f), np.size(scale)) < (
+        LEAST_ON_HALF_LINE if math.isinf(high - low) else LEAST_ON_INTERVAL
+    ):
+        return None
+    table = standard_table(loss, f, scale, values)
+    return None if table is None else IntervalPartition(table, low, high, loss._energy, fallback)

@@ -1,0 +1,93 @@
+"""Chooses the table that serves a set of samples."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gibbs import _core
+from gibbs._drivers.table import DensityTable, TableKernel
+
+from .law import QUANTILES, Columns, Floats, Law, groups, take
+from .tabulate import density_table
+
+if TYPE_CHECKING:
+    from gibbs._model.loss import ScalarLoss
+
+# A table costs about as much as this many quantiles, or probabilities, by quadrature.
+QUANTILES_PER_TABLE, PROBABILITIES_PER_TABLE = 64, 256
+
+
+def repays_table(operation: int) -> int:
+    return QUANTILES_PER_TABLE if operation in QUANTILES else PROBABILITIES_PER_TABLE
+
+
+def limits_of(loss: "ScalarLoss") -> tuple[float, float]:
+    return loss.support if isinstance(loss.support, tuple) else (-math.inf, math.inf)
+
+
+def single_values(arrays: Any) -> tuple[float, ...] | None:
+    """The values, if each array holds just one."""
+    if any(np.size(array) != 1 for array in arrays):
+        return None
+    values = tuple(float(np.asarray(array).item()) for array in arrays)
+    return None if any(map(math.isnan, values)) else values
+
+
+def standard_table(loss: "ScalarLoss", f: Any, scale: Any, shapes: tuple[float, ...]) -> DensityTable | None:
+    """The table of u = (y - f) / scale: on the whole line or, failing that, as far as these samples reach."""
+    parameters = (0.0, 1.0, *shapes)
+    table = density_table(loss, parameters, -math.inf, math.inf)
+    if table is not None or loss.support is None or not (np.size(f) and np.size(scale)):
+        return table
+    low, high = limits_of(loss)
+    least_f, greatest_f, least_scale = (
+        float(extreme.reduce(values, axis=None))
+        for extreme, values in ((np.fmin, f), (np.fmax, f), (np.fmin, scale))
+    )
+    if not (least_scale > 0 and math.isfinite(greatest_f - least_f)):
+        return None
+    left, right = (_rounded_up(reach / least_scale) for reach in (greatest_f - low, high - least_f))
+    return density_table(loss, parameters, -left, right)
+
+
+def _rounded_up(reach: float) -> float:
+    """To a power of 4, so that similar calls share a table. 0 stays: a loss may be undefined beyond it."""
+    if reach <= 0:
+        return 0.0
+    return math.inf if reach > 1e300 else 4.0 ** max(math.frexp(reach)[1] // 2 + 1, 1)
+
+
+def standard_kernel(loss: "ScalarLoss", f: Any, scale: Any, shapes: tuple[float, ...]) -> TableKernel | None:
+    table = standard_table(loss, f, scale, shapes)
+    return None if table is None else TableKernel(table, *limits_of(loss), True)
+
+
+def own_kernel(loss: "ScalarLoss", parameters: tuple[float, ...]) -> TableKernel | None:
+    """From the table of y itself, which serves one value of every parameter."""
+    table = density_table(loss, parameters, *limits_of(loss))
+    return None if table is None else TableKernel(table, *limits_of(loss), False)
+
+
+class SharedTables(Law):
+    """A table for each large group of samples with equal shapes or, if not ``standard``, equal parameters."""
+
+    loss: "ScalarLoss"
+
+    def __init__(self, loss: "ScalarLoss", standard: bool) -> None:
+        super().__init__(loss)
+        self.standard = standard
+
+    def answer(self, operation: int, points: Columns, parameters: Columns) -> Floats:
+        result = np.full(len(points[0]), np.nan)
+        keys = parameters[2:] if self.standard else parameters
+        for indices, values in groups(keys or (np.zeros(len(result)),), repays_table(operation)):
+            own = take(parameters, indices)
+            if self.standard:
+                kernel = standard_kernel(self.loss, own[0], own[1], values[: len(keys)])
+            else:
+                kernel = own_kernel(self.loss, values)
+            if kernel is not None:
+                first, *rest = take(points, indices)
+                result[indices] = _core.evaluate(kernel, operation, (first, own[0], own[1], *rest))
+        return result
