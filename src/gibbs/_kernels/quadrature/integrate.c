@@ -1,0 +1,298 @@
+/* log Z and expectations for one sample: which stages run, and when their answer is good enough. */
+#include <stdlib.h>
+
+#include "work.h"
+
+#define MAX_ATTEMPTS 4
+/* No more integers than this are added up whole, without a scan. */
+#define SHORT_SUM 512
+#define THOROUGH_SUM (1 << 16)
+
+quad_work *quad_open(const quad_model *model, gibbs_block *caller, int n_varied) {
+    const size_t n_factors = n_varied + n_varied * (n_varied + 1) / 2;
+    const size_t n_spare = n_varied ? (n_varied + 1) * (n_varied + 4) / 2 + 1 : 0;
+    const size_t rows = (n_factors + n_spare) * sizeof(double[GIBBS_BLOCK]);
+    quad_work *work = malloc(sizeof *work + rows + (n_factors + 1) * sizeof(component));
+    if (!work) return NULL;
+    work->factors = (void *)(work + 1);
+    work->spare = work->factors + n_factors;
+    work->components = (void *)(work->spare + n_spare);
+    work->model = model;
+    work->caller = caller;
+    work->isa = caller->isa;
+    kernel_call *calls[] = {&work->call, &work->observer};
+    for (int i = 0; i < 2; i++) {
+        memset(calls[i]->filled, 0, sizeof calls[i]->filled);
+        calls[i]->block = (gibbs_block){.start = caller->start, .width = 1, .isa = caller->isa, .call = caller->call};
+    }
+    return work;
+}
+
+static int64_t count_below(const quad_model *model, double limit, bool inclusive) {
+    int64_t low = 0, high = model->n_values;
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        if (inclusive ? model->values[middle] <= limit : model->values[middle] < limit) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+/* The panels that need no scan: a whole list, or the stretches between anchors. */
+static int plan_plainly(quad_work *work) {
+    work->n_pending = work->n_series = 0;
+    if (work->listed) return quad_push(work, work->low, work->high, -1);
+    for (int i = 1; i < work->n_anchors; i++) TRY(quad_push(work, work->anchors[i - 1], work->anchors[i], -1));
+    return QUAD_OK;
+}
+
+static int integrate_plainly(quad_work *work) {
+    work->shift = NAN;
+    work->log_unit = 0;
+    work->least_energy = INFINITY;
+    TRY(plan_plainly(work));
+    TRY(quad_refine(work));
+    return isnan(work->shift) ? report(work, QUAD_EMPTY, NAN, 0) : QUAD_OK;
+}
+
+static int integrate_once(quad_work *work) {
+    work->log_total = NAN;
+    if (work->listed) {
+        TRY(integrate_plainly(work));
+        for (int round = 0; round < 20 && fabs(work->least_energy) > LARGE_ENERGY; round++) {
+            TRY(quad_rebase(work, work->mode));
+            TRY(integrate_plainly(work));
+        }
+        return QUAD_OK;
+    }
+    if (work->hasty) {
+        int status = integrate_plainly(work);
+        if (status != QUAD_RETRY) return status;
+        work->hasty = false;
+    }
+    TRY(quad_scan(work));
+    memcpy(work->bound, work->energy, work->n_points * sizeof *work->bound);
+    if (work->survey) work->survey->n_poles = 0;
+    TRY(quad_plan(work));
+    work->log_total = work->log_unit - work->shift;
+    return quad_refine(work);
+}
+
+static bool anchor_found_breaks(quad_work *work) {
+    bool added = false;
+    for (int i = 0; i < work->n_found; i++) added |= quad_add_anchor(work, work->found[i]);
+    work->n_found = 0;
+    return added;
+}
+
+static void set_effort(quad_work *work, int attempt) {
+    work->tolerance = larger(smaller(work->model->rtol, 1e-8) / (attempt ? 512 : 16), 16 * DBL_EPSILON);
+    work->patience = attempt ? 7 : 2;
+}
+
+/* Leaves log Z + base in log_total, and its error in detail. */
+int quad_solve(quad_work *work) {
+    const component *mass = work->components;
+    work->n_components = 1;
+    work->components[0].floor = 0;
+    work->evaluations = 0;
+    work->n_found = 0;
+    for (int attempt = 0;; attempt++) {
+        set_effort(work, attempt);
+        int status = integrate_once(work);
+        if (status == QUAD_OK) {
+            const double relative = mass->sum > 0 ? mass->error / mass->sum : INFINITY;
+            work->log_total = (log(mass->sum) + work->log_unit) - work->shift;
+            const double log_z = fabs(work->log_total - work->base);
+            const double rounding = 2 * DBL_EPSILON * (2 + log_z + fabs(work->shift) + fabs(work->log_unit));
+            work->detail = relative + rounding;
+            if (relative <= work->model->rtol && work->detail <= work->model->rtol * larger(1, log_z)) return QUAD_OK;
+            /* A large log Z may have a large error, but the mass must still have been resolved. */
+            bool tolerable = work->detail <= work->model->rtol * larger(1, log_z) && relative < 0.1;
+            if (tolerable && (attempt > 0 || work->n_found == 0)) return QUAD_OK;
+            status = QUAD_INACCURATE;
+        }
+        if (status != QUAD_INACCURATE && status != QUAD_BOTTOMLESS && status != QUAD_DIVERGENT) return status;
+        bool learned = anchor_found_breaks(work);
+        if (attempt + 1 == MAX_ATTEMPTS || (!learned && (attempt > 0 || status != QUAD_INACCURATE))) return status;
+    }
+}
+
+static void load_sample(quad_work *work, const quad_sample *sample) {
+    const quad_model *model = work->model;
+    memcpy(work->arg, sample->arg, sizeof work->arg);
+    work->low = sample->low;
+    work->high = sample->high;
+    work->unit = work->arg[GIBBS_SCALE];
+    work->base = 0;
+    work->reference = NAN;
+    work->walled[0] = work->walled[1] = false;
+    work->listed = model->kind == QUAD_FINITE;
+    work->n_anchors = work->n_points = 0;
+    if (model->kind == QUAD_FINITE) {
+        work->low = (double)count_below(model, sample->low, false);
+        work->high = (double)count_below(model, sample->high, true);
+    } else if (model->kind == QUAD_INTEGERS) {
+        work->low = ceil(sample->low);
+        work->high = floor(sample->high) + 1;
+        work->unit = larger(work->unit, 1);
+        work->listed = work->high - work->low <= (model->thorough ? THOROUGH_SUM : SHORT_SUM) &&
+                       magnitude(work->low, work->high) <= 0x1p53;
+    }
+    work->hasty = !is_discrete(work) && !model->thorough && !model->n_unsolved && isfinite(work->high - work->low);
+    if (work->listed) return;
+    if (isfinite(work->low)) work->anchors[work->n_anchors++] = work->low;
+    if (isfinite(work->high)) work->anchors[work->n_anchors++] = work->high;
+    quad_add_anchor(work, work->arg[GIBBS_F]);
+    quad_add_anchor(work, 0);
+    for (int i = 0; i < sample->n_marks; i++) quad_add_anchor(work, sample->marks[i]);
+}
+
+static void finish_survey(quad_work *work, quad_survey *survey) {
+    survey->mode = work->mode;
+    memcpy(survey->breaks, work->anchors, work->n_anchors * sizeof(double));
+    memcpy(survey->breaks + work->n_anchors, work->found, work->n_found * sizeof(double));
+    survey->n_breaks = work->n_anchors + work->n_found;
+    /* A well counts once the energy has risen clear of rounding on both sides of it. */
+    double lowest = INFINITY, highest = INFINITY, bottom = NAN;
+    for (int i = 0; i <= work->n_points && survey->n_modes < QUAD_MAX_ANCHORS; i++) {
+        const double energy = i < work->n_points ? work->energy[i] : INFINITY;
+        const double margin = 1e-9 * (1 + smaller(fabs(energy + work->base), DBL_MAX));
+        if (isnan(energy)) continue;
+        if (isnan(bottom) ? energy < highest - margin : energy < lowest) {
+            lowest = energy, bottom = work->y[i];
+        } else if (isnan(bottom)) {
+            highest = larger(highest, energy);
+        } else if (energy > lowest + margin) {
+            if (lowest < larger(work->least_energy, work->shift) + 2 * NEGLIGIBLE) survey->modes[survey->n_modes++] = bottom;
+            highest = energy, bottom = NAN;
+        }
+    }
+}
+
+static int conclude(const quad_work *work, int status, quad_result *result) {
+    result->where = work->where;
+    result->detail = work->detail;
+    return status;
+}
+
+int quad_integrate(quad_work *work, const quad_sample *sample, quad_result *result, quad_survey *survey) {
+    load_sample(work, sample);
+    work->survey = survey;
+    work->where = work->detail = NAN;
+    if (!(work->high > work->low)) return conclude(work, QUAD_EMPTY, result);
+    int status = quad_solve(work);
+    if (status == QUAD_OK && survey) finish_survey(work, survey);
+    work->survey = NULL;
+    *result = (quad_result){work->log_total, work->base, work->reference, work->detail, work->mode, 0, 0};
+    return conclude(work, status, result);
+}
+
+/* The nodes of the heaviest panel and their shares of its mass: a rough sample of the density. */
+int quad_probe(quad_work *work, double *y, double *share) {
+    double energy[NODES], range[2], total = 0;
+    int count;
+    quad_nodes(work, &work->heaviest, y, &count);
+    TRY(quad_energy(work, y, NODES, energy));
+    quad_range[work->isa](energy, range);
+    quad_weigh[work->isa](energy, range[0], 0, share);
+    for (int i = 0; i < NODES; i++) {
+        share[i] *= i >= count ? 0 : is_discrete(work) ? 1 : quad_long_rule.weight[i];
+        total += share[i];
+    }
+    for (int i = 0; i < NODES; i++) share[i] /= total;
+    return QUAD_OK;
+}
+
+/* The envelope exp(-energy) * (1 + sum |factor| / unit) along one ray. It ends where a factor overflows. */
+static int bound_ray(quad_work *work, const ray *along) {
+    const int first = along->sign > 0 ? along->inner : along->inner - along->count + 1;
+    for (int start = first; start < first + along->count; start += GIBBS_BLOCK) {
+        const int n = first + along->count - start < GIBBS_BLOCK ? first + along->count - start : GIBBS_BLOCK;
+        double *sum = work->bound + start;
+        TRY(work->fill_factors(work, work->y + start, n));
+        for (int i = 0; i < n; i++) sum[i] = 1;
+        for (int k = 1; k < work->n_components; k++) {
+            const double inverse = 1 / work->components[k].unit;
+            for (int i = 0; i < n; i++) sum[i] += fabs(work->factors[k - 1][i]) * inverse;
+        }
+    }
+    bool ended = false;
+    for (int j = 0, i = along->inner; j < along->count; j++, i += along->sign) {
+        const double sum = work->bound[i], energy = work->energy[i], distance = fabs(work->y[i] - along->origin);
+        if (!isfinite(energy) || (sum < 1e250 && !ended)) {
+            work->bound[i] = isfinite(energy) ? energy - log(sum) : energy;
+        } else if (ended || (distance < 1 / FAR && !is_discrete(work))) {
+            work->bound[i] = NAN;
+        } else if (isinf(along->stop) && (distance > FAR || isfinite(sum) || energy - work->shift > 700)) {
+            ended = true;
+            work->bound[i] = NAN;
+        } else {
+            /* If it matters, a panel will meet it. */
+            work->bound[i] = energy - (isfinite(sum) ? log(sum) : 0);
+        }
+    }
+    return QUAD_OK;
+}
+
+static int average_once(quad_work *work) {
+    if (work->listed || work->hasty) {
+        TRY(plan_plainly(work));
+        int status = quad_refine(work);
+        if (status != QUAD_RETRY) return status;
+        work->hasty = false;
+    }
+    if (anchor_found_breaks(work) || work->n_points == 0) TRY(quad_scan_once(work));
+    for (int r = 0; r < work->n_rays; r++) TRY(bound_ray(work, &work->rays[r]));
+    work->log_unit = work->log_total + work->shift;
+    TRY(quad_plan(work));
+    return quad_refine(work);
+}
+
+/* Integrates all the components. The caller has set their factors, units and floors. */
+int quad_average(quad_work *work, double accepted, double atol) {
+    work->evaluations = 0;
+    for (int attempt = 0;; attempt++) {
+        set_effort(work, attempt);
+        TRY(average_once(work));
+        const double mass = work->components[0].sum;
+        double worst = 0;
+        for (int k = 1; k < work->n_components; k++) {
+            const component *c = &work->components[k];
+            double relative = c->error <= atol * mass ? 0 : c->error / larger(c->size, c->floor * mass);
+            if (!(relative <= worst)) worst = relative;
+        }
+        if (worst <= accepted) return QUAD_OK;
+        if (attempt + 1 == MAX_ATTEMPTS || (attempt > 0 && work->n_found == 0))
+            return report(work, QUAD_INACCURATE, work->where, worst);
+    }
+}
+
+static int observe(quad_work *work, const double *y, int n) {
+    const quad_observable *observable = work->context;
+    gibbs_block *block = quad_prepare(&work->observer, observable->arg, observable->n_args, y, n);
+    block->quantity = observable->quantity;
+    block->value = work->factors[0];
+    return quad_run(work, observable->kernel, block);
+}
+
+static int expect(quad_work *work, const quad_observable *observable, double *mean) {
+    double y[NODES], share[NODES], typical = 0;
+    component *product = &work->components[1];
+    work->context = (void *)observable;
+    work->fill_factors = observe;
+    work->n_components = 2;
+    TRY(quad_probe(work, y, share));
+    TRY(observe(work, y, NODES));
+    for (int i = 1; i < NODES - 1; i++)
+        if (isfinite(work->factors[0][i])) typical += share[i] * fabs(work->factors[0][i]);
+    product->unit = typical > DBL_MIN ? typical : 1e-20;
+    product->floor = larger(observable->atol / work->model->rtol, typical * 1e-3);
+    int status = quad_average(work, work->model->rtol, observable->atol);
+    *mean = status == QUAD_DIVERGENT ? work->detail : product->sum / work->components[0].sum;
+    return status == QUAD_DIVERGENT ? QUAD_OK : status;
+}
+
+int quad_expect(quad_work *work, const quad_observable *observable, double *mean, quad_result *result) {
+    return conclude(work, expect(work, observable, mean), result);
+}

@@ -1,0 +1,208 @@
+/* From the scan to the first panels: how far each ray matters, and what lies beyond its two ends. */
+#include "work.h"
+
+#define GROWTH 4.0
+/* The first panel of a ray reaches as far as the energy stays within this of its value at the anchor. */
+#define FLAT 4.0
+
+static int point(const ray *along, int j) { return along->inner + along->sign * j; }
+
+static double distance(const quad_work *work, const ray *along, int j) {
+    return fabs(work->y[point(along, j)] - along->origin);
+}
+
+static double bound(const quad_work *work, const ray *along, int j) { return work->bound[point(along, j)]; }
+
+static double log_share(const quad_work *work, double energy, double width) {
+    return (work->shift - energy) + (rough_log(width) - work->log_unit);
+}
+
+/* The cell from point j to the next, taken at its higher end. */
+static bool has_mass(const quad_work *work, const ray *along, int j, int last) {
+    double next = j < last ? distance(work, along, j + 1) : smaller(fabs(along->stop - along->origin), DBL_MAX);
+    double energy = smaller(bound(work, along, j), bound(work, along, j < last ? j + 1 : j));
+    double width = larger(next - distance(work, along, j), is_discrete(work) ? 1 : distance(work, along, j) / 16);
+    return log_share(work, energy, width) > -NEGLIGIBLE;
+}
+
+/* The next point at `ratio` times the distance or more (step 1), or as much nearer (step -1). */
+static int step_by(const quad_work *work, const ray *along, int from, int step, double ratio, int limit) {
+    const double start = distance(work, along, from);
+    int j = from;
+    while (j != limit && (step > 0 ? distance(work, along, j) < start * ratio : distance(work, along, j) > start / ratio))
+        j += step;
+    return j;
+}
+
+/* a, where the energy goes like a * log(distance) between two points. */
+static double exponent(const quad_work *work, const ray *along, int near, int far) {
+    double span = log(distance(work, along, far) / distance(work, along, near));
+    return (bound(work, along, far) - bound(work, along, near)) / span;
+}
+
+static double rounding(const quad_work *work, double energy) {
+    return 1e-9 + 16 * DBL_EPSILON * smaller(fabs(energy) + fabs(work->base), DBL_MAX);
+}
+
+int quad_push(quad_work *work, double low, double high, int term) {
+    if (!(high > low)) return QUAD_OK;
+    if (work->n_pending == QUAD_MAX_PANELS) return report(work, QUAD_EXHAUSTED, low, 0);
+    work->pending[work->n_pending++] = (panel){low, high, INFINITY, (int16_t)term, 0, 0};
+    return QUAD_OK;
+}
+
+static double position(const quad_work *work, const ray *along, double at) {
+    if (at >= fabs(along->stop - along->origin)) return along->stop;
+    return along->origin + along->sign * (is_discrete(work) ? floor(at) : at);
+}
+
+static int push_between(quad_work *work, const ray *along, double near, double far, int term) {
+    double a = position(work, along, near), b = position(work, along, far);
+    return quad_push(work, smaller(a, b), larger(a, b), term);
+}
+
+/* Panels that grow in proportion. With time to spare, those in the bulk are as dense as the scan. */
+static int cover(quad_work *work, const ray *along, double near, double far, int term, int fine_panels) {
+    while (near < far) {
+        double growth = fine_panels-- > 0 ? 1.53 : GROWTH, next = near * growth;
+        if (next * 1.2 > far || !(next > near)) next = far;
+        TRY(push_between(work, along, near, next, term));
+        near = next;
+    }
+    return QUAD_OK;
+}
+
+/* Stretches from `edge[0]` on whose masses form a series, to be summed beyond its last term. */
+static int add_series(quad_work *work, const ray *along, const double *edge) {
+    const double end = position(work, along, edge[SERIES_TERMS]);
+    if (work->n_series == MAX_SERIES) return report(work, QUAD_EXHAUSTED, end, 0);
+    for (int k = 0; k < SERIES_TERMS; k++) {
+        double near = smaller(edge[k], edge[k + 1]), far = larger(edge[k], edge[k + 1]);
+        TRY(cover(work, along, near, far, work->n_series * SERIES_TERMS + k, 0));
+    }
+    work->series_end[work->n_series++] = end;
+    return QUAD_OK;
+}
+
+/* Powers of two from `end` back over three quarters of the way to `start`, in logarithms. */
+static bool geometric_edges(double start, double end, double *edge) {
+    const int octaves = ilogb(end) - ilogb(start), stride = (octaves + (octaves > 0 ? 2 : -2)) * 13 / 16 / SERIES_TERMS;
+    for (int k = 0; k <= SERIES_TERMS; k++) edge[k] = ldexp(1, ilogb(end) - stride * (SERIES_TERMS - k));
+    return stride != 0;
+}
+
+/* An infinite Z is an error; an infinite expectation is an answer, with the sign of its factor. */
+static int diverge(quad_work *work, int status, double y, double where, double power, double *divergence) {
+    if (work->n_components == 1) return report(work, status, where, power);
+    TRY(work->fill_factors(work, &y, 1));
+    *divergence += copysign(INFINITY, work->factors[0][0]);
+    work->where = where;
+    return QUAD_OK;
+}
+
+/* Where the density has a pole at the anchor, sets how near to it the plain panels begin. */
+static int plan_pole(quad_work *work, const ray *along, int first, int last, int first_heavy, double *near,
+                     double *divergence) {
+    int second = step_by(work, along, first, 1, 4, last), third = step_by(work, along, second, 1, 4, last);
+    if (is_discrete(work) || third == second) return QUAD_OK;
+    if (!(bound(work, along, second) - bound(work, along, first) > 0.02)) return QUAD_OK;
+    double power = exponent(work, along, first, second);
+    if (!(power > 0.02 + rounding(work, bound(work, along, first)) && power > 0.7 * exponent(work, along, second, third)))
+        return QUAD_OK;
+    if (work->survey) work->survey->poles[work->survey->n_poles++ % (2 * QUAD_MAX_ANCHORS)] = along->origin;
+    if (power >= 1 - 1e-9) {
+        *near = INFINITY;
+        return diverge(work, QUAD_STRONG_POLE, work->y[point(along, first)], along->origin, power, divergence);
+    }
+    /* Nearer than this to a point other than 0, floats are too coarse for panels. */
+    const double nearest = larger(2 * distance(work, along, first), fabs(along->origin) * 0x1p-34);
+    *near = distance(work, along, first_heavy);
+    if (first_heavy > first && *near >= nearest) return QUAD_OK;
+    double edge[SERIES_TERMS + 1], reach = smaller(fabs(along->stop - along->origin), larger(work->unit, nearest * 0x1p32));
+    if (!geometric_edges(reach / 2, nearest, edge) || edge[0] > reach || edge[0] < nearest)
+        return report(work, QUAD_INACCURATE, along->origin, INFINITY);
+    *near = edge[0];
+    return add_series(work, along, edge);
+}
+
+/* Judges an infinite end. If mass remains beyond the scan, sets how far the plain panels go. */
+static int plan_tail(quad_work *work, const ray *along, int first, int last, double near, double *far,
+                     double *divergence) {
+    const double end = distance(work, along, last), ratio = end > FAR ? 256 : 4;
+    const double y = work->y[point(along, last)], energy = bound(work, along, last);
+    first += distance(work, along, first) == 0 && first < last;
+    int before = step_by(work, along, last, -1, ratio, first), earlier = step_by(work, along, before, -1, ratio, first);
+    const double power = exponent(work, along, before, last), previous = exponent(work, along, earlier, before);
+    const double noise = rounding(work, energy);
+    const bool accelerating = power > noise && previous > -noise && power > 1.5 * previous;
+    if (work->survey) work->survey->tails[along->sign > 0] = (quad_tail){y, power, -INFINITY};
+    bool diverges = power <= 1 + noise && !accelerating;
+    if (!diverges && end > FAR && power < 1.01) {
+        /* log|y| + b log log|y| has a finite integral only for b > 1. */
+        int halfway = step_by(work, along, last, -1, sqrt(end), first), inner = step_by(work, along, halfway, -1, ratio, first);
+        double excess = power - 1, excess_halfway = exponent(work, along, inner, halfway) - 1;
+        diverges = excess_halfway > 1.8 * excess && excess * log(distance(work, along, before)) < 1.001;
+    }
+    if (diverges) return diverge(work, QUAD_HEAVY_TAIL, y, along->stop, power, divergence);
+    if (log_share(work, energy, end / (power > 1 ? smaller(power - 1, 1) : 1e-6)) < -NEGLIGIBLE + 8) return QUAD_OK;
+    double edge[SERIES_TERMS + 1];
+    if (accelerating) {
+        const double stride = is_discrete(work) ? floor(end / 16) : end / 16;
+        for (int k = 0; k <= SERIES_TERMS; k++) edge[k] = stride * (16 - SERIES_TERMS + k);
+    } else if (!geometric_edges(smaller(larger(near, work->unit), end), end, edge)) {
+        edge[0] = 0;
+    }
+    if (!(edge[0] > 0 && edge[0] < end)) return report(work, QUAD_OVERFLOW, y, 0);
+    *far = edge[0];
+    return add_series(work, along, edge);
+}
+
+static int plan_ray(quad_work *work, const ray *along, double *divergence) {
+    const double length = fabs(along->stop - along->origin);
+    const bool is_tail = isinf(along->stop) && !work->walled[along->sign > 0];
+    int first = 0, last = along->count - 1;
+    while (first < last && !(bound(work, along, first) > -INFINITY)) first++;
+    while (last > first && (isinf(along->stop) ? !isfinite(bound(work, along, last)) : isnan(bound(work, along, last))))
+        last--;
+    if (!(bound(work, along, first) > -INFINITY)) return QUAD_OK;
+    /* Past the last rung of a wall's or a tail's ray there is no cell. */
+    const int last_cell = isinf(along->stop) && last > first ? last - 1 : last;
+    int first_heavy = first, last_heavy = last_cell;
+    while (first_heavy <= last_cell && !has_mass(work, along, first_heavy, last)) first_heavy++;
+    while (last_heavy >= first_heavy && !has_mass(work, along, last_heavy, last)) last_heavy--;
+    const bool is_empty = first_heavy > last_cell;
+    if (is_empty) first_heavy = last;
+
+    int flat = first;
+    while (flat < last && fabs(bound(work, along, flat + 1) - bound(work, along, first)) <= FLAT) flat++;
+    double near = distance(work, along, flat > first_heavy ? flat : first_heavy), pole = NAN, tail = NAN;
+    if (near * 1.3 > length) near = length;
+    double far = last_heavy + 2 <= last ? distance(work, along, last_heavy + 2) : length;
+    if (isinf(far)) far = distance(work, along, last);
+    TRY(plan_pole(work, along, first, last, first_heavy, &pole, divergence));
+    if (is_tail && isfinite(bound(work, along, last))) TRY(plan_tail(work, along, first, last, near, &tail, divergence));
+    if (*divergence != 0 || (is_empty && isnan(tail))) return QUAD_OK;
+    if (!isnan(tail)) far = tail;
+
+    int fine_panels = work->model->thorough ? 24 : 0;
+    if (!isnan(pole)) {
+        if (pole > tail) return report(work, QUAD_INACCURATE, along->origin, INFINITY);
+        return cover(work, along, pole, far, -1, 0);
+    }
+    near = smaller(near, far);
+    if (fine_panels && flat >= first_heavy) near /= 16;
+    /* Panels of a few floats cannot be corrected for the rounding of their nodes. */
+    near = larger(near, smaller(far, is_discrete(work) ? NODES : fabs(along->origin) * 0x1p-38));
+    /* A long panel of integers is evaluated at its excluded end, which must not be the support's. */
+    const double start = is_discrete(work) ? smaller(near, NODES) : 0;
+    TRY(push_between(work, along, 0, start, -1));
+    TRY(push_between(work, along, start, near, -1));
+    return cover(work, along, near, far, -1, fine_panels);
+}
+
+int quad_plan(quad_work *work) {
+    double divergence = 0;
+    work->n_pending = work->n_series = 0;
+    for (int r = 0; r < work->n_rays; r++) TRY(plan_ray(work, &work->rays[r], &divergence));
+    return divergence != 0 ? report(work, QUAD_DIVERGENT, work->where, divergence) : QUAD_OK;
+}

@@ -1,0 +1,243 @@
+/* Adaptive refinement: panels are evaluated in batches, and split until every component has converged. */
+#include "work.h"
+
+#define BATCH (GIBBS_BLOCK / NODES)
+/* Off centre, so that a kink at a round number does not fall between two panels unseen. */
+#define SPLIT 0.4873
+#define HASTY_DEPTH 3
+#define HASTY_RANGE 36.0
+
+static bool is_direct(const quad_work *work, const panel *of) {
+    return work->listed || (is_discrete(work) && of->high - of->low < DIRECT_SUM);
+}
+
+/* Sets NODES points, of which the first `count` are the panel's. */
+void quad_nodes(const quad_work *work, const panel *of, double *y, int *count) {
+    const double width = of->high - of->low;
+    *count = NODES;
+    if (is_direct(work, of)) {
+        const double *values = work->model->values;
+        *count = (int)smaller(width, NODES);
+        for (int i = 0; i < NODES; i++) {
+            double index = of->low + (i < *count ? i : *count - 1);
+            y[i] = work->model->kind == QUAD_FINITE ? values[(int64_t)index] : index;
+        }
+    } else if (is_discrete(work)) {
+        quad_place[work->isa](of->low, of->high, 0, y);
+        for (int i = 0; i < NODES; i++) y[i] = rint(y[i]);
+    } else {
+        double nudge = larger(width * 0x1p-52, magnitude(of->low, of->high) * 0x1p-50);
+        quad_place[work->isa](of->low, of->high, smaller(nudge, width / 2), y);
+    }
+}
+
+static bool is_wider_than(const panel *of, double roundings) {
+    return of->high - of->low >= larger(roundings * DBL_EPSILON * magnitude(of->low, of->high), 0x1p-1010);
+}
+
+/* A dip between nodes may go much deeper than they show. */
+static bool hides_well(const quad_work *work, const double *energy, double log_factor) {
+    for (int i = 1; i < NODES - 1; i++) {
+        if (!(energy[i] < energy[i - 1] && energy[i] < energy[i + 1])) continue;
+        double rise = larger(energy[i - 1], energy[i + 1]) - energy[i];
+        if (rise > 8 && isfinite(rise) && (work->shift - energy[i]) + log_factor + rise > -NEGLIGIBLE) return true;
+    }
+    return false;
+}
+
+/* Keeps the masses in range when a panel is far heavier than the scan led us to expect. */
+static void change_unit(quad_work *work, double shift, double log_unit, double *heaviest) {
+    const double factor = isnan(work->shift) ? 0 : exp((shift - work->shift) + (work->log_unit - log_unit));
+    for (int k = 0; k < work->n_components; k++) {
+        component *c = &work->components[k];
+        c->sum *= factor, c->size *= factor, c->error *= factor, c->noise_squared *= factor * factor;
+        for (int term = 0; term < work->n_series * SERIES_TERMS; term++) c->terms[term] *= factor;
+    }
+    *heaviest *= factor;
+    work->shift = shift;
+    work->log_unit = log_unit;
+}
+
+static void measure_panel(quad_work *work, const panel *of, const double *y, const double *density, int offset,
+                          quad_measure *measures) {
+    const int isa = work->isa;
+    const double width = of->high - of->low, *weight = quad_long_rule.weight;
+    const bool direct = is_direct(work, of);
+    double own_weight[NODES], matrix[NODES][NODES], values[NODES];
+    if (is_discrete(work)) {
+        for (int i = 0; direct && i < NODES; i++) own_weight[i] = 1;
+        if (!direct) quad_sum_weights(width, own_weight);
+        weight = own_weight;
+    }
+    /* Nodes that rounding has moved, to integers or to coarse floats, are interpolated back. */
+    const bool moved = !direct && is_wider_than(of, 0x1p12) &&
+                       ((is_discrete(work) && width < 0x1p50) || magnitude(of->low, of->high) > 128 * width);
+    if (moved) {
+        for (int i = 0; i < NODES; i++) values[i] = (y[i] - of->low) / width;
+        quad_resampling(values, matrix);
+    }
+    for (int k = 0; k < work->n_components; k++) {
+        if (k > 0) quad_multiply[isa](density, work->factors[k - 1] + offset, values);
+        else if (moved) memcpy(values, density, sizeof values);
+        if (moved) quad_resample[isa](matrix[0], values);
+        quad_apply[isa](weight, k > 0 || moved ? values : density, &measures[k]);
+        if (direct) measures[k].error = !work->listed && fabs(of->low) > 0x1p53 ? measures[k].size : 0;
+    }
+}
+
+/* The largest errors and masses so far. */
+typedef struct {
+    double mass, error;
+} records;
+
+static void accept(quad_work *work, const panel *of, const quad_measure *measures, bool is_noise, records *most) {
+    for (int k = 0; k < work->n_components; k++) {
+        component *c = &work->components[k];
+        c->sum += measures[k].sum;
+        c->size += measures[k].size;
+        if (is_noise) c->noise_squared += measures[k].error * measures[k].error;
+        else c->error += measures[k].error;
+        if (of->term >= 0) c->terms[of->term] += measures[k].sum;
+        if (measures[k].error > most->error) most->error = measures[k].error, work->where = of->low;
+    }
+    if (work->n_components > 1) return;
+    if (measures[0].sum > most->mass) most->mass = measures[0].sum, work->heaviest = *of;
+    if (work->survey && work->survey->n_panels++ < QUAD_MAX_PANELS) {
+        double *row = work->survey->panels[work->survey->n_panels - 1];
+        row[0] = of->low, row[1] = of->high;
+        row[2] = log(larger(measures[0].sum, 0)) + work->log_unit - work->shift;
+    }
+}
+
+static int split(quad_work *work, const panel *of, double at, double relative_error, int stalls) {
+    if (work->n_pending + 2 > QUAD_MAX_PANELS) return report(work, QUAD_EXHAUSTED, at, 0);
+    panel half = {of->low, at, (float)relative_error, of->term, (uint8_t)(of->depth + 1), (uint8_t)stalls};
+    work->pending[work->n_pending++] = half;
+    half.low = at, half.high = of->high;
+    work->pending[work->n_pending++] = half;
+    return QUAD_OK;
+}
+
+/* Accepts or splits a panel. `sizes` estimate the totals of the components' absolute values. */
+static int judge(quad_work *work, const panel *of, const quad_measure *measures, const double *sizes,
+                 bool suspect, records *most) {
+    int worst = suspect ? 0 : -1;
+    double excess = 1;
+    for (int k = 0; k < work->n_components; k++) {
+        if (!isfinite(measures[k].size)) return report(work, QUAD_DIVERGENT, of->low, measures[k].sum);
+        double allowed = work->tolerance * larger(sizes[k], work->components[k].floor * sizes[0]);
+        if (measures[k].error > excess * allowed) excess = measures[k].error / allowed, worst = k;
+    }
+    if (worst >= 0 && work->hasty && of->depth >= HASTY_DEPTH) return QUAD_RETRY;
+    if (worst < 0 || is_direct(work, of) || !is_wider_than(of, 0x1p13) || of->depth == UINT8_MAX) {
+        accept(work, of, measures, false, most);
+        return QUAD_OK;
+    }
+    const double relative = measures[worst].error / measures[worst].size;
+    const double noise_limit = larger(1e-6, 64 * DBL_EPSILON * fabs(work->base));
+    const int stalls = relative < noise_limit && relative > of->parent_error / 4 ? of->stalls + 1 : 0;
+    double at = of->low + SPLIT * (of->high - of->low);
+    if (!work->hasty && !suspect && (of->depth % 4 == 3 || stalls >= work->patience)) {
+        int kind;
+        double where;
+        TRY(quad_find_break(work, of, worst, &kind, &where));
+        if (kind == BREAK_NONE && stalls >= work->patience) {
+            accept(work, of, measures, true, most);
+            return QUAD_OK;
+        }
+        if (kind == BREAK_INSIDE) {
+            at = where;
+            if (work->n_found < QUAD_MAX_ANCHORS) work->found[work->n_found++] = where;
+        }
+    }
+    return split(work, of, is_discrete(work) ? floor(at) : at, relative, stalls);
+}
+
+static int invalid_energy(quad_work *work, const double *y, const double *energy) {
+    if (work->hasty) return QUAD_RETRY;
+    int i = 0;
+    while (energy[i] > -INFINITY) i++;
+    if (isnan(energy[i])) return report(work, QUAD_NAN, y[i], 0);
+    /* It may be a pole, hit exactly: a further attempt will have an anchor there. */
+    if (work->n_found < QUAD_MAX_ANCHORS && !is_discrete(work)) work->found[work->n_found++] = y[i];
+    return report(work, QUAD_BOTTOMLESS, y[i], 0);
+}
+
+static panel next_panel(quad_work *work) {
+    panel *top = &work->pending[work->n_pending - 1], next = *top;
+    const double grain = work->listed ? 0 : magnitude(top->low, top->high) * DBL_EPSILON;
+    if (is_direct(work, top) && top->high - top->low > NODES && grain < NODES) next.high = top->low += NODES;
+    else work->n_pending--;
+    return next;
+}
+
+static int refine_batch(quad_work *work, records *most) {
+    const int isa = work->isa, n_components = work->n_components;
+    double y[GIBBS_BLOCK], energy[GIBBS_BLOCK], density[NODES], range[BATCH][2], log_width[BATCH];
+    double sizes[n_components];
+    quad_measure measures[BATCH][n_components];
+    panel batch[BATCH];
+    int counts[BATCH], n = 0;
+    for (; n < BATCH && work->n_pending; n++) {
+        batch[n] = next_panel(work);
+        quad_nodes(work, &batch[n], y + n * NODES, &counts[n]);
+    }
+    TRY(quad_energy(work, y, n * NODES, energy));
+    for (int p = 0; p < n; p++) {
+        double *own = energy + p * NODES;
+        for (int i = counts[p]; i < NODES; i++) own[i] = INFINITY;
+        quad_range[isa](own, range[p]);
+        const double least = range[p][0];
+        if (!(least > -INFINITY)) return invalid_energy(work, y + p * NODES, own);
+        if (work->hasty && !(range[p][1] - least < HASTY_RANGE && fabs(least) < LARGE_ENERGY)) return QUAD_RETRY;
+        log_width[p] = is_direct(work, &batch[p]) ? 0 : log(batch[p].high - batch[p].low);
+        if (least < INFINITY && !((work->shift - least) + (log_width[p] - work->log_unit) < 100))
+            change_unit(work, least, log_width[p], &most->mass);
+        for (int i = 0; least < work->least_energy && !work->hasty; i++)
+            if (own[i] == least) work->least_energy = least, work->mode = y[p * NODES + i];
+    }
+    if (isnan(work->shift)) return QUAD_OK;
+    if (n_components > 1) TRY(work->fill_factors(work, y, n * NODES));
+    for (int k = 0; k < n_components; k++) sizes[k] = work->components[k].size;
+    for (int p = 0; p < n; p++) {
+        quad_weigh[isa](energy + p * NODES, work->shift, log_width[p] - work->log_unit, density);
+        measure_panel(work, &batch[p], y + p * NODES, density, p * NODES, measures[p]);
+        /* A panel that has not converged may overrate its mass. */
+        for (int k = 0; k < n_components; k++) sizes[k] += larger(measures[p][k].size - 4 * measures[p][k].error, 0);
+    }
+    if (!isnan(work->log_total)) sizes[0] = larger(sizes[0], exp(work->log_total + work->shift - work->log_unit));
+    for (int p = 0; p < n; p++) {
+        bool suspect = range[p][1] - range[p][0] > 8 && !is_direct(work, &batch[p]) &&
+                       hides_well(work, energy + p * NODES, log_width[p] - work->log_unit);
+        TRY(judge(work, &batch[p], measures[p], sizes, suspect, most));
+    }
+    return QUAD_OK;
+}
+
+static void sum_series(quad_work *work, const records *most) {
+    for (int series = 0; series < work->n_series; series++)
+        for (int k = 0; k < work->n_components; k++) {
+            component *c = &work->components[k];
+            double error, rest = quad_extrapolate(c->terms + series * SERIES_TERMS, SERIES_TERMS, &error);
+            c->sum += rest, c->size += fabs(rest), c->error += error;
+            if (!(error <= most->error)) work->where = work->series_end[series];
+            if (!work->survey || k > 0) continue;
+            const double end = work->series_end[series];
+            if (end < work->anchors[0] || end > work->anchors[work->n_anchors - 1])
+                work->survey->tails[end > work->anchors[0]].log_rest = log(rest) + work->log_unit - work->shift;
+        }
+}
+
+int quad_refine(quad_work *work) {
+    records most = {0, 0};
+    for (int k = 0; k < work->n_components; k++) {
+        component *c = &work->components[k];
+        c->sum = c->size = c->error = c->noise_squared = 0;
+        if (work->n_series) memset(c->terms, 0, sizeof c->terms);
+    }
+    if (work->survey) work->survey->n_panels = 0;
+    while (work->n_pending) TRY(refine_batch(work, &most));
+    sum_series(work, &most);
+    for (int k = 0; k < work->n_components; k++) work->components[k].error += sqrt(work->components[k].noise_squared);
+    return QUAD_OK;
+}

@@ -1,0 +1,109 @@
+#include "rule.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "quadrature.h"
+
+quad_rule quad_long_rule, quad_short_rule;
+
+static void legendre(int degree, long double x, long double *value) {
+    value[0] = 1;
+    value[1] = x;
+    for (int k = 1; k < degree; k++) value[k + 1] = ((2 * k + 1) * x * value[k] - k * value[k - 1]) / (k + 1);
+}
+
+/* The derivative of this order, at 1, of the Legendre polynomial shifted to [0, 1]. */
+static long double end_derivative(int degree, int order) {
+    long double product = 1;
+    for (int j = 0; j < order; j++) product *= (long double)(degree - j) * (degree + j + 1) / (j + 1);
+    return product;
+}
+
+static void build(quad_rule *rule, int count) {
+    static const long double bernoulli[SUM_TERMS] = {0, 1.0L / 12, -1.0L / 720, 1.0L / 30240};
+    const int top = count - 1;
+    for (int i = 0; i < count; i++) {
+        long double x = -cosl(acosl(-1) * i / top), p[NODES];
+        for (int step = 0; step < 8; step++) {
+            legendre(top, x, p);
+            x -= (x * p[top] - p[top - 1]) / (count * p[top]);
+        }
+        legendre(top, x, p);
+        long double weight = 1 / (top * count * p[top] * p[top]);
+        rule->node[i] = (double)((1 + x) / 2);
+        rule->weight[i] = (double)weight;
+        for (int k = 0; k < NULL_RULES; k++)
+            rule->null[k][i] = (double)(weight * p[top - k] * sqrtl(2 * (top - k) + 1));
+        rule->sum_term[0][i] = i == 0 ? 0.5 : i == top ? -0.5 : 0;
+        for (int term = 1; term < SUM_TERMS; term++) {
+            /* An odd derivative differs between the two ends only for even degrees. */
+            long double share = 0;
+            for (int k = 2; k < top; k += 2)
+                share += 2 * end_derivative(k, 2 * term - 1) * (2 * k + 1) * weight * p[k];
+            rule->sum_term[term][i] = (double)(bernoulli[term] * share);
+        }
+    }
+}
+
+void quad_initialise(void) {
+    build(&quad_long_rule, NODES);
+    build(&quad_short_rule, SHORT_NODES);
+}
+
+void quad_sum_weights(double length, double *weight) {
+    const quad_rule *rule = &quad_long_rule;
+    const double step = 1 / length, square = step * step;
+    for (int i = 0; i < NODES; i++) {
+        double ends = rule->sum_term[1][i] + square * (rule->sum_term[2][i] + square * rule->sum_term[3][i]);
+        weight[i] = rule->weight[i] + step * rule->sum_term[0][i] + square * ends;
+    }
+}
+
+/* Lagrange's formula, as the products of the factors before and after each point. */
+void quad_resampling(const double *actual, double matrix[NODES][NODES]) {
+    const double *node = quad_long_rule.node;
+    double running[NODES], denominator[NODES];
+    for (int j = 0; j < NODES; j++) running[j] = denominator[j] = 1;
+    for (int i = 0; i < NODES; i++)
+        for (int j = 0; j < NODES; j++) {
+            matrix[i][j] = running[j];
+            running[j] *= node[j] - actual[i];
+            denominator[j] *= actual[j] - actual[i] + (i == j);
+        }
+    for (int j = 0; j < NODES; j++) running[j] = 1;
+    for (int i = NODES - 1; i >= 0; i--) {
+        const double inverse = 1 / denominator[i];
+        for (int j = 0; j < NODES; j++) {
+            matrix[i][j] *= running[j] * inverse;
+            running[j] *= node[j] - actual[i];
+        }
+    }
+}
+
+#define MAX_TERMS 16
+
+double quad_extrapolate(const double *terms, int count, double *error) {
+    double before[MAX_TERMS + 1] = {0}, column[MAX_TERMS + 1], next[MAX_TERMS + 1];
+    const double last = fabs(terms[count - 1]);
+    *error = 0;
+    if (last == 0) return 0;
+    /* Partial sums are counted back from the last, so that the rest is not lost beside the total. */
+    column[count] = 0;
+    for (int i = count; i > 0; i--) column[i - 1] = column[i] - terms[i - 1] / last;
+    double rest = 0, doubt = INFINITY;
+    for (int length = count + 1, order = 0; length >= 3; length--, order++) {
+        if (order % 2 == 0) {
+            const double *end = column + length - 1;
+            double spread = fabs(end[0] - end[-1]) + fabs(end[0] - end[-2]);
+            if (spread < doubt) doubt = spread, rest = end[0];
+        }
+        for (int i = 0; i + 1 < length; i++) next[i] = before[i + 1] + 1 / (column[i + 1] - column[i]);
+        memcpy(before, column, length * sizeof *column);
+        memcpy(column, next, (length - 1) * sizeof *column);
+    }
+    /* Terms with ratio r leave a rest of 1 / (1 - r) terms, and magnify any error as much again. */
+    *error = last * (4 * doubt + 256 * DBL_EPSILON * fabs(rest)) * (1 + fabs(rest));
+    return last * rest;
+}

@@ -1,0 +1,30 @@
+/* Gauss-Lobatto rules on [0, 1]. They include both ends, so a jump cannot hide beside one. */
+#ifndef GIBBS_QUADRATURE_RULE_H
+#define GIBBS_QUADRATURE_RULE_H
+
+#define NODES 32
+#define NULL_RULES 4
+#define SHORT_NODES 8
+#define SUM_TERMS 4
+
+typedef struct {
+    double node[NODES], weight[NODES];
+    /* The highest orthonormal coefficients of the interpolant, which vanish once it has converged. */
+    double null[NULL_RULES][NODES];
+    /* Euler-Maclaurin terms: over L integers they add L^-1, L^-2, L^-4 and L^-6 times these to the weights. */
+    double sum_term[SUM_TERMS][NODES];
+} quad_rule;
+
+extern quad_rule quad_long_rule, quad_short_rule;
+
+typedef struct {
+    double sum, size, error;
+} quad_measure;
+
+/* matrix[i][j] is the share of the value at actual[i] in the interpolant at node j. */
+void quad_resampling(const double *actual, double matrix[NODES][NODES]);
+void quad_sum_weights(double length, double *weight);
+/* The sum of the terms after the last of `count`, by Wynn's epsilon algorithm. */
+double quad_extrapolate(const double *terms, int count, double *error);
+
+#endif

@@ -1,0 +1,161 @@
+/* The state of one integral, and the stages that share it: scan, plan, refine. */
+#ifndef GIBBS_QUADRATURE_WORK_H
+#define GIBBS_QUADRATURE_WORK_H
+
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "dispatch.h"
+#include "quadrature.h"
+#include "rule.h"
+
+#define MAX_POINTS 12288
+#define MAX_EVALUATIONS (1 << 22)
+#define MAX_SERIES 8
+#define SERIES_TERMS 12
+#define MAX_COMPONENTS (GIBBS_MAX_ARGS + GIBBS_MAX_PAIRS)
+/* Mass below exp(-NEGLIGIBLE) of the total is dropped. */
+#define NEGLIGIBLE 40.0
+/* Above this an energy's rounding would show in the density, so it is measured from a reference. */
+#define LARGE_ENERGY 8192.0
+/* A value that is not finite, this far out or this near a point, can only have overflowed. */
+#define FAR 1e30
+/* Fewer integers than this are added one by one. */
+#define DIRECT_SUM 1024
+
+#define TRY(call)                       \
+    do {                                \
+        int status_ = (call);           \
+        if (status_) return status_;    \
+    } while (0)
+
+GIBBS_VARIANTS64(quad_place, (double low, double high, double nudge, double *y));
+GIBBS_VARIANTS64(quad_range, (const double *energy, double *range));
+GIBBS_VARIANTS64(quad_weigh, (const double *energy, double shift, double log_factor, double *density));
+GIBBS_VARIANTS64(quad_multiply, (const double *density, const double *factor, double *product));
+GIBBS_VARIANTS64(quad_resample, (const double *matrix, double *values));
+GIBBS_VARIANTS64(quad_apply, (const double *weight, const double *values, quad_measure *measure));
+
+/* The scan's points that lead away from one anchor, to the middle of a segment or to infinity. */
+typedef struct {
+    double origin, stop;
+    int sign, inner, count; /* point j of the ray is point inner + sign * j of the scan */
+} ray;
+
+/* For a sum, [low, high) holds integers, or indices into a list. */
+typedef struct {
+    double low, high;
+    float parent_error; /* relative to its own mass */
+    int16_t term;       /* of the series for a tail or pole that it belongs to, or -1 */
+    uint8_t depth, stalls;
+} panel;
+
+/* Component 0 is the density; component k is the density times row k - 1 of the factors. */
+typedef struct {
+    double sum, size, error, noise_squared;
+    double floor; /* the least size that errors are judged against, per unit of mass */
+    double unit;  /* a typical size of the factor */
+    double terms[MAX_SERIES * SERIES_TERMS];
+} component;
+
+typedef int factor_function(quad_work *work, const double *y, int n);
+
+/* Arguments as a kernel wants them: each repeated along a block. */
+typedef struct {
+    double column[GIBBS_MAX_ARGS][GIBBS_BLOCK];
+    int filled[GIBBS_MAX_ARGS];
+    gibbs_block block;
+} kernel_call;
+
+struct quad_work {
+    const quad_model *model;
+    gibbs_block *caller;
+    quad_survey *survey;
+    int isa;
+    double arg[GIBBS_MAX_ARGS];
+    double low, high, unit;
+    double base, reference; /* reference is NaN while energies are taken as they come */
+    double where, detail;
+    int64_t evaluations;
+
+    bool listed; /* a short or finite support, added up whole */
+    bool hasty;  /* a smooth density on a short interval, integrated without a scan */
+    bool walled[2];
+    double tolerance; /* of one panel, against the total */
+    int patience;     /* how many fruitless splits show that an error is noise */
+
+    double anchors[QUAD_MAX_ANCHORS], found[QUAD_MAX_ANCHORS];
+    int n_anchors, n_found;
+    ray rays[2 * QUAD_MAX_ANCHORS + 2];
+    int n_rays, n_points;
+    /* bound is the energy of an envelope of all the components. */
+    double y[MAX_POINTS], energy[MAX_POINTS], bound[MAX_POINTS];
+
+    /* Masses are in units of exp(log_unit - shift). */
+    double shift, log_unit, log_total;
+    double mode, least_energy;
+    panel heaviest;
+    panel pending[QUAD_MAX_PANELS];
+    int n_pending, n_series;
+    double series_end[MAX_SERIES];
+
+    factor_function *fill_factors;
+    void *context;
+    int n_components;
+    component *components;
+    double (*factors)[GIBBS_BLOCK];
+    double (*spare)[GIBBS_BLOCK]; /* for the energy's derivatives */
+
+    kernel_call call, observer;
+};
+
+static inline double larger(double a, double b) { return a > b ? a : b; }
+static inline double smaller(double a, double b) { return a < b ? a : b; }
+static inline double magnitude(double a, double b) { return larger(fabs(a), fabs(b)); }
+static inline bool is_discrete(const quad_work *work) { return work->model->kind != QUAD_INTERVAL; }
+
+/* Within 0.06, which is enough to compare masses. */
+static inline double rough_log(double x) {
+    int64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return ((double)bits * 0x1p-52 - 1023) * 0.6931471805599453;
+}
+
+static inline int report(quad_work *work, int status, double where, double detail) {
+    work->where = where;
+    work->detail = detail;
+    return status;
+}
+
+/* energy.c */
+gibbs_block *quad_prepare(kernel_call *call, const double *arg, int n_args, const double *y, int n);
+int quad_run(quad_work *work, quad_kernel kernel, gibbs_block *block);
+int quad_values(quad_work *work, quad_kernel kernel, const double *y, int n, double *value);
+int quad_energy(quad_work *work, const double *y, int n, double *energy);
+int quad_rebase(quad_work *work, double reference);
+/* scan.c */
+bool quad_add_anchor(quad_work *work, double y);
+int quad_scan_once(quad_work *work);
+int quad_scan(quad_work *work);
+/* search.c */
+int quad_find_wells(quad_work *work);
+int quad_find_roots(quad_work *work);
+int quad_find_edge(quad_work *work, double *good, double *bad);
+enum { BREAK_NONE, BREAK_AT_END, BREAK_INSIDE };
+int quad_find_break(quad_work *work, const panel *within, int component, int *kind, double *where);
+/* plan.c */
+int quad_push(quad_work *work, double low, double high, int term);
+int quad_plan(quad_work *work);
+/* refine.c */
+void quad_nodes(const quad_work *work, const panel *of, double *y, int *count);
+int quad_refine(quad_work *work);
+/* integrate.c */
+int quad_solve(quad_work *work);
+int quad_probe(quad_work *work, double *y, double *share);
+int quad_average(quad_work *work, double accepted, double atol);
+/* differences.c */
+int quad_differences(quad_work *work, quad_derivatives *derivatives);
+
+#endif

@@ -1,0 +1,76 @@
+"""Chooses how a loss without a formula gets its log Z: once, from a table or interpolant, or per sample."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gibbs import _core
+from gibbs._core import Kernel
+from gibbs._drivers.quadrature import Partition
+from gibbs._drivers.quadrature_normalised import Normalised
+
+from .cache import cached_by_family
+from .integrals import FEW, LEAST_MEMO_SLOTS, count_of, memo_slots, standardises
+from .interpolation import interpolant
+from .problem import FIRST_SHAPE, Problem
+
+if TYPE_CHECKING:
+    from gibbs._model.loss import ScalarLoss
+
+# In float32, a log Z larger than this would cancel against the energy by more than a few roundings.
+MODERATE_LOG_Z = 8.0
+
+
+def normalised_kernel(loss: "ScalarLoss", quantity: int, args: tuple[Any, ...]) -> Kernel:
+    """The kernel for a quantity of ``loss`` at ``args`` = (y, f, scale, *shapes)."""
+    if quantity == _core.ENERGY:
+        return loss._energy if loss.support is None else _energy_on_support(loss)
+    in_u = standardises(loss)
+    n_distinct = count_of(args[FIRST_SHAPE if in_u else 1 :])
+    if n_distinct == 1:
+        single = in_u and quantity == _core.LOG_PROB and _suits_float32(loss, args)
+        return _constant(loss, single)
+    slots = memo_slots(n_distinct, count_of(args))
+    if slots <= LEAST_MEMO_SLOTS:
+        partition = _partition(loss, n_distinct <= FEW, slots)
+    else:
+        partition = Partition(Problem(loss), in_u, slots)
+    shortcut = interpolant(loss, args, n_distinct) if in_u else _table(loss, args, partition)
+    return Normalised(partition.problem, shortcut or partition, partition, in_u, False)
+
+
+@cached_by_family(128)
+def _energy_on_support(loss: "ScalarLoss") -> Kernel:
+    return Normalised(Problem(loss), None, None, False, False)
+
+
+@cached_by_family(128)
+def _partition(loss: "ScalarLoss", thorough: bool, slots: int) -> Partition:
+    return Partition(Problem(loss, thorough=thorough), standardises(loss), slots)
+
+
+@cached_by_family(128)
+def _constant(loss: "ScalarLoss", single: bool) -> Kernel:
+    partition = _partition(loss, True, LEAST_MEMO_SLOTS)
+    kernel = Normalised(partition.problem, partition, partition, standardises(loss), True)
+    kernel.has_float32 = single
+    return kernel
+
+
+def _suits_float32(loss: "ScalarLoss", args: tuple[Any, ...]) -> bool:
+    if not loss._energy.has_float32 or getattr(args[1], "dtype", None) != np.float32:
+        return False
+    standard = (0.0, 0.0, 1.0, *args[FIRST_SHAPE:])
+    log_z = _core.evaluate(_constant(loss, False), _core.LOG_PARTITION, standard, signature=loss._signature)
+    return bool(abs(log_z) < MODERATE_LOG_Z)
+
+
+def _table(loss: "ScalarLoss", args: tuple[Any, ...], fallback: Kernel) -> Kernel | None:
+    if not (loss._is_residual and isinstance(loss.support, tuple)):
+        return None
+    try:
+        from gibbs._model.quantiles.partition import interval_partition_kernel
+    except ImportError:
+        return None
+
+    return interval_partition_kernel(loss, args, fallback)
