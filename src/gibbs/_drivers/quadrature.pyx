@@ -55,7 +55,9 @@ cdef class Partition(Integral):
     def __init__(self, problem, bint standardises=False, int memo_slots=0, bint reports_error=False):
         super().__init__(problem)
         self.standardises, self.reports_error = standardises, reports_error
-        self.singular_argument, self.singular_value, self.regular_value = problem.singular_at or (0, NAN, NAN)
+        self.singular_value = NAN
+        if problem.singular_at is not None:
+            self.singular_argument, self.singular_value, self.regular_value = problem.singular_at
         count = problem.n_args - 1
         if memo_slots:
             n_values = RESULT_WORDS + count + count * (count + 1) // 2

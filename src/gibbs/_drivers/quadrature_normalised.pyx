@@ -57,7 +57,9 @@ cdef int list_outputs(const gibbs_block* block, Output* outputs) noexcept nogil:
         count = 1
     for i in range(block.n_args if block.order else 0):
         for j in range(-1, i + 1 if block.order == 2 else 0):
-            outputs[count] = Output(block.grad[i] if j < 0 else block.hess[gibbs_pair(i, j)], i, j)
+            outputs[count] = Output(block.grad[i], i, j)
+            if j >= 0:
+                outputs[count].memory = block.hess[gibbs_pair(i, j)]
             count += outputs[count].memory != NULL
     return count
 
