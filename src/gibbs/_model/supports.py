@@ -114,7 +114,9 @@ class Finite(_DiscreteSupport):
         if array.dtype.kind not in "biuf" or isinstance(values, np.ma.MaskedArray):
             raise TypeError(f"values must be real numbers; got {values!r}")
         if array.ndim != 1 or array.size == 0:
-            raise ValueError(f"values must be a flat sequence of at least one number; got shape {array.shape}")
+            raise ValueError(
+                f"values must be a flat sequence of at least one number; got shape {array.shape}"
+            )
         array = array.astype(float) + 0.0
         if not np.isfinite(array).all():
             index = np.flatnonzero(~np.isfinite(array))[0]

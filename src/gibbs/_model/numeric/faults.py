@@ -51,7 +51,9 @@ def fault_error(
             "overflow (np.logaddexp, np.hypot), or bound its support."
         )
     if fault == "divergent":
-        return IntegrationError(f"a derivative of log Z does not exist or overflows for {loss}: its integrand is not integrable{near}")
+        return IntegrationError(
+            f"a derivative of log Z does not exist or overflows for {loss}: its integrand is not integrable{near}"
+        )
     reached = "within the cap on work" if fault == "exhausted" else f"(the estimated error is {detail:.2g})"
     return IntegrationError(
         f"an integral of {loss} did not reach the tolerance {rtol:g} {reached}. The trouble lies{near or ' in its derivatives'}: "

@@ -120,7 +120,9 @@ def integrate_partition(distribution: Any, rtol: float = DEFAULT_RTOL) -> Partit
         own_shape = np.broadcast_shapes(*map(np.shape, parameters))
         # The signature checks the domains; the error comes back in the slot of the derivative in y.
         arguments = (np.broadcast_to(0.0, own_shape), *parameters)
-        log_z, error = _core.evaluate(kernel, _core.LOG_PARTITION, arguments, ((0,),), signature=loss._signature)
+        log_z, error = _core.evaluate(
+            kernel, _core.LOG_PARTITION, arguments, ((0,),), signature=loss._signature
+        )
         if in_u:
             loss._signature.arguments[2].check(scale)
             log_z = np.where(np.isnan(f), np.nan, log_z + np.log(scale))
@@ -129,7 +131,9 @@ def integrate_partition(distribution: Any, rtol: float = DEFAULT_RTOL) -> Partit
 
     estimate = attempt(float(rtol))
     # Terms of log Z may cancel, and the errors of an event's coordinates add up.
-    excess = np.nanmax(estimate.error / (rtol * np.fmax(1, np.minimum(np.abs(estimate.log_z), 1e300))), initial=0.0)
+    excess = np.nanmax(
+        estimate.error / (rtol * np.fmax(1, np.minimum(np.abs(estimate.log_z), 1e300))), initial=0.0
+    )
     if 1 < excess < math.inf:
         estimate = attempt(rtol / excess / max(2, math.prod(distribution.event_shape)))
     if getattr(args[0], "dtype", None) == np.float32:

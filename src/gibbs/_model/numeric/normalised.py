@@ -68,9 +68,6 @@ def _suits_float32(loss: "ScalarLoss", args: tuple[Any, ...]) -> bool:
 def _table(loss: "ScalarLoss", args: tuple[Any, ...], fallback: Kernel) -> Kernel | None:
     if not (loss._is_residual and isinstance(loss.support, tuple)):
         return None
-    try:
-        from gibbs._model.quantiles.partition import interval_partition_kernel
-    except ImportError:
-        return None
+    from gibbs._model.quantiles.partition import interval_partition_kernel
 
     return interval_partition_kernel(loss, args, fallback)

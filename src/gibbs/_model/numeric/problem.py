@@ -41,7 +41,9 @@ class Problem:
         self.switches = unsolved + [switch.kernel for switch in switches if switch.roots is not None]
         self.n_unsolved = len(unsolved)
         self.overflows = getattr(loss, "_overflows", None)
-        self.breakpoints: Callable[..., Floats] | None = None if self.kind == "finite" else self.own_breakpoints
+        self.breakpoints: Callable[..., Floats] | None = (
+            None if self.kind == "finite" else self.own_breakpoints
+        )
 
         position = {name: FIRST_SHAPE + i for i, name in enumerate(loss._shape)}
         least = getattr(loss, "_unbounded_from", {})
