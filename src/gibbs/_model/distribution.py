@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from gibbs._model.likelihood import Likelihood
+from gibbs._model.quantiles import QuantileMethods
 
 
-class Distribution(Likelihood):
+class Distribution(QuantileMethods):
     """The distribution p(y | f) = exp(−ℓ(y, f)) / Z for each of a batch of predictions.
 
     It is made by `Loss.given`, and is a view of the arrays passed there.
