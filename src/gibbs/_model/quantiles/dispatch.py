@@ -11,10 +11,13 @@ from gibbs import _arguments, _core
 from gibbs._core import Argument, Kernel, Signature
 from gibbs._drivers.table import LOG_MASS, Undecided
 from gibbs._errors import IntegrationError
+from gibbs._model.supports import is_discrete, support_limits
 
 from .counts import Bernoulli, PoissonCounts
 from .formulas import FORMULAS
+from .integrals import Integrals
 from .law import QUANTILES, Columns, Floats, Law, take, trivial_answers
+from .sums import Sums
 from .tables import SharedTables, own_kernel, repays_table, single_values, standard_kernel
 
 if TYPE_CHECKING:
@@ -50,10 +53,6 @@ def outcome_limits(loss: "Loss") -> tuple[float, float, bool]:
     if loss._outcome != "real":
         return 0.0, 1.0 if loss._outcome == "binary" else math.inf, True
     support = cast("ScalarLoss", loss).support
-    if support is None:
-        return -math.inf, math.inf, False
-    from gibbs._model.supports import is_discrete, support_limits
-
     return *support_limits(support), is_discrete(support)
 
 
@@ -101,11 +100,8 @@ def _laws(loss: "Loss") -> Iterator[Law]:
         yield formula
     if loss._outcome != "real":
         return
-    from .integrals import Integrals
-    from .sums import Sums
-
     loss = cast("ScalarLoss", loss)
-    if outcome_limits(loss)[2]:
+    if is_discrete(loss.support):
         yield Sums(loss)
         return
     if loss._is_residual:

@@ -1,5 +1,6 @@
 """Probabilities and quantiles by a quadrature per sample: the last resort, which answers or raises."""
 
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from gibbs import _core
 from gibbs._errors import IntegrationError
 from gibbs._model import numeric
+from gibbs._model.numeric.cache import cached_by_family
 from gibbs._model.supports import support_limits
 
 from .law import Columns, Floats, Law, take
@@ -18,7 +20,13 @@ MAX_STEPS = 400
 # After this many steps, Newton's method alternates with bisection, which cannot fail.
 PATIENCE = 12
 TOLERANCE = 2e-12
+LARGE_LOG_Z = 1000.0
 LARGEST = float(np.finfo(float).max)
+
+
+@cached_by_family(32)
+def _integral_kernels(loss: "ScalarLoss") -> tuple[_core.Kernel, _core.Kernel]:
+    return numeric.log_integral_kernel(loss), numeric.log_integral_kernel(loss, anchored=True)
 
 
 class Integrals(Law):
@@ -27,30 +35,63 @@ class Integrals(Law):
     def __init__(self, loss: "ScalarLoss") -> None:
         super().__init__(loss)
         self.low, self.high = support_limits(loss.support)
-        self.integral = numeric.log_integral_kernel(loss)
+        self.plain, self.anchored = _integral_kernels(loss)
 
     def energy(self, y: Floats, parameters: Columns) -> Floats:
         return _core.evaluate(self.loss._energy, _core.ENERGY, (y, *parameters))
 
-    def log_integral(self, low: Floats | float, high: Floats | float, parameters: Columns) -> Floats:
-        return _core.evaluate(self.integral, _core.LOG_PARTITION, (0.0, *parameters, low, high))
+    def log_integral(
+        self, low: Floats | float, high: Floats | float, parameters: Columns, anchors: Floats | None = None
+    ) -> Floats:
+        """Over (low, high]. Where a sample has an anchor, its energies are measured from that at the anchor."""
+        if anchors is None or np.isnan(anchors).all():
+            return _core.evaluate(self.plain, _core.LOG_PARTITION, (0.0, *parameters, low, high))
+        args, result = np.broadcast_arrays(anchors, *parameters, low, high), np.empty(len(anchors))
+        for kernel, which in ((self.plain, np.isnan(anchors)), (self.anchored, ~np.isnan(anchors))):
+            result[which] = _core.evaluate(kernel, _core.LOG_PARTITION, take(tuple(args), which))
+        return result
+
+    def anchors(self, log_z: Floats, parameters: Columns) -> Floats:
+        """A point of high density where log Z is so large that its rounding would show, and NaN elsewhere."""
+        anchors = np.where(np.abs(log_z) > LARGE_LOG_Z, np.clip(parameters[0], self.low, self.high), np.nan)
+        large = np.flatnonzero(~np.isnan(anchors))
+        excess = self.energy(anchors[large], take(parameters, large)) + log_z[large]
+        unfit = large[~(np.abs(excess) <= LARGE_LOG_Z + 1e-14 * np.abs(log_z[large]))]
+        if len(unfit):
+            args = (0.0, *take(parameters, unfit))
+            anchors[unfit] = _core.evaluate(numeric.mode_kernel(self.loss), _core.LOG_PARTITION, args)
+        return anchors
+
+    def log_pieces(self, cuts: Columns, parameters: Columns) -> Floats:
+        """The log masses of the pieces that ``cuts`` make of the support, up to a constant per sample."""
+
+        def integrate(which: np.ndarray | slice, anchors: Floats | None) -> Floats:
+            limits, own = pairwise((-np.inf, *take(cuts, which), np.inf)), take(parameters, which)
+            return np.array([self.log_integral(low, high, own, anchors) for low, high in limits])
+
+        pieces = integrate(slice(None), None)
+        anchors = self.anchors(pieces.max(axis=0), parameters)
+        large = ~np.isnan(anchors)
+        if large.any():
+            pieces[:, large] = integrate(large, anchors[large])
+        return pieces
 
     def log_tails(self, y: Floats, parameters: Columns) -> tuple[Floats, Floats]:
-        log_odds = self.log_integral(-np.inf, y, parameters) - self.log_integral(y, np.inf, parameters)
-        return -np.logaddexp(0, -log_odds), -np.logaddexp(0, log_odds)
+        below, above = self.log_pieces((y,), parameters)
+        return -np.logaddexp(0, above - below), -np.logaddexp(0, below - above)
 
     def log_mass(self, low: Floats, high: Floats, parameters: Columns) -> Floats:
-        below, above = (
-            self.log_integral(-np.inf, low, parameters),
-            self.log_integral(high, np.inf, parameters),
-        )
-        return -np.logaddexp(0, np.logaddexp(below, above) - self.log_integral(low, high, parameters))
+        below, inside, above = self.log_pieces((low, high), parameters)
+        return 0.0 - np.logaddexp(0, np.logaddexp(below, above) - inside)
 
     def quantile(self, q: Floats, upper: bool, parameters: Columns) -> Floats:
         """Newton's method in a bracket, on x = ±y with the sign that makes the smaller tail the lower."""
         sign = np.where((q > 0.5) != upper, -1.0, 1.0)
         end, other_end = np.where(sign > 0, self.low, -self.high), np.where(sign > 0, self.high, -self.low)
         log_z = self.log_integral(-np.inf, np.inf, parameters)
+        anchors = self.anchors(log_z, parameters)
+        unanchored_log_z, large = log_z.copy(), ~np.isnan(anchors)
+        log_z[large] = self.log_integral(-np.inf, np.inf, take(parameters, large), anchors[large])
         target = np.log(np.minimum(q, 1 - q))
         start = sign * self.starting_point(parameters)
         unit = np.maximum(parameters[1], 1e-12 * np.abs(start))
@@ -61,17 +102,18 @@ class Integrals(Law):
         for step in range(MAX_STEPS):
             # Only the stretch above the lower end of the bracket is new, and adding it cancels nothing.
             limits = np.sort([sign * below, sign * x], axis=0)
-            log_mass = np.logaddexp(log_below, self.log_integral(limits[0], limits[1], parameters) - log_z)
+            log_new = self.log_integral(limits[0], limits[1], parameters, anchors[active]) - log_z[active]
+            log_mass = np.logaddexp(log_below, log_new)
             short = log_mass < target
             below, above = np.where(short, x, below), np.where(short, above, x)
             log_below = np.where(short, log_mass, log_below)
 
-            reach = np.exp(log_mass + log_z + self.energy(sign * x, parameters))
+            reach = np.exp(log_mass + (unanchored_log_z[active] + self.energy(sign * x, parameters)))
             newton = _newton_point(x, log_mass, target, reach, end, start, unit)
             inside = (below < newton) & (newton < above)
             halfway = _bisection_point(below, above, start, unit, by_exponent=step % 4 < 2)
             miss = np.abs(log_mass - target)
-            arrived = (miss <= TOLERANCE + 2e-16 * np.abs(log_z)) | ((newton == x) & (miss < 1e-3))
+            arrived = (miss <= TOLERANCE) | ((newton == x) & (miss < 1e-3))
             exhausted = ~((below < halfway) & (halfway < above))
             final = np.where(arrived, np.where(inside, newton, x), np.where(below == -np.inf, below, above))
             done = arrived | exhausted
@@ -81,19 +123,15 @@ class Integrals(Law):
 
             x = np.where(inside & (step < PATIENCE or step % 2 == 0), newton, halfway)
             active, parameters = active[~done], take(parameters, ~done)
-            state = (x, below, above, log_below, sign, end, log_z, target, start, unit)
-            x, below, above, log_below, sign, end, log_z, target, start, unit = take(state, ~done)
+            state = (x, below, above, log_below, sign, end, target, start, unit)
+            x, below, above, log_below, sign, end, target, start, unit = take(state, ~done)
         raise IntegrationError(f"the search for the quantile at {q[active[0]]} did not converge")
 
     def starting_point(self, parameters: Columns) -> Floats:
         """The prediction if it lies inside the support, else a point near the closer end."""
         f, scale = parameters[:2]
-        inset = np.minimum(np.maximum(scale, 1e-12 * np.abs(np.clip(f, self.low, self.high))), self.width / 2)
+        inset = np.minimum(np.maximum(scale, 1e-12 * np.abs(np.clip(f, self.low, self.high))), self.high / 2 - self.low / 2)
         return np.where(f <= self.low, self.low + inset, np.where(f >= self.high, self.high - inset, f))
-
-    @property
-    def width(self) -> float:
-        return self.high - self.low
 
 
 def _newton_point(

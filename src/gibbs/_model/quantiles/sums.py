@@ -7,7 +7,7 @@ import numpy as np
 from gibbs._model.supports import Finite
 
 from .counts import DiscreteLaw, least_whole_number
-from .integrals import Integrals
+from .integrals import LARGE_LOG_Z, Integrals
 from .law import Columns, Floats, groups, take
 
 if TYPE_CHECKING:
@@ -102,4 +102,6 @@ class Sums(DiscreteLaw, Integrals):
         log_terms = -self.energy(outcomes, tuple(column[:, None] for column in parameters))
         before = self.log_integral(-np.inf, np.nextafter(outcomes[:, 0], -np.inf), parameters)
         log_z = self.log_integral(-np.inf, np.inf, parameters)
+        # Beside a huge log Z the terms are rounded too coarsely: NaN leaves such a sample to the search.
+        log_z[np.abs(log_z) > 100 * LARGE_LOG_Z] = np.nan
         return np.exp(np.column_stack([before, log_terms]) - log_z[:, None]).cumsum(axis=1)

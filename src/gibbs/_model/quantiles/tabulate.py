@@ -7,6 +7,7 @@ import numpy as np
 
 from gibbs import _core
 from gibbs._drivers.table import GUESS_TERMS, TERMS, TOTAL_BITS, DensityTable
+from gibbs._model import numeric
 
 from .law import Floats
 from .panels import (
@@ -23,7 +24,6 @@ from .panels import (
 )
 
 if TYPE_CHECKING:
-    from gibbs._model import numeric
     from gibbs._model.loss import ScalarLoss
 
 LN2 = np.log(2)
@@ -52,7 +52,6 @@ def build_table(
     loss: "ScalarLoss", parameters: tuple[float, ...], low: float, high: float
 ) -> DensityTable | None:
     """As `density_table`, but every time, and raising what the loss or the integrator raises."""
-    from gibbs._model import numeric
 
     def energy(y: Floats) -> Floats:
         return _core.evaluate(loss._energy, _core.ENERGY, (y, *parameters))
@@ -82,7 +81,7 @@ def build_table(
 
 
 def _first_edges(
-    energy: Energy, landmarks: Floats, survey: "numeric.Survey", spread: float, limits: tuple[float, float]
+    energy: Energy, landmarks: Floats, survey: numeric.Survey, spread: float, limits: tuple[float, float]
 ) -> tuple[Floats, list[bool]]:
     """Edges that reach as far as there is mass, and for each side whether mass is left beyond them."""
     distances = np.ldexp(spread, np.arange(max(int(np.log2(FARTHEST) - np.log2(spread)), 1)))
