@@ -43,7 +43,7 @@ class Integrals(Law):
     def log_integral(
         self, low: Floats | float, high: Floats | float, parameters: Columns, anchors: Floats | None = None
     ) -> Floats:
-        """Over (low, high]. Where a sample has an anchor, its energies are measured from that at the anchor."""
+        """Over (low, high]. A sample that has an anchor has its energies measured from that point's."""
         if anchors is None or np.isnan(anchors).all():
             return _core.evaluate(self.plain, _core.LOG_PARTITION, (0.0, *parameters, low, high))
         args, result = np.broadcast_arrays(anchors, *parameters, low, high), np.empty(len(anchors))
@@ -130,7 +130,9 @@ class Integrals(Law):
     def starting_point(self, parameters: Columns) -> Floats:
         """The prediction if it lies inside the support, else a point near the closer end."""
         f, scale = parameters[:2]
-        inset = np.minimum(np.maximum(scale, 1e-12 * np.abs(np.clip(f, self.low, self.high))), self.high / 2 - self.low / 2)
+        inset = np.minimum(
+            np.maximum(scale, 1e-12 * np.abs(np.clip(f, self.low, self.high))), self.high / 2 - self.low / 2
+        )
         return np.where(f <= self.low, self.low + inset, np.where(f >= self.high, self.high - inset, f))
 
 

@@ -35,27 +35,25 @@ def single_values(arrays: Any) -> tuple[float, ...] | None:
 
 
 def standard_table(loss: "ScalarLoss", f: Any, scale: Any, shapes: tuple[float, ...]) -> DensityTable | None:
-    """The table of u = (y - f) / scale: on the whole line or, failing that, as far as these samples reach."""
-    parameters = (0.0, 1.0, *shapes)
-    table = density_table(loss, parameters, -math.inf, math.inf)
-    if table is not None or loss.support is None or not (np.size(f) and np.size(scale)):
-        return table
-    low, high = limits_of(loss)
-    least_f, greatest_f, least_scale = (
-        float(extreme.reduce(values, axis=None))
-        for extreme, values in ((np.fmin, f), (np.fmax, f), (np.fmin, scale))
-    )
-    if not (least_scale > 0 and math.isfinite(greatest_f - least_f)):
-        return None
-    left, right = (_rounded_up(reach / least_scale) for reach in (greatest_f - low, high - least_f))
-    return density_table(loss, parameters, -left, right)
+    """The table of u = (y - f) / scale, as far as these samples reach."""
+    left = right = math.inf
+    if loss.support is not None:
+        if not (np.size(f) and np.size(scale)):
+            return None
+        low, high = limits_of(loss)
+        least_scale = float(np.fmin.reduce(scale, axis=None))
+        if not least_scale > 0:
+            return None
+        left = _rounded_up((float(np.fmax.reduce(f, axis=None)) - low) / least_scale)
+        right = _rounded_up((high - float(np.fmin.reduce(f, axis=None))) / least_scale)
+    return density_table(loss, (0.0, 1.0, *shapes), -left, right)
 
 
 def _rounded_up(reach: float) -> float:
-    """To a power of 4, so that similar calls share a table. 0 stays: a loss may be undefined beyond it."""
+    """To a power of 64, so that similar calls share a table. 0 stays: a loss may be undefined beyond it."""
     if reach <= 0:
         return 0.0
-    return math.inf if reach > 1e300 else 4.0 ** max(math.frexp(reach)[1] // 2 + 1, 1)
+    return 64.0 ** max(math.frexp(reach)[1] // 6 + 1, 1) if reach < 1e100 else math.inf
 
 
 def standard_kernel(loss: "ScalarLoss", f: Any, scale: Any, shapes: tuple[float, ...]) -> TableKernel | None:

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from gibbs._model.loss import ScalarLoss
 
 LN2 = np.log(2)
-FARTHEST = 2.0**1000
+# A heavy tail is left to the integrator beyond FAR times the spread, if no draw can land there, else beyond FARTHEST.
+FAR, FARTHEST = 2.0**100, 2.0**480
+LOG_RAREST_DRAW = -45.0
 TO_RUNNING_MEAN = running_mean_matrix()
 GUESS_NODES = (1 - np.cos(np.pi * (np.arange(GUESS_TERMS) + 0.5) / GUESS_TERMS)) / 2
 # A typical table takes 0.6 MB.
@@ -96,9 +98,13 @@ def _first_edges(
         log_bounds = np.log(np.abs(points - survey.mode)) - energy(points) - survey.log_z
         needed = (log_bounds > -DEPTH - 1) | np.isin(points, survey.modes)
         count = np.flatnonzero(needed)[-1] + 2 if needed.any() else 1
-        runs_out = count > len(points)
-        sides.append(np.append(points, limit) if runs_out and np.isfinite(limit) else points[:count])
-        open_ends.append(bool(runs_out and np.isinf(limit)))
+        is_open = count > len(points)
+        if np.isinf(limit):
+            remote = (np.abs(points - survey.mode) > FAR * spread) & (log_bounds < LOG_RAREST_DRAW)
+            if remote[:count].any():
+                count, is_open = np.argmax(remote) + 1, True
+        sides.append(np.append(points, limit) if is_open and np.isfinite(limit) else points[:count])
+        open_ends.append(bool(is_open and np.isinf(limit)))
     edges = np.unique(np.concatenate([*sides, [survey.mode]]))
     return edges, open_ends
 
