@@ -1,0 +1,181 @@
+/* Runs a program on a block: what is uniform once, and the rest one instruction at a time over tiles that stay in L1. */
+#include <stdlib.h>
+
+#include "operations.h"
+#include "program.h"
+
+#define STACK_BYTES 32768
+#define TILE_BUDGET 16384 /* bytes for all tiles together */
+#define MAX_TILE_VECTORS 32
+#define MIN_TILE_VECTORS 4
+
+/* Where a value is: at `base + (start & follows)` for the tile that begins at sample `start`. */
+typedef struct {
+    real *base;
+    int32_t follows; /* all ones in the caller's buffers, else 0 */
+    int32_t step;    /* LANES, or 0 for the one vector of a uniform value */
+} place;
+
+INLINE real *at(place where, int64_t start) { return where.base + (start & where.follows); }
+
+/* A uniform value's one vector stands for all the samples. */
+static __attribute__((noinline)) void flag(gibbs_evaluation *run, mask which, int64_t start, bool is_uniform) {
+    if (!run->n_flagged) memset(run->flagged, 0, (size_t)run->n);
+    vec chosen = truth(which);
+    for (int64_t i = start; i < run->n && (is_uniform || i < start + LANES); i++) {
+        if (chosen[is_uniform ? 0 : i - start] != 0 && !run->flagged[i]) {
+            run->flagged[i] = 1;
+            run->n_flagged++;
+        }
+    }
+}
+
+#define EACH_VECTOR(statement)                                                                       \
+    for (int64_t i = 0; i < length; i += LANES, pa += step_a, pb += step_b, pc += step_c) {          \
+        __attribute__((unused)) vec a = load(pa), b = load(pb), c = load(pc);                        \
+        statement;                                                                                   \
+    }                                                                                                \
+    break
+#define LONG(name, result) case OP_##name: EACH_VECTOR(store(to + i, result))
+#define SHORT(name, result) case OP_##name: _Pragma("GCC unroll 2") EACH_VECTOR(store(to + i, result))
+#define WATCH(name, condition)                                                                       \
+    case OP_watch_##name:                                                                            \
+        EACH_VECTOR(if (RARELY(any_lane(condition))) flag(run, condition, start + i, !places[index].step))
+
+/* Applies the listed instructions to `length` samples (whole vectors) from `start` on. */
+static void execute(const gibbs_instruction *code, const int32_t *list, int32_t count, const place *places,
+                    int64_t start, int64_t length, gibbs_evaluation *run) {
+    for (int32_t k = 0; k < count; k++) {
+        const int32_t index = list[k], *operand = code[index].operand;
+        const real *pa = at(places[operand[0]], start), *pb = at(places[operand[1]], start);
+        const real *pc = at(places[operand[2]], start);
+        const int64_t step_a = places[operand[0]].step, step_b = places[operand[1]].step;
+        const int64_t step_c = places[operand[2]].step;
+        real *to = at(places[index], start);
+        switch (code[index].op) {
+            SHORT(negative, -a);
+            SHORT(absolute, vabs(a));
+            SHORT(sign, choose(is_nan(a), a, vsign(a)));
+            SHORT(add, a + b);
+            SHORT(subtract, a - b);
+            SHORT(multiply, a * b);
+            SHORT(copysign, vcopysign(a, b));
+            SHORT(minimum, vminimum(a, b));
+            SHORT(maximum, vmaximum(a, b));
+            SHORT(less, truth(lt(a, b)));
+            SHORT(less_equal, truth(le(a, b)));
+            SHORT(equal, truth(eq(a, b)));
+            SHORT(not_equal, truth(ne(a, b)));
+            SHORT(where, choose(is_zero(a), c, b));
+            SHORT(add_multiply, (a + b) * c);
+            SHORT(subtract_multiply, (a - b) * c);
+            SHORT(multiply_multiply, a * b * c);
+            SHORT(multiply_add, a * b + c);
+            SHORT(multiply_subtract, a * b - c);
+            LONG(multiply_zero, drop(mask_or(is_zero(a), is_zero(b)), a * b));
+            LONG(divide_zero, drop(is_zero(a), a / b));
+            LONG(divide, a / b);
+            LONG(divide_multiply, a / b * c);
+            LONG(subtract_divide, (a - b) / c);
+            LONG(multiply_divide, a * b / c);
+            LONG(add_reciprocal, c / (a + b));
+            LONG(sqrt, vsqrt(a));
+            LONG(exp, vexp(a));
+            LONG(expm1, vexpm1(a));
+            LONG(log, vlog(a));
+            LONG(log1p, vlog1p(a));
+            LONG(power, vpower(a, b));
+            LONG(hypot, vhypot(a, b));
+#if GIBBS_BITS == 64
+            LONG(gammaln, whole_line_gammaln(a));
+            LONG(digamma, whole_line_digamma(a));
+            LONG(trigamma, whole_line_trigamma(a));
+#endif
+            LONG(sin, by_lane(sin, a));
+            LONG(cos, by_lane(cos, a));
+            LONG(arctan, by_lane(atan, a));
+            LONG(arcsinh, by_lane(asinh, a));
+            LONG(erf, by_lane(erf, a));
+            LONG(erfc, by_lane(erfc, a));
+            WATCH(nan, is_nan(a));
+            WATCH(tiny, lt(vabs(a), splat(REAL_MIN)));
+            WATCH(tie, eq(a, b));
+            WATCH(finite, mask_not(is_finite(a + b + c)));
+        default: /* Not in this type. The watch on the results sends the samples to float64. */
+            EACH_VECTOR(store(to + i, splat(NAN)));
+        }
+    }
+}
+
+/* Writes those outputs that were not computed in their own buffer. */
+INLINE void deliver(const gibbs_program *program, const place *places, int64_t start, int64_t count,
+                    gibbs_evaluation *run) {
+    for (int32_t k = 0; k < program->n_outputs; k++) {
+        const place source = places[program->outputs[k]];
+        const real *from = at(source, start);
+        real *to = (real *)run->output[k] + start;
+        if (from == to) continue;
+        int64_t i = 0;
+        for (; i + LANES <= count; i += LANES, from += source.step) store(to + i, load(from));
+        if (i < count) store_partial(to + i, load(from), count - i);
+    }
+}
+
+void TARGET(gibbs_run_program)(const gibbs_program *program, gibbs_evaluation *run) {
+    const gibbs_instruction *code = program->instructions;
+    const int32_t size = program->n_instructions;
+    int64_t vectors = MAX_TILE_VECTORS;
+    while (vectors > MIN_TILE_VECTORS && program->n_tiles * vectors * GIBBS_VECTOR_BYTES > TILE_BUDGET) vectors /= 2;
+    const int64_t tile = vectors * LANES, whole = run->n / LANES * LANES;
+
+    vec stack[STACK_BYTES / sizeof(vec)];
+    void *memory = stack;
+    const size_t n_vectors = (size_t)(program->n_tiles * vectors + size);
+    const size_t bytes = n_vectors * sizeof(vec) + (size_t)size * (sizeof(place) + 2 * sizeof(int32_t));
+    run->n_flagged = 0;
+    if (bytes > sizeof stack && posix_memalign(&memory, 64, bytes)) {
+        run->n_flagged = -1;
+        return;
+    }
+    real *tiles = memory, *next_uniform = tiles + program->n_tiles * tile;
+    place *places = (place *)((vec *)memory + n_vectors);
+    int32_t *once = (int32_t *)(places + size), *each = once + size, n_once = 0, n_each = 0;
+
+    for (int32_t i = 0; i < size; i++) {
+        const gibbs_instruction *step = &code[i];
+        if (!(step->inputs & ~run->uniform)) {
+            places[i] = (place){next_uniform, 0, 0};
+            if (step->op == OP_constant) store(next_uniform, splat((real)step->constant));
+            else if (step->op == OP_input) store(next_uniform, splat(*(const real *)run->arg[step->position]));
+            else once[n_once++] = i;
+            next_uniform += LANES;
+        } else if (step->op == OP_input) {
+            places[i] = (place){(real *)run->arg[step->position], -1, LANES};
+        } else {
+            places[i] = step->output >= 0 ? (place){run->output[step->output], -1, LANES}
+                                          : (place){tiles + step->tile * tile, 0, LANES};
+            each[n_each++] = i;
+        }
+    }
+    execute(code, once, n_once, places, 0, LANES, run);
+    for (int64_t start = 0; start < whole; start += tile) {
+        const int64_t length = whole - start < tile ? whole - start : tile;
+        execute(code, each, n_each, places, start, length, run);
+        deliver(program, places, start, length, run);
+    }
+    if (whole < run->n) {
+        /* The last few samples go through copies, padded with one of their own so that no rare path is taken. */
+        const int64_t count = run->n - whole;
+        for (int32_t i = 0; i < size; i++) {
+            if (!places[i].follows) continue;
+            const real *from = places[i].base + whole;
+            places[i] = (place){next_uniform, 0, LANES};
+            if (code[i].op == OP_input)
+                store(next_uniform, choose(first_lanes(count), load_partial(from, count), splat(*from)));
+            next_uniform += LANES;
+        }
+        execute(code, each, n_each, places, whole, LANES, run);
+        deliver(program, places, whole, count, run);
+    }
+    if (memory != stack) free(memory);
+}

@@ -1,0 +1,19 @@
+/* The row-wise parts of a loss of the Euclidean norm of y - f. */
+#ifndef GIBBS_NORM_H
+#define GIBBS_NORM_H
+
+#include "dispatch.h"
+
+typedef struct {
+    int64_t n, width;
+    const double *y, *f;
+    double *length; /* of each row of y - f */
+} gibbs_rows;
+
+GIBBS_VARIANTS64(gibbs_row_lengths, (const gibbs_rows *rows));
+/* With e the unit vector along y - f, or 0 if there is none: sign * along * e or, given `across`,
+ * sign * (along * e^2 + across * (1 - e^2)). */
+GIBBS_VARIANTS64(gibbs_spread_over_rows,
+                 (const gibbs_rows *rows, const double *along, const double *across, double sign, double *out));
+
+#endif

@@ -1,0 +1,86 @@
+/* The evaluator's operations on vectors, with NumPy's and SciPy's answers at NaN, zero and infinity. */
+#ifndef GIBBS_PROGRAM_OPERATIONS_H
+#define GIBBS_PROGRAM_OPERATIONS_H
+
+#include "vecmath.h"
+#if GIBBS_BITS == 64
+#include "gamma.h"
+#endif
+
+#define HALF_TURN 3.14159265358979323846
+
+INLINE vec truth(mask m) { return keep(m, splat(1)); }
+INLINE mask is_zero(vec x) { return eq(x, splat(0)); }
+INLINE mask is_positive_normal(vec x) { return mask_and(ge(x, splat(REAL_MIN)), le(x, splat(REAL_MAX))); }
+
+INLINE vec vminimum(vec a, vec b) { return choose(is_nan(a), a, vmin(a, b)); }
+INLINE vec vmaximum(vec a, vec b) { return choose(is_nan(a), a, vmax(a, b)); }
+
+/* `x` with the lanes of `which` taken from the C library instead. */
+static __attribute__((noinline)) vec patched(vec x, mask which, double (*function)(double, double), vec a, vec b) {
+    vec chosen = truth(which);
+    EACH_LANE(i) if (chosen[i] != 0) x[i] = (real)function(a[i], b[i]);
+    return x;
+}
+
+INLINE vec by_lane(double (*function)(double), vec x) {
+    EACH_LANE(i) x[i] = (real)function(x[i]);
+    return x;
+}
+
+INLINE vec vhypot(vec a, vec b) {
+    vec squared = vfma(a, a, b * b), length = vsqrt(squared);
+    mask extreme = mask_not(mask_and(ge(squared, splat(REAL_MIN / REAL_EPSILON)), le(squared, splat(REAL_MAX))));
+    return RARELY(any_lane(extreme)) ? patched(length, extreme, hypot, a, b) : length;
+}
+
+/* With a = 2^k m, a^b = 2^(b k) exp(b log m). b k is formed exactly, so the error is about 1 + |b| / 2 ULP
+ * rather than the |b log a| of exp(b log a). Other cases than a moderate power of a normal a >= 0 go to pow. */
+INLINE vec vpower(vec a, vec b) {
+    const vec whole = splat(1 / REAL_EPSILON), rounder = splat(1.5 / REAL_EPSILON);
+    bits exponent = log_exponent(a);
+    vec k = (vec)(exponent | (bits)whole) - (whole + EXPONENT_BIAS);
+    vec near_zero = (vec)((bits)a - ((exponent - EXPONENT_BIAS) << MANTISSA_BITS)) - 1;
+    vec small = b * (near_zero + log1p_minus_x_near_zero(near_zero));
+    vec b_high = (vec)((bits)b & ~(real_bits)0xfff), large = b_high * k;
+    vec n = vfma(small, splat(LOG2_E), large + rounder) - rounder;
+    vec m, r = exp_reduce(vfma(vfma(b - b_high, k, large - n), splat(LN2), small), &m);
+    const vec limit = splat(1.5 * EXPONENT_BIAS);
+    vec result = times_two_to(exp_near_zero(r), vmin(limit, vmax(-limit, n + m)));
+    mask unusual = mask_not(mask_and(is_positive_normal(a), le(vabs(b), splat(64))));
+    if (RARELY(any_lane(unusual))) {
+        mask vanishes = mask_and(is_zero(a), gt(b, splat(0)));
+        result = drop(vanishes, result);
+        unusual = mask_and(unusual, mask_not(vanishes));
+        if (any_lane(unusual)) result = patched(result, unusual, pow, a, b);
+    }
+    return result;
+}
+
+#if GIBBS_BITS == 64
+/* The reflection formulas, given the function's value at 1 - x. Also the limits at +inf, and NaN. */
+static double reflect_gammaln(double x, double mirror) {
+    if (isinf(x)) return INFINITY;
+    return log(HALF_TURN) - log(fabs(sin(HALF_TURN * (x - round(x))))) - mirror;
+}
+static double reflect_digamma(double x, double mirror) {
+    if (x == 0 || x == INFINITY) return x == 0 ? -INFINITY : x;
+    return x == round(x) ? NAN : mirror - HALF_TURN / tan(HALF_TURN * (x - round(x)));
+}
+static double reflect_trigamma(double x, double mirror) {
+    double ratio = HALF_TURN / sin(HALF_TURN * (x - round(x)));
+    return x == INFINITY ? 0 : ratio * ratio - mirror;
+}
+
+#define ON_WHOLE_LINE(name, for_positive)                                                            \
+    INLINE vec whole_line_##name(vec x) {                                                            \
+        mask other = mask_not(mask_and(gt(x, splat(0)), le(x, splat(REAL_MAX))));                    \
+        vec y = for_positive(choose(other, choose(is_finite(x), 1 - x, splat(1)), x));               \
+        return RARELY(any_lane(other)) ? patched(y, other, reflect_##name, x, y) : y;                \
+    }
+ON_WHOLE_LINE(gammaln, vlgamma)
+ON_WHOLE_LINE(digamma, vdigamma)
+ON_WHOLE_LINE(trigamma, vtrigamma)
+#endif
+
+#endif

@@ -1,0 +1,98 @@
+"""A traced expression with everything that is derived from it, each made when first needed."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gibbs import _core
+from gibbs._model.trace.compiler import make_kernel
+from gibbs._model.trace.expression import Expression
+from gibbs._model.trace.graph import SCALE, F, Y
+from gibbs._model.trace.switches import Switching, find_switchings, unstandardised
+
+
+@dataclass(frozen=True, slots=True)
+class Switch:
+    """A function of the loss's arguments whose zeros are kinks or, if ``jump``, may be jumps.
+
+    ``roots`` give those zeros in y, if they have a closed form. ``moves`` are the other arguments it reads.
+    """
+
+    kernel: _core.Kernel
+    jump: bool
+    roots: tuple[_core.Kernel, ...] | None
+    moves: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An expression whose first argument is the residual u if ``is_residual``, and otherwise y."""
+
+    expression: Expression
+    is_residual: bool
+
+    @cached_property
+    def kernel(self) -> _core.Kernel:
+        return make_kernel(self.expression, self.is_residual)
+
+    @cached_property
+    def switches(self) -> tuple[Switch, ...]:
+        return tuple(map(self._switch, self._switchings))
+
+    def roots(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
+        """The kinks and jumps that have a closed form, in u or y. NaN stands for one that is absent."""
+        return [root.value(f, shapes) for root in self._roots]
+
+    def value(self, f: Any, shapes: Sequence[Any]) -> Any:
+        """Of an expression in f and the shapes alone."""
+        (op, operand, *_), *rest = self.expression.steps
+        if op == "constant" and not rest:
+            return float(operand)
+        args = [0.0, f, 1.0, *shapes]
+        read = {step[1] for step in self.expression.steps if step[0] == "input"}
+        args = [np.asarray(arg, float) if i in read else 1.0 for i, arg in enumerate(args)]
+        return _core.evaluate(self.kernel, _core.ENERGY, tuple(np.broadcast_arrays(*args)))
+
+    def call(self, *args: Any) -> Any:
+        """The expression as it was written, by NumPy, at ``(u or y, f, scale, *shapes)``."""
+        values: list[Any] = []
+        for op, *rest in self.expression.steps:
+            if op in ("input", "constant"):
+                values.append(np.float64(args[rest[0]] if op == "input" else rest[0]))
+            else:
+                function = getattr(np, op, None) or getattr(importlib.import_module("scipy.special"), op)
+                values.append(np.float64(function(*[values[i] for i in rest])))
+        return values[-1]
+
+    def text(self, names: Mapping[int, str]) -> str:
+        return f"lambda {', '.join(names.values())}: {self.expression.text(names)}"
+
+    def with_shell(self, dimension: int) -> Formula:
+        """Less (dimension - 1) log u, the log of the size of a sphere's shell."""
+        steps, n = self.expression.steps, len(self.expression.steps)
+        shell = ("input", Y), ("constant", repr(dimension - 1.0)), ("xlogy", n + 1, n), ("subtract", n - 1, n + 2)
+        return Formula(Expression((*steps, *shell)), self.is_residual)
+
+    @cached_property
+    def _switchings(self) -> list[Switching]:
+        return find_switchings(self.expression)
+
+    @cached_property
+    def _roots(self) -> list[Formula]:
+        roots = dict.fromkeys(root for switching in self._switchings for root in switching.roots or ())
+        return [Formula(root, is_residual=False) for root in roots]
+
+    def _switch(self, found: Switching) -> Switch:
+        moves = {i for i in range(F, _core.MAX_ARGS) if found.inputs >> i & 1}
+        roots = found.roots
+        if self.is_residual:
+            moves |= {F, SCALE}
+            roots = roots and tuple(map(unstandardised, roots))
+        kernels = roots and tuple(make_kernel(root, is_residual=False) for root in roots)
+        return Switch(make_kernel(found.function, self.is_residual), found.jump, kernels or None, frozenset(moves))

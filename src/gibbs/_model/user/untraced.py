@@ -1,0 +1,129 @@
+"""A loss known only as a Python function: the counterpart of a traced ``Formula``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gibbs._core import Kernel
+from gibbs._drivers.program_callback import CallbackKernel
+from gibbs._model.trace.graph import SCALE, SHAPE, F, Y
+from gibbs._model.user.calling import Caller
+from gibbs._model.user.differences import Floats, Slopes, differentiate
+
+_FIRST_STEP = 2.0**-6
+_NANOSECONDS = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class Untraced:
+    """``function`` of u if ``is_residual``, else of y and f; less ``(dimension - 1) log u`` for a radius."""
+
+    function: Callable[..., Any]
+    is_residual: bool
+    caller: Caller = field(repr=False)
+    dimension: int = 1
+    switches = None
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Untraced) or self.dimension != other.dimension:
+            return False
+        return self.function is other.function or (self.function == other.function) is True
+
+    def __hash__(self) -> int:
+        return hash((type(self.function), getattr(self.function, "__qualname__", None)))
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return CallbackKernel(self._outputs, _NANOSECONDS)
+
+    def roots(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
+        return []
+
+    def call(self, *args: Any) -> Any:
+        """At one point, ``(u or y, f, scale, *shapes)``; overflow in Python's arithmetic is an error."""
+        return self.caller.on_element([*args[: 1 if self.is_residual else 2], *args[SHAPE:]])
+
+    def text(self, names: Mapping[int, str]) -> str:
+        return repr(self.function)
+
+    def with_shell(self, dimension: int) -> Untraced:
+        return Untraced(self.function, self.is_residual, self.caller, dimension)
+
+    def _outputs(self, args: Floats, wanted: list[tuple[int, ...]]) -> list[Floats]:
+        with np.errstate(all="ignore"):
+            if self.is_residual:
+                args[Y] = (args[Y] - args[F]) / args[SCALE]
+            positions = [Y, *([] if self.is_residual else [F]), *range(SHAPE, SHAPE + self.caller.n_shapes)]
+            point = _Point(self._values, args[positions], positions)
+            if not self.is_residual:
+                return [point.derivative(output) for output in wanted]
+            return [_through_residual(point, args[Y], args[SCALE], output) for output in wanted]
+
+    def _values(self, rows: Floats, exploring: bool) -> Floats:
+        known = ~np.isnan(rows).any(axis=0)
+        values = np.full(known.shape, np.nan)
+        if known.any():
+            values[known] = self.caller(rows[:, known], exploring=exploring)
+        return values if self.dimension == 1 else values - (self.dimension - 1) * np.log(rows[0])
+
+
+class _Point:
+    """A function's value at a block of samples, and its derivatives there by finite differences."""
+
+    def __init__(self, function: Callable[[Floats, bool], Floats], rows: Floats, positions: list[int]) -> None:
+        self._function = function
+        self._rows = rows
+        self._positions = positions
+        self._value = function(rows, False)
+        self._slopes: dict[int, Slopes] = {}
+
+    def derivative(self, output: Sequence[int]) -> Floats:
+        if not output:
+            return self._value
+        if any(position not in self._positions for position in output):
+            return np.where(np.isnan(self._value), np.nan, 0.0)
+        i, j = (self._positions.index(position) for position in (output[0], output[-1]))
+        a, b = self._along(i), self._along(j)
+        if i == j:
+            return a.first if len(output) == 1 else a.second
+        # The curvature along the diagonal holds twice the mixed derivative.
+        reach = np.maximum(np.abs(self._rows[i]) / a.step, np.abs(self._rows[j]) / b.step)
+        both = differentiate(self._line({i: a.step, j: b.step}), self._value, reach, np.ones_like(reach))
+        return (both.second - a.second * a.step * a.step - b.second * b.step * b.step) / (2 * a.step) / b.step
+
+    def _along(self, i: int) -> Slopes:
+        if i not in self._slopes:
+            x = self._rows[i]
+            size = np.abs(x)
+            if F in self._positions and i <= F:  # y and f may be large and yet close together
+                size = np.minimum(size, np.maximum(np.abs(self._rows[Y] - self._rows[F]), size * 2.0**-30))
+            line = self._line({i: np.ones_like(x)})
+            self._slopes[i] = differentiate(line, self._value, x, np.maximum(size, 1) * _FIRST_STEP)
+        return self._slopes[i]
+
+    def _line(self, direction: dict[int, Floats]) -> Callable[[NDArray[np.intp], Floats], Floats]:
+        def values(samples: NDArray[np.intp], offset: Floats) -> Floats:
+            rows = self._rows[:, samples]
+            for i, length in direction.items():
+                rows[i] += offset * length[samples]
+            return self._function(rows, True)
+
+        return values
+
+
+def _through_residual(point: _Point, u: Floats, scale: Floats, output: tuple[int, ...]) -> Floats:
+    through_u = [position for position in output if position < SHAPE]
+    result = point.derivative([Y if position < SHAPE else position for position in output])
+    if scales := through_u.count(SCALE):
+        result = u * result + (scales * point.derivative([Y]) if len(through_u) == 2 else 0)
+    if scales == 2:
+        result = u * result
+    for position in through_u:
+        result = (result if position == Y else -result) / scale
+    return result
