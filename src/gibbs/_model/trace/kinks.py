@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from gibbs._model.trace.algebra import CarefulAlgebra
@@ -42,7 +43,12 @@ class CarefulDifferentiator:
             right = g("where", has_right, right, left)
         if len(variables) == 2 and variables[0] is variables[1]:
             return g("where", g("less", g("absolute", left), g("absolute", right)), right, left)
-        return g("maximum", g("minimum", left, right), g("minimum", g("maximum", left, right), 0))
+        nearest_zero = g("maximum", g("minimum", left, right), g("minimum", g("maximum", left, right), 0))
+        if len(variables) == 1 or not variables[1].is_steady:
+            return nearest_zero
+        # At a cusp the slope stays 0 as a shape moves, whatever infinities its two sides hold.
+        is_cusp = g("equal", g("absolute", self._differentiate(sides[1], variables[0])), math.inf)
+        return g("where", g("minimum", is_cusp, g("equal", self(variables[0]), 0)), 0, nearest_zero)
 
     def _is_attached(self, side: Node, derivative: Node) -> Node:
         g = self._graph

@@ -1,0 +1,30 @@
+"""Shared by the tests of tracing."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from gibbs import _core
+from gibbs._model.trace import Formula, trace
+
+
+def formula(function, *shapes, residual=True):
+    (expression,) = trace(function, [0] if residual else [0, 1], shapes)
+    return Formula(expression, residual)
+
+
+def outputs(kernel, args, wanted):
+    """A dict of the wanted derivatives per sample, with the value under ()."""
+    arrays = tuple(np.broadcast_arrays(*[np.asarray(x, float) for x in args]))
+    derivatives = tuple(output for output in wanted if output)
+    results = _core.evaluate(kernel, _core.ENERGY, arrays, derivatives)
+    return dict(zip([(), *derivatives], results if derivatives else [results], strict=True))
+
+
+def in_u(kernel, u, *shapes):
+    """The value, slope and curvature of a residual loss."""
+    return tuple(outputs(kernel, (u, 0, 1, *shapes), [(0,), (0, 0)]).values())
+
+
+def every_output(n_args):
+    return [output for order in range(3) for output in combinations_with_replacement(range(n_args), order)]
