@@ -30,6 +30,7 @@ cdef extern from "program/program.h" nogil:
         int32_t n_instructions
         int32_t n_outputs
         int32_t n_tiles
+        uint32_t inputs
         const gibbs_instruction* instructions
         int32_t outputs[GIBBS_MAX_OUTPUTS]
 
@@ -74,7 +75,6 @@ cdef class Program:
 
     cdef gibbs_program code
     cdef gibbs_instruction* instructions
-    cdef int n_args
     # Set by the kernel that keeps it in its list.
     cdef Request request
     cdef void* following
@@ -133,7 +133,7 @@ cdef class Program:
                 return False
             step.position = instruction[1]
             step.inputs = 1u << step.position
-            self.n_args = max(self.n_args, step.position + 1)
+            self.code.inputs |= step.inputs
         for k in range(3):
             if k >= arity:
                 step.operand[k] = step.operand[0] if arity else self.code.n_instructions
@@ -217,7 +217,7 @@ cdef class ProgramKernel(Kernel):
                     program = self.compile(request)
                 except BaseException as error:
                     return fail(block, error)
-        if block.n_args < (<Program>program).n_args:
+        if (<Program>program).code.inputs >> block.n_args:
             with gil:
                 return fail(block, ValueError("the program reads more arguments than it was given"))
         gibbs_run_program[block.isa][single](&(<Program>program).code, evaluation)

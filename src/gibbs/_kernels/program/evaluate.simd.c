@@ -8,6 +8,7 @@
 #define TILE_BUDGET 16384 /* bytes for all tiles together */
 #define MAX_TILE_VECTORS 32
 #define MIN_TILE_VECTORS 4
+#define PREFETCH_BYTES 4096
 
 /* Where a value is: at `base + (start & follows)` for the tile that begins at sample `start`. */
 typedef struct {
@@ -15,6 +16,13 @@ typedef struct {
     int32_t follows; /* all ones in the caller's buffers, else 0 */
     int32_t step;    /* LANES, or 0 for the one vector of a uniform value */
 } place;
+
+/* An instruction to run. One instruction reads or writes a whole buffer's tile in a burst, so memory would sit idle
+ * during the others; instead each fetches a later tile of some buffer, at address `ahead`, as it goes. */
+typedef struct {
+    uintptr_t ahead;
+    int32_t index;
+} task;
 
 INLINE real *at(place where, int64_t start) { return where.base + (start & where.follows); }
 
@@ -32,6 +40,7 @@ static __attribute__((noinline)) void flag(gibbs_evaluation *run, mask which, in
 
 #define EACH_VECTOR(statement)                                                                       \
     for (int64_t i = 0; i < length; i += LANES, pa += step_a, pb += step_b, pc += step_c) {          \
+        __builtin_prefetch((const void *)(ahead + (uintptr_t)i * sizeof(real)));                     \
         __attribute__((unused)) vec a = load(pa), b = load(pb), c = load(pc);                        \
         statement;                                                                                   \
     }                                                                                                \
@@ -43,15 +52,16 @@ static __attribute__((noinline)) void flag(gibbs_evaluation *run, mask which, in
         EACH_VECTOR(if (RARELY(any_lane(condition))) flag(run, condition, start + i, !places[index].step))
 
 /* Applies the listed instructions to `length` samples (whole vectors) from `start` on. */
-static void execute(const gibbs_instruction *code, const int32_t *list, int32_t count, const place *places,
+static void execute(const gibbs_instruction *code, const task *list, int32_t count, const place *places,
                     int64_t start, int64_t length, gibbs_evaluation *run) {
     for (int32_t k = 0; k < count; k++) {
-        const int32_t index = list[k], *operand = code[index].operand;
+        const int32_t index = list[k].index, *operand = code[index].operand;
         const real *pa = at(places[operand[0]], start), *pb = at(places[operand[1]], start);
         const real *pc = at(places[operand[2]], start);
         const int64_t step_a = places[operand[0]].step, step_b = places[operand[1]].step;
         const int64_t step_c = places[operand[2]].step;
         real *to = at(places[index], start);
+        const uintptr_t ahead = list[k].ahead ? list[k].ahead + (uintptr_t)start * sizeof(real) : (uintptr_t)to;
         switch (code[index].op) {
             SHORT(negative, -a);
             SHORT(absolute, vabs(a));
@@ -131,7 +141,7 @@ void TARGET(gibbs_run_program)(const gibbs_program *program, gibbs_evaluation *r
     vec stack[STACK_BYTES / sizeof(vec)];
     void *memory = stack;
     const size_t n_vectors = (size_t)(program->n_tiles * vectors + size);
-    const size_t bytes = n_vectors * sizeof(vec) + (size_t)size * (sizeof(place) + 2 * sizeof(int32_t));
+    const size_t bytes = n_vectors * sizeof(vec) + (size_t)size * (sizeof(place) + 2 * sizeof(task));
     run->n_flagged = 0;
     if (bytes > sizeof stack && posix_memalign(&memory, 64, bytes)) {
         run->n_flagged = -1;
@@ -139,7 +149,9 @@ void TARGET(gibbs_run_program)(const gibbs_program *program, gibbs_evaluation *r
     }
     real *tiles = memory, *next_uniform = tiles + program->n_tiles * tile;
     place *places = (place *)((vec *)memory + n_vectors);
-    int32_t *once = (int32_t *)(places + size), *each = once + size, n_once = 0, n_each = 0;
+    task *once = (task *)(places + size), *each = once + size;
+    uintptr_t buffers[GIBBS_MAX_ARGS + GIBBS_MAX_OUTPUTS];
+    int32_t n_once = 0, n_each = 0, n_buffers = 0;
 
     for (int32_t i = 0; i < size; i++) {
         const gibbs_instruction *step = &code[i];
@@ -147,16 +159,21 @@ void TARGET(gibbs_run_program)(const gibbs_program *program, gibbs_evaluation *r
             places[i] = (place){next_uniform, 0, 0};
             if (step->op == OP_constant) store(next_uniform, splat((real)step->constant));
             else if (step->op == OP_input) store(next_uniform, splat(*(const real *)run->arg[step->position]));
-            else once[n_once++] = i;
+            else once[n_once++] = (task){0, i};
             next_uniform += LANES;
         } else if (step->op == OP_input) {
             places[i] = (place){(real *)run->arg[step->position], -1, LANES};
         } else {
             places[i] = step->output >= 0 ? (place){run->output[step->output], -1, LANES}
                                           : (place){tiles + step->tile * tile, 0, LANES};
-            each[n_each++] = i;
+            each[n_each++] = (task){0, i};
         }
     }
+    for (int32_t i = 0; i < GIBBS_MAX_ARGS; i++)
+        if ((program->inputs & ~run->uniform) >> i & 1) buffers[n_buffers++] = (uintptr_t)run->arg[i];
+    for (int32_t k = 0; k < program->n_outputs; k++) buffers[n_buffers++] = (uintptr_t)run->output[k];
+    for (int32_t k = 0; k < n_buffers && k < n_each; k++)
+        each[n_buffers < n_each ? k * n_each / n_buffers : k].ahead = buffers[k] + PREFETCH_BYTES;
     execute(code, once, n_once, places, 0, LANES, run);
     for (int64_t start = 0; start < whole; start += tile) {
         const int64_t length = whole - start < tile ? whole - start : tile;

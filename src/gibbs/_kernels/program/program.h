@@ -40,6 +40,7 @@ typedef struct {
 
 typedef struct {
     int32_t n_instructions, n_outputs, n_tiles;
+    uint32_t inputs; /* bit j: it reads argument j */
     const gibbs_instruction *instructions;
     int32_t outputs[GIBBS_MAX_OUTPUTS]; /* values */
 } gibbs_program;
