@@ -48,6 +48,7 @@ void TARGET(gibbs_spread_over_rows)(const gibbs_rows *rows, const double *along,
             if (!is_plain) {
                 vec e = gap / length;
                 result = sign * (across ? along[i] * (e * e) + across[i] * (1 - e * e) : along[i] * e);
+                if (isinf(length)) result = splat(0); /* outside the support */
             }
             if (left >= LANES) store(out + at, result);
             else store_partial(out + at, result, left);

@@ -73,6 +73,9 @@ class Formula:
     def text(self, names: Mapping[int, str]) -> str:
         return f"lambda {', '.join(names.values())}: {self.expression.text(names)}"
 
+    def stored(self) -> dict[str, Any]:
+        return {"expression": self.expression.steps}
+
     def with_shell(self, dimension: int) -> Formula:
         """Less (dimension - 1) log u, the log of the size of a sphere's shell."""
         steps, n = self.expression.steps, len(self.expression.steps)

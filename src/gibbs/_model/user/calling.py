@@ -21,12 +21,14 @@ class Caller:
         self.n_shapes = len(names)
         with np.errstate(all="ignore"):
             together = _attempt(self._on_arrays, samples)
-            floats = [_attempt(self._on_floats, column) for column in samples.T]
+            floats = [_attempt(self._on_floats, column) for column in samples.T.tolist()]
             # A function that fails on all the samples may be right on others, so then both ways stay open.
             takes_floats = any(not isinstance(result, Exception) for result in floats)
             self._takes_arrays = not (isinstance(together, Exception) and takes_floats)
-            self.on_element = self._on_floats if takes_floats or isinstance(together, Exception) else self._on_one
+            self._takes_floats = takes_floats or isinstance(together, Exception)
             self.failure = floats[0] if isinstance(together, Exception) and not takes_floats else None
+            if isinstance(floats[0], _ResultShapeError):
+                raise ValueError(*floats[0].args)
             if not isinstance(together, Exception):
                 self._check_elementwise(together, samples)
 
@@ -46,6 +48,9 @@ class Caller:
                 values.append(math.nan)
         return np.array(values, dtype=float)
 
+    def on_element(self, column: Sequence[float]) -> float:
+        return self._on_floats(column) if self._takes_floats else self._on_one(column)
+
     def _call(self, args: Sequence[Any]) -> Any:
         count = len(args) - len(self._names)
         return self._function(*args[:count], **dict(zip(self._names, args[count:], strict=True)))
@@ -62,12 +67,12 @@ class Caller:
         return float(self._on_arrays(np.array(column)[:, None])[0])
 
     def _on_floats(self, column: Sequence[float]) -> float:
-        result = self._call([float(x) for x in column])
+        result = self._call(column)
         if isinstance(result, float):
             return result
         array = _real(result)
         if array.size != 1:
-            raise ValueError(
+            raise _ResultShapeError(
                 f"fn must return one number for each sample; got shape {array.shape} for one. "
                 "A value that differs between samples must be a named shape, passed to given()"
             )
@@ -81,6 +86,10 @@ class Caller:
                     f"fn must depend on each sample alone, but at {column[0]} it gave {value} among others "
                     f"and {alone} by itself"
                 )
+
+
+class _ResultShapeError(ValueError):
+    pass
 
 
 def _real(result: object) -> Floats:

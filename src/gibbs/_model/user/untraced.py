@@ -46,11 +46,14 @@ class Untraced:
         return []
 
     def call(self, *args: Any) -> Any:
-        """At one point, ``(u or y, f, scale, *shapes)``; overflow in Python's arithmetic is an error."""
-        return self.caller.on_element([*args[: 1 if self.is_residual else 2], *args[SHAPE:]])
+        """At one point, ``(u or y, f, scale, *shapes)``, in NumPy's scalars, which report overflow."""
+        return self.caller.on_element([np.float64(x) for x in (*args[: 1 if self.is_residual else 2], *args[SHAPE:])])
 
     def text(self, names: Mapping[int, str]) -> str:
         return repr(self.function)
+
+    def stored(self) -> dict[str, Any]:
+        return {"function": self.function}
 
     def with_shell(self, dimension: int) -> Untraced:
         return Untraced(self.function, self.is_residual, self.caller, dimension)

@@ -1,0 +1,180 @@
+"""The classes behind from_residual, from_loss and from_norm."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from gibbs._core import ENERGY, Argument, Kernel, Signature
+from gibbs._drivers.program_norm import NormKernel
+from gibbs._model.loss import BATCH_SCALE, SCALE, VECTOR_F, VECTOR_Y, F, Loss, ScalarLoss, Y
+from gibbs._model.trace import Formula, Switch
+from gibbs._model.trace.graph import SHAPE
+from gibbs._model.user.breakpoints import Breakpoints
+from gibbs._model.user.untraced import Untraced
+
+if TYPE_CHECKING:
+    from gibbs._arguments import Values
+
+PICKLE_FORMAT = 1
+Bounds = Mapping[str, tuple[float, float]]
+_WHOLE_LINE = (-np.inf, np.inf)
+_DIMENSIONS_KEPT = 32
+
+
+class UserLoss(Loss):
+    """What the three share: a definition, traced or not, that is compared, shown and pickled."""
+
+    _constructor: ClassVar[str]
+    _variables: ClassVar[tuple[str, ...]]
+    _leading: ClassVar[tuple[Argument, ...]] = (Y, F, SCALE)
+    _support: Any = None
+
+    def __init__(
+        self, definition: Formula | Untraced, shape: Mapping[str, Any], bounds: Bounds, points: Breakpoints, support: Any
+    ) -> None:
+        self._definition = definition
+        self._compiled = isinstance(definition, Formula)
+        self._signature = Signature(*self._leading, *map(Argument, shape))
+        self._shape = self._own_shape(shape)
+        self._bounds = {name: bounds.get(name, _WHOLE_LINE) for name in shape}
+        self._points = points
+        self._support = support
+
+    def _arguments(self) -> dict[str, Any]:
+        shapes = {name: np.asarray(value).tolist() for name, value in self._shape.items()}
+        return {"fn": self._definition, **self._options(), "breakpoints": self._points, **shapes}
+
+    def _options(self) -> dict[str, Any]:
+        return {"support": self._support, "bounds": tuple(self._bounds.items())}
+
+    def _limited(self) -> Bounds:
+        return {name: ends for name, ends in self._bounds.items() if ends != _WHOLE_LINE}
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._shape:
+            return self._shape[name]
+        raise AttributeError(f"a loss made by {self._constructor} has no attribute {name!r}")
+
+    def __repr__(self) -> str:
+        names = dict(enumerate(self._variables)) | dict(enumerate(self._shape, SHAPE))
+        parts = {
+            "support": "" if self._support is None else _literal(self._support),
+            "breakpoints": self._points.text({i: name for i, name in names.items() if i}),
+            "bounds": ", ".join(f"{name!r}: {_literal(ends)}" for name, ends in self._limited().items()),
+        }
+        parts["bounds"] = parts["bounds"] and "{" + parts["bounds"] + "}"
+        parts |= {name: _literal(np.asarray(value).tolist()) for name, value in self._shape.items()}
+        options = "".join(f", {name}={text}" for name, text in parts.items() if text)
+        return f"{self._constructor}({self._definition.text(names)}{options})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The public constructor reads this record in place of a function.
+        record = {
+            "format": PICKLE_FORMAT,
+            **self._definition.stored(),
+            "shape": {name: np.asarray(value).tolist() for name, value in self._shape.items()},
+            "bounds": self._limited(),
+            "breakpoints": self._points.stored(),
+            "support": self._support,
+        }
+        return getattr(importlib.import_module("gibbs"), self._constructor), (record,)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def _literal(value: object) -> str:
+    return repr(value).replace("inf", "np.inf")
+
+
+class ScalarUserLoss(UserLoss, ScalarLoss):
+    @property
+    def _energy(self) -> Kernel:  # type: ignore[override]
+        return self._definition.kernel
+
+    @property
+    def _switches(self) -> tuple[Switch, ...] | None:
+        """The functions whose zeros are its kinks and jumps, or None if these are unknown."""
+        return self._definition.switches
+
+    def _breakpoints(self, f: Values, **shape: Values) -> Sequence[Values]:
+        found = self._definition.roots(f, tuple((self._shape | shape).values()))
+        return [*self._user_breakpoints(f, **shape), *found]
+
+    def _user_breakpoints(self, f: Values, **shape: Values) -> Sequence[Values]:
+        return self._points.at(f, self._shape | shape, has_f=not self._is_residual)
+
+    def _overflows(self, y: float, f: float, scale: float, *shapes: float) -> int:
+        """How many operations overflow at this point, which tells an accident from a deliberate infinity."""
+        events: list[str] = []
+        with np.errstate(all="ignore", over="call", call=lambda kind, _: events.append(kind)):
+            try:
+                self._definition.call((np.float64(y) - f) / scale if self._is_residual else y, f, scale, *shapes)
+            except OverflowError:
+                events.append("overflow")
+        return len(events)
+
+
+class ResidualUserLoss(ScalarUserLoss):
+    _constructor, _variables = "from_residual", ("u",)
+
+
+class GeneralUserLoss(ScalarUserLoss):
+    _constructor, _variables = "from_loss", ("y", "f")
+    _is_residual = _has_scale = False
+
+
+class NormLoss(UserLoss):
+    _constructor, _variables = "from_norm", ("r",)
+    _leading = (VECTOR_Y, VECTOR_F, BATCH_SCALE)
+    _outcome = "vector"
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._energy_kernel = NormKernel(self._definition.kernel, None, len(self._signature.names))
+        # By dimension, and shared with the losses that differ only in their shapes' values.
+        self._kernels: dict[int, Kernel] = {}
+        self._shells: dict[int, Formula | Untraced] = {}
+
+    @property
+    def _profile(self) -> ResidualUserLoss:
+        """ρ as a scalar loss on the positive half-line."""
+        return self._on_half_line(self._definition)
+
+    def _radial(self, dimension: int) -> ResidualUserLoss:
+        """The scalar loss that induces the distribution of ‖u‖ in so many dimensions."""
+        shell = self._shells.get(dimension) or _kept(self._shells, dimension, self._definition.with_shell(dimension))
+        return self._on_half_line(shell)
+
+    def _on_half_line(self, definition: Formula | Untraced) -> ResidualUserLoss:
+        return ResidualUserLoss(definition, self._shape, self._bounds, self._points, (0.0, np.inf))
+
+    def _kernel(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
+        dimension = np.shape(args[1])[-1] if np.ndim(args[1]) else 0
+        if quantity == ENERGY or not dimension:  # the driver refuses an f without a last axis
+            return self._energy_kernel
+        return self._kernels.get(dimension) or _kept(self._kernels, dimension, self._normalised_kernel(dimension))
+
+    def _normalised_kernel(self, dimension: int) -> Kernel:
+        from gibbs._model import numeric
+
+        profile = self._profile
+
+        def breakpoints(*shapes: Values) -> Sequence[Values]:
+            return profile._breakpoints(0.0, **dict(zip(profile._shape, shapes, strict=True)))
+
+        partition = numeric.radial_kernel(profile._energy, dimension, breakpoints, profile._overflows)
+        return NormKernel(profile._energy, partition, len(self._signature.names))
+
+
+def _kept(cache: dict[int, Any], key: int, value: Any) -> Any:
+    if len(cache) >= _DIMENSIONS_KEPT:
+        cache.clear()
+    return cache.setdefault(key, value)
