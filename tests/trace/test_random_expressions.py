@@ -38,8 +38,12 @@ OPERATIONS = {
     "huber": lambda a, b, _: special.huber(1 + abs(a), b),
 }
 recent = st.integers(0, 6)
-recipes = st.lists(st.tuples(st.sampled_from(list(OPERATIONS)), recent, recent, recent), min_size=1, max_size=7)
-seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+recipes = st.lists(
+    st.tuples(st.sampled_from(list(OPERATIONS)), recent, recent, recent), min_size=1, max_size=7
+)
+seeded = settings(
+    max_examples=200, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 
 
 def cook(recipe, *arguments):

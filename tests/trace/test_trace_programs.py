@@ -44,7 +44,11 @@ def test_a_bad_program_is_refused(instructions, results):
 
 @pytest.mark.parametrize(
     ("program", "message"),
-    [(lambda: Program([("input", 5)], [0]), "more arguments"), (lambda: Program([Y], [0, 0]), "outputs"), (lambda: None, "outputs")],
+    [
+        (lambda: Program([("input", 5)], [0]), "more arguments"),
+        (lambda: Program([Y], [0, 0]), "outputs"),
+        (lambda: None, "outputs"),
+    ],
 )
 def test_a_program_must_fit_its_block(program, message):
     with pytest.raises(ValueError, match=message):
@@ -79,5 +83,7 @@ def test_threads_may_compile_the_same_kernel_at_once():
     args = (np.arange(-20_000, 20_000) / 100, 0, 1, 2.5)
     requests = [[output] for output in every_output(4)] * 2
     with ThreadPoolExecutor(8) as pool:
-        for wanted, got in zip(requests, pool.map(lambda wanted: outputs(shared, args, wanted), requests), strict=True):
+        for wanted, got in zip(
+            requests, pool.map(lambda wanted: outputs(shared, args, wanted), requests), strict=True
+        ):
             assert_array_equal(got[wanted[0]], outputs(alone, args, wanted)[wanted[0]])

@@ -22,11 +22,12 @@ BINARY += " less less_equal greater greater_equal equal not_equal heaviside copy
 
 @pytest.mark.parametrize(
     "ufunc",
-    [getattr(np, name) for name in UNARY.split()] + [getattr(special, name) for name in UNARY_SPECIAL.split()],
+    [getattr(np, name) for name in UNARY.split()]
+    + [getattr(special, name) for name in UNARY_SPECIAL.split()],
     ids=lambda ufunc: ufunc.__name__,
 )
 def test_unary_values(ufunc):
-    points = POINTS[POINTS != -np.inf] if ufunc is special.gammaln else POINTS  # SciPy says -inf there
+    points = POINTS[-np.inf != POINTS] if ufunc is special.gammaln else POINTS  # SciPy says -inf there
     points = points[points != 1e-310] if ufunc is special.gammaln else points  # and inf here
     with np.errstate(all="ignore"):
         expected = ufunc(points).astype(float)

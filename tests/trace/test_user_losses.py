@@ -94,9 +94,13 @@ def test_losses_compare_by_their_expression():
 
 def examples():
     return [
-        gibbs.from_residual(lambda u, c: np.where(u < -c, np.inf, -u * (1 - u) ** 2), c=3, bounds={"c": (1, None)}),
+        gibbs.from_residual(
+            lambda u, c: np.where(u < -c, np.inf, -u * (1 - u) ** 2), c=3, bounds={"c": (1, None)}
+        ),
         gibbs.from_residual(lambda u, c: scipy.special.xlogy(c, u * u), c=[1, 2, 3], breakpoints=[2, -1]),
-        gibbs.from_loss(lambda y, f, c: abs(y - f) / c, c=2, support=(0, np.inf), breakpoints=lambda f, c: [f - c]),
+        gibbs.from_loss(
+            lambda y, f, c: abs(y - f) / c, c=2, support=(0, np.inf), breakpoints=lambda f, c: [f - c]
+        ),
         gibbs.from_loss(lambda y, f: f * np.log(y), support=gibbs.Integers(1)),
         gibbs.from_norm(lambda r, c: r**c, c=1.5, breakpoints=lambda c: np.array([c, 2 * c])),
     ]
@@ -109,7 +113,16 @@ def test_a_lambda_pickles_by_public_names_and_its_repr_evaluates_back(index):
     names = {argument for op, argument, _ in pickletools.genops(data) if op.name == "GLOBAL"}
     assert all(name.startswith("gibbs ") and " _" not in name for name in names)
     restored = pickle.loads(data)
-    assert restored == loss == eval(repr(loss), vars(gibbs) | {n: getattr(gibbs, n) for n in gibbs.__all__ if "from" in n or n == "Integers"} | {"np": np, "scipy": scipy})
+    assert (
+        restored
+        == loss
+        == eval(
+            repr(loss),
+            vars(gibbs)
+            | {n: getattr(gibbs, n) for n in gibbs.__all__ if "from" in n or n == "Integers"}
+            | {"np": np, "scipy": scipy},
+        )
+    )
     assert_array_equal(*(each.given(np.full(3, 1.5)).energy([1, 2, 4]) for each in (restored, loss)))
     assert copy.deepcopy(loss) == loss
 
@@ -117,13 +130,22 @@ def test_a_lambda_pickles_by_public_names_and_its_repr_evaluates_back(index):
 def test_the_first_pickle_format_opens():
     record = {
         "format": 1,
-        "expression": (("input", 0), ("absolute", 0), ("input", 3), ("power", 1, 2), ("constant", "0.5"), ("add", 3, 4)),
+        "expression": (
+            ("input", 0),
+            ("absolute", 0),
+            ("input", 3),
+            ("power", 1, 2),
+            ("constant", "0.5"),
+            ("add", 3, 4),
+        ),
         "shape": {"c": 3.0},
         "bounds": {"c": (1.0, math.inf)},
         "breakpoints": [(("input", 3),)],
         "support": None,
     }
-    expected = gibbs.from_residual(lambda u, c: abs(u) ** c + 0.5, c=3, bounds={"c": (1, None)}, breakpoints=lambda c: c)
+    expected = gibbs.from_residual(
+        lambda u, c: abs(u) ** c + 0.5, c=3, bounds={"c": (1, None)}, breakpoints=lambda c: c
+    )
     assert gibbs.from_residual(record) == expected
     assert expected.__reduce__() == (gibbs.from_residual, (record,))
 
@@ -187,7 +209,10 @@ def test_a_loss_is_immutable_and_shows_its_shapes():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        *[({name: 1}, ValueError, f"may not be named '{name}'") for name in ("scale", "f", "y", "event_ndim", "weights")],
+        *[
+            ({name: 1}, ValueError, f"may not be named '{name}'")
+            for name in ("scale", "f", "y", "event_ndim", "weights")
+        ],
         ({"c": "big"}, TypeError, "c must hold real numbers"),
         ({"c": np.nan}, ValueError, "c must be a number"),
         ({"c": []}, ValueError, "empty"),
@@ -235,7 +260,10 @@ def test_breakpoints_follow_f_and_the_shapes():
         return (y - f) ** 2
 
     f = np.array([0.0, 10.0])
-    for points in (lambda f, c: [f - c, f + c], lambda f, **shape: [f - math.fabs(shape["c"]), f + shape["c"]]):
+    for points in (
+        lambda f, c: [f - c, f + c],
+        lambda f, **shape: [f - math.fabs(shape["c"]), f + shape["c"]],
+    ):
         loss = gibbs.from_loss(smooth, breakpoints=points, c=1, d=0)
         assert_array_equal(loss._breakpoints(f, c=np.array([1.0, 2.0])), [[-1, 8], [1, 12]])
     assert gibbs.from_loss(smooth, breakpoints=lambda d: d + 1, c=1, d=2)._breakpoints(f) == [3]

@@ -1,4 +1,4 @@
-# distutils: sources = src/gibbs/_kernels/program/evaluate.simd.c
+# kernels: program
 """The kernel of a traced loss: checks its programs, keeps one for each set of outputs, and runs them."""
 
 cimport cython

@@ -1,4 +1,6 @@
 from gibbs._core import Kernel
 
 class NormKernel(Kernel):
-    def __init__(self, profile: Kernel, partition: Kernel | None, n_args: int) -> None: ...
+    def __init__(
+        self, profile: Kernel, n_args: int, radial: Kernel | None = None, log_area: float = 0
+    ) -> None: ...

@@ -1,7 +1,8 @@
-# distutils: sources = src/gibbs/_kernels/program/norm.simd64.c
+# kernels: norm
 """The kernel of a loss of the norm of y - f: a scalar kernel applied to the rows' lengths."""
 
 cimport cython
+from libc.math cimport isnan, log
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -11,14 +12,16 @@ from gibbs._kernels.block cimport (
     GIBBS_ENERGY,
     GIBBS_F,
     GIBBS_LOG_PARTITION,
+    GIBBS_LOG_PROB,
     GIBBS_SCALE,
+    GIBBS_SHAPE,
     GIBBS_Y,
     gibbs_block,
     gibbs_pair,
 )
 
 
-cdef extern from "program/norm.h" nogil:
+cdef extern from "norm/norm.h" nogil:
     ctypedef struct gibbs_rows:
         int64_t n
         int64_t width
@@ -30,48 +33,51 @@ cdef extern from "program/norm.h" nogil:
     void (*gibbs_spread_over_rows[])(const gibbs_rows*, const double*, const double*, double, double*) noexcept
 
 
-# Columns of the scratch space, each GIBBS_BLOCK long. Those from PER_ARGUMENT on hold first the derivatives in the
-# length and each argument, and then log Z's outputs.
+# Columns of the scratch space, each GIBBS_BLOCK long. Those from PER_OUTPUT on hold first the second derivatives
+# in the length and each argument, and then log Z's outputs.
 cdef enum:
-    ZEROS, LENGTH, SLOPE, ACROSS, PER_ARGUMENT
+    ZEROS, ONES, LENGTH, SLOPE, ACROSS, PER_OUTPUT
 
 
 @cython.final
 @cython.auto_pickle(False)
 cdef class NormKernel(Kernel):
-    """``profile`` is the energy of a residual loss, and ``partition`` gives log Z, or is None for the energy."""
+    """``profile`` is the energy of a residual loss. ``radial`` gives the log of the radial integral at f = 0 and
+    scale = 1, or is None if only the energy is wanted. ``log_area`` is that of the unit sphere.
+    """
 
-    cdef Kernel profile, partition
-    cdef Py_ssize_t profile_offset, partition_offset
+    cdef Kernel profile, radial
+    cdef Py_ssize_t profile_offset, radial_offset
+    cdef double log_area
 
-    def __init__(self, Kernel profile not None, Kernel partition, int n_args):
-        self.profile, self.partition = profile, partition
-        self.profile_offset = (PER_ARGUMENT + 1 + n_args + gibbs_pair(n_args, 0)) * GIBBS_BLOCK * sizeof(double)
-        self.partition_offset = self.profile_offset + (profile.scratch_bytes + 63) // 64 * 64
-        self.scratch_bytes = self.partition_offset + (0 if partition is None else partition.scratch_bytes)
-        self.cost = 1.0 + profile.cost / 4
+    def __init__(self, Kernel profile not None, int n_args, Kernel radial=None, double log_area=0):
+        self.profile, self.radial, self.log_area = profile, radial, log_area
+        self.profile_offset = (PER_OUTPUT + gibbs_pair(n_args, 0)) * GIBBS_BLOCK * sizeof(double)
+        self.radial_offset = self.profile_offset + (profile.scratch_for(1) + 63) // 64 * 64
+        self.scratch_bytes = self.radial_offset + (0 if radial is None else radial.scratch_for(1))
+        self.cost = 0.5 + (profile.cost + (0 if radial is None else radial.cost)) / 4
         self.needs_gil = profile.needs_gil
 
     cdef int run(self, gibbs_block* block) noexcept nogil:
-        if block.quantity == GIBBS_ENERGY:
-            return self.energy(block, 1)
-        if block.quantity != GIBBS_LOG_PARTITION and self.energy(block, -1):
-            return -1
-        return self.log_partition(block)
-
-    cdef int energy(self, gibbs_block* block, double sign) noexcept nogil:
-        """Set the derivatives in y and f to ``sign`` times the energy's, and the other outputs to the energy's."""
         cdef gibbs_rows rows = gibbs_rows(
             block.n, block.width, <const double*>block.arg[GIBBS_Y], <const double*>block.arg[GIBBS_F],
             column(block, LENGTH),
         )
+        gibbs_row_lengths[block.isa](&rows)
+        if block.quantity == GIBBS_LOG_PARTITION:
+            start_from_zero(block)
+        elif self.energy(block, &rows, 1 if block.quantity == GIBBS_ENERGY else -1):
+            return -1
+        return 0 if block.quantity == GIBBS_ENERGY else self.add_log_z(block)
+
+    cdef int energy(self, gibbs_block* block, gibbs_rows* rows, double sign) noexcept nogil:
+        """Set the derivatives in y and f to ``sign`` times the energy's, and the other outputs to the energy's."""
         cdef gibbs_block inner = scalar_block(block, GIBBS_ENERGY, self.profile_offset)
         cdef int i, j
         cdef int64_t row
         cdef double* along
         cdef double* across = column(block, ACROSS)
         cdef double* slope = column(block, SLOPE)
-        gibbs_row_lengths[block.isa](&rows)
         inner.arg[GIBBS_Y] = rows.length
         inner.uniform &= ~(1u << GIBBS_Y)
         for i in range(GIBBS_SCALE):
@@ -79,55 +85,74 @@ cdef class NormKernel(Kernel):
                 inner.grad[GIBBS_Y] = slope
             for j in range(i, block.n_args):
                 if block.hess[gibbs_pair(i, j)] != NULL:
-                    inner.hess[gibbs_pair(GIBBS_Y, scalar_position(j))] = column(block, PER_ARGUMENT + scalar_position(j))
+                    inner.hess[gibbs_pair(GIBBS_Y, scalar(j))] = column(block, PER_OUTPUT + scalar(j))
                     inner.grad[GIBBS_Y] = slope
         if self.profile.run(&inner):
             return -1
         for i in range(GIBBS_SCALE):
             if block.grad[i] != NULL:
-                gibbs_spread_over_rows[block.isa](&rows, slope, NULL, sign * direction(i), <double*>block.grad[i])
+                gibbs_spread_over_rows[block.isa](rows, slope, NULL, sign * direction(i), <double*>block.grad[i])
             for j in range(i, block.n_args):
                 if block.hess[gibbs_pair(i, j)] == NULL:
                     continue
-                along = column(block, PER_ARGUMENT + scalar_position(j))
+                along = column(block, PER_OUTPUT + scalar(j))
                 for row in range(block.n if j < GIBBS_SCALE else 0):
-                    across[row] = along[row] if rows.length[row] == 0 or block.width == 1 else slope[row] / rows.length[row]
+                    across[row] = slope[row] / rows.length[row] if rows.length[row] else along[row]
                 gibbs_spread_over_rows[block.isa](
-                    &rows, along, across if j < GIBBS_SCALE else NULL, sign * direction(i) * direction(j),
+                    rows, along, across if j < GIBBS_SCALE else NULL, sign * direction(i) * direction(j),
                     <double*>block.hess[gibbs_pair(i, j)],
                 )
         return 0
 
-    cdef int log_partition(self, gibbs_block* block) noexcept nogil:
-        """Give log Z or, over the energy that the outputs in the scale and shapes hold, the log-probability."""
-        cdef gibbs_block inner = scalar_block(block, GIBBS_LOG_PARTITION, self.partition_offset)
-        cdef int i, j, used = PER_ARGUMENT
-        if block.quantity == GIBBS_LOG_PARTITION:
-            for i in range(GIBBS_SCALE):
-                clear(block.grad[i], block)
-                for j in range(i, block.n_args):
-                    clear(block.hess[gibbs_pair(i, j)], block)
-            return self.partition.run(&inner)
+    cdef int add_log_z(self, gibbs_block* block) noexcept nogil:
+        """Add log Z's share to the outputs in the scale and shapes, and negate them for a log-probability."""
+        cdef gibbs_block inner = scalar_block(block, GIBBS_LOG_PARTITION, self.radial_offset)
+        cdef double sign = -1 if block.quantity == GIBBS_LOG_PROB else 1
+        cdef double* ones = column(block, ONES)
+        cdef int i, j, used = PER_OUTPUT
+        for i in range(block.n):
+            ones[i] = 1
+        inner.arg[GIBBS_SCALE] = ones
+        inner.uniform |= 1u << GIBBS_SCALE
+        leave_out(&inner, GIBBS_SCALE)
         inner.value = borrowed(block, inner.value, &used)
-        for i in range(GIBBS_SCALE, block.n_args):
+        for i in range(GIBBS_SHAPE, block.n_args):
             inner.grad[i] = borrowed(block, inner.grad[i], &used)
             for j in range(i, block.n_args):
                 inner.hess[gibbs_pair(i, j)] = borrowed(block, inner.hess[gibbs_pair(i, j)], &used)
-        if self.partition.run(&inner):
+        if self.radial.run(&inner):
             return -1
-        normalise(block.value, inner.value, block.n)
+        self.add_scale_terms(block)
+        combine(block.value, inner.value, sign, block.n)
         for i in range(GIBBS_SCALE, block.n_args):
-            normalise(block.grad[i], inner.grad[i], block.n)
+            combine(block.grad[i], inner.grad[i], sign, block.n)
             for j in range(i, block.n_args):
-                normalise(block.hess[gibbs_pair(i, j)], inner.hess[gibbs_pair(i, j)], block.n)
+                combine(block.hess[gibbs_pair(i, j)], inner.hess[gibbs_pair(i, j)], sign, block.n)
         return 0
+
+    cdef void add_scale_terms(self, gibbs_block* block) noexcept nogil:
+        cdef const double* scale = <const double*>block.arg[GIBBS_SCALE]
+        cdef double* value = <double*>block.value
+        cdef double* slope = <double*>block.grad[GIBBS_SCALE]
+        cdef double* bend = <double*>block.hess[gibbs_pair(GIBBS_SCALE, GIBBS_SCALE)]
+        cdef double log_size = 0
+        cdef int64_t i
+        for i in range(block.n if value != NULL else 0):
+            if i == 0 or scale[i] != scale[i - 1]:
+                log_size = self.log_area + block.width * log(scale[i])
+            value[i] += log_size
+        for i in range(block.n if slope != NULL else 0):
+            slope[i] += block.width / scale[i]
+        for i in range(block.n if bend != NULL else 0):
+            bend[i] -= block.width / scale[i] / scale[i]
 
 
 cdef inline double* column(gibbs_block* block, int index) noexcept nogil:
     return <double*>block.scratch + index * GIBBS_BLOCK
 
 
-cdef inline int scalar_position(int position) noexcept nogil:
+cdef inline int scalar(int position) noexcept nogil:
+    """The argument of the profile through which this one acts."""
     return GIBBS_Y if position == GIBBS_F else position
 
 
@@ -138,16 +163,38 @@ cdef inline double direction(int position) noexcept nogil:
 cdef gibbs_block scalar_block(gibbs_block* block, int quantity, Py_ssize_t scratch_offset) noexcept nogil:
     """The block with y = f = 0, and without the outputs that have a row's length."""
     cdef gibbs_block inner = block[0]
-    cdef int i, j
+    cdef int i
     inner.quantity, inner.width = quantity, 1
     inner.scratch = <char*>block.scratch + scratch_offset
     for i in range(GIBBS_SCALE):
         inner.arg[i] = column(block, ZEROS)
         inner.uniform |= 1u << i
-        inner.grad[i] = NULL
-        for j in range(i, block.n_args):
-            inner.hess[gibbs_pair(i, j)] = NULL
+        leave_out(&inner, i)
     return inner
+
+
+cdef void leave_out(gibbs_block* block, int position) noexcept nogil:
+    cdef int j
+    block.grad[position] = NULL
+    for j in range(block.n_args):
+        block.hess[gibbs_pair(position, j)] = NULL
+
+
+cdef void start_from_zero(gibbs_block* block) noexcept nogil:
+    """Clear the outputs; the value is NaN where f is."""
+    cdef double* length = column(block, LENGTH)
+    cdef int i, j
+    for i in range(block.n if block.value != NULL else 0):
+        (<double*>block.value)[i] = length[i] if isnan(length[i]) else 0
+    for i in range(block.n_args):
+        clear(block.grad[i], block.n * (block.width if i < GIBBS_SCALE else 1))
+        for j in range(i, block.n_args):
+            clear(block.hess[gibbs_pair(i, j)], block.n * (block.width if i < GIBBS_SCALE else 1))
+
+
+cdef inline void clear(void* output, int64_t count) noexcept nogil:
+    if output != NULL:
+        memset(output, 0, count * sizeof(double))
 
 
 cdef inline void* borrowed(gibbs_block* block, void* output, int* used) noexcept nogil:
@@ -157,12 +204,7 @@ cdef inline void* borrowed(gibbs_block* block, void* output, int* used) noexcept
     return column(block, used[0] - 1)
 
 
-cdef inline void clear(void* rows, gibbs_block* block) noexcept nogil:
-    if rows != NULL:
-        memset(rows, 0, block.n * block.width * sizeof(double))
-
-
-cdef inline void normalise(void* energy, const void* log_z, int64_t n) noexcept nogil:
+cdef inline void combine(void* output, const void* term, double sign, int64_t n) noexcept nogil:
     cdef int64_t i
-    for i in range(n if energy != NULL else 0):
-        (<double*>energy)[i] = -(<double*>energy)[i] - (<const double*>log_z)[i]
+    for i in range(n if output != NULL else 0):
+        (<double*>output)[i] = sign * ((<double*>output)[i] + ((<const double*>term)[i] if term != NULL else 0))

@@ -88,7 +88,11 @@ class FastAlgebra(CarefulAlgebra):
             return self.zero
         if coefficient is self.one or rest is self.one:
             return rest if coefficient is self.one else coefficient
-        node = self.graph("negative", rest) if coefficient.equals(-1) else self.graph("multiply", coefficient, rest)
+        node = (
+            self.graph("negative", rest)
+            if coefficient.equals(-1)
+            else self.graph("multiply", coefficient, rest)
+        )
         if node.index > rest.index:  # not so if a double negation has been undone
             self._factors[node] = coefficient, rest
         return node

@@ -27,7 +27,11 @@ _FUSED = {
     ("divide", 1, "add"): "add_reciprocal",
     ("subtract", 0, "multiply"): "multiply_subtract",
     **{("add", i, "multiply"): "multiply_add" for i in (0, 1)},
-    **{("multiply", i, op): f"{op}_multiply" for i in (0, 1) for op in ("add", "subtract", "multiply", "divide")},
+    **{
+        ("multiply", i, op): f"{op}_multiply"
+        for i in (0, 1)
+        for op in ("add", "subtract", "multiply", "divide")
+    },
 }
 # Rough nanoseconds per sample, where an operation takes more than the simplest.
 _COSTS = dict.fromkeys(("exp", "expm1", "log", "log1p", "hypot", "xlogy", "xlog1py", "expit", "cosh"), 1.0)
@@ -41,7 +45,9 @@ def make_kernel(expression: Expression, is_residual: bool) -> ProgramKernel:
     return ProgramKernel(partial(compile_program, expression, is_residual), cost, suits_float32(expression))
 
 
-def compile_program(expression: Expression, is_residual: bool, wanted: Sequence[Output], careful: bool) -> Program:
+def compile_program(
+    expression: Expression, is_residual: bool, wanted: Sequence[Output], careful: bool
+) -> Program:
     """A fast program, which flags the samples that it may have got wrong, or the careful one that redoes them."""
     graph, value, variable = load(expression, is_residual)
     nodes = ancestry([value], lambda node: () if node is variable else node.args)
@@ -58,13 +64,17 @@ def compile_program(expression: Expression, is_residual: bool, wanted: Sequence[
         of_value = partial(differentiate, value)
         results = [_output(differentiate.algebra, of_value, value, residual, output) for output in wanted]
         moved = sum({1 << position for output in wanted for position in output})
-        watches = _watches(graph, [value, *results], arguments, [node for node in nodes if node.inputs & moved])
+        watches = _watches(
+            graph, [value, *results], arguments, [node for node in nodes if node.inputs & moved]
+        )
         watches += [graph.node("watch_tiny", power) for power in differentiate.divided_powers]
     lowered = rewritten(results + watches, partial(lower, graph))
     return _assemble(lowered[: len(results)], lowered[len(results) :])
 
 
-def _output(m: CarefulAlgebra, derivative: Callable[..., Node], value: Node, u: Node | None, output: Output) -> Node:
+def _output(
+    m: CarefulAlgebra, derivative: Callable[..., Node], value: Node, u: Node | None, output: Output
+) -> Node:
     if not output:
         return value
     if u is None:
@@ -90,7 +100,11 @@ def _watches(graph: Graph, results: list[Node], arguments: list[Node], moving: l
         watches.append(graph.node("watch_finite", *(finite[start : start + 3] * 3)[:3]))
     for node in moving:
         # Comparisons that are themselves compared or combined are tied all the time, and harmlessly.
-        if node.op in BRANCHES and not all(map(_is_flat, node.args)) and len(set(node.args)) == len(node.args):
+        if (
+            node.op in BRANCHES
+            and not all(map(_is_flat, node.args))
+            and len(set(node.args)) == len(node.args)
+        ):
             watches.append(graph.node("watch_tie", *(*node.args, graph.constant(0))[:2]))
     return watches
 
@@ -115,5 +129,8 @@ def _assemble(results: list[Node], watches: list[Node]) -> Program:
                 forms[node] = fused, (*forms.pop(inner)[1], args[1 - position])
                 break
     place = {node: index for index, node in enumerate(forms)}
-    instructions = [(op, *[place[arg] for arg in args]) if args else (op, node.value) for node, (op, args) in forms.items()]
+    instructions = [
+        (op, *[place[arg] for arg in args]) if args else (op, node.value)
+        for node, (op, args) in forms.items()
+    ]
     return Program(instructions, [place[result] for result in results])

@@ -16,7 +16,7 @@ TOO_LARGE = (
 
 _SPECIAL = ("gammaln", "expit", "erf", "erfc")
 _UNARY = (
-    "negative absolute sign sqrt square exp expm1 log log1p cosh sinh tanh sin cos arctan arcsinh".split()
+    ["negative", "absolute", "sign", "sqrt", "square", "exp", "expm1", "log", "log1p", "cosh", "sinh", "tanh", "sin", "cos", "arctan", "arcsinh"]
 )
 _BINARY = "add subtract multiply divide power hypot logaddexp minimum maximum less less_equal equal not_equal"
 # Pickles hold these names, so none may be removed or change its meaning.
@@ -71,7 +71,9 @@ class Expression:
             raise ExpressionTooLargeError(TOO_LARGE)
         for index, step in enumerate(steps):
             if not _is_valid(step, index, positions):
-                raise ValueError(f"the stored loss is corrupt: step {index} of its expression is {step!r:.80}")
+                raise ValueError(
+                    f"the stored loss is corrupt: step {index} of its expression is {step!r:.80}"
+                )
         return cls(steps)
 
     def build(self, graph: Graph, apply: Callable[..., Node], inputs: Mapping[int, Node]) -> Node:
@@ -97,7 +99,9 @@ class Expression:
                 part = number, _NEGATION if number.startswith("-") else _ATOM
             else:
                 part = _phrase(op, [parts[i] for i in rest])
-            parts.append(part if len(part[0]) <= _LONGEST_TEXT else (part[0][:_LONGEST_TEXT] + "...", part[1]))
+            parts.append(
+                part if len(part[0]) <= _LONGEST_TEXT else (part[0][:_LONGEST_TEXT] + "...", part[1])
+            )
         return parts[-1][0]
 
 

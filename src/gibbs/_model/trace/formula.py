@@ -79,7 +79,12 @@ class Formula:
     def with_shell(self, dimension: int) -> Formula:
         """Less (dimension - 1) log u, the log of the size of a sphere's shell."""
         steps, n = self.expression.steps, len(self.expression.steps)
-        shell = ("input", Y), ("constant", repr(dimension - 1.0)), ("xlogy", n + 1, n), ("subtract", n - 1, n + 2)
+        shell = (
+            ("input", Y),
+            ("constant", repr(dimension - 1.0)),
+            ("xlogy", n + 1, n),
+            ("subtract", n - 1, n + 2),
+        )
         return Formula(Expression((*steps, *shell)), self.is_residual)
 
     @cached_property
@@ -98,4 +103,6 @@ class Formula:
             moves |= {F, SCALE}
             roots = roots and tuple(map(unstandardised, roots))
         kernels = roots and tuple(make_kernel(root, is_residual=False) for root in roots)
-        return Switch(make_kernel(found.function, self.is_residual), found.jump, kernels or None, frozenset(moves))
+        return Switch(
+            make_kernel(found.function, self.is_residual), found.jump, kernels or None, frozenset(moves)
+        )

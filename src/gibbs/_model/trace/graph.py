@@ -97,7 +97,9 @@ class Graph:
             return self("square" if b.value == 2 else "sqrt", a)
         return None
 
-    def _intern(self, key: tuple[object, ...], op: str, args: tuple[Node, ...], value: float, inputs: int) -> Node:
+    def _intern(
+        self, key: tuple[object, ...], op: str, args: tuple[Node, ...], value: float, inputs: int
+    ) -> Node:
         node = self._nodes.get(key)
         if node is None:
             if len(self._nodes) >= self._limit:

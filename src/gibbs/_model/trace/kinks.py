@@ -39,7 +39,12 @@ class CarefulDifferentiator:
         left, right = (self._differentiate(side, *variables) for side in sides)
         if ops & JUMPS:
             has_left, has_right = self._is_attached(sides[0], left), self._is_attached(sides[1], right)
-            left = g("where", has_left, left, g("where", has_right, right, self._differentiate(self._value, *variables)))
+            left = g(
+                "where",
+                has_left,
+                left,
+                g("where", has_right, right, self._differentiate(self._value, *variables)),
+            )
             right = g("where", has_right, right, left)
         if len(variables) == 2 and variables[0] is variables[1]:
             return g("where", g("less", g("absolute", left), g("absolute", right)), right, left)

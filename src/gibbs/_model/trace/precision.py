@@ -8,7 +8,16 @@ from gibbs._model.trace.expression import Expression
 from gibbs._model.trace.graph import COMPARISONS, ancestry
 from gibbs._model.trace.stable import load
 
-_PIECEWISE_LINEAR = COMPARISONS | {"add", "subtract", "negative", "absolute", "sign", "minimum", "maximum", "where"}
+_PIECEWISE_LINEAR = COMPARISONS | {
+    "add",
+    "subtract",
+    "negative",
+    "absolute",
+    "sign",
+    "minimum",
+    "maximum",
+    "where",
+}
 _WELL_CONDITIONED = _PIECEWISE_LINEAR | {"input", "constant", "multiply", "divide", "square", "sqrt", "hypot"}
 _WELL_CONDITIONED |= {"power", "log1p", "logaddexp", "logcosh", "tanh", "expm1", "cosh"}
 

@@ -44,7 +44,9 @@ def find_switchings(expression: Expression) -> list[Switching]:
     for function, jump in jumps.items():
         roots = solver.solve(function, graph.constant(0), _MAX_DEPTH)
         if roots is not None:
-            roots = [root for root in dict.fromkeys(roots) if not root.is_constant or math.isfinite(root.value)]
+            roots = [
+                root for root in dict.fromkeys(roots) if not root.is_constant or math.isfinite(root.value)
+            ]
         if roots != []:
             solved = None if roots is None else tuple(map(Expression.of, roots))
             found.append(Switching(Expression.of(function), jump, solved, function.inputs))
@@ -86,9 +88,7 @@ class _Solver:
             first, second = sorted(node.args, key=lambda x: (not _varies(x), x.index))
             function = self._graph("subtract", first, second)
             self._study(function)
-        elif node.op in ("absolute", "sign", "sqrt"):
-            function = a
-        elif node.op == "power" and not (b.is_constant and b.value % 1 == 0):
+        elif node.op in ("absolute", "sign", "sqrt") or (node.op == "power" and not (b.is_constant and b.value % 1 == 0)):
             function = a
         elif node.op == "hypot" and (a.equals(0) or b.equals(0)):
             function = b if a.equals(0) else a
@@ -130,7 +130,9 @@ class _Solver:
         if op == "sqrt":
             return [(a, g("square", self._unless_negative(target)))]
         if op in ("absolute", "square"):
-            return self._either_sign(a, self._unless_negative(target) if op == "absolute" else g("sqrt", target))
+            return self._either_sign(
+                a, self._unless_negative(target) if op == "absolute" else g("sqrt", target)
+            )
         if len(node.args) == 1 or (_varies(a) and _varies(b)):
             return None
         part, other = (a, b) if _varies(a) else (b, a)
@@ -144,7 +146,9 @@ class _Solver:
             case "divide":
                 return [(part, g("multiply", target, b) if part is a else g("divide", a, target))]
             case "hypot":
-                return self._either_sign(part, g("sqrt", g("subtract", g("square", target), g("square", other))))
+                return self._either_sign(
+                    part, g("sqrt", g("subtract", g("square", target), g("square", other)))
+                )
             case "power" if part is a:
                 return self._either_sign(a, g("power", g("absolute", target), g("divide", 1, b)))
         return None

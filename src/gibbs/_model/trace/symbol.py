@@ -107,7 +107,9 @@ class Symbol(NDArrayOperatorsMixin):
         node, new = self._checked_mask(mask), self._recording.lift(value)
         if new._mask is not node and not new._node.is_constant:
             self._recording.refuse("assigns values selected by a different mask")
-        self._assign(self._recording.apply("where", mask, Symbol(new._recording, new._node, new._is_boolean), self))
+        self._assign(
+            self._recording.apply("where", mask, Symbol(new._recording, new._node, new._is_boolean), self)
+        )
 
     def _checked_mask(self, mask: object) -> Node:
         if not isinstance(mask, Symbol) or not mask._is_boolean or mask._mask or self._mask:
@@ -143,7 +145,9 @@ class Symbol(NDArrayOperatorsMixin):
         self._recording.refuse(f"reads the attribute .{name}")
 
     def __bool__(self) -> NoReturn:
-        self._recording.refuse("branches on a value in Python (`if`, `and`, `min`...), where np.where would trace")
+        self._recording.refuse(
+            "branches on a value in Python (`if`, `and`, `min`...), where np.where would trace"
+        )
 
     def __float__(self) -> NoReturn:
         self._recording.refuse("turns a value into a float, as `math` and interpolators do")

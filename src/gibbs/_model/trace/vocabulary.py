@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 def is_genuine(ufunc: np.ufunc) -> bool:
     """Whether it is NumPy's or SciPy's, not another library's of the same name."""
-    return any(getattr(home, ufunc.__name__, None) is ufunc for home in (np, sys.modules.get("scipy.special")))
+    return any(
+        getattr(home, ufunc.__name__, None) is ufunc for home in (np, sys.modules.get("scipy.special"))
+    )
 
 
 def _call(op: str, first: Symbol, *others: object) -> Symbol:
@@ -101,7 +103,9 @@ def _where(recording: Recording, condition: object, *branches: object) -> Symbol
     return recording.apply("where", _truth(recording.lift(condition)), *branches)
 
 
-def clip(recording: Recording, a: object, a_min: object = None, a_max: object = None, **ends: object) -> Symbol:
+def clip(
+    recording: Recording, a: object, a_min: object = None, a_max: object = None, **ends: object
+) -> Symbol:
     low, high = ends.pop("min", a_min), ends.pop("max", a_max)
     if ends:
         recording.refuse("passes options to np.clip")

@@ -27,7 +27,9 @@ class Breakpoints:
             listed = sorted(value) if isinstance(value, set | frozenset) else value
             numbers = np.asarray(convert("breakpoints", () if value is None else listed), float)
             if numbers.ndim > 1:
-                raise ValueError(f"breakpoints must be a flat sequence or a function; got shape {numbers.shape}")
+                raise ValueError(
+                    f"breakpoints must be a flat sequence or a function; got shape {numbers.shape}"
+                )
             check_values("breakpoints", numbers, np.isnan, "numbers")
             return cls._of([Expression((("constant", repr(x)),)) for x in np.unique(numbers).tolist()])
         takes_f, names = _parameters(value, tuple(shape), has_f)
@@ -85,7 +87,9 @@ class Breakpoints:
         return listed if self.formulas else ""
 
 
-def _parameters(function: Callable[..., Any], names: tuple[str, ...], has_f: bool) -> tuple[bool, tuple[str, ...]]:
+def _parameters(
+    function: Callable[..., Any], names: tuple[str, ...], has_f: bool
+) -> tuple[bool, tuple[str, ...]]:
     """Whether the function takes f, and which shapes: it need not name those that it does not use."""
     try:
         parameters = list(inspect.signature(function).parameters.values())

@@ -22,14 +22,16 @@ from gibbs._model.user.untraced import Untraced
 # A kernel has 16 arguments: y, f, the scale, the shapes, and a few for methods such as log_mass.
 MAX_SHAPES = 10
 RESERVED_NAMES = frozenset(
-    "self fn loss y f scale event_ndim support breakpoints bounds learn weights reduce out wrt".split()
+    ["self", "fn", "loss", "y", "f", "scale", "event_ndim", "support", "breakpoints", "bounds", "learn", "weights", "reduce", "out", "wrt"]
 )
 _SAMPLES = np.array([0.6, 0.3, 0.9, 0.15, 0.45])
 
 _Loss = TypeVar("_Loss", bound=UserLoss)
 
 
-def build(kind: type[_Loss], fn: Any, support: Any, breakpoints: Any, bounds: Any, shape: dict[str, Any]) -> _Loss:
+def build(
+    kind: type[_Loss], fn: Any, support: Any, breakpoints: Any, bounds: Any, shape: dict[str, Any]
+) -> _Loss:
     if isinstance(fn, dict) and "format" in fn:
         return _restored(kind, fn)
     if not callable(fn):
@@ -78,7 +80,9 @@ def _restored(kind: type[_Loss], record: dict[str, Any]) -> _Loss:
 
 def _untraced(fn: Callable[..., Any], has_f: bool, shape: Mapping[str, Any], support: Any) -> Untraced:
     leading = [_outcomes_in(support), _SAMPLES[::-1]] if has_f else [_SAMPLES]
-    samples = np.array(np.broadcast_arrays(*leading, *[np.ravel(value)[0] for value in shape.values()]), float)
+    samples = np.array(
+        np.broadcast_arrays(*leading, *[np.ravel(value)[0] for value in shape.values()]), float
+    )
     return Untraced(fn, not has_f, Caller(fn, tuple(shape), samples))
 
 
@@ -108,7 +112,9 @@ def _checked_shape(shape: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"a loss may have at most {MAX_SHAPES} shape parameters; got {len(shape)}")
     for name, value in shape.items():
         if name in RESERVED_NAMES:
-            raise ValueError(f"a shape parameter may not be named {name!r}, which is one of gibbs's own arguments")
+            raise ValueError(
+                f"a shape parameter may not be named {name!r}, which is one of gibbs's own arguments"
+            )
         if not name.isidentifier():
             raise ValueError(f"a shape parameter's name must be an identifier; got {name!r}")
         if not np.size(frozen(Argument(name), value)):
@@ -124,7 +130,9 @@ def _checked_bounds(bounds: Any, shape: Mapping[str, Any]) -> Bounds:
     checked = {}
     for name, ends in bounds.items():
         if name not in shape:
-            raise ValueError(f"bounds names {name!r}, which is not a shape parameter ({', '.join(shape) or 'none'})")
+            raise ValueError(
+                f"bounds names {name!r}, which is not a shape parameter ({', '.join(shape) or 'none'})"
+            )
         try:
             low, high = ends
             low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)

@@ -60,7 +60,9 @@ class Caller:
         shapes = [float(row[0]) if (row == row[0]).all() else row.copy() for row in rows[count:]]
         result = _real(self._call([*rows[:count].copy(), *shapes]))
         if result.shape != rows.shape[1:]:
-            raise ValueError(f"fn must return one number for each sample; got shape {result.shape} for {rows.shape[1]}")
+            raise ValueError(
+                f"fn must return one number for each sample; got shape {result.shape} for {rows.shape[1]}"
+            )
         return result
 
     def _on_one(self, column: Sequence[float]) -> float:

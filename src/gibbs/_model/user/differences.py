@@ -16,7 +16,10 @@ _EPS = float(np.finfo(float).eps)
 _SIXTH_DIFFERENCE = np.array([1, -6, 15, -20, 15, -6, 1.0])
 # Weights of the first and second derivative on seven points, at the middle one and at the first.
 _CENTRED = np.array([[-1, 9, -45, 0, 45, -9, 1], [2, -27, 270, -490, 270, -27, 2]]) / [[60], [180]]
-_FORWARD = np.array([[-147, 360, -450, 400, -225, 72, -10], [812, -3132, 5265, -5080, 2970, -972, 137]]) / [[60], [180]]
+_FORWARD = np.array([[-147, 360, -450, 400, -225, 72, -10], [812, -3132, 5265, -5080, 2970, -972, 137]]) / [
+    [60],
+    [180],
+]
 _SMOOTH = 1e-10  # a sixth difference this far below the values' spread is a polynomial's
 _NEARLY_SMOOTH = 1e-6
 _SHRINK = 8
@@ -62,7 +65,9 @@ def differentiate(line: Line, value: Floats, x: Floats, step: Floats) -> Slopes:
     return best
 
 
-def _estimate(line: Line, rows: NDArray[np.intp], value: Floats, h: Floats, reach: Floats) -> tuple[Floats, Floats]:
+def _estimate(
+    line: Line, rows: NDArray[np.intp], value: Floats, h: Floats, reach: Floats
+) -> tuple[Floats, Floats]:
     """The roughness of the best stencil, and its two derivatives in units of the step."""
     rises = np.array([line(rows, k * h) - value if k else np.zeros_like(h) for k in range(-3, 4)])
     roughness, derivatives = _roughness(rises, value, reach), _combine(_CENTRED, rises)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from gibbs._core import ENERGY, Argument, Kernel, Signature
+from gibbs._core import ENERGY, LOG_PARTITION, Argument, Kernel, Signature
 from gibbs._drivers.program_norm import NormKernel
 from gibbs._model.loss import BATCH_SCALE, SCALE, VECTOR_F, VECTOR_Y, F, Loss, ScalarLoss, Y
 from gibbs._model.trace import Formula, Switch
@@ -34,7 +36,12 @@ class UserLoss(Loss):
     _support: Any = None
 
     def __init__(
-        self, definition: Formula | Untraced, shape: Mapping[str, Any], bounds: Bounds, points: Breakpoints, support: Any
+        self,
+        definition: Formula | Untraced,
+        shape: Mapping[str, Any],
+        bounds: Bounds,
+        points: Breakpoints,
+        support: Any,
     ) -> None:
         self._definition = definition
         self._compiled = isinstance(definition, Formula)
@@ -116,7 +123,9 @@ class ScalarUserLoss(UserLoss, ScalarLoss):
         events: list[str] = []
         with np.errstate(all="ignore", over="call", call=lambda kind, _: events.append(kind)):
             try:
-                self._definition.call((np.float64(y) - f) / scale if self._is_residual else y, f, scale, *shapes)
+                self._definition.call(
+                    (np.float64(y) - f) / scale if self._is_residual else y, f, scale, *shapes
+                )
             except OverflowError:
                 events.append("overflow")
         return len(events)
@@ -138,43 +147,27 @@ class NormLoss(UserLoss):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._energy_kernel = NormKernel(self._definition.kernel, None, len(self._signature.names))
-        # By dimension, and shared with the losses that differ only in their shapes' values.
-        self._kernels: dict[int, Kernel] = {}
-        self._shells: dict[int, Formula | Untraced] = {}
+        # Shared with the losses that differ only in their shapes' values, and so are the integrals' caches.
+        self._shell = lru_cache(_DIMENSIONS_KEPT)(self._definition.with_shell)
+
+    def _radial(self, dimension: int) -> ResidualUserLoss:
+        """The scalar loss that induces the distribution of ‖u‖ in so many dimensions."""
+        radial = object.__new__(ResidualUserLoss)
+        signature = Signature(Y, F, SCALE, *self._signature.arguments[SHAPE:])
+        vars(radial).update(
+            vars(self), _definition=self._shell(dimension), _signature=signature, _support=(0.0, np.inf)
+        )
+        return radial
 
     @property
     def _profile(self) -> ResidualUserLoss:
         """ρ as a scalar loss on the positive half-line."""
-        return self._on_half_line(self._definition)
-
-    def _radial(self, dimension: int) -> ResidualUserLoss:
-        """The scalar loss that induces the distribution of ‖u‖ in so many dimensions."""
-        shell = self._shells.get(dimension) or _kept(self._shells, dimension, self._definition.with_shell(dimension))
-        return self._on_half_line(shell)
-
-    def _on_half_line(self, definition: Formula | Untraced) -> ResidualUserLoss:
-        return ResidualUserLoss(definition, self._shape, self._bounds, self._points, (0.0, np.inf))
+        return self._radial(1)
 
     def _kernel(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
         dimension = np.shape(args[1])[-1] if np.ndim(args[1]) else 0
         if quantity == ENERGY or not dimension:  # the driver refuses an f without a last axis
-            return self._energy_kernel
-        return self._kernels.get(dimension) or _kept(self._kernels, dimension, self._normalised_kernel(dimension))
-
-    def _normalised_kernel(self, dimension: int) -> Kernel:
-        from gibbs._model import numeric
-
-        profile = self._profile
-
-        def breakpoints(*shapes: Values) -> Sequence[Values]:
-            return profile._breakpoints(0.0, **dict(zip(profile._shape, shapes, strict=True)))
-
-        partition = numeric.radial_kernel(profile._energy, dimension, breakpoints, profile._overflows)
-        return NormKernel(profile._energy, partition, len(self._signature.names))
-
-
-def _kept(cache: dict[int, Any], key: int, value: Any) -> Any:
-    if len(cache) >= _DIMENSIONS_KEPT:
-        cache.clear()
-    return cache.setdefault(key, value)
+            return NormKernel(self._definition.kernel, len(args))
+        radial = self._radial(dimension)._kernel(LOG_PARTITION, (0.0, 0.0, 1.0, *args[SHAPE:]))
+        log_area = math.log(2) + dimension / 2 * math.log(math.pi) - math.lgamma(dimension / 2)
+        return NormKernel(self._definition.kernel, len(args), radial, log_area)

@@ -47,7 +47,9 @@ class Untraced:
 
     def call(self, *args: Any) -> Any:
         """At one point, ``(u or y, f, scale, *shapes)``, in NumPy's scalars, which report overflow."""
-        return self.caller.on_element([np.float64(x) for x in (*args[: 1 if self.is_residual else 2], *args[SHAPE:])])
+        return self.caller.on_element(
+            [np.float64(x) for x in (*args[: 1 if self.is_residual else 2], *args[SHAPE:])]
+        )
 
     def text(self, names: Mapping[int, str]) -> str:
         return repr(self.function)
@@ -79,7 +81,9 @@ class Untraced:
 class _Point:
     """A function's value at a block of samples, and its derivatives there by finite differences."""
 
-    def __init__(self, function: Callable[[Floats, bool], Floats], rows: Floats, positions: list[int]) -> None:
+    def __init__(
+        self, function: Callable[[Floats, bool], Floats], rows: Floats, positions: list[int]
+    ) -> None:
         self._function = function
         self._rows = rows
         self._positions = positions
