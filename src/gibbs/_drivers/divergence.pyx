@@ -1,4 +1,4 @@
-# distutils: sources = src/gibbs/_kernels/divergence/logits.simd.c
+# kernels: divergence
 """Entropy, cross-entropy and KL divergence from logits."""
 
 cimport cython

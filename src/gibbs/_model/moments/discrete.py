@@ -1,0 +1,139 @@
+"""The summaries of classes, binary outcomes and Poisson counts."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from gibbs._core import Argument, Signature, evaluate
+from gibbs._drivers.divergence import ENTROPY, LogitDivergence
+from gibbs._model.loss import BATCH_SCALE
+from gibbs._model.losses import CrossEntropy
+from gibbs._model.moments.density import Density
+from gibbs._model.moments.law import Law
+
+if TYPE_CHECKING:
+    from gibbs._arguments import Array
+    from gibbs._model.likelihood import Likelihood
+
+_KERNELS = {(binary, first): LogitDivergence(binary, first) for binary in (False, True) for first in (False, True)}
+_SIGNATURES = {
+    binary: Signature(*[Argument("f", row_axes=0 if binary else 1)] * 2, BATCH_SCALE, BATCH_SCALE)
+    for binary in (False, True)
+}
+# Poisson entropy is summed below this rate, and above it has this series in 1 / rate.
+_LARGE_RATE = 80.0
+_ENTROPY_SERIES = (-33953 / 5040, -1375 / 1008, -863 / 2520, -9 / 80, -19 / 360, -1 / 24, -1 / 12, 0.0)
+
+
+def from_logits(quantity: int, q: Likelihood, p: Likelihood) -> Any:
+    """Entropy, cross-entropy or KL by the fused kernel: float32 only if both logits are."""
+    binary = q.loss._outcome == "binary"
+    # The result has the type of the second argument.
+    q_first = getattr(p._args[0], "dtype", np.dtype(float)).char != "f"
+    first, second = (q._args, p._args) if q_first else (p._args, q._args)
+    args = (first[0], second[0], first[1], second[1])
+    return evaluate(_KERNELS[binary, q_first], quantity, args, (), q._event_ndim, signature=_SIGNATURES[binary])
+
+
+class ClassLaw(Law):
+    def summary(self, name: str, *outcomes: Any) -> Any:
+        if name == "entropy":
+            return from_logits(ENTROPY, self.distribution, self.distribution)
+        if name not in ("mode", "fisher"):
+            raise TypeError(
+                f"{name} has no meaning for a class, since labels have no order or size: "
+                "use mode(), entropy() or log_prob()"
+            )
+        f, temperature = self.distribution._args
+        BATCH_SCALE.check(temperature)
+        if not np.ndim(f) or not np.shape(f)[-1]:
+            raise ValueError(f"f needs a last axis of at least one element; got shape {np.shape(f)}")
+        f = np.broadcast_to(f, self.loop_shape + np.shape(f)[-1:])
+        labels = np.asarray(f.argmax(axis=-1), dtype=np.int64)
+        if name == "fisher":
+            # The second derivative does not depend on the label.
+            rows = CrossEntropy().given(f, scale=temperature, event_ndim=self.event_ndim)
+            return 0 - rows.log_prob_grad_hess(labels)[2]
+        top = np.take_along_axis(f, labels[..., None], -1)[..., 0]
+        undefined = ~np.isfinite(top) | np.isnan(temperature)[(..., *[None] * self.event_ndim)]
+        return (np.where(undefined, np.nan, labels) if undefined.any() else labels)[()]
+
+
+class BinaryLaw(Law):
+    @cached_property
+    def _chances(self) -> tuple[Array, Array]:
+        """Of 0 and of 1."""
+        logit = self.args[0] / self.args[1]
+        return special.expit(-logit), special.expit(logit)
+
+    def summary(self, name: str, *outcomes: Any) -> Any:
+        if name == "entropy":
+            return from_logits(ENTROPY, self.distribution, self.distribution)
+        return super().summary(name, *outcomes)
+
+    def mean(self) -> Array:
+        return self._chances[1]
+
+    def spread(self) -> tuple[Array | float, Array]:
+        return 1.0, self._chances[0] * self._chances[1]
+
+    def mode(self) -> Array:
+        return np.where(self.args[0] > 0, 1.0, 0.0)
+
+    def fisher(self) -> Array:
+        return np.asarray(self.var() / self.args[1] / self.args[1])
+
+    def crps(self, y: Array) -> Array:
+        inside = np.clip(y, 0, 1)
+        no, yes = self._chances
+        return np.asarray(inside * no**2 + (1 - inside) * yes**2 + np.abs(y - inside))
+
+
+class PoissonLaw(Law):
+    @cached_property
+    def density(self) -> Density:
+        return Density(self.loss, self.args)
+
+    def mean(self) -> Array:
+        return np.asarray(np.exp(self.args[0]))
+
+    def spread(self) -> tuple[Array | float, Array]:
+        return 1.0, self.mean()
+
+    def mode(self) -> Array:
+        return np.asarray(np.floor(self.mean()))
+
+    def fisher(self) -> Array:
+        return self.mean()
+
+    def entropy(self) -> Array:
+        f, rate = self.args[0], self.mean()
+        entropy = np.array((np.log(2 * np.pi) + 1 + f) / 2 + np.polyval(_ENTROPY_SERIES, 1 / rate))
+        small = rate < _LARGE_RATE
+        if small.any():
+            f, rate = np.maximum(f[small], -1e4), rate[small]
+            total = np.zeros(len(f))
+            for count in range(int(rate.max() + 9 * np.sqrt(rate.max()) + 14)):
+                surprise = rate - count * f + special.gammaln(count + 1)
+                total += np.exp(-surprise) * surprise
+            entropy[small] = total
+        return entropy
+
+    def crps(self, y: Array) -> Array:
+        rate, count = self.mean(), np.floor(y)
+        balance = np.where(count < 0, -1.0, 2 * special.pdtr(count, rate) - 1)
+        half_gini = rate * (special.i0e(2 * rate) + special.i1e(2 * rate))
+        score = np.array((y - rate) * balance + 2 * rate * np.exp(self.density.log_prob(count)) - half_gini)
+        # These terms cancel at a tiny rate, where the integral needs only a few cells.
+        tiny = np.broadcast_to(rate < 0.01, score.shape)
+        if tiny.any():
+            at, cells = np.broadcast_to(y, tiny.shape)[tiny, None], np.arange(8)
+            above = special.pdtrc(cells, np.broadcast_to(rate, tiny.shape)[tiny, None])
+            left = np.clip(at - cells, 0, 1)
+            outside = np.abs(at - np.clip(at, 0, len(cells)))[:, 0]
+            score[tiny] = (left * (1 - above) ** 2 + (1 - left) * above**2).sum(axis=1) + outside
+        return np.where(np.isinf(y - rate), np.inf, score)

@@ -1,0 +1,111 @@
+"""The summaries of vector outcomes: correlated normals, and losses on the length of the residual."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gibbs._core import LOG_PARTITION
+from gibbs._model.moments.density import Density
+from gibbs._model.moments.law import Law, finish
+from gibbs._model.moments.modes import find_mode
+
+if TYPE_CHECKING:
+    from gibbs._arguments import Array
+    from gibbs._model.likelihood import Likelihood
+
+
+class VectorLaw(Law):
+    def __init__(self, distribution: Likelihood) -> None:
+        super().__init__(distribution)
+        # The kernel checks every argument, and that Z is finite. Zeros stand in for f, on which Z does not depend.
+        f, *others = distribution._args
+        zeros = np.zeros(np.shape(f)[-1:])
+        others = [np.asarray(value, dtype=np.float64) if np.ndim(value) else value for value in others]
+        padded = [
+            value[(..., *[None] * self.event_ndim)] if argument.per_sample and np.ndim(value) else value  # type: ignore[index]
+            for argument, value in zip(self.loss._signature.arguments[2:], others, strict=True)
+        ]
+        self.log_partition = self.loss._evaluate(LOG_PARTITION, (zeros, zeros, *padded), (), 0, None, None, None)
+        self.size = len(zeros)
+
+    def undefined(self) -> Array:
+        return np.asarray(np.isnan(self.log_partition) | np.isnan(self.args[0]).any(axis=-1))
+
+    def summary(self, name: str, *outcomes: Any) -> Any:
+        if name == "crps":
+            raise TypeError(
+                "crps has no meaning for a vector outcome, which has no CDF; a scalar loss with "
+                "event_ndim=1 sums the scores of independent coordinates"
+            )
+        values, undefined = getattr(self, name)(), self.undefined()
+        if name == "entropy":
+            return finish(np.where(undefined, np.nan, values), self.loop_shape, self.event_ndim, self.single)
+        return finish(np.where(undefined[..., None], np.nan, values), (*self.loop_shape, self.size), 0, self.single)
+
+
+class NormalLaw(VectorLaw):
+    def mean(self) -> Array:
+        return self.args[0]
+
+    mode = mean
+
+    def spread(self) -> tuple[Array | float, Array]:
+        return self.args[1], (self.args[2] ** 2).sum(axis=-1)
+
+    def entropy(self) -> Array:
+        return np.asarray(self.log_partition + self.size / 2)
+
+    def fisher(self) -> Array:
+        _, scale, chol = self.args
+        return np.asarray((solve_lower(chol, np.eye(self.size)) ** 2).sum(axis=-2) / scale / scale)
+
+
+class SphericalLaw(VectorLaw):
+    """u is a uniform direction times a radius, whose density is that of a scalar loss."""
+
+    @cached_property
+    def radius(self) -> Density:
+        return Density(self.loss._radial(self.size), (0.0, 1.0, *self.args[2:], float(self.size)))
+
+    @cached_property
+    def profile(self) -> Density:
+        """ρ itself, as a function of the radius."""
+        return Density(self.loss._profile, (0.0, 1.0, *self.args[2:]))
+
+    @cached_property
+    def _has_mean(self) -> Array:
+        return np.asarray(np.isfinite(self.radius.mean())[..., None])
+
+    def mean(self) -> Array:
+        return np.where(self._has_mean, self.args[0], np.nan)
+
+    def spread(self) -> tuple[Array | float, Array]:
+        variance = self.radius.deviation(0.0, 1.0, squared=True)[..., None] / self.size
+        return self.args[1][..., None], np.where(self._has_mean, variance, np.nan)
+
+    def mode(self) -> Array:
+        # Away from 0 the modes form a sphere, and this is its point on the first axis.
+        along_a_ray = Density(self.loss._radial(1), (*self.profile.args, 1.0))
+        distance = self.args[1] * find_mode(along_a_ray)
+        return np.asarray(self.args[0] + distance[..., None] * np.eye(1, self.size)[0])
+
+    def entropy(self) -> Array:
+        return np.asarray(self.log_partition + self.radius.deviation(0.0, 1.0, of=self.profile, atol=1e-13))
+
+    def fisher(self) -> Array:
+        rtol = 1e-10 if self.loss.compiled else 1e-7
+        square = self.radius.deviation(0.0, 1.0, of=self.profile, slope=True, squared=True, rtol=rtol)
+        square = np.where(self.radius.has_moving_jump(), np.inf, square)
+        return np.asarray((square / self.size / self.args[1] / self.args[1])[..., None])
+
+
+def solve_lower(chol: Array, right: Array) -> Array:
+    """chol⁻¹ right by forward substitution, over a whole batch at once."""
+    solution = np.empty(np.broadcast_shapes(chol.shape, right.shape))
+    for i in range(chol.shape[-1]):
+        known = (chol[..., i : i + 1, :i] @ solution[..., :i, :])[..., 0, :]
+        solution[..., i, :] = (right[..., i, :] - known) / chol[..., i, i : i + 1]
+    return solution
