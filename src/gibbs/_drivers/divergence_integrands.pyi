@@ -1,7 +1,9 @@
 from gibbs._core import Kernel
 
 class Deviation(Kernel):
-    def __init__(self, energy: Kernel | None = None, *, slope: bool = False, squared: bool = False) -> None: ...
+    def __init__(
+        self, energy: Kernel | None = None, *, slope: bool = False, squared: bool = False
+    ) -> None: ...
 
 class SharedDivergence(Kernel):
     def __init__(self, q: Kernel, q_count: int, q_low: float, q_high: float, p: Kernel) -> None: ...

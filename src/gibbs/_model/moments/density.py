@@ -9,8 +9,11 @@ import numpy as np
 
 from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, evaluate
 from gibbs._drivers.divergence_integrands import Deviation
+from gibbs._model import numeric
 from gibbs._model.losses import ResidualLoss
 from gibbs._model.moments.law import distinct
+from gibbs._model.numeric.integrals import FEW
+from gibbs._model.supports import is_discrete, support_limits
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -32,19 +35,17 @@ class Density:
 
     @property
     def limits(self) -> tuple[float, float]:
-        from gibbs._model.supports import support_limits
-
         return support_limits(self.loss.support)
 
     @property
     def is_discrete(self) -> bool:
-        from gibbs._model.supports import is_discrete
-
         return is_discrete(self.loss.support)
 
     def select(self, chosen: Array) -> Density:
         """The samples where ``chosen``, which the arguments broadcast to, in one dimension."""
-        return Density(self.loss, [np.broadcast_to(a, chosen.shape)[chosen] if a.ndim else a for a in self.args])
+        return Density(
+            self.loss, [np.broadcast_to(a, chosen.shape)[chosen] if a.ndim else a for a in self.args]
+        )
 
     def _evaluate(self, quantity: int, y: Values, *derivatives: tuple[int, ...]) -> Any:
         args = same_ndim(y, *self.args)
@@ -68,16 +69,23 @@ class Density:
 
     def expect(self, g: Kernel, g_args: Sequence[int], *extra: Values, **options: Any) -> Array:
         """E[g(y, *args[g_args])] for args = (y, f, scale, *shapes, *extra), once for each distinct sample."""
-        from gibbs._model import numeric
-
-        kernel = numeric.expectation_kernel(self.loss, g, tuple(g_args), **options)
         sets, index = distinct([*self.args, *extra])
+        # The scan is as dense as for log Z, so that both see the same wells.
+        thorough = int(np.prod(self.shape)) <= FEW and sets.shape[1] <= 8 * FEW
+        kernel = numeric.expectation_kernel(self.loss, g, tuple(g_args), thorough=thorough, **options)
         if 2 * sets.shape[1] > index.size:
             return np.asarray(evaluate(kernel, ENERGY, same_ndim(0.0, *self.args, *extra)))
         return np.asarray(evaluate(kernel, ENERGY, (0.0, *sets))[index])
 
     def deviation(
-        self, centre: Values, unit: Values, *, of: Density | None = None, slope: bool = False, squared: bool = False, **options: Any
+        self,
+        centre: Values,
+        unit: Values,
+        *,
+        of: Density | None = None,
+        slope: bool = False,
+        squared: bool = False,
+        **options: Any,
     ) -> Array:
         """E[(h − centre) / unit], or of its square, where h is y, or the energy ``of`` a density or its slope."""
         end = 1 + len(self.args)
@@ -89,8 +97,6 @@ class Density:
 
     def features_of(self, other: Density) -> dict[str, Any]:
         """Options for `expect` that cut at the peak and kinks of the density whose arguments follow."""
-        from gibbs._model import numeric
-
         start = len(self.args)
 
         def breakpoints(*args: Array) -> list[Values]:
@@ -167,8 +173,6 @@ class Density:
         return np.where(np.abs(left - right) > 64 * EPS * np.abs(np.minimum(left, right)), step, 0.0)
 
     def _possible_jumps(self) -> Sequence[Values]:
-        from gibbs._model import numeric
-
         if isinstance(self.loss, ResidualLoss):
             return ()
         switches = getattr(self.loss, "_switches", ())
@@ -181,8 +185,6 @@ class Density:
 
     def surveys(self, sets: Array) -> Any:
         """The integrator's survey for each column of arguments; None for one that holds a NaN."""
-        from gibbs._model import numeric
-
         for f, scale, *shapes in sets.T.tolist():
             undefined = any(value != value for value in (f, scale, *shapes))
             yield None if undefined else numeric.survey(self.loss, f, scale, tuple(shapes))

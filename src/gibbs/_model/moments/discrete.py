@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from gibbs._arguments import Array
     from gibbs._model.likelihood import Likelihood
 
-_KERNELS = {(binary, first): LogitDivergence(binary, first) for binary in (False, True) for first in (False, True)}
+_KERNELS = {
+    (binary, first): LogitDivergence(binary, first) for binary in (False, True) for first in (False, True)
+}
 _SIGNATURES = {
     binary: Signature(*[Argument("f", row_axes=0 if binary else 1)] * 2, BATCH_SCALE, BATCH_SCALE)
     for binary in (False, True)
@@ -36,7 +38,9 @@ def from_logits(quantity: int, q: Likelihood, p: Likelihood) -> Any:
     q_first = getattr(p._args[0], "dtype", np.dtype(float)).char != "f"
     first, second = (q._args, p._args) if q_first else (p._args, q._args)
     args = (first[0], second[0], first[1], second[1])
-    return evaluate(_KERNELS[binary, q_first], quantity, args, (), q._event_ndim, signature=_SIGNATURES[binary])
+    return evaluate(
+        _KERNELS[binary, q_first], quantity, args, (), q._event_ndim, signature=_SIGNATURES[binary]
+    )
 
 
 class ClassLaw(Law):

@@ -9,6 +9,7 @@ import numpy as np
 from gibbs._model.losses import Barron, ResidualLoss
 from gibbs._model.moments.density import EPS, Density, padded
 from gibbs._model.moments.law import distinct
+from gibbs._model.supports import Finite
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -23,7 +24,7 @@ def find_mode(density: Density) -> Array:
     support = density.loss.support
     if isinstance(density.loss, ResidualLoss):
         return _nearest_to_f(density)
-    if hasattr(support, "values"):
+    if isinstance(support, Finite):
         return _lowest(density, support.values)
     sets, index = distinct(density.args)
     modes = np.empty(sets.shape[1])
@@ -41,7 +42,7 @@ def _nearest_to_f(density: Density) -> Array:
     nearest = np.clip(density.args[0], *density.limits)
     if not density.is_discrete:
         return np.asarray(nearest)
-    if hasattr(support, "values"):
+    if isinstance(support, Finite):
         values = np.array(support.values)
         above = np.minimum(np.searchsorted(values, nearest), len(values) - 1)
         sides = values[np.maximum(above - 1, 0)], values[above]

@@ -13,8 +13,10 @@ from numpy.polynomial import legendre
 
 from gibbs._core import ENERGY, evaluate
 from gibbs._errors import IntegrationError
+from gibbs._model import numeric
 from gibbs._model.moments.density import EPS, Density
 from gibbs._model.moments.law import distinct
+from gibbs._model.supports import Finite
 
 if TYPE_CHECKING:
     from gibbs._arguments import Array
@@ -44,7 +46,7 @@ def integrate_crps(density: Density, y: Array) -> Array:
     bounds = np.searchsorted(index.ravel()[order], np.arange(sets.shape[1] + 1))
     outcomes, scores = y.ravel()[order], np.full(y.size, np.nan)
     defined = np.flatnonzero(~np.isnan(sets).any(axis=0))
-    step = 8 if density.is_discrete and not hasattr(density.loss.support, "values") else _SETS_AT_ONCE
+    step = 8 if density.is_discrete and not isinstance(density.loss.support, Finite) else _SETS_AT_ONCE
     for start in range(0, len(defined), step):
         chosen = defined[start : start + step]
         panels = _Panels(Density(density.loss, list(sets[:, chosen])))
@@ -64,7 +66,7 @@ class _Panels:
         count = densities.shape[0]
         # For the left and the right tail: the mass beyond the panels, and the integral of its square.
         self._rest, self._beyond = np.zeros((2, count)), np.zeros((2, count))
-        if hasattr(densities.loss.support, "values"):
+        if isinstance(densities.loss.support, Finite):
             values = np.array(densities.loss.support.values)
             self._log_z = densities.log_partition
             smooth = (np.empty(0, int), np.empty(0), np.empty(0), np.empty((0, _ORDER)))
@@ -96,7 +98,9 @@ class _Panels:
             if tail.exponent <= 1.5 + 1e-9:
                 self._beyond[side, k] = np.inf
             elif tail.exponent > 1.5:
-                self._beyond[side, k] = rest * abs(edges[-side] - survey.mode) * rest / (2 * tail.exponent - 3)
+                self._beyond[side, k] = (
+                    rest * abs(edges[-side] - survey.mode) * rest / (2 * tail.exponent - 3)
+                )
         extent = edges[-1] / 2 - edges[0] / 2
         if extent < 1000 * width:
             return np.asarray(edges)
@@ -139,12 +143,12 @@ class _Panels:
 
     def _masses(self, owner: Array, low: Array, high: Array) -> Array:
         """From the integrator, which also gets a pole's mass right."""
-        from gibbs._model import numeric
-
         if self._densities.is_discrete:
             low, high = low - 1, high - 1
         kernel = numeric.log_integral_kernel(self._densities.loss)
-        return np.asarray(np.exp(evaluate(kernel, ENERGY, (0.0, *self._of(owner).args, low, high)) - self._log_z[owner]))
+        return np.asarray(
+            np.exp(evaluate(kernel, ENERGY, (0.0, *self._of(owner).args, low, high)) - self._log_z[owner])
+        )
 
     def _accumulate(self, smooth: Any, cells: Any) -> None:
         _, weights, _, to_running, to_second = _rule()

@@ -28,7 +28,9 @@ class VectorLaw(Law):
             value[(..., *[None] * self.event_ndim)] if argument.per_sample and np.ndim(value) else value  # type: ignore[index]
             for argument, value in zip(self.loss._signature.arguments[2:], others, strict=True)
         ]
-        self.log_partition = self.loss._evaluate(LOG_PARTITION, (zeros, zeros, *padded), (), 0, None, None, None)
+        self.log_partition = self.loss._evaluate(
+            LOG_PARTITION, (zeros, zeros, *padded), (), 0, None, None, None
+        )
         self.size = len(zeros)
 
     def undefined(self) -> Array:
@@ -43,7 +45,9 @@ class VectorLaw(Law):
         values, undefined = getattr(self, name)(), self.undefined()
         if name == "entropy":
             return finish(np.where(undefined, np.nan, values), self.loop_shape, self.event_ndim, self.single)
-        return finish(np.where(undefined[..., None], np.nan, values), (*self.loop_shape, self.size), 0, self.single)
+        return finish(
+            np.where(undefined[..., None], np.nan, values), (*self.loop_shape, self.size), 0, self.single
+        )
 
 
 class NormalLaw(VectorLaw):
