@@ -1,0 +1,9 @@
+from typing import Any
+
+from numpy.typing import ArrayLike, NDArray
+
+def predict(x: NDArray[Any], centre: ArrayLike, coef: ArrayLike, constant: float) -> NDArray[Any]: ...
+def cross_products(
+    x: NDArray[Any], centre: ArrayLike, weight: NDArray[Any] | None, vectors: list[NDArray[Any]]
+) -> tuple[Any, NDArray[Any]]: ...
+def checksum(values: NDArray[Any], position: int, position_step: int) -> int: ...

@@ -1,0 +1,142 @@
+"""The three ways to fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .estimation import estimate_curve, estimate_linear, estimate_noise
+from .result import Fit
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from gibbs._model.loss import Loss
+
+
+def fit(
+    loss: Loss,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    scale: ArrayLike | None = None,
+    learn: Sequence[str] = (),
+    scale_X: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+    ridge: float = 0.0,
+    progress: bool = False,
+) -> Fit:
+    """Fit the linear model f = intercept + X @ coef by maximum likelihood, together with its noise.
+
+    Parameters
+    ----------
+    loss
+        Any loss. Its shapes are where the search starts, or their fixed values.
+    X
+        Shape (n, p), or (n,) for one column. A data frame's column names reach ``names`` and ``summary()``.
+    y
+        Shape (n,), or (n, k) for k outputs. For `CrossEntropy`, labels 0, 1, 2… or class probabilities; the
+        first class is the reference, with logit 0.
+    scale
+        Fixes the scale: a number, one per output or one per row. By default it is learned, output by output.
+    learn
+        The names of the shapes to learn too. For `Mahalanobis`, ``["chol"]`` learns the covariance.
+    scale_X
+        Columns of a linear model for log scale, which always has an intercept.
+    weights
+        Frequency weights: 2 is a repeated row, and 0 drops it.
+    intercept
+        Whether f has one.
+    ridge
+        Takes ``ridge / 2 * sum(coef**2)`` from the summed log-likelihood.
+    progress
+        Show each step on standard error.
+
+    Raises
+    ------
+    NoMaximumError
+        If classes are separated, or the scale runs to 0 or to infinity.
+    ValueError
+        For a NaN or an infinity, a y outside the support, collinear columns or too few rows.
+
+    Examples
+    --------
+    >>> x = np.arange(9.0)
+    >>> y = 1 + 2 * x + [0, 0.5, 0, -0.5, 0, 0.5, 90, -0.5, 0]
+    >>> line = gibbs.fit(gibbs.AbsoluteError(), x, y)
+    >>> round(line.intercept, 9), line.coef.round(9)
+    (1.0, array([2.]))
+    """
+    return estimate_linear(
+        loss,
+        X,
+        y,
+        scale=scale,
+        learn=learn,
+        scale_X=scale_X,
+        weights=weights,
+        intercept=intercept,
+        ridge=ridge,
+        progress=progress,
+    )
+
+
+def fit_model(
+    loss: Loss,
+    model: Callable[[Any], ArrayLike],
+    w0: ArrayLike,
+    y: ArrayLike,
+    *,
+    jac: Callable[[Any], ArrayLike] | None = None,
+    scale: ArrayLike | None = None,
+    learn: Sequence[str] = (),
+    weights: ArrayLike | None = None,
+    progress: bool = False,
+) -> Fit:
+    """Fit a curve or a small network f = model(w) by maximum likelihood, together with its noise.
+
+    The result is a local maximum, and ``coef`` is the best w. The other arguments are those of `fit`.
+
+    Parameters
+    ----------
+    model
+        A differentiable function from a vector w to predictions of y's shape, or to logits of shape (n, K).
+    w0
+        Where the search starts.
+    jac
+        A function from w to the derivatives of the predictions, on a last axis. By default, differences.
+
+    Examples
+    --------
+    >>> t = np.arange(8.0)
+    >>> y = [10.1, 6.0, 3.7, 2.3, 1.3, 0.8, 0.5, 0.3]
+    >>> decay = gibbs.fit_model(gibbs.SquaredError(), lambda w: w[0] * np.exp(-w[1] * t), [1, 1], y)
+    >>> decay.coef.round(1)
+    array([10.1,  0.5])
+    """
+    return estimate_curve(loss, model, w0, y, jac, scale, learn, weights, progress)
+
+
+def fit_noise(
+    loss: Loss,
+    y: ArrayLike,
+    f: ArrayLike,
+    *,
+    scale: ArrayLike | None = None,
+    learn: Sequence[str] = (),
+    weights: ArrayLike | None = None,
+    progress: bool = False,
+) -> Fit:
+    """Fit the scale and shapes of a loss to any model's predictions ``f``, or a temperature to its logits.
+
+    Use rows that the model was not trained on, as its errors on those are too small. The other arguments are
+    those of `fit`.
+
+    Examples
+    --------
+    >>> noise = gibbs.fit_noise(gibbs.Pinball(), [1.0, 2.0, 6.0, -1.0], 0.0, learn=["tau"])
+    >>> round(noise.loss.tau, 6), round(noise.scale, 6)
+    (0.25, 0.75)
+    """
+    return estimate_noise(loss, y, f, scale=scale, learn=learn, weights=weights, progress=progress)

@@ -1,0 +1,241 @@
+"""The steps from checked arguments to a Fit, with the options that the rest of the library needs."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gibbs._errors import ConvergenceWarning, NoMaximumError
+
+from . import inputs
+from .curve import CurveMean
+from .design import describe_first
+from .evidence import Evidence
+from .prepare import Options, count_rows, prepare
+from .problem import Problem
+from .progress import Progress
+from .record import make_record
+from .result import Fit
+from .rows import Array, ArrayRows, Block, Rows
+from .solve import Solution, estimate, refine
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+
+
+def estimate_linear(
+    loss: Any,
+    X: Any,
+    y: Any,
+    *,
+    scale: Any = None,
+    learn: Any = (),
+    scale_X: Any = None,
+    weights: Any = None,
+    intercept: bool = True,
+    ridge: float = 0.0,
+    progress: bool = False,
+    lenient: bool = False,
+) -> Fit:
+    """`fit`. If ``lenient``, degenerate data gives a warning and finite, least-norm estimates."""
+    labels = {name: inputs.labels_of(value) for name, value in (("X", X), ("scale_X", scale_X), ("y", y))}
+    options = inputs.checked_options(
+        loss, learn, ridge, scale=scale, intercept=bool(intercept), lenient=lenient, labels=labels
+    )
+    if inputs.is_chunked(X, y, scale_X, weights):
+        return _from_chunks(
+            options, inputs.chunked_rows(y=y, X=X, f=None, scale_X=scale_X, weights=weights), progress
+        )
+    inputs.check_same_index(X=X, y=y, scale_X=scale_X, weights=weights)
+    matrices = {
+        "X": inputs.as_matrix("X", X),
+        "scale_X": None if scale_X is None else inputs.as_matrix("scale_X", scale_X),
+    }
+    options, rows = _in_memory(options, inputs.as_array("y", y), weights, **matrices)
+    return _run("fit", options, rows, progress)
+
+
+def estimate_noise(
+    loss: Any,
+    y: Any,
+    f: Any,
+    *,
+    scale: Any = None,
+    learn: Any = (),
+    weights: Any = None,
+    progress: bool = False,
+    start: Fit | None = None,
+) -> Fit:
+    """`fit_noise`, which may ``start`` from a fit of the same loss and shapes to similar rows."""
+    options = inputs.checked_options(loss, learn, scale=scale, labels={"y": inputs.labels_of(y)})
+    if inputs.is_chunked(y, f, weights):
+        return _from_chunks(
+            options, inputs.chunked_rows(y=y, X=None, f=f, scale_X=None, weights=weights), progress
+        )
+    inputs.check_same_index(y=y, f=f, weights=weights)
+    y, f, weights = inputs.align(loss, inputs.as_array("y", y), inputs.as_array("f", f), weights)
+    options, rows = _in_memory(options, y, weights, f=f)
+    if start is None:
+        return _run("fit_noise", options, rows, progress)
+    problem = prepare(options, rows)[0]
+    theta = start._record.theta.copy()
+    for i, coordinate in enumerate(problem.model.coordinates, problem.model.first_shape):
+        theta[i] = np.clip(theta[i], *coordinate.limits)
+    return _finish(
+        "fit_noise",
+        options,
+        refine(dataclasses.replace(problem, spread=0.0 if loss._has_scale else 1.0), theta),
+    )
+
+
+def estimate_curve(
+    loss: Any, model: Any, w0: Any, y: Any, jac: Any, scale: Any, learn: Any, weights: Any, progress: bool
+) -> Fit:
+    options = inputs.checked_options(loss, learn, scale=scale, labels={"y": inputs.labels_of(y)})
+    for name, function in (("model", model), ("jac", jac)):
+        if not callable(function) and (name == "model" or function is not None):
+            raise TypeError(f"{name} must be a function of w; got {type(function).__name__}")
+    w = np.atleast_1d(inputs.as_array("w0", w0)).astype(np.float64)
+    if w.ndim != 1 or not len(w) or not np.isfinite(w).all():
+        raise ValueError(f"w0 must be a vector of finite numbers; got {w!r}")
+    options, rows = _in_memory(options, inputs.as_array("y", y), weights)
+    return _run("fit_model", options, rows, progress, _checked_curve(loss, model, jac, w, rows.block), w)
+
+
+def _checked_curve(loss: Any, model: Any, jac: Any, w: Array, block: Block) -> CurveMean:
+    kept = slice(None) if block.weights is None else block.weights != 0
+    y = block.y[kept].astype(np.float64)
+    size = float(np.linalg.norm(y)) if loss._outcome in ("real", "vector") else np.sqrt(len(y))
+    curve = CurveMean(model, jac, w, size if np.isfinite(size) else 0.0)
+    curve.kept = kept
+    logits = loss._outcome == "class" and block.y.ndim == 1
+    if curve.shape[: len(curve.shape) - logits] != block.y.shape:
+        wanted = f"({len(block)}, classes)" if logits else block.y.shape
+        raise ValueError(f"model(w) must have shape {wanted} to match y; got {curve.shape}")
+    f = curve.call(w)
+    wrong = np.zeros(f.shape, dtype=bool)
+    wrong[kept] = ~np.isfinite(f[kept])
+    if wrong.any():
+        raise ValueError(f"model(w0) must be finite, but {describe_first(f, wrong, block)}")
+    return curve
+
+
+def fit_rows(
+    loss: Any,
+    rows: Rows,
+    *,
+    scale: Any = None,
+    learn: Any = (),
+    intercept: bool = True,
+    ridge: float = 0.0,
+    columns: list[str] | None = None,
+    progress: bool = False,
+) -> Fit:
+    """`fit` if the blocks of ``rows`` have X, and otherwise `fit_noise`."""
+    options = inputs.checked_options(
+        loss, learn, ridge, scale=scale, intercept=intercept, labels={"X": columns}
+    )
+    return _from_chunks(options, rows, progress)
+
+
+def _from_chunks(options: Options, rows: Rows, progress: bool) -> Fit:
+    block = rows.sample(1)
+    shared, per_row = inputs.split_scale(
+        options.loss, options.scale, rows.n_rows, (rows.n_rows, *block.y.shape[1:])
+    )
+    if per_row is not None:
+        raise ValueError("with chunked arrays, scale must be a number or one per output")
+    source = "fit_noise" if block.X is None else "fit"
+    return _run(source, dataclasses.replace(options, scale=shared), rows, progress)
+
+
+def _in_memory(options: Options, y: Array, weights: Any, **arrays: Any) -> tuple[Options, ArrayRows]:
+    shared, per_row = inputs.split_scale(options.loss, options.scale, len(y) if y.ndim else 0, y.shape)
+    return dataclasses.replace(options, scale=shared), inputs.gather(
+        options.loss, y, weights, scale=per_row, **arrays
+    )
+
+
+def _run(
+    source: str,
+    options: Options,
+    rows: Rows,
+    progress: bool,
+    curve: CurveMean | None = None,
+    w0: Array | None = None,
+) -> Fit:
+    problem, flaw = prepare(options, rows, curve)
+    if flaw is not None:
+        _warn(f"{flaw}; returning the coefficients of least norm")
+    with Progress(source, progress) as report:
+        try:
+            solution = estimate(problem, report, w0)
+        except NoMaximumError as error:
+            if not options.lenient:
+                raise
+            _warn(f"{error}. Returning a finite estimate instead")
+            options = _regularised(options, problem, "scale runs to infinity" in str(error))
+            solution = estimate(prepare(options, rows)[0], report)
+    return _finish(source, options, solution)
+
+
+def _regularised(options: Options, problem: Problem, wide: bool) -> Options:
+    """Options under which the maximum exists: a fixed scale and shapes, or else a slight penalty."""
+    model = problem.model
+    if model.size > model.mean.size:
+        scale = 10 * np.ptp(problem.sample.y) if wide else 1e5 * problem.floor
+        scale = (
+            float(np.max(scale)) if model.width is None or model.loss._outcome != "real" or wide else scale
+        )
+        return dataclasses.replace(options, scale=scale if model.loss._has_scale else None, learn=())
+    sizes = np.linalg.svd(model.mean.design.transform, compute_uv=False)
+    return dataclasses.replace(options, ridge=1e-4 * problem.mean_weight / float(np.median(sizes)) ** 2)
+
+
+def _finish(source: str, options: Options, solution: Solution) -> Fit:
+    outcome = solution.outcome
+    if not outcome.converged:
+        loss = options.loss
+        advice = (
+            ""
+            if loss.compiled
+            else ". The loss is not traced: give its kinks as breakpoints=, or write it in NumPy"
+        )
+        if source == "fit_model":
+            advice += ". The weights may have no finite best value; if they have, start again from fit.coef"
+        _warn(
+            "the search stopped before the optimality conditions held, so this is not a maximum "
+            f"(it expected to gain {outcome.shortfall:.2g} more in log-likelihood){advice}"
+        )
+    return Fit._of(make_record(source, options, solution), Evidence(options, solution))
+
+
+def _warn(message: str) -> None:
+    """Warn at the first line outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+
+
+def refit(fit: Fit, y: Array, index: Array | None) -> Fit:
+    """The model of ``fit`` for other outcomes, in the same coordinates and starting from its estimate."""
+    solution, options = fit._evidence.solution(), fit._evidence.options
+    assert options is not None
+    problem, block = solution.problem, solution.problem.memory.block
+    if index is not None:
+        arrays: dict[str, Any] = {
+            name: array[index] for name, array in block.arrays().items() if name != "weights"
+        }
+        block = Block(**arrays)
+        if isinstance(mean := problem.model.mean, CurveMean):
+            problem = problem.with_model(mean=mean.on_rows(index, solution.theta[: mean.size]))
+    rows = ArrayRows(dataclasses.replace(block, y=y))
+    counted = count_rows(options.loss, rows)
+    sample = rows.sample(max(len(problem.sample), min(rows.n_rows, 4096))).cleaned()
+    problem = dataclasses.replace(problem, rows=rows, sample=sample, total=counted.total, count=counted.count)
+    return _finish(fit._record.source, options, refine(problem, solution.theta))

@@ -1,0 +1,220 @@
+"""Find where a scalar loss is not smooth, and round it off there.
+
+Near a kink at b, write t for the distance from it, and q(t) for a smooth function a little above |t|. The
+smoothed energy is the straight line through the energies at b - q and b + q, read off at t. That needs no
+knowledge of the loss's slopes, never evaluates it at the kink, and works for cusps and jumps too.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gibbs._core import ENERGY, LOG_PARTITION
+
+from .jets import Jet, compose
+from .rows import Array
+from .terms import F_SLOT, SCALE_SLOT, SHAPE_SLOT, Inputs, kernel_jet, scalar_terms
+
+# The rounded corner is this share of the window. The rest gives Newton's method warning of a kink ahead.
+CORNER = 0.05
+
+
+@dataclasses.dataclass(frozen=True)
+class Kink:
+    """Breakpoint number ``index`` of a loss, or u = 0 for index -1."""
+
+    index: int
+    sharp: bool  # the observed curvature says little about the average one
+    irregular: bool  # a jump or a cusp, at which estimates are not asymptotically normal
+
+
+@dataclasses.dataclass(frozen=True)
+class Smoothing:
+    """Kinks, each rounded off within ``width`` of it: in u for a residual loss, and otherwise in y."""
+
+    kinks: tuple[Kink, ...]
+    width: float
+
+
+def _positions(loss: Any, f: Any, shape: dict[str, Any]) -> list[Any]:
+    return [*loss._breakpoints(0.0 if loss._is_residual else f, **shape), 0.0]
+
+
+def _argument(inputs: Inputs) -> Array:
+    return (inputs.y - inputs.f) / inputs.scale if inputs.loss._is_residual else inputs.y
+
+
+def positions_in_y(inputs: Inputs) -> list[Any]:
+    """Every place where the loss may not be smooth."""
+    positions = _positions(inputs.loss, inputs.f, inputs.shape)
+    return [inputs.f + inputs.scale * b for b in positions] if inputs.loss._is_residual else positions[:-1]
+
+
+def distances(inputs: Inputs, kinks: Sequence[Kink]) -> Array:
+    """Each row's distance from its nearest kink."""
+    argument, positions = _argument(inputs), _positions(inputs.loss, inputs.f, inputs.shape)
+    nearest = np.full(len(inputs.y), np.inf)
+    for kink in kinks:
+        nearest = np.fmin(nearest, np.abs(argument - positions[kink.index]))
+    return nearest
+
+
+def find_kinks(inputs: Inputs) -> tuple[Kink, ...]:
+    """Probe the loss at its breakpoints, and keep the kinks that move with an estimated parameter."""
+    loss = inputs.loss
+    if loss._outcome != "real" or not (inputs.predictions or inputs.scale_channel or inputs.shapes):
+        return ()
+    f = np.zeros(1) if loss._is_residual else inputs.f[:: max(1, len(inputs.f) // 8)]
+    positions = [np.broadcast_to(b, f.shape) for b in _positions(loss, f, inputs.shape)]
+    indices = [*range(len(positions) - 1), *([-1] if loss._is_residual else [])]
+    found: list[Kink] = []
+    for index in indices:
+        b = positions[index]
+        if any(np.allclose(b, positions[k.index], rtol=1e-12, atol=0, equal_nan=True) for k in found):
+            continue
+        if loss._is_residual and not inputs.predictions and b[0] == 0:
+            continue
+        exists = np.isfinite(b)
+        if exists.any() and (kink := _probe(inputs, index, b[exists], f[exists])):
+            found.append(kink)
+    return tuple(found)
+
+
+def _probe(inputs: Inputs, index: int, b: Array, f: Array) -> Kink | None:
+    """Compare the change of slope across a small and a large gap: it is in proportion if the loss is smooth."""
+    unit = np.maximum(1.0, 1e-3 * np.abs(b))
+    gaps = np.array([1e-6, 1e-2])[:, None, None] * unit
+    points = b + np.array([-2.0, -1.0, 1.0, 2.0])[:, None] * gaps
+    args = (points.ravel(), np.broadcast_to(f, points.shape).ravel(), 1.0, *inputs.shape.values())
+    energy = kernel_jet(inputs.loss, ENERGY, [Jet(arg) for arg in args], 0, per_row=True).value
+    energy = energy.reshape(points.shape)
+    energy = np.where(np.isfinite(energy).all(axis=(0, 1)), energy, 0.0)
+    left, right = energy[:, 1] - energy[:, 0], energy[:, 3] - energy[:, 2]
+    rounding = 1e-14 * (1 + np.abs(energy[0]).max(axis=0))
+    near, far = np.abs(right - left) / gaps[:, 0]
+    bent = np.abs(right - left)[0] > rounding
+    step = np.abs(energy[0, 2] - energy[0, 1])
+    jump = (step > 100 * (np.abs(left[0]) + np.abs(right[0]) + rounding)).any()
+    if not jump and not (bent & (near > 1.5e-4 * far)).any():
+        return None
+    cusp = (bent & (near > 2 * far) & (near > 2)).any()
+    return Kink(index, bool(jump or (bent & (near > 0.011 * far)).any()), bool(jump or cusp))
+
+
+def smoothed_terms(inputs: Inputs, smoothing: Smoothing, order: int) -> Jet:
+    """Like `scalar_terms`, summed, with the kinks rounded off."""
+    loss = inputs.loss
+    positions = _positions(loss, inputs.f, inputs.shape)
+    argument = _argument(inputs)
+    windows = []
+    for kink in smoothing.kinks:
+        others = [Jet(positions[other.index]) for other in smoothing.kinks if other is not kink]
+        inverse = _inverse_width(Jet(positions[kink.index]), others, smoothing.width).value
+        windows.append(np.flatnonzero(np.abs(argument - positions[kink.index]) * inverse < 1))
+    weights = np.ones(len(argument)) if inputs.weights is None else inputs.weights.copy()
+    for rows in windows:
+        weights[rows] = 0
+    total = scalar_terms(dataclasses.replace(inputs, weights=weights), order, per_row=False)
+    for kink, rows in zip(smoothing.kinks, windows, strict=True):
+        if len(rows):
+            near = inputs.take(rows)
+            _subtract(total, _smoothed_energy(near, kink, smoothing, order), rows, near.weights)
+            _subtract(total, _log_partition(near, order), rows, None)
+    return total
+
+
+def _subtract(total: Jet, part: Jet, rows: Array, weights: Array | None) -> None:
+    """Take away ``part``, which covers ``rows``, from entries that are per row or summed."""
+    if weights is not None:
+        part = part.map(lambda entry: entry * weights)
+    total.value = total.value - np.sum(part.value)
+    for entries, removed in ((total.first, part.first), (total.second, part.second)):
+        for key in entries.keys() & removed.keys():
+            if np.ndim(entries[key]):
+                entries[key][rows] -= removed[key]
+            else:
+                entries[key] = entries[key] - np.sum(removed[key])
+
+
+def _log_partition(inputs: Inputs, order: int) -> Jet:
+    arguments = inputs.jets(order)
+    if inputs.loss._is_residual and inputs.loss.support is None:
+        arguments[F_SLOT] = Jet(inputs.f)
+    return kernel_jet(inputs.loss, LOG_PARTITION, arguments, order, inputs.weights, per_row=False)
+
+
+def _inverse_width(position: Jet, others: Sequence[Jet], width: float) -> Jet:
+    """One over a window's width. It narrows smoothly as another kink nears, so that no two overlap."""
+    inverse = Jet(1 / width)
+    for other in others:
+        gap = position - other
+        size = np.where(np.isfinite(gap.value), np.maximum(np.abs(gap.value), 1e-100), np.inf)
+        inverse = inverse + gap.apply(
+            2 / size, -2 * np.copysign(size**-2, np.nan_to_num(gap.value)), 4 / size**3
+        )
+    return inverse
+
+
+def _smoothed_energy(inputs: Inputs, kink: Kink, smoothing: Smoothing, order: int) -> Jet:
+    loss, arguments = inputs.loss, inputs.jets(order)
+    argument, f = arguments[:2]
+    if loss._is_residual:
+        argument, f = (argument - f) * arguments[SCALE_SLOT].reciprocal(), Jet(0.0)
+    rest = [f, Jet(1.0), *arguments[SHAPE_SLOT:]]
+    positions = {other: _position_jet(inputs, other, [Jet(0.0), *rest], order) for other in smoothing.kinks}
+    position = positions.pop(kink)
+    inverse = _inverse_width(position, list(positions.values()), smoothing.width)
+    x = (argument - position) * inverse
+    q, slope, curvature = _rounded_size(x.value)
+    reach = x.apply(q, slope, curvature) * inverse.reciprocal()
+    tilt = (q - x.value * slope) / (2 * q * q)
+    share = x.apply((1 + x.value / q) / 2, tilt, -(x.value * curvature / (2 * q) + 2 * tilt * slope) / q)
+    below, above = (
+        kernel_jet(loss, ENERGY, [side, *rest], order, per_row=True)
+        for side in (position - reach, position + reach)
+    )
+    return below + share * (above - below)
+
+
+def _rounded_size(x: Array) -> tuple[Array, Array, Array]:
+    """A convex hyperbola-like curve that meets |x| at ±1 to second order, and its two derivatives."""
+    size = np.abs(x)
+    root = np.sqrt(x * x + CORNER**2)
+    excess = CORNER**2 / (root + size)
+    excess_slope = -excess / root
+    rest = 1 - x * x
+    taper, taper_slope = rest * rest * rest, -6 * size * rest * rest
+    slope = 1 + excess_slope * taper + excess * taper_slope
+    curvature = CORNER**2 / (root * root * root) * taper + 2 * excess_slope * taper_slope
+    curvature += excess * rest * (30 * x * x - 6)
+    return size + excess * taper, np.copysign(slope, x), curvature
+
+
+def _position_jet(inputs: Inputs, kink: Kink, arguments: Sequence[Jet], order: int) -> Jet:
+    """Where a kink is, with derivatives by central differences, as breakpoints may be any function."""
+    values = [jet.value for jet in arguments]
+    slots = [slot for slot, jet in enumerate(arguments) if jet.first]
+    steps = {
+        slot: 1e-5 * np.maximum(np.abs(values[slot]), 1e-3 if slot == F_SLOT else 1e-9) for slot in slots
+    }
+
+    def at(*moves: tuple[int, int]) -> Any:
+        point = list(values)
+        for slot, sign in moves:
+            point[slot] = point[slot] + sign * steps[slot]
+        shape = dict(zip(inputs.shape, point[SHAPE_SLOT:], strict=True))
+        return _positions(inputs.loss, point[F_SLOT], shape)[kink.index]
+
+    centre = at()
+    first = {i: np.nan_to_num((at((i, 1)) - at((i, -1))) / (2 * steps[i])) for i in slots}
+    second = {}
+    for i, j in itertools.combinations_with_replacement(slots, 2) if order == 2 else ():
+        change = sum(a * b * at((i, a), (j, b)) for a in (1, -1) for b in (1, -1))
+        change = np.where(np.abs(change) > 2e-15 * np.abs(centre), change, 0.0)
+        second[i, j] = change / (4 * steps[i] * steps[j])
+    return compose(centre, first, second, arguments)

@@ -1,0 +1,125 @@
+"""Exact coefficients for a piecewise linear loss, from a linear program over the rows near a kink.
+
+A row far from every kink adds a linear term, so all such rows collapse into one. The program's solution is
+the whole problem's if none of them has crossed a kink; any that has joins the program for another round.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+
+from gibbs._model.losses import AbsoluteError, EpsilonInsensitive, Pinball, Power
+
+from .model import LinearMean, Model
+from .problem import EPSILON, Problem
+from .rows import Array, Block
+
+_HIGHS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
+
+
+def linear_pieces(problem: Problem, theta: Array, output: int = 0) -> tuple[float, Array, Array] | None:
+    """The loss's leftmost slope, its kinks and the slope that each adds; None if there is no linear program."""
+    model = problem.model
+    loss, shape = model.loss, model.shape(theta, output)
+    if not isinstance(model.mean, LinearMean) or problem.ridge or getattr(loss, "support", ()) is not None:
+        return None
+    if isinstance(loss, Pinball):
+        return shape["tau"] - 1, np.zeros(1), np.ones(1)
+    if isinstance(loss, EpsilonInsensitive) and shape["epsilon"] > 0:
+        return -1.0, np.array([-1.0, 1.0]) * shape["epsilon"], np.ones(2)
+    if isinstance(loss, AbsoluteError | EpsilonInsensitive) or (isinstance(loss, Power) and shape["p"] == 1):
+        return -1.0, np.zeros(1), np.full(1, 2.0)
+    return None
+
+
+def rows_in_program(problem: Problem) -> int:
+    return 400 + 24 * problem.model.mean.design.size
+
+
+def exact_coefficients(problem: Problem, theta: Array) -> Array | None:
+    """``theta`` with the best coefficients for its scale and shapes, or None if that could not be proved."""
+    theta = theta.copy()
+    for output in problem.model.mean.outputs:
+        if not _solve_output(problem, theta, output):
+            return None
+    return theta
+
+
+def _standardised(model: Model, theta: Array, output: int, block: Block) -> Array:
+    """Per row: the residual, the scale, and the weight of a unit of residual."""
+    inputs = list(model.inputs(theta, block))[output]
+    weights = 1.0 if inputs.weights is None else inputs.weights
+    return np.column_stack(np.broadcast_arrays(inputs.y - inputs.f, inputs.scale, weights / inputs.scale))
+
+
+def _pull(model: Model, slopes: Array, block: Block) -> Array:
+    return model.mean.design.products(block.X, None, [slopes[block.numbers()]])[1][0]
+
+
+def _solve_output(problem: Problem, theta: Array, output: int) -> bool:
+    model, rows = problem.model, problem.memory
+    pieces = linear_pieces(problem, theta, output)
+    if pieces is None:
+        return False
+    leftmost, kinks, jumps = pieces
+    size, sides = rows_in_program(problem), None
+    near = np.zeros((len(kinks), rows.n_rows), dtype=bool)
+    for _ in range(100):
+        residual, scale, weight = rows.gather(functools.partial(_standardised, model, theta, output)).T
+        weight = weight / weight.mean()
+        offsets = np.where(weight > 0, residual - kinks[:, None] * scale, np.inf)
+        del residual, scale
+        if sides is not None:
+            rounding = 64 * EPSILON * problem.magnitude[output]
+            crossed = ~near & ((offsets > 0) != sides) & (np.abs(offsets) > rounding)
+            if not crossed.any():
+                return True
+            # After a long move most of the rows that crossed say nothing about where the optimum is.
+            if np.count_nonzero(crossed) <= size:
+                near |= crossed
+            else:
+                size *= 2
+        sides = offsets > 0
+        while True:
+            near |= _nearest(offsets, size)
+            slopes = weight * (leftmost + jumps @ (sides & ~near))
+            kink, row = np.nonzero(near)
+            columns = model.mean.design.dense(rows.block.take(row).cleaned().X, len(row))
+            pull = rows.sum(functools.partial(_pull, model, slopes))
+            move = _solve_dual(columns, offsets[near], jumps[kink] * weight[row], pull)
+            if move is not None:
+                break
+            if size >= offsets.size:
+                return False
+            size *= 4
+        theta[model.mean.place(output)] += move
+    return False
+
+
+def _nearest(offsets: Array, size: int) -> Array:
+    distance = np.abs(offsets)
+    if size >= distance.size:
+        return np.isfinite(distance)
+    return (distance <= np.partition(distance, size, axis=None)[size]) & np.isfinite(distance)
+
+
+def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array) -> Any:
+    """Minimise ``capacities @ max(offsets - columns @ move, 0) - pull @ move``; None if it is unbounded.
+
+    The dual has one constraint per coefficient, however many rows there are, and ``move`` is its multipliers.
+    """
+    if len(offsets) > 5000:
+        # Data with many ties has many copies of each row at the kink.
+        merged, copy_of = np.unique(np.column_stack([columns, offsets]), axis=0, return_inverse=True)
+        columns, offsets, capacities = merged[:, :-1], merged[:, -1], np.bincount(copy_of.ravel(), capacities)
+    sizes = np.abs(offsets)
+    unit = max(float(np.median(sizes)), 1e-6 * float(sizes.max()), 1e-300)
+    bounds = np.column_stack([np.zeros(len(offsets)), capacities])
+    result = scipy.optimize.linprog(
+        -offsets / unit, A_eq=columns.T, b_eq=-pull, bounds=bounds, method="highs-ds", options=_HIGHS
+    )
+    return -unit * result.eqlin.marginals if result.status == 0 else None

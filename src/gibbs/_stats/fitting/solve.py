@@ -1,0 +1,310 @@
+"""From a problem to its maximum: the choice of method, starts from subsamples, and shapes at a boundary."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gibbs._errors import IntegrationError, NoMaximumError
+from gibbs._model.supports import support_limits
+
+from . import failures
+from .continuation import NARROWEST, WIDEST, follow_path
+from .kinks import Kink
+from .linear_program import exact_coefficients, linear_pieces, rows_in_program
+from .newton import Outcome, Point, Region, Status, attempt, is_finite, maximise
+from .problem import Problem
+from .rows import Array, ArrayRows
+from .start import starting_points
+from .tube import is_tube, solve_tube
+
+Report = Callable[[str], None]
+
+
+@dataclasses.dataclass
+class Solution:
+    """``problem`` knows the shapes that ended at a boundary."""
+
+    problem: Problem
+    outcome: Outcome
+
+    @property
+    def theta(self) -> Array:
+        return self.outcome.point.theta
+
+
+def estimate(problem: Problem, report: Report | None = None, w0: Array | None = None) -> Solution:
+    """Find the maximum with no earlier estimate to start from."""
+    small = problem.on_sample(problem.sample)
+    with np.errstate(all="ignore"):
+        starts, spread = starting_points(small, w0)
+    problem, small = (dataclasses.replace(p, spread=spread) for p in (problem, small))
+    if w0 is not None:
+        return Search(problem, report).from_afar(starts[0])
+    if is_tube(problem) or problem.count <= 2 * small.count:
+        return _best_of([lambda start=start: Search(problem, report).run(start) for start in starts])  # type: ignore[misc]
+
+    # Each Newton step squares the error, so a subsample's estimate saves all but the last few.
+    stages = [small]
+    if problem.count > 32 * small.count:
+        stages.append(problem.on_sample(problem.rows.sample(min(problem.count // 12, 1 << 16)).cleaned()))
+    theta, error = starts[0], math.inf
+    for stage in stages:
+        try:
+            found = _best_of([lambda s=s, stage=stage: Search(stage).roughly(s) for s in starts])  # type: ignore[misc]
+        except (ValueError, IntegrationError):
+            continue
+        if found.outcome.status is Status.MAXIMUM:
+            theta, error = _restart(problem, found.theta), math.sqrt(problem.model.size / stage.count)
+            starts = [theta]
+    return Search(problem, report).run(theta, error)
+
+
+def refine(problem: Problem, theta: Array, report: Report | None = None) -> Solution:
+    """Find the maximum from the estimate of a similar problem."""
+    problem = problem.with_model(pinned={})
+    return Search(problem, report).run(_restart(problem, theta), math.sqrt(len(theta) / problem.count))
+
+
+def _restart(problem: Problem, theta: Array) -> Array:
+    first, coordinates = problem.model.first_shape, problem.model.coordinates
+    return np.concatenate(
+        [theta[:first], [c.restart(t) for c, t in zip(coordinates, theta[first:], strict=True)]]
+    )
+
+
+def _best_of(runs: Sequence[Callable[[], Solution]]) -> Solution:
+    found, errors = [], []
+    for run in runs:
+        try:
+            found.append(run())
+        except NoMaximumError as error:
+            errors.append(error)
+    converged = [solution for solution in found if solution.outcome.converged]
+    if errors and not converged:
+        raise errors[0]
+    return max(converged or found, key=lambda solution: solution.outcome.point.value)
+
+
+class Search:
+    """One search for a maximum, with the parameters in ``held`` and ``constraint @ theta`` as they start."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        report: Report | None = None,
+        *,
+        constraint: Array | None = None,
+        held: Sequence[int] = (),
+    ) -> None:
+        self.problem, self.report = problem, report
+        self.constraint, self.held = constraint, list(held)
+        self.iterations = getattr(problem.model.mean, "affordable_iterations", 300)
+        self._steps = 0
+        self._stops_when_wide = True
+
+    def run(self, theta: Array, error: float = math.inf) -> Solution:
+        """Search from ``theta``, which is off by about ``error`` times the noise's width."""
+        with np.errstate(all="ignore"):
+            outcome = self._climb(theta, error)
+            if self._wide_scales(outcome.point.theta):
+                outcome = self._widen(outcome)
+            while (pinned := self._pin_shape(outcome)) is not None:
+                outcome = self._climb(pinned, 1e-3)
+            failures.check_outcome(self.problem, outcome)
+        return Solution(self.problem, outcome)
+
+    def roughly(self, theta: Array) -> Solution:
+        """Come within the sampling error of the maximum."""
+        problem, region = self.problem, self._region(theta)
+        with np.errstate(all="ignore"):
+            if kinks := self._kinks(theta):
+                outcome = follow_path(
+                    problem, theta, region, kinks, 2.0, 2.0, watch=self._watch, iterations=30
+                )
+            else:
+                outcome = self._newton(theta, region, tolerance=0.1, step_tolerance=0.03, iterations=40)
+        return Solution(problem, outcome)
+
+    def from_afar(self, theta: Array) -> Solution:
+        """Approach by Gauss-Newton steps, which need no second derivatives of the model, and then search."""
+        problem, model = self.problem, self.problem.model
+        region = self._region(theta).holding(slice(model.first_shape, None), theta)
+        model.mean.exact = False
+        with np.errstate(all="ignore"):
+            if kinks := self._kinks(theta):
+                outcome = follow_path(problem, theta, region, kinks, WIDEST, 0.4, watch=self._watch)
+            else:
+                outcome = self._newton(theta, region, tolerance=1e-5, step_tolerance=1e-3, iterations=500)
+        model.mean.exact = True
+        model.mean.check_jacobian(outcome.point.theta[: model.mean.size])
+        return self.run(outcome.point.theta, 0.02)
+
+    def _region(self, theta: Array) -> Region:
+        return self.problem.region(theta, self.constraint).holding(self.held, theta)
+
+    def _watch(self, point: Point) -> bool:
+        self._steps += 1
+        if self.report is not None:
+            self.report(f"step {self._steps}, log-likelihood {point.value:.10g}")
+        failures.check_scale(self.problem, point.theta)
+        return self._stops_when_wide and bool(self._wide_scales(point.theta))
+
+    def _newton(self, theta: Array, region: Region, **settings: Any) -> Outcome:
+        point = self.problem.evaluate(theta, 2)
+        if not is_finite(point):
+            failures.check_scale(self.problem, theta, margin=100)
+            failures.refuse_start(self.problem, theta)
+        # A row far out in X looks like separation for a while.
+        patience = 12 if failures.is_canonical(self.problem) else 3
+        settings = {"iterations": self.iterations, "patience": patience} | settings
+        return maximise(self.problem, point, region, watch=self._watch, **settings)
+
+    def _kinks(self, theta: Array) -> tuple[Kink, ...]:
+        """The kinks here, or else those that a learned shape could bring."""
+        model = self.problem.model
+        found = self.problem.kinks(theta)
+        for i, coordinate in enumerate(model.coordinates, model.first_shape):
+            for end in coordinate.moderate:
+                if not found and math.isfinite(end) and i - model.first_shape not in model.pinned:
+                    found = self.problem.kinks(np.concatenate([theta[:i], [end], theta[i + 1 :]]))
+        return found
+
+    def _climb(self, theta: Array, error: float) -> Outcome:
+        problem, region = self.problem, self._region(theta)
+        free = self.constraint is None and not self.held
+        if free and is_tube(problem) and not problem.model.pinned:
+            found = solve_tube(problem)
+            if found is None:
+                failures.scale_vanishes(problem)
+            return Outcome(problem.evaluate(found, 0), Status.MAXIMUM, np.zeros_like(found), 0.0)
+        kinks = self._kinks(theta)
+        if not kinks:
+            outcome = self._newton(theta, region)
+            if outcome.converged or not (kinks := problem.kinks(outcome.point.theta)):
+                return outcome
+            theta = outcome.point.theta
+        if not isinstance(problem.rows, ArrayRows):
+            raise ValueError(
+                f"{problem.model.loss!r} has a kink, and fitting it needs the rows in memory; "
+                "use a smooth loss such as Huber, or compute the arrays first"
+            )
+        if attempt(problem, theta, 0) is None:
+            failures.refuse_start(problem, theta)
+        first = min(WIDEST, 20 * error)
+        if free and linear_pieces(problem, theta) is not None:
+            return self._by_linear_program(theta, kinks, first)
+        return self._by_smoothing(theta, kinks, first)
+
+    def _by_smoothing(
+        self, theta: Array, kinks: tuple[Kink, ...], first: float, last: float = NARROWEST
+    ) -> Outcome:
+        region, iterations = self._region(theta), self.iterations
+        return follow_path(
+            self.problem, theta, region, kinks, first, last, watch=self._watch, iterations=iterations
+        )
+
+    def _by_linear_program(self, theta: Array, kinks: tuple[Kink, ...], first: float) -> Outcome:
+        problem, model = self.problem, self.problem.model
+        noise_is_free = model.size - len(model.pinned) > model.mean.size
+        if len(kinks) > 1 and noise_is_free:
+            # These kinks move with the scale, so taking turns would stall; smoothing is the outer search.
+            outcome = self._by_smoothing(theta, kinks, first)
+            exact = exact_coefficients(problem, outcome.point.theta)
+            if exact is not None and (point := problem.evaluate(exact, 0)).value >= outcome.point.value:
+                outcome = dataclasses.replace(outcome, point=point)
+            return outcome
+        coupled = model.size - len(model.pinned) > model.mean.size + model.n_scales
+        share = rows_in_program(problem) / problem.count
+        if coupled or share < 0.25:
+            last = min(first, 0.04 if coupled else max(40 * share, 1e-3))
+            theta = self._by_smoothing(theta, kinks, first, last).point.theta
+        value = -math.inf
+        for _ in range(100):
+            exact = exact_coefficients(problem, theta)
+            if exact is None:
+                break
+            outcome = self._newton(exact, self._region(exact).holding(slice(model.mean.size), exact))
+            theta, gain, value = outcome.point.theta, outcome.point.value - value, outcome.point.value
+            if not coupled or gain <= 1e-10 * problem.mean_weight + 1e-14 * abs(value):
+                return outcome
+        return self._by_smoothing(theta, kinks, first)
+
+    def _wide_scales(self, theta: Array, factor: float = 10.0) -> list[int]:
+        """The places of the scales that have grown far beyond the range of y, on a bounded support."""
+        model, y = self.problem.model, self.problem.sample.y
+        if not model.n_scales or getattr(model.loss, "support", None) is None or self.constraint is not None:
+            return []
+        low, high = support_limits(model.loss.support)
+        ends = [end for end in (low, high) if math.isfinite(end)]
+        reach = max([*ends, y.max()]) - min([*ends, y.min()])
+        places = [model.scale_place(j).start for j in range(model.n_scales)]
+        return [i for i in places if ends and reach > 0 and theta[i] > math.log(factor * reach)]
+
+    def _widen(self, outcome: Outcome) -> Outcome:
+        """Follow the profile of a wide scale outwards, as free steps would crawl along its curved ridge."""
+        places, held = self._wide_scales(outcome.point.theta), self.held
+        self._stops_when_wide, self.held = False, held + places
+        best = self._climb(outcome.point.theta, 1.0)
+        for step in range(20):
+            theta = best.point.theta.copy()
+            theta[places] += math.log(2.5)
+            wider = self._climb(theta, 1.0)
+            if wider.point.value < best.point.value - 1e-9 * self.problem.total:
+                break
+            if step >= 2 and self._wide_scales(theta, 200.0):
+                failures.scale_diverges(self.problem)
+            best = wider
+        self.held = held
+        return self._climb(best.point.theta, 1.0)
+
+    def _pin_shape(self, outcome: Outcome) -> Array | None:
+        """Hold one more shape at its boundary, if the climb ended at its limit or on a plateau before it."""
+        problem, model, point = self.problem, self.problem.model, outcome.point
+        for index, coordinate in enumerate(model.coordinates):
+            i = model.first_shape + index
+            if (
+                index in model.pinned
+                or i in self.held
+                or coordinate.is_linear
+                or coordinate.entry is not None
+            ):
+                continue
+            t, (least, most) = point.theta[i], coordinate.limits
+            upper = t > sum(coordinate.moderate) / 2
+            if least + 1e-3 < t < most - 1e-3 and not self._is_plateau(outcome, i):
+                continue
+            theta = point.theta.copy()
+            theta[i] = most if upper else least
+            for value in (coordinate.high if upper else coordinate.low, coordinate.natural(theta[i])[0]):
+                pinned = problem.with_model(pinned=model.pinned | {index: value})
+                there = attempt(pinned, theta, 0) if _accepts(model.loss, coordinate.name, value) else None
+                slack = 1e-6 * problem.mean_weight + 1e-13 * abs(point.value)
+                if there is not None and there.value >= point.value - slack:
+                    self.problem = pinned
+                    return theta
+        return None
+
+    def _is_plateau(self, outcome: Outcome, i: int) -> bool:
+        """Whether shape ``i`` has no effect here, though it has some further from its bounds."""
+        problem, point = self.problem, outcome.point
+        if outcome.status is Status.MAXIMUM and (
+            point.information is None or point.information[i, i] > 1e-4 * problem.mean_weight
+        ):
+            return False
+        theta = point.theta.copy()
+        theta[i] = sum(problem.model.coordinates[i - problem.model.first_shape].moderate) / 2
+        inside = attempt(problem, theta, 0)
+        return inside is None or inside.value < point.value - 1e-6 * problem.mean_weight
+
+
+def _accepts(loss: Any, name: str, value: float) -> bool:
+    try:
+        loss._replace(**{name: value})
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,207 @@
+"""Whether one fit is a special case of another, and which restrictions make it so."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+import scipy.linalg
+
+from gibbs._model.losses import (
+    AbsoluteError,
+    Barron,
+    EpsilonInsensitive,
+    Huber,
+    Mahalanobis,
+    Pinball,
+    Power,
+    SquaredError,
+    StudentT,
+)
+from gibbs._stats.fitting import Fit
+from gibbs._stats.fitting.design import Design
+from gibbs._stats.fitting.jets import PREDICTION
+from gibbs._stats.fitting.model import LinearMean
+from gibbs._stats.fitting.problem import Problem
+from gibbs._stats.fitting.rows import Array, Block
+from gibbs._stats.fitting.solve import Solution
+
+# The shape at which the second family becomes the first, up to its scale.
+_SPECIAL_CASES: dict[tuple[type, type], dict[str, float]] = {
+    (SquaredError, StudentT): {"df": math.inf},
+    (SquaredError, Huber): {"delta": math.inf},
+    (SquaredError, Power): {"p": 2.0},
+    (SquaredError, Barron): {"alpha": 2.0},
+    (AbsoluteError, Pinball): {"tau": 0.5},
+    (AbsoluteError, Power): {"p": 1.0},
+    (AbsoluteError, EpsilonInsensitive): {"epsilon": 0.0},
+    (AbsoluteError, Huber): {"delta": 0.0},
+}
+Columns = Callable[[Block], Array]
+
+
+def refuse(why: str) -> NoReturn:
+    raise ValueError(f"small is not nested in big: {why}. For models that are not nested, use vuong_test")
+
+
+def restricted_shapes(small: Fit, big: Fit) -> dict[str, bool]:
+    """The shapes that only ``big`` learns, and whether ``small`` holds each at a bound."""
+    inner, outer, learned = small.loss, big.loss, big._record.learn
+    if big._record.scale_design is None and "chol" not in learned:
+        if small._record.scale_design is not None:
+            refuse("it learns a scale that big holds fixed")
+        if type(inner) is not type(outer) or not np.array_equal(small.scale, big.scale):
+            refuse("they have different losses or different fixed scales")
+    if getattr(inner, "support", None) != getattr(outer, "support", None):
+        refuse("their supports differ")
+    if isinstance(outer, Mahalanobis) and learned and isinstance(inner, Mahalanobis | SquaredError):
+        if small._record.scale is None:
+            refuse("its scale varies by row")
+        return {}
+    if (
+        type(inner) is type(outer)
+        and outer._replace(**inner._shape)._arguments() == inner._arguments()
+        or inner == outer
+    ):
+        values = inner._shape
+    elif (type(inner), type(outer)) in _SPECIAL_CASES:
+        values = _SPECIAL_CASES[type(inner), type(outer)]
+    else:
+        refuse(f"{inner!r} is not a special case of {outer!r}")
+    for name in values.keys() - set(learned):
+        if name in small._record.learn or not np.array_equal(values[name], outer._shape[name]):
+            refuse(f"big holds {name} fixed at {outer._shape[name]}, and small does not")
+    return {
+        name: values[name] in outer._bounds.get(name, ())
+        for name in learned
+        if name not in small._record.learn
+    }
+
+
+def regress(problem: Problem, inner: Columns, outer: Columns) -> tuple[Array, float]:
+    """Least squares of some columns on others, and the largest share of a column that is left over."""
+
+    def products(block: Block) -> Array:
+        left = outer(block)
+        return (left.T if block.weights is None else left.T * _repeated(block, left)) @ np.hstack(
+            [left, inner(block)]
+        )
+
+    sums = problem.memory.sum(products)
+    size = np.sqrt(sums.diagonal()).clip(1e-300)[:, None]
+    coefficients = (
+        np.linalg.lstsq(sums[:, : len(sums)] / size / size.T, sums[:, len(sums) :] / size)[0] / size
+    )
+
+    def squares(block: Block) -> Array:
+        columns = inner(block)
+        return np.array(
+            [np.sum((columns - outer(block) @ coefficients) ** 2, axis=0), np.sum(columns**2, axis=0)]
+        )
+
+    left, whole = problem.memory.sum(squares)
+    return coefficients, float(np.sqrt(left / whole.clip(1e-300)).max(initial=0))
+
+
+def _repeated(block: Block, stacked: Array) -> Array:
+    return np.tile(np.asarray(block.weights), len(stacked) // len(block))
+
+
+def _same_rows(solution: Solution, block: Block) -> Block:
+    return solution.problem.memory.block.take(block.numbers()).cleaned()
+
+
+def columns_of(solution: Solution, design: Design, name: str) -> Columns:
+    return lambda block: design.dense(getattr(_same_rows(solution, block), name), len(block))
+
+
+def _jacobian(solution: Solution) -> Columns:
+    """The derivatives of all the predictions, output under output."""
+    model = solution.problem.model
+
+    def stacked(block: Block) -> Array:
+        own, out = _same_rows(solution, block), np.zeros((model.width or 1, len(block), model.mean.size))
+        for j in model.mean.outputs:
+            view = model.view(solution.theta, own, (PREDICTION, j))
+            out[j][:, view.place] = view.dense(len(block))
+        # A constant added to every logit changes nothing.
+        return (out - out[0] if model.loss._outcome == "class" else out).reshape(len(out) * len(block), -1)
+
+    return stacked
+
+
+def _within(big: Solution, inner: Columns, outer: Columns, what: str) -> Array:
+    coefficients, left_over = regress(big.problem, inner, outer)
+    if left_over > 1e-5:
+        refuse(f"{what} cannot be made from big's columns")
+    return coefficients
+
+
+def _mean_directions(small: Solution, big: Solution) -> Array:
+    inner, outer = small.problem.model.mean, big.problem.model.mean
+    if isinstance(inner, LinearMean) and isinstance(outer, LinearMean):
+        found = _within(
+            big, columns_of(small, inner.design, "X"), columns_of(big, outer.design, "X"), "its columns"
+        )
+        return np.kron(np.eye(len(outer.outputs)), found)
+    if not outer.size:
+        f, other = small.problem.memory.block.f, big.problem.memory.block.f
+        if f is None or not np.array_equal(f, np.asarray(other), equal_nan=True):
+            refuse("their predictions differ")
+        return np.empty((0, 0))
+    if inner.size:
+        # Two functions cannot be seen to be nested, but under the null their tangents are.
+        return regress(big.problem, _jacobian(small), _jacobian(big))[0]
+    if isinstance(outer, LinearMean) and not outer.reference:
+
+        def given(block: Block) -> Array:
+            return np.reshape(np.asarray(_same_rows(small, block).f), (len(block), -1))
+
+        _within(big, given, columns_of(big, outer.design, "X"), "its predictions")
+    return np.empty((outer.size, 0))
+
+
+def _scale_directions(small: Solution, big: Solution) -> Array:
+    inner, outer = small.problem.model, big.problem.model
+    fixed: Any = small.problem.memory.block.scale
+    if outer.scale_design is None:
+        if not np.array_equal(fixed, np.asarray(big.problem.memory.block.scale)):
+            refuse("they have different fixed scales")
+        return np.empty((0, 0))
+    columns = columns_of(big, outer.scale_design, "scale_X")
+    if inner.scale_design is not None:
+        found = _within(
+            big, columns_of(small, inner.scale_design, "scale_X"), columns, "its model of log scale"
+        )
+        return np.kron(np.eye(outer.n_scales), found)
+    if fixed is not None:
+        _within(
+            big, lambda block: np.log(fixed[block.numbers()]).reshape(len(block), -1), columns, "its scale"
+        )
+    return np.empty((outer.first_shape - outer.mean.size, 0))
+
+
+def restrictions(small: Solution, big: Solution, shapes: dict[str, bool]) -> Array:
+    """Rows that span the restrictions in big's coordinates, but for those on shapes at a boundary."""
+    model = big.problem.model
+    blocks = [_mean_directions(small, big)]
+    if model.coordinates and model.coordinates[0].entry is not None:
+
+        def noise_scores(solution: Solution) -> Columns:
+            own = solution.problem.model
+            return lambda block: own.scores(solution.theta, _same_rows(solution, block))[:, own.mean.size :]
+
+        blocks.append(regress(big.problem, noise_scores(small), noise_scores(big))[0])
+    else:
+        kept = [shapes.get(c.name, True) or i in model.pinned for i, c in enumerate(model.coordinates)]
+        blocks += [_scale_directions(small, big), np.eye(len(kept))[:, kept]]
+    return scipy.linalg.block_diag(*map(complement, blocks)).T
+
+
+def complement(directions: Array) -> Array:
+    """A basis of the vectors orthogonal to some independent columns."""
+    if directions.shape[1] > directions.shape[0]:
+        refuse("it has parameters that big lacks")
+    return np.linalg.qr(directions, mode="complete")[0][:, directions.shape[1] :]
