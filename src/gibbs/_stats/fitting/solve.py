@@ -237,7 +237,9 @@ class Search:
     def _wide_scales(self, theta: Array, factor: float = 10.0) -> list[int]:
         """The places of the scales that have grown far beyond the range of y, on a bounded support."""
         model, y = self.problem.model, self.problem.sample.y
-        if not model.n_scales or getattr(model.loss, "support", None) is None or self.constraint is not None:
+        if not model.n_scales or model.loss._outcome != "real" or model.loss.support is None:
+            return []
+        if self.constraint is not None or (self.held and self._stops_when_wide):
             return []
         low, high = support_limits(model.loss.support)
         ends = [end for end in (low, high) if math.isfinite(end)]

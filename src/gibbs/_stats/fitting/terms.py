@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._core import LOG_PROB
+from gibbs._core import ENERGY, LOG_PROB, evaluate
 from gibbs._model.losses import Mahalanobis
 
 from .jets import PREDICTION, SCALE, SHAPE, Channel, Jet, compose, pair
@@ -82,7 +82,10 @@ def kernel_jet(
         rows = np.broadcast_shapes(*map(np.shape, args))
         args = [np.broadcast_to(arg, rows) if slot in slots else arg for slot, arg in enumerate(args)]
     wanted = (*((slot,) for slot in slots), *pairs)
-    result = loss._evaluate(quantity, tuple(args), wanted, 0, weights, None if per_row else "sum", None)
+    # Smoothing needs the energy between and beyond the points of the support too.
+    kernel = loss._energy if quantity == ENERGY else loss._kernel(quantity, tuple(args))
+    reduce = None if per_row else "sum"
+    result = evaluate(kernel, quantity, tuple(args), wanted, 0, weights, reduce, None, loss._signature)
     if not slots:
         return Jet(result)
     first = dict(zip(slots, result[1 : 1 + len(slots)], strict=True))
