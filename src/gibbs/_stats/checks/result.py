@@ -1,0 +1,72 @@
+"""What every result can do: print, render in a notebook, convert and plot."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from gibbs._stats.report import Report
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure, SubFigure
+
+SIGNIFICANCE = 0.05  # where the printed sentences draw the line
+
+
+def _optional(module: str, needed_by: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(f"{needed_by} needs {package}: pip install {package}") from error
+
+
+class Result:
+    """A subclass gives its report, its main table, its other values and its picture."""
+
+    _figure_size = (7.0, 4.0)
+
+    def _report(self) -> Report:
+        raise NotImplementedError
+
+    def _table(self) -> list[dict[str, Any]]:
+        """Return the rows of the main table, whose first column names the row."""
+        raise NotImplementedError
+
+    def _values(self) -> dict[str, Any]:
+        return {}
+
+    def _draw(self, figure: Figure | SubFigure) -> None:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return repr(self._report())
+
+    def _repr_html_(self) -> str | None:
+        return self._report()._repr_html_()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as plain Python values. ``"table"`` holds the main table, a dict for each row."""
+        return {**self._values(), "table": self._table()}
+
+    def to_frame(self) -> Any:
+        """Return the main table as a pandas DataFrame."""
+        frame = _optional("pandas", "to_frame()").DataFrame(self._table())
+        return frame.set_index(frame.columns[0])
+
+    def plot(self, figure: Figure | SubFigure | None = None) -> Figure | SubFigure:
+        """Draw the result with matplotlib, and return the figure.
+
+        Parameters
+        ----------
+        figure : Figure or SubFigure, optional
+            An empty figure to draw in. By default a new one is made.
+        """
+        if figure is None:
+            pyplot = _optional("matplotlib.pyplot", "plot()")
+            figure = pyplot.figure(figsize=self._figure_size, layout="constrained")
+        elif not hasattr(figure, "subplots"):
+            raise TypeError(f"figure must be a matplotlib Figure or SubFigure, not {type(figure).__name__}")
+        self._draw(figure)
+        return figure
