@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gibbs._arguments import convert
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Seed = int | np.random.Generator | np.random.SeedSequence | None
@@ -15,15 +17,7 @@ Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
     """Return ``values`` as float64, without a copy where they already are."""
-    if isinstance(values, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array: drop the masked rows first")
-    array = np.asarray(values)
-    if array.dtype.kind == "O" and all(isinstance(value, numbers.Real) for value in array.flat):
-        return array.astype(np.float64)
-    if array.dtype.kind not in "biuf":
-        found = f"an array of {array.dtype}" if array.ndim else type(values).__name__
-        raise TypeError(f"{name} must hold real numbers, not {found}")
-    return array.astype(np.float64, copy=False)
+    return np.asarray(convert(name, values), np.float64)
 
 
 def first_index(where: NDArray[np.bool_]) -> int | tuple[int, ...]:

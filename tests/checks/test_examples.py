@@ -1,0 +1,45 @@
+"""The examples do what they say. `make demo` runs the demo itself."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gibbs
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SIZES = np.array([100, 400])
+
+
+@pytest.fixture(scope="module")
+def consistency():
+    return runpy.run_path(str(EXAMPLES / "consistency.py"))
+
+
+def test_kl_falls_as_d_over_2n_under_the_true_model(consistency):
+    kl, optimism, by_tic = consistency["study"](gibbs.SquaredError(), SIZES, 200, np.random.default_rng(0))
+    d = consistency["PARAMETERS"]
+    np.testing.assert_allclose(kl, d / (2 * SIZES), rtol=0.2)
+    np.testing.assert_allclose(optimism, by_tic, rtol=0.2)
+
+
+def test_kl_levels_off_under_a_wrong_model_and_tic_still_predicts_the_optimism(consistency):
+    sizes = np.array([100, 200])
+    kl, optimism, by_tic = consistency["study"](gibbs.AbsoluteError(), sizes, 400, np.random.default_rng(0))
+    floor = np.log(np.pi / np.e) / 2  # from a Laplace to the normal with its variance
+    trace = consistency["PARAMETERS"] - 1 + 2.5  # the scale counts (kurtosis - 1) / 2
+    assert consistency["nearest_kl"](gibbs.AbsoluteError()) == pytest.approx(floor)
+    np.testing.assert_allclose(kl - floor, trace / (2 * sizes), rtol=0.2)
+    np.testing.assert_allclose(optimism, by_tic, rtol=0.2)
+    assert np.all(by_tic > 1.1 * consistency["PARAMETERS"] / sizes)  # more than AIC would charge
+
+
+@pytest.mark.parametrize("varying", [False, True])
+def test_the_network_learns_the_prediction_and_the_scale(varying):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (4000, 1))
+    f, scale = 100 * X[:, 0] ** 2, 20 * np.exp(varying * X[:, 0] / 2)
+    regressor = runpy.run_path(str(EXAMPLES / "network.py"))["Regressor"]
+    model = regressor(gibbs.AbsoluteError(), X, rng.laplace(f, scale), varying_scale=varying, steps=800)
+    assert gibbs.kl_divergence(gibbs.AbsoluteError().given(f, scale=scale), model.given(X)).mean() < 0.01

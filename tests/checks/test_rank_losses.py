@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import gibbs
+
+DEFAULTS = "SquaredError AbsoluteError Huber Pinball LogCosh StudentT EpsilonInsensitive Power Barron".split()  # noqa: SIM905
+ERRORS = np.random.default_rng(0).standard_t(3, 400)
+
+
+@pytest.mark.parametrize(
+    ("noise", "best", "shape"),
+    [
+        (stats.t(3), "StudentT", {"df": 3}),
+        (stats.laplace_asymmetric(0.5), "Pinball", {"tau": 0.2}),
+        (stats.gennorm(5), "Power", {"p": 5}),
+    ],
+)
+def test_recovers_the_noise(noise, best, shape):
+    rng = np.random.default_rng(1)
+    f = rng.normal(size=5000)
+    ranking = gibbs.rank_losses(f + noise.rvs(5000, rng), f, rng=0)
+    assert sorted(ranking.names) == sorted(DEFAULTS)
+    assert ranking.best == type(ranking.loss).__name__ == best
+    assert {name: getattr(ranking.loss, name) for name in shape} == pytest.approx(shape, rel=0.12)
+    assert ranking.log_likelihood[best] == pytest.approx(-noise.entropy(), abs=0.04)
+    assert ranking.pvalue["SquaredError"] < 0.001
+
+
+def test_leave_one_out_matches_the_formulas():
+    e = ERRORS[:30]
+    ranking = gibbs.rank_losses(e, 0.0, [gibbs.SquaredError(), gibbs.AbsoluteError()], cv=30)
+    normal = stats.norm.logpdf(e, scale=np.sqrt((e @ e - e**2) / 29))
+    laplace = stats.laplace.logpdf(e, scale=(np.abs(e).sum() - np.abs(e)) / 29)
+    pair = ranking.pair("SquaredError", "AbsoluteError")
+    assert pair[:2] == pytest.approx(((normal - laplace).mean(), stats.sem(normal - laplace)), rel=1e-7)
+    assert ranking.scales["AbsoluteError"] == pytest.approx(np.abs(e).mean())
+    expected = stats.norm.logpdf(e, scale=np.sqrt(np.mean(e**2)))
+    np.testing.assert_allclose(ranking.given(0.0, "SquaredError").log_prob(e), expected, rtol=1e-7)
+
+
+def test_an_extra_parameter_wins_nothing_for_free():
+    rng = np.random.default_rng(2)
+    losses = [gibbs.AbsoluteError(), gibbs.Pinball()]
+    gains = [
+        gibbs.rank_losses(e, 0.0, losses, rng=rng).pair("Pinball", "AbsoluteError").difference
+        for e in rng.laplace(size=(60, 100))
+    ]
+    assert np.mean(gains) < 0  # on its training rows Pinball, which contains the other, always wins
+
+
+@pytest.mark.parametrize("errors", [ERRORS, np.random.default_rng(3).normal(size=400)], ids=["t", "normal"])
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_units_change_nothing(errors, unit):
+    plain, scaled = (gibbs.rank_losses(u * (errors + 5), u * 5.0, rng=0) for u in (1.0, unit))
+    assert scaled.names == plain.names
+    assert scaled.difference == pytest.approx(plain.difference, abs=1e-6)
+    assert scaled.scale == pytest.approx(unit * plain.scale, rel=1e-5)
+
+
+def test_a_user_s_loss_is_added_and_a_failure_shown():
+    mine = gibbs.from_residual(lambda u, df: (df + 1) / 2 * np.log1p(u**2 / df), df=5.0, bounds={"df": (0.5, 100)})
+    bounded = gibbs.from_residual(lambda u: 1 - np.exp(-(u**2)))
+    positive = gibbs.SquaredError(support=(0, np.inf))
+    ranking = gibbs.rank_losses(ERRORS, 0.0, extra={"mine": mine, "Welsch": bounded, "half": positive}, rng=0)
+    assert ranking.log_likelihood["mine"] == pytest.approx(ranking.log_likelihood["StudentT"], abs=1e-6)
+    assert list(ranking.failed) == ["Welsch", "half"]
+    assert "support" in ranking.failed["half"]
+    assert "Welsch was not fitted" in str(ranking)
+    assert ranking.to_frame().loc["Welsch", "failed"] == ranking.failed["Welsch"]
+
+
+def test_shapes_may_be_kept_and_names_stay_distinct():
+    ranking = gibbs.rank_losses(ERRORS, 0.0, [gibbs.Huber(2.0), gibbs.Huber(2.0)], learn={"Huber": []}, rng=0)
+    assert ranking.losses["Huber"].delta == 2.0 != ranking.losses["Huber 2"].delta
+
+
+def test_correlated_outputs_choose_mahalanobis():
+    cov = [[1, 1.6], [1.6, 4]]
+    y = np.random.default_rng(4).multivariate_normal([0, 0], cov, 600)
+    ranking = gibbs.rank_losses(y, np.zeros_like(y), rng=0)
+    assert ranking.best == "Mahalanobis"
+    assert ranking.difference["SquaredError"] == pytest.approx(np.log(1 - 0.8**2) / 2, abs=0.08)
+    assert ranking.given(np.zeros_like(y), "Huber").log_prob(y).shape == (600,)
+
+
+def test_counts_are_ranked_among_discrete_losses():
+    rng = np.random.default_rng(5)
+    f = rng.uniform(0, 2, 300)
+    rounded = gibbs.from_loss(lambda y, f, s: np.abs(y - np.exp(f)) / s, s=1.0, support=gibbs.Integers(0), bounds={"s": (0, np.inf)})
+    ranking = gibbs.rank_losses(y := rng.poisson(np.exp(f)), f, {"Poisson": gibbs.Poisson(), "other": rounded}, rng=0)
+    assert (ranking.best, ranking.scale, ranking.failed) == ("Poisson", None, {})
+    assert ranking.log_likelihood["Poisson"] == pytest.approx(stats.poisson.logpmf(y, np.exp(f)).mean())
+
+
+def test_repeated_rows_in_a_group_add_no_certainty():
+    losses, groups = [gibbs.SquaredError(), gibbs.LogCosh()], np.arange(400)
+    once = gibbs.rank_losses(ERRORS, 0.0, losses, groups=groups, rng=0)
+    repeated = gibbs.rank_losses(np.repeat(ERRORS, 4), 0.0, losses, groups=np.repeat(groups, 4), rng=0)
+    assert repeated.stderr == pytest.approx(once.stderr, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"f": np.zeros((400, 1))}, ValueError, r"\(400,\) and \(400, 1\)"),
+        ({"y": np.r_[ERRORS[1:], np.nan]}, ValueError, "y is nan at index 399"),
+        ({"f": np.r_[np.inf, ERRORS[1:]]}, ValueError, "f is inf at index 0"),
+        ({"y": ERRORS[:3]}, ValueError, "at least 5 rows"),
+        ({"f": ERRORS}, ValueError, "no candidate loss could be fitted"),
+        ({"losses": []}, ValueError, "empty"),
+        ({"losses": [gibbs.Huber]}, TypeError, "must hold losses"),
+        ({"extra": [gibbs.Poisson()]}, ValueError, "cannot be compared"),
+        ({"learn": {"Hubert": []}}, ValueError, "not among the candidates"),
+        ({"learn": {"Huber": ["df"]}}, ValueError, "its shapes are"),
+        ({"cv": 1}, ValueError, "cv must be at least 2"),
+    ],
+)
+def test_bad_input_is_reported(change, error, message):
+    with pytest.raises(error, match=message):
+        gibbs.rank_losses(**{"y": ERRORS, "f": 0.0, **change})
