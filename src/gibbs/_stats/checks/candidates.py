@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
 from gibbs._model import losses as built_in
 from gibbs._model.loss import Loss
 from gibbs._stats.checks.inputs import Floats, require_finite
@@ -62,7 +60,7 @@ def _defaults(y: Floats) -> list[Loss]:
         built_in.Power(),
         built_in.Barron(),
     ]
-    return scalar if y.ndim == 1 else [*scalar, built_in.Mahalanobis(np.eye(y.shape[1]))]
+    return scalar if y.ndim == 1 else [*scalar, built_in.Mahalanobis()]
 
 
 def _add(named: dict[str, Loss], losses: Candidates, argument: str) -> None:

@@ -67,7 +67,7 @@ class Diagnosis(Result):
         self._figure_size = (9.0, 4.0) if evidence.outcome == "class" else (9.0, 7.0)
 
         log_prob = evidence.log_prob
-        checked = np.flatnonzero(~np.isnan(self.residuals.reshape(log_prob.size, -1)[:, 0]))
+        checked = np.flatnonzero(~np.isnan(self.residuals).reshape(log_prob.size, -1).all(axis=1))
         self.n = len(checked)
         worst = checked[np.argsort(log_prob.flat[checked])[:10]]
         indices = [tuple(map(int, np.unravel_index(flat, log_prob.shape))) for flat in worst]

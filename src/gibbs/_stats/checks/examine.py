@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gibbs._model.information import logsumexp
+from gibbs._model.losses import logsumexp
 from gibbs._stats.checks import residual_checks
 from gibbs._stats.checks.class_checks import Forecasts
 from gibbs._stats.checks.covariates import Covariate, group_rows, read_by
@@ -88,7 +88,8 @@ def _groupings(named: dict[str, NDArray[Any]], parts: dict[str, Any], *, chosen:
 
 
 def _examine_classes(p: Distribution, y: Floats, log_prob: Floats, by: Any, rng: np.random.Generator) -> Evidence:
-    logits, labels = _logits_and_labels(p, y, log_prob.shape)
+    one_hot = p.loss._outcome == "class" and y.shape == np.shape(p._args[0])
+    logits, labels = _logits_and_labels(p, y, one_hot)
     kept: Indices = np.flatnonzero(labels.ravel() != getattr(p.loss, "ignore_index", None))
     if len(kept) < 3:
         raise ValueError(f"diagnose needs at least 3 outcomes, but y has {len(kept)} that are not ignored")
@@ -113,10 +114,10 @@ def _examine_classes(p: Distribution, y: Floats, log_prob: Floats, by: Any, rng:
     return Evidence("class", residuals, log_prob, checks, covariates, groups, reliability=reliability, binary=binary)
 
 
-def _logits_and_labels(p: Distribution, y: Floats, batch: tuple[int, ...]) -> tuple[Floats, Indices]:
+def _logits_and_labels(p: Distribution, y: Floats, one_hot: bool) -> tuple[Floats, Indices]:
     """Return logits with the temperature applied and the classes on the last axis, and a label for each row."""
     f, temperature = (np.asarray(argument, float) for argument in p._args[:2])
-    one_hot = p.loss._outcome == "class" and y.shape == f.shape and y.shape != batch
+    temperature = temperature.reshape(temperature.shape + (1,) * p._event_ndim)
     if (one_hot or p.loss._outcome == "binary") and (soft := (y != 0) & (y != 1)).any():
         index = first_index(soft)
         raise ValueError(f"y is {y[index]} at index {index}: diagnose needs observed classes, not probabilities")
@@ -124,4 +125,5 @@ def _logits_and_labels(p: Distribution, y: Floats, batch: tuple[int, ...]) -> tu
         logit, y = np.broadcast_arrays(f / temperature, y)
         return np.stack([np.minimum(-logit, 0.0), np.minimum(logit, 0.0)], axis=-1), y.astype(np.intp)
     labels = y.argmax(axis=-1) if one_hot else y.astype(np.intp)
-    return np.broadcast_to(f / temperature[..., None], (*batch, f.shape[-1])), np.broadcast_to(labels, batch)
+    logits, labels = np.broadcast_arrays(f / temperature[..., None], labels[..., None])
+    return logits, labels[..., 0]
