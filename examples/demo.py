@@ -114,7 +114,9 @@ def choose_a_loss(training, validation, test):
     heading("4. Is the best model right?")
     after = gibbs.diagnose(runs[comparison.best][0], y)
     print(f"p = {after.pvalue:.2g}. {after.verdict}")
-    print(f"Its 50% and 99% intervals hold {after.coverage[0.5]:.1%} and {after.coverage[0.99]:.1%} of prices.")
+    print(
+        f"Its 50% and 99% intervals hold {after.coverage[0.5]:.1%} and {after.coverage[0.99]:.1%} of prices."
+    )
     print(f"Under squared error they held {before.coverage[0.5]:.1%} and {before.coverage[0.99]:.1%}.")
     return before, ranking, comparison
 

@@ -18,7 +18,9 @@ def scores():
 def test_matches_paired_t_tests_under_holm(scores):
     result = gibbs.compare(scores)
     pairs = [("a", "b"), ("c", "a"), ("b", "c")]
-    expected = multipletests([stats.ttest_rel(scores[a], scores[b]).pvalue for a, b in pairs], method="holm")[1]
+    expected = multipletests([stats.ttest_rel(scores[a], scores[b]).pvalue for a, b in pairs], method="holm")[
+        1
+    ]
     for (a, b), pvalue in zip(pairs, expected, strict=True):
         gaps = scores[a] - scores[b]
         assert result.pair(a, b) == pytest.approx((gaps.mean(), stats.sem(gaps), pvalue), rel=1e-10)
@@ -54,7 +56,10 @@ def test_size_holds_with_several_runs(seed_effect):
 
 def test_seed_spread_overturns_the_verdict_of_one_run():
     rng = np.random.default_rng(4)
-    a, b = (np.array(means)[:, None] + 0.1 * rng.normal(size=(3, 5000)) for means in ([0.3, 0, -0.2], [0, 0.1, -0.1]))
+    a, b = (
+        np.array(means)[:, None] + 0.1 * rng.normal(size=(3, 5000))
+        for means in ([0.3, 0, -0.2], [0, 0.1, -0.1])
+    )
     assert gibbs.compare({"a": a[0], "b": b[0]}).pvalue["b"] < 1e-10
     result = gibbs.compare({"a": list(a), "b": b})
     welch = stats.ttest_ind(a.mean(axis=1), b.mean(axis=1), equal_var=False)
@@ -83,7 +88,10 @@ def test_names_the_row_that_decides():
 
 def test_log_jacobian_makes_a_model_of_log_y_a_density_of_y():
     y = np.random.default_rng(6).lognormal(3, 0.5, 500)
-    models = {"log y": stats.norm(3, 0.5).logpdf(np.log(y)), "y": stats.lognorm(0.5, scale=np.exp(3)).logpdf(y)}
+    models = {
+        "log y": stats.norm(3, 0.5).logpdf(np.log(y)),
+        "y": stats.lognorm(0.5, scale=np.exp(3)).logpdf(y),
+    }
     kept = models["log y"].copy()
     result = gibbs.compare(models, log_jacobian={"log y": -np.log(y)})
     assert result.pair("log y", "y").difference == pytest.approx(0, abs=1e-14)
@@ -95,7 +103,9 @@ def test_takes_a_data_frame_lists_and_float32(scores):
     expected = gibbs.compare(scores).stderr
     assert gibbs.compare(pd.DataFrame(scores)).stderr == expected
     assert gibbs.compare({name: values.tolist() for name, values in scores.items()}).stderr == expected
-    assert gibbs.compare({name: np.float32(v) for name, v in scores.items()}).stderr == pytest.approx(expected)
+    assert gibbs.compare({name: np.float32(v) for name, v in scores.items()}).stderr == pytest.approx(
+        expected
+    )
 
 
 def test_one_model_and_identical_models_print():

@@ -48,15 +48,23 @@ def test_a_group_is_never_on_both_sides(cv):
 
 
 def test_compare_clusters_by_the_groups_of_the_cross_validation():
-    scores = {t.__name__: gibbs.cross_validate(t, X, Y, groups=GROUPS, rng=0) for t in (least_squares, constant)}
+    scores = {
+        t.__name__: gibbs.cross_validate(t, X, Y, groups=GROUPS, rng=0) for t in (least_squares, constant)
+    }
     plain = {name: np.asarray(values) for name, values in scores.items()}
-    assert gibbs.compare(scores).stderr == gibbs.compare(plain, groups=GROUPS).stderr != gibbs.compare(plain).stderr
+    assert (
+        gibbs.compare(scores).stderr
+        == gibbs.compare(plain, groups=GROUPS).stderr
+        != gibbs.compare(plain).stderr
+    )
 
 
 def test_a_time_series_feeds_compare_with_the_data_s_row_numbers():
     y = Y.copy()
     y[57] = 40.0
-    scores = {t.__name__: gibbs.cross_validate(t, X, y, cv=TimeSeriesSplit(4)) for t in (least_squares, constant)}
+    scores = {
+        t.__name__: gibbs.cross_validate(t, X, y, cv=TimeSeriesSplit(4)) for t in (least_squares, constant)
+    }
     assert scores["constant"].rows.tolist() == list(range(12, 60))
     result = gibbs.compare(scores, groups=GROUPS, log_jacobian={"constant": np.zeros(60)})
     assert result.n == 48
@@ -72,7 +80,9 @@ def test_different_held_out_rows_are_refused():
 
 def test_repeats_are_averaged():
     splits = list(RepeatedKFold(n_splits=3, n_repeats=2, random_state=0).split(X))
-    both, first, second = (gibbs.cross_validate(constant, X, Y, cv=s) for s in (splits, splits[:3], splits[3:]))
+    both, first, second = (
+        gibbs.cross_validate(constant, X, Y, cv=s) for s in (splits, splits[:3], splits[3:])
+    )
     np.testing.assert_allclose(both, (first + second) / 2)
 
 

@@ -121,14 +121,18 @@ def test_groups_in_any_form(form):
     y = rng.normal(0, np.where(groups == 5, 2.5, 0.75))
     result = gibbs.diagnose(NORMAL.given(0.0, scale=SIGMA_ONE), y, by=form(groups))
     assert "spread of the errors varies" in result.verdict
-    assert [group["std"] for group in result.groups] == pytest.approx(pd.Series(y).groupby(groups).std().tolist())
+    assert [group["std"] for group in result.groups] == pytest.approx(
+        pd.Series(y).groupby(groups).std().tolist()
+    )
 
 
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
 def test_several_covariates_find_the_one_that_matters(form):
     rng = np.random.default_rng(4)
     X = rng.normal(size=(600, 3))
-    result = gibbs.diagnose(NORMAL.given(0.0, scale=SIGMA_ONE), rng.normal(0, np.exp(X[:, 2] / 3)), by=form(X))
+    result = gibbs.diagnose(
+        NORMAL.given(0.0, scale=SIGMA_ONE), rng.normal(0, np.exp(X[:, 2] / 3)), by=form(X)
+    )
     assert [name[-1] for name, p in result.pvalues.items() if " by " in name and p < 0.01] == ["2"]
 
 

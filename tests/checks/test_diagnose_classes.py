@@ -30,10 +30,13 @@ def test_the_seed_that_made_the_data_may_be_used_again():
 
 @pytest.mark.parametrize(("factor", "word"), [(1.5, "overconfident"), (0.6, "underconfident")])
 def test_finds_the_temperature(factor, word):
-    result = diagnose(factor * LOGITS, LABELS)
+    result = diagnose(factor * LOGITS, LABELS, by=np.arange(2000) % 3)
     assert word in result.verdict
+    assert result.pvalues["reliability by covariate"] > 0.05
     assert result.to_frame().loc["confidence", "value"] == pytest.approx(factor, rel=0.07)
-    assert gibbs.diagnose(gibbs.CrossEntropy().given(factor * LOGITS, scale=factor), LABELS, rng=0).pvalue > 0.05
+    assert (
+        gibbs.diagnose(gibbs.CrossEntropy().given(factor * LOGITS, scale=factor), LABELS, rng=0).pvalue > 0.05
+    )
 
 
 def test_finds_a_shift_in_class_frequencies():

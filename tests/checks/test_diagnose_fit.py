@@ -19,7 +19,9 @@ def test_bootstrap_restores_the_size_that_fitting_takes_away():
     plain, corrected = [], []
     for y in rng.normal(size=(120, 19)):
         plain.append(gibbs.diagnose(least_squares(y), y, by={}).pvalue)
-        corrected.append(diagnose_estimated(least_squares(y), y, least_squares, by={}, n_resamples=20, rng=rng).pvalue)
+        corrected.append(
+            diagnose_estimated(least_squares(y), y, least_squares, by={}, n_resamples=20, rng=rng).pvalue
+        )
     assert np.mean(np.array(plain) < 0.34) < 0.1
     assert np.mean(np.array(corrected) < 0.34) == pytest.approx(7 / 21, abs=0.11)
 

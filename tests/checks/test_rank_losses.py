@@ -59,7 +59,9 @@ def test_units_change_nothing(errors, unit):
 
 
 def test_a_user_s_loss_is_added_and_a_failure_shown():
-    mine = gibbs.from_residual(lambda u, df: (df + 1) / 2 * np.log1p(u**2 / df), df=5.0, bounds={"df": (0.5, 100)})
+    mine = gibbs.from_residual(
+        lambda u, df: (df + 1) / 2 * np.log1p(u**2 / df), df=5.0, bounds={"df": (0.5, 100)}
+    )
     bounded = gibbs.from_residual(lambda u: 1 - np.exp(-(u**2)))
     positive = gibbs.SquaredError(support=(0, np.inf))
     ranking = gibbs.rank_losses(ERRORS, 0.0, extra={"mine": mine, "Welsch": bounded, "half": positive}, rng=0)
@@ -87,8 +89,12 @@ def test_correlated_outputs_choose_mahalanobis():
 def test_counts_are_ranked_among_discrete_losses():
     rng = np.random.default_rng(5)
     f = rng.uniform(0, 2, 300)
-    rounded = gibbs.from_loss(lambda y, f, s: np.abs(y - np.exp(f)) / s, s=1.0, support=gibbs.Integers(0), bounds={"s": (0, np.inf)})
-    ranking = gibbs.rank_losses(y := rng.poisson(np.exp(f)), f, {"Poisson": gibbs.Poisson(), "other": rounded}, rng=0)
+    rounded = gibbs.from_loss(
+        lambda y, f, s: np.abs(y - np.exp(f)) / s, s=1.0, support=gibbs.Integers(0), bounds={"s": (0, np.inf)}
+    )
+    ranking = gibbs.rank_losses(
+        y := rng.poisson(np.exp(f)), f, {"Poisson": gibbs.Poisson(), "other": rounded}, rng=0
+    )
     assert (ranking.best, ranking.scale, ranking.failed) == ("Poisson", None, {})
     assert ranking.log_likelihood["Poisson"] == pytest.approx(stats.poisson.logpmf(y, np.exp(f)).mean())
 

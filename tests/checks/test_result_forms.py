@@ -66,7 +66,14 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 @pytest.mark.parametrize(
     ("value", "text"),
-    [(9.99996, "10.00"), (-0.0, "0"), (12345.6, "12346"), (1.5e-7, "1.500e-07"), (np.int64(3), "3"), (np.nan, "nan")],
+    [
+        (9.99996, "10.00"),
+        (-0.0, "0"),
+        (12345.6, "12346"),
+        (1.5e-7, "1.500e-07"),
+        (np.int64(3), "3"),
+        (np.nan, "nan"),
+    ],
 )
 def test_numbers(value, text):
     assert number(value) == text

@@ -23,7 +23,7 @@ def findings(evidence: Evidence, adjusted: list[float]) -> list[str]:
     def precedence(check: Check) -> tuple[bool, bool, float]:
         # Mixing unlike groups distorts the pooled shape, and skew brings kurtosis with it: causes go first.
         is_structure = check.covariate is not None or check.kind == "correlation"
-        return not is_structure, skewed and check.kind == "tails", check.pvalue
+        return not is_structure or evidence.outcome == "class", skewed and check.kind == "tails", check.pvalue
 
     first_of_kind: dict[tuple[str, bool], Check] = {}
     for check in sorted(specific, key=precedence):
@@ -88,7 +88,9 @@ def _about_reals(check: Check) -> str:
             "choose."
         )
     if check.kind == "tails":
-        return "The errors have lighter tails than the loss assumes: try Power with p learned, or rank_losses."
+        return (
+            "The errors have lighter tails than the loss assumes: try Power with p learned, or rank_losses."
+        )
     if check.kind == "outliers":
         return (
             f"An outlier lies {check.value:.1f} standard deviations out: check the rows listed below, or try a "
@@ -99,7 +101,9 @@ def _about_reals(check: Check) -> str:
 
 def _about_counts(check: Check) -> str:
     if check.kind == "spread":
-        fault = f"are {'over' if check.value > 1 else 'under'}dispersed (residual sd {check.value:.3g}, not 1)"
+        fault = (
+            f"are {'over' if check.value > 1 else 'under'}dispersed (residual sd {check.value:.3g}, not 1)"
+        )
     elif check.kind == "tails":
         fault = f"have {'heavier' if check.value > 0 else 'lighter'} tails than the loss assumes"
     elif check.kind == "skew":
@@ -125,4 +129,6 @@ def _about_classes(check: Check) -> str:
             f"The probabilities are miscalibrated within groups of the {check.covariate}, by up to "
             f"{check.value:.2f}: give the model that feature, or calibrate each group."
         )
-    return "The probabilities are miscalibrated: see plot(), and refit the last layer on held-out rows with fit."
+    return (
+        "The probabilities are miscalibrated: see plot(), and refit the last layer on held-out rows with fit."
+    )

@@ -13,7 +13,11 @@ Candidates = Mapping[str, Loss] | Iterable[Loss] | Loss
 
 
 def read_candidates(
-    losses: Candidates | None, extra: Candidates, learn: Mapping[str, Iterable[str]] | None, y: Floats, f: Floats
+    losses: Candidates | None,
+    extra: Candidates,
+    learn: Mapping[str, Iterable[str]] | None,
+    y: Floats,
+    f: Floats,
 ) -> dict[str, tuple[Loss, list[str]]]:
     """Return each candidate and its shapes to learn, by name, having checked that they suit the data."""
     named: dict[str, Loss] = {}
@@ -37,7 +41,9 @@ def read_candidates(
         require_finite(f, "f")
 
     if learn is not None and not isinstance(learn, Mapping):
-        raise TypeError(f"learn must map a candidate's name to its shapes, as {{'Huber': []}}, not be {learn!r}")
+        raise TypeError(
+            f"learn must map a candidate's name to its shapes, as {{'Huber': []}}, not be {learn!r}"
+        )
     shapes = {name: list(loss._shape) for name, loss in named.items()}
     for name, chosen in (learn or {}).items():
         if name not in named:
@@ -67,7 +73,9 @@ def _add(named: dict[str, Loss], losses: Candidates, argument: str) -> None:
     if isinstance(losses, Mapping):
         pairs = [(str(name), loss) for name, loss in losses.items()]
     else:
-        pairs = [(type(loss).__name__, loss) for loss in (losses if isinstance(losses, Iterable) else [losses])]
+        pairs = [
+            (type(loss).__name__, loss) for loss in (losses if isinstance(losses, Iterable) else [losses])
+        ]
     for name, loss in pairs:
         if not isinstance(loss, Loss):
             raise TypeError(f"{argument} must hold losses, such as gibbs.Huber(), not {loss!r}")

@@ -49,13 +49,16 @@ class Forecasts:
         """Compare predicted with observed frequency in bins of equal count."""
         codes = np.unique(self.chance, return_inverse=True)[1]
         codes = equal_count_bins(codes, bin_count(len(codes)))[codes]
-        pvalue, rows = self._frequencies(slice(None), codes)
+        deviance, freedom, rows = self._frequencies(codes)
+        pvalue = float(special.chdtrc(max(freedom, 1.0), deviance))
         error = sum(row["n"] * abs(row["observed"] - row["predicted"]) for row in rows) / len(codes)
         return Check("reliability", "calibration error", error, None, pvalue), rows
 
     def reliability_by(self, covariate: Covariate) -> tuple[Check, list[dict[str, Any]]]:
-        """Compare predicted with observed frequency in each group."""
-        pvalue, rows = self._frequencies(covariate.members, covariate.codes)
+        """Test whether the groups are miscalibrated in different ways. A fault they share is not counted."""
+        deviance, freedom, rows = self._frequencies(covariate.codes)
+        shared = self._frequencies(np.zeros_like(covariate.codes))[0]
+        pvalue = float(special.chdtrc(max(freedom - 1, 1.0), max(deviance - shared, 0.0)))
         gap = max(abs(row["observed"] - row["predicted"]) for row in rows)
         named = zip(covariate.labels, rows, strict=True)
         return (
@@ -63,19 +66,21 @@ class Forecasts:
             [{"by": covariate.name, "group": label, **row} for label, row in named],
         )
 
-    def _frequencies(self, members: slice | Indices, codes: Indices) -> tuple[float, list[dict[str, Any]]]:
-        chance, happened = self.chance[members], self.happened[members]
+    def _frequencies(self, codes: Indices) -> tuple[float, float, list[dict[str, Any]]]:
+        """Return the groups' total deviance, its degrees of freedom, and each group's frequencies."""
+        chance, happened = self.chance, self.happened
         counts = np.bincount(codes)
         predicted, observed = np.bincount(codes, chance) / counts, np.bincount(codes, happened) / counts
         variance = np.bincount(codes, chance * (1 - chance))
-        deviances = count_deviances(self.log_chance[members], happened, codes)
+        deviances = count_deviances(self.log_chance, happened, codes)
         # In a group too small or too certain for the χ² law, a deviance has a mean below 1, and counts as less.
-        freedom = max(float(np.sum(np.minimum(4 * variance, 1.0))), 1.0)
+        freedom = float(np.sum(np.minimum(4 * variance, 1.0)))
         columns = zip(counts.tolist(), predicted, observed, np.sqrt(variance) / counts, strict=True)
         rows = [
-            {"n": n, "predicted": float(p), "observed": float(o), "stderr": float(s)} for n, p, o, s in columns
+            {"n": n, "predicted": float(p), "observed": float(o), "stderr": float(s)}
+            for n, p, o, s in columns
         ]
-        return float(special.chdtrc(freedom, deviances.sum())), rows
+        return float(deviances.sum()), freedom, rows
 
     def temperature(self) -> Check:
         """Test, by likelihood ratio, whether dividing the logits by a temperature would fit better."""
@@ -90,7 +95,9 @@ class Forecasts:
         gain = surprise(0.0) - best.fun
         if gain < 1e-9:  # also where every class is equally likely, and any temperature fits as well
             return Check("confidence", "best temperature", 1.0, 1.0, 1.0)
-        return Check("confidence", "best temperature", math.exp(best.x), 1.0, float(special.chdtrc(1, 2 * gain)))
+        return Check(
+            "confidence", "best temperature", math.exp(best.x), 1.0, float(special.chdtrc(1, 2 * gain))
+        )
 
     def class_shares(self) -> list[Check]:
         """Test that each class is as common as predicted, unless there are very many."""
@@ -100,7 +107,10 @@ class Forecasts:
         tested = [1] if self.classes == 2 else range(self.classes)
         deviances = {c: count_deviances(self.log_probs[:, c], self.labels == c, one_group)[0] for c in tested}
         worst = max(deviances, key=deviances.__getitem__)
-        observed, predicted = float(np.mean(self.labels == worst)), float(np.exp(self.log_probs[:, worst]).mean())
+        observed, predicted = (
+            float(np.mean(self.labels == worst)),
+            float(np.exp(self.log_probs[:, worst]).mean()),
+        )
         pvalue = sidak(float(special.chdtrc(1, deviances[worst])), len(tested))
         return [Check("class shares", f"share of class {worst}", observed, predicted, pvalue)]
 
@@ -115,7 +125,9 @@ def count_deviances(log_chance: Floats, happened: NDArray[np.bool_], codes: Indi
     logits = log_chance - np.log(-np.expm1(log_chance))
     counts, expected = np.bincount(codes), np.bincount(codes, np.exp(log_chance))
     # A count of none or all has no finite best shift, and its deviance would overstate the evidence.
-    target = np.clip(np.bincount(codes, happened), np.minimum(0.25, expected), np.maximum(counts - 0.25, expected))
+    target = np.clip(
+        np.bincount(codes, happened), np.minimum(0.25, expected), np.maximum(counts - 0.25, expected)
+    )
     shift, reach, last = np.zeros(len(counts)), np.full(len(counts), 2.0), np.zeros(len(counts))
     for _ in range(100):  # Newton's method; the longest step is halved after an overshoot
         chance = special.expit(logits + shift[codes])
@@ -125,5 +137,7 @@ def count_deviances(log_chance: Floats, happened: NDArray[np.bool_], codes: Indi
         reach[slope * last < 0] /= 2
         last = np.clip(slope / (np.bincount(codes, chance * (1 - chance)) + 1e-12), -reach, reach)
         shift += last
-    gain = shift * target - np.bincount(codes, special.log_expit(-logits) - special.log_expit(-logits - shift[codes]))
+    gain = shift * target - np.bincount(
+        codes, special.log_expit(-logits) - special.log_expit(-logits - shift[codes])
+    )
     return 2 * np.maximum(gain, 0.0)

@@ -115,7 +115,9 @@ class Comparison(Result):
         test = self._tests[key]
         return Difference(sign * test.difference + 0.0, test.stderr, self._adjusted[key])
 
-    def deciding_rows(self, a: str | None = None, b: str | None = None, *, count: int = 5) -> dict[int, float]:
+    def deciding_rows(
+        self, a: str | None = None, b: str | None = None, *, count: int = 5
+    ) -> dict[int, float]:
         """Return the ``count`` rows where two models differ most, each with ``a``'s log-probability minus ``b``'s.
 
         By default ``a`` is the best model and ``b`` the best of the others.
@@ -210,7 +212,12 @@ class Comparison(Result):
         cells: list[object] = [name, _nats(self.log_likelihood[name])]
         if name == self.best:
             return [*cells, "best", None, None]
-        return [*cells, _nats(self.difference[name]), _nats(self.stderr[name]), probability(self.pvalue[name])]
+        return [
+            *cells,
+            _nats(self.difference[name]),
+            _nats(self.stderr[name]),
+            probability(self.pvalue[name]),
+        ]
 
     def _report(self) -> Report:
         header = ["model", "log-lik/row", "difference", "std err", "p (Holm)"]
@@ -238,7 +245,9 @@ class Comparison(Result):
             return verdict
         needed = self.rows_needed()
         if math.isinf(needed):
-            return f"{verdict} Its lead over {second}, {lead}, is within the spread of training runs: add runs."
+            return (
+                f"{verdict} Its lead over {second}, {lead}, is within the spread of training runs: add runs."
+            )
         if needed <= self.n:
             return verdict
         return f"{verdict} Its lead over {second}, {lead}, would take about {needed:,} rows to resolve."
@@ -253,7 +262,9 @@ class Comparison(Result):
         text = f"The rows where {best} and {second} differ most, of a total of {total:+.4g} nats: {rows}."
         reversing = int(np.argmax(np.cumsum(np.sort(gaps)[::-1]) > total)) + 1
         if gaps.min() < 0 and reversing <= max(self.n // 100, 1):
-            text += f" Leaving out {reversing} {'row' if reversing == 1 else 'rows'} would reverse their order."
+            text += (
+                f" Leaving out {reversing} {'row' if reversing == 1 else 'rows'} would reverse their order."
+            )
         return text
 
     def _margins(self) -> list[float]:

@@ -31,7 +31,9 @@ def read_by(by: Any, shape: tuple[int, ...]) -> dict[str, NDArray[Any]]:
     elif np.ndim(by) == 2 and len(shape) == 1:
         columns = {f"column {index}": column for index, column in enumerate(np.asarray(by).T)}
         if np.shape(by)[0] != shape[0]:
-            raise ValueError(f"by must have a row for each of the {shape[0]} outcomes, not shape {np.shape(by)}")
+            raise ValueError(
+                f"by must have a row for each of the {shape[0]} outcomes, not shape {np.shape(by)}"
+            )
     else:
         columns = {str(getattr(by, "name", None) or "covariate"): by}
     return {name: _per_outcome(column, shape, name) for name, column in columns.items()}
@@ -43,7 +45,9 @@ def _per_outcome(column: Any, shape: tuple[int, ...], name: str) -> NDArray[Any]
         raise TypeError(f"{label} must hold labels or real numbers, not masked or complex values")
     values = np.asarray(column)
     if values.ndim == 0 or values.shape != shape[: values.ndim]:
-        raise ValueError(f"{label} must have a value for each of the {shape[0]} rows, not shape {values.shape}")
+        raise ValueError(
+            f"{label} must have a value for each of the {shape[0]} rows, not shape {values.shape}"
+        )
     if values.dtype.kind in "fmM" and not np.isfinite(values).all():
         index = first_index(~np.isfinite(values))
         raise ValueError(f"{label} is {values[index]} at index {index}")
@@ -86,7 +90,9 @@ def _bins(distinct: NDArray[Any], codes: Indices) -> tuple[Indices, list[str]]:
     bin_of_value = equal_count_bins(codes, bin_count(len(codes)))
     ends = np.cumsum(np.bincount(bin_of_value))
     starts = [0, *ends[:-1]]
-    labels = [f"{_label(distinct[a])} to {_label(distinct[b - 1])}" for a, b in zip(starts, ends, strict=True)]
+    labels = [
+        f"{_label(distinct[a])} to {_label(distinct[b - 1])}" for a, b in zip(starts, ends, strict=True)
+    ]
     return bin_of_value[codes], labels
 
 

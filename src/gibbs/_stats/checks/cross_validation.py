@@ -63,13 +63,21 @@ def cross_validate(
         try:
             (log_prob,) = train_and_score(train, X, y, training, test)
         except Exception as error:
-            error.add_note(f"This happened in fold {index} of cross_validate, with {len(training)} training rows.")
+            error.add_note(
+                f"This happened in fold {index} of cross_validate, with {len(training)} training rows."
+            )
             raise
         np.add.at(total, test, log_prob)
         np.add.at(times, test, 1)
         mean, stderr = mean_and_stderr(log_prob)
         folds.append(
-            {"fold": index, "n_train": len(training), "n_test": len(test), "log_likelihood": mean, "stderr": stderr}
+            {
+                "fold": index,
+                "n_train": len(training),
+                "n_test": len(test),
+                "log_likelihood": mean,
+                "stderr": stderr,
+            }
         )
     rows = np.flatnonzero(times)
     result = (total[rows] / times[rows]).view(CrossValidation)
@@ -142,7 +150,9 @@ class CrossValidation(Result, np.ndarray):  # type: ignore[type-arg]
             f"Cross-validated log-likelihood: {number(self.mean())} nats per row, "
             f"on {len(self):,} of {self._n_data:,} rows",
             Table(header, [list(fold.values()) for fold in shown]),
-            f"These are the first {len(shown)} of {len(self._folds)} folds." if shown != self._folds else None,
+            f"These are the first {len(shown)} of {len(self._folds)} folds."
+            if shown != self._folds
+            else None,
             f"Not finite: {bad.size} rows. The first is row {self.rows[bad[0]]}." if bad.size else None,
         )
 

@@ -133,7 +133,9 @@ def _repeated_rows(weights: Floats) -> Indices:
     fractional = weights != np.round(weights)
     if fractional.any():
         index = first_index(fractional)
-        raise ValueError(f"diagnose needs weights that count whole rows, but weight {index} is {weights[index]}")
+        raise ValueError(
+            f"diagnose needs weights that count whole rows, but weight {index} is {weights[index]}"
+        )
     return np.repeat(np.arange(len(weights)), weights.astype(np.intp))
 
 

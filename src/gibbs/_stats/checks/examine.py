@@ -30,7 +30,9 @@ def examine(p: Distribution, y: ArrayLike, by: Any, rng: np.random.Generator) ->
     if log_prob.size < 3:
         raise ValueError(f"diagnose needs at least 3 outcomes, but y has {log_prob.size}")
     if np.isnan(log_prob).any():
-        raise ValueError(f"p gives NaN at index {first_index(np.isnan(log_prob))}: check its f, scale and shapes")
+        raise ValueError(
+            f"p gives NaN at index {first_index(np.isnan(log_prob))}: check its f, scale and shapes"
+        )
     examiner = _examine_classes if p.loss._outcome in ("class", "binary") else _examine_numbers
     evidence = examiner(p, outcomes, log_prob, by, rng)
     impossible = np.count_nonzero(log_prob == -np.inf)
@@ -39,7 +41,9 @@ def examine(p: Distribution, y: ArrayLike, by: Any, rng: np.random.Generator) ->
     return evidence
 
 
-def _examine_numbers(p: Distribution, y: Floats, log_prob: Floats, by: Any, rng: np.random.Generator) -> Evidence:
+def _examine_numbers(
+    p: Distribution, y: Floats, log_prob: Floats, by: Any, rng: np.random.Generator
+) -> Evidence:
     residuals = quantile_residuals(p, y, rng)
     # Keep the moments finite. A residual is infinite at or beyond the end of the support.
     z = np.clip(np.nan_to_num(residuals, posinf=40.0, neginf=-40.0), -1e50, 1e50).ravel()
@@ -87,7 +91,9 @@ def _groupings(named: dict[str, NDArray[Any]], parts: dict[str, Any], *, chosen:
     return usable
 
 
-def _examine_classes(p: Distribution, y: Floats, log_prob: Floats, by: Any, rng: np.random.Generator) -> Evidence:
+def _examine_classes(
+    p: Distribution, y: Floats, log_prob: Floats, by: Any, rng: np.random.Generator
+) -> Evidence:
     one_hot = p.loss._outcome == "class" and y.shape == np.shape(p._args[0])
     logits, labels = _logits_and_labels(p, y, one_hot)
     kept: Indices = np.flatnonzero(labels.ravel() != getattr(p.loss, "ignore_index", None))
@@ -111,7 +117,9 @@ def _examine_classes(p: Distribution, y: Floats, log_prob: Floats, by: Any, rng:
         checks.append(check)
         groups += rows
     binary = forecasts.classes == 2
-    return Evidence("class", residuals, log_prob, checks, covariates, groups, reliability=reliability, binary=binary)
+    return Evidence(
+        "class", residuals, log_prob, checks, covariates, groups, reliability=reliability, binary=binary
+    )
 
 
 def _logits_and_labels(p: Distribution, y: Floats, one_hot: bool) -> tuple[Floats, Indices]:
@@ -120,7 +128,9 @@ def _logits_and_labels(p: Distribution, y: Floats, one_hot: bool) -> tuple[Float
     temperature = temperature.reshape(temperature.shape + (1,) * p._event_ndim)
     if (one_hot or p.loss._outcome == "binary") and (soft := (y != 0) & (y != 1)).any():
         index = first_index(soft)
-        raise ValueError(f"y is {y[index]} at index {index}: diagnose needs observed classes, not probabilities")
+        raise ValueError(
+            f"y is {y[index]} at index {index}: diagnose needs observed classes, not probabilities"
+        )
     if p.loss._outcome == "binary":
         logit, y = np.broadcast_arrays(f / temperature, y)
         return np.stack([np.minimum(-logit, 0.0), np.minimum(logit, 0.0)], axis=-1), y.astype(np.intp)

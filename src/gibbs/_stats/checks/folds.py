@@ -18,9 +18,13 @@ def count_rows(X: Any, y: Any) -> int:
     """Return the number of rows, which must be the same in both."""
     counts = []
     for name, data in (("X", X), ("y", y)):
-        shape = data.shape if hasattr(data, "shape") else (len(data),) if isinstance(data, list | tuple) else ()
+        shape = (
+            data.shape if hasattr(data, "shape") else (len(data),) if isinstance(data, list | tuple) else ()
+        )
         if len(shape) == 0:
-            raise TypeError(f"{name} must be an array, a data frame or a list of rows, not {type(data).__name__}")
+            raise TypeError(
+                f"{name} must be an array, a data frame or a list of rows, not {type(data).__name__}"
+            )
         counts.append(int(shape[0]))
     if counts[0] != counts[1]:
         raise ValueError(f"X has {counts[0]} rows but y has {counts[1]}")
@@ -66,7 +70,9 @@ def make_splits(
         fold = assign_folds(n, k, codes, rng)
         return [(np.flatnonzero(fold != index), np.flatnonzero(fold == index)) for index in range(k)]
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
-        raise TypeError(f"cv must be a number of folds, a splitter or (train, test) pairs of rows, not {cv!r}")
+        raise TypeError(
+            f"cv must be a number of folds, a splitter or (train, test) pairs of rows, not {cv!r}"
+        )
     if hasattr(cv, "split"):
         cv = cv.split(X, y) if groups is None else cv.split(X, y, groups)
     splits = [(_checked_rows(train, n), _checked_rows(test, n)) for train, test in cv]
@@ -75,7 +81,9 @@ def make_splits(
     for index, (train, test) in enumerate(splits):
         leaked = test[np.isin(test, train)]
         if leaked.size:
-            raise ValueError(f"split {index} of cv has row {leaked[0]} in both its training and its test rows")
+            raise ValueError(
+                f"split {index} of cv has row {leaked[0]} in both its training and its test rows"
+            )
     return splits
 
 
@@ -83,7 +91,13 @@ def _checked_rows(rows: ArrayLike, n: int) -> Indices:
     array = np.asarray(rows)
     if array.dtype == bool and array.shape == (n,):
         array = np.flatnonzero(array)
-    if array.ndim != 1 or array.size == 0 or array.dtype.kind not in "iu" or array.min() < 0 or array.max() >= n:
+    if (
+        array.ndim != 1
+        or array.size == 0
+        or array.dtype.kind not in "iu"
+        or array.min() < 0
+        or array.max() >= n
+    ):
         raise ValueError(f"each side of a split of cv must be a non-empty vector of row numbers in [0, {n})")
     return array.astype(np.intp, copy=False)
 

@@ -128,7 +128,10 @@ class LearningCurve(Result):
 
     def _report(self) -> Report:
         rows = [
-            [row["size"], *(f"{value:.4f}" for value in (*list(row.values())[1:], row["held_out"] - row["train"]))]
+            [
+                row["size"],
+                *(f"{value:.4f}" for value in (*list(row.values())[1:], row["held_out"] - row["train"])),
+            ]
             for row in self._table()
         ]
         return Report(
@@ -149,5 +152,8 @@ class LearningCurve(Result):
         )
 
     def _draw(self, figure: Figure | SubFigure) -> None:
-        curves = {"training": (self.train, self.train_stderr), "held out": (self.held_out, self.held_out_stderr)}
+        curves = {
+            "training": (self.train, self.train_stderr),
+            "held out": (self.held_out, self.held_out_stderr),
+        }
         plots.learning_curve(figure.subplots(), self.sizes, curves)

@@ -35,7 +35,9 @@ class Scores:
         if self.n_runs > 1:
             self.run_variance = float(self.run_means.var(ddof=1)) / self.n_runs
             noise = sum(self.variance_of_mean(run - self.rows) for run in runs)
-            self.lasting_run_variance = max(self.run_variance - noise / (self.n_runs * (self.n_runs - 1)), 0.0)
+            self.lasting_run_variance = max(
+                self.run_variance - noise / (self.n_runs * (self.n_runs - 1)), 0.0
+            )
 
     def variance_of_mean(self, values: Floats) -> float:
         """Return the variance of the mean of one value per row, clustered by the groups."""

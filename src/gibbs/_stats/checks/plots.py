@@ -49,8 +49,12 @@ def densities(axes: Axes, errors: Floats, curves: Mapping[str, Callable[[Floats]
     heights = np.histogram(errors, edges)[0] * unit
     axes.stairs(heights, edges, fill=True, color=_BARS, label="errors")
     grid = np.linspace(edges[0], edges[-1], 401)
-    for (name, density), colour in zip(curves.items(), (_MODEL, "k", "tab:green", "tab:purple"), strict=False):
-        axes.plot(grid, density(grid), color=colour, linewidth=2 if colour == _MODEL else 1, label=_literal(name))
+    for (name, density), colour in zip(
+        curves.items(), (_MODEL, "k", "tab:green", "tab:purple"), strict=False
+    ):
+        axes.plot(
+            grid, density(grid), color=colour, linewidth=2 if colour == _MODEL else 1, label=_literal(name)
+        )
     axes.set(yscale="log", ylim=(unit / 3, heights.max() * 3), xlabel="y − f", ylabel="density")
     axes.legend(frameon=False, fontsize="small")
 
@@ -125,7 +129,9 @@ def _group_ranges(axes: Axes, z: Floats, position: Floats, covariate: Covariate)
         low, middle, high = np.transpose([np.quantile(z[rows], [0.05, 0.5, 0.95]) for rows in members])
         centres = [np.median(position[rows]) for rows in members]
         spans = [middle - low, high - middle]
-        axes.errorbar(centres, middle, spans, fmt="o", color="k", ms=3, lw=1, capsize=3, label="group's", zorder=3)
+        axes.errorbar(
+            centres, middle, spans, fmt="o", color="k", ms=3, lw=1, capsize=3, label="group's", zorder=3
+        )
     if covariate.values is None:
         axes.set_xticks(range(count), map(_literal, covariate.labels), rotation=0 if count < 6 else 90)
 
@@ -146,7 +152,9 @@ def reliability(axes: Axes, bins: list[dict[str, Any]], event: str) -> None:
 def folds(axes: Axes, means: list[float], stderrs: list[float], overall: float) -> None:
     """Each fold's held-out log-likelihood."""
     axes.axhline(overall, color=_MODEL, linewidth=1, label="all rows")
-    axes.errorbar(range(len(means)), means, stderrs, fmt="o", color=_DATA, capsize=3, label="fold ± 1 std err")
+    axes.errorbar(
+        range(len(means)), means, stderrs, fmt="o", color=_DATA, capsize=3, label="fold ± 1 std err"
+    )
     axes.locator_params(axis="x", integer=True)
     axes.set(xlabel="fold", ylabel="held-out log-likelihood (nats per row)")
     axes.legend(frameon=False)

@@ -201,7 +201,9 @@ class Ranking(Comparison):
         for row in rows:
             del row["runs"], row["run_std"]
             name = row["name"]
-            row.update(loss=repr(self.losses[name]), scale=np.asarray(self.scales[name]).tolist(), failed=None)
+            row.update(
+                loss=repr(self.losses[name]), scale=np.asarray(self.scales[name]).tolist(), failed=None
+            )
         blank = dict.fromkeys(rows[0])
         return rows + [{**blank, "name": name, "failed": reason} for name, reason in self.failed.items()]
 

@@ -99,7 +99,9 @@ def group_checks(z: Floats, covariate: Covariate) -> tuple[list[Check], list[dic
         Check("location", "range of group means", float(np.ptp(means)), None, location, covariate.name),
         Check("spread", "largest / least sd", ratio, None, spread, covariate.name),
     ]
-    columns = zip(covariate.labels, counts.tolist(), means.tolist(), stds.tolist(), covered.tolist(), strict=True)
+    columns = zip(
+        covariate.labels, counts.tolist(), means.tolist(), stds.tolist(), covered.tolist(), strict=True
+    )
     names = ("group", "n", "mean", "std", "coverage_90")
     return checks, [{"by": covariate.name, **dict(zip(names, row, strict=True))} for row in columns]
 

@@ -40,7 +40,9 @@ def normal_score(log_cdf: Floats, log_sf: Floats) -> Floats:
     return np.where(log_cdf < log_sf, lower, -lower)
 
 
-def randomised_score(log_below: Floats, log_at: Floats, log_above: Floats, rng: np.random.Generator) -> Floats:
+def randomised_score(
+    log_below: Floats, log_at: Floats, log_above: Floats, rng: np.random.Generator
+) -> Floats:
     """Return the normal score of a point drawn uniformly within the outcome's step of the CDF."""
     share = rng.uniform(np.finfo(float).tiny, 1.0, np.shape(log_at))
     return normal_score(

@@ -17,7 +17,9 @@ def read_scores(
 ) -> tuple[dict[str, Floats], Indices | None, Indices | None]:
     """Return each model's (runs, n) values, the rows' groups, and their numbers if some were never held out."""
     if not hasattr(models, "items"):
-        raise TypeError(f"models must map each name to its log-probabilities, not be a {type(models).__name__}")
+        raise TypeError(
+            f"models must map each name to its log-probabilities, not be a {type(models).__name__}"
+        )
     parts = {name: _split_runs(values) for name, values in models.items()}
     if not parts:
         raise ValueError("models is empty")
