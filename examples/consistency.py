@@ -20,7 +20,7 @@ TRUTHS = {"normal": gibbs.SquaredError(), "Laplace": gibbs.AbsoluteError()}
 
 
 def study(noise, sizes, repeats, rng, test_rows=2000):
-    """Return, for each training size, the KL from the truth, the optimism, and the optimism that TIC predicts."""
+    """Return, for each training size, the KL from the truth, the optimism, and what TIC predicts for it."""
     training_rows = repeats * max(sizes)
     X = rng.normal(size=(training_rows + repeats * test_rows, FEATURES))
     f = X.sum(axis=1)

@@ -12,7 +12,7 @@ _TEXT_WIDTH = 100
 
 
 def number(value: float, digits: int = 4) -> str:
-    """Format ``value`` to ``digits`` significant digits, with an exponent only if it is very large or small."""
+    """Format ``value`` to ``digits`` significant digits, with an exponent only if it is extreme."""
     if isinstance(value, numbers.Integral):
         return str(value)
     if value == 0 or not math.isfinite(value):
@@ -73,9 +73,10 @@ class Table:
         return f"<table>{head}<tbody>{body}</tbody></table>"
 
     def _html_row(self, row: Sequence[str], tag: str) -> str:
+        sides = ("left" if index in self.left else "right" for index in range(len(row)))
         cells = (
-            f'<{tag} style="text-align:{"left" if index in self.left else "right"}">{html.escape(cell)}</{tag}>'
-            for index, cell in enumerate(row)
+            f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
+            for side, cell in zip(sides, row, strict=True)
         )
         return f"<tr>{''.join(cells)}</tr>"
 

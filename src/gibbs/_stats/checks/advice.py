@@ -14,7 +14,7 @@ def findings(evidence: Evidence, adjusted: list[float]) -> list[str]:
     failed = [check for check, p in zip(evidence.checks, adjusted, strict=True) if p < SIGNIFICANCE]
     if failed and failed[0].kind == "support":
         return [_sentence(failed[0], evidence)]
-    # A bootstrap can flag a mean or spread that fitting pins to within a hair of its ideal. The cause is shape.
+    # A bootstrap can flag a mean or spread that the fit holds very near its ideal. The cause is the shape.
     specific = [check for check in failed if check.name not in _GENERAL and check.pvalue < 0.5]
     if not specific:
         return [_sentence(check, evidence) for check in sorted(failed, key=lambda check: check.pvalue)[:1]]
@@ -49,7 +49,7 @@ def _sentence(check: Check, evidence: Evidence) -> str:
     if check.kind == "location":
         return (
             f"The predictions are too {'low' if check.value > 0 else 'high'} on average, by "
-            f"{abs(check.value):.2g} standard deviations: add an intercept, or check for a shift since training."
+            f"{abs(check.value):.2g} standard deviations: add an intercept, or look for a shift in the data."
         )
     return _about_counts(check) if evidence.outcome == "discrete" else _about_reals(check)
 
@@ -57,8 +57,8 @@ def _sentence(check: Check, evidence: Evidence) -> str:
 def _about_groups(check: Check, outcome: str) -> str:
     if check.kind == "location":
         return (
-            f"The errors have a pattern along the {check.covariate} (group means differ by {check.value:.2g} "
-            "standard deviations): give the model more features or more flexibility."
+            f"The errors have a pattern along the {check.covariate} (group means differ by "
+            f"{check.value:.2g} standard deviations): give the model more features or more flexibility."
         )
     advice = "let the model predict its scale (scale_X= in fit), or model a transform such as log y"
     if check.covariate == "output":
@@ -79,8 +79,8 @@ def _about_reals(check: Check) -> str:
         )
     if check.kind == "skew":
         return (
-            f"The errors are more skewed to the {'right' if check.value > 0 else 'left'} than the loss assumes: "
-            "try Pinball with tau learned, or model a transform of y; rank_losses compares the losses."
+            f"The errors are more skewed to the {'right' if check.value > 0 else 'left'} than the loss "
+            "assumes: try Pinball with tau learned, as rank_losses does, or model a transform of y."
         )
     if check.kind == "tails" and check.value > 0:
         return (
@@ -93,8 +93,8 @@ def _about_reals(check: Check) -> str:
         )
     if check.kind == "outliers":
         return (
-            f"An outlier lies {check.value:.1f} standard deviations out: check the rows listed below, or try a "
-            "loss with heavier tails, such as StudentT."
+            f"An outlier lies {check.value:.1f} standard deviations out: check the rows listed below, or "
+            "try a loss with heavier tails, such as StudentT."
         )
     return "The errors do not have the shape that the loss assumes: see plot(), and try rank_losses."
 
@@ -121,14 +121,12 @@ def _about_classes(check: Check) -> str:
         )
     if check.kind == "class shares":
         return (
-            f"The {check.measure} is {check.value:.1%}, but the model predicts {check.expected:.1%}: refit the "
-            "intercepts, or correct for the shift in class frequencies."
+            f"The {check.measure} is {check.value:.1%}, but the model predicts {check.expected:.1%}: "
+            "refit the intercepts, or correct for the shift in class frequencies."
         )
     if check.covariate is not None:
         return (
             f"The probabilities are miscalibrated within groups of the {check.covariate}, by up to "
             f"{check.value:.2f}: give the model that feature, or calibrate each group."
         )
-    return (
-        "The probabilities are miscalibrated: see plot(), and refit the last layer on held-out rows with fit."
-    )
+    return "The probabilities are miscalibrated: see plot(), and fit the last layer to held-out rows."

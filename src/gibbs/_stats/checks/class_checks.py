@@ -34,7 +34,7 @@ class Forecasts:
         self.happened = labels == event
 
     def residuals(self, rng: np.random.Generator) -> Floats:
-        """Return randomised normal scores, with each row's classes in order from likeliest to least likely."""
+        """Return randomised normal scores, with each row's classes in falling order of probability."""
         probs = np.exp(self.log_probs)
         mine, label, index = self.observed[:, None], self.labels[:, None], np.arange(self.classes)
         before = index < label
@@ -73,7 +73,7 @@ class Forecasts:
         predicted, observed = np.bincount(codes, chance) / counts, np.bincount(codes, happened) / counts
         variance = np.bincount(codes, chance * (1 - chance))
         deviances = count_deviances(self.log_chance, happened, codes)
-        # In a group too small or too certain for the χ² law, a deviance has a mean below 1, and counts as less.
+        # In a group too small or too certain for the χ² law, a deviance has a mean below 1: count it less.
         freedom = float(np.sum(np.minimum(4 * variance, 1.0)))
         columns = zip(counts.tolist(), predicted, observed, np.sqrt(variance) / counts, strict=True)
         rows = [

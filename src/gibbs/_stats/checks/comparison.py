@@ -118,7 +118,7 @@ class Comparison(Result):
     def deciding_rows(
         self, a: str | None = None, b: str | None = None, *, count: int = 5
     ) -> dict[int, float]:
-        """Return the ``count`` rows where two models differ most, each with ``a``'s log-probability minus ``b``'s.
+        """Return the rows where two models differ most, each with ``a``'s log-probability minus ``b``'s.
 
         By default ``a`` is the best model and ``b`` the best of the others.
         """
@@ -145,7 +145,7 @@ class Comparison(Result):
         a, b : str, optional
             By default the best model and the best of the others.
         alpha, power : float
-            The size of the two-sided test of this one pair, and the chance that it should detect the difference.
+            The size of the two-sided test of this one pair, and its chance of detecting the difference.
 
         Returns
         -------

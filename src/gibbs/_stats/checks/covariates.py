@@ -75,7 +75,7 @@ def group_rows(name: str, values: NDArray[Any], members: slice | Indices) -> Cov
 
 
 def equal_count_bins(codes: Indices, bins: int) -> Indices:
-    """Return a bin for each distinct value, given the rows' codes. Ties stay together, and no bin is empty."""
+    """Return a bin for each distinct value, from the rows' codes. Ties stay together; no bin is empty."""
     counts = np.bincount(codes)
     middle_rank = np.cumsum(counts) - counts / 2
     return np.unique((middle_rank * bins / len(codes)).astype(np.intp), return_inverse=True)[1]

@@ -93,7 +93,7 @@ def mean_and_stderr(values: Floats) -> tuple[float, float]:
         return float(values.mean()), float(stderr)
 
 
-class CrossValidation(Result, np.ndarray):  # type: ignore[type-arg]
+class CrossValidation(Result, np.ndarray):
     """A NumPy array of held-out log-probabilities that prints as a table of its folds.
 
     Slices and arithmetic give plain arrays.

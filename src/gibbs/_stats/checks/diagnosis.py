@@ -111,8 +111,8 @@ class Diagnosis(Result):
             self._reliability_table(),
             *self._group_table(),
             f"Most surprising rows (nats): {surprising}.",
-            f"The p-values allow for the fitted parameters by {self._n_resamples} simulated refits, so none can "
-            f"be below {probability(1 / (self._n_resamples + 1))}."
+            f"The p-values allow for the fitted parameters by {self._n_resamples} simulated refits, so "
+            f"none can be below {probability(1 / (self._n_resamples + 1))}."
             if self._n_resamples
             else None,
         )

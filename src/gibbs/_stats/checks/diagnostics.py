@@ -70,8 +70,8 @@ def diagnose_estimated(
 ) -> Diagnosis:
     """Diagnose a model on the rows that it was fitted to, by a parametric bootstrap.
 
-    ``refit(y_new, rows)`` fits the model to other outcomes and returns it on the same inputs. ``rows`` is None,
-    or under frequency weights lists each row as often as it counts.
+    ``refit(y_new, rows)`` fits the model to other outcomes and returns it on the same inputs. ``rows`` is
+    None, or under frequency weights lists each row as often as it counts.
     """
     require_count(n_resamples, "n_resamples", 20)  # with fewer, no p-value could be below 0.05
     generator = own_generator(rng)
@@ -94,8 +94,8 @@ def diagnose_estimated(
             print(f"\rrefit {done} of {n_resamples}", end="\n" * (done == n_resamples), file=sys.stderr)
     if len(table) - 1 < max(n_resamples / 4, 20):
         raise NoMaximumError(
-            f"only {len(table) - 1} of {n_resamples} simulated data sets have a maximum of the likelihood, too "
-            "few to calibrate the checks: use gibbs.diagnose on held-out rows"
+            f"only {len(table) - 1} of {n_resamples} simulated data sets have a maximum of the likelihood, "
+            "too few to calibrate the checks: use gibbs.diagnose on held-out rows"
         )
     result = Diagnosis(evidence, _calibrated(np.array(table)), _model_name(p), len(table) - 1)
     if rows is not None:

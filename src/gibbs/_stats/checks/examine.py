@@ -123,7 +123,7 @@ def _examine_classes(
 
 
 def _logits_and_labels(p: Distribution, y: Floats, one_hot: bool) -> tuple[Floats, Indices]:
-    """Return logits with the temperature applied and the classes on the last axis, and a label for each row."""
+    """Return logits over the temperature, with the classes on the last axis, and each row's label."""
     f, temperature = (np.asarray(argument, float) for argument in p._args[:2])
     temperature = temperature.reshape(temperature.shape + (1,) * p._event_ndim)
     if (one_hot or p.loss._outcome == "binary") and (soft := (y != 0) & (y != 1)).any():

@@ -18,10 +18,8 @@ def count_rows(X: Any, y: Any) -> int:
     """Return the number of rows, which must be the same in both."""
     counts = []
     for name, data in (("X", X), ("y", y)):
-        shape = (
-            data.shape if hasattr(data, "shape") else (len(data),) if isinstance(data, list | tuple) else ()
-        )
-        if len(shape) == 0:
+        shape = [len(data)] if isinstance(data, list | tuple) else list(getattr(data, "shape", ()))
+        if not shape:
             raise TypeError(
                 f"{name} must be an array, a data frame or a list of rows, not {type(data).__name__}"
             )

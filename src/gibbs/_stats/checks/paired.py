@@ -1,4 +1,4 @@
-"""Paired differences between models' mean log-probabilities, with the error from rows and from training runs."""
+"""Paired differences of mean log-probability, with the error from rows and from training runs."""
 
 from __future__ import annotations
 

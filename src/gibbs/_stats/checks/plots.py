@@ -1,4 +1,4 @@
-"""The pictures. Each function draws on matplotlib axes that it is handed, so matplotlib is not imported here."""
+"""The pictures. Each function draws on the axes that it is handed, so matplotlib is not imported here."""
 
 from __future__ import annotations
 

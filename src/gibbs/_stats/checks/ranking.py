@@ -172,8 +172,8 @@ class Ranking(Comparison):
     def __init__(
         self, fitted: dict[str, _Fitted], failed: dict[str, str], groups: Indices | None, y: Floats, f: Floats
     ) -> None:
-        # Several families contain the normal. Where they land on it, rounding, and so the units of y, must not
-        # decide their order: they tie, and the one with fewer parameters goes first.
+        # Several families contain the normal. Where they land on it, rounding, and so the units of y, must
+        # not decide their order: they tie, and the one with fewer parameters goes first.
         scores: dict[str, Floats] = {}
         for name in sorted(fitted, key=lambda name: fitted[name].parameters):
             own = fitted[name].log_prob

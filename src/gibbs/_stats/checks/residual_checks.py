@@ -49,7 +49,7 @@ def goodness_of_fit(z: Floats) -> Check:
 def _skew(standard: Floats) -> Check:
     cubes = standard * standard * standard
     skew = float(cubes.mean())
-    # The normal-theory test takes one outlier of a symmetric heavy tail for skew, and would give wrong advice.
+    # The normal-theory test takes one outlier of a symmetric heavy tail for skew, which is wrong advice.
     # So the skew must also stand out from its own empirical standard error.
     stderr = float(np.std(cubes - 3 * standard - 1.5 * skew * standard * standard)) / math.sqrt(len(standard))
     pvalue = max(float(stats.skewtest(standard).pvalue), _two_sided(skew / stderr) if stderr > 0 else 0.0)

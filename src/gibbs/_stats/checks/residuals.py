@@ -67,12 +67,12 @@ def _whitened(p: Distribution, y: Floats) -> Floats:
 
 
 def _radial(p: Distribution, y: Floats) -> Floats:
-    """Keep each residual's direction, and move its length to the same quantile of a normal vector's length."""
+    """Keep each residual's direction, and give it the length that a normal vector has at its quantile."""
     f, scale, *shapes = p._args
     error = y - f
     k = error.shape[-1]
     length = np.linalg.norm(error, axis=-1)
-    law = _in_double(p.loss._radial(k), 0.0, 1.0, *shapes)  # type: ignore[attr-defined]
+    law = _in_double(p.loss._radial(k), 0.0, 1.0, *shapes)
     cdf, log_sf = law.cdf(length / scale), law.log_sf(length / scale)
     upper = np.where(log_sf > -700, special.gammainccinv(k / 2, np.exp(log_sf)), -log_sf)
     normal_length = np.sqrt(2 * np.where(cdf < 0.5, special.gammaincinv(k / 2, cdf), upper))

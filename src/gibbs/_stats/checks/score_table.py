@@ -15,7 +15,7 @@ from gibbs._stats.checks.inputs import Floats, Indices, as_floats, encode_groups
 def read_scores(
     models: Mapping[str, ArrayLike], groups: ArrayLike | None, log_jacobian: Mapping[str, ArrayLike] | None
 ) -> tuple[dict[str, Floats], Indices | None, Indices | None]:
-    """Return each model's (runs, n) values, the rows' groups, and their numbers if some were never held out."""
+    """Return each model's (runs, n) values, the rows' groups, and the rows' numbers if known."""
     if not hasattr(models, "items"):
         raise TypeError(
             f"models must map each name to its log-probabilities, not be a {type(models).__name__}"
