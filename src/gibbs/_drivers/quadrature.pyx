@@ -2,7 +2,7 @@
 """Kernels that integrate or sum a loss's density, sample by sample."""
 
 cimport cython
-from libc.math cimport INFINITY, NAN, floor, isfinite, isinf, isnan, log, nextafter
+from libc.math cimport INFINITY, NAN, fabs, floor, isfinite, isinf, isnan, log, nextafter
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
@@ -178,6 +178,42 @@ cdef class LogIntegral(Integral):
         super().__init__(problem)
         self.anchored = anchored
 
+    cdef int integrate_part(self, Task* task, double low, double high) noexcept nogil:
+        cdef bint is_sliver = self.model.kind == QUAD_INTERVAL and high - low < max(1e-12 * fabs(low), 1e-300)
+        cdef double pole = low if low == self.low else high if high == self.high else NAN, origin
+        cdef quad_result failure
+        cdef int fault, status
+        # A few floats at an end cannot show whether it is a pole.
+        if is_sliver and low < high and not isnan(pole):
+            status = self.extrapolate(task, low, high, pole)
+            if status != QUAD_RETRY:
+                return status
+        task.sample.arg[GIBBS_F], task.sample.low, task.sample.high = argument(task, GIBBS_F), low, high
+        self.recentre(task)
+        fault = self.integrate(task)
+        if fault <= QUAD_RAISED or self.model.kind == QUAD_FINITE:
+            return fault
+        failure, origin, pole = task.result, task.origin, NAN
+        if fault == QUAD_INACCURATE and isfinite(high - low):
+            pole = low if failure.where == task.sample.low else high if failure.where == task.sample.high else NAN
+        status = self.extrapolate(task, low, high, pole)
+        if status != QUAD_RETRY:
+            return status
+        task.result, task.origin = failure, origin
+        return fault
+
+    cdef int extrapolate(self, Task* task, double low, double high, double pole) noexcept nogil:
+        """Integrate beside a pole (else NaN) or far out in a tail, by the law that holds further in."""
+        self.load(task)
+        self.recentre(task)
+        cdef int status = self.integrate(task)
+        if status:
+            return QUAD_RAISED if status == QUAD_RAISED else QUAD_RETRY
+        if isnan(pole):
+            return quad_remote_part(task.work, &task.sample, low - task.origin, high - task.origin, &task.result)
+        cdef double end = high if pole == low else low
+        return quad_pole_part(task.work, &task.sample, pole - task.origin, end - task.origin, &task.result)
+
     cdef int solve(self, Task* task) noexcept nogil:
         cdef double low = argument(task, self.model.n_args), high = argument(task, self.model.n_args + 1)
         cdef double energy = 0
@@ -190,10 +226,9 @@ cdef class LogIntegral(Integral):
                 low, high = floor(low) + 1, floor(high)
             elif self.model.kind == QUAD_FINITE:
                 low = nextafter(low, INFINITY)
-            task.sample.low, task.sample.high = max(low, self.low), min(high, self.high)
-            if task.sample.low <= task.sample.high:
-                self.recentre(task)
-                status = self.integrate(task)
+            low, high = max(low, self.low), min(high, self.high)
+            if low <= high:
+                status = self.integrate_part(task, low, high)
         if status == QUAD_EMPTY:
             put_all(task, -INFINITY)
             return QUAD_OK

@@ -3,7 +3,7 @@ cdef extern from "quadrature/quadrature.h" nogil:
         QUAD_MAX_SWITCHES, QUAD_MAX_ANCHORS, QUAD_MAX_PANELS
         QUAD_INTERVAL, QUAD_INTEGERS, QUAD_FINITE
         QUAD_OK, QUAD_RAISED, QUAD_NAN, QUAD_HEAVY_TAIL, QUAD_STRONG_POLE, QUAD_BOTTOMLESS, QUAD_EMPTY
-        QUAD_OVERFLOW, QUAD_EXHAUSTED, QUAD_INACCURATE, QUAD_DIVERGENT
+        QUAD_OVERFLOW, QUAD_EXHAUSTED, QUAD_INACCURATE, QUAD_DIVERGENT, QUAD_RETRY
 
     ctypedef struct quad_kernel:
         void* object
@@ -64,6 +64,8 @@ cdef extern from "quadrature/quadrature.h" nogil:
     int quad_integrate(quad_work*, const quad_sample*, quad_result*, quad_survey*)
     int quad_differentiate(quad_work*, quad_derivatives*, quad_result*)
     int quad_expect(quad_work*, const quad_observable*, double*, quad_result*)
+    int quad_remote_part(quad_work*, const quad_sample*, double, double, quad_result*)
+    int quad_pole_part(quad_work*, const quad_sample*, double, double, quad_result*)
     int quad_energy_above(quad_work*, const quad_sample*, const quad_result*, const double*, int, double*)
 
 cdef extern from "quadrature/memo.h" nogil:

@@ -46,7 +46,10 @@ static int evaluate(quad_work *work, quad_kernel kernel, const quad_derivatives 
 }
 
 /* Singular terms cancel exactly in the moving frame, and their rounding must not be left behind. */
-static double cancelled(double sum, double size) { return fabs(sum) <= 16 * DBL_EPSILON * size ? 0 : sum; }
+static double cancelled(double a, double b, double c, double d) {
+    const double sum = a + b + c + d;
+    return fabs(sum) < 16 * DBL_EPSILON * (fabs(a) + fabs(b) + fabs(c) + fabs(d)) ? 0 : sum;
+}
 
 static void fill_at_rest(quad_work *work, const frame *motion, const slopes *l, int n) {
     const quad_derivatives *asked = motion->asked;
@@ -73,25 +76,26 @@ static void fill_moving(quad_work *work, const frame *motion, const slopes *l, d
         near = far, far = swapped;
     }
     const double inverse = near == far ? 0 : 1 / (far->y - near->y), offset = y - near->y, l_y = l->grad[count][i];
-    double v[GIBBS_MAX_ARGS], stretch[GIBBS_MAX_ARGS], g[GIBBS_MAX_ARGS], g_size[GIBBS_MAX_ARGS];
+    const double *v = near->velocity, l_yy = asked->order == 2 ? l->hess[gibbs_pair(count, count)][i] : 0;
+    /* V is split into that of the nearer knot, with which the singular terms cancel, and a small rest. */
+    double stretch[GIBBS_MAX_ARGS], rest[GIBBS_MAX_ARGS], g[GIBBS_MAX_ARGS], g_y[GIBBS_MAX_ARGS];
     for (int a = 0; a < count; a++) {
-        stretch[a] = (far->velocity[a] - near->velocity[a]) * inverse;
-        v[a] = near->velocity[a] + stretch[a] * offset;
-        g_size[a] = fabs(l->grad[a][i]) + fabs(l_y * v[a]);
-        g[a] = cancelled(l->grad[a][i] + l_y * v[a], g_size[a]) - motion->centre[a];
+        stretch[a] = (far->velocity[a] - v[a]) * inverse;
+        rest[a] = stretch[a] * offset;
+        g[a] = cancelled(l->grad[a][i], l_y * v[a], 0, 0) + l_y * rest[a] - motion->centre[a];
+        if (asked->order == 2) g_y[a] = cancelled(l->hess[gibbs_pair(count, a)][i], l_yy * v[a], 0, 0);
         work->factors[a][i] = g[a] - stretch[a];
-        if (motion->probe && motion->probe[i] > 0) work->components[1 + a].unit += motion->probe[i] * g_size[a];
+        if (motion->probe && motion->probe[i] > 0)
+            work->components[1 + a].unit += motion->probe[i] * fabs(l->grad[a][i]);
     }
     for (int a = 0; a < count; a++)
         for (int b = 0; b <= a; b++) {
             const int pair = gibbs_pair(a, b);
             if (!asked->wanted[pair]) continue;
             const double bend = (far->acceleration[pair] - near->acceleration[pair]) * inverse;
-            const double terms[] = {l->hess[pair][i], l->hess[gibbs_pair(count, a)][i] * v[b],
-                                    l->hess[gibbs_pair(count, b)][i] * v[a],
-                                    l->hess[gibbs_pair(count, count)][i] * v[a] * v[b]};
-            double size = fabs(terms[0]) + fabs(terms[1]) + fabs(terms[2]) + fabs(terms[3]);
-            double h = cancelled(terms[0] + terms[1] + terms[2] + terms[3], size);
+            double h = cancelled(l->hess[pair][i], l->hess[gibbs_pair(count, a)][i] * v[b],
+                                 l->hess[gibbs_pair(count, b)][i] * v[a], l_yy * v[a] * v[b]);
+            h += g_y[a] * rest[b] + g_y[b] * rest[a] + l_yy * rest[a] * rest[b];
             h += l_y * (near->acceleration[pair] + bend * offset);
             work->factors[k++][i] = g[a] * g[b] - g[a] * stretch[b] - g[b] * stretch[a] - h + bend;
         }
@@ -133,7 +137,11 @@ static int follow_switch(quad_work *work, const quad_derivatives *asked, const d
 static int examine(quad_work *work, frame *motion, double y, double gap) {
     const int count = motion->asked->count;
     const double spread = work->heaviest.high - work->heaviest.low;
-    const double step = smaller(larger(fabs(y) * 0x1p-46, spread * 0x1p-42), gap / 2), sides[] = {y - step, y + step};
+    /* Rounding in the loss moves the true point by an amount that depends on its other arguments too. */
+    double size = 0;
+    for (int i = GIBBS_F; i < work->model->n_args; i++) size = larger(size, fabs(work->arg[i]));
+    size = larger(larger(fabs(y), 16 * spread), smaller(size, spread * 0x1p22));
+    const double step = smaller(size * 0x1p-46, gap / 2), sides[] = {y - step, y + step};
     slopes l;
     TRY(evaluate(work, work->model->energy, motion->asked, 1, true, true, sides, 2, &l));
     const double *l_y = l.grad[count], bend = l_y[1] - l_y[0], lower = smaller(l.value[0], l.value[1]);

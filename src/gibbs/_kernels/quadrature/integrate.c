@@ -118,7 +118,7 @@ int quad_solve(quad_work *work) {
     }
 }
 
-static void load_sample(quad_work *work, const quad_sample *sample) {
+void quad_load(quad_work *work, const quad_sample *sample) {
     const quad_model *model = work->model;
     memcpy(work->arg, sample->arg, sizeof work->arg);
     work->low = sample->low;
@@ -128,7 +128,8 @@ static void load_sample(quad_work *work, const quad_sample *sample) {
     work->reference = NAN;
     work->walled[0] = work->walled[1] = false;
     work->listed = model->kind == QUAD_FINITE;
-    work->n_anchors = work->n_points = 0;
+    work->n_anchors = work->n_points = work->n_wells = 0;
+    work->wells_span[0] = INFINITY, work->wells_span[1] = -INFINITY;
     if (model->kind == QUAD_FINITE) {
         work->low = (double)count_below(model, sample->low, false);
         work->high = (double)count_below(model, sample->high, true);
@@ -177,7 +178,7 @@ static int conclude(const quad_work *work, int status, quad_result *result) {
 }
 
 int quad_integrate(quad_work *work, const quad_sample *sample, quad_result *result, quad_survey *survey) {
-    load_sample(work, sample);
+    quad_load(work, sample);
     work->survey = survey;
     work->where = work->detail = NAN;
     if (!(work->high > work->low)) return conclude(work, QUAD_EMPTY, result);

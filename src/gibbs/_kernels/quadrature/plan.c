@@ -4,6 +4,7 @@
 #define GROWTH 4.0
 /* The first panel of a ray reaches as far as the energy stays within this of its value at the anchor. */
 #define FLAT 4.0
+#define RUGGED 3
 
 static int point(const ray *along, int j) { return along->inner + along->sign * j; }
 
@@ -100,15 +101,25 @@ static int diverge(quad_work *work, int status, double y, double where, double p
     return QUAD_OK;
 }
 
+/* p if the density goes like distance ** -p at the anchor, else 0. A steep slope falls off towards the
+ * anchor, and a jump that rounding has put just beside it shows over one step alone. */
+static double pole_power(const quad_work *work, const ray *along, int first, int last) {
+    double powers[3];
+    for (int k = 0, from = first; k < 3; k++) {
+        int to = step_by(work, along, from, 1, 4, last);
+        if (!(bound(work, along, to) - bound(work, along, from) > 0.02 + rounding(work, bound(work, along, to)))) return 0;
+        powers[k] = exponent(work, along, from, to);
+        from = to;
+    }
+    return powers[0] > 0.02 && powers[0] > 0.7 * powers[1] ? powers[0] : 0;
+}
+
 /* Where the density has a pole at the anchor, sets how near to it the plain panels begin. */
 static int plan_pole(quad_work *work, const ray *along, int first, int last, int first_heavy, double *near,
                      double *divergence) {
-    int second = step_by(work, along, first, 1, 4, last), third = step_by(work, along, second, 1, 4, last);
-    if (is_discrete(work) || third == second) return QUAD_OK;
-    if (!(bound(work, along, second) - bound(work, along, first) > 0.02)) return QUAD_OK;
-    double power = exponent(work, along, first, second);
-    if (!(power > 0.02 + rounding(work, bound(work, along, first)) && power > 0.7 * exponent(work, along, second, third)))
-        return QUAD_OK;
+    if (is_discrete(work)) return QUAD_OK;
+    const double power = pole_power(work, along, first, last);
+    if (power == 0) return QUAD_OK;
     if (work->survey) work->survey->poles[work->survey->n_poles++ % (2 * QUAD_MAX_ANCHORS)] = along->origin;
     if (power >= 1 - 1e-9) {
         *near = INFINITY;
@@ -157,6 +168,13 @@ static int plan_tail(quad_work *work, const ray *along, int first, int last, dou
     return add_series(work, along, edge);
 }
 
+/* Among many wells, the scan may have missed others: how far along a ray its word is not to be taken. */
+static double rugged_reach(const quad_work *work, const ray *along) {
+    const double *span = work->wells_span, margin = span[1] - span[0];
+    if (work->n_wells < RUGGED) return 0;
+    return larger(0, along->sign > 0 ? span[1] + margin - along->origin : along->origin - span[0] + margin);
+}
+
 static int plan_ray(quad_work *work, const ray *along, double *divergence) {
     const double length = fabs(along->stop - along->origin);
     const bool is_tail = isinf(along->stop) && !work->walled[along->sign > 0];
@@ -181,7 +199,9 @@ static int plan_ray(quad_work *work, const ray *along, double *divergence) {
     if (isinf(far)) far = distance(work, along, last);
     TRY(plan_pole(work, along, first, last, first_heavy, &pole, divergence));
     if (is_tail && isfinite(bound(work, along, last))) TRY(plan_tail(work, along, first, last, near, &tail, divergence));
-    if (*divergence != 0 || (is_empty && isnan(tail))) return QUAD_OK;
+    const double doubtful = smaller(rugged_reach(work, along), isinf(length) ? distance(work, along, last) : length);
+    if (*divergence != 0 || (is_empty && isnan(tail) && doubtful == 0)) return QUAD_OK;
+    far = is_empty ? doubtful : larger(far, doubtful);
     if (!isnan(tail)) far = tail;
 
     int fine_panels = work->model->thorough ? 24 : 0;

@@ -100,6 +100,11 @@ int quad_integrate(quad_work *work, const quad_sample *sample, quad_result *resu
 /* These two follow a successful quad_integrate. */
 int quad_differentiate(quad_work *work, quad_derivatives *derivatives, quad_result *result);
 int quad_expect(quad_work *work, const quad_observable *observable, double *mean, quad_result *result);
+/* Narrows a result for the whole support to (low, high), where that reaches beyond the point at which
+ * the energy or y overflows. QUAD_RETRY if it does not. */
+int quad_remote_part(quad_work *work, const quad_sample *whole, double low, double high, quad_result *result);
+/* The integral from a pole to a point very near it, or QUAD_RETRY. */
+int quad_pole_part(quad_work *work, const quad_sample *whole, double pole, double end, quad_result *result);
 /* The energy at up to GIBBS_BLOCK points less result->base, without cancellation. */
 int quad_energy_above(quad_work *work, const quad_sample *sample, const quad_result *result, const double *y,
                       int n, double *energy);

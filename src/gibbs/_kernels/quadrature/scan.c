@@ -116,18 +116,6 @@ static bool is_negligible(const quad_work *work, double energy, double width) {
     return (work->shift - energy) + (rough_log(width) - work->log_unit) < -NEGLIGIBLE;
 }
 
-static int overflowed(quad_work *work, double good, double bad, bool *answer) {
-    const quad_model *model = work->model;
-    *answer = true;
-    if (!model->overflows) return QUAD_OK;
-    work->arg[GIBBS_Y] = good;
-    int before = model->overflows(model->owner, work->arg, work->caller);
-    work->arg[GIBBS_Y] = bad;
-    int after = before < 0 ? -1 : model->overflows(model->owner, work->arg, work->caller);
-    *answer = after > before;
-    return after < 0 ? QUAD_RAISED : QUAD_OK;
-}
-
 /* Forgets the anchors beyond `edge`. A finite end moves there. */
 static void cut_off(quad_work *work, int side, double edge) {
     double *end = side ? &work->high : &work->low;
@@ -155,8 +143,8 @@ static int explain_end(quad_work *work, int side, int *last_finite) {
     double good = work->y[at], bad = work->y[at + outward], value = work->energy[at + outward];
     const ray *outer = &work->rays[side ? work->n_rays - 1 : 0];
     const bool on_outer_ray = (outermost - at) * outward < outer->count;
-    if (fabs(bad - end) < 1 / FAR || (isinf(end) && on_outer_ray && fabs(good - outer->origin) > FAR))
-        return QUAD_OK;
+    if (fabs(bad - end) < 1 / FAR && !is_discrete(work)) return QUAD_OK;
+    if (isinf(end) && on_outer_ray && fabs(good - outer->origin) > FAR) return QUAD_OK;
     if (value == INFINITY && is_negligible(work, work->energy[at], fabs(bad - good))) {
         /* Whatever its cause, the infinity hides nothing if the energy was rising fast. */
         bool steep = at - outward >= 0 && at - outward < work->n_points &&
@@ -165,14 +153,9 @@ static int explain_end(quad_work *work, int side, int *last_finite) {
     }
     bool overflow;
     TRY(quad_find_edge(work, &good, &bad));
-    TRY(quad_energy(work, &bad, 1, &value));
-    TRY(overflowed(work, good, bad, &overflow));
-    if (!overflow && value != INFINITY) {
-        /* The scan's own point is the clearer example. */
-        bool same_kind = isnan(value) == isnan(work->energy[at + outward]);
-        if (value == -INFINITY && isnan(work->energy[at + outward])) value = NAN, same_kind = true;
-        return report(work, isnan(value) ? QUAD_NAN : QUAD_BOTTOMLESS, same_kind ? work->y[at + outward] : bad, 0);
-    }
+    TRY(quad_overflowed(work, good, bad, &overflow));
+    if (!overflow && value != INFINITY)
+        return report(work, isnan(value) ? QUAD_NAN : QUAD_BOTTOMLESS, work->y[at + outward], 0);
     if (!overflow) {
         work->walled[side] = true;
         return quad_add_anchor(work, side ? bad : good) ? QUAD_RETRY : QUAD_OK;
@@ -206,6 +189,15 @@ static int nothing_finite(quad_work *work) {
     return report(work, isnan(work->energy[at]) ? QUAD_NAN : QUAD_BOTTOMLESS, work->y[at], 0);
 }
 
+static bool falls_forever(const quad_work *work) {
+    int first = 0, last = work->n_points - 1;
+    while (work->energy[first] == -INFINITY || isnan(work->energy[first])) first++;
+    while (work->energy[last] == -INFINITY || isnan(work->energy[last])) last--;
+    if (!(work->least_energy < 0)) return false;
+    return (isinf(work->low) && work->y[first] == work->mode && work->mode < -FAR) ||
+           (isinf(work->high) && work->y[last] == work->mode && work->mode > FAR);
+}
+
 static int scan_round(quad_work *work, int *searches) {
     int first, last;
     TRY(quad_scan_once(work));
@@ -219,7 +211,7 @@ static int scan_round(quad_work *work, int *searches) {
         *searches += status == QUAD_RETRY;
         TRY(status);
     }
-    if (fabs(work->least_energy) > LARGE_ENERGY && work->mode != work->reference) {
+    if (fabs(work->least_energy) > LARGE_ENERGY && work->mode != work->reference && !falls_forever(work)) {
         TRY(quad_rebase(work, work->mode));
         return QUAD_RETRY;
     }

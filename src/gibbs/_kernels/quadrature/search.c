@@ -19,24 +19,29 @@ static bool are_adjacent(const quad_work *work, double a, double b) {
     return nextafter(a, b) == b || (is_discrete(work) && fabs(a - b) <= 1);
 }
 
-static int descend(quad_work *work, int from, double *bottom, double *depth, double *width) {
-    double low = work->y[from - 1], high = work->y[from + 1], y[NODES], energy[NODES];
-    *bottom = work->y[from];
-    *depth = work->energy[from];
-    for (int zoom = 0; zoom < MAX_ZOOMS && *depth > -INFINITY; zoom++) {
+typedef struct {
+    double bottom, depth, width;
+} well;
+
+/* Closes in on the least value near point `from` of the scan: of the energy, or else of sign * a switch. */
+static int descend(quad_work *work, const quad_kernel *of_switch, double sign, int from, well *found) {
+    double low = work->y[from - 1], high = work->y[from + 1], y[NODES], value[NODES];
+    found->bottom = work->y[from];
+    found->depth = of_switch ? sign * work->bound[from] : work->energy[from];
+    for (int zoom = 0; zoom < MAX_ZOOMS && found->depth > (of_switch ? 0 : -INFINITY); zoom++) {
         spread_evenly(work, low, high, y);
-        TRY(quad_energy(work, y, NODES, energy));
+        TRY(of_switch ? quad_values(work, *of_switch, y, NODES, value) : quad_energy(work, y, NODES, value));
         for (int i = 0; i < NODES; i++)
-            if (energy[i] < *depth) *depth = energy[i], *bottom = y[i];
+            if ((value[i] *= sign) < found->depth) found->depth = value[i], found->bottom = y[i];
         int left = 0, right = NODES - 1;
-        while (left + 1 < NODES && y[left + 1] < *bottom) left++;
-        while (right > 0 && y[right - 1] > *bottom) right--;
+        while (left + 1 < NODES && y[left + 1] < found->bottom) left++;
+        while (right > 0 && y[right - 1] > found->bottom) right--;
         bool stuck = y[left] == low && y[right] == high;
         low = y[left], high = y[right];
         /* Around a pole the rise never gets small, so the search runs on to the last bit. */
-        if (stuck || larger(energy[left], energy[right]) - *depth < 0.02) break;
+        if (stuck || larger(value[left], value[right]) - found->depth < 0.02 * (of_switch ? found->depth : 1)) break;
     }
-    *width = high - low;
+    found->width = high - low;
     return QUAD_OK;
 }
 
@@ -64,12 +69,15 @@ int quad_find_wells(quad_work *work) {
         }
     }
     for (int k = 0; k < count; k++) {
-        double bottom, depth, width;
-        TRY(descend(work, wells[k], &bottom, &depth, &width));
-        double log_share = (work->shift - depth) + (rough_log(width) - work->log_unit);
-        /* Half of the anchors are left for kinks and jumps. */
-        bool room = work->n_anchors < QUAD_MAX_ANCHORS / 2 || depth < work->least_energy - RESOLVED_RISE;
-        if (log_share > -2 * NEGLIGIBLE && room && quad_add_anchor(work, bottom)) status = QUAD_RETRY;
+        well found;
+        TRY(descend(work, NULL, 1, wells[k], &found));
+        if (!((work->shift - found.depth) + (rough_log(found.width) - work->log_unit) > -2 * NEGLIGIBLE)) continue;
+        work->n_wells++;
+        work->wells_span[0] = smaller(work->wells_span[0], found.bottom);
+        work->wells_span[1] = larger(work->wells_span[1], found.bottom);
+        /* Too many anchors would thin the scan, and the panels find the other wells. */
+        bool room = work->n_wells <= MAX_WELLS / 2 || found.depth < work->least_energy - RESOLVED_RISE;
+        if (room && quad_add_anchor(work, found.bottom)) status = QUAD_RETRY;
     }
     return status;
 }
@@ -97,23 +105,51 @@ int quad_find_edge(quad_work *work, double *good, double *bad) {
     return close_in(work, work->model->energy, is_number, good, bad);
 }
 
-/* Anchors the sign changes of those switches whose roots the trace could not solve for. */
-int quad_find_roots(quad_work *work) {
-    int status = QUAD_OK;
-    double *value = work->bound;
-    for (int k = 0; k < work->model->n_unsolved; k++) {
-        TRY(quad_values(work, work->model->switches[k], work->y, work->n_points, value));
-        for (int i = 1, roots = 0; i < work->n_points && roots < MAX_WELLS / 2; i++) {
-            if (!(value[i - 1] > 0 ? value[i] <= 0 : value[i - 1] <= 0 && value[i] > 0)) continue;
-            double from = work->y[i - 1], to = work->y[i];
-            /* A switch that has merely underflowed to 0 has no root here. */
-            if (fabs(from) > FAR || magnitude(value[i - 1], value[i]) < 1 / FAR) continue;
-            roots++;
-            TRY(close_in(work, work->model->switches[k], is_positive, &from, &to));
-            if (quad_add_anchor(work, to)) status = QUAD_RETRY;
+int quad_overflowed(quad_work *work, double good, double bad, bool *answer) {
+    const quad_model *model = work->model;
+    *answer = true;
+    if (!model->overflows) return QUAD_OK;
+    work->arg[GIBBS_Y] = good;
+    int before = model->overflows(model->owner, work->arg, work->caller);
+    work->arg[GIBBS_Y] = bad;
+    int after = before < 0 ? -1 : model->overflows(model->owner, work->arg, work->caller);
+    *answer = after > before;
+    return after < 0 ? QUAD_RAISED : QUAD_OK;
+}
+
+static int anchor_root(quad_work *work, quad_kernel of_switch, double from, double to, bool *added) {
+    TRY(close_in(work, of_switch, is_positive, &from, &to));
+    *added |= quad_add_anchor(work, to);
+    return QUAD_OK;
+}
+
+/* Anchors the roots of a switch: where it changes sign, or dips across 0 and back between two points. */
+static int find_roots_of(quad_work *work, const quad_kernel *of_switch, bool *added) {
+    const double *y = work->y, *value = work->bound;
+    TRY(quad_values(work, *of_switch, y, work->n_points, work->bound));
+    for (int i = 1, searches = 0; i < work->n_points && searches < MAX_WELLS / 2; i++) {
+        /* A switch that has merely underflowed to 0 has no root here. */
+        if (fabs(y[i]) > FAR || !(magnitude(value[i - 1], value[i]) > 1 / FAR) || isnan(value[i - 1])) continue;
+        const double sign = value[i] > 0 ? 1 : -1, height = sign * value[i];
+        if (is_positive(value[i - 1]) != is_positive(value[i])) {
+            searches++;
+            TRY(anchor_root(work, *of_switch, y[i - 1], y[i], added));
+        } else if (i + 1 < work->n_points && height < sign * value[i - 1] && height < sign * value[i + 1] &&
+                   1.1 * height < magnitude(value[i - 1], value[i + 1])) {
+            well dip;
+            searches++;
+            TRY(descend(work, of_switch, sign, i, &dip));
+            for (int side = -1; side <= 1 && dip.depth < 0; side += 2)
+                TRY(anchor_root(work, *of_switch, y[i + side], dip.bottom, added));
         }
     }
-    return status;
+    return QUAD_OK;
+}
+
+int quad_find_roots(quad_work *work) {
+    bool added = false;
+    for (int k = 0; k < work->model->n_unsolved; k++) TRY(find_roots_of(work, &work->model->switches[k], &added));
+    return added ? QUAD_RETRY : QUAD_OK;
 }
 
 static int component_values(quad_work *work, int component, const double *y, double *value) {

@@ -83,6 +83,8 @@ struct quad_work {
     bool listed; /* a short or finite support, added up whole */
     bool hasty;  /* a smooth density on a short interval, integrated without a scan */
     bool walled[2];
+    int n_wells;        /* narrow ones with mass; several suggest that there are more, unseen */
+    double wells_span[2];
     double tolerance; /* of one panel, against the total */
     int patience;     /* how many fruitless splits show that an error is noise */
 
@@ -141,6 +143,7 @@ int quad_scan_once(quad_work *work);
 int quad_scan(quad_work *work);
 /* search.c */
 int quad_find_wells(quad_work *work);
+int quad_overflowed(quad_work *work, double good, double bad, bool *answer);
 int quad_find_roots(quad_work *work);
 int quad_find_edge(quad_work *work, double *good, double *bad);
 enum { BREAK_NONE, BREAK_AT_END, BREAK_INSIDE };
@@ -155,6 +158,7 @@ int quad_refine(quad_work *work);
 int quad_solve(quad_work *work);
 int quad_probe(quad_work *work, double *y, double *share);
 int quad_average(quad_work *work, double accepted, double atol);
+void quad_load(quad_work *work, const quad_sample *sample);
 /* differences.c */
 int quad_differences(quad_work *work, quad_derivatives *derivatives);
 

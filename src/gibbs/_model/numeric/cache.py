@@ -17,10 +17,10 @@ class _Family:
 
     def __init__(self, loss: "ScalarLoss") -> None:
         self.loss = loss
-        self.key = (loss._energy, loss.support, getattr(loss, "_declared_breakpoints", None))
+        self.key = (loss._energy, loss.support)
 
     def __hash__(self) -> int:
-        return hash(self.key[:2])
+        return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Family) and self.key == other.key

@@ -10,6 +10,7 @@ import numpy as np
 from gibbs import _core
 from gibbs._core import Kernel
 from gibbs._drivers.quadrature import Expectation, LogIntegral, Mode, Partition
+from gibbs._errors import IntegrationError
 
 from .problem import DEFAULT_RTOL, OWN, Floats, Problem, as_rows, breakpoints_in_y
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 # No more distinct integrals than this get the dense scan.
 FEW = 8
+MOST_ATTEMPTS = 3
 LEAST_MEMO_SLOTS, MOST_MEMO_SLOTS = 64, 1 << 12
 
 
@@ -101,41 +103,54 @@ def expectation_kernel(
 
 
 def integrate_partition(distribution: Any, rtol: float = DEFAULT_RTOL) -> PartitionEstimate:
-    """log Z of a distribution of a scalar loss, by integration even where there is a formula."""
+    """log Z of a distribution, by integration even where there is a formula."""
     if not isinstance(rtol, numbers.Real):
         raise TypeError(f"rtol must be a number; got {rtol!r}")
     if not 0 < rtol < 1:
         raise ValueError(f"rtol must be between 0 and 1; got {rtol!r}")
-    loss, args = distribution.loss, distribution._args
-    shape = distribution.batch_shape + distribution.event_shape
-    event_axes = tuple(range(len(distribution.batch_shape), len(shape)))
-    f, scale, *shapes = (np.asarray(arg, float) for arg in args)
-    in_u = standardises(loss)
-    n_distinct = count_of(shapes if in_u else args)
-
-    def attempt(tolerance: float) -> PartitionEstimate:
-        problem = Problem(loss, rtol=tolerance, thorough=n_distinct <= FEW)
-        kernel = Partition(problem, in_u, reports_error=True)
-        parameters = (0.0, 1.0, *shapes) if in_u else (f, scale, *shapes)
-        own_shape = np.broadcast_shapes(*map(np.shape, parameters))
-        # The signature checks the domains; the error comes back in the slot of the derivative in y.
-        arguments = (np.broadcast_to(0.0, own_shape), *parameters)
-        log_z, error = _core.evaluate(
-            kernel, _core.LOG_PARTITION, arguments, ((0,),), signature=loss._signature
+    loss = distribution.loss
+    if not (hasattr(loss, "_radial") or hasattr(loss, "_is_residual")):
+        raise TypeError(
+            f"integrate_partition needs a loss on a scalar outcome, or one from from_norm; got {loss!r}, "
+            "whose log_partition() is exact"
         )
-        if in_u:
-            loss._signature.arguments[2].check(scale)
-            log_z = np.where(np.isnan(f), np.nan, log_z + np.log(scale))
-            error = error + np.finfo(float).eps * np.abs(log_z)
-        return PartitionEstimate(*(np.broadcast_to(part, shape).sum(event_axes) for part in (log_z, error)))
+    loop_shape = distribution._loop_shape
+    event_axes = tuple(range(len(distribution.batch_shape), len(loop_shape)))
+    tolerance = float(rtol)
+    for _ in range(MOST_ATTEMPTS):
+        parts = _estimate_each(distribution, tolerance)
+        log_z, error = (np.broadcast_to(part, loop_shape).sum(event_axes) for part in parts)
+        # The terms of log Z may cancel, and the errors of an event's coordinates add up.
+        excess = np.nanmax(error / (rtol * np.clip(np.abs(log_z), 1, 1e300)), initial=0.0)
+        if excess <= 1:
+            dtype = np.float32 if getattr(distribution._args[0], "dtype", None) == np.float32 else np.float64
+            return PartitionEstimate(log_z.astype(dtype), error.astype(dtype))
+        tolerance /= 16 * excess
+    raise IntegrationError(f"log Z did not reach the tolerance {rtol:g} (its error is {excess:.2g} times that)")
 
-    estimate = attempt(float(rtol))
-    # Terms of log Z may cancel, and the errors of an event's coordinates add up.
-    excess = np.nanmax(
-        estimate.error / (rtol * np.fmax(1, np.minimum(np.abs(estimate.log_z), 1e300))), initial=0.0
-    )
-    if 1 < excess < math.inf:
-        estimate = attempt(rtol / excess / max(2, math.prod(distribution.event_shape)))
-    if getattr(args[0], "dtype", None) == np.float32:
-        return PartitionEstimate(*(part.astype(np.float32) for part in estimate))
-    return estimate
+
+def _estimate_each(distribution: Any, rtol: float) -> PartitionEstimate:
+    """log Z of each coordinate, in a shape that broadcasts to theirs."""
+    loss = distribution.loss
+    f, scale, *shapes = (np.asarray(arg, float) for arg in distribution._args)
+    loss._signature.arguments[2].check(scale)
+    if hasattr(loss, "_radial"):
+        dimension = f.shape[-1]
+        log_area = math.log(2) + dimension / 2 * math.log(math.pi) - math.lgamma(dimension / 2)
+        log_z, error = _estimate(loss._radial(dimension), (0.0, 1.0, *shapes), rtol)
+        rest, is_nan = log_area + dimension * np.log(scale), np.isnan(f).any(-1)
+    elif standardises(loss):
+        log_z, error = _estimate(loss, (0.0, 1.0, *shapes), rtol)
+        rest, is_nan = np.log(scale), np.isnan(f)
+    else:
+        return _estimate(loss, (f, scale, *shapes), rtol)
+    rest = np.where(is_nan, np.nan, rest)
+    return PartitionEstimate(log_z + rest, error + np.finfo(float).eps * np.abs(rest))
+
+
+def _estimate(loss: "ScalarLoss", parameters: tuple[Any, ...], rtol: float) -> PartitionEstimate:
+    shape = np.broadcast_shapes(*map(np.shape, parameters))
+    problem = Problem(loss, rtol=rtol, thorough=math.prod(shape) <= FEW)
+    kernel = Partition(problem, standardises(loss), reports_error=True)
+    args = (np.broadcast_to(0.0, shape), *parameters)
+    return PartitionEstimate(*_core.evaluate(kernel, _core.LOG_PARTITION, args, ((0,),), signature=loss._signature))

@@ -1,0 +1,196 @@
+"""The routes to log Z agree with the formulas and with each other: once, interpolated, or per sample."""
+
+import warnings
+
+import mpmath as mp
+import numpy as np
+import pytest
+from numpy import inf
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+import gibbs
+from gibbs import _core
+from gibbs._drivers.quadrature_normalised import Interpolant
+from gibbs._model import numeric
+from gibbs._model.numeric.interpolation import interpolant
+
+CLOSED_FORMS = [
+    (gibbs.SquaredError(), {}),
+    (gibbs.AbsoluteError(), {}),
+    (gibbs.LogCosh(), {}),
+    (gibbs.Huber(), {"delta": np.geomspace(1e-6, 1e3, 12)}),
+    (gibbs.Pinball(), {"tau": special.expit(np.linspace(-15, 15, 12))}),
+    (gibbs.StudentT(), {"df": np.r_[np.geomspace(0.005, 1e9, 11), inf]}),
+    (gibbs.EpsilonInsensitive(), {"epsilon": np.geomspace(1e-9, 1e9, 12)}),
+    (gibbs.Power(), {"p": np.geomspace(0.03, 500, 12)}),
+]
+
+
+@pytest.mark.parametrize(("loss", "shapes"), CLOSED_FORMS, ids=lambda value: type(value).__name__)
+def test_integrate_partition_matches_every_formula(loss, shapes):
+    f, scale = np.linspace(-1e6, 1e6, 12), np.geomspace(1e-100, 1e100, 12)
+    singles = [loss.given(f[i], **{name: values[i] for name, values in shapes.items()}) for i in range(12)]
+    for p in [loss.given(f, scale=scale, **shapes), loss.given(f, **shapes), *singles]:
+        found, exact = p.integrate_partition(), p.log_partition()
+        assert np.shape(found.log_z) == np.shape(found.error) == p.batch_shape
+        assert np.all(abs(found.log_z - exact) <= found.error + 2e-15 * np.maximum(1, abs(exact)))
+        assert np.all(found.error <= 1e-10 * np.maximum(1, abs(exact)))
+
+
+def test_integrate_partition_conventions():
+    p = gibbs.Huber(support=(0, 1)).given(np.linspace(0, 1, 6).reshape(2, 3), scale=[1, 2, 3], event_ndim=1)
+    assert_allclose(p.integrate_partition().log_z, p.log_partition(), rtol=1e-12)
+    assert gibbs.Huber().given(np.zeros(3, "f4")).integrate_partition().log_z.dtype == np.float32
+    assert gibbs.Huber().given([]).integrate_partition().log_z.shape == (0,)
+    assert_array_equal(np.isnan(gibbs.Huber().given([0, np.nan]).integrate_partition().log_z), [False, True])
+    assert gibbs.Power(0.3).given(0.0).integrate_partition(rtol=1e-13).error < 3e-13
+    assert gibbs.Poisson().given([-2.0, 3.0]).integrate_partition().log_z == pytest.approx([0, 0], abs=1e-10)
+    assert gibbs.BinaryCrossEntropy().given(2.0, scale=3.0).integrate_partition().log_z == pytest.approx(0, abs=1e-10)
+    with pytest.raises(gibbs.IntegrationError, match="tolerance 1e-17"):
+        p.integrate_partition(rtol=1e-17)
+    for rtol in (0, -1, np.nan, 2):
+        with pytest.raises(ValueError, match="rtol"):
+            p.integrate_partition(rtol)
+    with pytest.raises(ValueError, match="scale must be positive"):
+        gibbs.Huber().given([0, 0], scale=[1, -1]).integrate_partition()
+    for q in (gibbs.Mahalanobis().given([0.0, 1.0]), gibbs.CrossEntropy().given([0.0, 1.0])):
+        with pytest.raises(TypeError, match="scalar"):
+            q.integrate_partition()
+
+
+def barron_log_z(alpha):
+    b = abs(alpha - 2)
+    return mp.log(2 * mp.quad(lambda u: mp.exp(-b / alpha * mp.expm1(alpha / 2 * mp.log1p(u * u / b))), [0, 0.01, 0.1, 1, 3, 10, 100, 1e4, 1e7]))
+
+
+def barron_derivatives(alpha):
+    args = (0.0, 0.0, 1.0, alpha)
+    return np.array(gibbs.Barron()._evaluate(_core.LOG_PARTITION, args, ((3,), (3, 3)), 0, None, None, None))
+
+
+def test_barron_at_known_points():
+    exact = [np.log(np.pi * np.sqrt(2)), 1.2917070309923648, np.log(2 * np.e * special.k1(1)), np.log(2 * np.pi) / 2]
+    for n in (4, 40, 400):
+        assert_allclose(barron_derivatives(np.resize([0, 0.5, 1, 2], n))[0, :4], exact, rtol=1e-11)
+    assert_array_equal(barron_derivatives(2.0)[1:], barron_derivatives(2 - 1e-6)[1:])
+
+
+@pytest.mark.parametrize("alpha", [0.2, 1.999])
+def test_barron_against_mpmath(alpha):
+    with mp.workdps(25):
+        step = mp.mpf(10) ** -9
+        up, down = barron_log_z(alpha + step), barron_log_z(alpha - step)
+        expected = [float((up + down) / 2), float((up - down) / (2 * step))]
+    assert_allclose(barron_derivatives(alpha)[:2], expected, rtol=1e-10)
+    assert_allclose(barron_derivatives(np.r_[alpha, np.linspace(0, 2, 300)])[:2, 0], expected, rtol=1e-10)
+
+
+def test_the_interpolant_matches_quadrature(isa):
+    rng = np.random.default_rng(0)
+    alpha = np.r_[rng.uniform(0, 2, 300), 2 - np.geomspace(1e-12, 0.1, 60), np.geomspace(1e-12, 0.1, 60), 0, 2, 3.5, np.nan]
+    args = (0.0, 0.0, 1.0, alpha)
+    assert isinstance(interpolant(gibbs.Barron(), args, len(alpha)), Interpolant)
+    direct = _core.evaluate(numeric.quadrature_kernel(gibbs.Barron()), _core.LOG_PARTITION, args, ((3,), (3, 3)))
+    for found, expected, tolerance in zip(barron_derivatives(alpha), direct, [1e-10, 1e-10, 1e-8], strict=True):
+        assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+
+
+def test_an_interpolant_stops_short_of_a_kink_or_an_infinite_z():
+    a = np.r_[np.linspace(0.501, 6, 500), 0.5 + np.geomspace(1e-3, 0.1, 20)]
+    heavy = gibbs.from_residual(lambda u, a: a * np.log1p(u * u), a=1.0)
+    assert_allclose(heavy.given(0.0, a=a).log_partition(), special.betaln(0.5, a - 0.5), atol=1e-10)
+    with pytest.raises(gibbs.NotNormalizableError, match=r"a=0\.45"):
+        heavy.given(0.0, a=np.r_[a, 0.45]).log_partition()
+    kinked = gibbs.from_residual(lambda u, a: np.abs(u) * np.maximum(a, 1.3), a=1.0)
+    assert_allclose(kinked.given(0.0, a=a).log_partition(), np.log(2 / np.maximum(a, 1.3)), atol=1e-10)
+
+
+@pytest.mark.parametrize("alpha", [-2.0, -1e-9, np.r_[np.linspace(0, 2, 300), -1e-9]], ids=["-2", "-1e-9", "array"])
+def test_barron_below_zero_needs_a_bounded_support(alpha):
+    for support in (None, (0, inf), gibbs.Integers()):
+        with pytest.raises(gibbs.NotNormalizableError, match="bounded support"):
+            gibbs.Barron(support=support).given(0.0, alpha=alpha).log_partition()
+    y, weights = special.roots_legendre(80)
+    p = gibbs.Barron(support=(-3, 3)).given(0.5, alpha=np.ravel(alpha)[-1])
+    assert 3 * weights @ np.exp(p.log_prob(3 * y)) == pytest.approx(1, abs=1e-10)
+
+
+def student(u, df):
+    return (df + 1) / 2 * np.log1p(u * u / df)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("df_shape", [(), (3,), (30, 1), (130, 3)])
+@pytest.mark.parametrize("per_sample_scale", [False, True])
+def test_a_users_student_loss_is_the_built_in(dtype, df_shape, per_sample_scale, isa):
+    rng = np.random.default_rng(1)
+    shape = (df_shape[0] if len(df_shape) == 2 else 211, 3)
+    y, f = rng.normal(size=(2, *shape)).astype(dtype)
+    scale = rng.uniform(0.5, 2, shape).astype(dtype) if per_sample_scale else 0.75
+    df = rng.uniform(1, 9, df_shape).astype(dtype)
+    names = ["y", "f", "scale", "df"]
+    wanted = [(name,) for name in names] + [(a, b) for i, a in enumerate(names) for b in names[: i + 1]]
+    ours = gibbs.from_residual(student, df=4.0).given(f, scale=scale, df=df)
+    theirs = gibbs.StudentT().given(f.astype(float), scale=scale, df=df)
+    tolerance = 1e-9 if dtype == np.float64 else 3e-5
+    for found, expected in zip(ours._derivatives(y, wanted), theirs._derivatives(y, wanted), strict=True):
+        assert found.dtype == dtype
+        assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+    assert_allclose(ours.log_partition(), theirs.log_partition(), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("offset", [1e3, 1e6, -1e12, 1e30])
+def test_a_constant_in_the_loss_leaves_log_prob_alone(offset):
+    y = np.array([0.0, 0.5, -3.0])
+    loss = gibbs.from_residual(lambda u: u * u + offset)
+    expected = gibbs.SquaredError().given(1.0, scale=2.0).log_prob(y)
+    assert_allclose(loss.given(1.0, scale=2.0).log_prob(y), expected, atol=1e-10)
+    assert_allclose(loss.given(np.ones(3, "f4"), scale=2.0).log_prob(y.astype("f4")), expected, rtol=3e-7)
+
+
+def test_a_shared_log_z_is_integrated_once():
+    seen = []
+
+    def counting(u):
+        seen.append(np.size(u))
+        return np.asarray(u, float) ** 2
+
+    with warnings.catch_warnings(action="ignore", category=gibbs.SlowLossWarning):
+        loss = gibbs.from_residual(counting)
+    loss.given(0.0).log_partition()
+    seen.clear()
+    loss.given(np.arange(2000.0), scale=np.linspace(1, 2, 2000)).log_prob(1.0)
+    assert sum(seen) == 2000
+
+
+def test_the_same_bits_on_any_number_of_threads(set_threads):
+    rng = np.random.default_rng(2)
+    f, y = rng.normal(size=1500), rng.uniform(size=1500)
+    loss = gibbs.from_loss(lambda y, f: np.abs(y - f) + y * y, support=(0, inf))
+    results = []
+    for threads in (1, 2, 5):
+        set_threads(threads)
+        results.append([*loss.given(f).log_prob_grad_hess(y), gibbs.Barron().given(f, alpha=2 * y).log_prob(y)])
+    assert_array_equal(results[0], results[1])
+    assert_array_equal(results[0], results[2])
+
+
+def test_a_samples_result_does_not_depend_on_its_neighbours():
+    f = np.r_[-1e9, 0.3, np.linspace(-40, 40, 30)]
+    p = gibbs.Huber(support=(0, 1))
+    assert_array_equal(np.array(p.given(f).log_prob_grad_hess(0.5))[:, ::-1], p.given(f[::-1]).log_prob_grad_hess(0.5))
+
+
+def test_an_exception_in_the_loss_or_its_breakpoints_reaches_the_caller():
+    def fragile(u):
+        if np.max(np.asarray(u, float)) > 1e3:
+            raise KeyError("too far")
+        return u * u
+
+    with warnings.catch_warnings(action="ignore", category=gibbs.SlowLossWarning):
+        loss = gibbs.from_residual(fragile)
+    with pytest.raises(KeyError, match="too far"):
+        loss.given(0.0).log_partition()
+    with pytest.raises(ZeroDivisionError):
+        gibbs.from_loss(lambda y, f: (y - f) ** 2, breakpoints=lambda f: [1 // int(np.max(f) < 5)]).given(np.arange(20.0)).log_partition()

@@ -1,0 +1,112 @@
+"""What quantiles and moments are built on: integrals over part of the support, expectations, and surveys."""
+
+import numpy as np
+import pytest
+from numpy import inf, nan
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+
+import gibbs
+from gibbs import _core
+from gibbs._model import numeric
+
+
+def log_integral(loss, low, high, y=0.0, **options):
+    args = (y, 0.0, 1.0, *loss.shape.values(), np.asarray(low, float), np.asarray(high, float))
+    return _core.evaluate(numeric.log_integral_kernel(loss, **options), _core.LOG_PARTITION, args)
+
+
+def mean(loss, function, **options):
+    g = gibbs.from_loss(lambda y, f: function(y))._energy
+    kernel = numeric.expectation_kernel(loss, g, (1, 2), **options)
+    return _core.evaluate(kernel, _core.ENERGY, (0.0, 0.0, 1.0, *loss.shape.values()))
+
+
+def test_far_tails_keep_their_relative_accuracy():
+    x = np.array([-3, 0, 8, 80, 2000, 1e6])
+    exact = np.log(np.sqrt(np.pi) / 2 * special.erfcx(x))
+    assert_allclose(log_integral(gibbs.SquaredError(), x, inf), exact - x * x, rtol=1e-13, atol=1e-10)
+    assert_allclose(log_integral(gibbs.SquaredError(), x, inf, y=x, anchored=True), exact, atol=1e-10)
+    x = np.array([1, 1e10, 1e100, 1e200])
+    assert_allclose(log_integral(gibbs.StudentT(1), -inf, -x), np.log(np.arctan(1 / x)), atol=1e-10)
+
+
+def test_tails_beyond_overflow_are_extrapolated():
+    x = np.array([1e295, 1e299, 1e307, 1.7e308])
+    assert_allclose(log_integral(gibbs.StudentT(1), x, inf), -np.log(x), rtol=1e-11)
+    assert_allclose(log_integral(gibbs.StudentT(1), -inf, x), np.log(np.pi), rtol=1e-11)
+    heavy = gibbs.from_residual(lambda u: 0.51 * np.log1p(u * u))
+    x = np.array([1e140, 1e152, 1.3e154, 1e155, 1e250])
+    tail, z = 50 * x**-0.02, special.beta(0.5, 0.01)
+    assert_allclose(log_integral(heavy, -inf, -x), np.log(tail), atol=1e-10)
+    assert_allclose(log_integral(heavy, -inf, x), np.log(z - tail), atol=1e-10)
+    assert_allclose(log_integral(heavy, -x, x), np.log(z - 2 * tail), atol=1e-10)
+    assert_allclose(log_integral(heavy, x, 3 * x), np.log(tail * (1 - 3**-0.02)), atol=1e-10)
+    x = np.array([700, 710.4, 800, 1e6])
+    with pytest.warns(gibbs.SlowLossWarning):
+        secant = gibbs.from_residual(lambda u: np.log(np.cosh(np.asarray(u, float))))
+        bent = gibbs.from_residual(lambda u: np.log(np.cosh(np.asarray(u, float))) + u * u / 1e3)
+    assert_allclose(log_integral(secant, x, inf), np.log(2) - x, rtol=1e-11)
+    assert_allclose(log_integral(secant, x, x + 1), np.log(2 - 2 / np.e) - x, rtol=1e-11)
+    assert log_integral(gibbs.SquaredError(), 1e200, inf) == -inf
+    assert log_integral(gibbs.from_residual(lambda u: np.where(u < 3, u * u, inf)), 4, inf) == -inf
+    with pytest.raises(gibbs.IntegrationError, match="overflows"):
+        log_integral(bent, 800, inf)
+
+
+@pytest.mark.parametrize("shape", [0.01, 0.5, 0.9])
+@pytest.mark.parametrize("pole", [0.0, 3.0])
+def test_ranges_beside_a_pole(pole, shape):
+    loss = gibbs.from_loss(lambda y, f: y - pole + (1 - shape) * np.log(y - pole), support=(pole, inf))
+    y = pole + (np.geomspace(1e-15, 1, 31) if pole else np.array([5e-324, 1e-310, 1e-300, 1e-295, 1e-250]))
+    exact = shape * np.log(y - pole) + np.log(special.hyp1f1(shape, shape + 1, pole - y) / shape)
+    assert_allclose(log_integral(loss, -inf, y), exact, rtol=1e-10, atol=1e-10)
+
+
+def test_ends_of_partial_integrals():
+    assert_array_equal(log_integral(gibbs.Huber(support=(0, 1)), [1, 0.5, 2, nan], [3, 0.5, 1, 1]), [-inf, -inf, -inf, nan])
+    for support in (gibbs.Integers(0), gibbs.Finite(range(5))):
+        found = log_integral(gibbs.AbsoluteError(support=support), [1, 0.5, 1.2, -inf], [2, 2.5, 1.8, 0])
+        assert_allclose(found, [-2, np.logaddexp(-1, -2), -inf, 0], atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("loss", "function", "expected"),
+    [
+        (gibbs.SquaredError(), lambda y: y**4, 0.75),
+        (gibbs.SquaredError(), lambda y: np.exp(20 * y), np.exp(100)),
+        (gibbs.SquaredError(), lambda y: np.log(np.abs(y)), special.digamma(0.5) / 2),
+        (gibbs.SquaredError(), lambda y: np.abs(y) ** -0.9, special.gamma(0.05) / np.sqrt(np.pi)),
+        (gibbs.AbsoluteError(), lambda y: np.maximum(y - 30, 0), np.exp(-30) / 2),
+        (gibbs.StudentT(2.02), lambda y: y * y, 101),
+        (gibbs.StudentT(2), lambda y: y * y, inf),
+        (gibbs.StudentT(1), lambda y: -np.abs(y), -inf),
+        (gibbs.StudentT(1), lambda y: y, nan),
+        (gibbs.StudentT(30), np.exp, inf),
+        (gibbs.AbsoluteError(), lambda y: np.exp(1.5 * y), inf),
+        (gibbs.AbsoluteError(), lambda y: np.exp(0.99 * y), 1 / (1 - 0.99**2)),
+        (gibbs.AbsoluteError(support=(0, 1)), lambda y: 1 / y, inf),
+        (gibbs.AbsoluteError(), lambda y: np.where(y > 3, inf, 0.0), inf),
+        (gibbs.AbsoluteError(support=gibbs.Integers(0)), lambda y: y, 1 / np.expm1(1)),
+        (gibbs.StudentT(1, support=gibbs.Integers(0)), lambda y: y, inf),
+        (gibbs.AbsoluteError(support=gibbs.Finite([-1, 1])), np.exp, np.cosh(1)),
+    ],
+)
+@pytest.mark.parametrize("thorough", [False, True])
+def test_expectations(loss, function, expected, thorough):
+    assert_allclose(mean(loss, function, thorough=thorough), expected, rtol=2e-10)
+
+
+def test_survey_of_two_wells_and_a_heavy_tail():
+    loss = gibbs.from_residual(lambda u: np.minimum(0.51 * np.log1p(u * u), (u - 1000) ** 2 + 1))
+    found = numeric.survey(loss)
+    assert_allclose(found.modes, [0, 1000], atol=0.2)
+    assert_allclose([tail.exponent for tail in found.tails], 1.02)
+    masses = [*found.log_masses, *(tail.log_rest for tail in found.tails)]
+    assert special.logsumexp(masses) == pytest.approx(found.log_z, abs=1e-12)
+
+
+def test_survey_masses_are_those_of_its_panels():
+    found = numeric.survey(gibbs.AbsoluteError(), f=2.0, support=(-1, inf))
+    assert_allclose(np.exp(found.log_masses) / 2, np.diff(stats.laplace(2).cdf(found.edges)), atol=1e-14)
+    assert 2.0 in found.breaks
