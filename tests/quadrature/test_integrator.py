@@ -46,20 +46,29 @@ WHOLE_LINE = {
     "two smooth wells": (lambda u: -np.logaddexp(-u * u, -((u - 777) ** 2)), GAUSS + log(2)),
     "two narrow wells": (lambda u: (u * u - 100) ** 2, -1.7302013981939588),
     "a pair of far wells": (lambda u: ((u - 5e4) ** 2 - 100) ** 2, -1.7302013981939588),
-    "spike on a slab": (lambda u: -np.logaddexp(-u * u, 20 - (u * 1e9) ** 2), GAUSS + log(1 + np.exp(20) / 1e9)),
+    "spike on a slab": (
+        lambda u: -np.logaddexp(-u * u, 20 - (u * 1e9) ** 2),
+        GAUSS + log(1 + np.exp(20) / 1e9),
+    ),
     "far Cauchy": (lambda u: np.log1p((u - 1e6) ** 2), log(pi)),
     "heavy tail": (lambda u: 0.51 * np.log1p(u * u), 4.61887100303692),
     "heavier tail": (lambda u: 0.5005 * np.log1p(u * u), student(0.5005)),
     "shifted heavy tail": (lambda u: 0.52 * np.log1p((u - 300) ** 2), student(0.52)),
     "heavy tail without overflow": (lambda u: 1.01 * np.log1p(np.abs(u)), log(200)),
-    "heavy tail that overflows early": (lambda u: 0.11 * np.log1p(u**10), log(0.2) + special.betaln(0.1, 0.01)),
+    "heavy tail that overflows early": (
+        lambda u: 0.11 * np.log1p(u**10),
+        log(0.2) + special.betaln(0.1, 0.01),
+    ),
     "log-normal tail": (lambda u: np.log1p(np.abs(u)) ** 2, GAUSS + 0.25 + log(1 + math.erf(0.5))),
     "stretched tail": (lambda u: np.abs(u) ** 0.05, log(2) + special.gammaln(21)),
     "cusp": (lambda u: np.sqrt(np.abs(u - 0.5)), 1.3862943611198906),
     "sharp cusp": (lambda u: np.abs(u - 0.3) ** 0.1, log(2) + special.gammaln(11)),
     "kinks": (lambda u: np.maximum(np.abs(u) - 0.5, 0), 1.0986122886681098),
     "jump": (lambda u: np.abs(u) + np.where(u > 0.7, 2.0, 0.0), log(2 - np.exp(-0.7) + np.exp(-2.7))),
-    "narrow notch": (lambda u: np.abs(u) - 20 * (np.abs(u - 5) < 1 / 1024), log(2 + np.expm1(20) * np.exp(-5) * 2 * np.sinh(1 / 1024))),
+    "narrow notch": (
+        lambda u: np.abs(u) - 20 * (np.abs(u - 5) < 1 / 1024),
+        log(2 + np.expm1(20) * np.exp(-5) * 2 * np.sinh(1 / 1024)),
+    ),
     "walls": (lambda u: np.where(np.abs(u - 1) < 3, 0.0, inf), log(6)),
     "one wall": (lambda u: np.where(u > 0.3, u, inf), -0.3),
     "islands": (lambda u: np.where(np.abs(np.abs(u) - 5) < 1, 0.0, inf), log(4)),
@@ -170,7 +179,9 @@ def test_on_a_support(name, log_z):
 
 def test_a_sum_is_not_taken_for_smooth_when_it_alternates(log_z):
     with pytest.warns(gibbs.SlowLossWarning):
-        loss = gibbs.from_loss(lambda y, f: f * np.asarray(y, float) + np.asarray(y, float) % 2, support=gibbs.Integers(0))
+        loss = gibbs.from_loss(
+            lambda y, f: f * np.asarray(y, float) + np.asarray(y, float) % 2, support=gibbs.Integers(0)
+        )
     assert log_z(loss, 1e-3) == pytest.approx(log((1 + np.exp(-1.001)) / -np.expm1(-2e-3)), abs=1e-10)
 
 
@@ -191,10 +202,12 @@ def test_radial_integral(dim):
 def test_every_instruction_set(isa, log_z):
     for name in ["very far peak", "heavy tail", "jump"]:
         function, expected = WHOLE_LINE[name]
-        assert gibbs.from_residual(function).given(0.0).integrate_partition().log_z == pytest.approx(expected, abs=1e-10)
-    assert log_z(gibbs.from_loss(lambda y, f: f * np.log(y), support=gibbs.Integers(1)), 1.5) == pytest.approx(
-        0.9602599027307852, abs=1e-10
-    )
+        assert gibbs.from_residual(function).given(0.0).integrate_partition().log_z == pytest.approx(
+            expected, abs=1e-10
+        )
+    assert log_z(
+        gibbs.from_loss(lambda y, f: f * np.log(y), support=gibbs.Integers(1)), 1.5
+    ) == pytest.approx(0.9602599027307852, abs=1e-10)
 
 
 NO_DISTRIBUTION = {

@@ -46,7 +46,9 @@ def test_integrate_partition_conventions():
     assert_array_equal(np.isnan(gibbs.Huber().given([0, np.nan]).integrate_partition().log_z), [False, True])
     assert gibbs.Power(0.3).given(0.0).integrate_partition(rtol=1e-13).error < 3e-13
     assert gibbs.Poisson().given([-2.0, 3.0]).integrate_partition().log_z == pytest.approx([0, 0], abs=1e-10)
-    assert gibbs.BinaryCrossEntropy().given(2.0, scale=3.0).integrate_partition().log_z == pytest.approx(0, abs=1e-10)
+    assert gibbs.BinaryCrossEntropy().given(2.0, scale=3.0).integrate_partition().log_z == pytest.approx(
+        0, abs=1e-10
+    )
     with pytest.raises(gibbs.IntegrationError, match="tolerance 1e-17"):
         p.integrate_partition(rtol=1e-17)
     for rtol in (0, -1, np.nan, 2):
@@ -61,7 +63,13 @@ def test_integrate_partition_conventions():
 
 def barron_log_z(alpha):
     b = abs(alpha - 2)
-    return mp.log(2 * mp.quad(lambda u: mp.exp(-b / alpha * mp.expm1(alpha / 2 * mp.log1p(u * u / b))), [0, 0.01, 0.1, 1, 3, 10, 100, 1e4, 1e7]))
+    return mp.log(
+        2
+        * mp.quad(
+            lambda u: mp.exp(-b / alpha * mp.expm1(alpha / 2 * mp.log1p(u * u / b))),
+            [0, 0.01, 0.1, 1, 3, 10, 100, 1e4, 1e7],
+        )
+    )
 
 
 def barron_derivatives(alpha):
@@ -70,7 +78,12 @@ def barron_derivatives(alpha):
 
 
 def test_barron_at_known_points():
-    exact = [np.log(np.pi * np.sqrt(2)), 1.2917070309923648, np.log(2 * np.e * special.k1(1)), np.log(2 * np.pi) / 2]
+    exact = [
+        np.log(np.pi * np.sqrt(2)),
+        1.2917070309923648,
+        np.log(2 * np.e * special.k1(1)),
+        np.log(2 * np.pi) / 2,
+    ]
     for n in (4, 40, 400):
         assert_allclose(barron_derivatives(np.resize([0, 0.5, 1, 2], n))[0, :4], exact, rtol=1e-11)
     assert_array_equal(barron_derivatives(2.0)[1:], barron_derivatives(2 - 1e-6)[1:])
@@ -88,11 +101,23 @@ def test_barron_against_mpmath(alpha):
 
 def test_the_interpolant_matches_quadrature(isa):
     rng = np.random.default_rng(0)
-    alpha = np.r_[rng.uniform(0, 2, 300), 2 - np.geomspace(1e-12, 0.1, 60), np.geomspace(1e-12, 0.1, 60), 0, 2, 3.5, np.nan]
+    alpha = np.r_[
+        rng.uniform(0, 2, 300),
+        2 - np.geomspace(1e-12, 0.1, 60),
+        np.geomspace(1e-12, 0.1, 60),
+        0,
+        2,
+        3.5,
+        np.nan,
+    ]
     args = (0.0, 0.0, 1.0, alpha)
     assert isinstance(interpolant(gibbs.Barron(), args, len(alpha)), Interpolant)
-    direct = _core.evaluate(numeric.quadrature_kernel(gibbs.Barron()), _core.LOG_PARTITION, args, ((3,), (3, 3)))
-    for found, expected, tolerance in zip(barron_derivatives(alpha), direct, [1e-10, 1e-10, 1e-8], strict=True):
+    direct = _core.evaluate(
+        numeric.quadrature_kernel(gibbs.Barron()), _core.LOG_PARTITION, args, ((3,), (3, 3))
+    )
+    for found, expected, tolerance in zip(
+        barron_derivatives(alpha), direct, [1e-10, 1e-10, 1e-8], strict=True
+    ):
         assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
@@ -106,7 +131,9 @@ def test_an_interpolant_stops_short_of_a_kink_or_an_infinite_z():
     assert_allclose(kinked.given(0.0, a=a).log_partition(), np.log(2 / np.maximum(a, 1.3)), atol=1e-10)
 
 
-@pytest.mark.parametrize("alpha", [-2.0, -1e-9, np.r_[np.linspace(0, 2, 300), -1e-9]], ids=["-2", "-1e-9", "array"])
+@pytest.mark.parametrize(
+    "alpha", [-2.0, -1e-9, np.r_[np.linspace(0, 2, 300), -1e-9]], ids=["-2", "-1e-9", "array"]
+)
 def test_barron_below_zero_needs_a_bounded_support(alpha):
     for support in (None, (0, inf), gibbs.Integers()):
         with pytest.raises(gibbs.NotNormalizableError, match="bounded support"):
@@ -171,7 +198,9 @@ def test_the_same_bits_on_any_number_of_threads(set_threads):
     results = []
     for threads in (1, 2, 5):
         set_threads(threads)
-        results.append([*loss.given(f).log_prob_grad_hess(y), gibbs.Barron().given(f, alpha=2 * y).log_prob(y)])
+        results.append(
+            [*loss.given(f).log_prob_grad_hess(y), gibbs.Barron().given(f, alpha=2 * y).log_prob(y)]
+        )
     assert_array_equal(results[0], results[1])
     assert_array_equal(results[0], results[2])
 
@@ -179,7 +208,9 @@ def test_the_same_bits_on_any_number_of_threads(set_threads):
 def test_a_samples_result_does_not_depend_on_its_neighbours():
     f = np.r_[-1e9, 0.3, np.linspace(-40, 40, 30)]
     p = gibbs.Huber(support=(0, 1))
-    assert_array_equal(np.array(p.given(f).log_prob_grad_hess(0.5))[:, ::-1], p.given(f[::-1]).log_prob_grad_hess(0.5))
+    assert_array_equal(
+        np.array(p.given(f).log_prob_grad_hess(0.5))[:, ::-1], p.given(f[::-1]).log_prob_grad_hess(0.5)
+    )
 
 
 def test_an_exception_in_the_loss_or_its_breakpoints_reaches_the_caller():
@@ -193,4 +224,6 @@ def test_an_exception_in_the_loss_or_its_breakpoints_reaches_the_caller():
     with pytest.raises(KeyError, match="too far"):
         loss.given(0.0).log_partition()
     with pytest.raises(ZeroDivisionError):
-        gibbs.from_loss(lambda y, f: (y - f) ** 2, breakpoints=lambda f: [1 // int(np.max(f) < 5)]).given(np.arange(20.0)).log_partition()
+        gibbs.from_loss(lambda y, f: (y - f) ** 2, breakpoints=lambda f: [1 // int(np.max(f) < 5)]).given(
+            np.arange(20.0)
+        ).log_partition()

@@ -1,5 +1,6 @@
 """What quantiles and moments are built on: integrals over part of the support, expectations, and surveys."""
 
+import mpmath as mp
 import numpy as np
 import pytest
 from numpy import inf, nan
@@ -59,12 +60,14 @@ def test_tails_beyond_overflow_are_extrapolated():
 def test_ranges_beside_a_pole(pole, shape):
     loss = gibbs.from_loss(lambda y, f: y - pole + (1 - shape) * np.log(y - pole), support=(pole, inf))
     y = pole + (np.geomspace(1e-15, 1, 31) if pole else np.array([5e-324, 1e-310, 1e-300, 1e-295, 1e-250]))
-    exact = shape * np.log(y - pole) + np.log(special.hyp1f1(shape, shape + 1, pole - y) / shape)
+    exact = [float(mp.log(mp.gammainc(shape, 0, distance))) for distance in y - pole]
     assert_allclose(log_integral(loss, -inf, y), exact, rtol=1e-10, atol=1e-10)
 
 
 def test_ends_of_partial_integrals():
-    assert_array_equal(log_integral(gibbs.Huber(support=(0, 1)), [1, 0.5, 2, nan], [3, 0.5, 1, 1]), [-inf, -inf, -inf, nan])
+    assert_array_equal(
+        log_integral(gibbs.Huber(support=(0, 1)), [1, 0.5, 2, nan], [3, 0.5, 1, 1]), [-inf, -inf, -inf, nan]
+    )
     for support in (gibbs.Integers(0), gibbs.Finite(range(5))):
         found = log_integral(gibbs.AbsoluteError(support=support), [1, 0.5, 1.2, -inf], [2, 2.5, 1.8, 0])
         assert_allclose(found, [-2, np.logaddexp(-1, -2), -inf, 0], atol=1e-15)

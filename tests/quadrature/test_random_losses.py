@@ -29,7 +29,10 @@ def random_problem(seed):
     rng = np.random.default_rng(seed)
     unit = 10 ** rng.uniform(-3, 3)
     kinds = [rng.integers(4), *rng.integers(len(TERMS), size=rng.integers(3))]
-    parts = [(TERMS[k], rng.normal(0, 2) * unit, unit * 10 ** rng.uniform(-1, 1), rng.uniform(0.1, 0.9)) for k in kinds]
+    parts = [
+        (TERMS[k], rng.normal(0, 2) * unit, unit * 10 ** rng.uniform(-1, 1), rng.uniform(0.1, 0.9))
+        for k in kinds
+    ]
     low, high = np.sort(rng.normal(0, 4, 2)) * unit
     support = [(-np.inf, np.inf), (low, np.inf), (-np.inf, high), (low, high)][rng.integers(4)]
 
@@ -37,7 +40,12 @@ def random_problem(seed):
         return sum(term(xp, (y - centre) / width, c) for term, centre, width, c in parts)
 
     marks = {centre + step * width for _, centre, width, _ in parts for step in (-10, -1, 0, 1, 10)}
-    return energy, support, sorted({*support, *(mark for mark in marks if support[0] < mark < support[1])}), unit
+    return (
+        energy,
+        support,
+        sorted({*support, *(mark for mark in marks if support[0] < mark < support[1])}),
+        unit,
+    )
 
 
 def exact_log_z(energy, points, unit):
@@ -82,5 +90,7 @@ def test_the_parts_of_an_integral_add_up(seed):
     energy, support, _, unit = random_problem(seed)
     loss = gibbs.from_loss(lambda y, f: energy(np, y), support=support)
     cuts = np.r_[-np.inf, np.sort(np.random.default_rng(seed).standard_cauchy(20)) * unit, np.inf]
-    parts = _core.evaluate(numeric.log_integral_kernel(loss), _core.LOG_PARTITION, (0.0, 0.0, 1.0, cuts[:-1], cuts[1:]))
+    parts = _core.evaluate(
+        numeric.log_integral_kernel(loss), _core.LOG_PARTITION, (0.0, 0.0, 1.0, cuts[:-1], cuts[1:])
+    )
     assert np.logaddexp.reduce(parts) == pytest.approx(loss.given(0.0).log_partition(), rel=1e-13, abs=1e-10)

@@ -18,7 +18,11 @@ DISCRETE = [Integers(), Integers(0), Integers(high=-3), Integers(2, 2), Finite([
 
 @pytest.mark.parametrize("support", DISCRETE, ids=repr)
 def test_a_support_is_a_value(support):
-    for same in (eval(repr(support), vars(gibbs).copy() | {"Integers": Integers, "Finite": Finite}), pickle.loads(pickle.dumps(support)), copy.deepcopy(support)):
+    for same in (
+        eval(repr(support), vars(gibbs).copy() | {"Integers": Integers, "Finite": Finite}),
+        pickle.loads(pickle.dumps(support)),
+        copy.deepcopy(support),
+    ):
         assert same == support
         assert hash(same) == hash(support)
     assert sum(other == support for other in DISCRETE) == 1
@@ -95,7 +99,9 @@ def test_log_prob_far_outside_the_support(distance, copies):
     with mp.workdps(260):
         log_z = mp.log(mp.sqrt(mp.pi) / 2 * mp.erfc(distance))
         expected = np.resize([float(-((mp.mpf(x) + distance) ** 2) - log_z) for x in y[:3]], copies)
-    assert_allclose(gibbs.SquaredError(support=(0, 1)).given(np.full(copies, -distance)).log_prob(y), expected, rtol=1e-11)
+    assert_allclose(
+        gibbs.SquaredError(support=(0, 1)).given(np.full(copies, -distance)).log_prob(y), expected, rtol=1e-11
+    )
     assert_allclose(gibbs.SquaredError(support=(-inf, 0)).given(distance).log_prob(-y), expected, rtol=1e-11)
 
 
@@ -103,7 +109,11 @@ def test_log_prob_far_outside_the_support(distance, copies):
 def test_other_losses_far_outside_the_support(f):
     y = np.array([5.0, 5.25, 6.0])
     from_near_end = y - 5 if f < 0 else 6 - y
-    for loss in (gibbs.AbsoluteError(support=(5, 6)), gibbs.Huber(support=(5, 6)), gibbs.LogCosh(support=(5, 6))):
+    for loss in (
+        gibbs.AbsoluteError(support=(5, 6)),
+        gibbs.Huber(support=(5, 6)),
+        gibbs.LogCosh(support=(5, 6)),
+    ):
         assert_allclose(loss.given(f).log_prob(y), -from_near_end - np.log(-np.expm1(-1)), atol=1e-11)
     for support in (Integers(5, 6), Finite([5, 6])):
         found = gibbs.AbsoluteError(support=support).given(f).log_prob(y[::2])
@@ -148,13 +158,26 @@ LOSSES += [gibbs.EpsilonInsensitive, gibbs.Power, gibbs.Barron]
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("support", [Integers(-3, 8), Integers(-20_000, 30_000), Finite(np.linspace(-5, 9, 700) ** 3)], ids=["short", "long", "finite"])
+@pytest.mark.parametrize(
+    "support",
+    [Integers(-3, 8), Integers(-20_000, 30_000), Finite(np.linspace(-5, 9, 700) ** 3)],
+    ids=["short", "long", "finite"],
+)
 def test_sums_against_logsumexp(loss, support):
     rng = np.random.default_rng(0)
     f, scale = rng.normal(0, 20, 12), np.exp(rng.uniform(-1, 9, 12))
-    y = np.array(support.values) if isinstance(support, Finite) else np.arange(support.low, support.high + 1.0)
+    y = (
+        np.array(support.values)
+        if isinstance(support, Finite)
+        else np.arange(support.low, support.high + 1.0)
+    )
     energies = loss().given(f[None], scale=scale[None]).energy(y[:, None])
-    assert_allclose(loss(support=support).given(f, scale=scale).log_partition(), special.logsumexp(-energies, axis=0), rtol=1e-13, atol=1e-10)
+    assert_allclose(
+        loss(support=support).given(f, scale=scale).log_partition(),
+        special.logsumexp(-energies, axis=0),
+        rtol=1e-13,
+        atol=1e-10,
+    )
 
 
 def test_a_python_loss_is_not_called_outside_its_support():

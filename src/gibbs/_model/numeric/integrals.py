@@ -126,7 +126,9 @@ def integrate_partition(distribution: Any, rtol: float = DEFAULT_RTOL) -> Partit
             dtype = np.float32 if getattr(distribution._args[0], "dtype", None) == np.float32 else np.float64
             return PartitionEstimate(log_z.astype(dtype), error.astype(dtype))
         tolerance /= 16 * excess
-    raise IntegrationError(f"log Z did not reach the tolerance {rtol:g} (its error is {excess:.2g} times that)")
+    raise IntegrationError(
+        f"log Z did not reach the tolerance {rtol:g} (its error is {excess:.2g} times that)"
+    )
 
 
 def _estimate_each(distribution: Any, rtol: float) -> PartitionEstimate:
@@ -153,4 +155,6 @@ def _estimate(loss: "ScalarLoss", parameters: tuple[Any, ...], rtol: float) -> P
     problem = Problem(loss, rtol=rtol, thorough=math.prod(shape) <= FEW)
     kernel = Partition(problem, standardises(loss), reports_error=True)
     args = (np.broadcast_to(0.0, shape), *parameters)
-    return PartitionEstimate(*_core.evaluate(kernel, _core.LOG_PARTITION, args, ((0,),), signature=loss._signature))
+    return PartitionEstimate(
+        *_core.evaluate(kernel, _core.LOG_PARTITION, args, ((0,),), signature=loss._signature)
+    )

@@ -1,0 +1,101 @@
+"""Numeric integration"""
+
+import time
+
+import numpy as np
+from harness import peak_bytes
+from scipy import integrate
+
+import gibbs
+
+N = 2**14
+RTOL = 1e-10
+
+
+def pseudo_huber(y, f):
+    return np.sqrt(1 + (3 * (y - f)) ** 2) - 1
+
+
+def scipy_peers(energy, f, low, high):
+    def density(y, f):
+        return np.exp(-energy(y, f))
+
+    def one_by_one():
+        return np.log([integrate.quad(density, low, high, (x,), epsabs=0, epsrel=RTOL)[0] for x in f])
+
+    def as_one_vector():
+        return np.log(integrate.quad_vec(lambda y: density(y, f), low, high, epsrel=RTOL, norm="max")[0])
+
+    def tanh_sinh():
+        # Its first error estimates are too hopeful to reach the tolerance.
+        return np.log(integrate.tanhsinh(density, low, high, args=(f,), rtol=RTOL, minlevel=5).integral)
+
+    return {
+        "scipy quad": one_by_one,
+        "scipy quad_vec": as_one_vector,
+        "scipy tanhsinh": tanh_sinh if hasattr(integrate, "tanhsinh") else None,
+    }
+
+
+def test_log_z_per_sample_through_from_loss(race):
+    f = np.random.default_rng(0).uniform(0, 1, N)
+    loss = gibbs.from_loss(pseudo_huber, support=(0, 1))
+    race(
+        "log Z of pseudo-Huber on [0, 1] through from_loss, 2^14 predictions",
+        lambda: loss.given(f).log_partition(),
+        scipy_peers(pseudo_huber, f, 0, 1),
+        target=3,
+        rtol=0,
+        atol=RTOL,
+    )
+
+
+def test_log_z_per_sample_on_a_half_line(race):
+    f = np.random.default_rng(0).uniform(0, 10, N // 4)
+    loss = gibbs.from_loss(pseudo_huber, support=(0, np.inf))
+    peers = scipy_peers(pseudo_huber, f, 0, np.inf)
+    del peers["scipy tanhsinh"]  # it misses the tolerance here
+    race(
+        "The same on [0, ∞), 2^12 predictions, each with a scan of the whole range",
+        lambda: loss.given(f).log_partition(),
+        peers,
+        rtol=0,
+        atol=10 * RTOL,
+    )
+
+
+def test_barron_with_a_shape_per_sample(race):
+    rng = np.random.default_rng(0)
+    y, f, alpha = rng.normal(size=2**18), rng.normal(size=2**18), rng.uniform(0, 2, 2**18)
+    race(
+        "Barron's log_prob and its gradients in f and α, with an α for each of 2^18 samples",
+        lambda: gibbs.Barron().given(f, alpha=alpha).log_prob_and_grad(y, wrt=("f", "alpha")),
+        limit=("one α for all", lambda: gibbs.Barron(0.5).given(f).log_prob_and_grad(y, wrt=("f", "alpha"))),
+    )
+
+
+def test_first_log_z_of_a_new_loss(race):
+    def first_log_z(power):
+        start = time.perf_counter()
+        gibbs.from_residual(lambda u: np.log1p(np.abs(u) ** power)).given(0.0).log_partition()
+        return time.perf_counter() - start
+
+    seconds = np.median([first_log_z(2.5 + step / 64) for step in range(21)])
+    race.note(
+        "From a new lambda to its first log Z (integration included)",
+        f"{seconds * 1e3:.2f} ms",
+        within=seconds < 0.01,
+    )
+
+
+def test_memory_does_not_grow_with_the_samples(race):
+    loss = gibbs.from_loss(pseudo_huber, support=(0, 1))
+    extra = []
+    for n in (2**12, 2**18):
+        p = loss.given(np.linspace(0, 1, n))
+        extra.append(peak_bytes(p.log_partition) - 8 * n)
+    race.note(
+        "Arrays held beyond the output by per-sample quadrature, at 2^12 and 2^18 samples",
+        " and ".join(f"{size / 1024:.0f} KiB" for size in extra),
+        within=max(extra) < 2**20,
+    )
