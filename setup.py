@@ -5,7 +5,7 @@ and b of src/gibbs/_kernels. A file ``*.simd.c`` is compiled once per instructio
 ``*.simd64.c`` for double alone.
 
 GIBBS_WERROR=1 turns warnings into errors. GIBBS_EMULATE_AVX512=1 adds the 512-bit source compiled for the
-baseline, so that it can be tested on any machine. GIBBS_OPENMP=0 builds without threads.
+baseline, so that it can be tested on any machine.
 """
 
 import os
@@ -31,6 +31,8 @@ FLAGS = ["-O3", "-g0", "-fno-math-errno", "-ffp-contract=off", "-fvisibility=hid
 FLAGS += ["-Wno-psabi", *(["-Werror"] if WERROR else [])]
 # Cython's output is glue around the kernels, and compiles much faster so.
 GLUE_FLAGS = ["-O2"]
+# GCC on x86 interleaves independent chains of vector operations only if asked.
+INTERLEAVE = ["-fschedule-insns", "-fsched-pressure"]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
 
@@ -48,13 +50,13 @@ def targets() -> dict[str, list[str]]:
     }
 
 
-def variants(source: str) -> dict[str, list[str]]:
+def variants(source: str, simd_flags: list[str]) -> dict[str, list[str]]:
     """The flags of each compilation of a source file, by the folder that its object goes to."""
     if not source.endswith((".simd.c", ".simd64.c")):
         return {"shared": [] if KERNELS in Path(source).parents else GLUE_FLAGS}
     types = (64, 32) if source.endswith(".simd.c") else (64,)
     return {
-        f"{name}_f{bits}": [*flags, f"-DGIBBS_BITS={bits}"]
+        f"{name}_f{bits}": [*flags, *simd_flags, f"-DGIBBS_BITS={bits}"]
         for name, flags in targets().items()
         for bits in types
     }
@@ -79,6 +81,7 @@ class BuildKernels(build_ext):
             raise PlatformError("MSVC cannot build gibbs: its kernels use GCC and Clang vector extensions.")
         openmp_compile, openmp_link = self.find_openmp()
         flags = [*FLAGS, *openmp_compile, f"-I{KERNELS}", "-isystem", np.get_include()]
+        interleave = INTERLEAVE if self.accepts([*INTERLEAVE, "-Werror"]) else []
         flags += ["-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
         flags += ["-DGIBBS_HAS_EMULATED512"] if EMULATE else []
         sources = sorted({source for extension in self.extensions for source in extension.sources})
@@ -86,7 +89,7 @@ class BuildKernels(build_ext):
             jobs = {
                 source: [
                     pool.submit(self.compile_variant, source, folder, flags + extra)
-                    for folder, extra in variants(source).items()
+                    for folder, extra in variants(source, interleave).items()
                 ]
                 for source in sources
             }
@@ -110,23 +113,23 @@ class BuildKernels(build_ext):
             target.with_suffix(".flags").write_text(command)
         return str(target)
 
-    def find_openmp(self) -> tuple[list[str], list[str]]:
-        """The flags to compile and to link with OpenMP; none, after a warning, if it is missing."""
-        candidates = [(["-fopenmp"], ["-fopenmp"]), (["-Xpreprocessor", "-fopenmp"], ["-lomp"])]
-        if os.environ.get("GIBBS_OPENMP") == "0":
-            return [], []
+    def accepts(self, to_compile: list[str], to_link: list[str] | None = None, code: str = "int x;") -> bool:
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
-            probe.write_text(
-                "#include <omp.h>\nint probe(void) { return omp_get_max_threads() + _OPENMP; }\n"
-            )
-            for to_compile, to_link in candidates:
-                try:
-                    objects = self.compiler.compile([str(probe)], folder, extra_postargs=to_compile)
-                    self.compiler.link_shared_object(objects, f"{probe}.so", extra_postargs=to_link)
-                except (CompileError, LinkError):
-                    continue
-                return to_compile, to_link
+            probe.write_text(code + "\n")
+            try:
+                objects = self.compiler.compile([str(probe)], folder, extra_postargs=to_compile)
+                self.compiler.link_shared_object(objects, f"{probe}.so", extra_postargs=to_link)
+            except (CompileError, LinkError):
+                return False
+        return True
+
+    def find_openmp(self) -> tuple[list[str], list[str]]:
+        """The flags to compile and to link with OpenMP; none, after a warning, if it is missing."""
+        code = "#include <omp.h>\nint probe(void) { return omp_get_max_threads() + _OPENMP; }"
+        for flags in (["-fopenmp"], ["-fopenmp"]), (["-Xpreprocessor", "-fopenmp"], ["-lomp"]):
+            if self.accepts(*flags, code):
+                return flags
         print("WARNING: this compiler has no OpenMP, so gibbs will run on one thread.", file=sys.stderr)
         return [], []
 

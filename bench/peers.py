@@ -9,7 +9,7 @@ import scipy.special
 from harness import Call, optional
 
 torch, jax, numba = optional("torch"), optional("jax"), optional("numba")
-NUMPY = SimpleNamespace(**vars(np), sigmoid=scipy.special.expit)
+NUMPY = SimpleNamespace(**vars(np), sigmoid=scipy.special.expit, lgamma=scipy.special.gammaln)
 
 
 def with_torch(formula: Callable[..., Any], *arrays: np.ndarray, compiled: bool = False) -> Call | None:
@@ -26,7 +26,7 @@ def with_torch(formula: Callable[..., Any], *arrays: np.ndarray, compiled: bool 
 def with_jax(formula: Callable[..., Any], *arrays: np.ndarray) -> Call | None:
     if jax is None:
         return None
-    xp = SimpleNamespace(**vars(jax.numpy), sigmoid=jax.nn.sigmoid)
+    xp = SimpleNamespace(**vars(jax.numpy), sigmoid=jax.nn.sigmoid, lgamma=jax.lax.lgamma)
     compiled, placed = jax.jit(lambda *args: formula(xp, *args)), [jax.device_put(a) for a in arrays]
     return lambda: jax.block_until_ready(compiled(*placed))
 
@@ -41,17 +41,45 @@ def array_peers(formula: Callable[..., Any], *arrays: np.ndarray) -> dict[str, C
     }
 
 
+def numba_loop(loop: Callable[..., Any], *arrays: np.ndarray) -> Call | None:
+    """A function with a ``numba.prange`` loop, compiled with every option that helps."""
+    if numba is None:
+        return None
+    compiled = numba.njit(loop, parallel=True, fastmath=True, error_model="numpy")
+    return lambda: compiled(*arrays)
+
+
 def with_numba(sample: Callable[..., tuple[float, float]], y: np.ndarray, f: np.ndarray) -> Call | None:
     """``sample(y, f) -> (log_prob, gradient)`` in a parallel loop, into arrays that are reused."""
     if numba is None:
         return None
     inlined = numba.njit(sample, fastmath=True, inline="always", error_model="numpy")
 
-    @numba.njit(parallel=True, fastmath=True, error_model="numpy")
     def loop(y, f, value, grad):
         for i in numba.prange(len(y)):
             value[i], grad[i] = inlined(y[i], f[i])
         return value, grad
 
-    value, grad = np.empty_like(f), np.empty_like(f)
-    return lambda: loop(y, f, value, grad)
+    return numba_loop(loop, y, f, np.empty_like(f), np.empty_like(f))
+
+
+def _pass_over_2(a, out):
+    for i in numba.prange(len(a)):
+        out[i] = a[i]
+
+
+def _pass_over_4(a, b, out_a, out_b):
+    for i in numba.prange(len(a)):
+        out_a[i], out_b[i] = a[i], b[i]
+
+
+def _pass_over_6(a, b, c, out_a, out_b, out_c):
+    for i in numba.prange(len(a)):
+        out_a[i], out_b[i], out_c[i] = a[i], b[i], c[i]
+
+
+def bare_pass(*arrays: np.ndarray) -> tuple[str, Call] | None:
+    """The limit that memory sets: one parallel loop that copies the first half of the arrays to the rest."""
+    loop = {2: _pass_over_2, 4: _pass_over_4, 6: _pass_over_6}[len(arrays)]
+    call = numba_loop(loop, *(array.reshape(-1) for array in arrays))
+    return call and ("bare pass", call)

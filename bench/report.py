@@ -1,18 +1,17 @@
-"""Shows a benchmark run. ``python bench/report.py FILE`` rewrites the docs' table and the README's chart."""
+"""Shows a benchmark run as a table and a chart."""
 
+import argparse
 import json
 import platform
 import re
-import sys
 from importlib import metadata
 from itertools import groupby
 from pathlib import Path
 
-from harness import Row, optional
+from harness import Row
 
 import gibbs
 
-DOCS = Path(__file__).parents[1] / "docs"
 PACKAGES = ("numpy", "scipy", "torch", "jax", "numba", "scikit-learn", "statsmodels", "glum")
 HEADER = ("Work", "gibbs", "Fastest peer", "Speed-up", "Time over limit", "Target", "Other peers")
 
@@ -40,7 +39,7 @@ def duration(seconds: float) -> str:
 
 def cells(row: Row) -> tuple[str, ...]:
     fastest = row.fastest_peer
-    goals = [f"≥ {row.target:g}×"] * bool(row.target) + [f"≤ {row.at_most or 0:g}×"] * bool(row.at_most)
+    goals = [f"≥ {row.target or 0:g}×"] * bool(row.target) + [f"≤ {row.at_most or 0:g}×"] * bool(row.at_most)
     verdict = {True: "met", False: "MISSED", None: "no peer" if goals else ""}[row.met]
     others = [
         f"{name} {'missing' if seconds is None else figure(seconds / row.seconds) + '×'}"
@@ -98,14 +97,21 @@ def draw_chart(rows: list[Row], path: Path) -> None:
     chart.savefig(path, dpi=100)
 
 
-def update_docs(saved: dict) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="the file that `pytest bench --report` wrote")
+    parser.add_argument("--chart", type=Path, help="where to draw the chart")
+    parser.add_argument("--page", type=Path, help='a page whose last section, "Results", is to be rewritten')
+    options = parser.parse_args()
+    saved = json.loads(options.run.read_text())
     rows = [Row(**row) for row in saved["rows"]]
-    page = DOCS / "performance.md"
-    before, marker, _ = page.read_text().partition("## Results\n")
-    page.write_text(f"{before}{marker}\n{saved['machine']}\n\n{markdown_tables(rows)}\n")
-    if optional("matplotlib") and any(row.target and row.speedup for row in rows):
-        draw_chart(rows, DOCS / "figures/benchmark.png")
+    if options.page:
+        before, marker, _ = options.page.read_text().partition("## Results\n")
+        options.page.write_text(f"{before}{marker}\n{saved['machine']}\n\n{markdown_tables(rows)}\n")
+    if options.chart and any(row.target and row.speedup for row in rows):
+        draw_chart(rows, options.chart)
+        print(f"The chart is in {options.chart}")
 
 
 if __name__ == "__main__":
-    update_docs(json.loads(Path(sys.argv[1]).read_text()))
+    main()

@@ -42,10 +42,10 @@ _LAZY = {
     "_model.cubature": ("log_partition",),
     "_model.information": ("cross_entropy", "kl_divergence", "surprise"),
     "_stats.fitting": ("Fit", "fit", "fit_model", "fit_noise"),
-    "_stats.inference": ("lr_test", "score_test", "vuong_test"),
+    "_stats.inference": ("HypothesisTest", "lr_test", "score_test", "vuong_test"),
     "_stats.checks": (
         *("compare", "cross_validate", "diagnose", "learning_curve", "rank_losses"),
-        *("Comparison", "Diagnosis", "LearningCurve", "Ranking"),
+        *("Comparison", "CrossValidation", "Diagnosis", "LearningCurve", "Ranking"),
     ),
 }
 

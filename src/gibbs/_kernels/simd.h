@@ -189,6 +189,17 @@ INLINE vec times_two_to_nonpositive(vec x, vec n) {
 #endif
 }
 
+/* table[index], for a whole index from 0 to 15; any other index gives some entry. */
+INLINE vec look_up(const real table[16], vec index) {
+    bits position = (bits)(index + splat(1 / REAL_EPSILON));
+#ifdef HAS_MASK_REGISTERS
+    return X86(permutex2var)(load(table), (__m512i)position, load(table + 16 - LANES));
+#else
+    EACH_LANE(i) index[i] = table[position[i] & 15];
+    return index;
+#endif
+}
+
 #if defined(__clang__)
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else

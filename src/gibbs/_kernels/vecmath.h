@@ -43,11 +43,13 @@ INLINE vec vexp_nonpositive(vec x) {
     return times_two_to_nonpositive(exp_near_zero(r), n);
 }
 
-/* vexpm1 for |x| <= 50 or NaN. */
-INLINE vec expm1_in_range(vec x) {
+/* exp(x) - less, for |x| <= 50 or NaN. Calls with one x share all but their last step. */
+INLINE vec exp_less(vec x, real less) {
     vec n, r = exp_reduce(x, &n), power = two_to(n);
-    return vfma(power, vfma(r * r, POLYNOMIAL(r, EXP_REMAINDER), r), power - 1);
+    return vfma(power, vfma(r * r, POLYNOMIAL(r, EXP_REMAINDER), r), power - less);
 }
+
+INLINE vec expm1_in_range(vec x) { return exp_less(x, 1); }
 
 INLINE vec vexpm1(vec x) {
     vec y = expm1_in_range(vmax(splat(-50), x));
@@ -78,9 +80,11 @@ INLINE vec log_of_normal(vec x, vec bias) {
     return log_assemble(exponent, bias, mantissa - 1);
 }
 
+INLINE mask is_normal(vec x) { return mask_and(ge(x, splat(REAL_MIN)), le(x, splat(REAL_MAX))); }
+
 INLINE vec vlog(vec x) {
     const vec bias = splat(EXPONENT_BIAS);
-    if (RARELY(any_lane(mask_not(mask_and(ge(x, splat(REAL_MIN)), le(x, splat(REAL_MAX))))))) {
+    if (RARELY(any_lane(mask_not(is_normal(x))))) {
         mask subnormal = lt(x, splat(REAL_MIN));
         vec y = log_of_normal(choose(subnormal, x * splat(0x1p60), x), choose(subnormal, bias + 60, bias));
         y = choose(le(x, splat(REAL_MAX)), y, x);

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from gibbs._model.moments import MomentMethods
 from gibbs._model.quantiles import QuantileMethods
 
 
-class Distribution(QuantileMethods):
+class Distribution(QuantileMethods, MomentMethods):
     """The distribution p(y | f) = exp(−ℓ(y, f)) / Z for each of a batch of predictions.
 
     It is made by `Loss.given`, and is a view of the arrays passed there.

@@ -23,21 +23,28 @@ INLINE curve exponential_moments(vec c, vec end) {
 
 /* With b = |alpha - 2|, w = u^2 / b and L = log(1 + w), rho is b/2 times the integral of exp(alpha t / 2) up
  * to L. Its derivatives in alpha are such integrals too, which do not cancel near alpha = 0 or 2. */
-INLINE rho barron_rho(vec u, vec given_alpha) {
+INLINE rho barron_rho(vec u, vec given_alpha, bool careful) {
     mask quadratic = eq(given_alpha, splat(2));
     vec alpha = choose(quadratic, splat(2 - BARRON_STEP_BACK), given_alpha), half = alpha * splat(0.5);
-    vec b = vabs(alpha - 2), root = 1 / vsqrt(b), w = (u * root) * (u * root), level = log1p_square(w, u, root);
-    vec q = choose(gt(w, splat(REAL_MAX / 8)), splat(1), w / (1 + w));
-    /* exp((alpha/2 - 1) L), as a square so that u times it underflows no sooner than it must. */
-    vec root_damping = vexp((half - 1) * splat(0.5) * level), slope = u * root_damping * root_damping;
-    mask logarithmic = lt(vabs(alpha), splat(1e-30));
-    vec value = b * choose(logarithmic, level * splat(0.5), vexpm1(half * level) / alpha);
+    vec b = vabs(alpha - 2), root = 1 / vsqrt(b), w = (u * root) * (u * root), level = log1p_square(w, u, root, careful);
+    vec r = 1 / (1 + w), q = w * r, exponent = half * level;
+    mask usual = le(vabs(exponent), splat(50));
+    vec grown = choose(usual, exp_less(exponent, 1), splat(NAN)), damping = exp_less(exponent, 0) * r, slope = u * damping;
+    if (careful) {
+        usual = mask_and(usual, le(w, splat(REAL_MAX / 8)));
+        /* Damping in two steps, so that u times it underflows no sooner than it must. */
+        vec step = vexp((half - 1) * splat(0.5) * level);
+        grown = choose(usual, grown, vexpm1(exponent)), q = choose(is_finite(w), q, splat(1));
+        damping = choose(usual, damping, step * step), slope = choose(usual, slope, u * step * step);
+    }
+    vec value = choose(lt(vabs(alpha), splat(1e-30)), b * splat(0.5) * level, b / alpha * grown);
+    if (careful) value = choose(gt(grown, splat(REAL_MAX)), vexp(exponent + vlog(b / alpha)), value);
 
     curve top = exponential_moments(half, level), middle = exponential_moments(half - 1, level);
     vec squares = top.value - 2 * middle.value + exponential_moments(half - 2, level).value;
     return (rho){.value = choose(quadratic, splat(0.5) * u * u, value),
                  .u = choose(quadratic, u, slope),
-                 .uu = choose(quadratic, splat(1), root_damping * root_damping * vfma(alpha - 2, q, splat(1))),
+                 .uu = choose(quadratic, splat(1), damping * vfma(alpha - 2, q, splat(1))),
                  .t = b * splat(0.25) * (top.slope - top.value + middle.value),
                  .ut = slope * splat(0.5) * (level - q),
                  .tt = b * splat(0.125) * (top.curve - 2 * (top.slope - middle.slope) + squares) -

@@ -9,15 +9,13 @@
 #include "power.h"
 #include "student_t.h"
 
-_Static_assert(sizeof(constants) <= GIBBS_BUILTIN_SCRATCH, "the constants are cached in scratch");
-
 #define LOOPS(name, traits)                                                                     \
-    static void name##_loops(const gibbs_block *block, setting how, int varying, int wanted) { \
-        choose_loop(block, how, name##_energy, traits, varying, wanted);                        \
+    static void name##_loops(const gibbs_block *block, const setting *how, int varying, int wanted) { \
+        run_loops(block, how, name##_energy, traits, varying, wanted);                        \
     }
 #define RESIDUAL_LOOPS(name, traits)                                    \
-    INLINE terms name##_energy(vec y, vec f, divisor scale, vec shape) { \
-        return residual_terms(name##_rho, y, f, scale, shape);          \
+    INLINE terms name##_energy(vec y, vec f, divisor scale, vec shape, bool careful) { \
+        return residual_terms(name##_rho, y, f, scale, shape, careful);          \
     }                                                                   \
     LOOPS(name, IS_RESIDUAL | traits)
 #if GIBBS_BITS == 64
@@ -45,17 +43,15 @@ typedef struct {
 static const builtin BUILTINS[] = {GIBBS_BUILTINS(WITH_NORMALISER, WITH_NORMALISER, ALONE, ALONE)};
 
 /* log Z is what a loop adds to an energy of 0. */
-INLINE terms no_energy(vec y, vec f, divisor scale, vec shape) {
-    (void)y, (void)scale, (void)shape;
+INLINE terms no_energy(vec y, vec f, divisor scale, vec shape, bool careful) {
     return (terms){.value = keep(is_nan(f), f)};
 }
 
-static void log_partition_loops(const gibbs_block *block, setting how, int varying, int wanted) {
-    (void)wanted;
-    if (varying == ALL_VARY)
-        loop(block, how, no_energy, IS_RESIDUAL | HAS_SHAPE, ALL_VARY, EVERYTHING);
+static void log_partition_loops(const gibbs_block *block, const setting *how, int varying, int wanted) {
+    if (block->n_args > GIBBS_SHAPE)
+        loop(block, how, no_energy, IS_RESIDUAL | HAS_SHAPE, ALL_VARY, EVERYTHING, true);
     else
-        loop(block, how, no_energy, IS_RESIDUAL, SCALE_VARIES, EVERYTHING);
+        loop(block, how, no_energy, IS_RESIDUAL, ALL_VARY, EVERYTHING, true);
 }
 
 /* The narrowest loop that gives every output asked for. */
@@ -68,16 +64,24 @@ static int outputs_wanted(const gibbs_block *block) {
     return plain && n_hess == 1 && block->hess[gibbs_pair(GIBBS_F, GIBBS_F)] ? HESS_F : EVERYTHING;
 }
 
-static void update_constants(constants *fixed, normaliser_function *normaliser, real scale, real shape, int order) {
-    if (fixed->scale != scale) fixed->log_scale = vlog(splat(scale))[0];
-    if (fixed->shape != shape) fixed->known_order = 0;
-    fixed->scale = scale, fixed->shape = shape;
-    if (normaliser && fixed->known_order <= order) {
-        double wide = shape, result[3][GIBBS_BLOCK];
-        normaliser(1, &wide, order, result);
-        for (int i = 0; i < 3; i++) fixed->normaliser[i] = (real)result[i][0];
-        fixed->known_order = order + 1;
+/* What the last block worked out, kept in scratch. */
+typedef struct {
+    real scale, shape, log_scale, log_z[3];
+    int orders_known;
+} memory;
+_Static_assert(sizeof(memory) <= GIBBS_BUILTIN_SCRATCH, "too little scratch");
+
+static void recall_logs(setting *how, memory *last, normaliser_function *normaliser, int order) {
+    if (last->scale != how->scale) last->log_scale = vlog(splat(how->scale))[0];
+    if (last->shape != how->shape || last->orders_known <= order) {
+        double shape = how->shape, result[3][GIBBS_BLOCK];
+        normaliser(1, &shape, order, result);
+        for (int i = 0; i < 3; i++) last->log_z[i] = (real)result[i][0];
+        last->orders_known = order + 1;
     }
+    last->scale = how->scale, last->shape = how->shape;
+    how->log_scale = last->log_scale;
+    memcpy(how->log_z, last->log_z, sizeof how->log_z);
 }
 
 static void normalise_each(normaliser_function *normaliser, const real *shapes, int64_t n, int order,
@@ -93,48 +97,55 @@ static void normalise_each(normaliser_function *normaliser, const real *shapes, 
 #endif
 }
 
-static void run_whole_vectors(builtin loss, const gibbs_block *block) {
+static void run(builtin loss, const gibbs_block *block) {
     const bool has_shape = block->n_args > GIBBS_SHAPE;
-    const real scale = *(const real *)block->arg[GIBBS_SCALE];
-    const real shape = has_shape ? *(const real *)block->arg[GIBBS_SHAPE] : 0;
     real each[3][GIBBS_BLOCK];
-    setting how = {block->scratch, (const real(*)[GIBBS_BLOCK])each, loss.normaliser && block->quantity != GIBBS_ENERGY,
-                   block->quantity == GIBBS_LOG_PROB ? -1 : 1};
+    setting how = {.scale = *(const real *)block->arg[GIBBS_SCALE],
+                   .shape = has_shape ? *(const real *)block->arg[GIBBS_SHAPE] : 0,
+                   .normalised = loss.normaliser && block->quantity != GIBBS_ENERGY,
+                   .sign = block->quantity == GIBBS_LOG_PROB ? -1 : 1};
     int varying = ALL_FIXED;
-    if (!(block->uniform >> GIBBS_SCALE & 1) || !(scale >= REAL_MIN)) varying = SCALE_VARIES;
-    if (has_shape && (!(block->uniform >> GIBBS_SHAPE & 1) || isnan(shape))) varying = ALL_VARY;
-    normaliser_function *normaliser = how.normalised ? loss.normaliser : NULL;
-    update_constants(block->scratch, varying == ALL_VARY ? NULL : normaliser, scale, shape, block->order);
-    if (varying == ALL_VARY && normaliser)
-        normalise_each(normaliser, block->arg[GIBBS_SHAPE], block->n / LANES * LANES, block->order, each);
+    if (!(block->uniform >> GIBBS_SCALE & 1) || !(how.scale >= REAL_MIN)) varying = SCALE_VARIES;
+    if (has_shape && (!(block->uniform >> GIBBS_SHAPE & 1) || isnan(how.shape))) varying = ALL_VARY;
+    if (how.normalised && varying == ALL_VARY) {
+        normalise_each(loss.normaliser, block->arg[GIBBS_SHAPE], block->n, block->order, each);
+        how.each = (const real(*)[GIBBS_BLOCK])each;
+    } else if (how.normalised) {
+        recall_logs(&how, block->scratch, loss.normaliser, block->order);
+    }
     loop_function *loops = block->quantity == GIBBS_LOG_PARTITION ? log_partition_loops : loss.loops;
-    loops(block, how, varying, outputs_wanted(block));
+    loops(block, &how, varying, outputs_wanted(block));
 }
 
-/* The samples past the last whole vector run through the same loop, padded, and so get the same bits. */
-static void run_remainder(builtin loss, const gibbs_block *block, int64_t from) {
-    vec args[N_ARGS], results[1 + N_ARGS + N_PAIRS];
-    real *destinations[1 + N_ARGS + N_PAIRS];
+/* A block too short for the loops goes through them padded, and so gets the same bits as in a long one. */
+static void run_padded(builtin loss, const gibbs_block *block) {
+    enum { N_OUTPUTS = 1 + N_ARGS + N_PAIRS };
+    real args[N_ARGS][SHORTEST_RUN], results[N_OUTPUTS][SHORTEST_RUN];
+    void *destinations[N_OUTPUTS];
     gibbs_block padded;
     int n_results = 0;
     memcpy(&padded, block, offsetof(gibbs_block, hess) + N_PAIRS * sizeof(void *));
-    padded.n = LANES, padded.scratch = block->scratch;
+    padded.n = SHORTEST_RUN, padded.scratch = block->scratch;
     for (int a = 0; a < block->n_args && a < N_ARGS; a++) {
-        args[a] = load_per_row((const real *)block->arg[a] + from, block->n - from);
-        padded.arg[a] = args + a;
+        for (int64_t i = 0; i < SHORTEST_RUN; i += LANES) {
+            const int64_t from = i < block->n ? i : 0;
+            store(args[a] + i, load_per_row((const real *)block->arg[a] + from, block->n - from));
+        }
+        padded.arg[a] = args[a];
     }
-    for (int i = 0; i < 1 + N_ARGS + N_PAIRS; i++) {
+    for (int i = 0; i < N_OUTPUTS; i++) {
         void **output = i == 0 ? &padded.value : i <= N_ARGS ? padded.grad + i - 1 : padded.hess + i - 1 - N_ARGS;
         if (!*output) continue;
-        destinations[n_results] = (real *)*output + from;
-        *output = results + n_results++;
+        destinations[n_results] = *output;
+        *output = results[n_results++];
     }
-    run_whole_vectors(loss, &padded);
-    for (int i = 0; i < n_results; i++) store_partial(destinations[i], results[i], block->n - from);
+    run(loss, &padded);
+    for (int i = 0; i < n_results; i++) memcpy(destinations[i], results[i], (size_t)block->n * sizeof(real));
 }
 
 void TARGET(gibbs_run_builtin)(int loss, const gibbs_block *block) {
-    const int64_t whole = block->n / LANES * LANES;
-    if (whole) run_whole_vectors(BUILTINS[loss], block);
-    if (whole < block->n) run_remainder(BUILTINS[loss], block, whole);
+    if (block->n >= SHORTEST_RUN)
+        run(BUILTINS[loss], block);
+    else if (block->n)
+        run_padded(BUILTINS[loss], block);
 }

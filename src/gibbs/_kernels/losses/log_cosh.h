@@ -4,8 +4,7 @@
 #define LOG_COSH_LINEAR BY_TYPE(20, 10)
 
 /* With t = exp|u| - 1, cosh u - 1 = t^2 / (2 + 2t), which keeps its accuracy near 0. */
-INLINE rho log_cosh_rho(vec u, vec unused) {
-    (void)unused;
+INLINE rho log_cosh_rho(vec u, vec unused, bool careful) {
     vec core = vmin(splat(LOG_COSH_LINEAR), vabs(u)), t = expm1_in_range(core);
     vec twice_exp = 2 + 2 * t, grown = vfma(t, t, 2 * t), inverse = 1 / (twice_exp * (grown + 2));
     vec decay = vexp_nonpositive(-2 * vabs(u));
@@ -15,6 +14,5 @@ INLINE rho log_cosh_rho(vec u, vec unused) {
 }
 
 INLINE curve log_cosh_log_z(vec unused) {
-    (void)unused;
     return (curve){.value = splat(2 * HALF_LOG_2PI - LN2)};
 }

@@ -1,27 +1,23 @@
 /* The losses that are piecewise polynomials. */
 #include "residual.h"
 
-INLINE rho squared_error_rho(vec u, vec unused) {
-    (void)unused;
+INLINE rho squared_error_rho(vec u, vec unused, bool careful) {
     return (rho){.value = u * u, .u = 2 * u, .uu = splat(2)};
 }
 
 INLINE curve squared_error_log_z(vec unused) {
-    (void)unused;
     return (curve){.value = splat(HALF_LOG_2PI - LN2 / 2)};
 }
 
-INLINE rho absolute_error_rho(vec u, vec unused) {
-    (void)unused;
+INLINE rho absolute_error_rho(vec u, vec unused, bool careful) {
     return (rho){.value = vabs(u), .u = vsign(u)};
 }
 
 INLINE curve absolute_error_log_z(vec unused) {
-    (void)unused;
     return (curve){.value = splat(LN2)};
 }
 
-INLINE rho huber_rho(vec u, vec delta) {
+INLINE rho huber_rho(vec u, vec delta, bool careful) {
     vec core = vmin(delta, vmax(-delta, u));
     mask tail = gt(vabs(u), delta);
     return (rho){.value = core * vfma(splat(-0.5), core, u),
@@ -41,7 +37,7 @@ INLINE curve huber_log_z(vec delta) {
     return (curve){vlog(z) - vlog(shrink), slope, -slope * (2 / delta + delta + slope)};
 }
 
-INLINE rho pinball_rho(vec u, vec tau) {
+INLINE rho pinball_rho(vec u, vec tau, bool careful) {
     vec slope = choose(lt(u, splat(0)), tau - 1, keep(gt(u, splat(0)), tau));
     return (rho){.value = u * slope, .u = slope, .t = u, .ut = keep(ne(u, splat(0)), splat(1))};
 }
@@ -52,7 +48,7 @@ INLINE curve pinball_log_z(vec tau) {
                    vfma(tau, tau, (1 - tau) * (1 - tau)) * inverse * inverse};
 }
 
-INLINE rho epsilon_insensitive_rho(vec u, vec epsilon) {
+INLINE rho epsilon_insensitive_rho(vec u, vec epsilon, bool careful) {
     mask tail = gt(vabs(u), epsilon);
     return (rho){.value = vmax(splat(0), vabs(u) - epsilon), .u = keep(tail, vsign(u)), .t = keep(tail, splat(-1))};
 }

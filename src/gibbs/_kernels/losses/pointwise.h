@@ -2,6 +2,9 @@
 #ifndef GIBBS_POINTWISE_H
 #define GIBBS_POINTWISE_H
 
+/* A formula need not use all of its arguments. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
 #include "block.h"
 #include "tiles.h"
 #include "vecmath.h"
@@ -27,9 +30,15 @@ typedef struct {
     vec value, slope, curve;
 } curve;
 
-typedef terms energy_function(vec y, vec f, divisor scale, vec shape);
+/* Unless `careful`, a formula may skip its rare cases, as long as its value is then not finite: the block is
+ * run again with care. In all other lanes the two must agree to the bit. */
+typedef terms energy_function(vec y, vec f, divisor scale, vec shape, bool careful);
 /* log Z at scale 1, then its slope and curvature in the shape up to `order`; always in double. */
 typedef void normaliser_function(int64_t n, const double *shape, int order, double result[3][GIBBS_BLOCK]);
+
+INLINE vec log_of(vec x, bool careful) {
+    return careful ? vlog(x) : choose(is_normal(x), log_of_normal(x, splat(EXPONENT_BIAS)), splat(NAN));
+}
 
 INLINE terms set_derivatives(terms t, mask where, vec with) {
 #pragma GCC unroll 4
@@ -39,110 +48,115 @@ INLINE terms set_derivatives(terms t, mask where, vec with) {
     return t;
 }
 
-/* Everything a loop needs of the scale and shape, where it is the same for all samples. */
+/* The scale and shape of the first sample, and what follows from them. The logs are 0 unless `normalised`. */
 typedef struct {
-    real scale, shape;
-    int known_order; /* plus 1, so that zeroed scratch knows nothing */
-    real log_scale, normaliser[3];
-} constants;
-
-typedef struct {
-    const constants *fixed;
-    const real (*normaliser)[GIBBS_BLOCK]; /* per sample, if the shape varies */
+    real scale, shape, log_scale, log_z[3];
+    const real (*each)[GIBBS_BLOCK]; /* log_z per sample, if the shape varies */
     bool normalised;
     real sign;
 } setting;
 
+enum { MOST_TOGETHER = 4, SHORTEST_RUN = MOST_TOGETHER * LANES };
 enum { IS_RESIDUAL = 1, HAS_SHAPE = 2 };
 enum { ALL_FIXED, SCALE_VARIES, ALL_VARY };
 enum { VALUE, GRAD_F, HESS_F, GRADS, EVERYTHING };
 
-INLINE void store_if_wanted(void *to, int64_t i, vec x) {
-    if (to) store((real *)to + i, x);
-}
-
-/* Covers the whole vectors of a block. `varying` and `wanted` are constants, so each use is its own loop. */
-INLINE void loop(const gibbs_block *block, setting how, energy_function energy, int traits, int varying, int wanted) {
-    const bool has_shape = traits & HAS_SHAPE, is_residual = traits & IS_RESIDUAL;
-    const real *y = block->arg[GIBBS_Y], *f = block->arg[GIBBS_F], *scales = block->arg[GIBBS_SCALE];
-    const real *shapes = block->arg[GIBBS_SHAPE];
-    real *value = block->value, *grad_f = block->grad[GIBBS_F];
-    real *hess_f = block->hess[gibbs_pair(GIBBS_F, GIBBS_F)];
-    const vec sign = splat(how.sign), counts = splat(how.normalised);
-    vec shape = splat(how.fixed->shape), log_scale = splat(how.fixed->log_scale) * counts;
-    divisor scale = {splat(1 / how.fixed->scale), splat(1), varying != ALL_FIXED};
-    curve z = {splat(how.fixed->normaliser[0]), splat(how.fixed->normaliser[1]), splat(how.fixed->normaliser[2])};
-    if (!how.normalised) z = (curve){0};
-
-    for (int64_t i = 0, n = block->n; i + LANES <= n; i += LANES) {
-        vec ys = load(y + i), fs = load(f + i);
-        if (varying != ALL_FIXED) {
-            vec s = load(scales + i);
-            scale.boost = choose(lt(s, splat(REAL_MIN)), splat(0x1p60), splat(1));
-            scale.inverse = 1 / (s * scale.boost);
-            if (how.normalised) log_scale = vlog(s);
-        }
-        if (has_shape && varying == ALL_VARY) {
-            shape = load(shapes + i);
-            fs = choose(is_nan(shape), shape, fs);
-            if (how.normalised)
-                z = (curve){load(how.normaliser[0] + i), load(how.normaliser[1] + i), load(how.normaliser[2] + i)};
-        }
-        terms t = energy(ys, fs, scale, shape);
+/* The terms of the vector at index i, log Z's included. */
+INLINE terms terms_at(const real *const *args, int64_t i, const setting *how, energy_function energy, int traits,
+                      int varying, bool careful) {
+    vec y = load(args[GIBBS_Y] + i), f = load(args[GIBBS_F] + i), shape = splat(how->shape);
+    vec log_scale = splat(how->log_scale), counts = splat(how->normalised);
+    divisor scale = {splat(1 / how->scale), splat(1), careful};
+    curve z = {splat(how->log_z[0]), splat(how->log_z[1]), splat(how->log_z[2])};
+    if (varying != ALL_FIXED) {
+        vec s = load(args[GIBBS_SCALE] + i);
+        if (careful) scale.boost = choose(lt(s, splat(REAL_MIN)), splat(0x1p60), splat(1));
+        scale.inverse = 1 / (s * scale.boost);
+        if (traits & IS_RESIDUAL) log_scale = counts * log_of(s, careful);
+    }
+    if (traits & HAS_SHAPE && varying == ALL_VARY) {
+        shape = load(args[GIBBS_SHAPE] + i);
+        f = choose(is_nan(shape), shape, f);
+        if (how->each) z = (curve){load(how->each[0] + i), load(how->each[1] + i), load(how->each[2] + i)};
+    }
+    terms t = energy(y, f, scale, shape, careful);
+    if (traits & IS_RESIDUAL) {
         vec inverse = divide(counts, scale);
         t.value += log_scale + z.value;
         t.grad[GIBBS_SCALE] += inverse;
         t.grad[GIBBS_SHAPE] += z.slope;
         HESS(SCALE, SCALE) -= inverse * inverse;
         HESS(SHAPE, SHAPE) += z.curve;
-        if (wanted != VALUE && RARELY(any_lane(mask_not(is_finite(t.value))))) {
-            /* An infinite y is outside the support. So is a class whose logit is masked. */
-            mask outside = mask_not(is_finite(is_residual ? ys : ys + fs));
-            t = set_derivatives(t, mask_and(outside, mask_not(is_finite(t.value))), splat(0));
-            t = set_derivatives(t, is_nan(t.value), splat(NAN));
-        }
-        if (wanted <= HESS_F) {
-            store(value + i, sign * t.value);
-            if (wanted >= GRAD_F) store(grad_f + i, sign * t.grad[GIBBS_F]);
-            if (wanted == HESS_F) store(hess_f + i, sign * HESS(F, F));
-            continue;
-        }
-        store_if_wanted(value, i, sign * t.value);
-#pragma GCC unroll 4
-        for (int a = 0; a < N_ARGS; a++) store_if_wanted(block->grad[a], i, sign * t.grad[a]);
-        if (wanted == EVERYTHING) {
-#pragma GCC unroll 10
-            for (int a = 0; a < N_PAIRS; a++) store_if_wanted(block->hess[a], i, sign * t.hess[a]);
-        }
     }
+    if (careful) {
+        /* An infinite y is outside the support. So is a class whose logit is masked. */
+        mask outside = mask_not(is_finite(traits & IS_RESIDUAL ? y : y + f));
+        t = set_derivatives(t, mask_and(outside, mask_not(is_finite(t.value))), splat(0));
+        t = set_derivatives(t, is_nan(t.value), splat(NAN));
+    }
+    return t;
 }
 
-typedef void loop_function(const gibbs_block *block, setting how, int varying, int wanted);
+/* Returns whether every value was finite. The last three arguments are constants, so each use is its own loop.
+ *
+ * A formula is one long chain of dependent steps, so several vectors go through it together, without a branch,
+ * for the compiler to interleave. The last group overlaps the one before, so n must be at least SHORTEST_RUN. */
+INLINE bool loop(const gibbs_block *block, const setting *given, energy_function energy, int traits, int varying,
+                 int wanted, bool careful) {
+    const int group = careful || wanted == EVERYTHING ? 1 : MOST_TOGETHER;
+    const setting how = *given;
+    const real *const args[] = {block->arg[0], block->arg[1], block->arg[2], block->arg[3]};
+    real *value = block->value, *grad_f = block->grad[GIBBS_F], *hess_f = block->hess[gibbs_pair(GIBBS_F, GIBBS_F)];
+    const vec sign = splat(how.sign);
+    vec poison = splat(0);
+    for (int64_t next = 0, last = block->n - group * LANES; next < last + group * LANES; next += group * LANES) {
+        const int64_t first = next < last ? next : last;
+        terms all[MOST_TOGETHER];
+#pragma GCC unroll 4
+        for (int member = 0; member < group; member++) {
+            all[member] = terms_at(args, first + member * LANES, &how, energy, traits, varying, careful);
+            poison = vfma(all[member].value, splat(0), poison);
+        }
+#define STORE(to, term) \
+    _Pragma("GCC unroll 4") for (int m = 0; m < group; m++) store((real *)(to) + first + m * LANES, sign * all[m].term)
+        if (wanted <= HESS_F || value) STORE(value, value);
+        if (wanted == GRAD_F || wanted == HESS_F) STORE(grad_f, grad[GIBBS_F]);
+        if (wanted == HESS_F) STORE(hess_f, hess[gibbs_pair(GIBBS_F, GIBBS_F)]);
+#pragma GCC unroll 4
+        for (int a = 0; a < N_ARGS; a++)
+            if (wanted >= GRADS && block->grad[a]) STORE(block->grad[a], grad[a]);
+#pragma GCC unroll 10
+        for (int a = 0; a < N_PAIRS; a++)
+            if (wanted == EVERYTHING && block->hess[a]) STORE(block->hess[a], hess[a]);
+    }
+    return !any_lane(is_nan(poison));
+}
 
-INLINE void choose_loop(const gibbs_block *block, setting how, energy_function energy, int traits, int varying,
-                        int wanted) {
-    const bool has_shape = traits & HAS_SHAPE;
-#define LOOP(varying, wanted) loop(block, how, energy, traits, varying, wanted)
+typedef void loop_function(const gibbs_block *block, const setting *how, int varying, int wanted);
+
+INLINE bool run_quickly(const gibbs_block *block, const setting *how, energy_function energy, int traits,
+                        int varying, int wanted) {
+#define LOOP(varying, wanted) loop(block, how, energy, traits, varying, wanted, false)
     if (varying == ALL_FIXED) {
         switch (wanted) {
-            case VALUE: LOOP(ALL_FIXED, VALUE); return;
-            case GRAD_F: LOOP(ALL_FIXED, GRAD_F); return;
-            case HESS_F: LOOP(ALL_FIXED, HESS_F); return;
-            case GRADS: LOOP(ALL_FIXED, GRADS); return;
-            default: LOOP(ALL_FIXED, EVERYTHING); return;
+            case VALUE: return LOOP(ALL_FIXED, VALUE);
+            case GRAD_F: return LOOP(ALL_FIXED, GRAD_F);
+            case HESS_F: return LOOP(ALL_FIXED, HESS_F);
+            case GRADS: return LOOP(ALL_FIXED, GRADS);
+            default: return LOOP(ALL_FIXED, EVERYTHING);
         }
     }
-    if (wanted == HESS_F || wanted == EVERYTHING) {
-        if (varying == SCALE_VARIES && has_shape)
-            LOOP(SCALE_VARIES, EVERYTHING);
-        else
-            LOOP(ALL_VARY, EVERYTHING);
-    } else if (varying == SCALE_VARIES && has_shape) {
-        LOOP(SCALE_VARIES, GRADS);
-    } else {
-        LOOP(ALL_VARY, GRADS);
-    }
+    const bool second_order = wanted == HESS_F || wanted == EVERYTHING;
+    if (varying == SCALE_VARIES && traits & HAS_SHAPE)
+        return second_order ? LOOP(SCALE_VARIES, EVERYTHING) : LOOP(SCALE_VARIES, GRADS);
+    return second_order ? LOOP(ALL_VARY, EVERYTHING) : LOOP(ALL_VARY, GRADS);
 #undef LOOP
+}
+
+INLINE void run_loops(const gibbs_block *block, const setting *how, energy_function energy, int traits,
+                      int varying, int wanted) {
+    if (RARELY(!run_quickly(block, how, energy, traits, varying, wanted)))
+        loop(block, how, energy, traits, ALL_VARY, EVERYTHING, true);
 }
 
 /* Applies a formula for log Z to n shapes. */

@@ -1,12 +1,12 @@
 #include "gamma.h"
 #include "residual.h"
 
-INLINE rho power_rho(vec u, vec p) {
+INLINE rho power_rho(vec u, vec p, bool careful) {
     vec size = vabs(u);
-    mask zero = eq(u, splat(0)), infinite = gt(size, splat(REAL_MAX));
-    vec log_size = vlog(choose(zero, splat(1), size)), lowered = drop(zero, vexp((p - 1) * log_size));
-    vec value = choose(infinite, size, lowered * size);
-    if (RARELY(any_lane(gt(lowered, splat(REAL_MAX))))) value = choose(is_finite(lowered), value, vexp(p * log_size));
+    mask zero = eq(u, splat(0));
+    vec log_size = log_of(choose(zero, splat(1), size), careful), lowered = drop(zero, vexp((p - 1) * log_size));
+    vec value = lowered * size;
+    if (careful) value = choose(is_finite(value), value, vexp(p * log_size));
     vec curve_at_zero = choose(eq(p, splat(2)), p, keep(mask_and(gt(p, splat(1)), lt(p, splat(2))), splat(INFINITY)));
     return (rho){.value = value,
                  .u = p * vcopysign(lowered, u),

@@ -10,9 +10,10 @@ typedef struct {
     vec value, u, uu, t, ut, tt;
 } rho;
 
-INLINE terms residual_terms(rho formula(vec u, vec shape), vec y, vec f, divisor scale, vec shape) {
+INLINE terms residual_terms(rho formula(vec u, vec shape, bool careful), vec y, vec f, divisor scale, vec shape,
+                            bool careful) {
     vec u = divide(y - f, scale);
-    rho r = formula(u, shape);
+    rho r = formula(u, shape, careful);
     vec slope = divide(r.u, scale), cross = divide(r.ut, scale), bend = divide(divide(r.uu, scale), scale);
     /* A cusp's curvature is infinite at u = 0, where u times it still vanishes. */
     vec stretch = divide(divide(drop(eq(u, splat(0)), u * r.uu) + r.u, scale), scale);
@@ -30,11 +31,9 @@ INLINE terms residual_terms(rho formula(vec u, vec shape), vec y, vec f, divisor
 }
 
 /* log(1 + w) for w = (u * root)^2, also where w overflows. */
-INLINE vec log1p_square(vec w, vec u, vec root) {
-    vec result = vlog1p_in_range(w);
-    mask huge = gt(w, splat(REAL_MAX / 8));
-    if (RARELY(any_lane(huge))) result = choose(huge, 2 * (vlog(vabs(u)) + vlog(root)), result);
-    return result;
+INLINE vec log1p_square(vec w, vec u, vec root, bool careful) {
+    vec far = careful ? 2 * (vlog(vabs(u)) + vlog(root)) : splat(NAN);
+    return choose(gt(w, splat(REAL_MAX / 8)), far, vlog1p_in_range(w));
 }
 
 #endif

@@ -157,10 +157,10 @@ INLINE mask read_rows(stream *s, const gibbs_softmax *options, const gibbs_block
             memcpy(&labels, given, sizeof labels);
         else
             EACH_LANE(i) labels[i] = given[i < n_rows ? i : n_rows - 1];
-        /* The differences are taken in double, where no label is rounded. */
+        /* The differences are taken in double, and magnified so that none rounds to 0. */
         vec label = __builtin_convertvector(labels, vec);
-        vec rounding = __builtin_convertvector(labels - WIDENED(label), vec);
-        ignored = eq(__builtin_convertvector(labels - options->ignored_label, vec), splat(0));
+        vec rounding = __builtin_convertvector((labels - WIDENED(label)) * 1e300, vec);
+        ignored = eq(__builtin_convertvector((labels - options->ignored_label) * 1e300, vec), splat(0));
         mask in_range = mask_and(ge(label, splat(0)), lt(label, splat((real)block->width)));
         mask valid = mask_and(in_range, mask_and(eq(vround(label), label), eq(rounding, splat(0))));
         if (any_lane(mask_not(mask_or(mask_or(valid, ignored), is_nan(label))))) *bad_target = 1;

@@ -58,6 +58,18 @@ def _sum_tolerance(y: Array, f: Array) -> float:
     return max(float(np.finfo(a.dtype if a.dtype.kind == "f" else float).eps) for a in (y, f)) ** 0.5
 
 
+def _holds_probabilities(y: Any, f: Values) -> bool:
+    if not np.ndim(y) or y.shape != np.shape(f):
+        return False
+    # One row of logits may be asked for as many labels as it has classes, unless they look one-hot.
+    if y.dtype.kind != "f" and (y.ndim > 1 or np.count_nonzero(y) == np.count_nonzero(y == 1) == 1):
+        raise ValueError(
+            f"y holds {y.dtype} in f's own shape {y.shape}, which is ambiguous: one-hot targets must be "
+            "floats, and labels have no class axis"
+        )
+    return y.dtype.kind == "f"
+
+
 @cache
 def _probabilities_kernel(tolerance: float) -> Kernel:
     return Softmax("probabilities", tolerance=tolerance)
@@ -117,12 +129,7 @@ class CrossEntropy(Loss):
         signature, total_weight = self._signature, None
         if quantity == LOG_PARTITION:
             kernel = _CLASS_PARTITION
-        elif np.ndim(y) and y.shape == np.shape(f):
-            if y.dtype.kind != "f":
-                raise ValueError(
-                    f"y holds {y.dtype} in f's own shape {f.shape}, which is ambiguous: one-hot targets must "
-                    "be floats, and labels have no class axis"
-                )
+        elif _holds_probabilities(y, f):
             kernel, signature = _probabilities_kernel(_sum_tolerance(y, f)), _WITH_PROBABILITIES
         elif (0,) in derivatives:
             raise ValueError('wrt="y" needs class probabilities; labels have no gradient')

@@ -1,0 +1,116 @@
+"""Every kind of loss, with an independent formula for its energy. A new loss adds one line to CASES."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import mpmath as mp
+import numpy as np
+
+import gibbs
+
+
+def huber(u, delta):
+    return u * u / 2 if abs(u) <= delta else delta * (abs(u) - delta / 2)
+
+
+def student(u, df):
+    return u * u / 2 if df == mp.inf else (df + 1) / 2 * mp.log1p(u * u / df)
+
+
+def barron(u, alpha):
+    b = abs(alpha - 2)
+    if alpha in (0, 2):
+        return u * u / 2 if alpha else mp.log1p(u * u / 2)
+    return b / alpha * mp.expm1(alpha / 2 * mp.log1p(u * u / b))
+
+
+def residual(rho):
+    return lambda y, f, scale, *shape: rho((y - f) / scale, *shape)
+
+
+def binary(y, f, scale):
+    return y * mp.log1p(mp.exp(-f / scale)) + (1 - y) * mp.log1p(mp.exp(f / scale))
+
+
+def poisson(y, f, scale):
+    return mp.exp(f) - y * f + mp.loggamma(y + 1)
+
+
+def cross_entropy(y, f, scale):
+    return mp.log(mp.fsum(mp.exp((x - f[int(y)]) / scale) for x in f))
+
+
+def mahalanobis(y, f, scale, chol):
+    return mp.norm(mp.lu_solve(mp.matrix(chol), (mp.matrix(y) - mp.matrix(f)) / scale)) ** 2 / 2
+
+
+def radial(y, f, scale, c):
+    return c * mp.log1p((mp.norm(mp.matrix(y) - mp.matrix(f)) / scale) ** 2)
+
+
+@dataclass
+class Case:
+    name: str
+    loss: gibbs.Loss
+    energy: Callable  # (y, f, scale, *shapes) in mpmath
+    width: int = 0  # of f's own last axis
+
+    def draw(self, n, dtype=np.float64, seed=0):
+        """(y, f, options for `given`), with every y in the support."""
+        rng = np.random.default_rng(seed)
+        f = rng.normal(size=(n, self.width) if self.width else n)
+        support = getattr(self.loss, "support", None)
+        if self.loss._outcome == "class":
+            y = rng.integers(self.width, size=n)
+        elif self.loss._outcome == "binary":
+            y = rng.uniform(0.01, 0.99, n)
+        elif isinstance(support, gibbs.Finite):
+            y = rng.choice(support.values, n)
+        elif isinstance(support, gibbs.Integers):
+            y = rng.integers(14, size=n)
+        else:
+            y = rng.uniform(0.05, 0.95, n) if support else f + 2 * rng.normal(size=f.shape)
+        return y.astype(dtype), f.astype(dtype), {"scale": 1.25} if self.loss._has_scale else {}
+
+    def per_sample(self, n, dtype=np.float64):
+        """A scale and shapes that differ from sample to sample."""
+        wobble = np.random.default_rng(1).uniform(0.8, 1.1, (2, n))
+        options = {name: np.multiply.outer(wobble[0], value) for name, value in self.loss.shape.items()}
+        if self.loss._has_scale:
+            options["scale"] = wobble[1][:, None] if isinstance(self.loss, gibbs.Mahalanobis) else wobble[1]
+        return {name: value.astype(dtype) for name, value in options.items()}
+
+
+COV = [[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 0.5]]
+CASES = [
+    Case("squared", gibbs.SquaredError(), residual(lambda u: u * u)),
+    Case("absolute", gibbs.AbsoluteError(), residual(abs)),
+    Case("huber", gibbs.Huber(1.345), residual(huber)),
+    Case("pinball", gibbs.Pinball(0.75), residual(lambda u, tau: u * (tau - (u < 0)))),
+    Case("log_cosh", gibbs.LogCosh(), residual(lambda u: mp.log1p(2 * mp.sinh(u / 2) ** 2))),
+    Case("student", gibbs.StudentT(4.5), residual(student)),
+    Case("epsilon", gibbs.EpsilonInsensitive(0.5), residual(lambda u, epsilon: max(abs(u) - epsilon, 0))),
+    Case("power", gibbs.Power(1.5), residual(lambda u, p: abs(u) ** p)),
+    Case("barron", gibbs.Barron(0.5), residual(barron)),
+    Case("binary", gibbs.BinaryCrossEntropy(), binary),
+    Case("poisson", gibbs.Poisson(), poisson),
+    Case("few_classes", gibbs.CrossEntropy(), cross_entropy, width=5),
+    Case("many_classes", gibbs.CrossEntropy(), cross_entropy, width=67),
+    Case("mahalanobis", gibbs.Mahalanobis(COV), mahalanobis, width=3),
+    Case("interval", gibbs.Huber(0.5, support=(0, 1)), residual(huber)),
+    Case("half_line", gibbs.StudentT(3.0, support=(0, np.inf)), residual(student)),
+    Case("integers", gibbs.SquaredError(support=gibbs.Integers(0)), residual(lambda u: u * u)),
+    Case("finite", gibbs.Power(2.5, support=gibbs.Finite([-1, 0.5, 2])), residual(lambda u, p: abs(u) ** p)),
+    Case(
+        "from_residual",
+        gibbs.from_residual(lambda u, c: np.log1p(np.abs(u) ** c), c=3.0),
+        residual(lambda u, c: mp.log1p(abs(u) ** c)),
+    ),
+    Case(
+        "from_loss",
+        gibbs.from_loss(lambda y, f, c: c * (np.log(y) - f) ** 2, support=(0, np.inf), c=2.0),
+        lambda y, f, scale, c: c * (mp.log(y) - f) ** 2,
+    ),
+    Case("from_norm", gibbs.from_norm(lambda r, c: c * np.log1p(r * r), c=4.0), radial, width=3),
+]
+BY_NAME = {case.name: case for case in CASES}

@@ -1,0 +1,252 @@
+"""What holds for every loss, in both types, on every instruction set."""
+
+import copy
+import pickle
+
+import mpmath as mp
+import numpy as np
+import pytest
+from matrix import CASES
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import integrate
+
+import gibbs
+
+pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+both_types = pytest.mark.parametrize("dtype", [np.float64, np.float32])
+N = 37
+
+
+def tolerance(dtype):
+    return {"rtol": 1e-12, "atol": 1e-13} if dtype == np.float64 else {"rtol": 2e-5, "atol": 2e-5}
+
+
+def everything(p, y, **options):
+    """The value, and each derivative that a user can ask for."""
+    names = ("f", *["scale"] * p.loss._has_scale, *p.loss.shape)
+    value, grads = p.log_prob_and_grad(y, names, **options)
+    return [value, *grads, p.log_prob_grad_hess(y, **options)[2]]
+
+
+@both_types
+@pytest.mark.parametrize("varying", [False, True])
+def test_energy_matches_mpmath(case, dtype, isa, varying):
+    y, f, options = case.draw(N, dtype)
+    options = case.per_sample(N, dtype) if varying else options
+    found = case.loss.given(f, **options).energy(y)
+    assert found.dtype == dtype
+    for i in range(0, N, 4):
+        own = {"scale": 1.0} | case.loss.shape | {k: v[i] if varying else v for k, v in options.items()}
+        args = [np.squeeze(a).astype(float).tolist() for a in (y[i], f[i], *own.values())]
+        with mp.workdps(30):
+            expected = case.energy(*[a if isinstance(a, list) else mp.mpf(a) for a in args])
+        assert_allclose(found[i], float(expected), **tolerance(dtype))
+
+
+@both_types
+def test_methods_agree(case, dtype, isa):
+    y, f, options = case.draw(N, dtype)
+    p = case.loss.given(f, **options)
+    value, grad = p.log_prob_and_grad(y)
+    assert_allclose(value, -p.energy(y) - p.log_partition(), **tolerance(dtype))
+    assert_allclose(value, p.log_prob(y), **tolerance(dtype))
+    assert_allclose(p.log_prob_grad_hess(y)[1], grad, **tolerance(dtype))
+    assert (p.batch_shape, grad.shape) == ((N,), f.shape)
+    assert p.event_shape == y.shape[1:]
+
+
+def test_density_integrates_to_one(case):
+    _, f, options = case.draw(1)
+    p, support = case.loss.given(f[0], **options), getattr(case.loss, "support", None)
+    if case.loss._outcome == "vector":
+        # In spherical coordinates; each vector loss here falls off along any ray.
+        directions, weights = integrate.lebedev_rule(131)
+        along_rays = integrate.quad_vec(
+            lambda r: r * r * weights @ np.exp(p.log_prob(f[0] + r * directions.T)), 0, np.inf, epsrel=1e-11
+        )
+        total = along_rays[0]
+    elif case.loss._outcome == "class":
+        total = np.exp(p.log_prob(np.arange(case.width))).sum()
+    elif isinstance(support, gibbs.Finite | gibbs.Integers):
+        total = np.exp(p.log_prob(getattr(support, "values", np.arange(200)))).sum()
+    else:
+        low, high = support or (-np.inf, np.inf)
+        kinks = f[0] + 1.25 * np.array([-1.345, -0.5, 0, 0.5, 1.345])
+        edges = np.unique(np.clip([low, *kinks, high], low, high))
+        pieces = zip(edges[:-1], edges[1:], strict=True)  # noqa: RUF007
+        total = sum(
+            integrate.quad(lambda y: np.exp(p.log_prob(y)), a, b, epsabs=1e-12, epsrel=1e-12)[0]
+            for a, b in pieces
+        )
+    assert total == pytest.approx(1, abs=1e-9)
+
+
+def test_derivatives_match_differences(case, isa):
+    y, f, _ = case.draw(N)
+    args = {"y": y, "f": f} | case.per_sample(N)
+    rng = np.random.default_rng(2)
+
+    def at(args):
+        args = dict(args)
+        y = args.pop("y")
+        return case.loss.given(args.pop("f"), **args), y
+
+    def slope(function, name, direction, step=2e-4):
+        values = [function(*at(args | {name: args[name] + k * step * direction})) for k in (-2, -1, 1, 2)]
+        return (values[0] - 8 * values[1] + 8 * values[2] - values[3]) / (12 * step)
+
+    continuous = case.loss._outcome != "class" and not np.isin(y, np.arange(-2, 28) / 2).all()
+    for name in list(args)[not continuous :]:
+        direction = rng.uniform(0.5, 1, args[name].shape)
+        direction = np.tril(direction) if name == "chol" else direction
+        grad = at(args)[0].log_prob_and_grad(y, name)[1]
+        expected = slope(gibbs.Distribution.log_prob, name, direction)
+        assert_allclose(
+            (grad * direction).reshape(N, -1).sum(1), expected, rtol=1e-6, atol=1e-6, err_msg=name
+        )
+    first = np.eye(case.width)[1] if case.width else np.array(1.0)
+    expected = slope(lambda p, y: p.log_prob_and_grad(y)[1], "f", first, step=1e-5)
+    assert_allclose(at(args)[0].log_prob_grad_hess(y)[2] * first, expected * first, rtol=1e-5, atol=1e-5)
+
+
+def test_float32_matches_float64(case, isa):
+    y, f, options = case.draw(N, np.float32)
+    for chosen in options, case.per_sample(N, np.float32):
+        narrow = everything(case.loss.given(f, **chosen), y)
+        wide = everything(case.loss.given(f.astype(float), **chosen), y)
+        for a, b in zip(narrow, wide, strict=True):
+            assert (a.dtype, b.dtype) == (np.float32, np.float64)
+            assert_allclose(a, b, **tolerance(np.float32))
+
+
+@both_types
+@pytest.mark.parametrize("reduce", [None, "sum", "mean"])
+def test_weights_and_reductions(case, dtype, isa, reduce):
+    y, f, _ = case.draw(N, dtype)
+    options = case.per_sample(N, dtype)
+    weights = np.arange(N) % 4 / 2
+    plain = everything(case.loss.given(f, **options), y)
+    f[weights == 0] = np.nan
+    found = everything(case.loss.given(f, **options), y, weights=weights, reduce=reduce)
+    factors = weights / weights.sum() if reduce == "mean" else weights
+    expected = [(a.T * factors).T for a in plain]
+    expected[0] = expected[0].sum() if reduce else expected[0]
+    for a, b in zip(found, expected, strict=True):
+        assert_allclose(a, b, **tolerance(dtype))
+
+
+def test_gradient_in_a_shared_parameter_is_the_sum(case, isa):
+    y, f, options = case.draw(N)
+    shared = options | case.loss.shape
+    repeated = {name: np.multiply.outer(np.ones(N), value) for name, value in shared.items()}
+    if isinstance(case.loss, gibbs.Mahalanobis):
+        repeated["scale"] = repeated["scale"][:, None]
+    totals = everything(case.loss.given(f, **shared), y)[2:-1]
+    each = everything(case.loss.given(f, **repeated), y)[2:-1]
+    for total, scores, value in zip(totals, each, shared.values(), strict=True):
+        assert np.shape(total) == np.shape(value)
+        assert_allclose(total, scores.sum(0).reshape(np.shape(value)), rtol=1e-9)
+
+
+@both_types
+def test_event_axis_is_summed(case, dtype):
+    y, f, options = case.draw(36, dtype)
+    flat = everything(case.loss.given(f, **options), y)
+    y, f = y.reshape(12, 3, *y.shape[1:]), f.reshape(12, 3, *f.shape[1:])
+    p = case.loss.given(f, event_ndim=1, **options)
+    assert (p.batch_shape, p.event_shape) == ((12,), y.shape[1:])
+    assert_allclose(p.log_prob(y), flat[0].reshape(12, 3).sum(1), **tolerance(dtype))
+    assert_allclose(p.log_prob(y), -p.energy(y) - p.log_partition(), **tolerance(dtype))
+    value, grad = p.log_prob_and_grad(y, weights=np.full(12, 2.0), reduce="mean")
+    assert_allclose(value, flat[0].sum() / 12, **tolerance(dtype))
+    assert_allclose(grad, flat[1].reshape(f.shape) / 12, **tolerance(dtype))
+
+
+@both_types
+def test_nan_stays_in_its_sample(case, dtype, isa):
+    y, f, _ = case.draw(N, dtype)
+    clean = {"y": y, "f": f} | case.per_sample(N, dtype)
+    expected = everything(case.loss.given(f, **case.per_sample(N, dtype)), y)
+    for name in clean:
+        args = {key: value.copy() for key, value in clean.items()}
+        args[name][(5,) + (0,) * (args[name].ndim - 1)] = np.nan
+        spoiled_y = args.pop("y")
+        found = everything(case.loss.given(args.pop("f"), **args), spoiled_y)
+        for a, b in zip(found, expected, strict=True):
+            assert np.isnan(np.diagonal(a[5]) if a.ndim == 3 else a[5]).all(), name
+            assert_allclose(
+                np.delete(a, 5, 0), np.delete(b, 5, 0), rtol=1e-9 if dtype == np.float64 else 1e-5, atol=1e-9
+            )
+
+
+@both_types
+def test_empty_input(case, dtype):
+    y, f, options = case.draw(0, dtype)
+    p = case.loss.given(f, **options)
+    assert p.log_prob(y).shape == p.log_partition().shape == (0,)
+    value, grad, *others = everything(p, y, reduce="sum")
+    assert (value, grad.shape) == (0, f.shape)
+    assert not any(other.any() for other in others)
+    assert np.isnan(p.log_prob(y, reduce="mean"))
+
+
+@both_types
+def test_out_may_be_an_input(case, dtype):
+    y, f, options = case.draw(700, dtype)
+    expected = case.loss.given(f, **options).log_prob_and_grad(y)
+    value = np.empty(1400, dtype)[::2]
+    found = case.loss.given(f, **options).log_prob_and_grad(y, out=(value, f))
+    assert found[0] is value
+    assert found[1] is f
+    assert_array_equal(value, expected[0])
+    assert_array_equal(f, expected[1])
+
+
+@both_types
+def test_any_layout_gives_the_same_bits(case, dtype):
+    y, f, options = case.draw(600, dtype)
+    expected = everything(case.loss.given(f, **options), y, reduce="sum")
+
+    def unaligned(a):
+        return np.frombuffer(b"." + a.tobytes(), a.dtype, offset=1).reshape(a.shape)
+
+    for change in (
+        lambda a: a[::-1].copy()[::-1],
+        lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
+        lambda a: a.astype(a.dtype.newbyteorder()),
+        np.asfortranarray,
+        unaligned,
+    ):
+        found = everything(case.loss.given(change(f), **options), change(y), reduce="sum")
+        for a, b in zip(found, expected, strict=True):
+            assert_array_equal(a, b, strict=True)
+
+
+@both_types
+def test_same_bits_on_any_thread_count(case, dtype, set_threads):
+    closed_form = case.name in ("few_classes", "mahalanobis") or getattr(case.loss, "support", 1) is None
+    n = 150_001 if closed_form or case.loss._outcome in ("binary", "count") else 2001
+    y, f, options = case.draw(n, dtype)
+    results = []
+    for threads in (1, 2, 5):
+        set_threads(threads)
+        results.append(everything(case.loss.given(f, **options), y, weights=np.arange(n) % 3, reduce="mean"))
+    for other in results[1:]:
+        for a, b in zip(other, results[0], strict=True):
+            assert_array_equal(a, b)
+
+
+def test_loss_is_a_value(case):
+    loss = case.loss
+    y, f, options = case.draw(3)
+    for twin in pickle.loads(pickle.dumps(loss)), copy.deepcopy(loss):
+        assert (twin, hash(twin)) == (loss, hash(loss))
+        assert_array_equal(twin.given(f, **options).log_prob(y), loss.given(f, **options).log_prob(y))
+    assert b"gibbs._" not in pickle.dumps(loss)
+    assert all(loss != other.loss for other in CASES if "classes" not in other.name and other is not case)
+    if not case.name.startswith("from_"):
+        assert eval(repr(loss), vars(gibbs) | {"Finite": gibbs.Finite, "Integers": gibbs.Integers}) == loss
+    for name in (*loss.shape, "support", "anything"):
+        with pytest.raises(AttributeError):
+            setattr(loss, name, 2.0)
+    assert loss.compiled
