@@ -143,7 +143,7 @@ class Race:
     ) -> Row:
         """Time ``ours`` against the peers, of which a missing one is None, and against a limit.
 
-        It should be ``target`` times as fast as the fastest peer, and take ``at_most`` times the limit's time.
+        It should be ``target`` times as fast as the fastest peer, and within ``at_most`` times the limit.
         ``check(peer, our_result, their_result)`` replaces the comparison of results by ``rtol`` and ``atol``.
         """
         peers = peers or {}

@@ -33,6 +33,26 @@ from gibbs._model.losses import (
 )
 from gibbs._runtime import build_info, get_num_threads, set_num_threads
 
+if _typing.TYPE_CHECKING:
+    from gibbs._model.cubature import log_partition
+    from gibbs._model.information import cross_entropy, kl_divergence, surprise
+    from gibbs._model.supports import Finite, Integers
+    from gibbs._model.user import from_loss, from_norm, from_residual
+    from gibbs._stats.checks import (
+        Comparison,
+        CrossValidation,
+        Diagnosis,
+        LearningCurve,
+        Ranking,
+        compare,
+        cross_validate,
+        diagnose,
+        learning_curve,
+        rank_losses,
+    )
+    from gibbs._stats.fitting import Fit, fit, fit_model, fit_noise
+    from gibbs._stats.inference import HypothesisTest, lr_test, score_test, vuong_test
+
 __version__ = "0.1.0"
 
 # These load when first used, which keeps SciPy out of `import gibbs`.
@@ -62,5 +82,56 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-__all__ = [name for name in globals() if not name.startswith("_")]
-__all__ += [name for names in _LAZY.values() for name in names]
+__all__ = [
+    "AbsoluteError",
+    "Barron",
+    "BinaryCrossEntropy",
+    "Comparison",
+    "ConvergenceWarning",
+    "CrossEntropy",
+    "CrossValidation",
+    "Diagnosis",
+    "Distribution",
+    "EpsilonInsensitive",
+    "Finite",
+    "Fit",
+    "Huber",
+    "HypothesisTest",
+    "Integers",
+    "IntegrationError",
+    "LearningCurve",
+    "LogCosh",
+    "Loss",
+    "Mahalanobis",
+    "NoMaximumError",
+    "NotNormalizableError",
+    "Pinball",
+    "Poisson",
+    "Power",
+    "Ranking",
+    "SlowLossWarning",
+    "SquaredError",
+    "StudentT",
+    "build_info",
+    "compare",
+    "cross_entropy",
+    "cross_validate",
+    "diagnose",
+    "fit",
+    "fit_model",
+    "fit_noise",
+    "from_loss",
+    "from_norm",
+    "from_residual",
+    "get_num_threads",
+    "kl_divergence",
+    "learning_curve",
+    "log_partition",
+    "logsumexp",
+    "lr_test",
+    "rank_losses",
+    "score_test",
+    "set_num_threads",
+    "surprise",
+    "vuong_test",
+]

@@ -149,7 +149,8 @@ def test_several_python_threads():
 
 
 def test_import_loads_neither_scipy_nor_a_framework():
-    code = "import sys, gibbs; print({'scipy', 'torch', 'sklearn', 'pandas', 'dask', 'matplotlib'} & set(sys.modules))"
+    heavy = {"scipy", "torch", "sklearn", "pandas", "dask", "matplotlib"}
+    code = f"import sys, gibbs; print({heavy} & set(sys.modules))"
     assert python(code) == "set()"
 
 
