@@ -1,0 +1,158 @@
+"""Divergences between two losses on one number: formulas within a family, else sums or integrals."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gibbs._drivers.divergence import KL
+from gibbs._drivers.divergence_integrands import SharedDivergence
+from gibbs._model.distribution import Distribution
+from gibbs._model.losses import AbsoluteError, Poisson, ResidualLoss, SquaredError
+from gibbs._model.moments.density import EPS, Density, same_ndim
+from gibbs._model.moments.scalar import StandardisedLaw
+from gibbs._model.supports import Finite, is_discrete, support_limits
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gibbs._arguments import Array
+    from gibbs._model.moments.law import Law
+
+
+def exp_remainder(x: Array) -> Array:
+    """exp(x) − 1 − x, without cancellation."""
+    series = np.ones_like(x)
+    for k in range(11, 2, -1):
+        series = 1 + series * x / k
+    return np.where(np.abs(x) < 0.1, series * x * x / 2, np.where(x == np.inf, x, np.expm1(x) - x))
+
+
+def log_ratio(a: Array, b: Array) -> Array:
+    """log(a / b), accurate near 1 and beyond overflow."""
+    return np.where(np.abs(a - b) < b / 2, np.log1p((a - b) / b), np.log(a) - np.log(b))
+
+
+def _normals(q: tuple[Array, ...], p: tuple[Array, ...]) -> Array:
+    return np.asarray(exp_remainder(2 * log_ratio(q[1], p[1])) / 2 + ((q[0] - p[0]) / p[1]) ** 2)
+
+
+def _laplaces(q: tuple[Array, ...], p: tuple[Array, ...]) -> Array:
+    gap = np.abs(q[0] - p[0])
+    shift = np.where(gap > 50 * q[1], gap - q[1], q[1] * exp_remainder(-gap / q[1]))
+    return np.asarray(exp_remainder(log_ratio(q[1], p[1])) + shift / p[1])
+
+
+def _poissons(q: tuple[Array, ...], p: tuple[Array, ...]) -> Array:
+    gap, rate = np.where(p[0] == q[0], 0.0, p[0] - q[0]), np.exp(q[0])
+    far = np.exp(p[0]) - np.where(rate > 0, rate * (1 + gap), 0.0)
+    return np.where(gap > 2, far, np.where(gap == -np.inf, np.inf, rate * exp_remainder(gap)))
+
+
+KL_FORMULAS = {SquaredError: _normals, AbsoluteError: _laplaces, Poisson: _poissons}
+
+
+def divergence(quantity: int, q: Law, p: Law) -> Array:
+    family = type(q.loss)
+    whole = family is Poisson or (q.loss.support is None and p.loss.support is None)
+    if family is type(p.loss) and family in KL_FORMULAS and whole:
+        values = KL_FORMULAS[family](q.args, p.args)
+        values = values if quantity == KL else values + q.entropy()
+    elif isinstance(q, StandardisedLaw) and isinstance(p, StandardisedLaw):
+        # In q's own units neither a huge f nor a tiny scale costs any digits.
+        moved = ((p.args[0] - q.args[0]) / q.args[1], p.args[1] / q.args[1], *p.args[2:])
+        values = _integrate(quantity, q.standard, Density(p.loss, moved))
+        values = values if quantity == KL else values + np.log(q.args[1])
+    else:
+        values = _integrate(quantity, _density(q), _density(p))
+    return np.where(q.undefined() | p.undefined(), np.nan, values)
+
+
+@cache
+def _bernoulli() -> Any:
+    from gibbs._model.user import from_loss
+
+    return from_loss(lambda y, f: np.logaddexp(0, (1 - 2 * y) * f), support=Finite((0, 1)))
+
+
+def _density(law: Law) -> Density:
+    if law.loss._outcome == "binary":
+        return Density(_bernoulli(), (np.clip(law.args[0] / law.args[1], -1e300, 1e300), 1.0))
+    return Density(law.loss, law.args)
+
+
+def _integrate(quantity: int, q: Density, p: Density) -> Array:
+    _ = q.log_partition, p.log_partition  # an infinite Z is an error, even where the answer is plain
+    escapes = _log_mass_outside(q, p.loss.support) > -np.inf
+    if escapes.all() and escapes.size:
+        return np.asarray(np.inf)
+    if isinstance(q.loss.support, Finite) or isinstance(p.loss.support, Finite):
+        values = _finite_sum(quantity, q, p)
+    else:
+        values = _shared_integral(q, p) if quantity == KL else q.mean_surprise(p)
+    return np.where(escapes, np.inf, values)
+
+
+def _gaps(support: Any) -> Iterator[tuple[float, float]]:
+    """The intervals (low, high] that make up all that lies outside a support."""
+    low, high = support_limits(support)
+    yield -np.inf, np.nextafter(low, -np.inf) if is_discrete(support) else low
+    if isinstance(support, Finite):
+        yield from zip(support.values, np.nextafter(support.values[1:], -np.inf), strict=False)
+    yield high, np.inf
+
+
+def _log_mass_outside(density: Density, support: Any) -> Array:
+    total = np.asarray(-np.inf)
+    if support == density.loss.support:
+        return total
+    first, last = density.limits
+    distribution = Distribution(density.loss, same_ndim(*density.args), 0)
+    for low, high in _gaps(support):
+        if density.is_discrete and not isinstance(density.loss.support, Finite):
+            low, high = np.floor(low), np.floor(high)
+        if low < high and low < last and (high > first or (high == first and density.is_discrete)):
+            mass = distribution.log_mass(low, high)
+            if isinstance(density.loss, ResidualLoss):
+                # A built-in has mass everywhere, even where its logarithm overflows.
+                mass = np.maximum(mass, -1e300) if not density.is_discrete else mass
+            total = np.logaddexp(total, mass)
+    return total
+
+
+def _finite_sum(quantity: int, q: Density, p: Density) -> Array:
+    support = q.loss.support if isinstance(q.loss.support, Finite) else p.loss.support
+    shape = np.broadcast_shapes(q.shape, p.shape)
+    total = np.zeros(shape) + (np.exp(_log_mass_outside(p, support)) if quantity == KL else 0)
+    values = np.array(support.values).reshape(-1, *[1] * len(shape))
+    step = max(1, (1 << 18) // max(total.size, 1))
+    for start in range(0, len(values), step):
+        log_q, log_p = (density.log_prob(values[start : start + step]) for density in (q, p))
+        mass, x = np.exp(log_q), log_p - log_q
+        if quantity == KL:
+            terms = np.where(x < 2, mass * exp_remainder(x), np.exp(log_p) - np.where(mass > 0, mass * (1 + x), 0))
+        else:
+            terms = np.where(mass > 0, -mass * log_p, 0.0)
+        total += np.where(x == -np.inf, np.inf, terms).sum(axis=0)
+    return total
+
+
+def _shared_integral(q: Density, p: Density) -> Array:
+    """KL as the sum of the means of one non-negative function, under q and under p."""
+    kernel = SharedDivergence(q.loss._energy, len(q.args), *q.limits, p.loss._energy)
+    offset = q.log_partition - p.log_partition
+    # The log-ratio carries the energies' rounding, which no tolerance relative to a tiny KL could beat.
+    rounding = 16 * EPS * (4 + np.minimum(np.abs(q.log_partition), np.abs(p.log_partition)))
+    unit = rounding**2 / 4e-10
+
+    def mean_under(own: Density, other: Density) -> Array:
+        first = list(range(1, 1 + len(own.args)))
+        second = list(range(1 + len(own.args), 1 + len(own.args) + len(other.args)))
+        last = [second[-1] + 1, second[-1] + 2]
+        order = (first + second if own is q else second + first) + last
+        return own.expect(kernel, order, *other.args, offset, unit, atol=1.0, **own.features_of(other))
+
+    under_q = mean_under(q, p)
+    return np.asarray(unit * (under_q + (mean_under(p, q) if np.isfinite(under_q).any() else 0)))
