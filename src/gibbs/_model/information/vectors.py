@@ -120,7 +120,7 @@ def _radius(q: Law, factor: Array | None, size: int) -> tuple[Density, Array]:
     if isinstance(q, SphericalLaw):
         return q.radius, q.args[1]
     if factor is not None and not np.any(np.abs(factor - factor[..., :1, :1] * np.eye(size)) > 0):
-        return Density(_normal_radius(size), (0.0, 1.0, float(size))), factor[..., 0, 0]
+        return Density(_normal_radius(size), (0.0, 1.0)), factor[..., 0, 0]
     raise NotImplementedError(
         f"against a from_norm loss, q must be the same in all directions, or this is an integral in {size} "
         "dimensions: estimate the cross-entropy by surprise(p, q.sample(n)), and take q.entropy() off it for KL"

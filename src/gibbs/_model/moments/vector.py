@@ -72,7 +72,7 @@ class SphericalLaw(VectorLaw):
 
     @cached_property
     def radius(self) -> Density:
-        return Density(self.loss._radial(self.size), (0.0, 1.0, *self.args[2:], float(self.size)))
+        return Density(self.loss._radial(self.size), (0.0, 1.0, *self.args[2:]))
 
     @cached_property
     def profile(self) -> Density:
@@ -92,8 +92,7 @@ class SphericalLaw(VectorLaw):
 
     def mode(self) -> Array:
         # Away from 0 the modes form a sphere, and this is its point on the first axis.
-        along_a_ray = Density(self.loss._radial(1), (*self.profile.args, 1.0))
-        distance = self.args[1] * find_mode(along_a_ray)
+        distance = self.args[1] * find_mode(self.profile)
         return np.asarray(self.args[0] + distance[..., None] * np.eye(1, self.size)[0])
 
     def entropy(self) -> Array:
