@@ -65,7 +65,7 @@ def from_scipy(frozen: Any, like: Distribution) -> Distribution:
     with warnings.catch_warnings():
         # The caller wrote no loss, and could not make it faster.
         warnings.simplefilter("ignore", SlowLossWarning)
-        loss = _as_loss(frozen, named, float(np.nanmin(low, initial=np.inf)), float(np.nanmax(high, initial=-np.inf)))
+        loss = _as_loss(frozen, named, np.nanmin(low + 0.0, initial=np.inf), np.nanmax(high + 0.0, initial=-np.inf))
     if isinstance(family, stats.rv_continuous):
         named |= {"scale": scale}
     return loss.given(predictions(loc), **named, **options)  # type: ignore[no-any-return]
