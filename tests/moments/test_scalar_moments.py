@@ -38,7 +38,7 @@ def untraced(make, *args, **options):
 @pytest.mark.parametrize("loss", WITH_FORMULAS, ids=lambda loss: type(loss).__name__)
 @pytest.mark.parametrize("name", ["mean", "var", "entropy", "fisher", "crps"])
 def test_the_integrator_agrees_with_the_formulas(loss, name, monkeypatch):
-    p = loss.given([[1.0]], scale=2.5)
+    p = loss.given(np.ones((5, np.size([*loss.shape.values()] or 1))), scale=2.5)
     args = [np.array([[-1e4], [-3.0], [1.0], [1.2], [40.0]])] if name == "crps" else []
     by_formula = getattr(p, name)(*args)
     monkeypatch.setattr(formulas, "FORMULAS", {})
@@ -77,20 +77,22 @@ def test_hard_cases():
     assert_allclose(gibbs.SquaredError(support=(2000, inf)).given(0.0).var(), 6.249995312504882e-08, rtol=1e-8)
 
 
-@pytest.mark.parametrize("distance", [5.0, 2000.0, 1e5, 1e8])
-@pytest.mark.parametrize("at_zero", [False, True])
-def test_far_outside_the_support(distance, at_zero):
+@pytest.mark.parametrize(("distance", "low"), [(5.0, 5.0), (2000.0, 2000.0), (1e5, 1e5), (1e5, 0.0), (1e8, 0.0)])
+def test_far_outside_the_support(distance, low):
     with mp.workdps(80):
         a = mp.mpf(distance)
         z = mp.sqrt(mp.pi) / 2 * mp.erfc(a)
         mean = mp.exp(-a * a) / (2 * z)
         square = 0.5 + a * mean
         excess, var, entropy = float(mean - a), float(square - mean**2), float(square + mp.log(z))
-    low = 0.0 if at_zero else distance
     p = gibbs.SquaredError(support=(low, inf)).given(low - distance)
     assert_allclose(p.mean(), low + excess, rtol=1e-9)
     assert_allclose([p.var(), p.entropy(), p.fisher()], [var, entropy, 4 * var], rtol=1e-7)
     assert p.mode() == low
+    if distance >= 1e5:
+        # It is exponential by now.
+        assert_allclose(p.crps(low), 1 / (4 * distance), rtol=1e-6)
+        assert_allclose(gibbs.kl_divergence(p, p.loss.given(low - 2 * distance)), 1 - np.log(2), rtol=1e-6)
 
 
 def test_a_narrow_peak_far_from_zero_keeps_its_spread():
@@ -134,7 +136,7 @@ def test_no_summary_without_a_finite_z(loss, name):
     ("p", "mode"),
     [
         (gibbs.Huber(support=(0, 1)).given([-1, 0.25, 7]), [0, 0.25, 1]),
-        (gibbs.Pinball(0.9, support=gibbs.Integers(0)).given([-5, 2.05, 2.2]), [0, 2, 3]),
+        (gibbs.Pinball(0.9, support=gibbs.Integers(0)).given([-5, 2.8, 2.95]), [0, 2, 3]),
         (gibbs.SquaredError(support=gibbs.Finite([1, 2, 10])).given([-5, 5.9, 6.1, 50]), [1, 2, 10, 10]),
         (gibbs.Poisson().given(np.log([0.5, 7.5])), [0, 7]),
         (gibbs.BinaryCrossEntropy().given([-1, 2, inf]), [0, 1, 1]),

@@ -1,5 +1,8 @@
 from gibbs._core import Kernel
 
+class NormalisedEnergy(Kernel):
+    def __init__(self, log_prob: Kernel) -> None: ...
+
 class Deviation(Kernel):
     def __init__(
         self, energy: Kernel | None = None, *, slope: bool = False, squared: bool = False

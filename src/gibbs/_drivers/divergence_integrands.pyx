@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from gibbs._core cimport Kernel
-from gibbs._kernels.block cimport GIBBS_BLOCK, GIBBS_ENERGY, GIBBS_F, gibbs_block
+from gibbs._kernels.block cimport GIBBS_BLOCK, GIBBS_ENERGY, GIBBS_F, GIBBS_LOG_PROB, gibbs_block
 
 cdef enum:
     BUFFER_BYTES = GIBBS_BLOCK * 8
@@ -31,6 +31,29 @@ cdef void energy_block(gibbs_block* inner, const gibbs_block* block, int first, 
         inner.arg[1 + i] = block.arg[first + i]
     inner.uniform = ((block.uniform >> first) & ((1u << count) - 1)) << 1
     inner.value, inner.scratch = block.value, block.scratch
+
+
+@cython.final
+cdef class NormalisedEnergy(Kernel):
+    """The energy -log p, from a kernel of log p."""
+
+    cdef Kernel log_prob
+
+    def __init__(self, Kernel log_prob):
+        self.log_prob = log_prob
+        self.scratch_bytes, self.needs_gil, self.cost = log_prob.scratch_bytes, log_prob.needs_gil, log_prob.cost
+
+    cdef int run(self, gibbs_block* block) noexcept nogil:
+        cdef double* value = <double*>block.value
+        cdef gibbs_block inner
+        cdef int64_t i
+        energy_block(&inner, block, 1, block.n_args - 1)
+        inner.quantity = GIBBS_LOG_PROB
+        if self.log_prob.run(&inner):
+            return -1
+        for i in range(block.n):
+            value[i] = -value[i]
+        return 0
 
 
 @cython.final

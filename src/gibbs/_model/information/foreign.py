@@ -24,7 +24,9 @@ def from_scipy(frozen: Any, like: Distribution) -> Distribution:
     if type(frozen).__name__ == "multivariate_normal_frozen":
         return losses.Mahalanobis(frozen.cov).given(frozen.mean)
     if type(frozen).__name__ == "multivariate_t_frozen":
-        raise TypeError("q must be a scalar scipy.stats distribution or multivariate_normal; got multivariate_t")
+        raise TypeError(
+            "q must be a scalar scipy.stats distribution or multivariate_normal; got multivariate_t"
+        )
     if isinstance(frozen, stats.rv_continuous | stats.rv_discrete) and not frozen.shapes:
         frozen = frozen()
     family = getattr(frozen, "dist", None)
@@ -50,7 +52,9 @@ def from_scipy(frozen: Any, like: Distribution) -> Distribution:
         if isinstance(family, stats.rv_continuous) or np.any(low < 0) or np.any(high >= len(classes)):
             raise TypeError(f"p is over the classes 0 to {len(classes) - 1}, and so must q be")
         logits = family.logpmf(classes, *(shape[..., None] for shape in shapes), loc=loc[..., None])
-        return losses.CrossEntropy().given(np.broadcast_to(logits, np.broadcast_shapes(logits.shape, (*batch, 1))), **options)
+        return losses.CrossEntropy().given(
+            np.broadcast_to(logits, np.broadcast_shapes(logits.shape, (*batch, 1))), **options
+        )
     if type(family) is type(stats.norm):
         return losses.SquaredError().given(predictions(loc), scale=np.sqrt(2) * scale, **options)
     if type(family) is type(stats.laplace):
@@ -65,7 +69,9 @@ def from_scipy(frozen: Any, like: Distribution) -> Distribution:
     with warnings.catch_warnings():
         # The caller wrote no loss, and could not make it faster.
         warnings.simplefilter("ignore", SlowLossWarning)
-        loss = _as_loss(frozen, named, np.nanmin(low + 0.0, initial=np.inf), np.nanmax(high + 0.0, initial=-np.inf))
+        loss = _as_loss(
+            frozen, named, np.nanmin(low + 0.0, initial=np.inf), np.nanmax(high + 0.0, initial=-np.inf)
+        )
     if isinstance(family, stats.rv_continuous):
         named |= {"scale": scale}
     return loss.given(predictions(loc), **named, **options)  # type: ignore[no-any-return]
@@ -87,7 +93,10 @@ def _as_loss(frozen: Any, shapes: dict[str, Array], low: float, high: float) -> 
 
     family = frozen.dist
     # Any valid values will do for the loss's own, since given() replaces them.
-    own = {name: float(np.nan_to_num(value.flat[0], nan=1.0)) if value.size else 1.0 for name, value in shapes.items()}
+    own = {
+        name: float(np.nan_to_num(value.flat[0], nan=1.0)) if value.size else 1.0
+        for name, value in shapes.items()
+    }
 
     def ends(**shape: Array) -> Any:
         return family.support(*shape.values())
@@ -95,7 +104,10 @@ def _as_loss(frozen: Any, shapes: dict[str, Array], low: float, high: float) -> 
     if hasattr(family, "logpdf"):
         support = (low, high) if low < high and (low > -np.inf or high < np.inf) else None
         return from_residual(
-            lambda u, **shape: -family.logpdf(np.asarray(u), *shape.values()), support=support, breakpoints=ends, **own
+            lambda u, **shape: -family.logpdf(np.asarray(u), *shape.values()),
+            support=support,
+            breakpoints=ends,
+            **own,
         )
     if hasattr(family, "xk"):
         values = np.unique(np.add.outer(family.xk, _parameters(frozen)[0]))

@@ -12,6 +12,7 @@ from gibbs._drivers.divergence_integrands import SharedDivergence
 from gibbs._model.distribution import Distribution
 from gibbs._model.losses import AbsoluteError, Poisson, ResidualLoss, SquaredError
 from gibbs._model.moments.density import EPS, Density, same_ndim
+from gibbs._model.moments.jumps import crosses_wall
 from gibbs._model.moments.scalar import StandardisedLaw
 from gibbs._model.supports import Finite, is_discrete, support_limits
 
@@ -63,10 +64,10 @@ def divergence(quantity: int, q: Law, p: Law) -> Array:
     elif isinstance(q, StandardisedLaw) and isinstance(p, StandardisedLaw):
         # In q's own units neither a huge f nor a tiny scale costs any digits.
         moved = ((p.args[0] - q.args[0]) / q.args[1], p.args[1] / q.args[1], *p.args[2:])
-        values = _integrate(quantity, q.standard, Density(p.loss, moved))
+        values = integrate(quantity, q.standard, Density(p.loss, moved))
         values = values if quantity == KL else values + np.log(q.args[1])
     else:
-        values = _integrate(quantity, _density(q), _density(p))
+        values = integrate(quantity, _density(q), _density(p))
     return np.where(q.undefined() | p.undefined(), np.nan, values)
 
 
@@ -83,9 +84,10 @@ def _density(law: Law) -> Density:
     return Density(law.loss, law.args)
 
 
-def _integrate(quantity: int, q: Density, p: Density) -> Array:
+def integrate(quantity: int, q: Density, p: Density) -> Array:
     _ = q.log_partition, p.log_partition  # an infinite Z is an error, even where the answer is plain
     escapes = _log_mass_outside(q, p.loss.support) > -np.inf
+    escapes = escapes | crosses_wall(q, p)
     if escapes.all() and escapes.size:
         return np.asarray(np.inf)
     if isinstance(q.loss.support, Finite) or isinstance(p.loss.support, Finite):
@@ -115,9 +117,9 @@ def _log_mass_outside(density: Density, support: Any) -> Array:
             low, high = np.floor(low), np.floor(high)
         if low < high and low < last and (high > first or (high == first and density.is_discrete)):
             mass = distribution.log_mass(low, high)
-            if isinstance(density.loss, ResidualLoss):
+            if isinstance(density.loss, ResidualLoss) and not density.is_discrete:
                 # A built-in has mass everywhere, even where its logarithm overflows.
-                mass = np.maximum(mass, -1e300) if not density.is_discrete else mass
+                mass = np.maximum(mass, -1e300)
             total = np.logaddexp(total, mass)
     return total
 
@@ -132,7 +134,9 @@ def _finite_sum(quantity: int, q: Density, p: Density) -> Array:
         log_q, log_p = (density.log_prob(values[start : start + step]) for density in (q, p))
         mass, x = np.exp(log_q), log_p - log_q
         if quantity == KL:
-            terms = np.where(x < 2, mass * exp_remainder(x), np.exp(log_p) - np.where(mass > 0, mass * (1 + x), 0))
+            terms = np.where(
+                x < 2, mass * exp_remainder(x), np.exp(log_p) - np.where(mass > 0, mass * (1 + x), 0)
+            )
         else:
             terms = np.where(mass > 0, -mass * log_p, 0.0)
         total += np.where(x == -np.inf, np.inf, terms).sum(axis=0)
@@ -141,10 +145,11 @@ def _finite_sum(quantity: int, q: Density, p: Density) -> Array:
 
 def _shared_integral(q: Density, p: Density) -> Array:
     """KL as the sum of the means of one non-negative function, under q and under p."""
-    kernel = SharedDivergence(q.loss._energy, len(q.args), *q.limits, p.loss._energy)
-    offset = q.log_partition - p.log_partition
+    (q_energy, q_constant), (p_energy, p_constant) = q.surprise, p.surprise
+    kernel = SharedDivergence(q_energy, len(q.args), *q.limits, p_energy)
+    offset = q_constant - p_constant
     # The log-ratio carries the energies' rounding, which no tolerance relative to a tiny KL could beat.
-    rounding = 16 * EPS * (4 + np.minimum(np.abs(q.log_partition), np.abs(p.log_partition)))
+    rounding = 16 * EPS * (4 + np.minimum(np.abs(q_constant), np.abs(p_constant)))
     unit = rounding**2 / 4e-10
 
     def mean_under(own: Density, other: Density) -> Array:

@@ -16,6 +16,7 @@ from gibbs._model.losses import SquaredError
 from gibbs._model.moments.density import Density, same_ndim
 from gibbs._model.moments.laws import law_of
 from gibbs._model.moments.vector import NormalLaw, SphericalLaw, VectorLaw, solve_lower
+from gibbs._model.supports import Finite
 
 if TYPE_CHECKING:
     from gibbs._arguments import Array
@@ -29,6 +30,10 @@ def divergence(quantity: int, q: Law, p: Law) -> Array:
     if q_factor is not None and p_factor is not None:
         values = _normals(q.args[0] - p.args[0], q_factor, p_factor)
         values = values if quantity == KL else values + _entropy(q, size)
+    elif quantity == KL and _is_round(q, q_factor) and _is_round(p, p_factor) and np.all(q.args[0] == p.args[0]):
+        # The directions are alike, so only the radii differ.
+        (q_radius, q_unit), (p_radius, p_unit) = _radius(q, q_factor, size), _radius(p, p_factor, size)
+        values = scalars.integrate(KL, q_radius, Density(p_radius.loss, (0.0, p_unit / q_unit, *p_radius.args[2:])))
     else:
         if p_factor is not None:
             values = _against_normal(q, p.args[0], p_factor)
@@ -50,7 +55,9 @@ def _over_coordinates(values: Array | float, size: int) -> Array:
 
 
 def _entropy(law: Law, size: int) -> Array:
-    return law.entropy() if isinstance(law, VectorLaw) else _over_coordinates(law.entropy(), size).sum(axis=-1)
+    return (
+        law.entropy() if isinstance(law, VectorLaw) else _over_coordinates(law.entropy(), size).sum(axis=-1)
+    )
 
 
 def _normal_factor(law: Law, size: int) -> Array | None:
@@ -76,7 +83,9 @@ def _normals(gap: Array, q_factor: Array, p_factor: Array) -> Array:
     """Every term is a square or an exp(x) − 1 − x, so nothing cancels."""
     shear = np.tril(solve_lower(p_factor, q_factor - p_factor), -1)
     stretch = scalars.exp_remainder(2 * scalars.log_ratio(_diagonal(q_factor), _diagonal(p_factor)))
-    return np.asarray(((shear**2).sum(axis=(-2, -1)) + stretch.sum(axis=-1) + _squared_distance(gap, p_factor)) / 2)
+    return np.asarray(
+        ((shear**2).sum(axis=(-2, -1)) + stretch.sum(axis=-1) + _squared_distance(gap, p_factor)) / 2
+    )
 
 
 def _against_normal(q: Law, centre: Array, factor: Array) -> Array:
@@ -98,7 +107,6 @@ def _normal_against_coordinates(q: NormalLaw, p: Law, size: int) -> Array:
 @cache
 def _angle(size: int) -> Any:
     """The law of tan(θ / 2), for the angle θ between an axis and a uniform direction."""
-    from gibbs._model.supports import Finite
     from gibbs._model.user import from_loss
 
     if size == 1:
@@ -115,11 +123,18 @@ def _normal_radius(size: int) -> Any:
     return from_norm(lambda r: r * r / 2)._radial(size)  # type: ignore[attr-defined]
 
 
+def _is_round(law: Law, factor: Array | None) -> bool:
+    """Whether the law is the same in all directions."""
+    if factor is None:
+        return isinstance(law, SphericalLaw)
+    return not np.any(np.abs(factor - factor[..., :1, :1] * np.eye(factor.shape[-1])) > 0)
+
+
 def _radius(q: Law, factor: Array | None, size: int) -> tuple[Density, Array]:
     """The density of q's radius, and its unit, if q is the same in all directions."""
     if isinstance(q, SphericalLaw):
         return q.radius, q.args[1]
-    if factor is not None and not np.any(np.abs(factor - factor[..., :1, :1] * np.eye(size)) > 0):
+    if factor is not None and _is_round(q, factor):
         return Density(_normal_radius(size), (0.0, 1.0)), factor[..., 0, 0]
     raise NotImplementedError(
         f"against a from_norm loss, q must be the same in all directions, or this is an integral in {size} "
@@ -137,7 +152,9 @@ def _on_spheres(q: Law, q_factor: Array | None, p: Law, size: int) -> Array:
     coordinate = Density(p.loss, p.args)
     if p.loss.support is not None:
         # Only a wall in q's profile could keep it inside.
-        room = np.minimum(q.args[0] - coordinate.limits[0], coordinate.limits[1] - q.args[0]) / unit[..., None]
+        room = (
+            np.minimum(q.args[0] - coordinate.limits[0], coordinate.limits[1] - q.args[0]) / unit[..., None]
+        )
         args = same_ndim(np.maximum(room, 0), *(arg[..., None] if arg.ndim else arg for arg in radius.args))
         escapes = (Distribution(radius.loss, args[1:], 0).log_sf(args[0]) > -np.inf).any(axis=-1)
         if escapes.all():

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, evaluate
-from gibbs._drivers.divergence_integrands import Deviation
+from gibbs._drivers.divergence_integrands import Deviation, NormalisedEnergy
 from gibbs._model import numeric
-from gibbs._model.losses import ResidualLoss
 from gibbs._model.moments.law import distinct
 from gibbs._model.numeric.integrals import FEW
 from gibbs._model.supports import is_discrete, support_limits
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 EPS = float(np.finfo(np.float64).eps)
 # An untraced loss's slopes are finite differences.
 _DIFFERENCED_RTOL = 1e-7
+_CANCELLING = 8192.0
 
 
 class Density:
@@ -77,21 +77,29 @@ class Density:
             return np.asarray(evaluate(kernel, ENERGY, same_ndim(0.0, *self.args, *extra)))
         return np.asarray(evaluate(kernel, ENERGY, (0.0, *sets))[index])
 
-    def deviation(
-        self,
-        centre: Values,
-        unit: Values,
-        *,
-        of: Density | None = None,
-        slope: bool = False,
-        squared: bool = False,
-        **options: Any,
-    ) -> Array:
-        """E[(h − centre) / unit], or of its square, where h is y, or the energy ``of`` a density or its slope."""
+    @cached_property
+    def cancels(self) -> bool:
+        """Whether ℓ and log Z are so large that their sum would lose its digits."""
+        return bool(np.any(np.abs(self.log_partition) > _CANCELLING))
+
+    @cached_property
+    def surprise(self) -> tuple[Kernel, Array]:
+        """An energy, and the constant that makes it −log p."""
+        if not self.cancels:
+            return self.loss._energy, self.log_partition
+        kernel = self.loss._kernel(LOG_PROB, same_ndim(0.0, *self.args))
+        return NormalisedEnergy(kernel), 0 * self.log_partition
+
+    def deviation(self, centre: Values, unit: Values, squared: bool = False) -> Array:
+        """E[(y − centre) / unit], or the mean of its square."""
         end = 1 + len(self.args)
-        kernel = Deviation(None if of is None else of.loss._energy, slope=slope, squared=squared)
-        if of is None or of is self:
-            return self.expect(kernel, range(end if of is None else 1, end + 2), centre, unit, **options)
+        return self.expect(Deviation(squared=squared), (end, end + 1), centre, unit)
+
+    def mean_of(self, kernel: Deviation, of: Density, centre: Values, unit: Values, **options: Any) -> Array:
+        """The mean of a deviation of the energy ``of`` this density or another."""
+        end = 1 + len(self.args)
+        if of is self:
+            return self.expect(kernel, range(1, end + 2), centre, unit, **options)
         extra = (*of.args, centre, unit)
         return self.expect(kernel, range(end, end + len(extra)), *extra, **self.features_of(of), **options)
 
@@ -131,57 +139,41 @@ class Density:
 
     def mean_surprise(self, other: Density) -> Array:
         """−E[log other], ignoring the other's support."""
-        rounding = 1e-13 + 16 * EPS * np.abs(other.log_partition)
-        return np.asarray(rounding * self.deviation(-other.log_partition, rounding, of=other, atol=1.0))
+        energy, constant = other.surprise
+        rounding = 1e-13 + 16 * EPS * np.abs(constant)
+        return np.asarray(rounding * self.mean_of(Deviation(energy), other, -constant, rounding, atol=1.0))
 
     def entropy(self) -> Array:
         entropy = self.mean_surprise(self)
         return np.maximum(entropy, 0) if self.is_discrete else entropy
 
-    def fisher(self) -> Array:
-        options: dict[str, Any] = {"of": self, "slope": True}
-        if not self.loss.compiled:
-            options |= {"rtol": _DIFFERENCED_RTOL}
-        if self.is_discrete:
-            jumps = np.asarray(False)
-        elif (jumps := self.has_moving_jump()).all():
-            return np.full(self.shape, np.inf) + 0 * self.log_partition
-        shifts = self.loss._is_residual and self.loss.support is None
-        centre = 0.0 if shifts else self.deviation(0.0, 1.0, **options)
-        finite = np.isfinite(centre)
-        variance = self.deviation(np.where(finite, centre, 0.0), 1.0, squared=True, **options)
-        return np.where(jumps, np.inf, variance)
+    def slope_moment(self, of: Density, centre: Values = 0.0, squared: bool = True) -> Array:
+        """E[∂ℓ/∂f − centre], or the mean of its square, for the energy ``of`` this density or another."""
+        rtol, noise = (1e-10, 4 * EPS) if of.loss.compiled else (_DIFFERENCED_RTOL, 1e-9)
+        # In this unit the slopes' own noise is within the tolerance, however little they vary.
+        unit = np.where(centre == 0, 1.0, noise * np.abs(centre) / np.sqrt(rtol))
+        kernel = Deviation(of.loss._energy, slope=True, squared=squared)
+        moment = self.mean_of(kernel, of, centre, unit, rtol=rtol, atol=float(np.all(centre != 0)))
+        return np.asarray(moment * unit * unit if squared else moment)
 
-    def has_moving_jump(self) -> Array:
-        """Whether the density jumps at a point that moves with f, which no slope accounts for."""
-        found = np.zeros(self.shape, bool)
-        low, high = self.limits
-        for point in self._possible_jumps():
-            size = np.abs(point) + np.abs(self.args[0]) + 1e-3 * self.args[1]
-            near, wide = (self._step_at(point, size * fraction) for fraction in (1e-13, 1e-10))
-            is_jump = (low < point) & (point < high) & (near > 1e-7) & (near > 0.9 * wide)
-            if not self.loss._is_residual:
-                nudged = Density(self.loss, (self.args[0] + 1e-6 * size, *self.args[1:]))
-                is_jump &= ~(nudged._step_at(point, size * 1e-13) > near / 2)
-            found |= is_jump
-        return found
-
-    def _step_at(self, point: Values, reach: Values) -> Array:
-        """The change of the density across a point, relative to its larger side."""
-        left, right = self.energy(point - reach), self.energy(point + reach)
-        step = -np.expm1(-np.abs(left - right))
-        return np.where(np.abs(left - right) > 64 * EPS * np.abs(np.minimum(left, right)), step, 0.0)
-
-    def _possible_jumps(self) -> Sequence[Values]:
-        if isinstance(self.loss, ResidualLoss):
-            return ()
-        switches = getattr(self.loss, "_switches", ())
-        if switches is not None and all(s.roots is not None for s in switches if s.jump):
-            may_jump = any(switch.jump for switch in switches)
-            return numeric.breakpoints_in_y(self.loss, *self.args) if may_jump else ()
-        sets, index = distinct(self.args)
-        breaks = [np.empty(0) if found is None else found.breaks for found in self.surveys(sets)]
-        return list(padded(breaks)[:, index])
+    def slope_variance(self) -> Array:
+        """Var[∂ℓ/∂f], which is the Fisher information unless a jump moves with f."""
+        if self.loss._is_residual and self.loss.support is None:
+            return self.slope_moment(self)
+        mean = self.slope_moment(self, squared=False)
+        # A tiny centre serves as well as 0, and gives every sample a unit.
+        mean = np.where(np.isfinite(mean) & (np.abs(mean) * self.args[1] > 1e-40), mean, 1e-40 / self.args[1])
+        variance = np.array(self.slope_moment(self, mean))
+        # Far outside a support the slopes differ by little more than rounding, and are linear in y.
+        steady = (variance < 1e-12 * mean**2) & (self.loss.compiled and not self.is_discrete)
+        if steady.any():
+            part = self.select(steady)
+            unit, spread = part.spread()
+            y = part.mean() + np.zeros(steady.sum())
+            linear = np.abs(part._evaluate(ENERGY, y, (0, 1))[1]) * unit * np.sqrt(spread)
+            agrees = np.abs(linear - np.sqrt(variance[steady])) < 1e-10 * np.abs(mean[steady])
+            variance[steady] = np.where(agrees, linear**2, variance[steady])
+        return variance
 
     def surveys(self, sets: Array) -> Any:
         """The integrator's survey for each column of arguments; None for one that holds a NaN."""

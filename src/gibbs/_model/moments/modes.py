@@ -68,18 +68,19 @@ def _search(density: Density) -> Array:
     wells = [_wells(survey) for survey in surveys]
     left, right = (np.clip(padded([well[side] for well in wells]), low, high) for side in (0, 1))
     polished = _polish(density, left, right)
+    seen = padded([well[2] for well in wells])
     if density.is_discrete:
-        return _lowest(density, [*polished, *padded([well[2] for well in wells])])
+        return _lowest(density, [*polished, *seen])
     breaks = padded([np.empty(0) if survey is None else survey.breaks for survey in surveys])
-    # Exact points come first, so that they win a tie.
-    exact = [np.where((low <= y) & (y <= high), y, np.nan) for y in (low, high, density.args[0])]
     breaks = np.where((low <= breaks) & (breaks <= high), breaks, np.nan)
-    flat = np.where(np.abs(density.slope(exact[2] + np.zeros(density.shape))) == 0, exact[2], np.nan)
-    smooth = _lowest(density, [flat, *polished], 4 * EPS)
-    sharp = _lowest(density, [*exact[:2], *breaks])
-    # A smooth point that merely rounds to the same energy as the minimum has a slope that points on.
-    best = _lowest(density, [smooth, sharp, *padded([well[2] for well in wells])], 4 * EPS)
-    return np.where(np.abs(sharp - best) <= 1e-13 * np.nanmax(right - left, axis=0, initial=0), sharp, best)
+    f = np.where((low <= density.args[0]) & (density.args[0] <= high), density.args[0], np.nan)
+    level_f = np.where(density.slope(f) == 0, f, np.nan)
+    # The order settles ties: f is the natural point of a flat top.
+    best = _lowest(density, [level_f, *polished, low, high, *breaks, *seen], 4 * EPS)
+    reach = 1e-13 * np.nanmax(right - left, axis=0, initial=0)
+    for exact in (*breaks, f, low, high):
+        best = np.where(np.abs(exact - best) <= reach, exact, best)
+    return best
 
 
 def _wells(survey: Any) -> tuple[Array, Array, Array]:

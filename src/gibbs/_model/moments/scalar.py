@@ -9,12 +9,20 @@ import numpy as np
 
 from gibbs._model.moments.density import Density
 from gibbs._model.moments.formulas import formula
+from gibbs._model.moments.jumps import has_moving_jump
 from gibbs._model.moments.law import Law
 from gibbs._model.moments.modes import find_mode
 from gibbs._model.moments.scores import integrate_crps
 
 if TYPE_CHECKING:
     from gibbs._arguments import Array
+
+
+def _fisher(density: Density) -> Array:
+    jumps = has_moving_jump(density)
+    if jumps.all():
+        return np.asarray(np.inf + 0 * density.log_partition)
+    return np.where(jumps, np.inf, density.slope_variance())
 
 
 class ScalarLaw(Law):
@@ -37,7 +45,7 @@ class ScalarLaw(Law):
         return self.density.entropy()
 
     def fisher(self) -> Array:
-        return self.density.fisher()
+        return _fisher(self.density)
 
     def crps(self, y: Array) -> Array:
         return integrate_crps(self.density, y)
@@ -73,14 +81,14 @@ class StandardisedLaw(ScalarLaw):
     def fisher(self) -> Array:
         _, scale, *shapes = self.args
         known = formula(self.loss, "fisher")
-        return np.asarray((known(*shapes) if known else self.standard.fisher()) / scale / scale)
+        return np.asarray((known(*shapes) if known else _fisher(self.standard)) / scale / scale)
 
     def crps(self, y: Array) -> Array:
         f, scale, *shapes = self.args
         u = (y - f) / scale
         known = formula(self.loss, "crps")
         if known:
-            score = np.array(known(*np.broadcast_arrays(u, *shapes)[:1], *shapes))
+            score = np.array(known(np.broadcast_arrays(u, *shapes)[0], *shapes))
             left = np.isnan(score) & np.isfinite(u)
             if left.any():
                 score[left] = integrate_crps(self.standard.select(left), np.broadcast_to(u, left.shape)[left])

@@ -63,6 +63,7 @@ class _Panels:
 
     def __init__(self, densities: Density) -> None:
         self._densities = densities
+        self._cancels = densities.cancels and not densities.is_discrete
         count = densities.shape[0]
         # For the left and the right tail: the mass beyond the panels, and the integral of its square.
         self._rest, self._beyond = np.zeros((2, count)), np.zeros((2, count))
@@ -80,7 +81,11 @@ class _Panels:
         return Density(self._densities.loss, [arg[owner] for arg in self._densities.args])
 
     def _pdf(self, owner: Array, y: Array) -> Array:
-        return np.asarray(np.nan_to_num(np.exp(-self._of(owner).energy(y) - self._log_z[owner]), posinf=0))
+        if not y.size:
+            return np.zeros(y.shape)
+        density = self._of(owner)
+        log_pdf = density.log_prob(y) if self._cancels else -density.energy(y) - self._log_z[owner]
+        return np.asarray(np.nan_to_num(np.exp(log_pdf), posinf=0))
 
     def _survey(self) -> tuple[Array, Array, Array, Array]:
         """The integrator's panels with their owners, and a width for each density."""
@@ -145,10 +150,11 @@ class _Panels:
         """From the integrator, which also gets a pole's mass right."""
         if self._densities.is_discrete:
             low, high = low - 1, high - 1
-        kernel = numeric.log_integral_kernel(self._densities.loss)
-        return np.asarray(
-            np.exp(evaluate(kernel, ENERGY, (0.0, *self._of(owner).args, low, high)) - self._log_z[owner])
-        )
+        density, middle = self._of(owner), low / 2 + high / 2
+        kernel = numeric.log_integral_kernel(density.loss, anchored=self._cancels)
+        log_integral = evaluate(kernel, ENERGY, (middle, *density.args, low, high))
+        log_mass = log_integral + (density.log_prob(middle) if self._cancels else -self._log_z[owner])
+        return np.asarray(np.nan_to_num(np.exp(log_mass)))
 
     def _accumulate(self, smooth: Any, cells: Any) -> None:
         _, weights, _, to_running, to_second = _rule()

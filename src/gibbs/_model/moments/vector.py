@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gibbs._core import LOG_PARTITION
+from gibbs._drivers.divergence_integrands import Deviation
 from gibbs._model.moments.density import Density
+from gibbs._model.moments.jumps import has_moving_jump
 from gibbs._model.moments.law import Law, finish
 from gibbs._model.moments.modes import find_mode
 
@@ -96,18 +98,17 @@ class SphericalLaw(VectorLaw):
         return np.asarray(self.args[0] + distance[..., None] * np.eye(1, self.size)[0])
 
     def entropy(self) -> Array:
-        return np.asarray(self.log_partition + self.radius.deviation(0.0, 1.0, of=self.profile, atol=1e-13))
+        return np.asarray(self.log_partition + self.radius.mean_of(Deviation(self.profile.loss._energy), self.profile, 0.0, 1.0, atol=1e-13))
 
     def fisher(self) -> Array:
-        rtol = 1e-10 if self.loss.compiled else 1e-7
-        square = self.radius.deviation(0.0, 1.0, of=self.profile, slope=True, squared=True, rtol=rtol)
-        square = np.where(self.radius.has_moving_jump(), np.inf, square)
+        square = self.radius.slope_moment(self.profile)
+        square = np.where(has_moving_jump(self.radius), np.inf, square)
         return np.asarray((square / self.size / self.args[1] / self.args[1])[..., None])
 
 
 def solve_lower(chol: Array, right: Array) -> Array:
     """chol⁻¹ right by forward substitution, over a whole batch at once."""
-    solution = np.empty(np.broadcast_shapes(chol.shape, right.shape))
+    solution = np.empty(np.broadcast_shapes(chol.shape[:-2], right.shape[:-2]) + right.shape[-2:])
     for i in range(chol.shape[-1]):
         known = (chol[..., i : i + 1, :i] @ solution[..., :i, :])[..., 0, :]
         solution[..., i, :] = (right[..., i, :] - known) / chol[..., i, i : i + 1]
