@@ -50,7 +50,9 @@ def test_against_quadrature(q, p, points):
     def integrand(y):
         return -np.exp(q.log_prob(y)) * p.log_prob(y)
 
-    pieces = [integrate.quad(integrand, a, b, epsabs=1e-12, epsrel=1e-12)[0] for a, b in zip(points, points[1:])]
+    pieces = [
+        integrate.quad(integrand, a, b, epsabs=1e-12, epsrel=1e-12)[0] for a, b in zip(points, points[1:])
+    ]
     check_identity(q, p, sum(pieces))
 
 
@@ -81,8 +83,12 @@ def test_formulas_when_q_is_nearly_p(gap):
 @pytest.mark.parametrize("gap", [1e-2, 1e-5, 1e-8])
 def test_integrals_when_q_is_nearly_p(gap):
     # Between Cauchys, KL = log(1 + shift² / 4).
-    assert_allclose(kl(student(0.0, df=1), student(gap, df=1)), np.log1p(gap**2 / 4), rtol=1e-14 / gap + 1e-10)
-    assert_allclose(kl(gumbel(0.0), gumbel(gap)), scalars.exp_remainder(np.array(gap)), rtol=1e-14 / gap + 1e-10)
+    assert_allclose(
+        kl(student(0.0, df=1), student(gap, df=1)), np.log1p(gap**2 / 4), rtol=1e-14 / gap + 1e-10
+    )
+    assert_allclose(
+        kl(gumbel(0.0), gumbel(gap)), scalars.exp_remainder(np.array(gap)), rtol=1e-14 / gap + 1e-10
+    )
 
 
 def test_kl_is_never_negative():
@@ -175,7 +181,9 @@ def test_scipy_batches():
     a, loc = np.array([1.0, 2.0, 3.5]), np.array([0.0, -1.0, 4.0])
     expected = a + (a + loc) ** 2 + np.log(np.pi) / 2
     check_identity(stats.gamma(a, loc), normal(0.0), expected)
-    assert_allclose(cross_entropy(stats.gamma(a, loc), normal(np.zeros((2, 3)), event_ndim=1)), [expected.sum()] * 2)
+    assert_allclose(
+        cross_entropy(stats.gamma(a, loc), normal(np.zeros((2, 3)), event_ndim=1)), [expected.sum()] * 2
+    )
     assert_array_equal(np.isinf(kl(stats.gamma(a, loc), gamma(2.0))), [False, True, False])
 
 
@@ -219,7 +227,12 @@ F = np.array([0.5, -1.0, 0.25])
 def test_correlated_normals():
     other = np.array([np.diag([1.0, 4.0, 9.0]), COV[::-1, ::-1]])
     precision = np.linalg.inv(other)
-    expected = np.trace(precision @ COV, axis1=1, axis2=2) + precision @ F @ F - 3 - np.linalg.slogdet(precision @ COV)[1]
+    expected = (
+        np.trace(precision @ COV, axis1=1, axis2=2)
+        + precision @ F @ F
+        - 3
+        - np.linalg.slogdet(precision @ COV)[1]
+    )
     q, p = gibbs.Mahalanobis(COV).given(F), gibbs.Mahalanobis(other).given(np.zeros(3))
     check_identity(q, p, expected / 2 + q.entropy(), rtol=1e-14)
     assert_allclose(kl(stats.multivariate_normal(F, COV), p), expected / 2)
@@ -240,7 +253,9 @@ def test_round_vectors_against_the_normal_formula(size):
 
 def test_vectors_at_the_same_centre():
     cone = gibbs.from_norm(lambda r: r).given
-    assert_allclose(kl(cone(F), cone(F, scale=[2.0, 1.001])), 3 * (np.log([2, 1.001]) + [1 / 2, 1 / 1.001] - 1), rtol=1e-8)
+    assert_allclose(
+        kl(cone(F), cone(F, scale=[2.0, 1.001])), 3 * (np.log([2, 1.001]) + [1 / 2, 1 / 1.001] - 1), rtol=1e-8
+    )
     assert 0 <= kl(cone(F), cone(F)) < 1e-25
     assert_allclose(kl(cone(F), cone(F + np.array([1e-5, 0, 0]))), 1e-10 / 6, rtol=1e-4)
 

@@ -96,7 +96,9 @@ def test_kl_to_itself_is_exactly_zero(isa, width):
 
 def test_a_very_long_float32_row():
     a, b = np.random.default_rng(0).normal(size=(2, 2_000_000)).astype("f4")
-    assert_allclose(all_three(classes(a), classes(b)), all_three(classes(a.astype(float)), classes(b)), rtol=2e-6)
+    assert_allclose(
+        all_three(classes(a), classes(b)), all_three(classes(a.astype(float)), classes(b)), rtol=2e-6
+    )
 
 
 def test_layouts_types_events_and_threads(set_threads):

@@ -32,7 +32,10 @@ def by_sum(values, masses, y):
         (gibbs.StudentT(3.5).given(1.0), stats.t(3.5, 1)),
         (gibbs.LogCosh().given(1.0), stats.hypsecant(1)),
         (gibbs.SquaredError(support=(0, 1)).given(-1.0, scale=np.sqrt(2)), stats.truncnorm(1, 2, -1)),
-        (gibbs.from_loss(lambda y, f: y - (f - 1) * np.log(y), support=(0, inf)).given(0.2), stats.gamma(0.2)),
+        (
+            gibbs.from_loss(lambda y, f: y - (f - 1) * np.log(y), support=(0, inf)).given(0.2),
+            stats.gamma(0.2),
+        ),
         (gibbs.from_residual(lambda u: np.where(np.abs(u) < 1, 0, inf)).given(0.5), stats.uniform(-0.5, 2)),
     ],
 )
@@ -80,7 +83,9 @@ def test_many_samples_in_any_order():
     assert_allclose(wide.crps(y), gibbs.SquaredError().given(f).crps(y), rtol=1e-10)
 
 
-@pytest.mark.parametrize("loss", [gibbs.Huber(), gibbs.StudentT(), gibbs.Poisson(), gibbs.Huber(support=(0, 1))])
+@pytest.mark.parametrize(
+    "loss", [gibbs.Huber(), gibbs.StudentT(), gibbs.Poisson(), gibbs.Huber(support=(0, 1))]
+)
 def test_extreme_outcomes_and_grids(loss):
     assert_allclose(loss.given(0.0).crps([-inf, inf, np.nan, 1e200]), [inf, inf, np.nan, 1e200])
     assert loss.given(np.zeros((3, 1))).crps(np.zeros((1, 2))).shape == (3, 2)

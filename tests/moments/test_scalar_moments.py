@@ -20,7 +20,7 @@ WITH_FORMULAS = [
     gibbs.Huber([0.01, 1.345, 7.0, 100.0]),
     gibbs.Pinball([0.001, 0.3, 0.9]),
     gibbs.LogCosh(),
-    gibbs.StudentT([0.3, 0.6, 1.0, 1.0005, 1.5, 2.0, 2.1, 4.5, 59.0, 61.0, 1e9, inf]),
+    gibbs.StudentT([0.3, 0.51, 0.6, 1.0, 1.0005, 1.5, 2.0, 2.1, 4.5, 59.0, 61.0, 1e9, inf]),
     gibbs.EpsilonInsensitive([0.0, 0.1, 30.0]),
     gibbs.Power([0.3, 0.5, 0.6, 1.0, 1.5, 8.0]),
     gibbs.Barron([0.0, 0.5, 2.0]),
@@ -74,10 +74,14 @@ def test_against_scipy(p, reference):
 
 def test_hard_cases():
     assert_allclose(gibbs.Huber(1.345).given(3.0).entropy(), 1.591695727688054, rtol=1e-14)
-    assert_allclose(gibbs.SquaredError(support=(2000, inf)).given(0.0).var(), 6.249995312504882e-08, rtol=1e-8)
+    assert_allclose(
+        gibbs.SquaredError(support=(2000, inf)).given(0.0).var(), 6.249995312504882e-08, rtol=1e-8
+    )
 
 
-@pytest.mark.parametrize(("distance", "low"), [(5.0, 5.0), (2000.0, 2000.0), (1e5, 1e5), (1e5, 0.0), (1e8, 0.0)])
+@pytest.mark.parametrize(
+    ("distance", "low"), [(5.0, 5.0), (2000.0, 2000.0), (1e5, 1e5), (1e5, 0.0), (1e8, 0.0)]
+)
 def test_far_outside_the_support(distance, low):
     with mp.workdps(80):
         a = mp.mpf(distance)
@@ -116,7 +120,9 @@ def test_a_standard_deviation_outlives_the_overflow_of_the_variance():
 
 
 def test_moments_that_do_not_exist():
-    p = gibbs.from_residual(lambda u, a: a * np.log1p(u * u), a=1.0).given(0.0, a=[0.51, 1.0, 1.01, 1.5, 1.51])
+    p = gibbs.from_residual(lambda u, a: a * np.log1p(u * u), a=1.0).given(
+        0.0, a=[0.51, 1.0, 1.01, 1.5, 1.51]
+    )
     assert_allclose(p.mean(), [nan, nan, 0, 0, 0], atol=1e-8)
     assert_allclose(p.var(), [nan, nan, inf, inf, 50], rtol=1e-8)
     assert gibbs.StudentT(1, support=(-inf, 0)).given(0.0).mean() == -inf
@@ -235,7 +241,9 @@ def test_per_sample_shapes_and_bad_values(name):
     alpha, scale = np.array([0.5, 1.0, 3.0, 1.0, nan]), np.array([[1.0], [2.0]])
     together = getattr(gibbs.Barron().given(np.ones((2, 5)), scale=scale, alpha=alpha), name)()
     for (i, j), value in np.ndenumerate(together[:, :-1]):
-        assert_allclose(value, getattr(gibbs.Barron(alpha[j]).given(1.0, scale=scale[i, 0]), name)(), rtol=1e-9)
+        assert_allclose(
+            value, getattr(gibbs.Barron(alpha[j]).given(1.0, scale=scale[i, 0]), name)(), rtol=1e-9
+        )
     assert np.isnan(together[:, -1]).all()
     with pytest.raises(ValueError, match=r"scale must be .* at index 1"):
         getattr(gibbs.Huber().given([0, 0], scale=[1, 0]), name)()

@@ -30,18 +30,24 @@ def test_a_multivariate_t():
     assert_allclose(p.var(), np.repeat([[nan], [inf], [4 * 5 / 3]], 3, axis=1), rtol=1e-9)
     assert_array_equal(p.mode(), [F[0]] * 3)
     assert_allclose(p.fisher(), np.outer((df + 3) / (df + 5) / 4, np.ones(3)), rtol=1e-9)
-    assert_allclose(p.entropy(), [stats.multivariate_t(shape=4 * np.eye(3), df=d).entropy() for d in df], rtol=1e-9)
+    assert_allclose(
+        p.entropy(), [stats.multivariate_t(shape=4 * np.eye(3), df=d).entropy() for d in df], rtol=1e-9
+    )
 
 
 def test_a_cone_a_ring_and_a_ball():
     cone = gibbs.from_norm(lambda r: r).given(np.zeros(50))
-    assert_allclose([cone.var()[0], cone.fisher()[0], cone.entropy()], [51, 1 / 50, 169.09240887502752], rtol=1e-10)
+    assert_allclose(
+        [cone.var()[0], cone.fisher()[0], cone.entropy()], [51, 1 / 50, 169.09240887502752], rtol=1e-10
+    )
     assert_allclose(gibbs.from_norm(lambda r: (r - 3) ** 2).given([1.0, 1.0], scale=2.0).mode(), [7, 1])
     ball = gibbs.from_norm(lambda r: np.where(r < 1, 0, inf)).given([0.0, 0.0])
     assert_allclose([*ball.var(), *ball.fisher(), ball.entropy()], [0.25, 0.25, inf, inf, np.log(np.pi)])
 
 
-@pytest.mark.parametrize("loss", [gibbs.Mahalanobis(COV), gibbs.from_norm(lambda r: r)], ids=["normal", "norm"])
+@pytest.mark.parametrize(
+    "loss", [gibbs.Mahalanobis(COV), gibbs.from_norm(lambda r: r)], ids=["normal", "norm"]
+)
 def test_vector_shapes_and_types(loss):
     f = np.stack([F, F, F, F]).astype("f4")
     f[0, 1, 2] = nan

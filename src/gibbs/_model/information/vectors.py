@@ -30,10 +30,17 @@ def divergence(quantity: int, q: Law, p: Law) -> Array:
     if q_factor is not None and p_factor is not None:
         values = _normals(q.args[0] - p.args[0], q_factor, p_factor)
         values = values if quantity == KL else values + _entropy(q, size)
-    elif quantity == KL and _is_round(q, q_factor) and _is_round(p, p_factor) and np.all(q.args[0] == p.args[0]):
+    elif (
+        quantity == KL
+        and _is_round(q, q_factor)
+        and _is_round(p, p_factor)
+        and np.all(q.args[0] == p.args[0])
+    ):
         # The directions are alike, so only the radii differ.
         (q_radius, q_unit), (p_radius, p_unit) = _radius(q, q_factor, size), _radius(p, p_factor, size)
-        values = scalars.integrate(KL, q_radius, Density(p_radius.loss, (0.0, p_unit / q_unit, *p_radius.args[2:])))
+        values = scalars.integrate(
+            KL, q_radius, Density(p_radius.loss, (0.0, p_unit / q_unit, *p_radius.args[2:]))
+        )
     else:
         if p_factor is not None:
             values = _against_normal(q, p.args[0], p_factor)

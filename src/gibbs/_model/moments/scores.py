@@ -28,6 +28,7 @@ _MOST_PANELS = 1 << 17
 # Integers are taken one by one in panels up to this long, or if their mass is over _SMOOTH_MASS * width.
 _CELLS = 1024
 _SMOOTH_MASS = 1e-9
+_LIGHT_TAIL = 10.0
 
 
 @cache
@@ -100,12 +101,14 @@ class _Panels:
         edges = survey.edges
         for side, tail in enumerate(survey.tails):
             self._rest[side, k] = rest = np.exp(tail.log_rest - survey.log_z)
+            distance = abs(edges[-side] - survey.mode)
             if tail.exponent <= 1.5 + 1e-9:
                 self._beyond[side, k] = np.inf
-            elif tail.exponent > 1.5:
-                self._beyond[side, k] = (
-                    rest * abs(edges[-side] - survey.mode) * rest / (2 * tail.exponent - 3)
-                )
+            elif tail.exponent < _LIGHT_TAIL:
+                # A rest that is nothing beside Z can stretch so far that its square still counts.
+                rest = rest or self._pdf(np.array([k]), edges[[-side]])[0] * distance / (tail.exponent - 1)
+                self._rest[side, k] = rest
+                self._beyond[side, k] = rest * distance * rest / (2 * tail.exponent - 3)
         extent = edges[-1] / 2 - edges[0] / 2
         if extent < 1000 * width:
             return np.asarray(edges)

@@ -98,7 +98,10 @@ class SphericalLaw(VectorLaw):
         return np.asarray(self.args[0] + distance[..., None] * np.eye(1, self.size)[0])
 
     def entropy(self) -> Array:
-        return np.asarray(self.log_partition + self.radius.mean_of(Deviation(self.profile.loss._energy), self.profile, 0.0, 1.0, atol=1e-13))
+        return np.asarray(
+            self.log_partition
+            + self.radius.mean_of(Deviation(self.profile.loss._energy), self.profile, 0.0, 1.0, atol=1e-13)
+        )
 
     def fisher(self) -> Array:
         square = self.radius.slope_moment(self.profile)
