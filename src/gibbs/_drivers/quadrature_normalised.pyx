@@ -301,16 +301,20 @@ cdef class Interpolant(Kernel):
     cdef int locate(self, const gibbs_block* block, int* start, double* t, int* missed) noexcept nogil:
         cdef const double* x = <const double*>block.arg[self.which]
         cdef const double* edges = &self.edges[0]
-        cdef int n_cells = self.edges.shape[0] - 1, n_missed = 0, cell, length, i
-        for i in range(block.n):
-            cell, length = 0, n_cells
-            while length > 1:
-                cell += (edges[cell + length // 2] <= x[i]) * (length // 2)
-                length -= length // 2
-            start[i] = cell * SERIES_LENGTH
+        cdef int length = self.edges.shape[0] - 1, n = block.n, n_missed = 0, cell, half, i
+        memset(start, 0, n * sizeof(int))
+        # All the binary searches take each step together, so that none waits for its own last one.
+        while length > 1:
+            half = length >> 1
+            for i in range(n):
+                start[i] += half & -<int>(edges[start[i] + half] <= x[i])
+            length -= half
+        for i in range(n):
+            cell, start[i] = start[i], start[i] * SERIES_LENGTH
             t[i] = 2 * (x[i] - edges[cell]) / (edges[cell + 1] - edges[cell]) - 1
-            missed[n_missed] = i
-            n_missed += not fabs(t[i]) <= 1 or isnan(self.series[0, cell, 0])
+            if not fabs(t[i]) <= 1 or isnan(self.series[0, cell, 0]):
+                missed[n_missed] = i
+                n_missed += 1
         return n_missed
 
     cdef int run(self, gibbs_block* block) noexcept nogil:

@@ -146,7 +146,7 @@ static int examine(quad_work *work, frame *motion, double y, double gap) {
     TRY(evaluate(work, work->model->energy, motion->asked, 1, true, true, sides, 2, &l));
     const double *l_y = l.grad[count], bend = l_y[1] - l_y[0], lower = smaller(l.value[0], l.value[1]);
     const bool wall = larger(l.value[0], l.value[1]) == INFINITY;
-    if (!(lower - work->base < work->shift + 700)) return QUAD_OK;
+    if (!(lower - work->base < INFINITY) || has_underflowed(work, lower - work->base)) return QUAD_OK;
     const double steepest = wall ? 0 : magnitude(l_y[0], l_y[1]);
     const bool jumps = fabs(l.value[1] - l.value[0]) > 64 * step * steepest + 1e-12 * (1 + fabs(lower));
     if (!jumps && !(fabs(bend) > 1e-10 * (steepest + 1 / spread))) return QUAD_OK;

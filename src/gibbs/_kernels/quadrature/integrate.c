@@ -4,6 +4,8 @@
 #include "work.h"
 
 #define MAX_ATTEMPTS 4
+/* Beyond this a factor would meet a density that has underflowed. */
+#define HUGE_FACTOR 1e250
 /* No more integers than this are added up whole, without a scan. */
 #define SHORT_SUM 512
 #define THOROUGH_SUM (1 << 16)
@@ -71,7 +73,7 @@ static int integrate_once(quad_work *work) {
         work->hasty = false;
     }
     TRY(quad_scan(work));
-    memcpy(work->bound, work->energy, work->n_points * sizeof *work->bound);
+    memcpy(work->bound, work->energy, (work->n_points + PADDING) * sizeof *work->bound);
     if (work->survey) work->survey->n_poles = 0;
     TRY(quad_plan(work));
     work->log_total = work->log_unit - work->shift;
@@ -205,35 +207,33 @@ int quad_probe(quad_work *work, double *y, double *share) {
     return QUAD_OK;
 }
 
-/* The envelope exp(-energy) * (1 + sum |factor| / unit) along one ray. It ends where a factor overflows. */
-static int bound_ray(quad_work *work, const ray *along) {
-    const int first = along->sign > 0 ? along->inner : along->inner - along->count + 1;
-    for (int start = first; start < first + along->count; start += GIBBS_BLOCK) {
-        const int n = first + along->count - start < GIBBS_BLOCK ? first + along->count - start : GIBBS_BLOCK;
-        double *sum = work->bound + start;
+/* The envelope exp(-energy) * (1 + sum |factor| / unit) at the scan's points. Leaves the sums in `rating`. */
+static int find_envelope(quad_work *work) {
+    const int n_points = work->n_points;
+    for (int i = 0; i < n_points + PADDING; i++) work->rating[i] = 1;
+    for (int start = 0; start < n_points; start += GIBBS_BLOCK) {
+        const int n = n_points - start < GIBBS_BLOCK ? n_points - start : GIBBS_BLOCK;
         TRY(work->fill_factors(work, work->y + start, n));
-        for (int i = 0; i < n; i++) sum[i] = 1;
-        for (int k = 1; k < work->n_components; k++) {
-            const double inverse = 1 / work->components[k].unit;
-            for (int i = 0; i < n; i++) sum[i] += fabs(work->factors[k - 1][i]) * inverse;
-        }
+        for (int k = 1; k < work->n_components; k++)
+            quad_add_sizes[work->isa](work->factors[k - 1], 1 / work->components[k].unit, n, work->rating + start);
     }
+    quad_envelope[work->isa](work->energy, work->rating, n_points, HUGE_FACTOR, work->bound);
+    for (int i = n_points; i < n_points + PADDING; i++) work->bound[i] = work->bound[n_points - 1];
+    return QUAD_OK;
+}
+
+/* A factor that overflows beside an anchor or far out ends the envelope there. Elsewhere it is left to the
+ * panels, which will meet it if it matters. */
+static void trim_envelope(quad_work *work, const ray *along) {
     bool ended = false;
     for (int j = 0, i = along->inner; j < along->count; j++, i += along->sign) {
-        const double sum = work->bound[i], energy = work->energy[i], distance = fabs(work->y[i] - along->origin);
-        if (!isfinite(energy) || (sum < 1e250 && !ended)) {
-            work->bound[i] = isfinite(energy) ? energy - log(sum) : energy;
-        } else if (ended || (distance < 1 / FAR && !is_discrete(work))) {
-            work->bound[i] = NAN;
-        } else if (isinf(along->stop) && (distance > FAR || isfinite(sum) || energy - work->shift > 700)) {
-            ended = true;
-            work->bound[i] = NAN;
-        } else {
-            /* If it matters, a panel will meet it. */
-            work->bound[i] = energy - (isfinite(sum) ? log(sum) : 0);
-        }
+        if (ended) work->bound[i] = NAN;
+        if (ended || !isnan(work->bound[i]) || isnan(work->energy[i])) continue;
+        const double sum = work->rating[i], energy = work->energy[i], distance = fabs(work->y[i] - along->origin);
+        if (distance < 1 / FAR && !is_discrete(work)) continue;
+        ended = isinf(along->stop) && (distance > FAR || isfinite(sum) || has_underflowed(work, energy));
+        if (!ended) work->bound[i] = energy - (isfinite(sum) ? log(sum) : 0);
     }
-    return QUAD_OK;
 }
 
 static int average_once(quad_work *work) {
@@ -244,7 +244,8 @@ static int average_once(quad_work *work) {
         work->hasty = false;
     }
     if (anchor_found_breaks(work) || work->n_points == 0) TRY(quad_scan_once(work));
-    for (int r = 0; r < work->n_rays; r++) TRY(bound_ray(work, &work->rays[r]));
+    TRY(find_envelope(work));
+    for (int r = 0; r < work->n_rays; r++) trim_envelope(work, &work->rays[r]);
     work->log_unit = work->log_total + work->shift;
     TRY(quad_plan(work));
     return quad_refine(work);

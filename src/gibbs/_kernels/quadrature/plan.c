@@ -18,12 +18,10 @@ static double log_share(const quad_work *work, double energy, double width) {
     return (work->shift - energy) + (rough_log(width) - work->log_unit);
 }
 
-/* The cell from point j to the next, taken at its higher end. */
-static bool has_mass(const quad_work *work, const ray *along, int j, int last) {
-    double next = j < last ? distance(work, along, j + 1) : smaller(fabs(along->stop - along->origin), DBL_MAX);
-    double energy = smaller(bound(work, along, j), bound(work, along, j < last ? j + 1 : j));
-    double width = larger(next - distance(work, along, j), is_discrete(work) ? 1 : distance(work, along, j) / 16);
-    return log_share(work, energy, width) > -NEGLIGIBLE;
+/* The cell from point j to the next. */
+static bool has_mass(const quad_work *work, const ray *along, int j) {
+    const int cell = point(along, j) - (along->sign < 0);
+    return work->rating[cell > 0 ? cell : 0] > work->log_unit - NEGLIGIBLE;
 }
 
 /* The next point at `ratio` times the distance or more (step 1), or as much nearer (step -1). */
@@ -186,8 +184,8 @@ static int plan_ray(quad_work *work, const ray *along, double *divergence) {
     /* Past the last rung of a wall's or a tail's ray there is no cell. */
     const int last_cell = isinf(along->stop) && last > first ? last - 1 : last;
     int first_heavy = first, last_heavy = last_cell;
-    while (first_heavy <= last_cell && !has_mass(work, along, first_heavy, last)) first_heavy++;
-    while (last_heavy >= first_heavy && !has_mass(work, along, last_heavy, last)) last_heavy--;
+    while (first_heavy <= last_cell && !has_mass(work, along, first_heavy)) first_heavy++;
+    while (last_heavy >= first_heavy && !has_mass(work, along, last_heavy)) last_heavy--;
     const bool is_empty = first_heavy > last_cell;
     if (is_empty) first_heavy = last;
 
@@ -223,6 +221,7 @@ static int plan_ray(quad_work *work, const ray *along, double *divergence) {
 int quad_plan(quad_work *work) {
     double divergence = 0;
     work->n_pending = work->n_series = 0;
+    quad_rate_cells[work->isa](work->y, work->bound, work->n_points, least_width(work), work->shift, work->rating);
     for (int r = 0; r < work->n_rays; r++) TRY(plan_ray(work, &work->rays[r], &divergence));
     return divergence != 0 ? report(work, QUAD_DIVERGENT, work->where, divergence) : QUAD_OK;
 }

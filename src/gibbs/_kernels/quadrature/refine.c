@@ -37,7 +37,9 @@ static bool is_wider_than(const panel *of, double roundings) {
 
 /* A dip between nodes may go much deeper than they show. */
 static bool hides_well(const quad_work *work, const double *energy, double log_factor) {
-    for (int i = 1; i < NODES - 1; i++) {
+    int any;
+    quad_any_well[work->isa](energy, NODES, 8, &any);
+    for (int i = 1; any && i < NODES - 1; i++) {
         if (!(energy[i] < energy[i - 1] && energy[i] < energy[i + 1])) continue;
         double rise = larger(energy[i - 1], energy[i + 1]) - energy[i];
         if (rise > 8 && isfinite(rise) && (work->shift - energy[i]) + log_factor + rise > -NEGLIGIBLE) return true;
@@ -173,7 +175,7 @@ static panel next_panel(quad_work *work) {
 
 static int refine_batch(quad_work *work, records *most) {
     const int isa = work->isa, n_components = work->n_components;
-    double y[GIBBS_BLOCK], energy[GIBBS_BLOCK], density[NODES], range[BATCH][2], log_width[BATCH];
+    double y[GIBBS_BLOCK], energy[GIBBS_BLOCK + PADDING], density[NODES], range[BATCH][2], log_width[BATCH];
     double sizes[n_components];
     quad_measure measures[BATCH][n_components];
     panel batch[BATCH];

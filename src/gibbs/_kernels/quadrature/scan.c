@@ -87,28 +87,24 @@ int quad_scan_once(quad_work *work) {
     int choice = work->model->thorough ? DENSEST_LADDER : USUAL_LADDER;
     while (!lay_out(work, &LADDERS[choice]))
         if (++choice == N_LADDERS) return report(work, QUAD_EXHAUSTED, work->anchors[0], 0);
-    return quad_energy(work, work->y, work->n_points, work->energy);
+    const int n = work->n_points;
+    TRY(quad_energy(work, work->y, n, work->energy));
+    for (int i = n; i < n + PADDING; i++) work->y[i] = work->y[n - 1], work->energy[i] = work->energy[n - 1];
+    return QUAD_OK;
 }
 
 /* Sets the unit of mass from the heaviest cell, taken at its lower end so as not to overrate it. */
 static bool weigh_scan(quad_work *work) {
-    const double *y = work->y, *energy = work->energy;
-    const double least_width = is_discrete(work) ? 1 : DBL_MIN;
-    double shift = INFINITY, log_unit = 0;
-    int best = -1;
-    for (int i = 0; i < work->n_points; i++) {
-        if (!isfinite(energy[i])) continue;
-        if (best < 0 || energy[i] < energy[best]) best = i;
-        int beside = i > 0 && energy[i - 1] <= energy[i] ? i - 1 : i;
-        if (i + 1 < work->n_points && energy[i + 1] <= energy[i]) beside = i + 1;
-        double log_width = rough_log(larger(fabs(y[beside] - y[i]), least_width));
-        if (log_width - log_unit > energy[i] - shift) shift = energy[i], log_unit = log_width;
-    }
-    if (best < 0) return false;
-    work->shift = shift;
-    work->log_unit = log_unit;
-    work->mode = y[best];
-    work->least_energy = energy[best];
+    double least, log_mass;
+    int all_finite, best = 0;
+    quad_least_energy[work->isa](work->energy, work->n_points, &least, &all_finite);
+    if (least == INFINITY) return false;
+    while (work->energy[best] != least) best++;
+    quad_heaviest_cell[work->isa](work->y, work->energy, work->n_points, least_width(work), least, &log_mass);
+    work->all_finite = all_finite;
+    work->mode = work->y[best];
+    work->shift = work->least_energy = least;
+    work->log_unit = larger(log_mass, rough_log(larger(least_width(work), DBL_EPSILON * fabs(work->mode))));
     return true;
 }
 
@@ -215,6 +211,7 @@ static int scan_round(quad_work *work, int *searches) {
         TRY(quad_rebase(work, work->mode));
         return QUAD_RETRY;
     }
+    if (work->all_finite) return QUAD_OK;
     TRY(explain_end(work, 0, &first));
     TRY(explain_end(work, 1, &last));
     return check_interior(work, first, last);

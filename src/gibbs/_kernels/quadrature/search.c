@@ -57,8 +57,9 @@ static bool is_narrow_well(const quad_work *work, int i) {
 
 /* Descends into the lowest wells that the scan did not resolve. Those with mass become anchors. */
 int quad_find_wells(quad_work *work) {
-    int wells[MAX_WELLS + 1], count = 0, status = QUAD_OK;
-    for (int r = 0; r < work->n_rays; r++) {
+    int wells[MAX_WELLS + 1], count = 0, status = QUAD_OK, any;
+    quad_any_well[work->isa](work->energy, work->n_points, RESOLVED_RISE, &any);
+    for (int r = 0; any && r < work->n_rays; r++) {
         const ray *along = &work->rays[r];
         for (int j = 1, i = along->inner + along->sign; j < along->count; j++, i += along->sign) {
             if (i == 0 || i == work->n_points - 1 || !is_narrow_well(work, i)) continue;

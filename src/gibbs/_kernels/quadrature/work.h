@@ -12,6 +12,7 @@
 #include "rule.h"
 
 #define MAX_POINTS 12288
+#define PADDING 16
 #define MAX_EVALUATIONS (1 << 22)
 #define MAX_SERIES 8
 #define SERIES_TERMS 12
@@ -37,6 +38,14 @@ GIBBS_VARIANTS64(quad_weigh, (const double *energy, double shift, double log_fac
 GIBBS_VARIANTS64(quad_multiply, (const double *density, const double *factor, double *product));
 GIBBS_VARIANTS64(quad_resample, (const double *matrix, double *values));
 GIBBS_VARIANTS64(quad_apply, (const double *weight, const double *values, quad_measure *measure));
+GIBBS_VARIANTS64(quad_rate_cells, (const double *y, const double *energy, int n, double least_width,
+                                   double shift, double *log_mass));
+GIBBS_VARIANTS64(quad_least_energy, (const double *energy, int n, double *least, int *all_finite));
+GIBBS_VARIANTS64(quad_heaviest_cell, (const double *y, const double *energy, int n, double least_width,
+                                      double shift, double *log_mass));
+GIBBS_VARIANTS64(quad_any_well, (const double *energy, int n, double rise, int *found));
+GIBBS_VARIANTS64(quad_add_sizes, (const double *factor, double inverse_unit, int n, double *sum));
+GIBBS_VARIANTS64(quad_envelope, (const double *energy, const double *sum, int n, double limit, double *bound));
 
 /* The scan's points that lead away from one anchor, to the middle of a segment or to infinity. */
 typedef struct {
@@ -92,8 +101,10 @@ struct quad_work {
     int n_anchors, n_found;
     ray rays[2 * QUAD_MAX_ANCHORS + 2];
     int n_rays, n_points;
-    /* bound is the energy of an envelope of all the components. */
-    double y[MAX_POINTS], energy[MAX_POINTS], bound[MAX_POINTS];
+    bool all_finite;
+    double y[MAX_POINTS + PADDING], energy[MAX_POINTS + PADDING];
+    double bound[MAX_POINTS + PADDING];  /* the energy of an envelope of all the components */
+    double rating[MAX_POINTS + PADDING]; /* the log mass of the envelope up to the next point */
 
     /* Masses are in units of exp(log_unit - shift). */
     double shift, log_unit, log_total;
@@ -117,12 +128,18 @@ static inline double larger(double a, double b) { return a > b ? a : b; }
 static inline double smaller(double a, double b) { return a < b ? a : b; }
 static inline double magnitude(double a, double b) { return larger(fabs(a), fabs(b)); }
 static inline bool is_discrete(const quad_work *work) { return work->model->kind != QUAD_INTERVAL; }
+static inline double least_width(const quad_work *work) { return is_discrete(work) ? 1 : DBL_MIN; }
 
 /* Within 0.06, which is enough to compare masses. */
 static inline double rough_log(double x) {
     int64_t bits;
     memcpy(&bits, &x, sizeof bits);
     return ((double)bits * 0x1p-52 - 1023) * 0.6931471805599453;
+}
+
+/* Whether a point is so improbable that nothing there can count. */
+static inline bool has_underflowed(const quad_work *work, double energy) {
+    return energy + work->log_total > 700 + rough_log(work->heaviest.high - work->heaviest.low);
 }
 
 static inline int report(quad_work *work, int status, double where, double detail) {

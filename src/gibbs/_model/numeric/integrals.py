@@ -35,6 +35,11 @@ def standardises(loss: "ScalarLoss") -> bool:
     return loss._is_residual and loss.support is None
 
 
+def is_float32(values: Any) -> bool:
+    """In either byte order."""
+    return isinstance(values, np.ndarray | np.generic) and values.dtype.char == "f"
+
+
 def count_of(args: Sequence[Any]) -> int:
     """How many samples the arguments broadcast to, or at least the largest of them has."""
     shapes = [arg.shape for arg in args if type(arg) is not float and np.ndim(arg)]
@@ -123,7 +128,7 @@ def integrate_partition(distribution: Any, rtol: float = DEFAULT_RTOL) -> Partit
         # The terms of log Z may cancel, and the errors of an event's coordinates add up.
         excess = np.nanmax(error / (rtol * np.clip(np.abs(log_z), 1, 1e300)), initial=0.0)
         if excess <= 1:
-            dtype = np.float32 if getattr(distribution._args[0], "dtype", None) == np.float32 else np.float64
+            dtype = np.float32 if is_float32(distribution._args[0]) else np.float64
             return PartitionEstimate(log_z.astype(dtype), error.astype(dtype))
         tolerance /= 16 * excess
     raise IntegrationError(

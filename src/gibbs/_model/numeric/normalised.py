@@ -2,15 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gibbs import _core
 from gibbs._core import Kernel
 from gibbs._drivers.quadrature import Partition
 from gibbs._drivers.quadrature_normalised import Normalised
 
 from .cache import cached_by_family
-from .integrals import FEW, LEAST_MEMO_SLOTS, count_of, memo_slots, standardises
+from .integrals import FEW, LEAST_MEMO_SLOTS, count_of, is_float32, memo_slots, standardises
 from .interpolation import interpolant
 from .problem import FIRST_SHAPE, Problem
 
@@ -58,7 +56,7 @@ def _constant(loss: "ScalarLoss", single: bool) -> Kernel:
 
 
 def _suits_float32(loss: "ScalarLoss", args: tuple[Any, ...]) -> bool:
-    if not loss._energy.has_float32 or getattr(args[1], "dtype", None) != np.float32:
+    if not loss._energy.has_float32 or not is_float32(args[1]):
         return False
     standard = (0.0, 0.0, 1.0, *args[FIRST_SHAPE:])
     log_z = _core.evaluate(_constant(loss, False), _core.LOG_PARTITION, standard, signature=loss._signature)
