@@ -43,7 +43,7 @@ def test_heavy_tails_reject_the_normal_and_pass_student_t():
 
 
 @pytest.mark.parametrize("kind", ["binary", "classes", "counts", "vectors", "noise"])
-def test_a_true_model_of_each_kind_passes(kind):
+def test_a_true_model_of_each_kind_gives_uniform_p_values(kind):
     rng = np.random.default_rng(2)
     X = rng.normal(size=(200, 3))
     fits = {
@@ -53,7 +53,8 @@ def test_a_true_model_of_each_kind_passes(kind):
         "vectors": lambda: gibbs.fit(gibbs.SquaredError(), X, rng.normal(X[:, :2], [1, 3])),
         "noise": lambda: gibbs.fit_noise(gibbs.AbsoluteError(), rng.laplace(size=200), 0.0),
     }
-    assert fits[kind]().diagnose(n_resamples=39, rng=0).pvalue > 0.05
+    pvalues = [fits[kind]().diagnose(n_resamples=20, rng=rng).pvalue for _ in range(8)]
+    assert 0.25 < np.mean(pvalues) < 0.8  # uniform on 21 steps: mean 0.52, with a standard error of 0.1
 
 
 def test_a_weight_is_a_repeated_row():

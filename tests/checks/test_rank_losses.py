@@ -72,6 +72,20 @@ def test_a_user_s_loss_is_added_and_a_failure_shown():
     assert ranking.to_frame().loc["Welsch", "failed"] == ranking.failed["Welsch"]
 
 
+def test_probabilities_are_not_ranked_against_densities():
+    ranking = gibbs.rank_losses(np.round(np.abs(ERRORS)), 0.0, [gibbs.Poisson(), gibbs.LogCosh()], rng=0)
+    assert ranking.names == ["LogCosh"]
+    assert "cannot be compared" in ranking.failed["Poisson"]
+
+
+def test_a_loss_ruined_by_one_outlier_is_not_called_a_tie():
+    ranking = gibbs.rank_losses(np.r_[ERRORS, 1e6], 0.0, [gibbs.SquaredError(), gibbs.StudentT()], rng=0)
+    assert ranking.pvalue["SquaredError"] > 0.05
+    assert "no sign of a tie for SquaredError" in str(ranking)
+    assert list(ranking.deciding_rows(count=1)) == [400]
+    assert "fewer parameters" not in str(ranking)
+
+
 def test_shapes_may_be_kept_and_names_stay_distinct():
     ranking = gibbs.rank_losses(ERRORS, 0.0, [gibbs.Huber(2.0), gibbs.Huber(2.0)], learn={"Huber": []}, rng=0)
     assert ranking.losses["Huber"].delta == 2.0 != ranking.losses["Huber 2"].delta
@@ -116,7 +130,6 @@ def test_repeated_rows_in_a_group_add_no_certainty():
         ({"f": ERRORS}, ValueError, "no candidate loss could be fitted"),
         ({"losses": []}, ValueError, "empty"),
         ({"losses": [gibbs.Huber]}, TypeError, "must hold losses"),
-        ({"extra": [gibbs.Poisson()]}, ValueError, "cannot be compared"),
         ({"learn": {"Hubert": []}}, ValueError, "not among the candidates"),
         ({"learn": {"Huber": ["df"]}}, ValueError, "its shapes are"),
         ({"cv": 1}, ValueError, "cv must be at least 2"),

@@ -25,13 +25,6 @@ def read_candidates(
     _add(named, extra, "extra")
     if not named:
         raise ValueError("losses is empty")
-    discrete = [name for name, loss in named.items() if is_discrete(loss)]
-    if 0 < len(discrete) < len(named):
-        continuous = next(name for name in named if name not in discrete)
-        raise ValueError(
-            f"{discrete[0]} gives probabilities and {continuous} gives densities, which cannot be compared: "
-            "pass losses= of one kind (support=Integers(0) makes a real loss discrete)"
-        )
     if all(loss._outcome == "class" for loss in named.values()):
         if f.ndim != 2 or len(f) != len(y):
             raise ValueError(f"f must hold a row of logits for each of the {len(y)} rows of y, not {f.shape}")
@@ -52,6 +45,16 @@ def read_candidates(
         if not set(shapes[name]) <= set(named[name]._shape):
             raise ValueError(f"learn[{name!r}] is {chosen!r}, but its shapes are {list(named[name]._shape)}")
     return {name: (loss, shapes[name]) for name, loss in named.items()}
+
+
+def incomparable(losses: Mapping[str, Loss]) -> dict[str, str]:
+    """Return the discrete candidates, each with the reason to leave it out, if there are continuous ones."""
+    discrete = [name for name, loss in losses.items() if is_discrete(loss)]
+    reason = (
+        "it gives probabilities, which cannot be compared with the densities of the other losses. "
+        "Pass losses= of one kind: support=Integers(0) makes a real loss discrete"
+    )
+    return dict.fromkeys(discrete, reason) if len(discrete) < len(losses) else {}
 
 
 def _defaults(y: Floats) -> list[Loss]:

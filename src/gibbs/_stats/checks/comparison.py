@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from gibbs._stats.checks import plots
-from gibbs._stats.checks.inputs import Floats, Indices, require_count
+from gibbs._stats.checks.inputs import Floats, Indices, least, require_count
 from gibbs._stats.checks.paired import Difference, PairedTest, Scores, holm
 from gibbs._stats.checks.result import SIGNIFICANCE, Result
 from gibbs._stats.checks.score_table import read_scores
@@ -123,7 +123,7 @@ class Comparison(Result):
         By default ``a`` is the best model and ``b`` the best of the others.
         """
         gaps = self._gaps(*self._two(a, b))
-        largest = np.argsort(-np.abs(gaps))[: require_count(count, "count", 0)]
+        largest = least(-np.abs(gaps), require_count(count, "count", 1))
         rows = largest if self._rows is None else self._rows[largest]
         return dict(zip(rows.tolist(), gaps[largest].tolist(), strict=True))
 
@@ -185,7 +185,27 @@ class Comparison(Result):
         return self._scores[a].rows - self._scores[b].rows
 
     def _tied_with_best(self) -> list[str]:
-        return [name for name in self.names[1:] if self.pvalue[name] >= SIGNIFICANCE]
+        unresolved = [name for name in self.names[1:] if self.pvalue[name] >= SIGNIFICANCE]
+        return [name for name in unresolved if not self._undone_by_outliers(name)]
+
+    def _undone_by_outliers(self, name: str) -> bool:
+        """Whether a model is unresolved only because it loses hugely on a few rows and never wins hugely.
+
+        One such row makes the standard error as large as the difference, however large. That is no tie.
+        """
+        if self.pvalue[name] < SIGNIFICANCE:
+            return False
+        gaps = self._gaps(self.best, name)
+        return bool(min(gaps.max(), gaps.sum()) > 10 * max(-gaps.min(), 1.0))
+
+    def _outlier_note(self) -> str | None:
+        undone = [str(name) for name in self.names[1:] if self._undone_by_outliers(name)]
+        if not undone:
+            return None
+        return (
+            f"A large p-value is no sign of a tie for {', '.join(undone)}: a heavy loss on a few rows "
+            "inflates the standard error. See deciding_rows()."
+        )
 
     def _table(self) -> list[dict[str, Any]]:
         return [
@@ -232,7 +252,7 @@ class Comparison(Result):
             title += f", clustered in {self._scores[self.best].n_groups:,} groups"
         if len(self.names) == 1:
             return Report(title, Table(header, rows))
-        return Report(title, Table(header, rows), self._verdict(), self._influence())
+        return Report(title, Table(header, rows), self._verdict(), self._outlier_note(), self._influence())
 
     def _verdict(self) -> str:
         second = self.names[1]
@@ -241,7 +261,7 @@ class Comparison(Result):
         if not tied:
             return f"{self.best} is best: it leads {second} by {lead}."
         verdict = f"These rows cannot tell {self.best} from {', '.join(map(str, tied))}."
-        if self.difference[second] == 0:
+        if self.difference[second] == 0 or second not in tied:
             return verdict
         needed = self.rows_needed()
         if math.isinf(needed):

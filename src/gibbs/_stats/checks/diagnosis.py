@@ -10,6 +10,7 @@ from scipy import special
 from gibbs._stats.checks import plots
 from gibbs._stats.checks.advice import findings
 from gibbs._stats.checks.evidence import Evidence
+from gibbs._stats.checks.inputs import least
 from gibbs._stats.checks.result import Result
 from gibbs._stats.report import Report, Table, probability
 
@@ -69,7 +70,7 @@ class Diagnosis(Result):
         log_prob = evidence.log_prob
         checked = np.flatnonzero(~np.isnan(self.residuals).reshape(log_prob.size, -1).all(axis=1))
         self.n = len(checked)
-        worst = checked[np.argsort(log_prob.flat[checked])[:10]]
+        worst = checked[least(log_prob.ravel()[checked], 10)]
         indices = [tuple(map(int, np.unravel_index(flat, log_prob.shape))) for flat in worst]
         self.surprising_rows: dict[Any, float] = {
             index[0] if len(index) == 1 else index: -float(log_prob[index]) for index in indices

@@ -26,6 +26,12 @@ def first_index(where: NDArray[np.bool_]) -> int | tuple[int, ...]:
     return index[0] if len(index) == 1 else index
 
 
+def least(values: Floats, count: int) -> Indices:
+    """Return the indices of the ``count`` least values, least first, without sorting them all."""
+    found = np.argpartition(values, min(count, len(values)) - 1)[:count]
+    return found[np.lexsort((found, values[found]))]
+
+
 def require_finite(values: Floats, name: str) -> None:
     """Raise a ValueError that shows the first NaN or infinity."""
     bad = ~np.isfinite(values)

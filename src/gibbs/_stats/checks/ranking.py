@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._errors import ConvergenceWarning, IntegrationError, NoMaximumError
+from gibbs._errors import ConvergenceWarning
 from gibbs._model.distribution import Distribution
 from gibbs._model.loss import Loss
 from gibbs._stats.checks import plots
-from gibbs._stats.checks.candidates import Candidates, read_candidates
+from gibbs._stats.checks.candidates import Candidates, incomparable, read_candidates
 from gibbs._stats.checks.comparison import Comparison
 from gibbs._stats.checks.folds import assign_folds
 from gibbs._stats.checks.inputs import (
@@ -95,22 +95,27 @@ def rank_losses(
         cv = 2 if len(y) >= _ROWS_FOR_TWO_FOLDS else max(min(5, available), 2)
     generator = own_generator(rng)
     fold = assign_folds(len(y), require_count(cv, "cv", 2), codes, generator)
-    splits = [(np.flatnonzero(fold != index), np.flatnonzero(fold == index)) for index in range(cv)]
+    order = np.argsort(fold.astype(np.min_scalar_type(cv)), kind="stable")
+    folds = _Folds(order, y[order], f[order], [0, *np.cumsum(np.bincount(fold)).tolist()])
 
     fitted: dict[str, _Fitted] = {}
-    failed: dict[str, str] = {}
+    failed = incomparable({name: loss for name, (loss, _) in candidates.items()})
     for name, (loss, shapes) in candidates.items():
+        if name in failed:
+            continue
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("error", ConvergenceWarning)
-                fitted[name] = _cross_fit(loss, shapes, y, f, splits)
-        except (ValueError, ArithmeticError, IntegrationError, NoMaximumError, ConvergenceWarning) as error:
-            failed[name] = str(error)
+                fitted[name] = _cross_fit(loss, shapes, y, f, folds)
+        except MemoryError:
+            raise
+        except Exception as error:  # a user's function may raise anything
+            failed[name] = f"{error} ({type(error).__name__})"
     if not fitted:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in failed.items())
         raise ValueError(f"no candidate loss could be fitted:{reasons}")
     shown = generator.choice(len(y), min(len(y), _MOST_ROWS_PLOTTED), replace=False)
-    return Ranking(fitted, failed, codes, y[shown], f[shown])
+    return Ranking(fitted, failed, None if codes is None else codes[order], order, y[shown], f[shown])
 
 
 def _read_rows(y: ArrayLike, f: ArrayLike) -> tuple[Floats, Floats]:
@@ -132,22 +137,37 @@ class _Fitted(NamedTuple):
     log_prob: Floats
 
 
-def _cross_fit(
-    loss: Loss, learn: Sequence[str], y: Floats, f: Floats, splits: list[tuple[Indices, Indices]]
-) -> _Fitted:
+class _Folds(NamedTuple):
+    """The data sorted by fold, once for all candidates, so that a fold is a slice."""
+
+    rows: Indices
+    y: Floats
+    f: Floats
+    edges: list[int]
+
+
+def _cross_fit(loss: Loss, learn: Sequence[str], y: Floats, f: Floats, folds: _Folds) -> _Fitted:
+    """Fit to all the rows, and score each fold, in the order of ``folds``, by a fit to the others."""
     if not loss._has_scale and not learn:  # nothing to fit
-        whole = _Fitted(loss, None, 0, loss.given(f).log_prob(y).reshape(len(y), -1).sum(axis=1))
+        whole = _Fitted(loss, None, 0, _per_row(loss.given(folds.f), folds.y))
     else:
         fit = fit_noise(loss, y, f, learn=learn)
         whole = _Fitted(fit.loss, fit.scale if loss._has_scale else None, len(fit.params), np.empty(len(y)))
-        for training, test in splits:
+        for test in map(slice, folds.edges, folds.edges[1:]):
             # Each fold starts from the shapes as given. The fit to all rows has seen its test rows.
-            p = fit_noise(loss, y[training], f[training], learn=learn).given(f[test])
-            whole.log_prob[test] = p.log_prob(y[test]).reshape(len(test), -1).sum(axis=1)
+            fit = fit_noise(loss, np.delete(folds.y, test, 0), np.delete(folds.f, test, 0), learn=learn)
+            whole.log_prob[test] = _per_row(fit.given(folds.f[test]), folds.y[test])
     bad = np.flatnonzero(~np.isfinite(whole.log_prob))
     if bad.size:
-        raise ValueError(f"the held-out log-probability of row {bad[0]} is {whole.log_prob[bad[0]]}")
+        raise ValueError(
+            f"the held-out log-probability of row {folds.rows[bad[0]]} is {whole.log_prob[bad[0]]}"
+        )
     return whole
+
+
+def _per_row(p: Distribution, y: Floats) -> Floats:
+    values = p.log_prob(y)
+    return values if values.ndim == 1 else values.sum(axis=1)
 
 
 class Ranking(Comparison):
@@ -170,7 +190,13 @@ class Ranking(Comparison):
     _figure_size = (11.0, 4.2)
 
     def __init__(
-        self, fitted: dict[str, _Fitted], failed: dict[str, str], groups: Indices | None, y: Floats, f: Floats
+        self,
+        fitted: dict[str, _Fitted],
+        failed: dict[str, str],
+        groups: Indices | None,
+        rows: Indices,
+        y: Floats,
+        f: Floats,
     ) -> None:
         # Several families contain the normal. Where they land on it, rounding, and so the units of y, must
         # not decide their order: they tie, and the one with fewer parameters goes first.
@@ -178,7 +204,7 @@ class Ranking(Comparison):
         for name in sorted(fitted, key=lambda name: fitted[name].parameters):
             own = fitted[name].log_prob
             scores[name] = next((seen for seen in scores.values() if _same(seen, own)), own)
-        super().__init__({name: values[None] for name, values in scores.items()}, groups, None)
+        super().__init__({name: values[None] for name, values in scores.items()}, groups, rows)
         self.losses = {name: fitted[name].loss for name in self.names}
         self.scales = {name: fitted[name].scale for name in self.names}
         self.loss, self.scale = self.losses[self.best], self.scales[self.best]
@@ -217,6 +243,7 @@ class Ranking(Comparison):
             f"Losses by cross-fitted log-likelihood on {self.n:,} rows",
             Table(header, rows, left=(0, 6)),
             self._recommendation(),
+            self._outlier_note(),
             *(f"{name} was not fitted: {reason}" for name, reason in self.failed.items()),
         )
 

@@ -70,7 +70,7 @@ def coverage(z: Floats) -> tuple[dict[float, float], Check]:
 def correlation_check(z: Floats) -> Check:
     """Test that the columns are uncorrelated. Rank scores keep heavy tails from passing for correlation."""
     n, k = z.shape
-    scores = _rank_scores(z)
+    scores = np.column_stack([_rank_scores(column) for column in z.T])
     scores -= scores.mean(axis=0)
     scores /= np.maximum(np.linalg.norm(scores, axis=0), np.finfo(float).tiny)
     r = (scores.T @ scores)[np.triu_indices(k, 1)]
@@ -128,7 +128,9 @@ def _groups_differ(scores: Floats, covariate: Covariate) -> float:
 
 
 def _rank_scores(z: Floats) -> Floats:
-    return special.ndtri(stats.rankdata(z, axis=0) / (len(z) + 1))
+    """Return the normal quantiles of the ranks. SciPy's rankdata sorts stably, which is slower."""
+    _, codes, counts = np.unique(z, return_inverse=True, return_counts=True)
+    return special.ndtri((np.cumsum(counts) - (counts - 1) / 2) / (len(z) + 1))[codes]
 
 
 def _two_sided(score: float) -> float:
