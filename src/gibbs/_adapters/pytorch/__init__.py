@@ -1,0 +1,1 @@
+"""Carries tensors to the kernels and their derivatives back, for `gibbs.torch`."""

@@ -1,0 +1,143 @@
+"""One call of ``log_prob`` on NumPy arrays, and the products with its derivatives that autograd asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gibbs._arguments import broadcast_shape
+from gibbs._core import ENERGY, LOG_PROB, WEIGHTS, as_array
+from gibbs._model.loss import ScalarLoss
+
+
+class Call(NamedTuple):
+    """All but the tensors, which are the arguments in ``names``. ``negate`` makes the result a loss."""
+
+    loss: Any
+    names: tuple[str, ...]
+    constants: dict[str, Any]
+    event_ndim: int
+    reduce: str | None
+    negate: bool
+
+    def evaluate(self, arrays: Sequence[Any], wanted: Sequence[int]) -> tuple[Sequence[Any], float]:
+        """The value and its gradients in the ``wanted`` arrays, and the sign that all still need."""
+        return self._evaluate(self._by_name(arrays), wanted, self.reduce)
+
+    def pull_back(self, arrays: Sequence[Any], wanted: Sequence[int], upstream: Any) -> list[Any]:
+        """The gradients of the sum of ``upstream * value``."""
+        if self.reduce is not None:
+            (_, *gradients), sign = self.evaluate(arrays, wanted)
+            return [_scaled(gradient, sign * float(upstream)) for gradient in gradients]
+        arguments = self._by_name(arrays)
+        own_weights = arguments.get("weights")
+
+        def weighted(weights: Any, factor: Any) -> list[Any]:
+            if own_weights is not None:
+                weights = weights * own_weights
+            (_, *gradients), sign = self._evaluate(arguments | {"weights": weights}, wanted, "sum")
+            return [_scaled(gradient, sign * factor) for gradient in gradients]
+
+        # The kernels take the upstream gradient as weights, which must be finite and not negative.
+        low, high = (float(upstream.min()), float(upstream.max())) if upstream.size else (0.0, 0.0)
+        if not -np.inf < low <= high < np.inf:
+            upstream = np.where(np.isfinite(upstream), upstream, np.nan)
+        elif low == high != 0:
+            return weighted(abs(low), np.sign(low))
+        elif low >= 0 or high <= 0:
+            return weighted(np.abs(upstream), 1.0 if low >= 0 else -1.0)
+        if all(self._is_per_sample(self.names[i], arrays[i], upstream.shape) for i in wanted):
+            return weighted(np.abs(upstream), np.sign(upstream))
+        parts = zip(weighted(np.maximum(upstream, 0), 1.0), weighted(np.maximum(-upstream, 0), 1.0), strict=True)
+        return [positive - negative for positive, negative in parts]
+
+    def pull_back_twice(
+        self, arrays: Sequence[Any], first: Sequence[int], upstream: Any, along: Sequence[Any], second: Sequence[int]
+    ) -> list[Any]:
+        """The gradients of ``along · pull_back(first)``: in the ``second`` arrays, then in ``upstream``."""
+        if not isinstance(self.loss, ScalarLoss):
+            raise NotImplementedError(
+                f"gibbs.torch cannot give the second derivative of {type(self.loss).__name__}, whose "
+                "predictions are rows; only losses on one number can be differentiated twice"
+            )
+        arguments = self._by_name(arrays)
+        y, weights, p = self._split(arguments, self.event_ndim)
+        signature = self.loss._signature
+        shape = broadcast_shape((*signature.arguments, WEIGHTS), (y, *p._args, weights), self.event_ndim)
+        batch_shape = shape[: len(shape) - self.event_ndim]
+        of_batch = {argument.name for argument in signature.arguments if argument.per_sample} | {"weights"}
+
+        def aligned(name: str, array: Any) -> Any:
+            padding = self.event_ndim if name in of_batch and np.ndim(array) else 0
+            return np.reshape(array, np.shape(array) + (1,) * padding)
+
+        factor = -1.0 if self.negate else 1.0
+        if self.reduce == "mean":
+            total = np.broadcast_to(1.0 if weights is None else weights, batch_shape).sum(dtype=np.float64)
+            factor /= float(total) or np.nan
+        # With every array as large as the result, no derivative is summed over samples.
+        spread = {
+            name: np.broadcast_to(aligned(name, value), shape) if np.ndim(value) or name in self.names else value
+            for name, value in arguments.items()
+        }
+        y, weights, p = self._split(spread, 0)
+        pairs = sorted({(min(i, j), max(i, j)) for i, j in product(first, second)})
+        keys = [*((i,) for i in first), *pairs]
+        results = p._derivatives(y, [[self.names[i] for i in key] for key in keys], weights=weights)
+        found = dict(zip(keys, results[1:], strict=True))
+        directions = {i: aligned(self.names[i], v) * factor for i, v in zip(first, along, strict=True)}
+        outer = aligned("weights", upstream)
+        gradients = []
+        with np.errstate(all="ignore"):
+            for j in second:
+                terms = sum(v * found[min(i, j), max(i, j)] for i, v in directions.items())
+                terms = np.where(outer == 0, 0, outer * terms)
+                gradients.append(_summed(terms, aligned(self.names[j], arrays[j]).shape).reshape(arrays[j].shape))
+            slopes = sum(v * found[i,] for i, v in directions.items())
+            return [*gradients, _summed(slopes, outer.shape).reshape(upstream.shape)]
+
+    def _by_name(self, arrays: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self.names, arrays, strict=True), **self.constants)
+
+    def _split(self, arguments: dict[str, Any], event_ndim: int) -> tuple[Any, Any, Any]:
+        rest = arguments.copy()
+        y, weights = as_array("y", rest.pop("y")), rest.pop("weights", None)
+        return y, weights, self.loss.given(event_ndim=event_ndim, **rest)
+
+    def _evaluate(
+        self, arguments: dict[str, Any], wanted: Sequence[int], reduce: str | None
+    ) -> tuple[Sequence[Any], float]:
+        y, weights, p = self._split(arguments, self.event_ndim)
+        derivatives = tuple([(p._position(self.names[i]),) for i in wanted])
+        # For classes the energy is the negated log-probability, which saves a pass over a large gradient.
+        is_energy = self.negate and self.loss._outcome == "class"
+        results = self.loss._evaluate(
+            ENERGY if is_energy else LOG_PROB, (y, *p._args), derivatives, p._event_ndim, weights, reduce, None
+        )
+        return results if wanted else (results,), -1.0 if self.negate and not is_energy else 1.0
+
+    def _is_per_sample(self, name: str, array: Any, batch_shape: tuple[int, ...]) -> bool:
+        if name != "f":
+            return False
+        own_axes = self.event_ndim + self.loss._signature.arguments[1].row_axes
+        return array.shape[: array.ndim - own_axes] == batch_shape
+
+
+def _scaled(gradient: Any, factor: Any) -> Any:
+    """Multiply a fresh gradient, in place, by a number or by one for each of its leading elements."""
+    gradient = np.asarray(gradient)
+    if np.ndim(factor) or factor != 1:
+        with np.errstate(all="ignore"):
+            gradient *= np.reshape(factor, np.shape(factor) + (1,) * (gradient.ndim - np.ndim(factor))).astype(
+                gradient.dtype
+            )
+    return gradient
+
+
+def _summed(terms: Any, shape: tuple[int, ...]) -> Any:
+    """Undo a broadcast from ``shape``."""
+    padded = (1,) * (np.ndim(terms) - len(shape)) + shape
+    return np.sum(terms, axis=tuple(i for i, n in enumerate(padded) if n == 1), dtype=np.float64)

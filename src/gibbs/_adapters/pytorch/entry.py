@@ -1,0 +1,46 @@
+"""Sorts a caller's arguments into tensors and constants, and chooses between eager and compiled code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gibbs._adapters.pytorch import autograd, operators
+from gibbs._adapters.pytorch.call import Call
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """Half types as float32."""
+    return tensor.float() if tensor.dtype.itemsize < 4 and tensor.is_floating_point() else tensor
+
+
+def evaluate(
+    loss: Any, key: str | None, arguments: dict[str, Any], event_ndim: int, reduce: str | None, negate: bool
+) -> Tensor:
+    """``arguments`` are f, which comes first, y, and any of the scale, the shapes and the weights."""
+    tensors, constants = {}, {}
+    for name, value in arguments.items():
+        if isinstance(value, Tensor):
+            if name == "cov" and "chol" in loss._shape and "chol" not in arguments:
+                # Factorised here, so that the gradient reaches it.
+                name, value = "chol", _factor(widened(value))
+            tensors[name] = widened(value)
+        elif name == "f":
+            raise TypeError(f"the predictions must be a tensor; got {type(value).__name__}")
+        elif isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+            raise TypeError(f"{name} is a sequence of tensors; join them with torch.stack")
+        elif name != "scale" or loss._has_scale or not isinstance(value, int | float) or value != 1:
+            constants[name] = value
+    if torch.compiler.is_compiling():
+        return operators.apply(key or operators.traced_key(loss), tensors, constants, event_ndim, reduce, negate)
+    return autograd.apply(Call(loss, tuple(tensors), constants, event_ndim, reduce, negate), list(tensors.values()))
+
+
+def _factor(cov: Tensor) -> Tensor:
+    if not torch.compiler.is_compiling():
+        spread = cov.diagonal(dim1=-2, dim2=-1).abs().sqrt()
+        if ((cov - cov.mT).abs() > 1e-5 * spread[..., None] * spread[..., None, :]).any():
+            raise ValueError("cov must be symmetric")
+    return torch.linalg.cholesky((cov + cov.mT) / 2)
