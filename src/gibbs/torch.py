@@ -139,9 +139,13 @@ class NLLLoss(nn.Module):
         arguments = {"f": input, "y": target, **self._values(per_sample)}
         if weights is not None:
             if isinstance(weights, Tensor) and weights.requires_grad and torch.is_grad_enabled():
-                raise ValueError('weights have no gradient: detach them, or apply them after reduction="none"')
+                raise ValueError(
+                    'weights have no gradient: detach them, or apply them after reduction="none"'
+                )
             arguments["weights"] = weights
-        return entry.evaluate(self._loss, self._key, arguments, self.event_ndim, _reduce(self.reduction), True)
+        return entry.evaluate(
+            self._loss, self._key, arguments, self.event_ndim, _reduce(self.reduction), True
+        )
 
     def constrain(self, name: str, raw: Tensor) -> Tensor:
         """Map a head's output into the range of ``"scale"`` or of a shape.
@@ -186,7 +190,9 @@ class NLLLoss(nn.Module):
     def _bounds_of(self, name: str, argument: str) -> constraints.Bounds:
         if name not in self._bounds:
             known = ", ".join(self._bounds) or "none"
-            raise ValueError(f"{argument} has {name!r}, which is not a parameter of this loss (it has {known})")
+            raise ValueError(
+                f"{argument} has {name!r}, which is not a parameter of this loss (it has {known})"
+            )
         return self._bounds[name]
 
     def _values(self, per_sample: dict[str, Any]) -> dict[str, Any]:
@@ -204,7 +210,9 @@ class NLLLoss(nn.Module):
         array = np.array(_detached(value))
         return array if array.ndim else float(array)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
         _check_format(state_dict.get(prefix + "format", _FORMAT))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 

@@ -43,7 +43,9 @@ def test_a_training_step_under_inductor():
         return student(mean, y, scale=student.constrain("scale", raw)) + barron(mean, y).square().mean()
 
     parameters = [*network.parameters(), *student.parameters(), *barron.parameters()]
-    assert_as_eager(compiled(step, "inductor"), step, torch.randn(8, 3), torch.randn(8), parameters=parameters)
+    assert_as_eager(
+        compiled(step, "inductor"), step, torch.randn(8, 3), torch.randn(8), parameters=parameters
+    )
 
 
 def test_each_loss_gets_its_own_result_from_one_function():
@@ -62,7 +64,9 @@ def test_several_modules_share_compiled_code_only_if_their_losses_are_equal():
     modules += [NLLLoss(gibbs.Huber(0.2), "scale"), NLLLoss(mine, ["scale", "c"]), NLLLoss(untraced)]
     modules.append(copy.deepcopy(modules[-2]))
     for module in modules:
-        assert_as_eager(compiled(module), module, predictions(5), torch.randn(5), parameters=module.parameters())
+        assert_as_eager(
+            compiled(module), module, predictions(5), torch.randn(5), parameters=module.parameters()
+        )
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
@@ -88,7 +92,9 @@ def test_vectors_events_counts_and_constants():
     events = NLLLoss(gibbs.LogCosh(), reduction="none", scale=[1.0, 3.0], event_ndim=1)
     poisson, per_output, fast = gibbs.Poisson(), gibbs.Huber([0.3, 2.0]), compiled(several)
     for scale in np.linspace(0.1, 2, 12).tolist():
-        assert_as_eager(fast, several, predictions(4, 2), torch.randn(4, 2), scale, parameters=[vector.raw_chol])
+        assert_as_eager(
+            fast, several, predictions(4, 2), torch.randn(4, 2), scale, parameters=[vector.raw_chol]
+        )
 
 
 def test_autocast_no_grad_and_errors():

@@ -43,7 +43,9 @@ def run(call: Call, orders: Orders, tensors: Sequence[Tensor]) -> tuple[Tensor, 
         gradients = call.pull_back(arrays[:count], orders[0], arrays[count])
     else:
         second = [i for i in orders[1] if i < count]
-        gradients = call.pull_back_twice(arrays[:count], orders[0], arrays[count], arrays[count + 1 :], second)
+        gradients = call.pull_back_twice(
+            arrays[:count], orders[0], arrays[count], arrays[count + 1 :], second
+        )
     # The last of a second derivative is that in the upstream gradient, which may not be wanted.
     return tuple(like(gradient, tensors[i]) for i, gradient in zip(orders[-1], gradients, strict=False))
 
@@ -134,5 +136,7 @@ _is_transformed = getattr(torch._C, "_are_functorch_transforms_active", bool)
 def apply(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     if _is_transformed():
         return differentiate(call, (), tensors)[0]
-    wanted = [i for i, tensor in enumerate(tensors) if tensor.requires_grad] if torch.is_grad_enabled() else []
+    wanted = (
+        [i for i, tensor in enumerate(tensors) if tensor.requires_grad] if torch.is_grad_enabled() else []
+    )
     return Fused.apply(call, tuple(wanted), *tensors)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gibbs._arguments import broadcast_shape
-from gibbs._core import ENERGY, LOG_PROB, WEIGHTS, as_array
+from gibbs._core import WEIGHTS, as_array
 from gibbs._model.loss import ScalarLoss
 
 
@@ -51,11 +51,18 @@ class Call(NamedTuple):
             return weighted(np.abs(upstream), 1.0 if low >= 0 else -1.0)
         if all(self._is_per_sample(self.names[i], arrays[i], upstream.shape) for i in wanted):
             return weighted(np.abs(upstream), np.sign(upstream))
-        parts = zip(weighted(np.maximum(upstream, 0), 1.0), weighted(np.maximum(-upstream, 0), 1.0), strict=True)
+        parts = zip(
+            weighted(np.maximum(upstream, 0), 1.0), weighted(np.maximum(-upstream, 0), 1.0), strict=True
+        )
         return [positive - negative for positive, negative in parts]
 
     def pull_back_twice(
-        self, arrays: Sequence[Any], first: Sequence[int], upstream: Any, along: Sequence[Any], second: Sequence[int]
+        self,
+        arrays: Sequence[Any],
+        first: Sequence[int],
+        upstream: Any,
+        along: Sequence[Any],
+        second: Sequence[int],
     ) -> list[Any]:
         """The gradients of ``along · pull_back(first)``: in the ``second`` arrays, then in ``upstream``."""
         if not isinstance(self.loss, ScalarLoss):
@@ -80,7 +87,9 @@ class Call(NamedTuple):
             factor /= float(total) or np.nan
         # With every array as large as the result, no derivative is summed over samples.
         spread = {
-            name: np.broadcast_to(aligned(name, value), shape) if np.ndim(value) or name in self.names else value
+            name: np.broadcast_to(aligned(name, value), shape)
+            if np.ndim(value) or name in self.names
+            else value
             for name, value in arguments.items()
         }
         y, weights, p = self._split(spread, 0)
@@ -95,7 +104,9 @@ class Call(NamedTuple):
             for j in second:
                 terms = sum(v * found[min(i, j), max(i, j)] for i, v in directions.items())
                 terms = np.where(outer == 0, 0, outer * terms)
-                gradients.append(_summed(terms, aligned(self.names[j], arrays[j]).shape).reshape(arrays[j].shape))
+                gradients.append(
+                    _summed(terms, aligned(self.names[j], arrays[j]).shape).reshape(arrays[j].shape)
+                )
             slopes = sum(v * found[i,] for i, v in directions.items())
             return [*gradients, _summed(slopes, outer.shape).reshape(upstream.shape)]
 
@@ -111,13 +122,8 @@ class Call(NamedTuple):
         self, arguments: dict[str, Any], wanted: Sequence[int], reduce: str | None
     ) -> tuple[Sequence[Any], float]:
         y, weights, p = self._split(arguments, self.event_ndim)
-        derivatives = tuple([(p._position(self.names[i]),) for i in wanted])
-        # For classes the energy is the negated log-probability, which saves a pass over a large gradient.
-        is_energy = self.negate and self.loss._outcome == "class"
-        results = self.loss._evaluate(
-            ENERGY if is_energy else LOG_PROB, (y, *p._args), derivatives, p._event_ndim, weights, reduce, None
-        )
-        return results if wanted else (results,), -1.0 if self.negate and not is_energy else 1.0
+        results = p._derivatives(y, [(self.names[i],) for i in wanted], weights=weights, reduce=reduce)
+        return results if wanted else (results,), -1.0 if self.negate else 1.0
 
     def _is_per_sample(self, name: str, array: Any, batch_shape: tuple[int, ...]) -> bool:
         if name != "f":
@@ -131,9 +137,9 @@ def _scaled(gradient: Any, factor: Any) -> Any:
     gradient = np.asarray(gradient)
     if np.ndim(factor) or factor != 1:
         with np.errstate(all="ignore"):
-            gradient *= np.reshape(factor, np.shape(factor) + (1,) * (gradient.ndim - np.ndim(factor))).astype(
-                gradient.dtype
-            )
+            gradient *= np.reshape(
+                factor, np.shape(factor) + (1,) * (gradient.ndim - np.ndim(factor))
+            ).astype(gradient.dtype)
     return gradient
 
 

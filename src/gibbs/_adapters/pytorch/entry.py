@@ -34,8 +34,12 @@ def evaluate(
         elif name != "scale" or loss._has_scale or not isinstance(value, int | float) or value != 1:
             constants[name] = value
     if torch.compiler.is_compiling():
-        return operators.apply(key or operators.traced_key(loss), tensors, constants, event_ndim, reduce, negate)
-    return autograd.apply(Call(loss, tuple(tensors), constants, event_ndim, reduce, negate), list(tensors.values()))
+        return operators.apply(
+            key or operators.traced_key(loss), tensors, constants, event_ndim, reduce, negate
+        )
+    return autograd.apply(
+        Call(loss, tuple(tensors), constants, event_ndim, reduce, negate), list(tensors.values())
+    )
 
 
 def _factor(cov: Tensor) -> Tensor:

@@ -20,7 +20,9 @@ def record(network: nn.Module, inputs: Any, layer: nn.Module | str | None, batch
     if not tensors or not all(isinstance(tensor, Tensor) and tensor.ndim for tensor in tensors):
         raise TypeError("inputs must be a tensor with a row per sample, or a tuple of such tensors")
     if len({len(tensor) for tensor in tensors}) > 1:
-        raise ValueError(f"inputs must have the same number of rows; got {[len(tensor) for tensor in tensors]}")
+        raise ValueError(
+            f"inputs must have the same number of rows; got {[len(tensor) for tensor in tensors]}"
+        )
     latest: list[Tensor] = []
 
     def keep(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

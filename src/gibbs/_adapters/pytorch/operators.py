@@ -122,11 +122,18 @@ def _as_tensor(value: Any) -> Tensor:
     if isinstance(value, int | float):
         # Unlike a constructor, arithmetic lets the number vary without a new graph.
         return torch.ones((), dtype=torch.float64, device="cpu") * value
-    return torch.as_tensor(value, dtype=None if isinstance(value, np.ndarray) else torch.float64, device="cpu")
+    return torch.as_tensor(
+        value, dtype=None if isinstance(value, np.ndarray) else torch.float64, device="cpu"
+    )
 
 
 def apply(
-    key: str, given: dict[str, Tensor], constants: dict[str, Any], event_ndim: int, reduce: str | None, negate: bool
+    key: str,
+    given: dict[str, Tensor],
+    constants: dict[str, Any],
+    event_ndim: int,
+    reduce: str | None,
+    negate: bool,
 ) -> Tensor:
     arguments = given | {name: _as_tensor(value) for name, value in constants.items()}
     tensors = list(arguments.values())

@@ -1,0 +1,11 @@
+"""Distributions and fits on Dask arrays. Nothing here is imported until such an array is met."""
+
+from gibbs._adapters import require
+
+require("dask", "dask", "A Dask array")
+require("threadpoolctl", "dask", "gibbs on Dask arrays")
+
+from gibbs._adapters.dask.chunked_rows import rows  # noqa: E402
+from gibbs._adapters.dask.distribution import given, lazy  # noqa: E402
+
+__all__ = ["given", "lazy", "rows"]
