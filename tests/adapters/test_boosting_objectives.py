@@ -1,0 +1,187 @@
+"""gibbs.boosting in LightGBM and XGBoost, against their own objectives and metrics."""
+
+import pickle
+
+import lightgbm
+import numpy as np
+import pytest
+import xgboost
+from scipy import special, stats
+from sklearn.datasets import load_diabetes
+
+import gibbs
+from gibbs.boosting import metric, objective, starting_score
+
+X, y = load_diabetes(return_X_y=True)
+WEIGHTS = 0.5 + np.arange(len(y)) % 4
+LIGHTGBM = {"verbose": -1, "n_jobs": 1, "max_depth": 3}
+XGBOOST = {"n_jobs": 1, "max_depth": 3, "learning_rate": 0.1}
+
+
+def train(library, goal, y, *, start, weights=None, rounds=20, X=X, new=X, **params):
+    """Raw scores of the ``new`` rows, from the native interface."""
+
+    def offset(rows):
+        return np.broadcast_to(start, (len(rows), *np.shape(start))).astype(float)
+
+    if library == "lightgbm":
+        data = lightgbm.Dataset(X, y, weight=weights, init_score=offset(X))
+        booster = lightgbm.train(LIGHTGBM | params | {"objective": goal}, data, rounds)
+        return booster.predict(new, raw_score=True) + start
+    data = xgboost.DMatrix(X, y, weight=weights, base_margin=offset(X))
+    params = XGBOOST | params | ({} if callable(goal) else {"objective": goal})
+    booster = xgboost.train(params, data, rounds, obj=goal if callable(goal) else None)
+    return booster.predict(xgboost.DMatrix(new, base_margin=offset(new)), output_margin=True)
+
+
+@pytest.fixture(params=["lightgbm", "xgboost"])
+def library(request):
+    return request.param
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize("scale", [1.0, 1e6, None])
+def test_squared_error_is_their_own_at_any_scale(library, scale, weights):
+    start = starting_score(gibbs.SquaredError(), y, scale, weights=weights)
+    assert start == pytest.approx(np.average(y, weights=weights))
+    own = {"lightgbm": "regression", "xgboost": "reg:squarederror"}[library]
+    options = {"start": start, "weights": weights, "reg_lambda": 5.0}
+    ours = train(library, objective(gibbs.SquaredError(), scale), y, **options)
+    np.testing.assert_allclose(ours, train(library, own, y, **options), rtol=1e-6)
+
+
+def test_classes_and_counts_are_their_own(library):
+    is_light = library == "lightgbm"
+    binary, labels = (y > 140).astype(int), np.digitize(y, [100, 200])
+    start = starting_score(gibbs.BinaryCrossEntropy(), binary, weights=WEIGHTS)
+    assert start == pytest.approx(special.logit(np.average(binary, weights=WEIGHTS)))
+    ours, theirs = (
+        train(library, goal, binary, start=start, weights=WEIGHTS)
+        for goal in (objective(gibbs.BinaryCrossEntropy()), "binary" if is_light else "binary:logistic")
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+    start = starting_score(gibbs.CrossEntropy(), labels)
+    np.testing.assert_allclose(special.softmax(start), np.bincount(labels) / len(y))
+    # Their own curvatures are multiples of the information, which is a change of the learning rate.
+    options = {"start": start, "weights": WEIGHTS, "num_class": 3, "reg_lambda": 0, "min_child_weight": 0, "rounds": 3}
+    rate = 0.1 / (1.5 if is_light else 2)
+    ours = train(library, objective(gibbs.CrossEntropy()), labels, learning_rate=rate, **options)
+    theirs = train(library, "multiclass" if is_light else "multi:softprob", labels, **options)
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+    start = starting_score(gibbs.Poisson(), y)
+    assert start == pytest.approx(np.log(y.mean()))
+    if is_light:
+        theirs = train(library, "poisson", y, start=start, poisson_max_delta_step=1e-12)
+    else:
+        theirs = train(library, "count:poisson", y, start=start, max_delta_step=0)
+    np.testing.assert_allclose(train(library, objective(gibbs.Poisson()), y, start=start), theirs, atol=1e-5)
+
+
+def test_several_outputs_in_xgboost():
+    Y = np.column_stack([y, 1000 * X[:, 2]])
+    options = {"start": starting_score(gibbs.SquaredError(), Y), "weights": WEIGHTS}
+    theirs = train("xgboost", "reg:squarederror", Y, **options)
+    for goal in (objective(gibbs.SquaredError(), [1.0, 50.0]), objective(gibbs.Mahalanobis())):
+        np.testing.assert_allclose(train("xgboost", goal, Y, **options), theirs, atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [50.0, None])
+def test_student_t_beats_squared_error_on_contaminated_data(library, scale):
+    rng = np.random.default_rng(0)
+    dirty = np.where(rng.uniform(size=300) < 0.1, 10 * y[:300], y[:300])
+
+    def error(loss):
+        start = starting_score(loss, dirty, scale)
+        f = train(library, objective(loss, scale), dirty, start=start, rounds=40, X=X[:300], new=X[300:])
+        return np.sqrt(np.mean((f - y[300:]) ** 2))
+
+    assert error(gibbs.StudentT(df=3.0)) < min(0.5 * error(gibbs.SquaredError()), 0.85 * y[300:].std())
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        gibbs.AbsoluteError(),
+        gibbs.Pinball(0.9),
+        gibbs.EpsilonInsensitive(),
+        gibbs.Barron(0.0),
+        gibbs.StudentT(support=(0, 400)),
+        gibbs.from_residual(lambda u: 2 * np.log1p(np.abs(u))),
+    ],
+    ids=repr,
+)
+def test_kinked_and_robust_losses_descend(library, loss):
+    goal, score, start = objective(loss, 20.0), metric(loss, 20.0), starting_score(loss, y, 20.0)
+    assert (goal(y, np.full(len(y), start))[1] > 0).all()
+    values = [score(y, train(library, goal, y, start=start, rounds=rounds)) for rounds in (1, 5, 25)]
+    assert values[0] > values[1] > values[2]
+
+
+def test_a_step_is_the_gradient_over_the_information():
+    df, scale, f = 3.0, 7.0, np.full(len(y), 150.0)
+    gradient, curvature = objective(gibbs.StudentT(df), scale)(y, f, WEIGHTS)
+    slope = (stats.t.logpdf(y, df, f - 1e-4, scale) - stats.t.logpdf(y, df, f + 1e-4, scale)) / 2e-4
+    np.testing.assert_allclose(gradient / curvature, slope * scale**2 * (df + 3) / (df + 1), atol=1e-6)
+    np.testing.assert_allclose(curvature, WEIGHTS)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_the_metric_in_all_four_interfaces(weights):
+    loss = gibbs.StudentT()
+    goal, score = objective(loss, 40.0), metric(loss, 40.0)
+    logs = [{}, {}]
+    data = lightgbm.Dataset(X, y, weight=weights)
+    record = [lightgbm.record_evaluation(logs[0])]
+    light = lightgbm.train(LIGHTGBM | {"objective": goal}, data, 5, [data], ["a"], score, callbacks=record)
+    data = xgboost.DMatrix(X, y, weight=weights)
+    options = {"obj": goal, "custom_metric": score, "evals_result": logs[1], "verbose_eval": False}
+    extreme = xgboost.train(XGBOOST, data, 5, evals=[(data, "a")], **options)
+    light_model = lightgbm.LGBMRegressor(objective=goal, n_estimators=5, **LIGHTGBM)
+    light_model.fit(X, y, weights, eval_set=[(X, y)], eval_sample_weight=[weights], eval_metric=score)
+    extreme_model = xgboost.XGBRegressor(objective=goal, eval_metric=score, n_estimators=5, **XGBOOST)
+    extreme_model.fit(X, y, sample_weight=weights, eval_set=[(X, y)], sample_weight_eval_set=[weights], verbose=False)
+    predictions = [light.predict(X), extreme.predict(data), light_model.predict(X), extreme_model.predict(X)]
+    np.testing.assert_allclose(predictions[:2], predictions[2:], rtol=1e-6)
+    for log, f in zip([*logs, light_model.evals_result_, extreme_model.evals_result()], predictions, strict=True):
+        (values,) = (metrics["nll"] for metrics in log.values())
+        assert values[-1] == pytest.approx(-np.average(stats.t.logpdf(y, 4, f, 40), weights=weights), abs=2e-6)
+    for model in (light_model, extreme_model):
+        stored = pickle.dumps(model)
+        assert b"_Objective" not in stored
+        np.testing.assert_array_equal(pickle.loads(stored).predict(X), model.predict(X))
+
+
+def test_early_stopping_minimises_the_metric():
+    goal, score = objective(gibbs.Huber(), None), metric(gibbs.Huber(), None)
+    held_out = [(X[300:], y[300:])]
+    light = lightgbm.LGBMRegressor(objective=goal, metric="None", early_stopping_rounds=5, **LIGHTGBM)
+    light.fit(X[:300], y[:300], eval_set=held_out, eval_metric=score)
+    assert light.best_iteration_ - 1 == np.argmin(light.evals_result_["valid_0"]["nll"]) > 5
+    extreme = xgboost.XGBRegressor(objective=goal, eval_metric=score, early_stopping_rounds=5, **XGBOOST)
+    extreme.fit(X[:300], y[:300], eval_set=held_out, verbose=False)
+    assert extreme.best_iteration == np.argmin(extreme.evals_result()["validation_0"]["nll"]) > 5
+
+
+def test_an_exact_fit_stops_the_steps():
+    gradient, curvature = objective(gibbs.StudentT(), None)(y, y)
+    assert not gradient.any()
+    assert (curvature == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: objective("huber"), TypeError, "gibbs loss"),
+        (lambda: objective(gibbs.Huber(), 0.0), ValueError, "scale must be positive"),
+        (lambda: objective(gibbs.Poisson(), 2.0), TypeError, "no scale"),
+        (lambda: metric(gibbs.Huber(), name="a-b"), ValueError, "name must"),
+        (lambda: objective(gibbs.Poisson())([1, 0.5], [0, 0]), ValueError, "got 0.5 .* at index 1"),
+        (lambda: objective(gibbs.CrossEntropy())([1, 0], [0, 0]), ValueError, "num_class"),
+        (lambda: objective(gibbs.Power(0.4))([1.0], [0.0]), ValueError, "not finite"),
+    ],
+)
+def test_bad_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
