@@ -52,7 +52,7 @@ def follow_path(
     last = max(
         last, 1e4 * problem.resolution(theta), 0 if problem.model.loss.compiled else _NARROWEST_UNTRACED
     )
-    width = max(first * unit, last)
+    width, stalls = max(first * unit, last), 0
 
     def smoothed(width: float) -> Problem:
         return problem.with_model(smoothing=Smoothing(kinks, width))
@@ -73,7 +73,9 @@ def follow_path(
             iterations=iterations,
         )
         theta = outcome.point.theta
-        if final or (watch is not None and watch(outcome.point)):
+        # A narrower window would only be harder.
+        stalls = 0 if outcome.converged or outcome.shortfall < 1e-3 * problem.mean_weight else stalls + 1
+        if final or stalls == 2 or (watch is not None and watch(outcome.point)):
             break
         narrower = max(width / 10, last)
         theta = _extrapolate(smoothed, outcome.point, region, width, narrower)

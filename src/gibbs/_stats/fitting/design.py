@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from gibbs._drivers import gram
 
@@ -131,7 +130,7 @@ def whiten(
     if np.isfinite(about_mean).all() and spread.min() > 1e-140:
         rounding = 8 * precision * (1 + np.abs(centre) / spread).max()
         if np.linalg.eigvalsh(about_mean)[0] > max(p / _WORST_CONDITION, rounding**2):
-            inverse = _invert_upper(scipy.linalg.cholesky(correlation, check_finite=False))
+            inverse = _invert_upper(np.linalg.cholesky(correlation).T)
             return Design(centre, inverse / spread[:, None], intercept), []
     triangle = rows.sum(functools.partial(_Triangle.of, name, centre, intercept)).matrix / np.sqrt(total)
     return _whiten_by_triangle(triangle, centre, intercept, precision)
@@ -232,4 +231,5 @@ def _first_dependency(scaled: Array) -> list[int]:
 
 
 def _invert_upper(triangle: Array) -> Array:
-    return scipy.linalg.solve_triangular(triangle, np.eye(len(triangle)), check_finite=False)
+    # A triangular solve would wake the BLAS threads, which then spin on the cores that the kernels need.
+    return np.linalg.inv(triangle)

@@ -203,7 +203,7 @@ def _finish(source: str, options: Options, solution: Solution) -> Fit:
         advice = (
             ""
             if loss.compiled
-            else ". The loss is not traced: give its kinks as breakpoints=, or write it in NumPy"
+            else ". The loss is not traced, so its derivatives are rough near a kink: write it in NumPy"
         )
         if source == "fit_model":
             advice += ". The weights may have no finite best value; if they have, start again from fit.coef"

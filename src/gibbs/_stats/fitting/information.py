@@ -15,8 +15,9 @@ import scipy.special
 from gibbs._model.losses import Huber
 from gibbs._model.supports import Finite, is_discrete
 
+from .continuation import typical_distance
 from .jets import PREDICTION, Jet, pair
-from .kinks import Kink, distances, positions_in_y
+from .kinks import Kink, distances, positions_in_y, speed
 from .model import Model
 from .problem import Problem
 from .rows import Array, Block
@@ -28,9 +29,11 @@ _MOST_OUTCOMES = 2000
 def sharp_kinks(problem: Problem, theta: Array) -> tuple[Kink, ...]:
     """The kinks that leave no observed information to speak of."""
     model = problem.model
-    if isinstance(model.loss, Huber) and model.mean.size and model.shape(theta)["delta"] < 0.05:
+    if isinstance(model.loss, Huber) and model.mean.size:
+        centre = (Kink(-1, True, False),)
         # Its quadratic part then holds hardly more rows than the fit has placed there.
-        return (Kink(-1, True, False),)
+        if model.shape(theta)["delta"] < 0.02 * typical_distance(problem, theta, centre):
+            return centre
     return tuple(kink for kink in problem.kinks(theta) if kink.sharp)
 
 
@@ -152,30 +155,28 @@ def differenced_information(problem: Problem, theta: Array, kinks: tuple[Kink, .
     z = scipy.special.ndtri(model.shape(theta).get("tau", 0.5) if len(kinks) == 1 else 0.5)
     z = z if np.isfinite(z) else 0.0
     share = 2 * (0.917 * np.exp(-z * z) / (2 * z * z + 1) / problem.total) ** (1 / 3)
-    for _ in range(6):
-        width = gaps[min(np.searchsorted(reached, min(share, 0.9) * reached[-1]), len(gaps) - 1)]
-        terms = functools.partial(
-            _differenced_terms, kinks, float(width), min(0.3, problem.total ** (-1 / 3))
-        )
+    share = max(share, 2 * model.size / problem.count)
+    for factor in (1, 1.6, 0.6, 2.5, 0.3, 4):
+        width = gaps[min(np.searchsorted(reached, min(factor * share, 0.9) * reached[-1]), len(gaps) - 1)]
+        terms = functools.partial(_differenced_terms, kinks, float(width))
         information = problem.evaluate(theta, 2, terms).information
         if invert(information, free_parameters(model)) is not None:
             return information
-        share *= 1.6
     return None
 
 
-def _differenced_terms(kinks: tuple[Kink, ...], width: float, relative: float, inputs: Inputs) -> Jet:
+def _differenced_terms(kinks: tuple[Kink, ...], width: float, inputs: Inputs) -> Jet:
     jet = scalar_terms(inputs, 1, per_row=True)
     gaps = distances(inputs, kinks)
     typical = np.median(gaps[np.isfinite(gaps)]) if np.isfinite(gaps).any() else 0.0
     for a in sorted(jet.first):
-        step = 1e-5 * natural_step(inputs, a)
-        # Rows leave or approach the kink at this rate as the channel moves.
-        rate = np.nan_to_num(np.abs(distances(moved(inputs, a, step), kinks) - gaps) / step, posinf=0)
-        if a[0] == PREDICTION:
-            step = width * inputs.scale if inputs.loss._is_residual else width / max(np.median(rate), 1e-300)
-        elif np.any(rate[gaps <= width] * step > 1e-5 * 1.5 * width):
-            step = relative * natural_step(inputs, a)
+        unit = natural_step(inputs, a)
+        if a[0] == PREDICTION and inputs.loss._is_residual:
+            step = width * unit
+        elif (rate := speed(inputs, kinks, a)) == 0:
+            step = 1e-5 * unit
+        else:
+            step = width / rate if a[0] == PREDICTION else min(width / rate, 0.4 * unit)
         above, below = (
             scalar_terms(moved(inputs, a, sign * step), 1, per_row=True).first for sign in (1, -1)
         )

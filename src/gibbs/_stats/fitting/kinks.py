@@ -8,17 +8,19 @@ knowledge of the loss's slopes, never evaluates it at the kink, and works for cu
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.optimize
 
-from gibbs._core import ENERGY, LOG_PARTITION
+from gibbs._core import ENERGY, LOG_PARTITION, Kernel, evaluate
 
-from .jets import Jet, compose
+from .jets import Channel, Jet, compose
 from .rows import Array
-from .terms import F_SLOT, SCALE_SLOT, SHAPE_SLOT, Inputs, kernel_jet, scalar_terms
+from .terms import F_SLOT, SCALE_SLOT, SHAPE_SLOT, Inputs, kernel_jet, moved, natural_step, scalar_terms
 
 # The rounded corner is this share of the window. The rest gives Newton's method warning of a kink ahead.
 CORNER = 0.05
@@ -42,7 +44,28 @@ class Smoothing:
 
 
 def _positions(loss: Any, f: Any, shape: dict[str, Any]) -> list[Any]:
-    return [*loss._breakpoints(0.0 if loss._is_residual else f, **shape), 0.0]
+    if not loss._is_residual:
+        return [*loss._breakpoints(f, **shape), 0.0]
+    unsolved = [switch.kernel for switch in getattr(loss, "_switches", None) or () if switch.roots is None]
+    roots = [root for kernel in unsolved for root in _roots(kernel, *map(float, shape.values()))]
+    return [*loss._breakpoints(0.0, **shape), *roots, 0.0]
+
+
+@functools.lru_cache(maxsize=64)
+def _roots(switch: Kernel, *shapes: float) -> list[float]:
+    """Where a traced loss changes branch, if no formula says: the first three places on each side of u = 0."""
+    roots = []
+    for sign in (-1, 1):
+        grid = sign * np.geomspace(1e-8, 1e8, 1025)
+        signs = np.sign(evaluate(switch, ENERGY, (grid, 0.0, 1.0, *shapes)))
+        changes = np.flatnonzero((signs[:-1] * signs[1:] <= 0) & (signs[:-1] != 0))[:3]
+        roots += [
+            scipy.optimize.brentq(
+                lambda u: evaluate(switch, ENERGY, (u, 0.0, 1.0, *shapes)), *grid[i : i + 2], xtol=1e-300
+            )
+            for i in changes
+        ] + [np.nan] * (3 - len(changes))
+    return roots
 
 
 def _argument(inputs: Inputs) -> Array:
@@ -53,6 +76,19 @@ def positions_in_y(inputs: Inputs) -> list[Any]:
     """Every place where the loss may not be smooth."""
     positions = _positions(inputs.loss, inputs.f, inputs.shape)
     return [inputs.f + inputs.scale * b for b in positions] if inputs.loss._is_residual else positions[:-1]
+
+
+def speed(inputs: Inputs, kinks: Sequence[Kink], channel: Channel) -> float:
+    """How fast a row at a kink leaves it as a channel moves, at the fastest kink."""
+    positions = _positions(inputs.loss, inputs.f, inputs.shape)
+    step, fastest = 1e-5 * natural_step(inputs, channel), 0.0
+    for kink in kinks:
+        b = positions[kink.index]
+        y = inputs.f + inputs.scale * b if inputs.loss._is_residual else b + np.zeros(len(inputs.y))
+        rates = distances(moved(dataclasses.replace(inputs, y=y), channel, step), [kink]) / step
+        if np.isfinite(rates).any():
+            fastest = max(fastest, float(np.median(rates[np.isfinite(rates)])))
+    return fastest
 
 
 def distances(inputs: Inputs, kinks: Sequence[Kink]) -> Array:

@@ -73,6 +73,7 @@ class Region:
     lower: Array
     upper: Array
     stride: Array
+    leaps: Array  # a limit of these is a maximum if the function is higher there and still rising
     constraint: Array | None = None
 
     def holding(self, index: Any, theta: Array) -> Region:
@@ -122,7 +123,7 @@ def maximise(
     stops the climb by returning True.
     """
     radius, drifting, close = 4.0, 0, 0
-    previous = np.zeros_like(point.theta)
+    previous, streaks = np.zeros((2, len(point.theta)))
     step = _Step(previous, 0.0, math.inf, False, False)
     for _ in range(iterations):
         units, resolution = objective.units(point.theta), objective.resolution(point.theta)
@@ -147,6 +148,9 @@ def maximise(
             return Outcome(point, status, step.direction, step.decrement / 2)
         previous = (found[0].theta - point.theta) / units
         point, share = found
+        streaks = np.where(region.leaps & (np.abs(previous) > 0.6) & (previous * streaks >= 0), streaks + np.sign(previous), 0)
+        for i in np.flatnonzero(np.abs(streaks) == 2):
+            point, streaks[i] = _leap(objective, point, region, i, streaks[i]), 0
         if share < 1:
             radius = max(2 * share * step.length, radius / 16)
         elif step.limited or share > 1:
@@ -154,6 +158,19 @@ def maximise(
         if watch is not None and watch(point):
             break
     return Outcome(point, Status.STALLED, step.direction, step.decrement / 2)
+
+
+def _leap(objective: Objective, point: Point, region: Region, i: int, side: float) -> Point:
+    """Steps that keep their length in a logarithm are heading for its limit, so try that at once."""
+    theta = point.theta.copy()
+    theta[i] = region.upper[i] if side > 0 else region.lower[i]
+    there = attempt(objective, theta, 2) if theta[i] != point.theta[i] else None
+    if there is None:
+        return point
+    step = choose_step(objective, there, region.holding(i, theta), objective.units(theta), 1.0)
+    rising = side * (there.gradient[i] - there.information[i] @ step.direction) > 0
+    higher = step.definite and not step.limited and there.value + step.decrement / 2 > point.value
+    return there if rising and higher else point
 
 
 def _finish(point: Point, step: _Step, region: Region) -> Point:

@@ -111,13 +111,14 @@ class Problem:
     def region(self, theta: Array, constraint: Array | None = None) -> Region:
         model = self.model
         lower, upper, stride = np.full((3, model.size), [[-np.inf], [np.inf], [np.inf]])
+        leaps = np.zeros(model.size, dtype=bool)
         for i, coordinate in enumerate(model.coordinates, model.first_shape):
-            lower[i], upper[i] = coordinate.limits
+            (lower[i], upper[i]), leaps[i] = coordinate.limits, not coordinate.flattens
             if not coordinate.is_linear and coordinate.entry is None:
                 # A long step could pass the maximum and land where the likelihood is flat.
                 stride[i] = 1.25
         held = [model.first_shape + i for i in model.pinned]
-        return Region(lower, upper, stride, constraint).holding(held, theta)
+        return Region(lower, upper, stride, leaps, constraint).holding(held, theta)
 
     def kinks(self, theta: Array) -> tuple[Kink, ...]:
         if self.model.loss._outcome != "real":

@@ -19,7 +19,7 @@ from .linear_program import exact_coefficients, linear_pieces, rows_in_program
 from .newton import Outcome, Point, Region, Status, attempt, is_finite, maximise
 from .problem import Problem
 from .rows import Array, ArrayRows
-from .start import starting_points
+from .start import make_possible, starting_points
 from .tube import is_tube, solve_tube
 
 Report = Callable[[str], None]
@@ -156,6 +156,8 @@ class Search:
 
     def _newton(self, theta: Array, region: Region, **settings: Any) -> Outcome:
         point = self.problem.evaluate(theta, 2)
+        if not is_finite(point) and (inside := make_possible(self.problem, theta, region)) is not None:
+            point = self.problem.evaluate(inside, 2)
         if not is_finite(point):
             failures.check_scale(self.problem, theta, margin=100)
             failures.refuse_start(self.problem, theta)
@@ -177,8 +179,8 @@ class Search:
     def _climb(self, theta: Array, error: float) -> Outcome:
         problem, region = self.problem, self._region(theta)
         free = self.constraint is None and not self.held
-        if free and is_tube(problem) and not problem.model.pinned:
-            found = solve_tube(problem)
+        if free and is_tube(problem):
+            found = solve_tube(problem, theta)
             if found is None:
                 failures.scale_vanishes(problem)
             return Outcome(problem.evaluate(found, 0), Status.MAXIMUM, np.zeros_like(found), 0.0)
@@ -194,7 +196,8 @@ class Search:
                 "use a smooth loss such as Huber, or compute the arrays first"
             )
         if attempt(problem, theta, 0) is None:
-            failures.refuse_start(problem, theta)
+            inside = make_possible(problem, theta, region)
+            theta = failures.refuse_start(problem, theta) if inside is None else inside
         first = min(WIDEST, 20 * error)
         if free and linear_pieces(problem, theta) is not None:
             return self._by_linear_program(theta, kinks, first)

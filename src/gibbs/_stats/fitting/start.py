@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
 from gibbs._model.losses import SquaredError
 
+from .design import Design
 from .model import LinearMean
-from .newton import attempt
+from .newton import Region, attempt
 from .problem import Problem
 from .rows import Array
 
@@ -41,6 +43,26 @@ def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Arr
     return starts, spread if model.loss._outcome != "real" or not model.n_scales else np.zeros_like(spread)
 
 
+def make_possible(problem: Problem, theta: Array, region: Region) -> Array | None:
+    """Widen and shift the noise until no row is impossible, for a loss that is infinite beyond some point."""
+    model = problem.model
+    if model.loss._outcome not in ("real", "vector") or region.constraint is not None:
+        return None
+    scales = [model.scale_place(j).start for j in range(model.n_scales)]
+    linear = isinstance(model.mean, LinearMean) and model.mean.design.intercept
+    intercepts = [model.mean.place(j).start for j in model.mean.outputs] if linear else []
+    units = problem.units(theta)[intercepts]
+    for growth in (0.02, 0.2, 1.0, 3.0, 10.0, 40.0):
+        for side in (0, -1, 1):
+            trial = theta.copy()
+            trial[scales] += growth
+            trial[intercepts] += side * math.expm1(growth) * units
+            trial = np.clip(trial, region.lower, region.upper)
+            if attempt(problem, trial, 1) is not None:
+                return trial
+    return None
+
+
 def _typical_size(residuals: Array) -> float:
     sizes = np.abs(residuals)
     middle = float(np.partition(sizes, len(sizes) // 2)[len(sizes) // 2])
@@ -59,54 +81,65 @@ def _linear_starts(problem: Problem, theta: Array) -> list[Array]:
     y = (block.y if model.shift is None else block.y - model.shift).reshape(len(block), -1)
     if loss._outcome in ("class", "binary"):
         return [np.zeros(model.mean.size)]
-    columns = design.dense(block.X, len(block))
+    columns = _Columns(design, block.X)
     if loss._outcome == "count":
-        level = np.log(weights @ y / len(y) + 0.1 / len(y)) + np.log(np.reshape(model.scale or 1.0, -1))
-        return [_least_squares(columns, np.broadcast_to(level, y.shape), weights).T.ravel()]
-    plain = _least_squares(columns, y, weights)
+        level = np.log(np.average(y, axis=0, weights=weights) + 0.1 / len(y)) + np.log(np.reshape(model.scale or 1.0, -1))
+        return [columns.least_squares(np.broadcast_to(level, y.shape), weights).T.ravel()]
+    plain = columns.least_squares(y, weights)
     if loss._outcome == "real" and not loss._is_residual:
         return [_best_link(problem, theta, columns, y, weights)]
     if isinstance(loss, SquaredError) or "chol" in loss._shape:
         return [plain.T.ravel()]
     if not loss._convex:
         # A row far out in X would otherwise draw the line to itself, and never look like an outlier.
-        reach = np.einsum("ij,ij->i", columns, columns)
+        reach = columns.reach()
         weights = weights * np.minimum(1, 3 * np.median(reach) / np.maximum(reach, 1e-300)) ** 2
     robust = np.concatenate([_robust_fit(columns, column, weights) for column in y.T])
     return [robust] if loss._convex else [robust, plain.T.ravel()]
 
 
-def _least_squares(columns: Array, y: Array, weights: Array) -> Array:
-    weighted = columns.T * weights
-    square = weighted @ columns
-    # The sample may miss a rare category altogether.
-    square[np.diag_indices(len(square))] += 1e-14 * square.trace() + 1e-300
-    return np.linalg.solve(square, weighted @ y)
+@dataclasses.dataclass
+class _Columns:
+    design: Design
+    X: Any
+
+    def least_squares(self, y: Array, weights: Array) -> Array:
+        """Coefficients for a vector y, or for each column of a matrix."""
+        square, sums = self.design.products(self.X, weights, list(np.atleast_2d(y.T) * weights))
+        # The sample may miss a rare category altogether.
+        square[np.diag_indices(len(square))] += 1e-14 * square.trace() + 1e-300
+        return np.linalg.solve(square, sums.T).reshape(-1, *y.shape[1:])
+
+    def reach(self) -> Array:
+        """How far out each row is: its squared distance from the centre, in the columns' typical sizes."""
+        offsets = np.abs(self.X - self.design.centre)
+        sizes = offsets.mean(axis=0)
+        return 1 + np.sum((offsets / np.where(sizes > 0, sizes, 1)) ** 2, axis=1)
 
 
-def _robust_fit(columns: Array, y: Array, weights: Array) -> Array:
+def _robust_fit(columns: _Columns, y: Array, weights: Array) -> Array:
     """Reweighted least squares with Cauchy weights, until the typical residual stops shrinking."""
-    coefficients = _least_squares(columns, y, weights)
+    coefficients = columns.least_squares(y, weights)
     # With few rows to spare, reweighting would interpolate half of them.
-    rank = min(len(y) - 1, (len(y) + columns.shape[1]) // 2)
+    rank = min(len(y) - 1, (len(y) + columns.design.size) // 2)
     previous = math.inf
     for _ in range(50):
-        residuals = y - columns @ coefficients
+        residuals = y - columns.design.predict(columns.X, len(y), coefficients)
         size = np.partition(np.abs(residuals), rank)[rank]
         if not 1e-6 * np.abs(y[len(y) // 2]) < size < 0.9 * previous:
             break
         previous = size
         trust = 1 / (1 + np.minimum(np.abs(residuals) / (3 * size), 1e150) ** 2)
-        coefficients = coefficients + _least_squares(columns, residuals, weights * trust)
+        coefficients = coefficients + columns.least_squares(residuals, weights * trust)
     return coefficients
 
 
-def _best_link(problem: Problem, theta: Array, columns: Array, y: Array, weights: Array) -> Array:
+def _best_link(problem: Problem, theta: Array, columns: _Columns, y: Array, weights: Array) -> Array:
     """A loss of y and f does not say what f means, so try the usual meanings and keep the likeliest."""
-    middle = np.broadcast_to(weights @ y / len(y), y.shape)
+    middle = np.broadcast_to(np.average(y, axis=0, weights=weights), y.shape)
     with np.errstate(all="ignore"):
         targets = [np.zeros_like(y), y, middle, np.log(middle), 1 / middle, np.ones_like(y), -np.ones_like(y)]
-    candidates = [_least_squares(columns, t, weights).T.ravel() for t in targets if np.isfinite(t).all()]
+    candidates = [columns.least_squares(t, weights).T.ravel() for t in targets if np.isfinite(t).all()]
     return max(candidates, key=lambda mean: _value(problem, np.concatenate([mean, theta[len(mean) :]])))
 
 
@@ -149,6 +182,8 @@ def _search_scale(problem: Problem, theta: Array) -> None:
     else:
         reach = 300.0
     origin = theta[places[0]]
+    if best == -math.inf and (inside := make_possible(problem, theta, problem.region(theta))) is not None:
+        theta[:], best = inside, _value(problem, inside)
     for direction in (1, -1):
         step = 0.7
         while step >= 0.7:
@@ -156,7 +191,7 @@ def _search_scale(problem: Problem, theta: Array) -> None:
             trial[places] += direction * step
             allowed = abs(trial[places[0]] - origin) <= reach and np.exp(trial[places[0]]) > problem.floor[0]
             value = _value(problem, trial) if allowed else math.nan
-            if value > best or (value == best == -math.inf and direction > 0):
+            if value > best:
                 theta[:], best, step = trial, value, 2 * step
             else:
                 step /= 4

@@ -28,7 +28,7 @@ def is_tube(problem: Problem) -> bool:
     )
 
 
-def solve_tube(problem: Problem) -> Array | None:
+def solve_tube(problem: Problem, theta: Array) -> Array | None:
     """The parameters at the global maximum, or None if every residual is 0."""
     block = problem.memory.block.cleaned()
     sizes = np.abs(block.y - block.f)
@@ -52,8 +52,8 @@ def solve_tube(problem: Problem) -> Array | None:
         scale = min(peaks[i], sizes[i] / epsilon) if epsilon else peaks[i]
         return -peaks[i] / scale + beyond[i] * epsilon - np.log(scale * (1 + epsilon)), scale
 
-    if not problem.model.coordinates:
-        return np.log([best_scale(problem.model.loss._shape["epsilon"])[1]])
+    if len(problem.model.coordinates) == len(problem.model.pinned):
+        return np.concatenate([[np.log(best_scale(problem.model.shape(theta)["epsilon"])[1])], theta[1:]])
     coordinate = problem.model.coordinates[0]
     least, most = np.exp(coordinate.limits)
     with np.errstate(all="ignore"):

@@ -1,0 +1,123 @@
+"""Fitting: 500,000 rows of 32 correlated columns, with Student's t noise"""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+from harness import best_times, optional, peak_bytes
+
+import gibbs
+
+N, P = 500_000, 32
+linear_model, glum, sm = map(optional, ["sklearn.linear_model", "glum", "statsmodels.api"])
+
+
+def make_data(n):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, P))
+    for j in range(1, P):
+        X[:, j] = 0.7 * X[:, j - 1] + np.sqrt(1 - 0.7**2) * X[:, j]
+    f = 0.5 + X @ rng.standard_normal(P) / 4
+    labels = (rng.random(n) < scipy.special.expit(f)).astype(float)
+    return SimpleNamespace(X=X, f=f, y=f + rng.standard_t(3, n), labels=labels)
+
+
+@pytest.fixture(scope="module")
+def data():
+    return make_data(N)
+
+
+def with_constant(X):
+    return np.column_stack([np.ones(len(X)), X])
+
+
+def coefficients(estimator):
+    return np.append(estimator.intercept_, estimator.coef_)
+
+
+def test_logistic_regression(race, data):
+    def by_sklearn():
+        model = linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-7)
+        return coefficients(model.fit(data.X, data.labels))
+
+    def by_glum():
+        model = glum.GeneralizedLinearRegressor(family="binomial", alpha=0, solver="irls-ls", gradient_tol=1e-6)
+        return coefficients(model.fit(data.X, data.labels))
+
+    race(
+        "Logistic regression",
+        lambda: gibbs.fit(gibbs.BinaryCrossEntropy(), data.X, data.labels).params,
+        {"scikit-learn newton-cholesky": linear_model and by_sklearn, "glum": glum and by_glum},
+        target=2,
+        rtol=0,
+        atol=1e-5,
+    )
+
+
+def test_huber_with_learned_scale(race, data):
+    loss, design = gibbs.Huber(1.345), with_constant(data.X)
+
+    def by_sklearn():
+        model = linear_model.HuberRegressor(epsilon=1.345, alpha=0).fit(data.X, data.y)
+        return coefficients(model), model.scale_
+
+    def by_statsmodels():
+        model = sm.RLM(data.y, design, M=sm.robust.norms.HuberT(1.345))
+        result = model.fit(conv="coefs", tol=1e-4)
+        return result.params, result.scale
+
+    def check(peer, ours, theirs):
+        # Each library defines the scale in its own way, so compare the coefficients at theirs.
+        same_scale = gibbs.fit(loss, data.X, data.y, scale=theirs[1])
+        np.testing.assert_allclose(theirs[0], same_scale.params, atol=1e-4, err_msg=peer)
+        assert ours.log_likelihood >= same_scale.log_likelihood
+
+    peers = {"scikit-learn HuberRegressor": linear_model and by_sklearn, "statsmodels RLM": sm and by_statsmodels}
+    race("Huber with learned scale", lambda: gibbs.fit(loss, data.X, data.y), peers, target=10, check=check)
+
+
+def test_median_regression(race, data):
+    design = with_constant(data.X)
+
+    def check(peer, ours, theirs):
+        np.testing.assert_allclose(theirs, ours, atol=1e-3, err_msg=peer)
+        assert np.abs(data.y - design @ ours).sum() <= np.abs(data.y - design @ theirs).sum()
+
+    race(
+        "Median regression, exact",
+        lambda: gibbs.fit(gibbs.AbsoluteError(), data.X, data.y).params[:-1],
+        {"statsmodels QuantReg": sm and (lambda: sm.QuantReg(data.y, design).fit(0.5, p_tol=1e-5).params)},
+        target=5,
+        check=check,
+    )
+
+
+def test_noise_of_students_t(race, data):
+    def ours():
+        fit = gibbs.fit_noise(gibbs.StudentT(), data.y, data.f, learn=["df"])
+        return fit.loss.df, fit.scale
+
+    def by_scipy():
+        df, _, scale = scipy.stats.t.fit(data.y - data.f, floc=0)
+        return df, scale
+
+    race("fit_noise of Student's t with df", ours, {"scipy.stats.t.fit": by_scipy}, target=30, rtol=1e-4)
+
+
+CASES = {
+    "logistic": lambda data: gibbs.fit(gibbs.BinaryCrossEntropy(), data.X, data.labels),
+    "Huber": lambda data: gibbs.fit(gibbs.Huber(1.345), data.X, data.y),
+    "median": lambda data: gibbs.fit(gibbs.AbsoluteError(), data.X, data.y),
+}
+
+
+def test_memory_and_growth(race, data):
+    large = make_data(10 * N)
+    for name, fit in CASES.items():
+        vectors = peak_bytes(lambda fit=fit: fit(data)) / (8 * N)
+        race.note(f"Extra memory, {name}", f"{vectors:.1f} vectors of n (X is {P})", within=vectors < 8)
+        times = best_times({"small": lambda fit=fit: fit(data), "large": lambda fit=fit: fit(large)})
+        growth = times["large"] / times["small"]
+        race.note(f"Ten times the rows, {name}", f"{growth:.1f} times the time", within=growth < 13)
