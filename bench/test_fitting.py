@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.special
 import scipy.stats
-from harness import best_times, optional, peak_bytes
+from harness import best_times, optional, peak_bytes, timed_once
 
 import gibbs
 
@@ -37,13 +37,25 @@ def coefficients(estimator):
     return np.append(estimator.intercept_, estimator.coef_)
 
 
+def race_slow_peers(race, work, ours, peers, target, check):
+    """Each peer takes many seconds, so the run that is checked is also the one that is timed."""
+    expected, seconds = ours(), {}
+    for name, call in peers.items():
+        if call:
+            result, seconds[name] = timed_once(call)
+            check(name, expected, result)
+    race(work, ours, dict.fromkeys(peers), target=target).peers.update(seconds)
+
+
 def test_logistic_regression(race, data):
     def by_sklearn():
         model = linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-7)
         return coefficients(model.fit(data.X, data.labels))
 
     def by_glum():
-        model = glum.GeneralizedLinearRegressor(family="binomial", alpha=0, solver="irls-ls", gradient_tol=1e-6)
+        model = glum.GeneralizedLinearRegressor(
+            family="binomial", alpha=0, solver="irls-ls", gradient_tol=1e-6
+        )
         return coefficients(model.fit(data.X, data.labels))
 
     race(
@@ -74,8 +86,13 @@ def test_huber_with_learned_scale(race, data):
         np.testing.assert_allclose(theirs[0], same_scale.params, atol=1e-4, err_msg=peer)
         assert ours.log_likelihood >= same_scale.log_likelihood
 
-    peers = {"scikit-learn HuberRegressor": linear_model and by_sklearn, "statsmodels RLM": sm and by_statsmodels}
-    race("Huber with learned scale", lambda: gibbs.fit(loss, data.X, data.y), peers, target=10, check=check)
+    peers = {
+        "scikit-learn HuberRegressor": linear_model and by_sklearn,
+        "statsmodels RLM": sm and by_statsmodels,
+    }
+    race_slow_peers(
+        race, "Huber with learned scale", lambda: gibbs.fit(loss, data.X, data.y), peers, 10, check
+    )
 
 
 def test_median_regression(race, data):
@@ -85,7 +102,8 @@ def test_median_regression(race, data):
         np.testing.assert_allclose(theirs, ours, atol=1e-3, err_msg=peer)
         assert np.abs(data.y - design @ ours).sum() <= np.abs(data.y - design @ theirs).sum()
 
-    race(
+    race_slow_peers(
+        race,
         "Median regression, exact",
         lambda: gibbs.fit(gibbs.AbsoluteError(), data.X, data.y).params[:-1],
         {"statsmodels QuantReg": sm and (lambda: sm.QuantReg(data.y, design).fit(0.5, p_tol=1e-5).params)},
@@ -103,7 +121,12 @@ def test_noise_of_students_t(race, data):
         df, _, scale = scipy.stats.t.fit(data.y - data.f, floc=0)
         return df, scale
 
-    race("fit_noise of Student's t with df", ours, {"scipy.stats.t.fit": by_scipy}, target=30, rtol=1e-4)
+    def check(peer, ours, theirs):
+        np.testing.assert_allclose(theirs, ours, rtol=1e-4, err_msg=peer)
+
+    race_slow_peers(
+        race, "fit_noise of Student's t with df", ours, {"scipy.stats.t.fit": by_scipy}, 30, check
+    )
 
 
 CASES = {

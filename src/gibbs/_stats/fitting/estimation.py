@@ -40,15 +40,26 @@ def estimate_linear(
     ridge: float = 0.0,
     progress: bool = False,
     lenient: bool = False,
+    symmetric: bool = False,
 ) -> Fit:
-    """`fit`. If ``lenient``, degenerate data gives a warning and finite, least-norm estimates."""
+    """`fit`. If ``lenient``, degenerate data gives a warning and finite, least-norm estimates.
+
+    If ``symmetric``, a penalty on three or more classes does not depend on which is the reference.
+    """
     labels = {name: inputs.labels_of(value) for name, value in (("X", X), ("scale_X", scale_X), ("y", y))}
     options = inputs.checked_options(
-        loss, learn, ridge, scale=scale, intercept=bool(intercept), lenient=lenient, labels=labels
+        loss,
+        learn,
+        ridge,
+        scale=scale,
+        intercept=bool(intercept),
+        lenient=lenient,
+        symmetric=symmetric,
+        labels=labels,
     )
     if inputs.is_chunked(X, y, scale_X, weights):
         return _from_chunks(
-            options, inputs.chunked_rows(y=y, X=X, f=None, scale_X=scale_X, weights=weights), progress
+            options, inputs.chunked_rows(loss, y=y, X=X, f=None, scale_X=scale_X, weights=weights), progress
         )
     inputs.check_same_index(X=X, y=y, scale_X=scale_X, weights=weights)
     matrices = {
@@ -69,12 +80,15 @@ def estimate_noise(
     weights: Any = None,
     progress: bool = False,
     start: Fit | None = None,
+    lenient: bool = False,
 ) -> Fit:
     """`fit_noise`, which may ``start`` from a fit of the same loss and shapes to similar rows."""
-    options = inputs.checked_options(loss, learn, scale=scale, labels={"y": inputs.labels_of(y)})
+    options = inputs.checked_options(
+        loss, learn, scale=scale, lenient=lenient, labels={"y": inputs.labels_of(y)}
+    )
     if inputs.is_chunked(y, f, weights):
         return _from_chunks(
-            options, inputs.chunked_rows(y=y, X=None, f=f, scale_X=None, weights=weights), progress
+            options, inputs.chunked_rows(loss, y=y, X=None, f=f, scale_X=None, weights=weights), progress
         )
     inputs.check_same_index(y=y, f=f, weights=weights)
     y, f, weights = inputs.align(loss, inputs.as_array("y", y), inputs.as_array("f", f), weights)
@@ -186,6 +200,8 @@ def _run(
 def _regularised(options: Options, problem: Problem, wide: bool) -> Options:
     """Options under which the maximum exists: a fixed scale and shapes, or else a slight penalty."""
     model = problem.model
+    if model.loss._outcome in ("class", "binary") and model.n_scales:
+        return dataclasses.replace(options, scale=1.0)
     if model.size > model.mean.size:
         scale = 10 * np.ptp(problem.sample.y) if wide else 1e5 * problem.floor
         scale = (

@@ -66,8 +66,8 @@ def is_chunked(*arrays: Any) -> bool:
     return any(type(array).__module__.partition(".")[0] == "dask" for array in arrays)
 
 
-def chunked_rows(**arrays: Any) -> Rows:
-    return importlib.import_module("gibbs._adapters.dask").rows(**arrays)
+def chunked_rows(loss: Any, **arrays: Any) -> Rows:
+    return importlib.import_module("gibbs._adapters.dask").rows(loss, **arrays)
 
 
 def split_scale(loss: Any, scale: Any, n: int, y_shape: tuple[int, ...]) -> tuple[Any, Array | None]:

@@ -115,12 +115,14 @@ def maximise(
     step_tolerance: float = 1e-6,
     iterations: int = _MOST_ITERATIONS,
     patience: int = 3,
+    thrifty: bool = False,
     watch: Callable[[Point], bool | None] | None = None,
 ) -> Outcome:
     """Climb from a finite ``point`` of order 2.
 
-    ``patience`` is the number of steps without gain that count as a drift. ``watch`` sees each new point, and
-    stops the climb by returning True.
+    ``patience`` is the number of steps without gain that count as a drift. ``thrifty`` saves the last
+    evaluation once convergence is plainly quadratic, which leaves the Hessian right to five digits only.
+    ``watch`` sees each new point, and stops the climb by returning True.
     """
     radius, drifting, close = 4.0, 0, 0
     previous, streaks = np.zeros((2, len(point.theta)))
@@ -130,6 +132,9 @@ def maximise(
         step = choose_step(objective, point, region, units, radius)
         # Neither test can be finer than the rounding of the residuals.
         small = max(tolerance * objective.mean_weight, 16 * objective.total * resolution**2)
+        quadratic = step.definite and step.length <= min(1e-5, 0.02 * math.hypot(*previous))
+        if thrifty and quadratic and step.decrement <= 1e-4 * objective.mean_weight:
+            return Outcome(_finish(point, step, region), Status.MAXIMUM, step.direction, 0.0)
         if step.decrement <= small and not step.saddle:
             if not step.definite:
                 return Outcome(point, Status.FLAT, previous * units, step.decrement / 2)
@@ -148,7 +153,11 @@ def maximise(
             return Outcome(point, status, step.direction, step.decrement / 2)
         previous = (found[0].theta - point.theta) / units
         point, share = found
-        streaks = np.where(region.leaps & (np.abs(previous) > 0.6) & (previous * streaks >= 0), streaks + np.sign(previous), 0)
+        streaks = np.where(
+            region.leaps & (np.abs(previous) > 0.6) & (previous * streaks >= 0),
+            streaks + np.sign(previous),
+            0,
+        )
         for i in np.flatnonzero(np.abs(streaks) == 2):
             point, streaks[i] = _leap(objective, point, region, i, streaks[i]), 0
         if share < 1:

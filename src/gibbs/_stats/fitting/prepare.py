@@ -33,6 +33,7 @@ class Options:
     intercept: bool = True
     ridge: float = 0.0
     lenient: bool = False
+    symmetric: bool = False  # the penalty treats the reference class like the others
     labels: dict[str, list[str] | None] = dataclasses.field(default_factory=dict)  # of X, scale_X and y
 
 
@@ -64,7 +65,14 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
     if counted.count < model.size - mean.size and sample.f is not None and counted.total < model.size:
         raise ValueError(f"too few rows: {counted.count} cannot determine {model.size} parameters")
     return Problem(
-        model, rows, sample, counted.total, counted.count, *sizes(model, sample), options.ridge
+        model,
+        rows,
+        sample,
+        counted.total,
+        counted.count,
+        *sizes(model, sample),
+        options.ridge,
+        options.symmetric,
     ), flaw
 
 
@@ -138,7 +146,7 @@ def _design(
         flaw = f"too few rows: {counted.count} cannot determine the {size} coefficients of {name}"
         if not tolerated:
             raise ValueError(flaw + ("; use fewer columns, or a ridge penalty" if name == "X" else ""))
-    precision = max(EPSILON, float(np.finfo(matrix.dtype).eps) / 8 if matrix.dtype == np.float32 else 0)
+    precision = max(EPSILON, float(np.finfo(matrix.dtype).eps) / 8 if matrix.dtype.char == "f" else 0)
     design, dependent = whiten(rows, raw.cleaned(), name, intercept, counted.total, precision)
     if dependent and flaw is None:
         flaw = _collinear(name, dependent, options.labels.get(name), intercept)

@@ -29,6 +29,7 @@ class Problem:
     magnitude: Array  # a typical |y| after the shift, per output
     floor: Array  # a smaller scale cannot be told from the rounding of y, per output
     ridge: float = 0.0
+    symmetric: bool = False  # penalise the logits' coefficients about their mean
     spread: Any = 0.0  # a typical change of f, per output, where no learned scale tells
 
     @property
@@ -56,7 +57,10 @@ class Problem:
         mean, out = self.model.mean, np.zeros((self.model.size, self.model.size))
         if self.ridge:
             slopes = mean.design.to_natural()[int(mean.design.intercept) :]
-            out[: mean.size, : mean.size] = np.kron(np.eye(len(mean.outputs)), self.ridge * slopes.T @ slopes)
+            outputs = np.eye(len(mean.outputs))
+            if self.symmetric and mean.reference and len(outputs) > 1:
+                outputs -= 1 / mean.width
+            out[: mean.size, : mean.size] = np.kron(outputs, self.ridge * slopes.T @ slopes)
         return out
 
     def evaluate(self, theta: Array, order: int, terms: Callable[..., Jet] | None = None) -> Point:

@@ -163,7 +163,11 @@ class Search:
             failures.refuse_start(self.problem, theta)
         # A row far out in X looks like separation for a while.
         patience = 12 if failures.is_canonical(self.problem) else 3
-        settings = {"iterations": self.iterations, "patience": patience} | settings
+        settings = {
+            "iterations": self.iterations,
+            "patience": patience,
+            "thrifty": self.problem.count > 200_000,
+        } | settings
         return maximise(self.problem, point, region, watch=self._watch, **settings)
 
     def _kinks(self, theta: Array) -> tuple[Kink, ...]:
@@ -225,7 +229,10 @@ class Search:
         share = rows_in_program(problem) / problem.count
         if coupled or share < 0.25:
             last = min(first, 0.04 if coupled else max(40 * share, 1e-3))
-            theta = self._by_smoothing(theta, kinks, first, last).point.theta
+            region = self._region(theta)
+            # Unless the noise has a say in them, the best coefficients are the same at every scale.
+            region = region if coupled else region.holding(slice(model.mean.size, None), theta)
+            theta = follow_path(problem, theta, region, kinks, first, last, watch=self._watch).point.theta
         value = -math.inf
         for _ in range(100):
             exact = exact_coefficients(problem, theta)

@@ -83,7 +83,9 @@ def _linear_starts(problem: Problem, theta: Array) -> list[Array]:
         return [np.zeros(model.mean.size)]
     columns = _Columns(design, block.X)
     if loss._outcome == "count":
-        level = np.log(np.average(y, axis=0, weights=weights) + 0.1 / len(y)) + np.log(np.reshape(model.scale or 1.0, -1))
+        level = np.log(np.average(y, axis=0, weights=weights) + 0.1 / len(y)) + np.log(
+            np.reshape(model.scale or 1.0, -1)
+        )
         return [columns.least_squares(np.broadcast_to(level, y.shape), weights).T.ravel()]
     plain = columns.least_squares(y, weights)
     if loss._outcome == "real" and not loss._is_residual:
