@@ -4,14 +4,15 @@ Every .pyx under src/ is an extension. Its line ``# kernels: a b`` links it to t
 and b of src/gibbs/_kernels. A file ``*.simd.c`` is compiled once per instruction set and floating type, and
 ``*.simd64.c`` for double alone.
 
-GIBBS_WERROR=1 turns warnings into errors. GIBBS_EMULATE_AVX512=1 adds the 512-bit source compiled for the
-baseline, so that it can be tested on any machine.
+GIBBS_WERROR=1 turns warnings into errors. GIBBS_DEBUG=1 optimises less and keeps line numbers.
+GIBBS_EMULATE_AVX512=1 adds the 512-bit source compiled for the baseline, so that any machine can test it.
 """
 
 import os
+import platform
 import re
+import subprocess
 import sys
-import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,44 +21,47 @@ import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CompileError, LinkError, PlatformError
+from setuptools.errors import PlatformError
 
 KERNELS = Path("src/gibbs/_kernels")
 WERROR = os.environ.get("GIBBS_WERROR") == "1"
 EMULATE = os.environ.get("GIBBS_EMULATE_AVX512") == "1"
+DEBUG_FLAGS = ["-O1", "-g1", "-fno-omit-frame-pointer"] if os.environ.get("GIBBS_DEBUG") == "1" else []
+CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 # No -march=native, which crashes on other machines, and no -ffast-math, which breaks NaN.
 FLAGS = ["-O3", "-g0", "-fno-math-errno", "-ffp-contract=off", "-fvisibility=hidden", "-Wall", "-Wextra"]
 FLAGS += ["-Wno-psabi", *(["-Werror"] if WERROR else [])]
 # Cython's output is glue around the kernels, and compiles much faster so.
-GLUE_FLAGS = ["-O2"]
+GLUE_FLAGS = ["-O2", "-isystem", np.get_include(), "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
+DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
 # GCC on x86 interleaves independent chains of vector operations only if asked.
 INTERLEAVE = ["-fschedule-insns", "-fsched-pressure"]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
 
 
-def targets() -> dict[str, list[str]]:
+def targets(is_x86: bool, shared_flags: list[str]) -> dict[str, list[str]]:
     """The compiler flags of each instruction set."""
     widths = {"baseline": (16, [])}
-    if "x86_64" in (os.environ.get("ARCHFLAGS") or sysconfig.get_platform()):
+    if is_x86:
         widths |= {"avx2": (32, AVX2), "avx512": (64, AVX512)}
     if EMULATE:
         widths["emulated512"] = (64, ["-O1"])
     return {
-        name: [f"-DGIBBS_TARGET={name}", f"-DGIBBS_VECTOR_BYTES={width}", *flags]
+        name: [f"-DGIBBS_TARGET={name}", f"-DGIBBS_VECTOR_BYTES={width}", *flags, *shared_flags]
         for name, (width, flags) in widths.items()
     }
 
 
-def variants(source: str, simd_flags: list[str]) -> dict[str, list[str]]:
+def variants(source: str, simd_targets: dict[str, list[str]]) -> dict[str, list[str]]:
     """The flags of each compilation of a source file, by the folder that its object goes to."""
     if not source.endswith((".simd.c", ".simd64.c")):
         return {"shared": [] if KERNELS in Path(source).parents else GLUE_FLAGS}
     types = (64, 32) if source.endswith(".simd.c") else (64,)
     return {
-        f"{name}_f{bits}": [*flags, *simd_flags, f"-DGIBBS_BITS={bits}"]
-        for name, flags in targets().items()
+        f"{name}_f{bits}": [*flags, f"-DGIBBS_BITS={bits}"]
+        for name, flags in simd_targets.items()
         for bits in types
     }
 
@@ -79,24 +83,30 @@ class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         if self.compiler.compiler_type == "msvc":
             raise PlatformError("MSVC cannot build gibbs: its kernels use GCC and Clang vector extensions.")
+        if os.environ.get("ARCHFLAGS", "").count("-arch") > 1:
+            raise PlatformError("gibbs builds for one architecture at a time: name only one in ARCHFLAGS.")
         openmp_compile, openmp_link = self.find_openmp()
-        flags = [*FLAGS, *openmp_compile, f"-I{KERNELS}", "-isystem", np.get_include()]
-        interleave = INTERLEAVE if self.accepts([*INTERLEAVE, "-Werror"]) else []
-        flags += ["-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
-        flags += ["-DGIBBS_HAS_EMULATED512"] if EMULATE else []
-        sources = sorted({source for extension in self.extensions for source in extension.sources})
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        flags = [*FLAGS, *openmp_compile, f"-I{KERNELS}", *(["-DGIBBS_HAS_EMULATED512"] if EMULATE else [])]
+        simd_targets = self.find_targets()
+        extensions = cythonize(
+            [extension_of(Path(extension.sources[0])) for extension in self.extensions],
+            build_dir="build/cython",
+            include_path=["src"],
+            compiler_directives=DIRECTIVES,
+            nthreads=min(CPUS, len(self.extensions)),
+            quiet=True,
+        )
+        with ThreadPoolExecutor(CPUS) as pool:
             jobs = {
                 source: [
-                    pool.submit(self.compile_variant, source, folder, flags + extra)
-                    for folder, extra in variants(source, interleave).items()
+                    pool.submit(self.compile_variant, source, folder, flags + extra + DEBUG_FLAGS)
+                    for folder, extra in variants(source, simd_targets).items()
                 ]
-                for source in sources
+                for source in sorted({source for extension in extensions for source in extension.sources})
             }
-        for extension in self.extensions:
-            extension.extra_objects = [job.result() for source in extension.sources for job in jobs[source]]
+        for extension in extensions:
             self.compiler.link_shared_object(
-                extension.extra_objects,
+                [job.result() for source in extension.sources for job in jobs[source]],
                 self.get_ext_fullpath(extension.name),
                 libraries=["m"],
                 extra_postargs=openmp_link,
@@ -114,15 +124,29 @@ class BuildKernels(build_ext):
         return str(target)
 
     def accepts(self, to_compile: list[str], to_link: list[str] | None = None, code: str = "int x;") -> bool:
+        """Whether `code` builds. A refusal is an answer, so the compiler's complaint is not shown."""
         with tempfile.TemporaryDirectory() as folder:
-            probe = Path(folder, "probe.c")
-            probe.write_text(code + "\n")
+            Path(folder, "probe.c").write_text(code + "\n")
+            commands = [
+                [
+                    *self.compiler.compiler_so,
+                    *to_compile,
+                    "-c",
+                    f"{folder}/probe.c",
+                    "-o",
+                    f"{folder}/probe.o",
+                ],
+                [*self.compiler.linker_so, f"{folder}/probe.o", *(to_link or []), "-o", f"{folder}/probe.so"],
+            ]
             try:
-                objects = self.compiler.compile([str(probe)], folder, extra_postargs=to_compile)
-                self.compiler.link_shared_object(objects, f"{probe}.so", extra_postargs=to_link)
-            except (CompileError, LinkError):
-                return False
-        return True
+                return all(subprocess.run(line, capture_output=True).returncode == 0 for line in commands)
+            except FileNotFoundError as error:
+                raise PlatformError(f"gibbs needs GCC or Clang, and {error.filename} is missing.") from None
+
+    def find_targets(self) -> dict[str, list[str]]:
+        """The compiler is asked, since it may build for another machine than this one."""
+        is_x86 = self.accepts([], code="#ifndef __x86_64__\n#error\n#endif")
+        return targets(is_x86, INTERLEAVE if self.accepts([*INTERLEAVE, "-Werror"]) else [])
 
     def find_openmp(self) -> tuple[list[str], list[str]]:
         """The flags to compile and to link with OpenMP; none, after a warning, if it is missing."""
@@ -140,17 +164,12 @@ def extension_of(pyx: Path) -> Extension:
     return Extension(".".join(pyx.with_suffix("").parts[1:]), [str(path) for path in [pyx, *c_files]])
 
 
-setup(
-    cmdclass={"build_ext": BuildKernels},
-    ext_modules=cythonize(
-        [extension_of(pyx) for pyx in sorted(Path("src").rglob("*.pyx"))],
-        build_dir="build/cython",
-        include_path=["src"],
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": False,
-            "wraparound": False,
-            "cdivision": True,
-        },
-    ),
-)
+# Cython's worker processes may import this file.
+if __name__ == "__main__":
+    if sys.platform == "darwin":
+        # A universal Python would compile every file for both architectures, with the same flags.
+        os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
+    setup(
+        cmdclass={"build_ext": BuildKernels},
+        ext_modules=[extension_of(pyx) for pyx in sorted(Path("src").rglob("*.pyx"))],
+    )

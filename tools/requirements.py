@@ -1,6 +1,7 @@
-"""Print what an extra of pyproject.toml needs, or "build": ``python tools/requirements.py test``.
+"""Print what extras of pyproject.toml need: ``python tools/requirements.py test lint``.
 
-The Makefile installs these and builds in place, so that a rebuild compiles only what has changed.
+The Makefile installs these and builds in place, so that a rebuild compiles only what has changed. Two more
+names are known: "build", and "oldest", which pins each dependency to the oldest release that is declared.
 """
 
 import sys
@@ -10,20 +11,22 @@ from pathlib import Path
 
 SETTINGS = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
 PROJECT = SETTINGS["project"]
-GROUPS = PROJECT["optional-dependencies"] | {"build": SETTINGS["build-system"]["requires"]}
+GROUPS = PROJECT["optional-dependencies"] | {
+    "build": SETTINGS["build-system"]["requires"],
+    "oldest": [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]],
+}
 # The release that the tests and benchmarks are run against; users may have any that the extra allows.
 PINNED = ["torch==2.13.0"]
 
 
-def requirements(group: str) -> Iterator[str]:
-    for requirement in GROUPS[group]:
+def requirements(groups: list[str]) -> Iterator[str]:
+    for requirement in (requirement for group in groups for requirement in GROUPS[group]):
         if requirement.startswith(PROJECT["name"] + "["):
-            for extra in requirement.rstrip("]").partition("[")[2].split(","):
-                yield from requirements(extra.strip())
+            yield from requirements(requirement.rstrip("]").partition("[")[2].replace(" ", "").split(","))
         else:
             yield requirement
             yield from (pin for pin in PINNED if requirement.partition(">")[0] == pin.partition("=")[0])
 
 
 if __name__ == "__main__":
-    print(*PROJECT["dependencies"], *requirements(sys.argv[1]), sep="\n")
+    print(*PROJECT["dependencies"], *requirements(sys.argv[1:]), sep="\n")
