@@ -92,7 +92,10 @@ INLINE table_mass mass_in_panel(const table_side *side, table_place at) {
         int known = panel->inverse_width == 0 && !isnan(at.x);
         return (table_mass){0, !known ? NAN : at.x == -INFINITY ? 0 : panel->slack};
     }
-    return (table_mass){panel->mass * share_below(panel, s), panel->slack};
+    table_mass part = {panel->mass * share_below(panel, s), panel->slack};
+    /* The whole mass of a panel is known even if its shape is not. */
+    if (RARELY(part.doubt != 0) && (s == 0 || at.x == side->edge[at.panel + 1])) part.doubt = 0;
+    return part;
 }
 
 INLINE table_mass mass_below(const table_side *side, table_place at) {

@@ -55,6 +55,7 @@ static destination advance(const density_table *table, int flip, table_place fro
     if (!(first.doubt <= TABLE_DOUBT * mass)) return (destination){NAN, 0};
 
     if (mass <= first.mass) {
+        if (!is_usable(side, from.panel, mass)) return (destination){NAN, 0};
         double start = position(side, from), mean;
         double s = position_of(side, from.panel, mass_in_panel(side, from).mass + mass);
         double step = mass / panel->mass / share_rate(panel, start, s, &mean);

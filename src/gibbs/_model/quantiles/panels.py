@@ -31,18 +31,22 @@ MAX_PANELS = 20_000
 MAX_PARTS = 24
 # A panel this narrow, against its distance from 0, has too few doubles in it to be worth dividing.
 NARROWEST = 2.0**-30
-SMALLEST = 1e-285
+SMALLEST = 1e-150
 
 RESOLVED, ROUGH, NEGLIGIBLE = range(3)
 
 
 class Panels(NamedTuple):
-    """On a resolved panel the density is ``exp(-floor)`` times the Chebyshev series in ``series``."""
+    """The energy on a panel runs from ``floor`` to ``floor + rise``.
+
+    On a resolved one the density is ``exp(-floor)`` times the Chebyshev series in ``series``.
+    """
 
     left: Floats
     right: Floats
     kind: np.ndarray
     floor: Floats
+    rise: Floats
     series: Floats
 
     def take(self, which: np.ndarray) -> "Panels":
@@ -90,7 +94,7 @@ def resolve(energy: Energy, edges: Floats, singular: Floats, log_z: float) -> Pa
             return None
         done = negligible | resolved | narrow
         kind = np.where(negligible, NEGLIGIBLE, np.where(resolved, RESOLVED, ROUGH))
-        finished.append(Panels(left, right, kind, floor, series).take(done))
+        finished.append(Panels(left, right, kind, floor, rise, series).take(done))
         count += len(finished[-1].left)
 
         parts = np.fmax(rise / (0.6 * MAX_RISE), np.exp(log_bound) / MAX_SHARE)
@@ -148,6 +152,8 @@ def _grade(left: float, right: float, singular: Floats, halvings: int) -> tuple[
 
 
 def _merge_unresolved(panels: Panels) -> Panels:
-    starts = np.append(True, (panels.kind[1:] != panels.kind[:-1]) | (panels.kind[1:] == RESOLVED))
+    """Join neighbours of which nothing is known but their mass, or that they have none."""
+    shapeless = (panels.kind == NEGLIGIBLE) | ((panels.kind == ROUGH) & ~(panels.rise < 1))
+    starts = np.append(True, (panels.kind[1:] != panels.kind[:-1]) | ~shapeless[1:] | ~shapeless[:-1])
     merged = panels.take(starts)
     return merged._replace(right=np.append(merged.left[1:], panels.right[-1]))

@@ -60,9 +60,7 @@ def build_table(
 
     support = None if np.isinf(low) and np.isinf(high) else (low, high)
     survey = numeric.survey(loss, parameters[0], parameters[1], parameters[2:], support=support)
-    spread = float(np.exp(np.clip(survey.log_z + energy(np.array([survey.mode]))[0], -600, 600)))
-    landmarks = np.concatenate([survey.edges, survey.modes, survey.breaks, [0.0]])
-    edges, open_ends = _first_edges(energy, landmarks, survey, spread, (low, high))
+    edges, open_ends = _first_edges(energy, survey, (low, high))
     singular = np.concatenate([survey.breaks, [0.0, low, high]])
     panels = resolve(energy, edges, singular, survey.log_z)
     if panels is None:
@@ -82,11 +80,13 @@ def build_table(
     return _assemble(panels, masses, log_total)
 
 
-def _first_edges(
-    energy: Energy, landmarks: Floats, survey: numeric.Survey, spread: float, limits: tuple[float, float]
-) -> tuple[Floats, list[bool]]:
+def _first_edges(energy: Energy, survey: numeric.Survey, limits: tuple[float, float]) -> tuple[Floats, list[bool]]:
     """Edges that reach as far as there is mass, and for each side whether mass is left beyond them."""
-    distances = np.ldexp(spread, np.arange(max(int(np.log2(FARTHEST) - np.log2(spread)), 1)))
+    landmarks = np.concatenate([survey.edges, survey.modes, survey.breaks, [0.0]])
+    quartiles = np.searchsorted(np.cumsum(np.exp(survey.log_masses - survey.log_z)), [0.25, 0.75])
+    spread = np.ptp(survey.edges.take(quartiles + np.array([0, 1]), mode="clip"))
+    peak_width = np.exp(survey.log_z + energy(np.array([survey.mode]))[0])
+    distances = np.ldexp(np.fmin(np.fmax(peak_width, spread / FAR), spread), np.arange(1100))
     sides, open_ends = [], []
     for direction, limit, tail in zip((-1, 1), limits, survey.tails, strict=True):
         points = np.concatenate([landmarks, survey.mode + direction * distances])
@@ -114,7 +114,7 @@ def _with_tails(panels: Panels, limits: tuple[float, float], open_ends: list[boo
 
     def tail(left: float, right: float, has_mass: bool) -> Panels:
         kind = ROUGH if has_mass else NEGLIGIBLE
-        return Panels(np.array([left]), np.array([right]), np.array([kind]), np.zeros(1), panels.series[:1])
+        return Panels(np.array([left]), np.array([right]), np.array([kind]), np.zeros(1), np.ones(1), panels.series[:1])
 
     first, last = panels.left[0], panels.right[-1]
     parts = [tail(-np.inf, first, open_ends[0])] if first > limits[0] else []
@@ -141,7 +141,8 @@ def _masses(panels: Panels) -> tuple[Floats, float]:
 def _assemble(panels: Panels, masses: Floats, log_total: float) -> DensityTable:
     edges = np.append(panels.left, panels.right[-1])
     widths = np.diff(edges)
-    slack = np.where(panels.kind == ROUGH, masses, 0.0)
+    # A rough panel is read as flat, which is nearly right if its energy barely changes.
+    slack = np.where(panels.kind == ROUGH, masses * np.fmin(panels.rise + 1e-15, 1), 0.0)
     series = np.where((panels.kind == RESOLVED)[:, None], panels.series[:, :TERMS], np.eye(TERMS)[0])
     series /= np.einsum("ij,j", series, TO_MEAN[:TERMS])[:, None]
     headers = np.column_stack([masses, slack, widths, 1 / widths])
