@@ -1,5 +1,3 @@
-from collections.abc import Sequence
-
 from numpy.typing import ArrayLike
 
 from gibbs._core import Kernel
@@ -17,16 +15,7 @@ SAMPLE: int
 LOG_MASS: int
 
 class DensityTable:
-    @property
-    def panels(self) -> int: ...
-    def __init__(
-        self,
-        sides: Sequence[Sequence[ArrayLike]],
-        middle: int,
-        spread: float,
-        log_total: float,
-        neglected: float,
-    ) -> None: ...
+    def __init__(self, edges: ArrayLike, below: ArrayLike, panels: ArrayLike, rows: ArrayLike, guesses: ArrayLike, middle: int, spread: float, log_total: float, neglected: float) -> None: ...
 
 class Undecided(Kernel):
     def __init__(self) -> None: ...

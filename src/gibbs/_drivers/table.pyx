@@ -17,6 +17,8 @@ from gibbs._kernels.block cimport (
     gibbs_pair,
 )
 
+import math
+
 import numpy as np
 
 
@@ -27,6 +29,8 @@ cdef extern from "table/variants.h" nogil:
         TABLE_CDF, TABLE_SF, TABLE_LOG_CDF, TABLE_LOG_SF, TABLE_ICDF, TABLE_ISF, TABLE_SAMPLE, TABLE_LOG_MASS
     const double TABLE_TOTAL
 
+    ctypedef struct table_row:
+        pass
     ctypedef struct table_panel:
         pass
     ctypedef struct table_index:
@@ -36,6 +40,7 @@ cdef extern from "table/variants.h" nogil:
         const double* edge
         const double* below
         const table_panel* panel
+        const table_row* row
         const double* guess
         table_index by_edge, by_mass
     ctypedef struct density_table:
@@ -77,36 +82,42 @@ cdef enum:
 
 
 cdef class DensityTable:
-    """The arrays of ``table.h``, for the density and for its mirror image, kept alive and indexed."""
+    """The arrays of ``table.h``, kept alive and indexed. Their first axis is the density, then its mirror image."""
 
     cdef density_table table
-    cdef tuple arrays
-    cdef readonly Py_ssize_t panels
+    cdef const double[:, ::1] edges, below
+    cdef const double[:, :, ::1] panels, rows, guesses
 
-    def __init__(self, sides, int64_t middle, double spread, double log_total, double neglected):
-        self.arrays = tuple(tuple(np.array(x, np.float64, order="C") for x in side) for side in sides)
-        self.panels = len(self.arrays[0][2])
+    def __init__(
+        self, edges, below, panels, rows, guesses, int64_t middle, double spread, double log_total, double neglected
+    ):
+        cdef int64_t count = len(panels[0])
+        cdef table_side* side
+        cdef int i
+        if not 0 < middle < count:
+            raise ValueError("a density table needs a panel on each side of its middle")
+        self.edges, self.below = aligned(edges, (2, count + 1)), aligned(below, (2, count + 1))
+        self.panels = aligned(panels, (2, count, sizeof(table_panel) // sizeof(double)))
+        self.rows = aligned(rows, (2, count, sizeof(table_row) // sizeof(double)))
+        self.guesses = aligned(guesses, (2, count, GUESS_TERMS))
         self.table.log_total, self.table.neglected = log_total, neglected
-        self.attach(0, middle, spread)
-        self.attach(1, self.panels - middle, spread)
+        for i in range(2):
+            side = &self.table.side[i]
+            side.count, side.middle = count, count - middle if i else middle
+            side.edge, side.below, side.guess = &self.edges[i, 0], &self.below[i, 0], &self.guesses[i, 0, 0]
+            side.panel = <const table_panel*>&self.panels[i, 0, 0]
+            side.row = <const table_row*>&self.rows[i, 0, 0]
+            table_fill_index(&side.by_edge, side.edge, count, side.edge[side.middle], spread / 65536)
+            table_fill_index(&side.by_mass, side.below, count, 0, TABLE_TOTAL * 2.0 ** -63)
 
-    cdef attach(self, int which, int64_t middle, double spread):
-        cdef const double[::1] edges = self.arrays[which][0], below = self.arrays[which][1]
-        cdef const double[:, ::1] panels = self.arrays[which][2], guesses = self.arrays[which][3]
-        cdef table_side* side = &self.table.side[which]
-        cdef int64_t count = self.panels
-        if not (
-            0 < middle < count == edges.shape[0] - 1 == below.shape[0] - 1
-            and count == panels.shape[0] == guesses.shape[0]
-            and <size_t>panels.shape[1] * sizeof(double) == sizeof(table_panel)
-            and guesses.shape[1] == TABLE_GUESS_TERMS
-        ):
-            raise ValueError("the arrays of a density table do not fit together")
-        side.count, side.middle = count, middle
-        side.edge, side.below, side.guess = &edges[0], &below[0], &guesses[0, 0]
-        side.panel = <const table_panel*>&panels[0, 0]
-        table_fill_index(&side.by_edge, side.edge, count, edges[middle], spread / 65536)
-        table_fill_index(&side.by_mass, side.below, count, 0, TABLE_TOTAL * 2.0 ** -63)
+
+cdef object aligned(values, tuple shape):
+    """A copy that starts on a cache line."""
+    size = math.prod(shape)
+    memory = np.empty(size + 7)
+    result = memory[-memory.ctypes.data % 64 // 8:][:size].reshape(shape)
+    result[...] = values
+    return result
 
 
 cdef class Undecided(Kernel):
@@ -132,7 +143,7 @@ cdef class TableKernel(Kernel):
     def __init__(self, DensityTable table not None, double low, double high, bint residual):
         self.owner = table
         self.view = table_view(&table.table, low, high, residual)
-        self.cost = 8 if isinf(low) and isinf(high) else 25
+        self.cost = 5 if isinf(low) and isinf(high) else 10
 
     cdef int run(self, gibbs_block* block) noexcept nogil:
         if TABLE_ICDF <= block.quantity <= TABLE_SAMPLE:

@@ -9,6 +9,8 @@
 #define TABLE_DOUBT 1e-12
 /* A difference of running masses may be this many times smaller than they are. */
 #define TABLE_CANCELLATION 64.0
+/* A range this narrow, against its distance from 0, is visibly changed by the rounding of its ends. */
+#define TABLE_NARROW 0x1p-8
 
 typedef struct {
     double x;
@@ -37,8 +39,8 @@ INLINE double lesser(double a, double b) { return b < a ? b : a; }
 INLINE double greater(double a, double b) { return b > a ? b : a; }
 
 /* The last j < count with sorted[j] <= x, or 0. */
-INLINE int64_t search(const table_index *index, const double *sorted, int64_t count, double x) {
-    int64_t bucket = table_bucket(index, x);
+INLINE int64_t search_bucket(const table_index *index, const double *sorted, int64_t count, double x,
+                             int64_t bucket) {
     int64_t first = index->start[bucket], last = index->start[bucket + 1];
     while (RARELY(last - first > 1)) {
         int64_t half = (first + last + 1) / 2;
@@ -47,6 +49,10 @@ INLINE int64_t search(const table_index *index, const double *sorted, int64_t co
     }
     first += x >= sorted[first + 1];
     return first < count ? first : count - 1;
+}
+
+INLINE int64_t search(const table_index *index, const double *sorted, int64_t count, double x) {
+    return search_bucket(index, sorted, count, x, table_bucket(index, x));
 }
 
 INLINE table_place locate(const table_side *side, double x) {
@@ -63,21 +69,21 @@ INLINE double position(const table_side *side, table_place at) {
 
 /* The share of a panel's mass below s. The polynomial is read at the two nearest multiples of 2^-42, whose
  * values differ by far more than their rounding, and joined by a line: so the result never decreases with s. */
-INLINE double share_below(const table_panel *panel, double s) {
+INLINE double share_below(const table_row *row, double s) {
     double cells = s * 0x1p42, cell = (double)(int64_t)cells;
     double from = cell * 0x1p-42, to = from + 0x1p-42;
-    double least = from * polynomial(panel->mean, TABLE_TERMS, 2 * from - 1);
-    double most = to * polynomial(panel->mean, TABLE_TERMS, 2 * to - 1);
+    double least = from * polynomial(row->mean, TABLE_TERMS, 2 * from - 1);
+    double most = to * polynomial(row->mean, TABLE_TERMS, 2 * to - 1);
     return lesser(MULTIPLY_ADD(most - least, cells - cell, least), most);
 }
 
 /* The share between `from` and `to`, over their distance, however close they are. `*mean` is taken at `to`. */
-INLINE double share_rate(const table_panel *panel, double from, double to, double *mean) {
+INLINE double share_rate(const table_row *row, double from, double to, double *mean) {
     double t_from = 2 * from - 1, t_to = 2 * to - 1;
-    double value = panel->mean[TABLE_TERMS - 1], divided_difference = 0;
+    double value = row->mean[TABLE_TERMS - 1], divided_difference = 0;
     for (int k = TABLE_TERMS - 2; k >= 0; k--) {
         divided_difference = MULTIPLY_ADD(divided_difference, t_from, value);
-        value = MULTIPLY_ADD(value, t_to, panel->mean[k]);
+        value = MULTIPLY_ADD(value, t_to, row->mean[k]);
     }
     *mean = value;
     return value + 2 * from * divided_difference;
@@ -92,7 +98,7 @@ INLINE table_mass mass_in_panel(const table_side *side, table_place at) {
         int known = panel->inverse_width == 0 && !isnan(at.x);
         return (table_mass){0, !known ? NAN : at.x == -INFINITY ? 0 : panel->slack};
     }
-    table_mass part = {panel->mass * share_below(panel, s), panel->slack};
+    table_mass part = {panel->mass * share_below(&side->row[at.panel], s), panel->slack};
     /* The whole mass of a panel is known even if its shape is not. */
     if (RARELY(part.doubt != 0) && (s == 0 || at.x == side->edge[at.panel + 1])) part.doubt = 0;
     return part;
@@ -110,14 +116,14 @@ static table_mass summed_mass(const density_table *table, table_place from, tabl
     if (from.panel == to.panel) {
         const table_panel *panel = &side->panel[from.panel];
         if (panel->inverse_width == 0) return (table_mass){0, panel->slack};
-        double mean, rate = share_rate(panel, position(side, from), position(side, to), &mean);
+        double mean, rate = share_rate(&side->row[from.panel], position(side, from), position(side, to), &mean);
         return (table_mass){panel->mass * (width * panel->inverse_width * rate), panel->slack};
     }
     table_mass first = mass_in_panel(&table->side[1], mirror(side, from)), last = mass_in_panel(side, to);
     double mass = first.mass;
     for (int64_t j = from.panel + 1; j < to.panel; j++) mass += side->panel[j].mass;
     mass += last.mass;
-    if (width < 0x1p-8 * fabs(from.x)) mass *= width / (to.x - from.x);
+    if (width < TABLE_NARROW * fabs(from.x)) mass *= width / (to.x - from.x);
     return (table_mass){mass, first.doubt + last.doubt};
 }
 
@@ -130,7 +136,7 @@ INLINE table_mass mass_between(const density_table *table, table_place from, tab
     table_mass near = mass_below(nearer, flip ? mirror(side, to) : from);
     table_mass far = mass_below(nearer, flip ? mirror(side, from) : to);
     table_mass between = {far.mass - near.mass, far.doubt + near.doubt};
-    int cancels = between.mass * TABLE_CANCELLATION < far.mass || width < 0x1p-8 * fabs(from.x);
+    int cancels = between.mass * TABLE_CANCELLATION < far.mass || width < TABLE_NARROW * fabs(from.x);
     if (RARELY(cancels) && !isnan(between.doubt)) between = summed_mass(table, from, to, width);
     between.doubt += table->neglected;
     return between;

@@ -1,26 +1,22 @@
 /* Quantiles: find the panel by its running mass, and invert its polynomial by Newton's method. */
-#include "masses.h"
-#include "vecmath.h"
+#include "lanes.h"
 
 #define MAX_NEWTON_STEPS 20
+/* The error after a step is about its square. */
+#define LAST_STEP 1e-8
+/* A tail may be this many times smaller than the running mass that it is added to. */
+#define MAX_DILUTION 256.0
 
-INLINE double first_guess(const table_side *side, int64_t panel, double share) {
-    return share * polynomial(side->guess + panel * TABLE_GUESS_TERMS, TABLE_GUESS_TERMS, 2 * share - 1);
-}
-
-/* The position, from `s` onward, below which a panel holds `share` of its mass. */
-INLINE double refine(const table_panel *panel, double share, double s) {
+/* Where in panel j its mass comes to `mass`. */
+static double position_of(const table_side *side, int64_t j, double mass) {
+    double share = lesser(mass / side->panel[j].mass, 1);
+    double s = share * polynomial(side->guess + j * TABLE_GUESS_TERMS, TABLE_GUESS_TERMS, 2 * share - 1);
     for (int k = 0; k < MAX_NEWTON_STEPS; k++) {
-        double mean, rate = share_rate(panel, s, s, &mean), step = (s * mean - share) / rate;
+        double mean, rate = share_rate(&side->row[j], s, s, &mean), step = (s * mean - share) / rate;
         s -= step;
-        if (__builtin_expect(fabs(step) < 1e-8, 1)) return s;
+        if (fabs(step) < LAST_STEP) return s;
     }
     return NAN;
-}
-
-INLINE double position_of(const table_side *side, int64_t j, double mass) {
-    double share = lesser(mass / side->panel[j].mass, 1);
-    return refine(&side->panel[j], share, first_guess(side, j, share));
 }
 
 /* An unresolved panel will do if it holds little of `mass`, or is too narrow for the place in it to matter. */
@@ -58,7 +54,7 @@ static destination advance(const density_table *table, int flip, table_place fro
         if (!is_usable(side, from.panel, mass)) return (destination){NAN, 0};
         double start = position(side, from), mean;
         double s = position_of(side, from.panel, mass_in_panel(side, from).mass + mass);
-        double step = mass / panel->mass / share_rate(panel, start, s, &mean);
+        double step = mass / panel->mass / share_rate(&side->row[from.panel], start, s, &mean);
         return (destination){step * panel->width, 1};
     }
     int64_t j = from.panel + 1;
@@ -73,10 +69,11 @@ static destination advance(const density_table *table, int flip, table_place fro
     return (destination){(side->edge[j] - from.x) + position_of(side, j, rest) * side->panel[j].width, 1};
 }
 
-static double quantile_on_support(const table_view *view, table_frame frame, double tail, int flip) {
+static double careful_quantile(const table_view *view, table_frame frame, double tail, int flip) {
     const density_table *table = view->table;
     table_place low = place_of(view, frame, view->low), high = place_of(view, frame, view->high);
-    table_mass whole = mass_between(table, low, high, (view->high - view->low) / frame.scale);
+    table_mass whole = {TABLE_TOTAL, 0};
+    if (!on_whole_line(view)) whole = mass_between(table, low, high, (view->high - view->low) / frame.scale);
     double mass = tail * whole.mass;
     if (!(whole.doubt <= TABLE_DOUBT * whole.mass && table->neglected <= TABLE_DOUBT * mass)) return NAN;
     destination to = advance(table, flip, flip ? mirror(&table->side[0], high) : low, mass);
@@ -84,48 +81,95 @@ static double quantile_on_support(const table_view *view, table_frame frame, dou
     return lesser(greater(origin + (flip ? -frame.scale : frame.scale) * to.x, view->low), view->high);
 }
 
-/* In passes, so that the processor overlaps the long chains of dependent operations of many samples. */
-static void quantiles_on_line(const table_view *view, const gibbs_block *block, const double *tail,
-                              const int32_t *flip) {
-    const density_table *table = view->table;
-    int32_t panel[GIBBS_BLOCK];
-    double share[GIBBS_BLOCK], *out = block->value;
-    for (int64_t i = 0; i < block->n; i++) {
-        const table_side *side = &table->side[flip[i]];
-        double mass = tail[i] * TABLE_TOTAL;
-        int64_t j = search(&side->by_mass, side->below, side->count, mass);
-        int usable = is_usable(side, j, mass) & (table->neglected <= TABLE_DOUBT * mass);
-        panel[i] = (int32_t)j;
-        share[i] = usable ? lesser((mass - side->below[j]) / side->panel[j].mass, 1) : NAN;
+/* Masses, each counted from the lower end or, where `flip` is 1, from the upper. */
+typedef struct {
+    double mass[GIBBS_BLOCK], flip[GIBBS_BLOCK];
+} mass_block;
+
+/* From shares of the support's mass to running masses of the table. */
+static void aim_within_support(const table_view *view, const gibbs_block *block, const mass_block *tails,
+                               mass_block *targets) {
+    place_block low, high;
+    locate_block(view, block, NULL, view->low, &low);
+    locate_block(view, block, NULL, view->high, &high);
+    EACH_VECTOR(i, block->n) {
+        vec width = splat(view->high - view->low) / frames_of(view, block, i).scale;
+        range_lanes whole = range_between(view->table, &low, &high, i, width);
+        vec mass = load(tails->mass + i) * whole.mass, flip = keep(whole.flip, splat(1));
+        vec target = choose(eq(load(tails->flip + i), flip), whole.near + mass, whole.far - mass);
+        store(targets->mass + i, choose(ge(mass * splat(MAX_DILUTION), target), target, splat(NAN)));
+        store(targets->flip + i, flip);
     }
-    for (int64_t i = 0; i < block->n; i++) out[i] = first_guess(&table->side[flip[i]], panel[i], share[i]);
-    for (int64_t i = 0; i < block->n; i++) {
-        if (!isnan(out[i])) out[i] = refine(&table->side[flip[i]].panel[panel[i]], share[i], out[i]);
+}
+
+INLINE vec newton_step(const vec *c, vec share, vec s) {
+    vec t = 2 * s - 1, mean = c[TABLE_TERMS - 1], slope = splat(0);
+#pragma GCC unroll 16
+    for (int k = TABLE_TERMS - 2; k >= 0; k--) {
+        slope = vfma(slope, t, mean);
+        mean = vfma(mean, t, c[k]);
     }
-    for (int64_t i = 0; i < block->n; i++) {
-        table_frame frame = frame_of(view, block, i);
-        double x = point_at(&table->side[flip[i]], panel[i], out[i]);
-        out[i] = frame.f + frame.scale * (x * (double)(1 - 2 * flip[i]));
+    return vfma(s, mean, -share) / vfma(2 * s, slope, mean);
+}
+
+/* The points at which the running masses are reached. */
+static void invert_block(const density_table *table, int64_t n, const mass_block *targets, double *x) {
+    const table_side *sides = table->side;
+    int64_t bucket[GIBBS_BLOCK];
+    double rows[GIBBS_BLOCK], ends[GIBBS_BLOCK];
+    /* Both sides put masses in the same buckets. */
+    EACH_VECTOR(i, n) store_buckets(bucket + i, &sides[0].by_mass, load(targets->mass + i));
+    for (int64_t i = 0; i < whole_vectors(n); i++) {
+        const int64_t flip = (int64_t)targets->flip[i];
+        const table_side *side = &sides[flip];
+        int64_t j = search_bucket(&side->by_mass, side->below, side->count, targets->mass[i], bucket[i]);
+        rows[i] = (double)(j + flip * side->count);
+        ends[i] = side->edge[j + 1];
+    }
+    EACH_VECTOR(i, n) {
+        vec row[ROW_WIDTH], guess[TABLE_GUESS_TERMS], end = load(ends + i);
+        gather_rows((const double *)sides[0].row, ROW_WIDTH, load(rows + i), row);
+        gather_rows(sides[0].guess, TABLE_GUESS_TERMS, load(rows + i), guess);
+        vec share = (if_ample(table, load(targets->mass + i)) - row[ROW_BELOW]) / row[ROW_MASS];
+        vec s = share * polynomial_lanes(guess, TABLE_GUESS_TERMS, 2 * share - 1);
+        vec step = newton_step(row + ROW_MEAN, share, s);
+        s -= step;
+        mask unfinished = gt(vabs(step), splat(LAST_STEP));
+        if (any_lane(unfinished)) {
+            step = keep(unfinished, newton_step(row + ROW_MEAN, share, s));
+            s = choose(gt(vabs(step), splat(LAST_STEP)), splat(NAN), s - step);
+        }
+        vec point = vmin(end, row[ROW_EDGE] + s * (end - row[ROW_EDGE]));
+        point = choose(is_nan(row[ROW_INVERSE_WIDTH]), splat(NAN), point);
+        store(x + i, point * (1 - 2 * load(targets->flip + i)));
     }
 }
 
 void TARGET(table_quantiles)(const table_view *view, const gibbs_block *block) {
-    const double *q = block->arg[GIBBS_Y];
-    const double half_cell = block->quantity == TABLE_SAMPLE ? 0x1p-54 : 0;
-    const int32_t from_above = block->quantity == TABLE_ISF;
-    double tail[GIBBS_BLOCK], *out = block->value;
-    int32_t flip[GIBBS_BLOCK];
-    for (int64_t i = 0; i < block->n; i++) {
+    const vec half_cell = splat(block->quantity == TABLE_SAMPLE ? 0x1p-54 : 0);
+    const double from_above = block->quantity == TABLE_ISF;
+    const int64_t n = block->n;
+    mass_block tails, targets;
+    EACH_VECTOR(i, n) {
         /* 1 - q is exact wherever it is the smaller. */
-        double near = q[i] + half_cell, far = (1 - q[i]) - half_cell;
-        flip[i] = (far < near) ^ from_above;
-        tail[i] = lesser(near, far);
+        vec q = load_samples(block->arg[GIBBS_Y], i, n), near = q + half_cell, far = (1 - q) - half_cell;
+        vec tail = vmin(near, far), flip = choose(lt(far, near), splat(1 - from_above), splat(from_above));
+        store(tails.mass + i, tail);
+        store(tails.flip + i, flip);
+        store(targets.mass + i, tail * splat(TABLE_TOTAL));
+        store(targets.flip + i, flip);
     }
-    if (on_whole_line(view)) {
-        quantiles_on_line(view, block, tail, flip);
-        return;
-    }
-    for (int64_t i = 0; i < block->n; i++) {
-        out[i] = quantile_on_support(view, frame_of(view, block, i), tail[i], flip[i]);
+    if (!on_whole_line(view)) aim_within_support(view, block, &tails, &targets);
+    double x[GIBBS_BLOCK], *out = block->value;
+    invert_block(view->table, n, &targets, x);
+    EACH_VECTOR(first, n) {
+        frame_lanes frame = frames_of(view, block, first);
+        vec y = vmin(splat(view->high), vmax(splat(view->low), frame.f + frame.scale * load(x + first)));
+        store_samples(out, first, n, y);
+        if (!RARELY(any_lane(is_nan(y)))) continue;
+        for (int64_t i = first; i < first + at_most_lanes(n - first); i++) {
+            if (!isnan(out[i])) continue;
+            out[i] = careful_quantile(view, frame_of(view, block, i), tails.mass[i], tails.flip[i] != 0);
+        }
     }
 }

@@ -28,13 +28,18 @@ enum {
     TABLE_LOG_MASS
 };
 
-/* With s in [0, 1] across the panel, its mass up to s is mass * s * mean(2s - 1), give or take `slack`. */
+/* With s in [0, 1] across a panel, the mass up to s is below + mass * s * mean(2s - 1). */
 typedef struct {
-    double mass;
-    double slack;
-    double width;
-    double inverse_width; /* 0 in a panel that reaches to infinity */
+    double edge;
+    double inverse_width; /* NaN unless the panel is resolved */
+    double below, mass;
     double mean[TABLE_TERMS];
+} table_row;
+
+/* What only the careful code reads. The mass up to a point within the panel is in doubt by `slack`. */
+typedef struct {
+    double mass, slack, width;
+    double inverse_width; /* 0 in a panel that reaches to infinity */
 } table_panel;
 
 /* Narrows the search of a sorted array to a bucket, by the leading bits of the distance from `centre`. */
@@ -51,6 +56,8 @@ typedef struct {
     const double *edge;  /* count + 1 */
     const double *below; /* count + 1: the mass below each edge */
     const table_panel *panel;
+    /* For both of these, the mirror image's follow the density's own in memory. */
+    const table_row *row;
     const double *guess; /* per panel, a polynomial that starts the search for a quantile */
     table_index by_edge, by_mass;
 } table_side;

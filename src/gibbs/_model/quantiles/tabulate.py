@@ -15,6 +15,7 @@ from .panels import (
     NEGLIGIBLE,
     RESOLVED,
     ROUGH,
+    SMALLEST,
     TO_MEAN,
     Energy,
     Panels,
@@ -106,7 +107,7 @@ def _first_edges(energy: Energy, survey: numeric.Survey, limits: tuple[float, fl
         sides.append(np.append(points, limit) if is_open and np.isfinite(limit) else points[:count])
         open_ends.append(bool(is_open and np.isinf(limit)))
     edges = np.unique(np.concatenate([*sides, [survey.mode]]))
-    return edges, open_ends
+    return np.unique(np.where((np.abs(edges) < SMALLEST) & ~np.isin(edges, limits), 0.0, edges).clip(*limits)), open_ends
 
 
 def _with_tails(panels: Panels, limits: tuple[float, float], open_ends: list[bool]) -> Panels:
@@ -146,18 +147,21 @@ def _assemble(panels: Panels, masses: Floats, log_total: float) -> DensityTable:
     series = np.where((panels.kind == RESOLVED)[:, None], panels.series[:, :TERMS], np.eye(TERMS)[0])
     series /= np.einsum("ij,j", series, TO_MEAN[:TERMS])[:, None]
     headers = np.column_stack([masses, slack, widths, 1 / widths])
+    if_resolved = np.where(panels.kind == RESOLVED, 1 / widths, np.nan)
 
-    sides = []
-    for direction in (1, -1):
-        means = transform(TO_RUNNING_MEAN, series[::direction] * direction ** np.arange(TERMS))
-        below = np.append(0.0, np.cumsum(masses[::direction]))
-        rows = np.hstack([headers[::direction], means])
-        sides.append((direction * edges[::direction], below, rows, _inverse_guesses(means)))
+    both_edges = np.array([edges, -edges[::-1]])
+    both_masses = np.array([masses, masses[::-1]])
+    below = np.pad(np.cumsum(both_masses, axis=1), ((0, 0), (1, 0)))
+    means = transform(TO_RUNNING_MEAN, np.vstack([series, series[::-1] * (-1.0) ** np.arange(TERMS)]))
+    columns = (both_edges[:, :-1], [if_resolved, if_resolved[::-1]], below[:, :-1], both_masses)
+    rows = np.dstack([*columns, means.reshape(2, -1, TERMS)])
+    guesses = _inverse_guesses(means).reshape(2, -1, GUESS_TERMS)
+
     total = 2.0**TOTAL_BITS
-    middle = int(np.clip(np.argmin(np.abs(sides[0][1] - total / 2)), 1, len(masses) - 1))
+    middle = int(np.clip(np.argmin(np.abs(below[0] - total / 2)), 1, len(masses) - 1))
     spread = min(widths[middle - 1] + widths[middle], FARTHEST)
     neglected = np.exp(np.log(total) - DEPTH + 8)
-    return DensityTable(sides, middle, spread, log_total, neglected)
+    return DensityTable(both_edges, below, [headers, headers[::-1]], rows, guesses, middle, spread, log_total, neglected)
 
 
 def _inverse_guesses(means: Floats) -> Floats:
