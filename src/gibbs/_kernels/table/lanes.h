@@ -46,6 +46,14 @@ INLINE void store_buckets(int64_t *to, const table_index *index, vec x) {
     memcpy(to, &bucket, sizeof bucket);
 }
 
+/* The search within each lane's bucket, for a finite x; NaN in a crowded bucket. */
+INLINE vec search_lanes(const table_index *index, const int64_t *bucket, vec x) {
+    vec value, start;
+#pragma GCC unroll 8
+    EACH_LANE(i) value[i] = index->sole[bucket[i]].value, start[i] = index->sole[bucket[i]].start;
+    return start + keep(ge(x, value), splat(1));
+}
+
 /* Places the samples `y` or, if that is NULL, the one point `end` in each sample's frame. */
 static void locate_block(const table_view *view, const gibbs_block *block, const double *y, double end,
                          place_block *at) {
@@ -66,8 +74,13 @@ static void locate_block(const table_view *view, const gibbs_block *block, const
         store(at->x + i, x);
         store_buckets(bucket + i, &side->by_edge, x);
     }
-    for (int64_t i = 0; i < whole_vectors(n); i++) {
-        at->panel[i] = (double)search_bucket(&side->by_edge, side->edge, side->count, at->x[i], bucket[i]);
+    EACH_VECTOR(first, n) {
+        vec panel = search_lanes(&side->by_edge, bucket + first, load(at->x + first));
+        store(at->panel + first, panel);
+        if (!RARELY(any_lane(is_nan(panel)))) continue;
+        for (int64_t i = first; i < first + LANES; i++) {
+            at->panel[i] = (double)search_bucket(&side->by_edge, side->edge, side->count, at->x[i], bucket[i]);
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 #ifndef GIBBS_TABLE_H
 #define GIBBS_TABLE_H
 
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -47,6 +48,10 @@ typedef struct {
     double centre;
     int64_t first_code;
     int32_t start[2 * TABLE_BUCKETS + 1];
+    /* The usual bucket holds one value at most. This is it, or inf; and `start` again, or NaN if there are more. */
+    struct {
+        double value, start;
+    } sole[2 * TABLE_BUCKETS];
 } table_index;
 
 /* The density read from its lower end. Upper tails are read from the mirror image, so nothing is 1 - p. */
@@ -112,6 +117,11 @@ static inline void table_fill_index(table_index *index, const double *sorted, in
     for (int64_t bucket = 0; bucket <= 2 * TABLE_BUCKETS; bucket++) {
         while (passed < count - 1 && table_bucket(index, sorted[passed + 1]) < bucket) passed++;
         index->start[bucket] = passed;
+    }
+    for (int64_t bucket = 0; bucket < 2 * TABLE_BUCKETS; bucket++) {
+        int32_t start = index->start[bucket], held = index->start[bucket + 1] - start;
+        index->sole[bucket].value = held ? sorted[start + 1] : INFINITY;
+        index->sole[bucket].start = held > 1 ? NAN : start;
     }
 }
 

@@ -23,8 +23,8 @@ from .tables import SharedTables, own_kernel, repays_table, single_values, stand
 if TYPE_CHECKING:
     from gibbs._model.loss import Loss, ScalarLoss
 
-# From this many samples on, a table is quicker than even a closed form, the time to make it included.
-TABLE_BEATS_FORMULA = 1 << 15
+# From this many samples on, a table repays its making within a few calls, even against a closed form.
+TABLE_BEATS_FORMULA = 1 << 12
 CHUNK = 1 << 14
 UNDECIDED = Undecided()
 
@@ -43,7 +43,7 @@ def evaluate(loss: "Loss", parameters: tuple[Any, ...], operation: int, *points:
     if result.size and np.isnan(result.min()):
         with np.errstate(all="ignore"):
             _settle(result, loss, operation, points, parameters)
-    if operation in QUANTILES and result.dtype == np.float32:
+    if operation in QUANTILES and result.dtype.char == "f":
         _keep_inside(result, loss)
     return result[()]
 
