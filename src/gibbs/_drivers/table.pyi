@@ -15,7 +15,18 @@ SAMPLE: int
 LOG_MASS: int
 
 class DensityTable:
-    def __init__(self, edges: ArrayLike, below: ArrayLike, panels: ArrayLike, rows: ArrayLike, guesses: ArrayLike, middle: int, spread: float, log_total: float, neglected: float) -> None: ...
+    def __init__(
+        self,
+        edges: ArrayLike,
+        below: ArrayLike,
+        panels: ArrayLike,
+        rows: ArrayLike,
+        guesses: ArrayLike,
+        middle: int,
+        spread: float,
+        log_total: float,
+        neglected: float,
+    ) -> None: ...
 
 class Undecided(Kernel):
     def __init__(self) -> None: ...

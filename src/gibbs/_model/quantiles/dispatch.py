@@ -11,7 +11,7 @@ from gibbs import _arguments, _core
 from gibbs._core import Argument, Kernel, Signature
 from gibbs._drivers.table import LOG_MASS, Undecided
 from gibbs._errors import IntegrationError
-from gibbs._model.supports import is_discrete, support_limits
+from gibbs._model.supports import Finite, is_discrete, support_limits
 
 from .counts import Bernoulli, PoissonCounts
 from .formulas import FORMULAS
@@ -38,6 +38,8 @@ def evaluate(loss: "Loss", parameters: tuple[Any, ...], operation: int, *points:
     count = math.prod(_arguments.broadcast_shape(signature.arguments, args))
     kernel = _table_kernel(loss, parameters, operation, count) or UNDECIDED
     result = np.asarray(_core.evaluate(kernel, operation, args, signature=signature))
+    if operation in QUANTILES and result.dtype.char == "f" and not _has_float32_outcomes(loss):
+        result = result.astype(np.float64)
     if operation == LOG_MASS:
         _check_order(*points)
     if result.size and np.isnan(result.min()):
@@ -148,6 +150,17 @@ def _answer(loss: "Loss", operation: int, points: Columns, parameters: Columns) 
         result[pending] = law.answer(operation, take(points, pending), take(parameters, pending))
         pending = pending[np.isnan(result[pending])]
     return result
+
+
+def _has_float32_outcomes(loss: "Loss") -> bool:
+    """False if rounding would turn one of a discrete support's values into an impossible outcome."""
+    low, high, discrete = outcome_limits(loss)
+    if not discrete:
+        return True
+    support = cast("ScalarLoss", loss).support
+    values = np.array(support.values if isinstance(support, Finite) else (low, high))
+    with np.errstate(over="ignore"):
+        return np.array_equal(values.astype(np.float32), values)
 
 
 def _keep_inside(quantiles: np.ndarray, loss: "Loss") -> None:

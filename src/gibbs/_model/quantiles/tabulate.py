@@ -81,7 +81,9 @@ def build_table(
     return _assemble(panels, masses, log_total)
 
 
-def _first_edges(energy: Energy, survey: numeric.Survey, limits: tuple[float, float]) -> tuple[Floats, list[bool]]:
+def _first_edges(
+    energy: Energy, survey: numeric.Survey, limits: tuple[float, float]
+) -> tuple[Floats, list[bool]]:
     """Edges that reach as far as there is mass, and for each side whether mass is left beyond them."""
     landmarks = np.concatenate([survey.edges, survey.modes, survey.breaks, [0.0]])
     quartiles = np.searchsorted(np.cumsum(np.exp(survey.log_masses - survey.log_z)), [0.25, 0.75])
@@ -107,7 +109,9 @@ def _first_edges(energy: Energy, survey: numeric.Survey, limits: tuple[float, fl
         sides.append(np.append(points, limit) if is_open and np.isfinite(limit) else points[:count])
         open_ends.append(bool(is_open and np.isinf(limit)))
     edges = np.unique(np.concatenate([*sides, [survey.mode]]))
-    return np.unique(np.where((np.abs(edges) < SMALLEST) & ~np.isin(edges, limits), 0.0, edges).clip(*limits)), open_ends
+    return np.unique(
+        np.where((np.abs(edges) < SMALLEST) & ~np.isin(edges, limits), 0.0, edges).clip(*limits)
+    ), open_ends
 
 
 def _with_tails(panels: Panels, limits: tuple[float, float], open_ends: list[bool]) -> Panels:
@@ -115,7 +119,9 @@ def _with_tails(panels: Panels, limits: tuple[float, float], open_ends: list[boo
 
     def tail(left: float, right: float, has_mass: bool) -> Panels:
         kind = ROUGH if has_mass else NEGLIGIBLE
-        return Panels(np.array([left]), np.array([right]), np.array([kind]), np.zeros(1), np.ones(1), panels.series[:1])
+        return Panels(
+            np.array([left]), np.array([right]), np.array([kind]), np.zeros(1), np.ones(1), panels.series[:1]
+        )
 
     first, last = panels.left[0], panels.right[-1]
     parts = [tail(-np.inf, first, open_ends[0])] if first > limits[0] else []
@@ -161,7 +167,9 @@ def _assemble(panels: Panels, masses: Floats, log_total: float) -> DensityTable:
     middle = int(np.clip(np.argmin(np.abs(below[0] - total / 2)), 1, len(masses) - 1))
     spread = min(widths[middle - 1] + widths[middle], FARTHEST)
     neglected = np.exp(np.log(total) - DEPTH + 8)
-    return DensityTable(both_edges, below, [headers, headers[::-1]], rows, guesses, middle, spread, log_total, neglected)
+    return DensityTable(
+        both_edges, below, [headers, headers[::-1]], rows, guesses, middle, spread, log_total, neglected
+    )
 
 
 def _inverse_guesses(means: Floats) -> Floats:
