@@ -98,4 +98,6 @@ def test_first_log_partition(race):
         assert log_z == pytest.approx(SOFT_POWER_LOG_Z + math.log(width), rel=1e-10)
         times.append(seconds)
     median = statistics.median(times)
-    race.note("From a new lambda to its first log Z (under 10 ms)", f"{median * 1e3:.2f} ms", within=median < 0.01)
+    race.note(
+        "From a new lambda to its first log Z (under 10 ms)", f"{median * 1e3:.2f} ms", within=median < 0.01
+    )

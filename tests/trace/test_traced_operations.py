@@ -13,11 +13,12 @@ SPECIAL = [0.0, 1.0, -1.0, 2.0, -3.0, 0.5, 1e-310, 1e-200, -1e-9, 1e-9, 30.0, -3
 SPECIAL += [800.0, -800.0, 1e200, -1e200, np.inf, -np.inf]
 POINTS = np.concatenate([SPECIAL, np.random.default_rng(0).normal(0, 3, 23)])
 
-UNARY = "negative positive absolute fabs sign sqrt square reciprocal exp exp2 expm1 log log2 log10 log1p cosh sinh"
-UNARY += " tanh sin cos tan arctan arcsinh arctanh cbrt deg2rad isnan isinf isfinite logical_not"
+UNARY = "negative positive absolute fabs sign sqrt square reciprocal exp exp2 expm1 log log2 log10 log1p"
+UNARY += " cosh sinh tanh sin cos tan arctan arcsinh arctanh cbrt deg2rad isnan isinf isfinite logical_not"
 UNARY_SPECIAL = "gammaln expit log_expit logit erf erfc ndtr entr"
 BINARY = "add subtract multiply divide power float_power hypot logaddexp logaddexp2 minimum maximum fmin fmax"
-BINARY += " less less_equal greater greater_equal equal not_equal heaviside copysign logical_and logical_or logical_xor"
+BINARY += " less less_equal greater greater_equal equal not_equal heaviside copysign"
+BINARY += " logical_and logical_or logical_xor"
 
 
 @pytest.mark.parametrize(

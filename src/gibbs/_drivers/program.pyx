@@ -5,6 +5,7 @@ cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
+from libc.string cimport memcmp
 
 from gibbs._core cimport Kernel, fail
 from gibbs._kernels.block cimport GIBBS_BLOCK, GIBBS_MAX_ARGS, gibbs_block, gibbs_pair
@@ -58,7 +59,7 @@ cdef extern from * nogil:
 MAX_INSTRUCTIONS = 1_000_000
 cdef dict CODES = {gibbs_operation_names[code].decode(): code for code in range(OP_COUNT)}
 
-# Which outputs a block wants (bit 0 the value, then grad, then hess), and whether the program is the careful one.
+# Which outputs a block wants, a bit for each of OUTPUT_NAMES, and whether from the careful program.
 ctypedef struct Request:
     uint64_t words[3]
     bint careful
@@ -89,7 +90,7 @@ cdef class Program:
         self.code.instructions = self.instructions
         for instruction in instructions:
             if not self.append(instruction):
-                raise ValueError(f"invalid program: instruction {self.code.n_instructions} is {instruction!r}")
+                raise ValueError(f"invalid program: instruction {len(self)} is {instruction!r}")
         for output in outputs:
             if not self.is_value(output):
                 raise ValueError(f"invalid program: an output is {output!r}")
@@ -212,14 +213,11 @@ cdef class ProgramKernel(Kernel):
     ) noexcept nogil:
         cdef void* program = self.find(request)
         if program == NULL:
-            with gil:
-                try:
-                    program = self.compile(request)
-                except BaseException as error:
-                    return fail(block, error)
+            if self.prepare(block, request):
+                return -1
+            program = self.find(request)
         if (<Program>program).code.inputs >> block.n_args:
-            with gil:
-                return fail(block, ValueError("the program reads more arguments than it was given"))
+            return lacks_arguments(block)
         gibbs_run_program[block.isa][single](&(<Program>program).code, evaluation)
         return out_of_memory(block) if evaluation.n_flagged < 0 else 0
 
@@ -229,21 +227,26 @@ cdef class ProgramKernel(Kernel):
             program = (<Program>program).following
         return program
 
-    cdef void* compile(self, Request* request) except NULL:
-        if self.find(request) != NULL:  # another thread got the GIL first
-            return self.find(request)
+    # Apart from its caller, which would otherwise take the GIL on every return to clean up after it.
+    cdef int prepare(self, gibbs_block* block, Request* request) noexcept with gil:
+        try:
+            return 0 if self.find(request) != NULL else self.compile(request)
+        except BaseException as error:
+            return fail(block, error)
+
+    cdef int compile(self, Request* request) except -1:
         wanted = [name for bit, name in enumerate(OUTPUT_NAMES) if has_bit(request, bit)]
         cdef Program program = self.compiler(wanted, bool(request.careful))
         if program is None or program.code.n_outputs != len(wanted) or any(program.request.words):
-            raise ValueError("invalid program: it is not a new one with the outputs that were asked for")
+            raise ValueError("invalid program: it is in use, or lacks the outputs that were asked for")
         program.request = request[0]
         self.programs.append(program)
         program.following = self.newest
         store_release(&self.newest, <void*>program)
-        return <void*>program
+        return 0
 
     cdef int redo(self, gibbs_block* block, Request* request, gibbs_evaluation* fast) noexcept nogil:
-        """Gather the flagged samples, run the careful program on them, and put its results in their places."""
+        """Gather the flagged samples, run the careful program on them, and put its results in place."""
         cdef const void* args[GIBBS_MAX_ARGS]
         cdef void* outputs[GIBBS_MAX_OUTPUTS]
         cdef int places[GIBBS_BLOCK + 1]
@@ -258,9 +261,8 @@ cdef class ProgramKernel(Kernel):
             return out_of_memory(block)
         for k in range(block.n_args):
             args[k] = memory + k * n
-            if block.arg[k] != NULL:
-                for i in range(1 if block.uniform >> k & 1 else n):
-                    memory[k * n + i] = read(block.arg[k], 0 if block.uniform >> k & 1 else places[i], block.single)
+            for i in range(n if block.arg[k] != NULL else 0):
+                memory[k * n + i] = read(block.arg[k], places[i], block.single)
         for k in range(n_outputs):
             outputs[k] = memory + (block.n_args + k) * n
         careful.n = n
@@ -292,9 +294,7 @@ cdef inline bint has_bit(Request* request, int bit) noexcept nogil:
 
 
 cdef inline bint same_request(Request* a, Request* b) noexcept nogil:
-    return (
-        a.words[0] == b.words[0] and a.words[1] == b.words[1] and a.words[2] == b.words[2] and a.careful == b.careful
-    )
+    return a.careful == b.careful and memcmp(a.words, b.words, sizeof(a.words)) == 0
 
 
 cdef int list_outputs(gibbs_block* block, Request* request, void** outputs) noexcept nogil:
@@ -302,15 +302,15 @@ cdef int list_outputs(gibbs_block* block, Request* request, void** outputs) noex
     cdef int i, count = 0
     request.words[0] = request.words[1] = request.words[2] = 0
     request.careful = False
-    count = note_output(block.value, 0, request, outputs, count)
+    count = want(block.value, 0, request, outputs, count)
     for i in range(block.n_args if block.order >= 1 else 0):
-        count = note_output(block.grad[i], 1 + i, request, outputs, count)
+        count = want(block.grad[i], 1 + i, request, outputs, count)
     for i in range(gibbs_pair(block.n_args, 0) if block.order >= 2 else 0):
-        count = note_output(block.hess[i], 1 + GIBBS_MAX_ARGS + i, request, outputs, count)
+        count = want(block.hess[i], 1 + GIBBS_MAX_ARGS + i, request, outputs, count)
     return count
 
 
-cdef inline int note_output(void* buffer, int bit, Request* request, void** outputs, int count) noexcept nogil:
+cdef inline int want(void* buffer, int bit, Request* request, void** outputs, int count) noexcept nogil:
     if buffer == NULL:
         return count
     request.words[bit >> 6] |= <uint64_t>1 << (bit & 63)
@@ -318,6 +318,9 @@ cdef inline int note_output(void* buffer, int bit, Request* request, void** outp
     return count + 1
 
 
-cdef int out_of_memory(gibbs_block* block) noexcept nogil:
-    with gil:
-        return fail(block, MemoryError("no memory for the workspace of a traced loss"))
+cdef int out_of_memory(gibbs_block* block) noexcept with gil:
+    return fail(block, MemoryError("no memory for the workspace of a traced loss"))
+
+
+cdef int lacks_arguments(gibbs_block* block) noexcept with gil:
+    return fail(block, ValueError("the program reads more arguments than it was given"))

@@ -30,11 +30,13 @@ cdef extern from "norm/norm.h" nogil:
         double* length
 
     void (*gibbs_row_lengths[])(const gibbs_rows*) noexcept
-    void (*gibbs_spread_over_rows[])(const gibbs_rows*, const double*, const double*, double, double*) noexcept
+    void (*gibbs_spread_over_rows[])(
+        const gibbs_rows*, const double*, const double*, double, double*
+    ) noexcept
 
 
-# Columns of the scratch space, each GIBBS_BLOCK long. Those from PER_OUTPUT on hold first the second derivatives
-# in the length and each argument, and then log Z's outputs.
+# Columns of the scratch space, each GIBBS_BLOCK long. Those from PER_OUTPUT on hold first the second
+# derivatives in the length and each argument, and then log Z's outputs.
 cdef enum:
     ZEROS, ONES, LENGTH, SLOPE, ACROSS, PER_OUTPUT
 
@@ -42,8 +44,8 @@ cdef enum:
 @cython.final
 @cython.auto_pickle(False)
 cdef class NormKernel(Kernel):
-    """``profile`` is the energy of a residual loss. ``radial`` gives the log of the radial integral at f = 0 and
-    scale = 1, or is None if only the energy is wanted. ``log_area`` is that of the unit sphere.
+    """``profile`` is the energy of a residual loss. ``radial`` gives the log of the radial integral at
+    f = 0 and scale = 1, or is None if only the energy is wanted. ``log_area`` is that of the unit sphere.
     """
 
     cdef Kernel profile, radial
@@ -71,7 +73,7 @@ cdef class NormKernel(Kernel):
         return 0 if block.quantity == GIBBS_ENERGY else self.add_log_z(block)
 
     cdef int energy(self, gibbs_block* block, gibbs_rows* rows, double sign) noexcept nogil:
-        """Set the derivatives in y and f to ``sign`` times the energy's, and the other outputs to the energy's."""
+        """Write the energy's outputs, those in y and f multiplied by ``sign``."""
         cdef gibbs_block inner = scalar_block(block, GIBBS_ENERGY, self.profile_offset)
         cdef int i, j
         cdef int64_t row
@@ -91,7 +93,9 @@ cdef class NormKernel(Kernel):
             return -1
         for i in range(GIBBS_SCALE):
             if block.grad[i] != NULL:
-                gibbs_spread_over_rows[block.isa](rows, slope, NULL, sign * direction(i), <double*>block.grad[i])
+                gibbs_spread_over_rows[block.isa](
+                    rows, slope, NULL, sign * direction(i), <double*>block.grad[i]
+                )
             for j in range(i, block.n_args):
                 if block.hess[gibbs_pair(i, j)] == NULL:
                     continue
@@ -206,5 +210,6 @@ cdef inline void* borrowed(gibbs_block* block, void* output, int* used) noexcept
 
 cdef inline void combine(void* output, const void* term, double sign, int64_t n) noexcept nogil:
     cdef int64_t i
+    cdef double* sums = <double*>output
     for i in range(n if output != NULL else 0):
-        (<double*>output)[i] = sign * ((<double*>output)[i] + ((<const double*>term)[i] if term != NULL else 0))
+        sums[i] = sign * (sums[i] + ((<const double*>term)[i] if term != NULL else 0))

@@ -38,18 +38,26 @@ static __attribute__((noinline)) void flag(gibbs_evaluation *run, mask which, in
     }
 }
 
-#define EACH_VECTOR(statement)                                                                       \
-    for (int64_t i = 0; i < length; i += LANES, pa += step_a, pb += step_b, pc += step_c) {          \
-        __builtin_prefetch((const void *)(ahead + (uintptr_t)i * sizeof(real)));                     \
-        __attribute__((unused)) vec a = load(pa), b = load(pb), c = load(pc);                        \
-        statement;                                                                                   \
-    }                                                                                                \
-    break
-#define LONG(name, result) case OP_##name: EACH_VECTOR(store(to + i, result))
-#define SHORT(name, result) case OP_##name: _Pragma("GCC unroll 2") EACH_VECTOR(store(to + i, result))
-#define WATCH(name, condition)                                                                       \
-    case OP_watch_##name:                                                                            \
-        EACH_VECTOR(if (RARELY(any_lane(condition))) flag(run, condition, start + i, !places[index].step))
+/* Runs a statement on vectors a, b and c from `sample` on, `count` vectors a turn, while that many are left. */
+#define IN_TURNS(count, statement)                                                                          \
+    for (; i + count * LANES <= length;                                                                     \
+         i += count * LANES, pa += count * step_a, pb += count * step_b, pc += count * step_c) {            \
+        if (ahead) _Pragma("GCC unroll 4") for (int j = 0; j < count; j++)                                  \
+            __builtin_prefetch((const void *)(ahead + (uintptr_t)(i + j * LANES) * sizeof(real)));          \
+        _Pragma("GCC unroll 4") for (int j = 0; j < count; j++) {                                           \
+            __attribute__((unused)) const int64_t sample = i + j * LANES;                                   \
+            __attribute__((unused)) const vec a = load(pa + j * step_a), b = load(pb + j * step_b),         \
+                                              c = load(pc + j * step_c);                                    \
+            statement;                                                                                      \
+        }                                                                                                   \
+    }
+#define LONG(name, result) case OP_##name: IN_TURNS(1, store(to + sample, result)) break
+#define SHORT(name, result)                                                                                 \
+    case OP_##name: IN_TURNS(4, store(to + sample, result)) IN_TURNS(1, store(to + sample, result)) break
+#define FLAG_IF(condition)                                                                                  \
+    if (RARELY(any_lane(condition))) flag(run, condition, start + sample, !places[index].step)
+#define WATCH(name, condition)                                                                              \
+    case OP_watch_##name: IN_TURNS(4, FLAG_IF(condition)) IN_TURNS(1, FLAG_IF(condition)) break
 
 /* Applies the listed instructions to `length` samples (whole vectors) from `start` on. */
 static void execute(const gibbs_instruction *code, const task *list, int32_t count, const place *places,
@@ -61,7 +69,8 @@ static void execute(const gibbs_instruction *code, const task *list, int32_t cou
         const int64_t step_a = places[operand[0]].step, step_b = places[operand[1]].step;
         const int64_t step_c = places[operand[2]].step;
         real *to = at(places[index], start);
-        const uintptr_t ahead = list[k].ahead ? list[k].ahead + (uintptr_t)start * sizeof(real) : (uintptr_t)to;
+        const uintptr_t ahead = list[k].ahead ? list[k].ahead + (uintptr_t)start * sizeof(real) : 0;
+        int64_t i = 0;
         switch (code[index].op) {
             SHORT(negative, -a);
             SHORT(absolute, vabs(a));
@@ -112,7 +121,7 @@ static void execute(const gibbs_instruction *code, const task *list, int32_t cou
             WATCH(tie, eq(a, b));
             WATCH(finite, mask_not(is_finite(a + b + c)));
         default: /* Not in this type. The watch on the results sends the samples to float64. */
-            EACH_VECTOR(store(to + i, splat(NAN)));
+            IN_TURNS(1, store(to + sample, splat(NAN)))
         }
     }
 }

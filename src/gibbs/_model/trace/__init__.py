@@ -1,7 +1,7 @@
 """Turns a NumPy function into a kernel with exact derivatives.
 
-``tracing`` records an ``Expression``. ``compiler`` differentiates it and emits programs for the SIMD evaluator,
-and ``switches`` finds its kinks. ``Formula`` holds these together.
+``tracing`` records an ``Expression``. ``compiler`` differentiates it and emits programs for the
+evaluator, and ``switches`` finds its kinks. ``Formula`` holds these together.
 """
 
 from gibbs._model.trace.expression import Expression

@@ -20,7 +20,7 @@ from gibbs._model.trace.stable import load
 # An output is named by the arguments that it is differentiated in: () is the value.
 Output = tuple[int, ...]
 
-# (outer operation, position of the inner one among its operands, inner operation). Each rounds twice, as written.
+# (outer operation, the inner one's position in it, inner operation). Each rounds twice, as written.
 _FUSED = {
     ("divide", 0, "subtract"): "subtract_divide",
     ("divide", 0, "multiply"): "multiply_divide",
@@ -48,7 +48,7 @@ def make_kernel(expression: Expression, is_residual: bool) -> ProgramKernel:
 def compile_program(
     expression: Expression, is_residual: bool, wanted: Sequence[Output], careful: bool
 ) -> Program:
-    """A fast program, which flags the samples that it may have got wrong, or the careful one that redoes them."""
+    """A fast program, which flags the samples that it may get wrong, or the careful one that redoes them."""
     graph, value, variable = load(expression, is_residual)
     nodes = ancestry([value], lambda node: () if node is variable else node.args)
     arguments = [node for node in nodes if node is variable or node.op == "input"]

@@ -14,7 +14,7 @@ _SLOPES |= {"sin": "cos", "logcosh": "tanh", "tanh": "sech_squared"}
 
 
 class Differentiator:
-    """Forward-mode derivatives. Going forward, a branch of ``where`` that is not taken never meets the result."""
+    """Forward-mode derivatives, in which a branch of ``where`` that is not taken never meets the result."""
 
     def __init__(self, algebra: CarefulAlgebra) -> None:
         self.algebra = algebra

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gibbs._model.trace.graph import ExpressionTooLargeError, Graph, Node, ancestry
 
@@ -15,12 +14,10 @@ TOO_LARGE = (
 )
 
 _SPECIAL = ("gammaln", "expit", "erf", "erfc")
-_UNARY = (
-    ["negative", "absolute", "sign", "sqrt", "square", "exp", "expm1", "log", "log1p", "cosh", "sinh", "tanh", "sin", "cos", "arctan", "arcsinh"]
-)
+_UNARY = "negative absolute sign sqrt square exp expm1 log log1p cosh sinh tanh sin cos arctan arcsinh"
 _BINARY = "add subtract multiply divide power hypot logaddexp minimum maximum less less_equal equal not_equal"
 # Pickles hold these names, so none may be removed or change its meaning.
-ARITY = dict.fromkeys((*_UNARY, *_SPECIAL), 1) | dict.fromkeys(_BINARY.split(), 2)
+ARITY = dict.fromkeys((*_UNARY.split(), *_SPECIAL), 1) | dict.fromkeys(_BINARY.split(), 2)
 ARITY |= {"xlogy": 2, "xlog1py": 2, "where": 3}
 
 _INFIX = {
@@ -40,8 +37,7 @@ _LONGEST_TEXT = 400
 Step = tuple[Any, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Expression:
+class Expression(NamedTuple):
     """Steps in order of evaluation, the last being the result.
 
     A step is ``("input", position)``, ``("constant", text)`` or ``(operation, *earlier steps' indices)``.
@@ -77,7 +73,7 @@ class Expression:
         return cls(steps)
 
     def build(self, graph: Graph, apply: Callable[..., Node], inputs: Mapping[int, Node]) -> Node:
-        """The result in ``graph``, made by ``apply(op, *operands)``, with ``inputs`` standing in for arguments."""
+        """The result in ``graph``, made by ``apply(op, *operands)``. ``inputs`` stand in for arguments."""
         nodes: list[Node] = []
         for op, *rest in self.steps:
             if op == "input":

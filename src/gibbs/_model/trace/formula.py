@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +13,12 @@ from gibbs import _core
 from gibbs._model.trace.compiler import make_kernel
 from gibbs._model.trace.expression import Expression
 from gibbs._model.trace.graph import SCALE, F, Y
-from gibbs._model.trace.switches import Switching, find_switchings, unstandardised
+from gibbs._model.trace.switches import Switching, find_switchings, find_wells, unstandardised
+
+_MAX_WELLS = 32
 
 
-@dataclass(frozen=True, slots=True)
-class Switch:
+class Switch(NamedTuple):
     """A function of the loss's arguments whose zeros are kinks or, if ``jump``, may be jumps.
 
     ``roots`` give those zeros in y, if they have a closed form. ``moves`` are the other arguments it reads.
@@ -30,12 +30,18 @@ class Switch:
     moves: frozenset[int]
 
 
-@dataclass(frozen=True)
 class Formula:
     """An expression whose first argument is the residual u if ``is_residual``, and otherwise y."""
 
-    expression: Expression
-    is_residual: bool
+    def __init__(self, expression: Expression, is_residual: bool) -> None:
+        self.expression = expression
+        self.is_residual = is_residual
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Formula) and other.expression == self.expression
+
+    def __hash__(self) -> int:
+        return hash(self.expression)
 
     @cached_property
     def kernel(self) -> _core.Kernel:
@@ -48,6 +54,10 @@ class Formula:
     def roots(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
         """The kinks and jumps that have a closed form, in u or y. NaN stands for one that is absent."""
         return [root.value(f, shapes) for root in self._roots]
+
+    def wells(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
+        """Other places that a scan for the modes should not step over."""
+        return [well.value(f, shapes) for well in self._wells]
 
     def value(self, f: Any, shapes: Sequence[Any]) -> Any:
         """Of an expression in f and the shapes alone."""
@@ -95,6 +105,11 @@ class Formula:
     def _roots(self) -> list[Formula]:
         roots = dict.fromkeys(root for switching in self._switchings for root in switching.roots or ())
         return [Formula(root, is_residual=False) for root in roots]
+
+    @cached_property
+    def _wells(self) -> list[Formula]:
+        wells = [Formula(well, is_residual=False) for well in find_wells(self.expression)[:_MAX_WELLS]]
+        return [well for well in wells if well not in self._roots]
 
     def _switch(self, found: Switching) -> Switch:
         moves = {i for i in range(F, _core.MAX_ARGS) if found.inputs >> i & 1}

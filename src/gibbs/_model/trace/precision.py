@@ -40,9 +40,9 @@ def suits_float32(expression: Expression) -> bool:
         is_linear = node.op in _PIECEWISE_LINEAR or is_scaling or node.is_steady or not node.args
         if not is_linear or curved.intersection(node.args):
             curved.add(node)
-        if node.op in ("negative", "subtract") or node.value < 0 or falling.intersection(node.args):
-            if node.op not in ("absolute", "square", "hypot", "logcosh", "cosh"):
-                falling.add(node)
+        is_signed = node.op in ("negative", "subtract") or node.value < 0 or falling.intersection(node.args)
+        if is_signed and node.op not in ("absolute", "square", "hypot", "logcosh", "cosh"):
+            falling.add(node)
         if node.op in ("add", "subtract") and node in curved and node in falling:
             return False
         if node.op == "power" and node.args[0] in curved:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gibbs._model.trace.algebra import CarefulAlgebra
 from gibbs._model.trace.derivatives import Differentiator
@@ -18,12 +18,12 @@ _INVERSES = {"negative": "negative", "exp": "log", "log": "exp", "expm1": "log1p
 _INVERSES |= {"sinh": "arcsinh", "arcsinh": "sinh"}
 _NEVER_NEGATIVE = frozenset({"absolute", "square", "sqrt", "hypot", "logcosh"})
 _POSITIVE = frozenset({"exp", "cosh", "expit"})
+_EVEN = frozenset({"square", "hypot", "cosh", "logcosh"})
 _KEEP_ZERO = frozenset({"absolute", "square", "sqrt", "sign", "tanh", "arctan", "erf", "logcosh"})
 
 
-@dataclass(frozen=True, slots=True)
-class Switching:
-    """A function whose zeros are kinks or jumps. ``roots`` are those zeros, in u or y, or None if unsolved."""
+class Switching(NamedTuple):
+    """A function whose zeros are kinks or jumps. ``roots`` are those, in u or y, or None if unsolved."""
 
     function: Expression
     jump: bool
@@ -51,6 +51,19 @@ def find_switchings(expression: Expression) -> list[Switching]:
             solved = None if roots is None else tuple(map(Expression.of, roots))
             found.append(Switching(Expression.of(function), jump, solved, function.inputs))
     return found
+
+
+def find_wells(expression: Expression) -> list[Expression]:
+    """Where a squared or like term vanishes, other than at the prediction: a narrow well may hide there."""
+    graph, value, _ = load(expression, is_residual=False)
+    nodes = ancestry([value])
+    solver = _Solver(graph, nodes)
+    wells: dict[Node, None] = {}
+    for node in nodes:
+        is_even_power = node.op == "power" and node.args[1].value % 2 == 0
+        for term in node.args if node.op in _EVEN or is_even_power else ():
+            wells |= dict.fromkeys(solver.solve(term, graph.constant(0), _MAX_DEPTH) or ())
+    return [Expression.of(well) for well in wells if not well.equals(0) and well is not graph.input(F)]
 
 
 def unstandardised(root: Expression) -> Expression:
@@ -88,7 +101,7 @@ class _Solver:
             first, second = sorted(node.args, key=lambda x: (not _varies(x), x.index))
             function = self._graph("subtract", first, second)
             self._study(function)
-        elif node.op in ("absolute", "sign", "sqrt") or (node.op == "power" and not (b.is_constant and b.value % 1 == 0)):
+        elif node.op in ("absolute", "sign", "sqrt") or (node.op == "power" and b.value % 1 != 0):
             function = a
         elif node.op == "hypot" and (a.equals(0) or b.equals(0)):
             function = b if a.equals(0) else a
@@ -137,6 +150,8 @@ class _Solver:
             return None
         part, other = (a, b) if _varies(a) else (b, a)
         match op:
+            case "subtract" if target.equals(0):
+                return [(part, other)]
             case "add":
                 return [(part, g("subtract", target, other))]
             case "multiply":

@@ -43,7 +43,7 @@ class Recording:
         if type(value) in (int, float):
             return Symbol(self, self.graph.constant(value))  # type: ignore[arg-type]
         array = np.asanyarray(value)
-        if array.dtype.kind not in "biuf" or isinstance(array, np.ma.MaskedArray):
+        if array.dtype.kind not in "biuf" or hasattr(array, "mask"):
             self.refuse(f"uses a {type(value).__name__} that is not a real number")
         if array.size != 1:
             self.refuse(f"uses an array of shape {array.shape}")

@@ -14,7 +14,7 @@ from gibbs._model.trace.symbol import Recording, Symbol, UntraceableError
 def trace(
     function: Callable[..., object], positions: Sequence[int], shapes: Sequence[str], *, several: bool = False
 ) -> list[Expression]:
-    """The expression of ``function(*arguments at positions, **shapes)``, or one for each of ``several`` results.
+    """The expression of ``function(*arguments at positions, **shapes)``, or of its ``several`` results.
 
     Raises UntraceableError with the reason. If that is an exception of the function's own, it is the cause.
     """

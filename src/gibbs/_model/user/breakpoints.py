@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from gibbs._model.trace import Expression, Formula, UntraceableError, trace
 from gibbs._model.trace.graph import SHAPE, F
 
 
-@dataclass(frozen=True)
-class Breakpoints:
+class Breakpoints(NamedTuple):
     """Traced where possible, so that they compare and pickle as the loss does; else the function itself."""
 
     formulas: tuple[Formula, ...] = ()
@@ -31,7 +29,9 @@ class Breakpoints:
                     f"breakpoints must be a flat sequence or a function; got shape {numbers.shape}"
                 )
             check_values("breakpoints", numbers, np.isnan, "numbers")
-            return cls._of([Expression((("constant", repr(x)),)) for x in np.unique(numbers).tolist()])
+            return cls._of(
+                [Expression((("constant", repr(x)),)) for x in sorted(set(numbers.ravel().tolist()))]
+            )
         takes_f, names = _parameters(value, tuple(shape), has_f)
 
         def with_its_own(*f: Any, **all_shapes: Any) -> Any:

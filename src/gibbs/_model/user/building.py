@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -15,15 +15,15 @@ from gibbs._model.loss import frozen
 from gibbs._model.trace import Expression, Formula, UntraceableError, trace
 from gibbs._model.trace.graph import SHAPE
 from gibbs._model.user.breakpoints import Breakpoints
-from gibbs._model.user.calling import Caller
 from gibbs._model.user.losses import PICKLE_FORMAT, Bounds, NormLoss, UserLoss
-from gibbs._model.user.untraced import Untraced
+
+if TYPE_CHECKING:
+    from gibbs._model.user.untraced import Untraced
 
 # A kernel has 16 arguments: y, f, the scale, the shapes, and a few for methods such as log_mass.
 MAX_SHAPES = 10
-RESERVED_NAMES = frozenset(
-    ["self", "fn", "loss", "y", "f", "scale", "event_ndim", "support", "breakpoints", "bounds", "learn", "weights", "reduce", "out", "wrt"]
-)
+RESERVED_NAMES = {"self", "fn", "loss", "y", "f", "scale", "event_ndim", "support", "breakpoints", "bounds"}
+RESERVED_NAMES |= {"learn", "weights", "reduce", "out", "wrt"}
 _SAMPLES = np.array([0.6, 0.3, 0.9, 0.15, 0.45])
 
 _Loss = TypeVar("_Loss", bound=UserLoss)
@@ -79,6 +79,9 @@ def _restored(kind: type[_Loss], record: dict[str, Any]) -> _Loss:
 
 
 def _untraced(fn: Callable[..., Any], has_f: bool, shape: Mapping[str, Any], support: Any) -> Untraced:
+    from gibbs._model.user.calling import Caller
+    from gibbs._model.user.untraced import Untraced
+
     leading = [_outcomes_in(support), _SAMPLES[::-1]] if has_f else [_SAMPLES]
     samples = np.array(
         np.broadcast_arrays(*leading, *[np.ravel(value)[0] for value in shape.values()]), float

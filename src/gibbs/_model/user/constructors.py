@@ -87,8 +87,8 @@ def from_norm(
 ) -> Loss:
     """The loss ℓ = fn(r, **shape) of a vector on the last axis, with r = ‖y − f‖₂ / scale.
 
-    Z is one radial integral in any number of dimensions. The scale and shapes broadcast against the batch. The
-    arguments are those of `from_residual`, with ``breakpoints`` as values of r.
+    Z is one radial integral in any number of dimensions. The scale and shapes broadcast against the batch.
+    The arguments are those of `from_residual`, with ``breakpoints`` as values of r.
 
     Examples
     --------

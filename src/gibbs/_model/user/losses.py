@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from gibbs._core import ENERGY, LOG_PARTITION, Argument, Kernel, Signature
-from gibbs._drivers.program_norm import NormKernel
 from gibbs._model.loss import BATCH_SCALE, SCALE, VECTOR_F, VECTOR_Y, F, Loss, ScalarLoss, Y
 from gibbs._model.trace import Formula, Switch
 from gibbs._model.trace.graph import SHAPE
 from gibbs._model.user.breakpoints import Breakpoints
-from gibbs._model.user.untraced import Untraced
 
 if TYPE_CHECKING:
     from gibbs._arguments import Values
+    from gibbs._model.user.untraced import Untraced
 
 PICKLE_FORMAT = 1
 Bounds = Mapping[str, tuple[float, float]]
@@ -112,11 +111,9 @@ class ScalarUserLoss(UserLoss, ScalarLoss):
         return self._definition.switches
 
     def _breakpoints(self, f: Values, **shape: Values) -> Sequence[Values]:
-        found = self._definition.roots(f, tuple((self._shape | shape).values()))
-        return [*self._user_breakpoints(f, **shape), *found]
-
-    def _user_breakpoints(self, f: Values, **shape: Values) -> Sequence[Values]:
-        return self._points.at(f, self._shape | shape, has_f=not self._is_residual)
+        shape = self._shape | shape
+        declared, values = self._points.at(f, shape, has_f=not self._is_residual), tuple(shape.values())
+        return [*declared, *self._definition.roots(f, values), *self._definition.wells(f, values)]
 
     def _overflows(self, y: float, f: float, scale: float, *shapes: float) -> int:
         """How many operations overflow at this point, which tells an accident from a deliberate infinity."""
@@ -165,6 +162,8 @@ class NormLoss(UserLoss):
         return self._radial(1)
 
     def _kernel(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
+        from gibbs._drivers.program_norm import NormKernel
+
         dimension = np.shape(args[1])[-1] if np.ndim(args[1]) else 0
         if quantity == ENERGY or not dimension:  # the driver refuses an f without a last axis
             return NormKernel(self._definition.kernel, len(args))

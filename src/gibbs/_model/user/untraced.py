@@ -45,6 +45,8 @@ class Untraced:
     def roots(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
         return []
 
+    wells = roots
+
     def call(self, *args: Any) -> Any:
         """At one point, ``(u or y, f, scale, *shapes)``, in NumPy's scalars, which report overflow."""
         return self.caller.on_element(
