@@ -27,12 +27,12 @@ BINARY += " logical_and logical_or logical_xor"
     + [getattr(special, name) for name in UNARY_SPECIAL.split()],
     ids=lambda ufunc: ufunc.__name__,
 )
-def test_unary_values(ufunc):
+def test_unary_values(ufunc, isa):
     points = POINTS[-np.inf != POINTS] if ufunc is special.gammaln else POINTS  # SciPy says -inf there
     points = points[points != 1e-310] if ufunc is special.gammaln else points  # and inf here
     with np.errstate(all="ignore"):
         expected = ufunc(points).astype(float)
-    got = outputs(formula(ufunc).kernel, (points, 0, 1), [])[()]
+    got = outputs(formula(ufunc).kernel, (0, -points, 1), [])[()]
     assert_allclose(got, expected, rtol=3e-13, atol=2e-14 if ufunc is special.gammaln else 1e-320)
 
 
@@ -41,11 +41,11 @@ def test_unary_values(ufunc):
     [getattr(np, name) for name in BINARY.split()] + [special.xlogy, special.xlog1py],
     ids=lambda ufunc: ufunc.__name__,
 )
-def test_binary_values(ufunc):
+def test_binary_values(ufunc, isa):
     a, b = np.meshgrid(POINTS, POINTS)
     with np.errstate(all="ignore"):
         expected = ufunc(a, b).astype(float)
-    got = outputs(formula(ufunc, residual=False).kernel, (a, b, 1), [])[()]
+    got = outputs(formula(lambda _, a, b: ufunc(a, b), "a", "b").kernel, (0, 0, 1, a, b), [])[()]
     assert_allclose(got, expected, rtol=2e-13, atol=1e-16 if "logaddexp" in ufunc.__name__ else 1e-320)
 
 
@@ -57,7 +57,7 @@ def test_scipy_losses(name):
     assert_allclose(got, ufunc(a, b), rtol=1e-12)
 
 
-def test_power_is_accurate_over_the_whole_range():
+def test_power_is_accurate_over_the_whole_range(isa):
     rng = np.random.default_rng(1)
     base, exponent = 10 ** rng.uniform(-300, 300, 4000), rng.uniform(-3, 3, 4000)
     with np.errstate(all="ignore"):
@@ -73,7 +73,7 @@ def test_constant_powers(exponent):
         assert_allclose(in_u(formula(lambda u: u**exponent).kernel, u)[0], u**exponent, rtol=4e-15)
 
 
-def test_arithmetic_rounds_as_numpy_does():
+def test_arithmetic_rounds_as_numpy_does(isa):
     def function(u, c):
         return (u * c + 0.1) / 3 - (u - c) * u / 7 + u * u * c + 1 / (u + c)
 
@@ -113,6 +113,7 @@ LOSSES = {
     "gamma": lambda x, u, c: x.gammaln(u * u + c) + x.xlogy(c * u, u * u) + x.xlog1py(u, c) + x.expit(u * c),
     "circular": lambda x, u, c: x.sin(c * u) * x.cos(u) + x.arctan(u / c) + x.arcsinh(u * c),
     "error functions": lambda x, u, c: x.erf(u * c) + x.erfc(u - c),
+    "learned mixture": lambda x, u, c: -x.log(c * x.exp(-u * u) + (1 - c) * x.exp(-2 * u * u) / 9 + c / 50),
     "mixture": lambda x, u, c: -x.log(0.9 * x.exp(-u * u / 2) + 0.1 * x.exp(-((u / c) ** 2)) / 3),
 }
 
@@ -210,8 +211,8 @@ def test_a_branch_not_taken_leaks_no_nan():
 
 
 @pytest.mark.parametrize("position", range(4))
-def test_nan_spoils_its_own_sample_and_no_other(position):
-    kernel = formula(lambda u, c: np.where(u < c, 1.0, 2.0) + 0 * np.sign(1.0), "c").kernel
+def test_nan_spoils_its_own_sample_and_no_other(position, isa):
+    kernel = formula(lambda u, c: np.where(u < c, 1.0, 2.0), "c").kernel
     args = np.ones((4, 37))
     args[0] = 5
     clean = outputs(kernel, args, every_output(4))
@@ -225,7 +226,7 @@ def test_outside_the_domain_the_derivatives_are_nan_too():
 
 
 @pytest.mark.parametrize("n", [1, 7, 8, 9, 255, 257, 511, 512, 513, 1100])
-def test_a_sample_does_not_depend_on_its_place_or_on_what_is_uniform(n):
+def test_a_sample_does_not_depend_on_its_place_or_on_what_is_uniform(n, isa):
     kernel = formula(lambda u, c: np.log1p(np.abs(u) ** c) * np.exp(c), "c").kernel
     y = np.random.default_rng(n).integers(-3, 4, n).astype(float)
     value, slope = _core.evaluate(kernel, _core.ENERGY, (y, 1.0, 2.0, 1.5), ((0,),))
@@ -244,7 +245,7 @@ def test_a_sample_does_not_depend_on_its_place_or_on_what_is_uniform(n):
         (lambda u: special.gammaln(u * u + 3), False),
     ],
 )
-def test_float32_keeps_its_digits(function, is_native):
+def test_float32_keeps_its_digits(function, is_native, isa):
     kernel = formula(function).kernel
     y = np.concatenate([np.random.default_rng(3).normal(0, 3, 100), [0, 1e25]]).astype("f4")
     got = _core.evaluate(kernel, _core.ENERGY, (y, np.zeros_like(y), 1.0), ((1,),))
@@ -253,3 +254,10 @@ def test_float32_keeps_its_digits(function, is_native):
     assert kernel.has_float32 or not is_native
     with np.errstate(over="ignore"):
         assert_allclose(got, np.array(list(wide.values()), "f4"), rtol=1e-6)
+
+
+def test_a_mixture_with_a_learned_weight_does_not_underflow():
+    kernel = formula(lambda u, w: -np.log((1 - w) * np.exp(-u * u) + w * np.exp(-u * u / 9)), "w").kernel
+    got = outputs(kernel, ([300, 1, 1e200], 0, 1, [0.1, 0, 0.1]), [(0,), (3,)])
+    assert_allclose(got[()], [10_000 - np.log(0.1), 1, np.inf], rtol=1e-14)
+    assert_allclose([got[0,][:2], got[3,][:2]], [[600 / 9, 2], [-10, 1 - np.exp(8 / 9)]], rtol=1e-14)

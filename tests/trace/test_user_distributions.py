@@ -77,3 +77,37 @@ def test_the_same_bits_on_any_number_of_threads(set_threads):
         logp, gradients = p.log_prob_and_grad(y, ("f", "c"), reduce="sum")
         results.append(np.hstack([logp, *gradients]))
     assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("name", TWINS)
+def test_subtracting_log_z_in_the_program_changes_no_bit(name, dtype):
+    built_in, function = TWINS[name]
+    p = gibbs.from_residual(function, **built_in.shape).given(F.astype(dtype), scale=1.5)
+    logp, (grad, _) = p.log_prob_and_grad(Y.astype(dtype), ("f", name))
+    assert_array_equal(p.log_prob_and_grad(Y.astype(dtype)), (logp, grad))
+
+
+@pytest.mark.filterwarnings("ignore::gibbs.SlowLossWarning")
+@pytest.mark.parametrize("wrt", [("f",), ("f", "scale")])
+@pytest.mark.parametrize("prepare", [lambda u: u, lambda u: np.asarray(u, float)])
+def test_an_infinite_outcome_is_outside_the_support(prepare, wrt):
+    p = gibbs.from_residual(lambda u: prepare(u) ** 2 - u).given([0, 0, np.nan], scale=2.0)
+    logp, (grad, *_) = p.log_prob_and_grad([np.inf, -np.inf, np.inf], wrt)
+    assert_array_equal([logp, grad], [[-np.inf, -np.inf, np.nan], [0, 0, np.nan]])
+
+
+def test_a_narrow_component_far_from_the_rest():
+    loss = gibbs.from_residual(lambda u: -np.logaddexp(-np.log1p(u * u), -((u - 1234.5) ** 2)))
+    assert loss.given(0.0).log_partition() == pytest.approx(math.log(math.pi + math.sqrt(math.pi)), rel=1e-10)
+
+
+def test_more_kinks_than_the_integrator_takes_breakpoints():
+    knots = np.linspace(-1, 1, 300)
+    loss = gibbs.from_residual(lambda u: sum(np.abs(u - knot) for knot in knots) / 300)
+    heights = np.abs(knots[:, None] - knots).mean(axis=1)
+    rises = np.diff(heights)
+    inside = np.exp(-heights[:-1]) * np.diff(knots) * special.exprel(-rises)
+    assert loss.given(0.0).log_partition() == pytest.approx(
+        math.log(inside.sum() + 2 * math.exp(-1)), rel=1e-9
+    )

@@ -39,37 +39,68 @@ _COSTS |= dict.fromkeys(("power", "logaddexp", "tanh", "sinh"), 2.0) | {"gammaln
 _COSTS |= dict.fromkeys(("sin", "cos", "arctan", "arcsinh", "erf", "erfc"), 20.0)
 
 
-def make_kernel(expression: Expression, is_residual: bool) -> ProgramKernel:
-    """The kernel of an expression, in which argument 0 means (y - f) / scale if ``is_residual``."""
+def make_kernel(expression: Expression, is_residual: bool, log_z_at: int | None = None) -> ProgramKernel:
+    """The kernel of an expression, in which argument 0 means (y - f) / scale if ``is_residual``.
+
+    Given the position of an argument that holds log Z, it is the kernel of -expression - log Z instead.
+    """
     cost = 0.5 + sum(_COSTS.get(step[0], 0.1) for step in expression.steps)
-    return ProgramKernel(partial(compile_program, expression, is_residual), cost, suits_float32(expression))
+    compiler = partial(_compile, expression, is_residual, log_z_at)
+    return ProgramKernel(compiler, cost, suits_float32(expression))
 
 
-def compile_program(
-    expression: Expression, is_residual: bool, wanted: Sequence[Output], careful: bool
+def _compile(
+    expression: Expression, is_residual: bool, log_z_at: int | None, wanted: Sequence[Output], careful: bool
 ) -> Program:
     """A fast program, which flags the samples that it may get wrong, or the careful one that redoes them."""
     graph, value, variable = load(expression, is_residual)
     nodes = ancestry([value], lambda node: () if node is variable else node.args)
     arguments = [node for node in nodes if node is variable or node.op == "input"]
-    residual = variable if is_residual else None
-    watches = []
+    fast = Differentiator(FastAlgebra(graph))
+    derivative: Callable[..., Node] = CarefulDifferentiator(graph, value) if careful else partial(fast, value)
+    m = CarefulAlgebra(graph) if careful else fast.algebra
+    results = [_output(m, derivative, value, variable if is_residual else None, output) for output in wanted]
     if careful:
-        at_kinks = CarefulDifferentiator(graph, value)
-        results = [_output(at_kinks.algebra, at_kinks, value, residual, output) for output in wanted]
-        spoilt = reduce(partial(graph, "maximum"), [graph("not_equal", x, x) for x in (value, *arguments)])
-        results = [graph("where", spoilt, math.nan, result) for result in results]
-    else:
-        differentiate = Differentiator(FastAlgebra(graph))
-        of_value = partial(differentiate, value)
-        results = [_output(differentiate.algebra, of_value, value, residual, output) for output in wanted]
+        results = _at_special_values(graph, value, arguments, dict(zip(wanted, results, strict=True)))
+    if log_z_at is not None:
+        results = [
+            m.negative(result) if output else _log_prob(graph, result, graph.input(log_z_at))
+            for output, result in zip(wanted, results, strict=True)
+        ]
+    watches = []
+    if not careful:
         moved = sum({1 << position for output in wanted for position in output})
-        watches = _watches(
-            graph, [value, *results], arguments, [node for node in nodes if node.inputs & moved]
-        )
-        watches += [graph.node("watch_tiny", power) for power in differentiate.divided_powers]
+        checked = results if () in wanted else [value, *results]
+        watches = _watches(graph, checked, arguments, [node for node in nodes if node.inputs & moved])
+        watches += [graph.node("watch_tiny", power) for power in fast.divided_powers]
     lowered = rewritten(results + watches, partial(lower, graph))
     return _assemble(lowered[: len(results)], lowered[len(results) :])
+
+
+def _log_prob(g: Graph, energy: Node, log_z: Node) -> Node:
+    """Arranged so that a last product and the subtraction fuse."""
+    if energy.op == "multiply" and any(factor.is_steady for factor in energy.args):
+        rest, steady = sorted(energy.args, key=lambda factor: factor.is_steady)
+        return g("subtract", g("multiply", g("negative", steady), rest), log_z)
+    return g("subtract", g("negative", log_z), energy)
+
+
+def _at_special_values(
+    g: Graph, value: Node, arguments: list[Node], results: dict[Output, Node]
+) -> list[Node]:
+    """NaN spoils its whole sample. An infinite y is outside every support, even if the formula is NaN."""
+    spoilt = reduce(partial(g, "maximum"), [g("not_equal", x, x) for x in arguments], g.constant(0))
+    is_outside = g.constant(0)
+    if value.inputs & 1 << Y:
+        is_finite = g("less", g("absolute", value), math.inf)
+        is_outside = g("where", is_finite, 0, g("equal", g("absolute", g.input(Y)), math.inf))
+    is_nan = g("not_equal", value, value)
+    finished = []
+    for output, result in results.items():
+        outside = 0 if output else g("where", is_nan, math.inf, value)
+        inside = g("where", is_nan, math.nan, result)
+        finished.append(g("where", spoilt, math.nan, g("where", is_outside, outside, inside)))
+    return finished
 
 
 def _output(

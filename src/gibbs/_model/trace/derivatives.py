@@ -8,7 +8,7 @@ from gibbs._model.trace.algebra import CarefulAlgebra
 from gibbs._model.trace.graph import COMPARISONS, Node, ancestry
 from gibbs._model.trace.lowering import is_cheap_exponent
 
-_PIECEWISE_CONSTANT = COMPARISONS | {"sign", "copysign"}
+_PIECEWISE_CONSTANT = COMPARISONS | {"sign", "copysign", "shift"}
 _SLOPES = {"gammaln": "digamma", "digamma": "trigamma", "sinh": "cosh", "cosh": "sinh"}
 _SLOPES |= {"sin": "cos", "logcosh": "tanh", "tanh": "sech_squared"}
 

@@ -36,6 +36,7 @@ class Formula:
     def __init__(self, expression: Expression, is_residual: bool) -> None:
         self.expression = expression
         self.is_residual = is_residual
+        self._log_prob_kernels: dict[int, _core.Kernel] = {}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Formula) and other.expression == self.expression
@@ -46,6 +47,12 @@ class Formula:
     @cached_property
     def kernel(self) -> _core.Kernel:
         return make_kernel(self.expression, self.is_residual)
+
+    def log_prob_kernel(self, n_args: int) -> _core.Kernel:
+        """For a log Z that is given as one more argument, and treated as a constant."""
+        if n_args not in self._log_prob_kernels:
+            self._log_prob_kernels[n_args] = make_kernel(self.expression, self.is_residual, log_z_at=n_args)
+        return self._log_prob_kernels[n_args]
 
     @cached_property
     def switches(self) -> tuple[Switch, ...]:

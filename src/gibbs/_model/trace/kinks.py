@@ -23,10 +23,10 @@ class CarefulDifferentiator:
     """
 
     def __init__(self, graph: Graph, value: Node) -> None:
-        self.algebra = CarefulAlgebra(graph)
+        self._algebra = CarefulAlgebra(graph)
         self._graph = graph
         self._value = value
-        self._differentiate = Differentiator(self.algebra)
+        self._differentiate = Differentiator(self._algebra)
         self._branches = [node for node in ancestry([value]) if node.op in BRANCHES]
         self._sides: dict[Node, list[Node]] = {}
 
@@ -69,7 +69,7 @@ class CarefulDifferentiator:
         return self._sides[variable]
 
     def _untied(self, variable: Node, side: int, op: str, *args: Node) -> Node:
-        g, zero = self._graph, self.algebra.zero
+        g, zero = self._graph, self._algebra.zero
         if op not in BRANCHES:
             return g(op, *args)
         a, b = args if len(args) == 2 else (args[0], zero)
@@ -77,7 +77,7 @@ class CarefulDifferentiator:
         if slope is zero:
             return g(op, *args)
         bend = self._differentiate(slope, variable)
-        drift = g("where", g("not_equal", slope, 0), self.algebra.times(side, slope), bend)
+        drift = g("where", g("not_equal", slope, 0), self._algebra.times(side, slope), bend)
         tied = g("equal", a, b)
         first, second = g("where", tied, drift, a), g("where", tied, 0, b)
         match op:

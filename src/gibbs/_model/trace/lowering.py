@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 
 from gibbs._model.trace.graph import Graph, Node
 
@@ -19,6 +20,8 @@ def lower(g: Graph, op: str, *args: Node) -> Node:
     match op:
         case "power" if is_cheap_exponent(b):
             return _power(g, a, b.value)
+        case "shift":  # the larger, but finite
+            return g("minimum", g("maximum", g("maximum", a, b), -sys.float_info.max), sys.float_info.max)
         case "signed":
             return g("absolute", b)
         case "cosine":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial, reduce
 
 from gibbs._model.trace.expression import Expression
@@ -33,10 +32,13 @@ def _stable(graph: Graph, op: str, *args: Node) -> Node:
         return graph("logcosh", x.args[0])
     if node.op == "log" and x.op == "expit":
         return graph("negative", graph("logaddexp", 0, graph("negative", x.args[0])))
-    if x.inputs and (logs := _logs_of_terms(graph, x, _MAX_MIXTURE_DEPTH)):
+    if x.inputs and (terms := _mixture(graph, x, _MAX_MIXTURE_DEPTH)):
         if node.op == "log1p":
-            logs.append(graph.constant(0))
-        return reduce(partial(graph, "logaddexp"), logs)
+            terms.append((graph.constant(1), graph.constant(0)))
+        is_mixture = any(not exponent.is_steady for _, exponent in terms)
+        # log1p keeps the digits of a small sum, which shifting would lose.
+        if is_mixture and (node.op == "log" or all(weight.value > 0 for weight, _ in terms)):
+            return _log_of_mixture(graph, terms)
     if node.op == "log" and x.op == "add":
         for one, rest in (x.args, x.args[::-1]):
             if one.equals(1):
@@ -44,15 +46,15 @@ def _stable(graph: Graph, op: str, *args: Node) -> Node:
     return node
 
 
-def _logs_of_terms(graph: Graph, x: Node, depth: int) -> list[Node] | None:
-    """The log of each term, if x is a sum of exponentials with positive constant weights."""
+def _mixture(graph: Graph, x: Node, depth: int) -> list[tuple[Node, Node]] | None:
+    """The (weight, exponent) of each term, if x is a sum of exponentials whose weights are steady."""
+    if x.is_steady:
+        return [(x, graph.constant(0))]
     if x.op == "exp":
-        return [x.args[0]]
-    if x.is_constant:
-        return [graph.constant(math.log(x.value))] if 0 < x.value < math.inf else None
+        return [(graph.constant(1), x.args[0])]
     if x.op not in ("add", "multiply", "divide") or depth == 0:
         return None
-    left, right = (_logs_of_terms(graph, arg, depth - 1) for arg in x.args)
+    left, right = (_mixture(graph, arg, depth - 1) for arg in x.args)
     if not left or not right:
         return None
     if x.op == "add":
@@ -61,4 +63,21 @@ def _logs_of_terms(graph: Graph, x: Node, depth: int) -> list[Node] | None:
         left, right = right, left
     if len(right) > 1:
         return None
-    return [graph("add" if x.op == "multiply" else "subtract", term, right[0]) for term in left]
+    (factor, power), combine = right[0], "add" if x.op == "multiply" else "subtract"
+    return [
+        (graph(x.op, weight, factor), _joined(graph, combine, exponent, power)) for weight, exponent in left
+    ]
+
+
+def _joined(graph: Graph, op: str, a: Node, b: Node) -> Node:
+    return a if b.equals(0) else b if a.equals(0) and op == "add" else graph(op, a, b)
+
+
+def _log_of_mixture(graph: Graph, terms: list[tuple[Node, Node]]) -> Node:
+    if len(terms) == 1 or all(weight.value > 0 for weight, _ in terms):
+        logs = [_joined(graph, "add", exponent, graph("log", weight)) for weight, exponent in terms]
+        return reduce(partial(graph, "logaddexp"), logs)
+    # A weight may be zero or negative, so it stays outside. The shift cancels, and is not differentiated.
+    shift = reduce(partial(graph, "shift"), [exponent for _, exponent in terms])
+    parts = [graph("multiply", weight, graph("exp", graph("subtract", x, shift))) for weight, x in terms]
+    return graph("add", shift, graph("log", reduce(partial(graph, "add"), parts)))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from gibbs._core import ENERGY, LOG_PARTITION, Argument, Kernel, Signature
+from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Argument, Kernel, Signature, evaluate
 from gibbs._model.loss import BATCH_SCALE, SCALE, VECTOR_F, VECTOR_Y, F, Loss, ScalarLoss, Y
 from gibbs._model.trace import Formula, Switch
 from gibbs._model.trace.graph import SHAPE
@@ -24,6 +24,11 @@ PICKLE_FORMAT = 1
 Bounds = Mapping[str, tuple[float, float]]
 _WHOLE_LINE = (-np.inf, np.inf)
 _DIMENSIONS_KEPT = 32
+# The integrator takes a limited number, from up to two losses at once, and finds the rest by itself.
+_MAX_FOUND_BREAKPOINTS = 100
+_IN_Y_AND_F = frozenset({(0,), (1,), (0, 0), (0, 1), (1, 0), (1, 1)})
+# A larger log Z may cancel against the energy, which the general path has remedies for.
+_MODERATE_LOG_Z = 8
 
 
 class UserLoss(Loss):
@@ -113,23 +118,46 @@ class ScalarUserLoss(UserLoss, ScalarLoss):
     def _breakpoints(self, f: Values, **shape: Values) -> Sequence[Values]:
         shape = self._shape | shape
         declared, values = self._points.at(f, shape, has_f=not self._is_residual), tuple(shape.values())
-        return [*declared, *self._definition.roots(f, values), *self._definition.wells(f, values)]
+        found = [*self._definition.roots(f, values), *self._definition.wells(f, values)]
+        return [*declared, *found[:_MAX_FOUND_BREAKPOINTS]]
 
     def _overflows(self, y: float, f: float, scale: float, *shapes: float) -> int:
         """How many operations overflow at this point, which tells an accident from a deliberate infinity."""
         events: list[str] = []
-        with np.errstate(all="ignore", over="call", call=lambda kind, _: events.append(kind)):
+        with np.errstate(all="call", call=lambda kind, _: events.append(kind)):
             try:
                 self._definition.call(
                     (np.float64(y) - f) / scale if self._is_residual else y, f, scale, *shapes
                 )
             except OverflowError:
                 events.append("overflow")
-        return len(events)
+        # So does an underflow to 0 that is then divided by, or whose log is taken.
+        vanished = "underflow" in events and not {"divide by zero", "invalid value"}.isdisjoint(events)
+        return events.count("overflow") + vanished
 
 
 class ResidualUserLoss(ScalarUserLoss):
     _constructor, _variables = "from_residual", ("u",)
+    # The shapes of the last call, and their log Z at scale 1.
+    _last: tuple[tuple[Values, ...] | None, float] = None, math.nan
+
+    def _evaluate(  # type: ignore[override]
+        self, quantity: int, args: tuple[Values, ...], derivatives: tuple[tuple[int, ...], ...], *options: Any
+    ) -> Any:
+        """Where log Z is one number, the traced program subtracts it, which saves a pass over each output."""
+        is_plain = quantity == LOG_PROB and self._support is None and _IN_Y_AND_F.issuperset(derivatives)
+        if is_plain and isinstance(self._definition, Formula) and all(type(x) is float for x in args[2:]):
+            shapes, log_z = self._last
+            if shapes != args[SHAPE:]:
+                log_z = float(
+                    super()._evaluate(LOG_PARTITION, (0.0, 0.0, 1.0, *args[SHAPE:]), (), 0, None, None, None)
+                )
+                self._last = args[SHAPE:], log_z
+            if abs(log_z) < _MODERATE_LOG_Z:
+                kernel = self._definition.log_prob_kernel(len(args))
+                args = (*args, log_z + math.log(float(args[2])))
+                return evaluate(kernel, quantity, args, derivatives, *options, self._signature)
+        return super()._evaluate(quantity, args, derivatives, *options)
 
 
 class GeneralUserLoss(ScalarUserLoss):

@@ -63,14 +63,22 @@ class Untraced:
         return Untraced(self.function, self.is_residual, self.caller, dimension)
 
     def _outputs(self, args: Floats, wanted: list[tuple[int, ...]]) -> list[Floats]:
+        is_infinite = np.isinf(args[Y])
         with np.errstate(all="ignore"):
             if self.is_residual:
                 args[Y] = (args[Y] - args[F]) / args[SCALE]
             positions = [Y, *([] if self.is_residual else [F]), *range(SHAPE, SHAPE + self.caller.n_shapes)]
             point = _Point(self._values, args[positions], positions)
-            if not self.is_residual:
-                return [point.derivative(output) for output in wanted]
-            return [_through_residual(point, args[Y], args[SCALE], output) for output in wanted]
+            if self.is_residual:
+                results = [_through_residual(point, args[Y], args[SCALE], output) for output in wanted]
+            else:
+                results = [point.derivative(output) for output in wanted]
+        # An infinite y is outside every support, even if the function is NaN there.
+        is_outside = is_infinite & ~np.isfinite(point.derivative(())) & ~np.isnan(args[positions]).any(axis=0)
+        return [
+            np.where(is_outside, 0 if output else np.inf, result)
+            for output, result in zip(wanted, results, strict=True)
+        ]
 
     def _values(self, rows: Floats, exploring: bool) -> Floats:
         known = ~np.isnan(rows).any(axis=0)
