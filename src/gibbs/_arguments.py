@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import numbers
 import sys
 from collections.abc import Callable, Sequence
@@ -23,10 +24,21 @@ _SCAN_LENGTH = 1 << 14
 _OVERLAP_EFFORT = 100_000
 
 
+class DeferredArrayError(TypeError):
+    """An array is Dask's. A Distribution answers this by becoming lazy; nothing gathers it unasked."""
+
+
+def dask_adapter() -> Any:
+    """Loaded by name, as a plug-in: nothing below the adapters depends on it."""
+    return importlib.import_module("gibbs._adapters.dask")
+
+
 def convert(name: str, values: Any) -> Values:
     """A float, or an array of booleans, integers or floats, that holds the values."""
     if isinstance(values, int | float):
         return float(values)
+    if type(values).__module__.startswith("dask"):
+        raise DeferredArrayError(f"{name} is a Dask collection, which is not taken here; compute it first")
     masked = sys.modules.get("numpy.ma")
     if masked is not None and isinstance(values, masked.MaskedArray):
         raise TypeError(f"{name} is a masked array; fill it, and give its masked samples a weight of 0")

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+from gibbs._arguments import DeferredArrayError, dask_adapter
 from gibbs._model.moments import MomentMethods
 from gibbs._model.quantiles import QuantileMethods
 
@@ -40,3 +43,21 @@ class Distribution(QuantileMethods, MomentMethods):
     def __repr__(self) -> str:
         shapes = f"batch_shape={self.batch_shape}, event_shape={self.event_shape}"
         return f"<Distribution of {self._loss!r}: {shapes}>"
+
+
+def _lazy_for_dask(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(self: Distribution, *args: Any, **options: Any) -> Any:
+        try:
+            return method(self, *args, **options)
+        except DeferredArrayError:
+            return getattr(dask_adapter().lazy(self), method.__name__)(*args, **options)
+
+    return call
+
+
+for _name in (
+    *("energy", "log_prob", "log_prob_and_grad", "log_prob_grad_hess", "crps"),
+    *("cdf", "sf", "log_cdf", "log_sf", "icdf", "isf", "log_mass", "interval"),
+):
+    setattr(Distribution, _name, _lazy_for_dask(getattr(Distribution, _name)))

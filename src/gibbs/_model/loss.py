@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from gibbs._arguments import check_values
+from gibbs._arguments import DeferredArrayError, check_values, dask_adapter
 from gibbs._core import ENERGY, Argument, Kernel, Signature, as_array, evaluate
 from gibbs._model.distribution import Distribution
 
@@ -109,19 +109,24 @@ class Loss:
         >>> p.energy([6.0, 7.0])
         array([2.5, 4.5])
         """
-        signature = self._signature
         if not self._has_scale and not (isinstance(scale, int | float) and scale == 1):
             raise TypeError(f"{type(self).__name__} has no scale; got scale={scale!r}")
-        if shape:
-            for name in shape.keys() - self._shape.keys():
-                known = ", ".join(self._shape) or "none"
-                raise TypeError(f"{name!r} is not a shape parameter of this loss (it has {known})")
-            args = signature.read_given(f, scale, self._shape | shape)
-        else:
-            args = signature.read_given(f, scale, self._shape)
+        try:
+            args = self._signature.read_given(f, scale, self._shape_for(f, shape))
+        except DeferredArrayError:
+            return dask_adapter().given(self, f, scale, event_ndim, shape)
         if event_ndim or type(event_ndim) is not int:
             event_ndim = self._checked_event_ndim(event_ndim, args)
         return Distribution(self, args, event_ndim)
+
+    def _shape_for(self, f: ArrayLike, given: dict[str, Any]) -> dict[str, Any]:
+        """The loss's own shape, with what `given` replaces."""
+        if not given:
+            return self._shape
+        for name in given.keys() - self._shape.keys():
+            known = ", ".join(self._shape) or "none"
+            raise TypeError(f"{name!r} is not a shape parameter of this loss (it has {known})")
+        return self._shape | given
 
     def _checked_event_ndim(self, event_ndim: int, args: tuple[Values, ...]) -> int:
         try:

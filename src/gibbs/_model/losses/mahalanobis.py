@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from gibbs._arguments import Array, Values
-    from gibbs._model.distribution import Distribution
 
 _KERNEL = builtin.Mahalanobis()
 _CHOL = Argument("chol", row_axes=2)
@@ -79,7 +78,8 @@ class Mahalanobis(Loss):
         identity, of whatever size ``f`` has.
     chol
         Instead of ``cov``, its lower Cholesky factor. This is the shape parameter: ``given(f, chol=…)`` takes
-        one per sample, and ``wrt="chol"`` is the gradient in its lower triangle.
+        one per sample (or ``cov=…``, which it factorises), and ``wrt="chol"`` is the gradient in its lower
+        triangle.
 
     Examples
     --------
@@ -115,18 +115,15 @@ class Mahalanobis(Loss):
             return self._cov
         return self.chol @ np.swapaxes(self.chol, -1, -2)
 
-    def given(
-        self, f: ArrayLike, *, scale: ArrayLike = 1.0, event_ndim: int = 0, **shape: ArrayLike
-    ) -> Distribution:
-        """As `Loss.given`. The shape may be replaced by ``chol=`` or by ``cov=``, which is factorised."""
-        if "cov" in shape:
-            if "chol" in shape:
+    def _shape_for(self, f: ArrayLike, given: dict[str, Any]) -> dict[str, Any]:
+        given = dict(given)
+        if "cov" in given:
+            if "chol" in given:
                 raise TypeError("give cov or chol, not both")
-            shape["chol"] = _factorise(shape.pop("cov"))
-        elif self.chol is None and "chol" not in shape:
-            f = as_array("f", f)
-            shape["chol"] = np.eye(np.shape(f)[-1] if np.ndim(f) else 1)
-        return super().given(f, scale=scale, event_ndim=event_ndim, **shape)
+            given["chol"] = _factorise(given.pop("cov"))
+        elif self.chol is None and "chol" not in given:
+            given["chol"] = np.eye(np.atleast_1d(as_array("f", f)).shape[-1])
+        return super()._shape_for(f, given)
 
     def _kernel(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
         return _KERNEL

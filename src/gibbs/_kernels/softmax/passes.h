@@ -1,0 +1,182 @@
+/* The mathematics of softmax, as passes over a stream of vectors.
+ *
+ * Along a long row the lanes are classes, and are folded after each pass. Short rows are transposed, so that
+ * the lanes are rows (`across`) and nothing needs folding. `rare` adds what a plain training step does not
+ * need: the gradients in the temperature and in y, and the Hessian.
+ *
+ * The largest logit is left out of the sum of exponentials, so that log1p keeps a confident loss accurate.
+ */
+#include "softmax.h"
+#include "tiles.h"
+#include "vecmath.h"
+
+/* Vectors that go through exp together, and elements after which a sum moves into double. */
+enum { TOGETHER = 4, RUN = 8 * TOGETHER * LANES };
+
+/* Sums over the classes, where gap = (logit - top) / temperature, e = exp(gap) and q is a probability in y. */
+enum { E_BELOW_TOP, N_AT_TOP, E_TIMES_GAP, Q_TIMES_GAP, Q_BELOW_TOP, Q_AT_TOP, N_SUMS };
+
+typedef struct {
+    const real *logits, *probabilities;
+    real *grad, *grad_y, *hess;
+    int64_t length;
+    const real *next_logits, *next_grad; /* to prefetch */
+    vec label, label_logit, inverse_scale, weight;
+    mask ignored;
+    /* Set by each pass for the next. */
+    vec top, sums[N_SUMS];
+    vec value, grad_scale, mass, others, share, log_total, to_gradient, at_target;
+    mask silent;
+} stream;
+
+/* Runs the statements on each vector from `from` to `to`, with its index i and its `count` of valid lanes. */
+#define EACH_VECTOR(from, to, ...)                                                      \
+    do {                                                                                \
+        int64_t i = (from);                                                             \
+        for (const int64_t count = LANES, last = (to) - LANES; i <= last; i += LANES) { \
+            __VA_ARGS__                                                                 \
+        }                                                                               \
+        if (!across && i < (to)) {                                                      \
+            const int64_t count = (to) - i;                                             \
+            __VA_ARGS__                                                                 \
+        }                                                                               \
+    } while (0)
+
+INLINE vec load_or(const real *from, int64_t count, real padding) {
+    return count == LANES ? load(from) : choose(first_lanes(count), load_partial(from, count), splat(padding));
+}
+
+INLINE void find_top(stream *s, bool across) {
+    const real *x = s->logits;
+    vec a = splat(-INFINITY), b = a, c = a, d = a;
+    int64_t done = 0;
+    for (; done + 4 * LANES <= s->length; done += 4 * LANES) {
+        a = vmax(load(x + done), a), b = vmax(load(x + done + LANES), b);
+        c = vmax(load(x + done + 2 * LANES), c), d = vmax(load(x + done + 3 * LANES), d);
+    }
+    EACH_VECTOR(done, s->length, a = vmax(load_or(x + i, count, -INFINITY), a););
+    a = vmax(vmax(a, b), vmax(c, d));
+    s->top = across ? a : spread_max(a);
+}
+
+/* Exactly 0 at the top, even an infinite one. */
+INLINE vec gap_of(vec logit, vec top, vec inverse_scale) { return keep(ne(logit, top), logit - top) * inverse_scale; }
+
+INLINE vec add_class(vec logit, vec q, vec top, vec inverse_scale, vec sums[N_SUMS]) {
+    const vec gap = gap_of(logit, top, inverse_scale), e = vexp_nonpositive(gap), zero = splat(0);
+    const mask below = ne(logit, top);
+    sums[E_BELOW_TOP] = choose(below, sums[E_BELOW_TOP] + e, sums[E_BELOW_TOP]);
+    sums[N_AT_TOP] = choose(below, sums[N_AT_TOP], sums[N_AT_TOP] + 1);
+    sums[E_TIMES_GAP] += keep(gt(e, zero), e * gap);
+    sums[Q_TIMES_GAP] += keep(ne(q, zero), q * gap);
+    sums[Q_BELOW_TOP] += keep(below, q);
+    sums[Q_AT_TOP] += drop(below, q);
+    return e;
+}
+
+INLINE bool is_needed(int sum, bool soft, bool rare) { return sum <= N_AT_TOP || (sum == E_TIMES_GAP ? rare : soft); }
+
+/* Takes the sums, and leaves the exponentials in the gradient. */
+INLINE void exponentiate(stream *s, bool soft, bool across, bool rare) {
+    const real *x = s->logits, *q = s->probabilities, *next_logits = s->next_logits, *next_grad = s->next_grad;
+    const vec top = s->top, inverse_scale = s->inverse_scale;
+    const int64_t length = s->length;
+    real *grad = s->grad;
+    double totals[N_SUMS] = {0};
+    vec sums[N_SUMS];
+    for (int64_t done = 0; done < length;) {
+        const int64_t end = across || done + RUN > length ? length : done + RUN;
+#pragma GCC unroll 8
+        for (int sum = 0; sum < N_SUMS; sum++) sums[sum] = splat(0);
+        for (; done + TOGETHER * LANES <= end; done += TOGETHER * LANES) {
+            vec e[TOGETHER];
+#pragma GCC unroll 4
+            for (int64_t m = 0, i = done; m < TOGETHER; m++, i += LANES) {
+                if (m * GIBBS_VECTOR_BYTES % 64 == 0) {
+                    __builtin_prefetch(next_logits + i, 0, 2);
+                    __builtin_prefetch(next_grad + i, 0, 2);
+                }
+                e[m] = add_class(load(x + i), soft ? load(q + i) : splat(0), top, inverse_scale, sums);
+            }
+#pragma GCC unroll 4
+            for (int m = 0; m < TOGETHER; m++)
+                if (grad) store(grad + done + m * LANES, e[m]);
+        }
+        EACH_VECTOR(done, end,
+            __builtin_prefetch(next_logits + i, 0, 2);
+            __builtin_prefetch(next_grad + i, 0, 2);
+            vec e = add_class(load_or(x + i, count, -INFINITY), soft ? load_or(q + i, count, 0) : splat(0), top,
+                              inverse_scale, sums);
+            if (grad) store_per_row(grad + i, e, count););
+        done = end;
+#pragma GCC unroll 8
+        for (int sum = 0; sum < N_SUMS; sum++) {
+            if (!is_needed(sum, soft, rare)) continue;
+            if (!across) totals[sum] += sum_lanes(sums[sum]);
+            s->sums[sum] = across ? sums[sum] : splat((real)totals[sum]);
+        }
+    }
+}
+
+/* From the sums to the value, and to the factors that the derivatives are made of. */
+INLINE void conclude(stream *s, int target, bool rare) {
+    const bool soft = target == GIBBS_PROBABILITIES;
+    const vec top = s->top, n_top = s->sums[N_AT_TOP];
+    vec others = s->sums[E_BELOW_TOP] + (n_top - 1);
+    if (target == GIBBS_NO_TARGET) {
+        s->value = top + vlog1p_in_range(others);
+        return;
+    }
+    /* With every class masked, or two that are certain, there is no distribution. */
+    const mask tied_at_infinity = mask_and(eq(top, splat(INFINITY)), gt(n_top, splat(1)));
+    const mask undefined = mask_or(mask_or(eq(top, splat(-INFINITY)), tied_at_infinity), is_nan(s->inverse_scale));
+    others = choose(undefined, splat(NAN), others);
+    const vec log_total = vlog1p_in_range(others), share = 1 / (1 + others);
+    const vec mass = soft ? s->sums[Q_BELOW_TOP] + s->sums[Q_AT_TOP] : splat(1);
+    const vec target_gap = soft ? s->sums[Q_TIMES_GAP] : gap_of(s->label_logit, top, s->inverse_scale);
+    const vec log_prob = vfma(-mass, log_total, target_gap);
+    s->value = log_prob, s->mass = mass, s->others = others, s->share = share, s->log_total = log_total;
+
+    /* Derivatives are 0 for a dropped row or an impossible target, and NaN with the value. */
+    s->silent = mask_or(mask_or(s->ignored, eq(s->weight, splat(0))), eq(log_prob, splat(-INFINITY)));
+    s->weight = choose(is_nan(log_prob), log_prob, s->weight);
+    const vec gain = s->weight * s->inverse_scale;
+    if (rare) s->grad_scale = drop(s->silent, gain * vfma(mass * share, s->sums[E_TIMES_GAP], -target_gap));
+    s->to_gradient = -gain * mass * share;
+    /* Target less probability at the top, where both may be nearly 1. */
+    s->at_target = gain * (soft ? vfma(mass * share, others, -s->sums[Q_BELOW_TOP]) : share * others);
+}
+
+/* Turns the stored exponentials into derivatives. */
+INLINE void differentiate(const stream *restrict s, bool soft, bool across, bool rare) {
+    real *grad = s->grad;
+    const vec to_gradient = s->to_gradient, gain = s->weight * s->inverse_scale;
+    const mask label_on_top = eq(s->label_logit, s->top);
+    if (!rare && !grad) return;
+    if (!across && !rare && !soft && !any_lane(s->silent)) {
+        EACH_VECTOR(0, s->length, store_per_row(grad + i, load_or(grad + i, count, 0) * to_gradient, count););
+    } else {
+        vec column = splat(0);
+        EACH_VECTOR(0, s->length,
+            vec x = load_or(s->logits + i, count, -INFINITY), gap = gap_of(x, s->top, s->inverse_scale);
+            vec e = !rare || grad ? load_or(grad + i, count, 0) : vexp_nonpositive(gap), g = e * to_gradient;
+            if (soft) {
+                mask only_top = mask_and(eq(x, s->top), eq(s->sums[N_AT_TOP], splat(1)));
+                g = choose(only_top, s->at_target, vfma(gain, load_or(s->probabilities + i, count, 0), g));
+            } else if (across) {
+                g = choose(eq(column, s->label), choose(label_on_top, s->at_target, g + gain), g);
+            }
+            column += 1;
+            if (!rare || grad) store_per_row(grad + i, drop(s->silent, g), count);
+            if (rare && s->hess) {
+                vec complement = s->share * choose(eq(x, s->top), s->others, 1 + s->others - e);
+                store_per_row(s->hess + i, drop(s->silent, e * to_gradient * s->inverse_scale * complement), count);
+            }
+            if (rare && s->grad_y)
+                store_per_row(s->grad_y + i, drop(s->silent, s->weight * (gap - s->log_total)), count););
+    }
+    if (!soft && !across && grad && !any_lane(s->silent)) {
+        real *at_label = grad + (int64_t)s->label[0];
+        *at_label = any_lane(label_on_top) ? s->at_target[0] : *at_label + gain[0];
+    }
+}
