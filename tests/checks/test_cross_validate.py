@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -97,7 +98,7 @@ def test_result_is_an_ordinary_array():
     assert type(result - 1) is type(result[:5]) is np.ndarray
     assert type(result.mean()) is type(result.std()) is type(result[0]) is np.float64
     assert repr(np.sort(result)).startswith("array(")
-    assert str(pickle.loads(pickle.dumps(result))) == str(result)
+    assert str(pickle.loads(pickle.dumps(result))) == str(copy.deepcopy(result)) == str(result)
     assert pd.Series(result).mean() == pytest.approx(result.mean())
 
 

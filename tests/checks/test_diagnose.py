@@ -156,9 +156,29 @@ def test_a_loss_of_the_norm():
     y = rng.normal(size=(300, 3))
     half_square = gibbs.from_norm(lambda r: r**2 / 2).given(np.zeros(3), scale=2.0)
     np.testing.assert_allclose(gibbs.diagnose(half_square, 2 * y).residuals, y, atol=1e-8)
+    scale = rng.uniform(1, 2, 100)
+    stacked = half_square.loss.given(np.zeros((100, 3, 3)), scale=scale, event_ndim=1)
+    residuals = gibbs.diagnose(stacked, y.reshape(100, 3, 3) * scale[:, None, None]).residuals
+    np.testing.assert_allclose(residuals.reshape(300, 3), y, atol=1e-8)
     student = gibbs.from_norm(lambda r, df: (df + 3) / 2 * np.log1p(r**2 / df), df=3.0).given(np.zeros(3))
     assert gibbs.diagnose(student, y / np.sqrt(rng.chisquare(3, (300, 1)) / 3)).pvalue > 0.05
     assert gibbs.diagnose(student, y).pvalue < 1e-4
+
+
+@pytest.mark.parametrize(
+    "by",
+    [
+        pd.date_range("2020", periods=300),
+        pd.Series(pd.date_range("2020", periods=300, tz="Asia/Tokyo")),
+        np.arange(300.0).astype(object),
+        np.arange(300)[:, None],
+    ],
+)
+def test_times_and_numbers_in_any_form_are_binned_alike(by):
+    y = np.random.default_rng(9).normal(0, np.linspace(0.5, 1.5, 300), (2, 300)).T
+    p = NORMAL.given(np.zeros(2), scale=SIGMA_ONE)
+    found, expected = (gibbs.diagnose(p, y, by=values).pvalues.values() for values in (by, np.arange(300.0)))
+    assert list(found) == list(expected)
 
 
 def test_overdispersed_counts():
@@ -188,6 +208,7 @@ def test_degenerate_errors_give_a_number(y):
     [
         (0.0, [0, 1, np.nan, 3], None, "y is nan at index 2"),
         ([0, np.nan, 0, 0], [0, 1, 2, 3], None, "NaN at index 1"),
+        ([0, np.inf, 0, 0], [0, 1, 2, 3], None, "prediction f is inf at index 1"),
         (0.0, [0, 1], None, "at least 3"),
         (np.zeros((4, 1)), np.zeros(4), None, r"\(4, 1\)"),
         (0.0, [0, 1, 2, 3], [0, 1], "by must have a value for each of the 4 rows"),

@@ -61,6 +61,15 @@ def test_one_hot_targets_leading_axes_and_ignored_labels_change_nothing():
     assert np.isnan(padded.pit[2000:]).all()
 
 
+def test_a_sequence_with_its_own_temperature():
+    temperature = np.linspace(1, 2, 40)
+    p = gibbs.CrossEntropy().given(
+        LOGITS.reshape(40, 50, 5) * temperature[:, None, None], scale=temperature, event_ndim=1
+    )
+    result = gibbs.diagnose(p, LABELS.reshape(40, 50), rng=0)
+    np.testing.assert_allclose(result.pit.ravel(), diagnose(LOGITS, LABELS).pit, atol=1e-12)
+
+
 def test_masked_classes():
     logits = np.column_stack([LOGITS, np.full(2000, -np.inf)])
     assert diagnose(logits, LABELS).pvalue > 0.05

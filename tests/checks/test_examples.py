@@ -9,7 +9,7 @@ import pytest
 import gibbs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SIZES = np.array([100, 400])
+SIZES = np.array([200, 800])
 
 
 @pytest.fixture(scope="module")
@@ -20,18 +20,18 @@ def consistency():
 def test_kl_falls_as_d_over_2n_under_the_true_model(consistency):
     kl, optimism, by_tic = consistency["study"](gibbs.SquaredError(), SIZES, 200, np.random.default_rng(0))
     d = consistency["PARAMETERS"]
-    np.testing.assert_allclose(kl, d / (2 * SIZES), rtol=0.2)
-    np.testing.assert_allclose(optimism, by_tic, rtol=0.2)
+    np.testing.assert_allclose(kl, d / (2 * SIZES), rtol=0.15)
+    np.testing.assert_allclose(optimism, by_tic, rtol=0.15)
 
 
 def test_kl_levels_off_under_a_wrong_model_and_tic_still_predicts_the_optimism(consistency):
-    sizes = np.array([100, 200])
+    sizes = np.array([200, 400])
     kl, optimism, by_tic = consistency["study"](gibbs.AbsoluteError(), sizes, 400, np.random.default_rng(0))
     floor = np.log(np.pi / np.e) / 2  # from a Laplace to the normal with its variance
     trace = consistency["PARAMETERS"] - 1 + 2.5  # the scale counts (kurtosis - 1) / 2
     assert consistency["nearest_kl"](gibbs.AbsoluteError()) == pytest.approx(floor)
-    np.testing.assert_allclose(kl - floor, trace / (2 * sizes), rtol=0.2)
-    np.testing.assert_allclose(optimism, by_tic, rtol=0.2)
+    np.testing.assert_allclose(kl - floor, trace / (2 * sizes), rtol=0.15)
+    np.testing.assert_allclose(optimism, by_tic, rtol=0.15)
     assert np.all(by_tic > 1.1 * consistency["PARAMETERS"] / sizes)  # more than AIC would charge
 
 

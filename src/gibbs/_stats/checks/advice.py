@@ -49,7 +49,7 @@ def _sentence(check: Check, evidence: Evidence) -> str:
     if check.kind == "location":
         return (
             f"The predictions are too {'low' if check.value > 0 else 'high'} on average, by "
-            f"{abs(check.value):.2g} standard deviations: add an intercept, or look for a shift in the data."
+            f"{abs(check.value):.2f} standard deviations: add an intercept, or look for a shift in the data."
         )
     return _about_counts(check) if evidence.outcome == "discrete" else _about_reals(check)
 
@@ -58,7 +58,7 @@ def _about_groups(check: Check, outcome: str) -> str:
     if check.kind == "location":
         return (
             f"The errors have a pattern along the {check.covariate} (group means differ by "
-            f"{check.value:.2g} standard deviations): give the model more features or more flexibility."
+            f"{check.value:.2f} standard deviations): give the model more features or more flexibility."
         )
     advice = "let the model predict its scale (scale_X= in fit), or model a transform such as log y"
     if check.covariate == "output":

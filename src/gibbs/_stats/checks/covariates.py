@@ -28,7 +28,7 @@ def read_by(by: Any, shape: tuple[int, ...]) -> dict[str, NDArray[Any]]:
     """Return each covariate in ``by`` under its name, with one value per outcome of this shape, flattened."""
     if hasattr(by, "columns") or isinstance(by, dict):
         columns = {str(name): by[name] for name in getattr(by, "columns", by)}
-    elif np.ndim(by) == 2 and len(shape) == 1:
+    elif np.ndim(by) == 2 and np.shape(by) != shape[:2]:
         columns = {f"column {index}": column for index, column in enumerate(np.asarray(by).T)}
         if np.shape(by)[0] != shape[0]:
             raise ValueError(
@@ -44,6 +44,11 @@ def _per_outcome(column: Any, shape: tuple[int, ...], name: str) -> NDArray[Any]
     if isinstance(column, np.ma.MaskedArray) or np.iscomplexobj(column):
         raise TypeError(f"{label} must hold labels or real numbers, not masked or complex values")
     values = np.asarray(column)
+    dtype = getattr(column, "dtype", None)
+    if getattr(dtype, "tz", None) is not None:  # pandas gives objects for times with a zone
+        values = np.asarray(column, "datetime64[ns]")
+    elif values.dtype.kind == "O" and all(isinstance(value, float) for value in values.flat):
+        values = values.astype(float)
     if values.ndim == 0 or values.shape != shape[: values.ndim]:
         raise ValueError(
             f"{label} must have a value for each of the {shape[0]} rows, not shape {values.shape}"
@@ -51,7 +56,7 @@ def _per_outcome(column: Any, shape: tuple[int, ...], name: str) -> NDArray[Any]
     if values.dtype.kind in "fmM" and not np.isfinite(values).all():
         index = first_index(~np.isfinite(values))
         raise ValueError(f"{label} is {values[index]} at index {index}")
-    if str(getattr(column, "dtype", "")) == "category":
+    if str(dtype) == "category":
         values = values.astype(object)
     return np.broadcast_to(values.reshape(values.shape + (1,) * (len(shape) - values.ndim)), shape).ravel()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -124,6 +125,13 @@ class CrossValidation(Result, np.ndarray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.ndarray.view, (np.array(self), CrossValidation), self.__dict__
+
+    def __deepcopy__(self, memo: Any = None) -> CrossValidation:
+        other = self.copy()
+        other.__dict__.update(copy.deepcopy(self.__dict__))
+        return other
+
+    __copy__ = __deepcopy__
 
     def __setstate__(self, state: Any) -> None:
         self.__dict__.update(state)

@@ -34,7 +34,7 @@ class Diagnosis(Result):
     pvalues : dict of name to float
         Each check's p-value, adjusted likewise. The least of them is ``pvalue``.
     n : int
-        The number of rows checked.
+        The number of outcomes checked.
     pit, residuals : ndarray
         The probability integral transform, uniform under the model, and its normal quantiles. Both are
         randomised for discrete outcomes, and NaN for an ignored label.
@@ -104,7 +104,7 @@ class Diagnosis(Result):
         surprising = ", ".join(f"{row} ({nats:.3g})" for row, nats in list(self.surprising_rows.items())[:5])
         further = [f"Also, {sentence[0].lower()}{sentence[1:]}" for sentence in self._findings[1:]]
         return Report(
-            f"{self._model} on {self.n:,} rows: {'rejected' if self._findings else 'not rejected'}, "
+            f"{self._model} on {self.n:,} outcomes: {'rejected' if self._findings else 'not rejected'}, "
             f"p {'' if self.pvalue < 1e-300 else '= '}{probability(self.pvalue)}",
             " ".join([self.verdict, *further]),
             Table(["check", "measure", "value", "expected", "p (adjusted)"], checks, left=(0, 1)),

@@ -13,7 +13,7 @@ from gibbs._stats.checks.class_checks import Forecasts
 from gibbs._stats.checks.covariates import Covariate, group_rows, read_by
 from gibbs._stats.checks.evidence import Check, Evidence
 from gibbs._stats.checks.inputs import Floats, Indices, as_floats, first_index, require_finite
-from gibbs._stats.checks.residuals import is_discrete, quantile_residuals
+from gibbs._stats.checks.residuals import aligned_arguments, is_discrete, quantile_residuals
 
 if TYPE_CHECKING:
     from gibbs._model.distribution import Distribution
@@ -27,7 +27,7 @@ def examine(p: Distribution, y: ArrayLike, by: Any, rng: np.random.Generator) ->
     log_prob = np.asarray(p.log_prob(y), float)  # also refuses bad labels, shapes and scales
     outcomes = as_floats(y, "y")
     require_finite(np.atleast_1d(outcomes), "y")
-    if log_prob.size < 3:
+    if max(log_prob.size, outcomes.size) < 3:
         raise ValueError(f"diagnose needs at least 3 outcomes, but y has {log_prob.size}")
     if np.isnan(log_prob).any():
         raise ValueError(
@@ -44,6 +44,8 @@ def examine(p: Distribution, y: ArrayLike, by: Any, rng: np.random.Generator) ->
 def _examine_numbers(
     p: Distribution, y: Floats, log_prob: Floats, by: Any, rng: np.random.Generator
 ) -> Evidence:
+    if p.loss._outcome != "count":  # a log rate of -inf is a count that is surely 0
+        require_finite(np.atleast_1d(p._args[0]), "the prediction f")
     residuals = quantile_residuals(p, y, rng)
     # Keep the moments finite. A residual is infinite at or beyond the end of the support.
     z = np.clip(np.nan_to_num(residuals, posinf=40.0, neginf=-40.0), -1e50, 1e50).ravel()
@@ -124,8 +126,7 @@ def _examine_classes(
 
 def _logits_and_labels(p: Distribution, y: Floats, one_hot: bool) -> tuple[Floats, Indices]:
     """Return logits over the temperature, with the classes on the last axis, and each row's label."""
-    f, temperature = (np.asarray(argument, float) for argument in p._args[:2])
-    temperature = temperature.reshape(temperature.shape + (1,) * p._event_ndim)
+    f, temperature = aligned_arguments(p)
     if (one_hot or p.loss._outcome == "binary") and (soft := (y != 0) & (y != 1)).any():
         index = first_index(soft)
         raise ValueError(

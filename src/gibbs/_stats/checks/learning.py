@@ -127,6 +127,7 @@ class LearningCurve(Result):
         return {"folds": self._held_out_by_fold.shape[1]}
 
     def _report(self) -> Report:
+        folds = self._held_out_by_fold.shape[1]
         rows = [
             [
                 row["size"],
@@ -135,7 +136,7 @@ class LearningCurve(Result):
             for row in self._table()
         ]
         return Report(
-            f"Surprise in nats per row (lower is better), over {self._values()['folds']} folds",
+            f"Surprise in nats per row (lower is better), over {folds} {'fold' if folds == 1 else 'folds'}",
             Table(["training rows", "training", "std err", "held out", "std err", "gap"], rows, left=()),
             self._last_step(),
         )

@@ -50,6 +50,14 @@ def randomised_score(
     )
 
 
+def aligned_arguments(p: Distribution) -> list[Floats]:
+    """Return f, the scale and the shapes, with event axes added to those that broadcast against the batch."""
+    return [
+        np.asarray(values, float).reshape(np.shape(values) + (1,) * p._event_ndim * argument.per_sample)
+        for argument, values in zip(p.loss._signature.arguments[1:], p._args, strict=True)
+    ]
+
+
 def _in_double(loss: Loss, f: Any, scale: Any, *shapes: Any) -> Distribution:
     """Return the distribution of single coordinates, in float64."""
     arguments = dict(zip(loss._shape, shapes, strict=False))
@@ -68,7 +76,7 @@ def _whitened(p: Distribution, y: Floats) -> Floats:
 
 def _radial(p: Distribution, y: Floats) -> Floats:
     """Keep each residual's direction, and give it the length that a normal vector has at its quantile."""
-    f, scale, *shapes = p._args
+    f, scale, *shapes = aligned_arguments(p)
     error = y - f
     k = error.shape[-1]
     length = np.linalg.norm(error, axis=-1)
