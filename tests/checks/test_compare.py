@@ -83,6 +83,7 @@ def test_names_the_row_that_decides():
     result = gibbs.compare({"a": a, "b": b})
     assert result.deciding_rows(count=1) == {17: 50.0}
     assert result.deciding_rows("b", "a", count=1) == {17: -50.0}
+    assert "do not confirm" in " ".join(str(result).split())
     assert "Leaving out 1 row would reverse" in " ".join(str(result).split())
 
 

@@ -9,7 +9,7 @@ import pytest
 import gibbs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SIZES = np.array([200, 800])
+SIZES = np.array([400, 1600])
 
 
 @pytest.fixture(scope="module")

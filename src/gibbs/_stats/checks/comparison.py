@@ -196,7 +196,7 @@ class Comparison(Result):
         if self.pvalue[name] < SIGNIFICANCE:
             return False
         gaps = self._gaps(self.best, name)
-        return bool(min(gaps.max(), gaps.sum()) > 10 * max(-gaps.min(), 1.0))
+        return bool(min(gaps.max(), gaps.sum()) > 20 * max(-gaps.min(), 1.0))
 
     def _outlier_note(self) -> str | None:
         undone = [str(name) for name in self.names[1:] if self._undone_by_outliers(name)]
@@ -258,8 +258,10 @@ class Comparison(Result):
         second = self.names[1]
         lead = f"{number(-self.difference[second], 3)} ± {number(self.stderr[second], 2)} nats per row"
         tied = self._tied_with_best()
-        if not tied:
+        if max(self.pvalue[name] for name in self.names[1:]) < SIGNIFICANCE:
             return f"{self.best} is best: it leads {second} by {lead}."
+        if not tied:
+            return f"{self.best} leads {second} by {lead}, but the tests do not confirm that it is best."
         verdict = f"These rows cannot tell {self.best} from {', '.join(map(str, tied))}."
         if self.difference[second] == 0 or second not in tied:
             return verdict
