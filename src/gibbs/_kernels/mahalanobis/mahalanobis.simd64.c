@@ -9,6 +9,7 @@ typedef struct {
     const real *first;
     int64_t k, n_rows;
     bool shared;
+    const vec *inverse_diagonal;
 } factors;
 
 INLINE vec entry(factors l, int64_t i, int64_t j) {
@@ -30,28 +31,38 @@ static bool is_bad_factor(const real *l, int64_t k) {
     return bad;
 }
 
-/* Solves L x = b in place, where b is 0 before `from`. */
-INLINE void solve_lower(factors l, const vec *inverse_diagonal, vec *x, int64_t from) {
+#define EACH_TILE _Pragma("GCC unroll 4") for (int t = 0; t < n_tiles; t++)
+
+/* Solves L x = b for tiles `room` vectors apart, where b is 0 before `from`. x may be b. */
+INLINE void solve_lower(factors l, const vec *b, vec *x, int64_t from, int n_tiles, int64_t room) {
     for (int64_t i = from; i < l.k; i++) {
-        vec sum = x[i];
-        for (int64_t j = from; j < i; j++) sum = vfma(-entry(l, i, j), x[j], sum);
-        x[i] = sum * inverse_diagonal[i];
+        vec sum[GIBBS_MAHALANOBIS_TILES];
+        EACH_TILE sum[t] = b[t * room + i];
+        for (int64_t j = from; j < i; j++) {
+            const vec factor = entry(l, i, j);
+            EACH_TILE sum[t] = vfma(-factor, x[t * room + j], sum[t]);
+        }
+        EACH_TILE x[t * room + i] = sum[t] * l.inverse_diagonal[i];
     }
 }
 
-INLINE void solve_upper(factors l, const vec *inverse_diagonal, const vec *b, vec *x) {
+INLINE void solve_upper(factors l, const vec *b, vec *x, int n_tiles, int64_t room) {
     for (int64_t i = l.k - 1; i >= 0; i--) {
-        vec sum = b[i];
-        for (int64_t j = l.k - 1; j > i; j--) sum = vfma(-entry(l, j, i), x[j], sum);
-        x[i] = sum * inverse_diagonal[i];
+        vec sum[GIBBS_MAHALANOBIS_TILES];
+        EACH_TILE sum[t] = b[t * room + i];
+        for (int64_t j = l.k - 1; j > i; j--) {
+            const vec factor = entry(l, j, i);
+            EACH_TILE sum[t] = vfma(-factor, x[t * room + j], sum[t]);
+        }
+        EACH_TILE x[t * room + i] = sum[t] * l.inverse_diagonal[i];
     }
 }
 
 /* The diagonal of (L L')^-1: the squared lengths of the columns of L's inverse. */
-INLINE void precision_diagonal(factors l, const vec *inverse_diagonal, vec *work, vec *result) {
+INLINE void precision_diagonal(factors l, vec *work, vec *result) {
     for (int64_t j = 0; j < l.k; j++) {
         for (int64_t i = j; i < l.k; i++) work[i] = splat(i == j);
-        solve_lower(l, inverse_diagonal, work, j);
+        solve_lower(l, work, work, j, 1, 0);
         result[j] = splat(0);
         for (int64_t i = j; i < l.k; i++) result[j] = vfma(work[i], work[i], result[j]);
     }
@@ -67,80 +78,113 @@ INLINE vec invert_with_log(vec *values, int64_t k) {
     return sum;
 }
 
-INLINE void add_factor_gradient(factors l, const vec *v, const vec *z, const vec *inverse_diagonal, vec weight,
-                                mask silent, real *grad) {
+/* One tile of samples: a vector for each coordinate. */
+typedef struct {
+    int64_t row, n_rows;
+    const vec *u, *z, *v, *inverse_scale, *precision;
+    vec log_z;
+} tile;
+
+INLINE void add_factor_gradient(factors l, tile s, vec weight, mask silent, real *grad) {
     for (int64_t i = 0; i < l.k; i++) {
         for (int64_t j = 0; j <= i; j++) {
-            vec g = drop(silent, weight * (i == j ? vfma(v[i], z[j], -inverse_diagonal[i]) : v[i] * z[j]));
+            vec g = vfma(s.v[i], s.z[j], i == j ? -l.inverse_diagonal[i] : splat(0));
+            g = drop(silent, weight * g);
             if (l.shared)
                 grad[i * l.k + j] += sum_lanes(g);
             else
-                EACH_LANE(lane) if (lane < l.n_rows) grad[(lane * l.k + i) * l.k + j] = g[lane];
+                EACH_LANE(lane) if (lane < s.n_rows) grad[((s.row + lane) * l.k + i) * l.k + j] = g[lane];
         }
     }
 }
 
-INLINE void run(const gibbs_block *block, bool shared) {
-    const int64_t k = block->width, room = whole_vectors(k);
-    vec *u = block->scratch, *z = u + room, *v = z + room, *work = v + room, *inverse_diagonal = work + room;
-    vec *inverse_scale = inverse_diagonal + room, *precision = inverse_scale + room;
-    real *hess = block->hess[gibbs_pair(GIBBS_F, GIBBS_F)], *grad_l = block->grad[GIBBS_SHAPE];
-    vec log_det = splat(0), log_scales = splat(0);
-    if (grad_l) memset(grad_l, 0, (size_t)((shared ? 1 : block->n) * k * k) * sizeof(real));
+INLINE void write_tile(const gibbs_block *block, factors l, tile s, vec *work) {
+    const int64_t k = l.k;
+    vec energy = splat(0);
+    for (int64_t j = 0; j < k; j++) energy = vfma(s.z[j], s.z[j], energy);
+    energy *= splat(0.5);
 
-    for (int64_t row = 0; row < block->n; row += LANES) {
-        const int64_t n_rows = block->n - row, offset = row * k, factor_offset = shared ? 0 : offset * k;
-        const factors l = {(const real *)block->arg[GIBBS_SHAPE] + factor_offset, k, n_rows, shared};
-        if (row == 0 || !shared) {
-            for (int64_t j = 0; j < k; j++) inverse_diagonal[j] = entry(l, j, j);
-            log_det = invert_with_log(inverse_diagonal, k);
-            if (hess) precision_diagonal(l, inverse_diagonal, work, precision);
+    mask has_nan = ne(splat(0), splat(0)), outside = has_nan;
+    if (RARELY(any_lane(mask_not(is_finite(energy))))) {
+        /* The solve turns an infinite residual into NaN, so look at what went in. */
+        rows_to_columns((const real *)block->arg[GIBBS_Y] + s.row * k, s.n_rows, k, work);
+        for (int64_t i = 0; i < k; i++) {
+            has_nan = mask_or(has_nan, is_nan(s.u[i]));
+            outside = mask_or(outside, mask_not(is_finite(work[i])));
+            for (int64_t j = 0; j <= i; j++) has_nan = mask_or(has_nan, is_nan(entry(l, i, j)));
         }
-        if (row == 0 || !(block->uniform >> GIBBS_SCALE & 1)) {
-            rows_to_columns((const real *)block->arg[GIBBS_SCALE] + offset, n_rows, k, inverse_scale);
-            log_scales = invert_with_log(inverse_scale, k);
-        }
-        const vec log_z = log_det + log_scales + splat((real)k * HALF_LOG_2PI);
-        rows_to_columns((const real *)block->arg[GIBBS_Y] + offset, n_rows, k, work);
-        rows_to_columns((const real *)block->arg[GIBBS_F] + offset, n_rows, k, v);
-        for (int64_t j = 0; j < k; j++) z[j] = u[j] = (work[j] - v[j]) * inverse_scale[j];
-        solve_lower(l, inverse_diagonal, z, 0);
-        vec energy = splat(0);
-        for (int64_t j = 0; j < k; j++) energy = vfma(z[j], z[j], energy);
-        energy *= splat(0.5);
-
-        mask has_nan = is_nan(energy), outside = ne(splat(0), splat(0));
-        if (RARELY(any_lane(mask_not(is_finite(energy))))) {
-            /* The solve turns an infinite residual into NaN, so look at what went in. */
-            has_nan = outside;
-            for (int64_t i = 0; i < k; i++) {
-                has_nan = mask_or(has_nan, is_nan(u[i]));
-                outside = mask_or(outside, mask_not(is_finite(work[i])));
-                for (int64_t j = 0; j <= i; j++) has_nan = mask_or(has_nan, is_nan(entry(l, i, j)));
-            }
-            energy = choose(has_nan, splat(NAN), choose(is_finite(energy), energy, splat(INFINITY)));
-            outside = mask_and(outside, mask_not(has_nan));
-        }
-        vec value = block->quantity == GIBBS_ENERGY     ? energy
-                    : block->quantity == GIBBS_LOG_PROB ? -energy - log_z
-                                                        : choose(has_nan, energy, log_z);
-        store_per_row((real *)block->value + row, value, n_rows);
-        if (block->order == 0) continue;
-
-        vec weight = block->weight ? load_doubles_per_row(block->weight + row, n_rows) : splat(1);
-        mask silent = mask_or(mask_or(outside, eq(weight, splat(0))), mask_not(first_lanes(at_most_lanes(n_rows))));
-        weight = choose(has_nan, energy, weight);
-        solve_upper(l, inverse_diagonal, z, v);
-#define WRITE_ROWS(output, formula)                                                                  \
-    if (output) {                                                                                    \
-        for (int64_t j = 0; j < k; j++) work[j] = drop(silent, weight * inverse_scale[j] * (formula)); \
-        columns_to_rows(work, n_rows, k, (real *)(output) + offset);                                 \
+        energy = choose(has_nan, splat(NAN), choose(is_finite(energy), energy, splat(INFINITY)));
+        outside = mask_and(outside, mask_not(has_nan));
     }
-        WRITE_ROWS(block->grad[GIBBS_F], v[j])
-        WRITE_ROWS(block->grad[GIBBS_Y], -v[j])
-        WRITE_ROWS(block->grad[GIBBS_SCALE], vfma(v[j], u[j], splat(-1)))
-        WRITE_ROWS(hess, -precision[j] * inverse_scale[j])
-        if (grad_l) add_factor_gradient(l, v, z, inverse_diagonal, weight, silent, grad_l + factor_offset);
+    vec value = block->quantity == GIBBS_ENERGY     ? energy
+                : block->quantity == GIBBS_LOG_PROB ? -energy - s.log_z
+                                                    : choose(has_nan, energy, s.log_z);
+    store_per_row((real *)block->value + s.row, value, s.n_rows);
+    if (block->order == 0) return;
+
+    vec weight = block->weight ? load_doubles_per_row(block->weight + s.row, s.n_rows) : splat(1);
+    const mask missing = mask_not(first_lanes(at_most_lanes(s.n_rows)));
+    const mask silent = mask_or(mask_or(outside, missing), eq(weight, splat(0)));
+    weight = choose(has_nan, energy, weight);
+#define WRITE_ROWS(output, formula)                                                                      \
+    if (output) {                                                                                        \
+        for (int64_t j = 0; j < k; j++) work[j] = drop(silent, weight * s.inverse_scale[j] * (formula)); \
+        columns_to_rows(work, s.n_rows, k, (real *)(output) + s.row * k);                                \
+    }
+    WRITE_ROWS(block->grad[GIBBS_F], s.v[j])
+    WRITE_ROWS(block->grad[GIBBS_Y], -s.v[j])
+    WRITE_ROWS(block->grad[GIBBS_SCALE], vfma(s.v[j], s.u[j], splat(-1)))
+    WRITE_ROWS(block->hess[gibbs_pair(GIBBS_F, GIBBS_F)], -s.precision[j] * s.inverse_scale[j])
+    if (block->grad[GIBBS_SHAPE]) add_factor_gradient(l, s, weight, silent, block->grad[GIBBS_SHAPE]);
+}
+
+/* Takes y - f, and meanwhile asks for the memory of the rows `ahead` elements on. */
+INLINE void subtract(const gibbs_block *block, int64_t offset, int64_t count, int64_t ahead, real *difference) {
+    const real *y = (const real *)block->arg[GIBBS_Y] + offset, *f = (const real *)block->arg[GIBBS_F] + offset;
+    const real *grad = block->grad[GIBBS_F] ? (const real *)block->grad[GIBBS_F] + offset : f;
+    for (int64_t i = 0; i < count; i += LANES) {
+        __builtin_prefetch(y + i + ahead), __builtin_prefetch(f + i + ahead), __builtin_prefetch(grad + i + ahead);
+        store(difference + i, load_per_row(y + i, count - i) - load_per_row(f + i, count - i));
+    }
+}
+
+/* With a shared factor several tiles are solved together: each entry is loaded once, and the sums overlap. */
+INLINE void run(const gibbs_block *block, bool shared) {
+    const int n_tiles = shared ? GIBBS_MAHALANOBIS_TILES : 1;
+    const int64_t k = block->width, room = whole_vectors(k), batch = n_tiles * room;
+    const bool one_scale = block->uniform >> GIBBS_SCALE & 1;
+    vec *u = block->scratch, *z = u + batch, *v = z + batch, *inverse_scale = v + batch;
+    vec *work = inverse_scale + batch, *inverse_diagonal = work + room, *precision = inverse_diagonal + room;
+    vec log_det = splat(0), log_scales[GIBBS_MAHALANOBIS_TILES] = {{0}};
+    if (block->grad[GIBBS_SHAPE])
+        memset(block->grad[GIBBS_SHAPE], 0, (size_t)((shared ? 1 : block->n) * k * k) * sizeof(real));
+
+    for (int64_t first = 0; first < block->n; first += n_tiles * LANES) {
+        const real *factor = (const real *)block->arg[GIBBS_SHAPE] + (shared ? 0 : first * k * k);
+        const factors l = {factor, k, block->n - first, shared, inverse_diagonal};
+        if (first == 0 || !shared) {
+            for (int64_t j = 0; j < k; j++) inverse_diagonal[j] = entry(l, j, j);
+            log_det = invert_with_log(inverse_diagonal, k) + splat((real)k * HALF_LOG_2PI);
+            if (block->order == 2) precision_diagonal(l, work, precision);
+        }
+        for (int64_t t = 0, row = first; t < n_tiles && row < block->n; t++, row += LANES) {
+            const int64_t own = one_scale ? 0 : t, n_rows = block->n - row;
+            if (row == 0 || !one_scale) {
+                rows_to_columns((const real *)block->arg[GIBBS_SCALE] + row * k, n_rows, k, inverse_scale + own * room);
+                log_scales[own] = invert_with_log(inverse_scale + own * room, k);
+            }
+            subtract(block, row * k, at_most_lanes(n_rows) * k, 2 * n_tiles * LANES * k, (real *)work);
+            rows_to_columns((real *)work, at_most_lanes(n_rows), k, u + t * room);
+            for (int64_t j = 0; j < k; j++) u[t * room + j] *= inverse_scale[own * room + j];
+        }
+        solve_lower(l, u, z, 0, n_tiles, room);
+        if (block->order) solve_upper(l, z, v, n_tiles, room);
+        for (int64_t t = 0, row = first; t < n_tiles && row < block->n; t++, row += LANES) {
+            const int64_t own = one_scale ? 0 : t, at = t * room;
+            const tile s = {row,    block->n - row,             u + at,    z + at,
+                            v + at, inverse_scale + own * room, precision, log_det + log_scales[own]};
+            write_tile(block, l, s, work);
+        }
     }
 }
 
