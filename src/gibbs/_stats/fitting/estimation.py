@@ -22,7 +22,7 @@ from .progress import Progress
 from .record import make_record
 from .result import Fit
 from .rows import Array, ArrayRows, Block, Rows
-from .solve import Solution, estimate, refine
+from .solve import LARGE, Solution, estimate, refine
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
@@ -194,6 +194,8 @@ def _run(
             _warn(f"{error}. Returning a finite estimate instead")
             options = _regularised(options, problem, "scale runs to infinity" in str(error))
             solution = estimate(prepare(options, rows)[0], report)
+    if curve is None and problem.count <= LARGE:
+        solution.refresh()
     return _finish(source, options, solution)
 
 

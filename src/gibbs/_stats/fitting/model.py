@@ -168,9 +168,18 @@ class Model:
     def terms(self, inputs: Inputs, order: int, per_row: bool = False) -> Jet:
         if not self.is_scalar:
             return (class_terms if self.loss._outcome == "class" else vector_terms)(inputs, order, per_row)
+        if not inputs.predictions and _is_extreme(inputs):
+            return self._rescaled_terms(inputs, order, per_row)
         if self.smoothing is not None:
             return smoothed_terms(inputs, self.smoothing, order)
         return scalar_terms(inputs, order, per_row)
+
+    def _rescaled_terms(self, inputs: Inputs, order: int, per_row: bool) -> Jet:
+        """Work in units of the scale, whose square is out of range."""
+        jet = self.terms(dataclasses.replace(inputs, y=(inputs.y - inputs.f) / inputs.scale, f=np.zeros(len(inputs.y)), scale=1.0), order, per_row)
+        weights = np.ones(len(inputs.y)) if inputs.weights is None else inputs.weights
+        jet.value = jet.value - np.log(inputs.scale) * (weights if per_row else weights.sum())
+        return jet
 
     def view(self, theta: Array, block: Block, channel: Channel) -> View:
         kind, index = channel
@@ -213,6 +222,11 @@ class Model:
             first = self.terms(inputs, 1, per_row=True).first
             _spread(first, {channel: self.view(theta, block, channel) for channel in first}, out)
         return out
+
+
+def _is_extreme(inputs: Inputs) -> bool:
+    on_line = inputs.loss._is_residual and inputs.loss.support is None
+    return on_line and isinstance(inputs.scale, float) and 0 < inputs.scale < np.inf and not 1e-100 < inputs.scale < 1e100
 
 
 def _spread(entries: dict[Channel, Array], views: dict[Channel, View], out: Array) -> Array:

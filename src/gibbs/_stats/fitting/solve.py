@@ -23,6 +23,8 @@ from .start import make_possible, starting_points
 from .tube import is_tube, solve_tube
 
 Report = Callable[[str], None]
+# With more rows than this, one more pass is not worth the last digits of the standard errors.
+LARGE = 200_000
 
 
 @dataclasses.dataclass
@@ -35,6 +37,11 @@ class Solution:
     @property
     def theta(self) -> Array:
         return self.outcome.point.theta
+
+    def refresh(self) -> None:
+        """Bring the Hessian up to date with the last step, which was taken without an evaluation."""
+        if self.outcome.status is Status.MAXIMUM and self.outcome.point.information is not None:
+            self.outcome.point = attempt(self.problem, self.theta, 2) or self.outcome.point
 
 
 def estimate(problem: Problem, report: Report | None = None, w0: Array | None = None) -> Solution:
@@ -166,7 +173,7 @@ class Search:
         settings = {
             "iterations": self.iterations,
             "patience": patience,
-            "thrifty": self.problem.count > 200_000,
+            "thrifty": self.problem.count > LARGE,
         } | settings
         return maximise(self.problem, point, region, watch=self._watch, **settings)
 
@@ -292,7 +299,8 @@ class Search:
                 continue
             theta = point.theta.copy()
             theta[i] = most if upper else least
-            for value in (coordinate.high if upper else coordinate.low, coordinate.natural(theta[i])[0]):
+            limit = float(f"{coordinate.natural(theta[i])[0]:.13g}")
+            for value in (coordinate.high if upper else coordinate.low, limit):
                 pinned = problem.with_model(pinned=model.pinned | {index: value})
                 there = attempt(pinned, theta, 0) if _accepts(model.loss, coordinate.name, value) else None
                 slack = 1e-6 * problem.mean_weight + 1e-13 * abs(point.value)
