@@ -73,7 +73,9 @@ def assert_is_maximum(function, params, value, radius=1e-3):
 
 def differences(function, x, step):
     """Central differences, with the direction on the last axis."""
-    return np.stack([(function(x + s) - function(x - s)) / (2 * step) for s in step * np.eye(len(x))], axis=-1)
+    return np.stack(
+        [(function(x + s) - function(x - s)) / (2 * step) for s in step * np.eye(len(x))], axis=-1
+    )
 
 
 def assert_covariances(fit, log_prob, rtol=2e-4):

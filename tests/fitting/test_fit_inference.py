@@ -33,7 +33,9 @@ def test_the_profile_of_least_squares_has_a_formula():
 def test_profiles_end_where_the_likelihood_ratio_test_rejects():
     fit = gibbs.fit(gibbs.StudentT(), X, Y, learn=["df"])
     for df in fit.conf_int(method="profile", which=["df"])[0]:
-        assert_allclose(2 * (fit.log_likelihood - gibbs.fit(gibbs.StudentT(df), X, Y).log_likelihood), CUTOFF, rtol=1e-5)
+        assert_allclose(
+            2 * (fit.log_likelihood - gibbs.fit(gibbs.StudentT(df), X, Y).log_likelihood), CUTOFF, rtol=1e-5
+        )
     median = gibbs.fit(gibbs.AbsoluteError(), X, Y)
     for slope in median.conf_int(method="profile", which=["x0"])[0]:
         held = gibbs.fit(gibbs.AbsoluteError(), X[:, 1:], Y - slope * X[:, 0])
@@ -45,7 +47,11 @@ def test_a_profile_reaches_a_shapes_boundary():
     fit = gibbs.fit_noise(gibbs.StudentT(), y, 0.0, learn=["df"])
     low, high = fit.conf_int(method="profile")[1]
     assert high == np.inf
-    assert_allclose(2 * (fit.log_likelihood - gibbs.fit_noise(gibbs.StudentT(low), y, 0.0).log_likelihood), CUTOFF, rtol=1e-5)
+    assert_allclose(
+        2 * (fit.log_likelihood - gibbs.fit_noise(gibbs.StudentT(low), y, 0.0).log_likelihood),
+        CUTOFF,
+        rtol=1e-5,
+    )
 
 
 def test_the_bootstrap_is_seeded_and_near_the_sandwich():
@@ -63,7 +69,9 @@ def test_the_bootstrap_respects_weights_and_groups():
     weighted = gibbs.fit(SQUARED, X, DATA.normal, weights=4)
     assert_allclose(np.diff(weighted.conf_int(**options)), plain / 2, rtol=0.25)
     repeated = gibbs.fit(SQUARED, X.repeat(4, 0), DATA.normal.repeat(4))
-    assert_allclose(np.diff(repeated.conf_int(groups=np.arange(len(Y)).repeat(4), **options)), plain, rtol=0.25)
+    assert_allclose(
+        np.diff(repeated.conf_int(groups=np.arange(len(Y)).repeat(4), **options)), plain, rtol=0.25
+    )
 
 
 def test_a_bootstrap_that_often_fails_is_refused():
@@ -75,11 +83,20 @@ def test_a_bootstrap_that_often_fails_is_refused():
 @pytest.mark.parametrize("x", [1e-6, 0.3, 4.0, 50.0, 900.0])
 def test_the_weighted_tail_is_exact(x):
     # A pair of equal weights is an exponential variable.
-    assert_allclose(weighted_tail(x, np.array([1, 1, 3, 3.0])), 1.5 * np.exp(-x / 6) - 0.5 * np.exp(-x / 2), rtol=1e-8)
+    assert_allclose(
+        weighted_tail(x, np.array([1, 1, 3, 3.0])), 1.5 * np.exp(-x / 6) - 0.5 * np.exp(-x / 2), rtol=1e-8
+    )
     # Two normals are a uniform angle and an exponential radius.
-    expected = mpmath.quad(lambda t: mpmath.exp(-x / 2 / (2 * mpmath.sin(t) ** 2 + 1e-4 * mpmath.cos(t) ** 2) + x / 4), [0, 1e-3, 0.03, 0.3, 1, 1.4, mpmath.pi / 2])
-    assert_allclose(weighted_tail(x, np.array([2, 1e-4])), float(expected) * np.exp(-x / 4) * 2 / np.pi, rtol=1e-6)
-    assert_allclose(weighted_tail(10 * x, 1 + 1e-11 * np.arange(60)), scipy.stats.chi2.sf(10 * x, 60), rtol=1e-6)
+    expected = mpmath.quad(
+        lambda t: mpmath.exp(-x / 2 / (2 * mpmath.sin(t) ** 2 + 1e-4 * mpmath.cos(t) ** 2) + x / 4),
+        [0, 1e-3, 0.03, 0.3, 1, 1.4, mpmath.pi / 2],
+    )
+    assert_allclose(
+        weighted_tail(x, np.array([2, 1e-4])), float(expected) * np.exp(-x / 4) * 2 / np.pi, rtol=1e-6
+    )
+    assert_allclose(
+        weighted_tail(10 * x, 1 + 1e-11 * np.arange(60)), scipy.stats.chi2.sf(10 * x, 60), rtol=1e-6
+    )
 
 
 def test_one_restriction_is_rescaled_by_its_variance_ratio():
@@ -89,7 +106,10 @@ def test_one_restriction_is_rescaled_by_its_variance_ratio():
     assert_allclose(test.pvalue, scipy.stats.chi2.sf(test.statistic / ratio, 1), rtol=1e-6)
     mixed = gibbs.fit(gibbs.Huber(), X @ [[1, 2, 0], [0, 1, 3], [5, 0, 1]] + 1e3, Y)
     assert_allclose(gibbs.lr_test(small, mixed).pvalue, test.pvalue, rtol=1e-6)
-    curves = [gibbs.fit_model(gibbs.Huber(), lambda w: w[0] + X[:, : len(w) - 1] @ w[1:], np.zeros(d), Y) for d in (3, 4)]
+    curves = [
+        gibbs.fit_model(gibbs.Huber(), lambda w: w[0] + X[:, : len(w) - 1] @ w[1:], np.zeros(d), Y)
+        for d in (3, 4)
+    ]
     assert_allclose(gibbs.lr_test(*curves).pvalue, test.pvalue, rtol=1e-3)
     small, big, again = pickle.loads(pickle.dumps((small, big, test)))
     assert again == test and gibbs.lr_test(small, big, kind="model").statistic == test.statistic
@@ -97,12 +117,28 @@ def test_one_restriction_is_rescaled_by_its_variance_ratio():
 
 BOTH = np.c_[Y, DATA.normal]
 NESTED = {
-    "a scale model": (lambda: gibbs.fit(SQUARED, X, Y), lambda: gibbs.fit(SQUARED, X, Y, scale_X=X[:, :2]), 2),
+    "a scale model": (
+        lambda: gibbs.fit(SQUARED, X, Y),
+        lambda: gibbs.fit(SQUARED, X, Y, scale_X=X[:, :2]),
+        2,
+    ),
     "a fixed scale": (lambda: gibbs.fit(SQUARED, X, Y, scale=2.0), lambda: gibbs.fit(SQUARED, X, Y), 1),
-    "a shape": (lambda: gibbs.fit(gibbs.StudentT(), X, Y), lambda: gibbs.fit(gibbs.StudentT(), X, Y, learn="df"), 1),
-    "skew": (lambda: gibbs.fit(gibbs.AbsoluteError(), X, Y), lambda: gibbs.fit(gibbs.Pinball(), X, Y, learn="tau"), 1),
+    "a shape": (
+        lambda: gibbs.fit(gibbs.StudentT(), X, Y),
+        lambda: gibbs.fit(gibbs.StudentT(), X, Y, learn="df"),
+        1,
+    ),
+    "skew": (
+        lambda: gibbs.fit(gibbs.AbsoluteError(), X, Y),
+        lambda: gibbs.fit(gibbs.Pinball(), X, Y, learn="tau"),
+        1,
+    ),
     "calibration": (lambda: gibbs.fit_noise(SQUARED, Y, DATA.f), lambda: gibbs.fit(SQUARED, DATA.f, Y), 2),
-    "correlation": (lambda: gibbs.fit(SQUARED, X, BOTH), lambda: gibbs.fit(gibbs.Mahalanobis(), X, BOTH, learn="chol"), 1),
+    "correlation": (
+        lambda: gibbs.fit(SQUARED, X, BOTH),
+        lambda: gibbs.fit(gibbs.Mahalanobis(), X, BOTH, learn="chol"),
+        1,
+    ),
     "classes": (
         lambda: gibbs.fit(gibbs.CrossEntropy(), X[:, :2], DATA.labels),
         lambda: gibbs.fit(gibbs.CrossEntropy(), X, DATA.labels),
@@ -128,7 +164,9 @@ def test_a_null_on_the_boundary_halves_the_p_value():
     test = gibbs.lr_test(gibbs.fit(SQUARED, X, Y), gibbs.fit(gibbs.StudentT(), X, Y, learn=["df"]))
     assert_allclose(test.pvalue, scipy.stats.chi2.sf(test.statistic, 1) / 2)
     y = DATA.f + np.random.default_rng(0).uniform(-1, 1, len(Y))
-    assert gibbs.lr_test(gibbs.fit(SQUARED, X, y), gibbs.fit(gibbs.StudentT(), X, y, learn=["df"])).pvalue == 1
+    assert (
+        gibbs.lr_test(gibbs.fit(SQUARED, X, y), gibbs.fit(gibbs.StudentT(), X, y, learn=["df"])).pvalue == 1
+    )
 
 
 def test_wald_and_vuong_follow_their_formulas():
@@ -137,14 +175,18 @@ def test_wald_and_vuong_follow_their_formulas():
     gap = R @ fit.params - q
     assert_allclose(fit.wald_test(R, q).statistic, gap @ np.linalg.solve(R @ fit.cov() @ R.T, gap))
     assert fit.wald_test([0, 1, 0, 0], 1) == fit.wald_test("x0", 1)
-    gains = linear_log_prob(fit.loss, X, Y)(fit.params) - linear_log_prob(other.loss, X[:, :2], Y)(other.params)
+    gains = linear_log_prob(fit.loss, X, Y)(fit.params) - linear_log_prob(other.loss, X[:, :2], Y)(
+        other.params
+    )
     spread = gains.std() * np.sqrt(len(Y))
     assert_allclose(gibbs.vuong_test(fit, other).statistic, gains.sum() / spread)
     assert_allclose(gibbs.vuong_test(other, fit, correction="aic").statistic, (1 - gains.sum()) / spread)
 
 
 def lr(small_X=X[:, :1], small_y=Y, loss=SQUARED, **options):
-    return gibbs.lr_test(gibbs.fit(loss, small_X, small_y, **options), gibbs.fit(SQUARED, X[:, :2], Y), kind="model")
+    return gibbs.lr_test(
+        gibbs.fit(loss, small_X, small_y, **options), gibbs.fit(SQUARED, X[:, :2], Y), kind="model"
+    )
 
 
 FIT = lambda: gibbs.fit(SQUARED, X[:, :2], Y)  # noqa: E731
@@ -155,12 +197,23 @@ REFUSED = {
     "another loss": (lambda: lr(loss=gibbs.Huber()), "not nested.*Huber"),
     "swapped": (lambda: lr(X), "not nested.*5 parameters"),
     "penalised": (lambda: lr(ridge=1.0), "ridge"),
-    "another shape": (lambda: gibbs.lr_test(gibbs.fit(gibbs.Huber(2), X[:, 0], Y), gibbs.fit(gibbs.Huber(), X, Y)), "delta"),
-    "another scale": (lambda: gibbs.lr_test(gibbs.fit(SQUARED, X[:, 0], Y), gibbs.fit(SQUARED, X, Y, scale=2)), "scale"),
+    "another shape": (
+        lambda: gibbs.lr_test(gibbs.fit(gibbs.Huber(2), X[:, 0], Y), gibbs.fit(gibbs.Huber(), X, Y)),
+        "delta",
+    ),
+    "another scale": (
+        lambda: gibbs.lr_test(gibbs.fit(SQUARED, X[:, 0], Y), gibbs.fit(SQUARED, X, Y, scale=2)),
+        "scale",
+    ),
     "Vuong on another y": (lambda: gibbs.vuong_test(FIT(), gibbs.fit(SQUARED, X, 2 * Y)), "different y"),
-    "Vuong on one model": (lambda: gibbs.vuong_test(FIT(), gibbs.fit(gibbs.Power(2), X[:, :2], Y)), "same probability"),
+    "Vuong on one model": (
+        lambda: gibbs.vuong_test(FIT(), gibbs.fit(gibbs.Power(2), X[:, :2], Y)),
+        "same probability",
+    ),
     "mass and density": (
-        lambda: gibbs.vuong_test(gibbs.fit(SQUARED, X, DATA.counts), gibbs.fit(gibbs.Poisson(), X, DATA.counts)),
+        lambda: gibbs.vuong_test(
+            gibbs.fit(SQUARED, X, DATA.counts), gibbs.fit(gibbs.Poisson(), X, DATA.counts)
+        ),
         "densities",
     ),
     "only new columns": (lambda: gibbs.score_test(FIT(), X[:, 2]), "big_X must hold"),
@@ -195,7 +248,10 @@ def null_p_values(loss, draw, kinds, repeats=200, n=300):
         x = rng.standard_normal((n, 2))
         y = draw(rng, x)
         small, big = gibbs.fit(loss, x[:, 0], y), gibbs.fit(loss, x, y)
-        tests = [(gibbs.lr_test(small, big, k), big.wald_test("x1", kind=k), gibbs.score_test(small, x, k)) for k in kinds]
+        tests = [
+            (gibbs.lr_test(small, big, k), big.wald_test("x1", kind=k), gibbs.score_test(small, x, k))
+            for k in kinds
+        ]
         found.append([[test.pvalue for test in row] for row in tests])
     return np.moveaxis(found, 0, -1)
 

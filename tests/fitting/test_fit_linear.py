@@ -42,7 +42,9 @@ def test_reaches_the_maximum(loss, variant):
     if variant == "interval":
         fit, _ = check_maximum(type(loss)(**loss.shape, support=(0, 1)), X[:80], DATA.shares[:80])
     elif variant == "integers":
-        fit, _ = check_maximum(type(loss)(**loss.shape, support=gibbs.Integers(0, 30)), X[:80], DATA.counts[:80] + 1)
+        fit, _ = check_maximum(
+            type(loss)(**loss.shape, support=gibbs.Integers(0, 30)), X[:80], DATA.counts[:80] + 1
+        )
     elif variant == "scale_X":
         fit, _ = check_maximum(loss, X, DATA.f + (Y - DATA.f) * np.exp(X[:, 0] / 2), scale_X=X[:, :1])
         assert fit.scale is None and fit.names[-2:] == ["log_scale:intercept", "log_scale:z0"]
@@ -116,7 +118,9 @@ def test_an_untraced_loss_gives_the_built_ins_fit():
 def textbook_program(X, y, up, down, width=0.0, weights=1.0):
     """The least weighted cost of the residuals beyond ±width, from the primal program over all the rows."""
     design, eye = np.column_stack([np.ones(len(y)), X]), np.eye(len(y))
-    cost = np.concatenate([np.zeros(design.shape[1]), *(side * weights * np.ones(len(y)) for side in (up, down))])
+    cost = np.concatenate(
+        [np.zeros(design.shape[1]), *(side * weights * np.ones(len(y)) for side in (up, down))]
+    )
     sides = np.block([[-design, -eye, 0 * eye], [design, 0 * eye, -eye]])
     bounds = [(None, None)] * design.shape[1] + [(0, None)] * (2 * len(y))
     return scipy.optimize.linprog(cost, sides, np.concatenate([width - y, width + y]), bounds=bounds).fun
@@ -125,14 +129,20 @@ def textbook_program(X, y, up, down, width=0.0, weights=1.0):
 @pytest.mark.parametrize("ties", [False, True])
 @pytest.mark.parametrize(
     ("loss", "costs"),
-    [(gibbs.AbsoluteError(), (1, 1)), (gibbs.Pinball(0.9), (0.9, 0.1)), (gibbs.EpsilonInsensitive(0.5), (1, 1, 0.5))],
+    [
+        (gibbs.AbsoluteError(), (1, 1)),
+        (gibbs.Pinball(0.9), (0.9, 0.1)),
+        (gibbs.EpsilonInsensitive(0.5), (1, 1, 0.5)),
+    ],
     ids=name_of,
 )
 def test_piecewise_linear_losses_are_exact(loss, costs, ties):
     x, y = (X.round(), Y.round()) if ties else (X, Y)
     weights = 1 + np.arange(len(y)) % 3
     fit = gibbs.fit(loss, x, y, scale=1.0, weights=weights)
-    assert_allclose(weights @ fit.given(x).energy(y), textbook_program(x, y, *costs, weights=weights), rtol=1e-12)
+    assert_allclose(
+        weights @ fit.given(x).energy(y), textbook_program(x, y, *costs, weights=weights), rtol=1e-12
+    )
 
 
 @pytest.mark.parametrize("tau", [0.5, 0.02])
@@ -178,7 +188,9 @@ def test_expected_information_on_a_support_matches_simulated_scores(support):
     f, scale = np.broadcast_to(fit.predict(X[:60]), draws.shape), np.full(draws.shape, fit.scale)
     _, (by_f, by_scale) = loss.given(f, scale=scale).log_prob_and_grad(draws, ("f", "scale"))
     scores = np.stack([by_f, by_f * X[:60, 0], by_f * X[:60, 1], by_scale * scale]).reshape(4, -1)
-    assert_allclose(fit.stderr("model"), np.sqrt(np.linalg.inv(scores @ scores.T / 1000).diagonal()), rtol=0.04)
+    assert_allclose(
+        fit.stderr("model"), np.sqrt(np.linalg.inv(scores @ scores.T / 1000).diagonal()), rtol=0.04
+    )
 
 
 @pytest.mark.parametrize("loss", [*FEW, gibbs.EpsilonInsensitive(0.5)], ids=name_of)
@@ -190,7 +202,9 @@ def test_units_and_offsets_change_nothing(loss, unit):
     shifted = gibbs.fit(loss, x + 1e9, y + 1e9)
     assert_allclose(shifted.params[1:], plain.params[1:], rtol=1e-7)
     assert_allclose(shifted.log_likelihood, plain.log_likelihood, atol=1e-7, rtol=0)
-    assert_allclose(shifted.prediction_stderr(x + 1e9, "model"), plain.prediction_stderr(x, "model"), rtol=1e-6)
+    assert_allclose(
+        shifted.prediction_stderr(x + 1e9, "model"), plain.prediction_stderr(x, "model"), rtol=1e-6
+    )
     scaled = gibbs.fit(loss, x * [1e-12, 1e12], y * unit)
     assert_allclose(scaled.coef * [1e-12, 1e12] / unit, plain.coef, rtol=1e-7)
     assert_allclose(scaled.log_likelihood + len(y) * np.log(unit), plain.log_likelihood, atol=1e-7, rtol=0)
@@ -244,7 +258,9 @@ def test_a_weight_is_a_repeated_row(loss, y):
     if not isinstance(loss, gibbs.AbsoluteError):
         groups = np.arange(len(y)) % 13
         assert_allclose(weighted.cov(), repeated.cov(), rtol=1e-5, atol=1e-8)
-        assert_allclose(weighted.cov(groups=groups), repeated.cov(groups=groups.repeat(weights)), rtol=1e-5, atol=1e-8)
+        assert_allclose(
+            weighted.cov(groups=groups), repeated.cov(groups=groups.repeat(weights)), rtol=1e-5, atol=1e-8
+        )
     tiny = gibbs.fit(loss, X, y, weights=1e-12 * weights, learn=list(loss.shape))
     assert_allclose(tiny.params, repeated.params, rtol=1e-7)
 
@@ -254,7 +270,14 @@ def test_every_layout_gives_the_same_fit_and_is_left_alone():
     expected = gibbs.fit(gibbs.Huber(), x, Y).params
     unaligned = np.ndarray(x.shape, float, bytearray(x.nbytes + 1), 1)
     unaligned[:] = x
-    layouts = [np.asfortranarray(x), x.astype("f4"), x.astype(">f8"), x.repeat(2, 1)[:, ::2], x[::-1].copy()[::-1], unaligned]
+    layouts = [
+        np.asfortranarray(x),
+        x.astype("f4"),
+        x.astype(">f8"),
+        x.repeat(2, 1)[:, ::2],
+        x[::-1].copy()[::-1],
+        unaligned,
+    ]
     for layout in layouts:
         layout.flags.writeable = False
         assert_allclose(gibbs.fit(gibbs.Huber(), layout, list(Y)).params, expected, rtol=1e-12)
@@ -293,22 +316,39 @@ def test_ridge_agrees_with_scikit_learn():
     separated = gibbs.fit(gibbs.BinaryCrossEntropy(), X, DATA.f > 0, ridge=0.5)
     assert_allclose(separated.coef, logistic.fit(X, DATA.f > 0).coef_[0], rtol=1e-7)
     symmetric = estimate_linear(gibbs.CrossEntropy(), X, DATA.labels, ridge=0.5, symmetric=True)
-    assert_allclose(scipy.special.softmax(symmetric.predict(X), 1), logistic.fit(X, DATA.labels).predict_proba(X), rtol=1e-6)
+    assert_allclose(
+        scipy.special.softmax(symmetric.predict(X), 1),
+        logistic.fit(X, DATA.labels).predict_proba(X),
+        rtol=1e-6,
+    )
 
 
 def test_ridge_with_a_kink_and_a_learned_scale():
-    fit, log_prob = gibbs.fit(gibbs.AbsoluteError(), X, Y, ridge=20.0), linear_log_prob(gibbs.AbsoluteError(), X, Y)
+    fit, log_prob = (
+        gibbs.fit(gibbs.AbsoluteError(), X, Y, ridge=20.0),
+        linear_log_prob(gibbs.AbsoluteError(), X, Y),
+    )
     value = fit.log_likelihood - 10 * fit.coef @ fit.coef
-    assert_is_maximum(lambda params: log_prob(params).sum() - 10 * params[1:3] @ params[1:3], fit.params, value)
+    assert_is_maximum(
+        lambda params: log_prob(params).sum() - 10 * params[1:3] @ params[1:3], fit.params, value
+    )
 
 
 @pytest.mark.parametrize("loss", FEW, ids=name_of)
 def test_outputs_are_fitted_each_with_its_own_scale(loss):
     both = np.column_stack([Y, 1e6 * DATA.normal])
     joint, (a, b) = gibbs.fit(loss, X, both), (gibbs.fit(loss, X, y) for y in both.T)
-    assert joint.coef.shape == (2, 2) and joint.names[3:] == ["y1:intercept", "y1:x0", "y1:x1", "y0:log_scale", "y1:log_scale"]
+    assert joint.coef.shape == (2, 2) and joint.names[3:] == [
+        "y1:intercept",
+        "y1:x0",
+        "y1:x1",
+        "y0:log_scale",
+        "y1:log_scale",
+    ]
     assert_allclose(joint.params, [*a.params[:3], *b.params[:3], a.params[3], b.params[3]], rtol=1e-7)
-    assert_allclose(joint.given(X).log_prob(both), a.given(X).log_prob(Y) + b.given(X).log_prob(both[:, 1]), rtol=1e-7)
+    assert_allclose(
+        joint.given(X).log_prob(both), a.given(X).log_prob(Y) + b.given(X).log_prob(both[:, 1]), rtol=1e-7
+    )
     assert_allclose(joint.prediction_stderr(X, "model")[:, 1], b.prediction_stderr(X, "model"), rtol=1e-5)
 
 
@@ -328,13 +368,17 @@ def test_a_learned_covariance_is_that_of_the_residuals():
 
     def log_prob(x):
         factor = np.array([[x[6], 0], x[7:]])
-        return scipy.stats.multivariate_normal([0, 0], factor @ factor.T).logpdf(both - design @ x[:6].reshape(2, 3).T)
+        return scipy.stats.multivariate_normal([0, 0], factor @ factor.T).logpdf(
+            both - design @ x[:6].reshape(2, 3).T
+        )
 
     assert_covariances(fit, log_prob)
 
 
 def test_a_multivariate_t_from_its_norm():
-    loss = gibbs.from_norm(lambda r, df: (df + 2) / 2 * np.log1p(r * r / df), df=5.0, bounds={"df": (0, np.inf)})
+    loss = gibbs.from_norm(
+        lambda r, df: (df + 2) / 2 * np.log1p(r * r / df), df=5.0, bounds={"df": (0, np.inf)}
+    )
     both, design = np.column_stack([Y, DATA.normal]), np.column_stack([np.ones(len(X)), X])
     fit = gibbs.fit(loss, X, both, learn=["df"])
 
@@ -389,7 +433,11 @@ def test_a_shape_that_runs_to_its_boundary_is_returned_there(loss, name, value):
 
 @pytest.mark.parametrize(
     ("loss", "name", "value", "rtol"),
-    [(gibbs.Power(3.0), "p", 1, 1e-12), (gibbs.EpsilonInsensitive(), "epsilon", 0, 1e-12), (gibbs.Huber(), "delta", 1e-3, 1e-5)],
+    [
+        (gibbs.Power(3.0), "p", 1, 1e-12),
+        (gibbs.EpsilonInsensitive(), "epsilon", 0, 1e-12),
+        (gibbs.Huber(), "delta", 1e-3, 1e-5),
+    ],
     ids=name_of,
 )
 def test_heavy_tails_take_a_shape_to_the_median_fit(loss, name, value, rtol):
@@ -399,7 +447,9 @@ def test_heavy_tails_take_a_shape_to_the_median_fit(loss, name, value, rtol):
     assert_allclose(fit.stderr("model")[:3], median.stderr("model")[:3], rtol=1e-3)
 
 
-@pytest.mark.parametrize("loss", [gibbs.StudentT(np.inf), gibbs.StudentT(0.01), gibbs.Huber(1e4), gibbs.Barron(2.0)], ids=repr)
+@pytest.mark.parametrize(
+    "loss", [gibbs.StudentT(np.inf), gibbs.StudentT(0.01), gibbs.Huber(1e4), gibbs.Barron(2.0)], ids=repr
+)
 def test_a_search_leaves_a_poor_starting_shape(loss):
     names = list(loss.shape)
     expected = gibbs.fit(type(loss)(), X, Y, learn=names)

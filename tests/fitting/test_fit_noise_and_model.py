@@ -92,7 +92,9 @@ def test_a_temperature_undoes_overconfidence():
     assert_is_maximum(lambda x: log_prob(x).sum(), fit.params, fit.log_likelihood)
     assert_covariances(fit, log_prob)
     assert abs(fit.params[0] - np.log(3)) < 3 * fit.stderr()[0]
-    batched = gibbs.fit_noise(gibbs.CrossEntropy(), DATA.labels.reshape(7, 43), logits.astype("f4").reshape(7, 43, 4))
+    batched = gibbs.fit_noise(
+        gibbs.CrossEntropy(), DATA.labels.reshape(7, 43), logits.astype("f4").reshape(7, 43, 4)
+    )
     assert_allclose(batched.scale, fit.scale, rtol=1e-6)
     slope = gibbs.fit(gibbs.BinaryCrossEntropy(), 500 * F, DATA.binary, intercept=False).coef[0]
     assert_allclose(gibbs.fit_noise(gibbs.BinaryCrossEntropy(), DATA.binary, 500 * F).scale, 1 / slope)
@@ -122,13 +124,17 @@ def test_a_curve(loss, jac):
     assert_is_maximum(lambda x: log_prob(x).sum(), fit.params, fit.log_likelihood)
     assert_allclose(fit.given(decay).log_prob(DECAY), log_prob(fit.params))
     slopes = decay_jacobian(fit.coef)
-    assert_allclose(fit.prediction_stderr(decay) ** 2, np.diag(slopes @ fit.cov()[:3, :3] @ slopes.T), rtol=1e-6)
+    assert_allclose(
+        fit.prediction_stderr(decay) ** 2, np.diag(slopes @ fit.cov()[:3, :3] @ slopes.T), rtol=1e-6
+    )
     if not isinstance(loss, gibbs.Pinball):
         assert_covariances(fit, log_prob)
 
 
 def test_a_curve_agrees_with_curve_fit_in_any_units():
-    expected = scipy.optimize.curve_fit(lambda t, *w: decay(w, t), T, DECAY, [5, 1, 1], xtol=1e-14, ftol=1e-14)[0]
+    expected = scipy.optimize.curve_fit(
+        lambda t, *w: decay(w, t), T, DECAY, [5, 1, 1], xtol=1e-14, ftol=1e-14
+    )[0]
     plain = gibbs.fit_model(gibbs.SquaredError(), decay, [1, 1, 0], DECAY)
     assert_allclose(plain.coef, expected, rtol=1e-6)
     units = np.array([1e7, 1e-8, 1e7])
@@ -167,7 +173,9 @@ def test_a_linear_function_gives_the_linear_fit(loss, y):
         f = design @ w.reshape(-1, 3).T
         return np.c_[0 * Y, f] if isinstance(loss, gibbs.CrossEntropy) else f.reshape(y.shape)
 
-    fit = gibbs.fit_model(loss, model, np.zeros(3 * np.size(expected.intercept)), y, learn=learn, weights=weights)
+    fit = gibbs.fit_model(
+        loss, model, np.zeros(3 * np.size(expected.intercept)), y, learn=learn, weights=weights
+    )
     assert_allclose(fit.params, expected.params, rtol=1e-6)
     assert_allclose(fit.stderr(), expected.stderr(), rtol=1e-4)
 

@@ -28,19 +28,28 @@ NO_MAXIMUM = {
     "one class": (lambda: gibbs.fit(BINARY, X, 0 * Y), "separated"),
     "one of three": (lambda: gibbs.fit(CLASSES, X, np.where(X[:, 1] > 1, 2, DATA.binary)), "separated"),
     "absent class": (lambda: gibbs.fit(CLASSES, X, 2 * DATA.binary), "class 1 never occurs"),
-    "zero counts": (lambda: gibbs.fit(gibbs.Poisson(), np.c_[X, (DATA.counts == 0) & FIRST], DATA.counts), "zero counts"),
+    "zero counts": (
+        lambda: gibbs.fit(gibbs.Poisson(), np.c_[X, (DATA.counts == 0) & FIRST], DATA.counts),
+        "zero counts",
+    ),
     "network": (lambda: gibbs.fit_model(BINARY, lambda w: w[0] * F, [1.0], F > 0), "separated"),
     "as many rows": (lambda: gibbs.fit(HUBER, X[:3], Y[:3]), "scale runs to 0.*held-out"),
     "constant y": (lambda: gibbs.fit(HUBER, X, 0 * Y), "scale runs to 0"),
     "ties under t": (lambda: gibbs.fit(gibbs.StudentT(), X, np.where(FIRST, Y, F)), "runs to 0.*Student"),
-    "exact curve": (lambda: gibbs.fit_model(HUBER, lambda w: np.exp(w[0] * F), [0.1], np.exp(F / 3)), "runs to 0"),
+    "exact curve": (
+        lambda: gibbs.fit_model(HUBER, lambda w: np.exp(w[0] * F), [0.1], np.exp(F / 3)),
+        "runs to 0",
+    ),
     "lone row": (
         lambda: gibbs.fit(gibbs.SquaredError(), np.c_[X, Y == Y[5]], Y, scale_X=Y == Y[5]),
         "scale runs to 0.*row 5",
     ),
     "cold": (lambda: gibbs.fit_noise(CLASSES, DATA.logits.argmax(1), DATA.logits), "temperature runs to 0"),
     "hot": (lambda: gibbs.fit_noise(BINARY, DATA.binary, -F), "temperature runs to infinity"),
-    "covariance": (lambda: gibbs.fit(gibbs.Mahalanobis(), X, np.c_[Y, 2 * Y + F], learn=["chol"]), "output 1"),
+    "covariance": (
+        lambda: gibbs.fit(gibbs.Mahalanobis(), X, np.c_[Y, 2 * Y + F], learn=["chol"]),
+        "output 1",
+    ),
     "half-line": (
         lambda: gibbs.fit(gibbs.SquaredError(support=(0, np.inf)), X[:, :0], np.exp(DATA.normal - F) ** 1.2),
         "scale runs to infinity",
@@ -76,7 +85,10 @@ def test_separation_is_found_in_long_data():
 
 FRAME = pd.DataFrame({"age": X[:, 0], "dose": X[:, 1], "total": X.sum(axis=1)})
 INVALID = {
-    "NaN in X": (lambda: gibbs.fit(HUBER, spoil(X, (7, 1), np.nan), Y), "X must be finite.*row 7, column 1 is nan"),
+    "NaN in X": (
+        lambda: gibbs.fit(HUBER, spoil(X, (7, 1), np.nan), Y),
+        "X must be finite.*row 7, column 1 is nan",
+    ),
     "inf in X": (lambda: gibbs.fit(HUBER, spoil(X, (0, 0), np.inf), Y), "row 0, column 0 is inf"),
     "inf in y": (lambda: gibbs.fit(HUBER, X, spoil(Y, 9, -np.inf)), "y must be finite.*row 9"),
     "after a dropped row": (lambda: gibbs.fit(HUBER, X, spoil(Y, 40, np.nan), weights=~FIRST), "row 40"),
@@ -85,7 +97,10 @@ INVALID = {
     "negative weight": (lambda: gibbs.fit(HUBER, X, Y, weights=spoil(F**2, 2, -1)), "weights.*row 2"),
     "NaN weight": (lambda: gibbs.fit(HUBER, X, Y, weights=spoil(F**2, 2, np.nan)), "weights.*row 2"),
     "no weight": (lambda: gibbs.fit(HUBER, X, Y, weights=0 * Y), "too few rows"),
-    "outside": (lambda: gibbs.fit(gibbs.Huber(support=(0, 1)), X, spoil(DATA.shares, 6, 1.5)), "support.*row 6"),
+    "outside": (
+        lambda: gibbs.fit(gibbs.Huber(support=(0, 1)), X, spoil(DATA.shares, 6, 1.5)),
+        "support.*row 6",
+    ),
     "not a count": (lambda: gibbs.fit(gibbs.Poisson(), X, spoil(DATA.counts, 6, 0.5)), "support.*row 6"),
     "not an integer": (lambda: gibbs.fit(gibbs.Huber(support=gibbs.Integers()), X, Y), "support.*row 0"),
     "not binary": (lambda: gibbs.fit(BINARY, X, spoil(DATA.binary, 8, 2)), "row 8 is 2"),
@@ -94,8 +109,14 @@ INVALID = {
     "masked label": (lambda: gibbs.fit_noise(CLASSES, [0, 1, 0], [[1, 0], [0, -np.inf], [0, 1]]), "row 1"),
     "integer one-hot": (lambda: gibbs.fit(CLASSES, X, np.eye(3, dtype=int)[DATA.labels]), "must be floats"),
     "probabilities": (lambda: gibbs.fit(CLASSES, X, np.full((len(X), 3), 0.3)), "sum to 1.*row 0"),
-    "collinear": (lambda: gibbs.fit(HUBER, FRAME, Y), r"column 2 \('total'\) of X is collinear with columns 0 \('age'\), 1"),
-    "under an offset": (lambda: gibbs.fit(HUBER, np.c_[X[:, 0], 3 * X[:, 0] + 1e9, X[:, 1]], Y), "column 1 .* column 0"),
+    "collinear": (
+        lambda: gibbs.fit(HUBER, FRAME, Y),
+        r"column 2 \('total'\) of X is collinear with columns 0 \('age'\), 1",
+    ),
+    "under an offset": (
+        lambda: gibbs.fit(HUBER, np.c_[X[:, 0], 3 * X[:, 0] + 1e9, X[:, 1]], Y),
+        "column 1 .* column 0",
+    ),
     "in float32": (lambda: gibbs.fit(HUBER, FRAME.astype("f4"), Y), "column 2"),
     "constant": (lambda: gibbs.fit(HUBER, np.c_[X, 0 * Y + 0.1], Y), "column 2 of X is constant"),
     "dummies": (lambda: gibbs.fit(HUBER, np.eye(3)[DATA.labels], Y), "column 2 of X is collinear"),
@@ -113,10 +134,16 @@ INVALID = {
     "shape by row": (lambda: gibbs.fit(gibbs.Huber(1 + F**2), X, Y), "delta has shape"),
     "vector loss": (lambda: gibbs.fit(gibbs.Mahalanobis(), X, Y), r"shape \(n, k\)"),
     "huge y": (lambda: gibbs.fit(HUBER, X, 1e200 * Y), "change its units"),
-    "model's shape": (lambda: gibbs.fit_model(HUBER, lambda w: X * w, [1, 1], Y), r"model\(w\) must have shape"),
+    "model's shape": (
+        lambda: gibbs.fit_model(HUBER, lambda w: X * w, [1, 1], Y),
+        r"model\(w\) must have shape",
+    ),
     "model's start": (lambda: gibbs.fit_model(HUBER, lambda w: spoil(X @ w, 3, np.nan), [1, 1], Y), "row 3"),
     "jac's shape": (lambda: gibbs.fit_model(HUBER, lambda w: X @ w, [1, 1], Y, jac=lambda w: X.T), "jac"),
-    "wrong jac": (lambda: gibbs.fit_model(HUBER, lambda w: X @ w, [1, 1], Y, jac=lambda w: X * [1, 2]), "parameter 1"),
+    "wrong jac": (
+        lambda: gibbs.fit_model(HUBER, lambda w: X @ w, [1, 1], Y, jac=lambda w: X * [1, 2]),
+        "parameter 1",
+    ),
 }
 
 

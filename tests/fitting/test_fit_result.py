@@ -25,7 +25,9 @@ def test_summary_shows_names_errors_and_the_standard_deviation():
     fit = gibbs.fit(gibbs.SquaredError(), FRAME, pd.Series(Y))
     text = str(fit.summary())
     row = next(line for line in text.splitlines() if line.startswith("age")).split()
-    assert_allclose(np.array(row[1:3] + row[5:], float), [fit.coef[0], fit.stderr()[1], *fit.conf_int()[1]], rtol=1e-3)
+    assert_allclose(
+        np.array(row[1:3] + row[5:], float), [fit.coef[0], fit.stderr()[1], *fit.conf_int()[1]], rtol=1e-3
+    )
     assert f"standard deviation of the noise: {np.std(Y - fit.predict(X)):.3f}" in text
     assert f"{fit.aic:.3f}" in text and "sandwich" in text and "local" not in text
     assert "&lt;dose&gt;" in fit.summary()._repr_html_()
@@ -99,7 +101,11 @@ def test_a_pickle_keeps_the_estimates_and_drops_the_data(name):
         assert_array_equal(again.cov(kind), fit.cov(kind))
     assert_array_equal(again.given(new).sample(rng=0), fit.given(new).sample(rng=0))
     assert str(again.summary()) == str(fit.summary())
-    for call in (again.scores, lambda: again.cov(groups=DATA.labels), lambda: again.conf_int(method="bootstrap")):
+    for call in (
+        again.scores,
+        lambda: again.cov(groups=DATA.labels),
+        lambda: again.conf_int(method="bootstrap"),
+    ):
         with pytest.raises(ValueError, match="needs the data"):
             call()
     assert_array_equal(copy.deepcopy(fit).scores(), fit.scores())
@@ -136,8 +142,13 @@ def test_ctrl_c_stops_a_bootstrap():
 def test_a_refit_equals_a_fresh_fit(rows):
     x, y = (X, DATA.normal) if rows is None else (X[rows], DATA.normal[rows])
     expected = gibbs.fit(gibbs.LogCosh(), x, y, intercept=False)
-    for fit in (gibbs.fit(gibbs.LogCosh(), X, Y, intercept=False), gibbs.fit_model(gibbs.LogCosh(), lambda w: X @ w, [0, 0], Y)):
-        assert_allclose(fit._refit(y, rows)._training()[0].log_prob(y), expected.given(x).log_prob(y), rtol=1e-6)
+    for fit in (
+        gibbs.fit(gibbs.LogCosh(), X, Y, intercept=False),
+        gibbs.fit_model(gibbs.LogCosh(), lambda w: X @ w, [0, 0], Y),
+    ):
+        assert_allclose(
+            fit._refit(y, rows)._training()[0].log_prob(y), expected.given(x).log_prob(y), rtol=1e-6
+        )
 
 
 def test_diagnose_rejects_only_the_wrong_noise():

@@ -176,7 +176,13 @@ class Model:
 
     def _rescaled_terms(self, inputs: Inputs, order: int, per_row: bool) -> Jet:
         """Work in units of the scale, whose square is out of range."""
-        jet = self.terms(dataclasses.replace(inputs, y=(inputs.y - inputs.f) / inputs.scale, f=np.zeros(len(inputs.y)), scale=1.0), order, per_row)
+        jet = self.terms(
+            dataclasses.replace(
+                inputs, y=(inputs.y - inputs.f) / inputs.scale, f=np.zeros(len(inputs.y)), scale=1.0
+            ),
+            order,
+            per_row,
+        )
         weights = np.ones(len(inputs.y)) if inputs.weights is None else inputs.weights
         jet.value = jet.value - np.log(inputs.scale) * (weights if per_row else weights.sum())
         return jet
@@ -226,7 +232,12 @@ class Model:
 
 def _is_extreme(inputs: Inputs) -> bool:
     on_line = inputs.loss._is_residual and inputs.loss.support is None
-    return on_line and isinstance(inputs.scale, float) and 0 < inputs.scale < np.inf and not 1e-100 < inputs.scale < 1e100
+    return (
+        on_line
+        and isinstance(inputs.scale, float)
+        and 0 < inputs.scale < np.inf
+        and not 1e-100 < inputs.scale < 1e100
+    )
 
 
 def _spread(entries: dict[Channel, Array], views: dict[Channel, View], out: Array) -> Array:

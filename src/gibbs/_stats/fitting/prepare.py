@@ -63,8 +63,14 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
         scale = 1.0
     model = Model(loss, mean, width, scale, scale_design, coordinates(loss, options.learn, width or 1), shift)
     magnitude, floor = sizes(model, sample)
-    if mean.size and loss._outcome in ("real", "vector") and any(size > 1e140 or 0 < size < 1e-130 for size in magnitude):
-        raise ValueError(f"y has a typical size of {magnitude}, whose square is out of range; change its units")
+    if (
+        mean.size
+        and loss._outcome in ("real", "vector")
+        and any(size > 1e140 or 0 < size < 1e-130 for size in magnitude)
+    ):
+        raise ValueError(
+            f"y has a typical size of {magnitude}, whose square is out of range; change its units"
+        )
     if counted.count < model.size - mean.size and sample.f is not None and counted.total < model.size:
         raise ValueError(f"too few rows: {counted.count} cannot determine {model.size} parameters")
     return Problem(
@@ -73,7 +79,8 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
         sample,
         counted.total,
         counted.count,
-        magnitude, floor,
+        magnitude,
+        floor,
         options.ridge,
         options.symmetric,
     ), flaw

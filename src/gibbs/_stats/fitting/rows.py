@@ -85,6 +85,8 @@ class Block:
 class Nothing:
     """The sum over no rows."""
 
+    __array_ufunc__ = None  # so that an array leaves the addition to this class
+
     def __add__(self, other: Any) -> Any:
         return other
 
