@@ -155,6 +155,8 @@ class Race:
             else:
                 assert_same(expected, call(), rtol, atol, name)
         del expected
+        if limit:
+            limit[1]()  # A first call may compile.
         times = best_times({"gibbs": ours, **present, **({"limit": limit[1]} if limit else {})})
         row = Row(work, self.section, times["gibbs"], {name: times.get(name) for name in peers}, target)
         row.limit_name, row.limit_seconds, row.at_most = limit and limit[0], times.get("limit"), at_most
