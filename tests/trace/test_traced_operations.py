@@ -221,6 +221,11 @@ def test_nan_spoils_its_own_sample_and_no_other(position, isa):
         assert_array_equal(got, np.where(np.isnan(args[position]), np.nan, clean[output]))
 
 
+def test_a_coefficient_may_underflow_where_its_product_does_not():
+    got = outputs(formula(np.square).kernel, (1e300, 0, 1e170), [(2, 2)])[2, 2]
+    assert got == pytest.approx(6e-80, rel=1e-14, abs=0)
+
+
 def test_outside_the_domain_the_derivatives_are_nan_too():
     assert np.isnan(in_u(formula(np.log).kernel, -1)).all()
 

@@ -1,4 +1,4 @@
-/* Runs a program on a block: what is uniform once, and the rest one instruction at a time over tiles that stay in L1. */
+/* Runs a program on a block: what is uniform once, and the rest an instruction at a time, on tiles in L1. */
 #include <stdlib.h>
 
 #include "operations.h"

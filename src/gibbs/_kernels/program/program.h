@@ -31,7 +31,7 @@ static const int gibbs_operation_arities[] __attribute__((unused)) = {GIBBS_OPER
 typedef struct {
     int32_t op;
     int32_t operand[3]; /* earlier values; those not used repeat the first, or are i itself */
-    int32_t tile;       /* where it is kept between samples' instructions; shared with values that are dead by then */
+    int32_t tile;       /* where it is kept; shared with values that are dead by then */
     int32_t output;     /* the first output that it is, or -1 */
     int32_t position;   /* of an input */
     uint32_t inputs;    /* bit j: it depends on argument j */

@@ -80,6 +80,11 @@ class FastAlgebra(CarefulAlgebra):
         (p, x), (q, y) = self._split(a), self._split(b)
         return self._join(self.graph("divide", p, q), self.graph("divide", x, y))
 
+    def coefficients_in(self, nodes: list[Node]) -> list[Node]:
+        """The gathered coefficients that these nodes apply, which may underflow before the products do."""
+        coefficients = (self._factors[node][0] for node in nodes if node in self._factors)
+        return [x for x in coefficients if x.op in ("multiply", "divide", "square", "negative")]
+
     def _split(self, a: Node) -> tuple[Node, Node]:
         return (a, self.one) if a.is_steady else self._factors.get(a) or (self.one, a)
 

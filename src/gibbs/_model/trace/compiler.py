@@ -14,7 +14,6 @@ from gibbs._model.trace.expression import Expression
 from gibbs._model.trace.graph import SCALE, SHAPE, F, Graph, Node, Y, ancestry, rewritten
 from gibbs._model.trace.kinks import BRANCHES, JUMPS, CarefulDifferentiator
 from gibbs._model.trace.lowering import lower
-from gibbs._model.trace.precision import suits_float32
 from gibbs._model.trace.stable import load
 
 # An output is named by the arguments that it is differentiated in: () is the value.
@@ -39,14 +38,16 @@ _COSTS |= dict.fromkeys(("power", "logaddexp", "tanh", "sinh"), 2.0) | {"gammaln
 _COSTS |= dict.fromkeys(("sin", "cos", "arctan", "arcsinh", "erf", "erfc"), 20.0)
 
 
-def make_kernel(expression: Expression, is_residual: bool, log_z_at: int | None = None) -> ProgramKernel:
+def make_kernel(
+    expression: Expression, is_residual: bool, *, has_float32: bool = False, log_z_at: int | None = None
+) -> ProgramKernel:
     """The kernel of an expression, in which argument 0 means (y - f) / scale if ``is_residual``.
 
     Given the position of an argument that holds log Z, it is the kernel of -expression - log Z instead.
     """
     cost = 0.5 + sum(_COSTS.get(step[0], 0.1) for step in expression.steps)
     compiler = partial(_compile, expression, is_residual, log_z_at)
-    return ProgramKernel(compiler, cost, suits_float32(expression))
+    return ProgramKernel(compiler, cost, has_float32)
 
 
 def _compile(
@@ -56,9 +57,10 @@ def _compile(
     graph, value, variable = load(expression, is_residual)
     nodes = ancestry([value], lambda node: () if node is variable else node.args)
     arguments = [node for node in nodes if node is variable or node.op == "input"]
-    fast = Differentiator(FastAlgebra(graph))
+    gathering = FastAlgebra(graph)
+    fast = Differentiator(gathering)
     derivative: Callable[..., Node] = CarefulDifferentiator(graph, value) if careful else partial(fast, value)
-    m = CarefulAlgebra(graph) if careful else fast.algebra
+    m = CarefulAlgebra(graph) if careful else gathering
     results = [_output(m, derivative, value, variable if is_residual else None, output) for output in wanted]
     if careful:
         results = _at_special_values(graph, value, arguments, dict(zip(wanted, results, strict=True)))
@@ -72,7 +74,8 @@ def _compile(
         moved = sum({1 << position for output in wanted for position in output})
         checked = results if () in wanted else [value, *results]
         watches = _watches(graph, checked, arguments, [node for node in nodes if node.inputs & moved])
-        watches += [graph.node("watch_tiny", power) for power in fast.divided_powers]
+        fragile = [*fast.divided_powers, *gathering.coefficients_in(ancestry(results))]
+        watches += [graph.node("watch_tiny", x) for x in fragile]
     lowered = rewritten(results + watches, partial(lower, graph))
     return _assemble(lowered[: len(results)], lowered[len(results) :])
 

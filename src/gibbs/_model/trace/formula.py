@@ -13,6 +13,7 @@ from gibbs import _core
 from gibbs._model.trace.compiler import make_kernel
 from gibbs._model.trace.expression import Expression
 from gibbs._model.trace.graph import SCALE, F, Y
+from gibbs._model.trace.precision import suits_float32
 from gibbs._model.trace.switches import Switching, find_switchings, find_wells, unstandardised
 
 _MAX_WELLS = 32
@@ -46,12 +47,14 @@ class Formula:
 
     @cached_property
     def kernel(self) -> _core.Kernel:
-        return make_kernel(self.expression, self.is_residual)
+        return make_kernel(self.expression, self.is_residual, has_float32=suits_float32(self.expression))
 
     def log_prob_kernel(self, n_args: int) -> _core.Kernel:
         """For a log Z that is given as one more argument, and treated as a constant."""
         if n_args not in self._log_prob_kernels:
-            self._log_prob_kernels[n_args] = make_kernel(self.expression, self.is_residual, log_z_at=n_args)
+            self._log_prob_kernels[n_args] = make_kernel(
+                self.expression, self.is_residual, has_float32=self.kernel.has_float32, log_z_at=n_args
+            )
         return self._log_prob_kernels[n_args]
 
     @cached_property
@@ -120,11 +123,11 @@ class Formula:
 
     def _switch(self, found: Switching) -> Switch:
         moves = {i for i in range(F, _core.MAX_ARGS) if found.inputs >> i & 1}
-        roots = found.roots
+        roots = found.roots or ()
         if self.is_residual:
             moves |= {F, SCALE}
-            roots = roots and tuple(map(unstandardised, roots))
-        kernels = roots and tuple(make_kernel(root, is_residual=False) for root in roots)
+            roots = tuple(map(unstandardised, roots))
+        kernels = tuple(make_kernel(root, is_residual=False) for root in roots)
         return Switch(
             make_kernel(found.function, self.is_residual), found.jump, kernels or None, frozenset(moves)
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from gibbs._model.trace.expression import Expression
-from gibbs._model.trace.graph import COMPARISONS, ancestry
+from gibbs._model.trace.graph import COMPARISONS, Node, ancestry
 from gibbs._model.trace.stable import load
 
 _PIECEWISE_LINEAR = COMPARISONS | {
@@ -27,8 +27,8 @@ def suits_float32(expression: Expression) -> bool:
 
     Overflow is no reason: samples that are not finite are computed again in float64.
     """
-    curved = set()
-    falling = set()
+    curved: set[Node] = set()
+    falling: set[Node] = set()
     for node in ancestry([load(expression, is_residual=False)[1]]):
         if node.op not in _WELL_CONDITIONED:
             return False

@@ -48,7 +48,7 @@ def build(
     definition = _untraced(fn, has_f, shape, support)
     # Failing on the samples may only mean that they are outside its domain.
     failure = definition.caller.failure
-    if failure is not None and (type(failure) is type(cause) or isinstance(failure, TypeError | NameError)):
+    if failure is not None and type(failure) in (type(cause), TypeError, NameError):
         raise failure
     warnings.warn(
         f"this loss could not be traced, because it {reason}. It will be called from Python, which is much "

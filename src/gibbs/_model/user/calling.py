@@ -26,7 +26,9 @@ class Caller:
             takes_floats = any(not isinstance(result, Exception) for result in floats)
             self._takes_arrays = not (isinstance(together, Exception) and takes_floats)
             self._takes_floats = takes_floats or isinstance(together, Exception)
-            self.failure = floats[0] if isinstance(together, Exception) and not takes_floats else None
+            self.failure: Exception | None = (
+                floats[0] if isinstance(together, Exception) and not takes_floats else None
+            )
             if isinstance(floats[0], _ResultShapeError):
                 raise ValueError(*floats[0].args)
             if not isinstance(together, Exception):
@@ -100,7 +102,7 @@ def _real(result: object) -> Floats:
         return array.astype(float)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"fn must return real numbers; got {result!r:.80}")
-    return array.astype(float).filled(np.nan) if hasattr(array, "filled") else np.asarray(array, float)
+    return np.where(getattr(array, "mask", False), np.nan, np.asarray(array, float))
 
 
 def _attempt(function: Callable[[Any], Any], argument: Any) -> Any:

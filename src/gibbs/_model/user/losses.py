@@ -141,23 +141,35 @@ class ResidualUserLoss(ScalarUserLoss):
     # The shapes of the last call, and their log Z at scale 1.
     _last: tuple[tuple[Values, ...] | None, float] = None, math.nan
 
-    def _evaluate(  # type: ignore[override]
-        self, quantity: int, args: tuple[Values, ...], derivatives: tuple[tuple[int, ...], ...], *options: Any
+    def _evaluate(
+        self,
+        quantity: int,
+        args: tuple[Values, ...],
+        derivatives: tuple[tuple[int, ...], ...],
+        event_ndim: int,
+        weights: object,
+        reduce: str | None,
+        out: object,
     ) -> Any:
         """Where log Z is one number, the traced program subtracts it, which saves a pass over each output."""
         is_plain = quantity == LOG_PROB and self._support is None and _IN_Y_AND_F.issuperset(derivatives)
         if is_plain and isinstance(self._definition, Formula) and all(type(x) is float for x in args[2:]):
-            shapes, log_z = self._last
-            if shapes != args[SHAPE:]:
-                log_z = float(
-                    super()._evaluate(LOG_PARTITION, (0.0, 0.0, 1.0, *args[SHAPE:]), (), 0, None, None, None)
-                )
-                self._last = args[SHAPE:], log_z
+            log_z = self._standard_log_z(args[SHAPE:])
             if abs(log_z) < _MODERATE_LOG_Z:
                 kernel = self._definition.log_prob_kernel(len(args))
                 args = (*args, log_z + math.log(float(args[2])))
-                return evaluate(kernel, quantity, args, derivatives, *options, self._signature)
-        return super()._evaluate(quantity, args, derivatives, *options)
+                return evaluate(
+                    kernel, quantity, args, derivatives, event_ndim, weights, reduce, out, self._signature
+                )
+        return super()._evaluate(quantity, args, derivatives, event_ndim, weights, reduce, out)
+
+    def _standard_log_z(self, shapes: tuple[Values, ...]) -> float:
+        known, log_z = self._last
+        if known != shapes:
+            args = (0.0, 0.0, 1.0, *shapes)
+            log_z = float(super()._evaluate(LOG_PARTITION, args, (), 0, None, None, None))
+            self._last = shapes, log_z
+        return log_z
 
 
 class GeneralUserLoss(ScalarUserLoss):
