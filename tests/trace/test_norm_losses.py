@@ -14,7 +14,7 @@ def student(k):
     return gibbs.from_norm(lambda r, df: (df + k) / 2 * np.log1p(r * r / df), df=3.0)
 
 
-@pytest.mark.parametrize("k", [1, 2, 3, 7, 8, 9, 50, 1000])
+@pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 7, 8, 9, 50, 1000])
 def test_a_multivariate_t(k, isa):
     rng = np.random.default_rng(k)
     y, f = rng.normal(size=(2, 11, k))
@@ -68,7 +68,7 @@ def test_every_derivative_with_a_scale_and_shape_per_sample():
                 assert_allclose(curvature[:, j], (above + below - 2 * exact(**point)) / 1e-8, rtol=1e-4)
 
 
-def test_at_the_prediction_and_at_the_ends_of_the_range():
+def test_at_the_prediction_and_at_the_ends_of_the_range(isa):
     y = np.array([[0, 0], [3e200, 4e200], [3e-200, 4e-200], [np.nan, 0], [np.inf, 0]])
     p = gibbs.from_norm(lambda r: r).given(np.zeros((5, 2)))
     assert_allclose(p.energy(y), [0, 5e200, 5e-200, np.nan, np.inf], rtol=1e-15)

@@ -33,6 +33,7 @@ cdef extern from "norm/norm.h" nogil:
     void (*gibbs_spread_over_rows[])(
         const gibbs_rows*, const double*, const double*, double, double*
     ) noexcept
+    void (*gibbs_add_with_sign[])(double*, const double*, double, double, int64_t) noexcept
 
 
 # Columns of the scratch space, each GIBBS_BLOCK long. Those from PER_OUTPUT on hold first the second
@@ -114,7 +115,7 @@ cdef class NormKernel(Kernel):
         cdef double sign = -1 if block.quantity == GIBBS_LOG_PROB else 1
         cdef double* ones = column(block, ONES)
         cdef int i, j, used = PER_OUTPUT
-        for i in range(block.n):
+        for i in range(0 if ones[block.n - 1] else block.n):
             ones[i] = 1
         inner.arg[GIBBS_SCALE] = ones
         inner.uniform |= 1u << GIBBS_SCALE
@@ -126,29 +127,31 @@ cdef class NormKernel(Kernel):
                 inner.hess[gibbs_pair(i, j)] = borrowed(block, inner.hess[gibbs_pair(i, j)], &used)
         if self.radial.run(&inner):
             return -1
-        self.add_scale_terms(block)
-        combine(block.value, inner.value, sign, block.n)
+        cdef double constant = self.log_area + add_scale_terms(block)
+        combine(block, block.value, inner.value, constant, sign)
         for i in range(GIBBS_SCALE, block.n_args):
-            combine(block.grad[i], inner.grad[i], sign, block.n)
+            combine(block, block.grad[i], inner.grad[i], 0, sign)
             for j in range(i, block.n_args):
-                combine(block.hess[gibbs_pair(i, j)], inner.hess[gibbs_pair(i, j)], sign, block.n)
+                combine(block, block.hess[gibbs_pair(i, j)], inner.hess[gibbs_pair(i, j)], 0, sign)
         return 0
 
-    cdef void add_scale_terms(self, gibbs_block* block) noexcept nogil:
-        cdef const double* scale = <const double*>block.arg[GIBBS_SCALE]
-        cdef double* value = <double*>block.value
-        cdef double* slope = <double*>block.grad[GIBBS_SCALE]
-        cdef double* bend = <double*>block.hess[gibbs_pair(GIBBS_SCALE, GIBBS_SCALE)]
-        cdef double log_size = 0
-        cdef int64_t i
-        for i in range(block.n if value != NULL else 0):
-            if i == 0 or scale[i] != scale[i - 1]:
-                log_size = self.log_area + block.width * log(scale[i])
-            value[i] += log_size
-        for i in range(block.n if slope != NULL else 0):
-            slope[i] += block.width / scale[i]
-        for i in range(block.n if bend != NULL else 0):
-            bend[i] -= block.width / scale[i] / scale[i]
+
+cdef double add_scale_terms(gibbs_block* block) noexcept nogil:
+    """Add width * log(scale) and its derivatives. A uniform scale's term in the value is returned."""
+    cdef const double* scale = <const double*>block.arg[GIBBS_SCALE]
+    cdef double* value = <double*>block.value
+    cdef double* slope = <double*>block.grad[GIBBS_SCALE]
+    cdef double* bend = <double*>block.hess[gibbs_pair(GIBBS_SCALE, GIBBS_SCALE)]
+    cdef int64_t i
+    for i in range(block.n if slope != NULL else 0):
+        slope[i] += block.width / scale[i]
+    for i in range(block.n if bend != NULL else 0):
+        bend[i] -= block.width / scale[i] / scale[i]
+    if block.uniform >> GIBBS_SCALE & 1:
+        return block.width * log(scale[0])
+    for i in range(block.n if value != NULL else 0):
+        value[i] += block.width * log(scale[i])
+    return 0
 
 
 cdef inline double* column(gibbs_block* block, int index) noexcept nogil:
@@ -208,8 +211,8 @@ cdef inline void* borrowed(gibbs_block* block, void* output, int* used) noexcept
     return column(block, used[0] - 1)
 
 
-cdef inline void combine(void* output, const void* term, double sign, int64_t n) noexcept nogil:
-    cdef int64_t i
-    cdef double* sums = <double*>output
-    for i in range(n if output != NULL else 0):
-        sums[i] = sign * (sums[i] + ((<const double*>term)[i] if term != NULL else 0))
+cdef inline void combine(
+    gibbs_block* block, void* output, const void* terms, double constant, double sign
+) noexcept nogil:
+    if output != NULL:
+        gibbs_add_with_sign[block.isa](<double*>output, <const double*>terms, constant, sign, block.n)

@@ -13,7 +13,10 @@ typedef struct {
 GIBBS_VARIANTS64(gibbs_row_lengths, (const gibbs_rows *rows));
 /* With e the unit vector along y - f, or 0 if there is none: sign * along * e or, given `across`,
  * sign * (along * e^2 + across * (1 - e^2)). */
-GIBBS_VARIANTS64(gibbs_spread_over_rows,
-                 (const gibbs_rows *rows, const double *along, const double *across, double sign, double *out));
+GIBBS_VARIANTS64(gibbs_spread_over_rows, (const gibbs_rows *rows, const double *along, const double *across,
+                                          double sign, double *out));
+/* sums = sign * (sums + terms + constant), where `terms` may be NULL. */
+GIBBS_VARIANTS64(gibbs_add_with_sign,
+                 (double *sums, const double *terms, double constant, double sign, int64_t n));
 
 #endif

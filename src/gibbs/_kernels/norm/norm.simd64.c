@@ -1,5 +1,39 @@
 #include "norm.h"
-#include "simd.h"
+#include "tiles.h"
+
+/* Calls a function with a small width as a constant, so that it vectorises across rows. */
+#define FOR_WIDTH(width, function, ...)               \
+    switch (width) {                                  \
+    case 1: function(1, __VA_ARGS__); break;          \
+    case 2: function(2, __VA_ARGS__); break;          \
+    case 3: function(3, __VA_ARGS__); break;          \
+    case 4: function(4, __VA_ARGS__); break;          \
+    default: function##_long(width, __VA_ARGS__);     \
+    }
+
+INLINE vec gap_at(const double *y, const double *f, int64_t count) {
+    return count >= LANES ? load(y) - load(f) : load_partial(y, count) - load_partial(f, count);
+}
+
+INLINE void sum_squares(int64_t width, int64_t n, const double *y, const double *f, double *restrict sums) {
+    for (int64_t i = 0; i < n; i++) {
+        double sum = 0;
+        for (int64_t at = i * width, j = 0; j < width; j++)
+            sum += (y[at + j] - f[at + j]) * (y[at + j] - f[at + j]);
+        sums[i] = sum;
+    }
+}
+
+INLINE void sum_squares_long(int64_t width, int64_t n, const double *y, const double *f, double *sums) {
+    for (int64_t i = 0; i < n; i++, y += width, f += width) {
+        vec sum = splat(0);
+        for (int64_t j = 0; j < width; j += LANES) {
+            vec gap = gap_at(y + j, f + j, width - j);
+            sum = vfma(gap, gap, sum);
+        }
+        sums[i] = sum_lanes(sum);
+    }
+}
 
 /* For a row whose squares overflow or underflow. */
 static double rescaled_length(const double *y, const double *f, int64_t width) {
@@ -10,48 +44,59 @@ static double rescaled_length(const double *y, const double *f, int64_t width) {
     return largest * sqrt(sum);
 }
 
-INLINE double sum_of_squares(const double *y, const double *f, int64_t width) {
-    double sum = 0;
-    int64_t j = 0;
-    if (width >= LANES) {
-        vec sums = splat(0);
-        for (; j + LANES <= width; j += LANES) {
-            vec gap = load(y + j) - load(f + j);
-            sums = vfma(gap, gap, sums);
-        }
-        sum = sum_lanes(sums);
-    }
-    for (int64_t rest = width % LANES; rest > 0; rest--, j++) sum += (y[j] - f[j]) * (y[j] - f[j]);
-    return sum;
-}
+INLINE mask is_outside(vec x, double low) { return mask_or(lt(x, splat(low)), gt(x, splat(DBL_MAX))); }
 
 void TARGET(gibbs_row_lengths)(const gibbs_rows *rows) {
-    const int64_t width = rows->width;
-    for (int64_t i = 0; i < rows->n; i++) {
-        const double *y = rows->y + i * width, *f = rows->f + i * width, sum = sum_of_squares(y, f, width);
-        rows->length[i] = RARELY(sum < DBL_MIN / DBL_EPSILON || sum > DBL_MAX) ? rescaled_length(y, f, width) : sqrt(sum);
+    const int64_t n = rows->n, width = rows->width;
+    FOR_WIDTH(width, sum_squares, n, rows->y, rows->f, rows->length)
+    for (int64_t i = 0; i < n; i += LANES) {
+        vec sums = load_per_row(rows->length + i, n - i);
+        mask extreme = is_outside(sums, DBL_MIN / DBL_EPSILON);
+        store_per_row(rows->length + i, vsqrt(sums), n - i);
+        for (int64_t row = i; RARELY(any_lane(extreme)) && row < i + at_most_lanes(n - i); row++)
+            if (keep(extreme, splat(1))[row - i] != 0)
+                rows->length[row] = rescaled_length(rows->y + row * width, rows->f + row * width, width);
     }
 }
 
-void TARGET(gibbs_spread_over_rows)(const gibbs_rows *rows, const double *along, const double *across, double sign,
-                                    double *out) {
-    const int64_t width = rows->width, total = rows->n * width;
-    for (int64_t i = 0; i < rows->n; i++) {
-        const double length = rows->length[i] == 0 ? 1 : rows->length[i], factor = sign * along[i] / length;
-        const bool is_plain = !across && fabs(factor) >= DBL_MIN && fabs(factor) <= DBL_MAX;
-        /* A row's last vector spills into the next row, which then overwrites it. */
-        for (int64_t at = i * width; at < (i + 1) * width; at += LANES) {
-            const int64_t left = total - at;
-            vec gap = left >= LANES ? load(rows->y + at) - load(rows->f + at)
-                                    : load_partial(rows->y + at, left) - load_partial(rows->f + at, left);
-            vec result = gap * factor;
-            if (!is_plain) {
-                vec e = gap / length;
-                result = sign * (across ? along[i] * (e * e) + across[i] * (1 - e * e) : along[i] * e);
-                if (isinf(length)) result = splat(0); /* outside the support */
-            }
-            if (left >= LANES) store(out + at, result);
-            else store_partial(out + at, result, left);
-        }
+INLINE void scale_gaps(int64_t width, const gibbs_rows *rows, const double *factors, double *restrict out) {
+    const double *y = rows->y, *f = rows->f;
+    for (int64_t i = 0, n = rows->n; i < n; i++)
+        for (int64_t at = i * width, j = 0; j < width; j++)
+            out[at + j] = (y[at + j] - f[at + j]) * factors[i];
+}
+
+INLINE void scale_gaps_long(int64_t width, const gibbs_rows *rows, const double *factors, double *out) {
+    const double *y = rows->y, *f = rows->f;
+    /* A row's last vector spills into the next row, which then overwrites it. */
+    for (int64_t i = 0, n = rows->n; i < n; i++)
+        for (int64_t at = i * width; at < (i + 1) * width; at += LANES)
+            store_per_row(out + at, gap_at(y + at, f + at, n * width - at) * factors[i], n * width - at);
+}
+
+static void spread_row(const gibbs_rows *rows, int64_t i, double along, const double *across, double sign,
+                       double *out) {
+    const double length = rows->length[i] == 0 ? 1 : rows->length[i];
+    for (int64_t at = i * rows->width; at < (i + 1) * rows->width; at++) {
+        const double e = (rows->y[at] - rows->f[at]) / length;
+        out[at] = sign * (across ? along * (e * e) + across[i] * (1 - e * e) : along * e);
+        if (isinf(length)) out[at] = 0; /* outside the support */
     }
+}
+
+void TARGET(gibbs_spread_over_rows)(const gibbs_rows *rows, const double *along, const double *across,
+                                    double sign, double *out) {
+    double factors[GIBBS_BLOCK];
+    for (int64_t i = 0, n = rows->n; i < n; i++) factors[i] = across ? 0 : sign * along[i] / rows->length[i];
+    if (!across) FOR_WIDTH(rows->width, scale_gaps, rows, factors, out)
+    for (int64_t i = 0; i < rows->n; i += LANES) {
+        vec size = vabs(load_per_row(factors + i, rows->n - i));
+        mask unusual = mask_or(is_outside(size, DBL_MIN), is_nan(size));
+        for (int64_t row = i; RARELY(any_lane(unusual)) && row < i + at_most_lanes(rows->n - i); row++)
+            if (keep(unusual, splat(1))[row - i] != 0) spread_row(rows, row, along[row], across, sign, out);
+    }
+}
+
+void TARGET(gibbs_add_with_sign)(double *sums, const double *terms, double constant, double sign, int64_t n) {
+    for (int64_t i = 0; i < n; i++) sums[i] = sign * (sums[i] + (terms ? terms[i] + constant : constant));
 }

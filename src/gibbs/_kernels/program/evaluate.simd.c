@@ -17,8 +17,8 @@ typedef struct {
     int32_t step;    /* LANES, or 0 for the one vector of a uniform value */
 } place;
 
-/* An instruction to run. One instruction reads or writes a whole buffer's tile in a burst, so memory would sit idle
- * during the others; instead each fetches a later tile of some buffer, at address `ahead`, as it goes. */
+/* An instruction to run. One instruction reads or writes a buffer's tile in a burst, so memory would sit
+ * idle during the others; instead each fetches a later tile of some buffer, at `ahead`, as it goes. */
 typedef struct {
     uintptr_t ahead;
     int32_t index;
@@ -27,7 +27,8 @@ typedef struct {
 INLINE real *at(place where, int64_t start) { return where.base + (start & where.follows); }
 
 /* A uniform value's one vector stands for all the samples. */
-static __attribute__((noinline)) void flag(gibbs_evaluation *run, mask which, int64_t start, bool is_uniform) {
+__attribute__((noinline))
+static void flag(gibbs_evaluation *run, mask which, int64_t start, bool is_uniform) {
     if (!run->n_flagged) memset(run->flagged, 0, (size_t)run->n);
     vec chosen = truth(which);
     for (int64_t i = start; i < run->n && (is_uniform || i < start + LANES); i++) {
@@ -38,7 +39,7 @@ static __attribute__((noinline)) void flag(gibbs_evaluation *run, mask which, in
     }
 }
 
-/* Runs a statement on vectors a, b and c from `sample` on, `count` vectors a turn, while that many are left. */
+/* Runs a statement on the vectors a, b and c at `sample`, `count` a turn, while that many are left. */
 #define IN_TURNS(count, statement)                                                                          \
     for (; i + count * LANES <= length;                                                                     \
          i += count * LANES, pa += count * step_a, pb += count * step_b, pc += count * step_c) {            \
@@ -144,7 +145,8 @@ void TARGET(gibbs_run_program)(const gibbs_program *program, gibbs_evaluation *r
     const gibbs_instruction *code = program->instructions;
     const int32_t size = program->n_instructions;
     int64_t vectors = MAX_TILE_VECTORS;
-    while (vectors > MIN_TILE_VECTORS && program->n_tiles * vectors * GIBBS_VECTOR_BYTES > TILE_BUDGET) vectors /= 2;
+    while (vectors > MIN_TILE_VECTORS && program->n_tiles * vectors * GIBBS_VECTOR_BYTES > TILE_BUDGET)
+        vectors /= 2;
     const int64_t tile = vectors * LANES, whole = run->n / LANES * LANES;
 
     vec stack[STACK_BYTES / sizeof(vec)];
@@ -167,7 +169,8 @@ void TARGET(gibbs_run_program)(const gibbs_program *program, gibbs_evaluation *r
         if (!(step->inputs & ~run->uniform)) {
             places[i] = (place){next_uniform, 0, 0};
             if (step->op == OP_constant) store(next_uniform, splat((real)step->constant));
-            else if (step->op == OP_input) store(next_uniform, splat(*(const real *)run->arg[step->position]));
+            else if (step->op == OP_input)
+                store(next_uniform, splat(*(const real *)run->arg[step->position]));
             else once[n_once++] = (task){0, i};
             next_uniform += LANES;
         } else if (step->op == OP_input) {
@@ -190,7 +193,7 @@ void TARGET(gibbs_run_program)(const gibbs_program *program, gibbs_evaluation *r
         deliver(program, places, start, length, run);
     }
     if (whole < run->n) {
-        /* The last few samples go through copies, padded with one of their own so that no rare path is taken. */
+        /* The last few samples go through copies, padded with one of them to keep off the rare paths. */
         const int64_t count = run->n - whole;
         for (int32_t i = 0; i < size; i++) {
             if (!places[i].follows) continue;

@@ -17,7 +17,8 @@ INLINE vec vminimum(vec a, vec b) { return choose(is_nan(a), a, vmin(a, b)); }
 INLINE vec vmaximum(vec a, vec b) { return choose(is_nan(a), a, vmax(a, b)); }
 
 /* `x` with the lanes of `which` taken from the C library instead. */
-static __attribute__((noinline)) vec patched(vec x, mask which, double (*function)(double, double), vec a, vec b) {
+__attribute__((noinline))
+static vec patched(vec x, mask which, double (*function)(double, double), vec a, vec b) {
     vec chosen = truth(which);
     EACH_LANE(i) if (chosen[i] != 0) x[i] = (real)function(a[i], b[i]);
     return x;
@@ -30,12 +31,12 @@ INLINE vec by_lane(double (*function)(double), vec x) {
 
 INLINE vec vhypot(vec a, vec b) {
     vec squared = vfma(a, a, b * b), length = vsqrt(squared);
-    mask extreme = mask_not(mask_and(ge(squared, splat(REAL_MIN / REAL_EPSILON)), le(squared, splat(REAL_MAX))));
+    mask extreme = mask_or(lt(squared, splat(REAL_MIN / REAL_EPSILON)), mask_not(is_finite(squared)));
     return RARELY(any_lane(extreme)) ? patched(length, extreme, hypot, a, b) : length;
 }
 
 /* With a = 2^k m, a^b = 2^(b k) exp(b log m). b k is formed exactly, so the error is about 1 + |b| / 2 ULP
- * rather than the |b log a| of exp(b log a). Other cases than a moderate power of a normal a >= 0 go to pow. */
+ * rather than the |b log a| of exp(b log a). All but moderate powers of a normal a >= 0 go to pow. */
 INLINE vec vpower(vec a, vec b) {
     const vec whole = splat(1 / REAL_EPSILON), rounder = splat(1.5 / REAL_EPSILON);
     bits exponent = log_exponent(a);

@@ -22,8 +22,10 @@
 #define GIBBS_OPERATION_NAME(name, arity) #name,
 #define GIBBS_OPERATION_ARITY(name, arity) arity,
 enum { GIBBS_OPERATIONS(GIBBS_OPERATION_CODE) OP_COUNT, OP_FIRST_WATCH = OP_watch_nan };
-static const char *const gibbs_operation_names[] __attribute__((unused)) = {GIBBS_OPERATIONS(GIBBS_OPERATION_NAME)};
-static const int gibbs_operation_arities[] __attribute__((unused)) = {GIBBS_OPERATIONS(GIBBS_OPERATION_ARITY)};
+static const char *const gibbs_operation_names[] __attribute__((unused)) = {
+    GIBBS_OPERATIONS(GIBBS_OPERATION_NAME)};
+static const int gibbs_operation_arities[] __attribute__((unused)) = {
+    GIBBS_OPERATIONS(GIBBS_OPERATION_ARITY)};
 
 #define GIBBS_MAX_OUTPUTS (1 + GIBBS_MAX_ARGS + GIBBS_MAX_PAIRS)
 
