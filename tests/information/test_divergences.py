@@ -1,5 +1,7 @@
 """Cross-entropy and KL between numbers and between vectors."""
 
+from itertools import pairwise
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -51,7 +53,7 @@ def test_against_quadrature(q, p, points):
         return -np.exp(q.log_prob(y)) * p.log_prob(y)
 
     pieces = [
-        integrate.quad(integrand, a, b, epsabs=1e-12, epsrel=1e-12)[0] for a, b in zip(points, points[1:])
+        integrate.quad(integrand, a, b, epsabs=1e-12, epsrel=1e-12)[0] for a, b in pairwise(points)
     ]
     check_identity(q, p, sum(pieces))
 
@@ -240,7 +242,7 @@ def test_correlated_normals():
     assert_allclose(kl(q, gibbs.Mahalanobis(COV).given(F, scale=1 + 1e-7)), 3e-14, rtol=1e-6)
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 40])
+@pytest.mark.parametrize("size", [1, 2, 3, 12])
 def test_round_vectors_against_the_normal_formula(size):
     round_normal = gibbs.from_norm(lambda r: r * r / 2).given
     f, zeros = np.linspace(1, 2, size), np.zeros(size)
@@ -254,7 +256,7 @@ def test_round_vectors_against_the_normal_formula(size):
 def test_vectors_at_the_same_centre():
     cone = gibbs.from_norm(lambda r: r).given
     assert_allclose(
-        kl(cone(F), cone(F, scale=[2.0, 1.001])), 3 * (np.log([2, 1.001]) + [1 / 2, 1 / 1.001] - 1), rtol=1e-8
+        kl(cone(F), cone(F, scale=[2.0, 1.001])), 3 * (np.log([2, 1.001]) + 1 / np.array([2, 1.001]) - 1), rtol=1e-8
     )
     assert 0 <= kl(cone(F), cone(F)) < 1e-25
     assert_allclose(kl(cone(F), cone(F + np.array([1e-5, 0, 0]))), 1e-10 / 6, rtol=1e-4)

@@ -23,7 +23,7 @@ def exact(a, b, a_temperature=1.0, b_temperature=1.0):
             scaled = [mp.mpf(float(x)) / float(temperature) for x in logits]
             log_z = mp.log(mp.fsum(map(mp.exp, scaled)))
             logs.append([x - log_z for x in scaled])
-        entropy, cross = (-mp.fsum(mp.exp(q) * p for q, p in zip(logs[0], log) if q > -inf) for log in logs)
+        entropy, cross = (-mp.fsum(mp.exp(q) * p for q, p in zip(logs[0], log, strict=True) if q > -inf) for log in logs)
         return float(entropy), float(cross), float(cross - entropy)
 
 
@@ -47,7 +47,7 @@ def rows(width, dtype):
     temperatures = np.ones((2, len(gaps)), dtype)
     temperatures[:, 12:16] = [[2, 1, 0.7, 30], [2.001, 1.2, 0.7, 0.5]]
     a, b = a.astype(dtype), b.astype(dtype)
-    return a, b, temperatures, np.array([exact(*row) for row in zip(a, b, *temperatures)])
+    return a, b, temperatures, np.array([exact(*row) for row in zip(a, b, *temperatures, strict=True)])
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -63,7 +63,7 @@ def test_classes(isa, width, dtype):
 def test_binary(isa, dtype):
     a = np.array([0, 0, 1, -30, 30, 1e-3, -1e-6, 5, -5], dtype)
     b = np.array([40, 1e-5, 1.0001, -30.01, -30, 2e-3, 1e-6, 2, -4000], dtype)
-    expected = [exact([0, x], [0, y]) for x, y in zip(a, b)]
+    expected = [exact([0, x], [0, y]) for x, y in zip(a, b, strict=True)]
     assert_allclose(all_three(binary(a), binary(b)), expected, rtol=RTOL[dtype])
     sure = gibbs.kl_divergence(binary([inf, inf, -inf, 0, nan]), binary([inf, 0, inf, -inf, 0]))
     assert_allclose(sure, [0, np.log(2), inf, inf, nan])

@@ -66,7 +66,7 @@ def test_the_integrator_agrees_with_the_formulas(loss, name, monkeypatch):
         (gibbs.Poisson().given(np.log([0.1, 7, 79, 81, 300])), stats.poisson([0.1, 7, 79, 81, 300])),
         (gibbs.BinaryCrossEntropy().given(2 * np.log(3), scale=2.0), stats.bernoulli(0.75)),
     ],
-)  # fmt: skip
+)
 def test_against_scipy(p, reference):
     for name in ("mean", "var", "std", "entropy"):
         assert_allclose(getattr(p, name)(), getattr(reference, name)(), rtol=1e-9, atol=1e-13, err_msg=name)
@@ -158,7 +158,7 @@ def test_no_summary_without_a_finite_z(loss, name):
         (gibbs.from_loss(lambda y, f: (y - f) ** 2, support=gibbs.Integers(0)).given([-7.3, 3.6]), [0, 4]),
         (gibbs.from_loss(lambda y, f: f * y, support=gibbs.Finite([1, 2, 10])).given([-1, 1]), [10, 1]),
     ],
-)  # fmt: skip
+)
 def test_modes(p, mode):
     assert_allclose(p.mode(), mode, rtol=1e-12)
 

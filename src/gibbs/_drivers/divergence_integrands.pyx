@@ -41,7 +41,8 @@ cdef class NormalisedEnergy(Kernel):
 
     def __init__(self, Kernel log_prob):
         self.log_prob = log_prob
-        self.scratch_bytes, self.needs_gil, self.cost = log_prob.scratch_bytes, log_prob.needs_gil, log_prob.cost
+        self.scratch_bytes, self.needs_gil = log_prob.scratch_bytes, log_prob.needs_gil
+        self.cost = log_prob.cost
 
     cdef int run(self, gibbs_block* block) noexcept nogil:
         cdef double* value = <double*>block.value

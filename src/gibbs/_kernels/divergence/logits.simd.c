@@ -6,7 +6,9 @@
 /* Rows up to this long are transposed, and worked on LANES at a time. */
 #define NARROW 64
 /* Vectors that are added in `real` before their sum moves to double. */
-#define RUN 16
+#define RUN 64
+#define PREFETCH_DISTANCE (4096 / (int64_t)sizeof(real))
+#define EXP2_FLOOR BY_TYPE(-1077, -151)
 
 typedef double wide __attribute__((vector_size(LANES * sizeof(double))));
 
@@ -14,23 +16,30 @@ typedef double wide __attribute__((vector_size(LANES * sizeof(double))));
 typedef struct {
     const real *q, *p;
     int64_t length;
-    int64_t ahead; /* from a logit to the one to prefetch */
+    int64_t next; /* from a logit to the same one of the next row */
     bool across;
     vec q_temperature, p_temperature;
 } logits;
+
+/* The largest logits so far, and the largest of q's in a class that p masks. */
+typedef struct {
+    vec q, p, lost;
+} tops;
 
 typedef struct {
     vec q_top, p_top, q_factor, p_factor;
     vec q_rest, p_rest; /* the sums of exp(logit - top), less the 1 of the top itself */
     vec mean;           /* under q, of what the quantity needs */
-    mask unsupported;   /* p masks a class that q does not */
+    mask unsupported;
 } moments;
 
-/* The last, partial vector of a row is filled with masked classes. */
-INLINE vec fetch(const real *from, int64_t at, int64_t length) {
-    if (RARELY(length - at < LANES))
-        return choose(first_lanes(length - at), load_partial(from + at, length - at), splat(-INFINITY));
-    return load(from + at);
+typedef struct {
+    vec q, p, mean, ties;
+} sums;
+
+/* A partial vector is filled with masked classes. */
+INLINE vec fetch(const real *from, int64_t count) {
+    return count >= LANES ? load(from) : choose(first_lanes(count), load_partial(from, count), splat(-INFINITY));
 }
 
 #define ADD_RUN(total, run) (total += __builtin_convertvector(run, wide))
@@ -44,56 +53,95 @@ INLINE int64_t end_of_run(int64_t start, int64_t length) {
     return start + RUN * LANES < length ? start + RUN * LANES : length;
 }
 
-INLINE void find_tops(const logits *rows, int quantity, moments *found) {
-    const vec none = splat(-INFINITY);
-    vec q_top = none, p_top = none, lost = none;
-    for (int64_t j = 0; j < rows->length; j += LANES) {
-        vec q = fetch(rows->q, j, rows->length);
-        q_top = vmax(q, q_top);
-        if (quantity == GIBBS_ENTROPY) continue;
-        vec p = fetch(rows->p, j, rows->length);
-        p_top = vmax(p, p_top);
-        lost = vmax(choose(eq(p, none), q, none), lost);
-    }
-    found->q_top = rows->across ? q_top : spread_max(q_top);
-    found->p_top = rows->across ? p_top : spread_max(p_top);
-    found->unsupported = gt(rows->across ? lost : spread_max(lost), none);
+/* 2^t for t from EXP2_FLOOR to 0. It is vexp with the change of base folded into the coefficients, and its
+ * polynomial split in two, because the loops here wait on latency. */
+INLINE vec power_of_two(vec t) {
+    enum { COUNT = sizeof EXP_REMAINDER / sizeof(real) + 2 };
+    real coefficient[COUNT] = {1, LN2};
+    long double power = LN2;
+#pragma GCC unroll 16
+    for (int k = 2; k < COUNT; k++) coefficient[k] = (real)((power *= LN2) * EXP_REMAINDER[COUNT - 1 - k]);
+    const vec rounder = splat(1.5 / REAL_EPSILON), n = (t + rounder) - rounder, r = t - n, square = r * r;
+    _Static_assert(COUNT % 2, "the highest power stands alone");
+    vec sum = splat(coefficient[COUNT - 1]);
+#pragma GCC unroll 16
+    for (int k = COUNT - 3; k >= 0; k -= 2)
+        sum = vfma(sum, square, vfma(splat(coefficient[k + 1]), r, splat(coefficient[k])));
+    return times_two_to_nonpositive(sum, n);
+}
+
+INLINE vec exponent_of(vec below_top, vec factor) { return vmax(splat(EXP2_FLOOR), below_top * (factor * splat(LOG2_E))); }
+INLINE vec weight(vec below_top, vec factor) { return power_of_two(exponent_of(below_top, factor)); }
+
+INLINE tops no_tops(void) { return (tops){splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)}; }
+
+INLINE void raise_tops(tops *top, const logits *rows, int64_t at, int64_t count, int quantity) {
+    vec q = fetch(rows->q + at, count);
+    top->q = vmax(q, top->q);
+    if (quantity == GIBBS_ENTROPY) return;
+    vec p = fetch(rows->p + at, count);
+    top->p = vmax(p, top->p);
+    top->lost = choose(eq(p, splat(-INFINITY)), vmax(q, top->lost), top->lost);
+}
+
+INLINE tops find_tops(const logits *rows, int quantity) {
+    tops top = no_tops();
+    for (int64_t j = 0; j < rows->length; j += LANES) raise_tops(&top, rows, j, rows->length - j, quantity);
+    return top;
 }
 
 /* The entropies need the rest apart from the top, to keep a tiny value for a confident row. KL does not. */
-INLINE moments find_moments(const logits *rows, int quantity) {
-    const vec zero = splat(0), one = splat(1);
-    moments found = {.q_factor = 1 / rows->q_temperature, .p_factor = 1 / rows->p_temperature};
-    find_tops(rows, quantity, &found);
+INLINE void add_classes(sums *sum, const logits *rows, const moments *row, int64_t at, int64_t count, int quantity) {
+    const vec zero = splat(0);
+    vec a = fetch(rows->q + at, count) - row->q_top, b = a;
+    vec exponent = exponent_of(a, row->q_factor), q = power_of_two(exponent), p = q;
+    if (quantity == GIBBS_ENTROPY) {
+        sum->mean = vfma(q, exponent, sum->mean);
+    } else {
+        b = fetch(rows->p + at, count) - row->p_top;
+        p = weight(b, row->p_factor);
+        vec term = quantity == GIBBS_KL ? vfma(a, -(rows->p_temperature / rows->q_temperature), b) : b;
+        sum->mean = vfma(q, keep(gt(q, zero), term), sum->mean);
+        sum->q += q;
+    }
+    if (quantity == GIBBS_KL) {
+        sum->p += p;
+    } else {
+        mask is_top = eq(b, zero);
+        sum->p = choose(is_top, sum->p, sum->p + p);
+        sum->ties = choose(is_top, sum->ties + 1, sum->ties);
+    }
+}
+
+/* Takes this row's tops, and leaves the next row's: reading those from memory hides behind the exponentials. */
+INLINE moments find_moments(const logits *rows, tops *top, int quantity) {
+    const bool across = rows->across;
+    moments row = {.q_top = across ? top->q : spread_max(top->q), .p_top = across ? top->p : spread_max(top->p),
+                   .q_factor = 1 / rows->q_temperature, .p_factor = 1 / rows->p_temperature,
+                   .unsupported = gt(across ? top->lost : spread_max(top->lost), splat(-INFINITY))};
+    tops next = no_tops();
     wide q_total = {0}, p_total = {0}, mean_total = {0}, ties_total = {0};
     for (int64_t start = 0; start < rows->length; start += RUN * LANES) {
-        vec q_sum = zero, p_sum = zero, mean_sum = zero, ties = zero;
-        for (int64_t j = start, end = end_of_run(start, rows->length); j < end; j += LANES) {
-            __builtin_prefetch(rows->q + j + rows->ahead);
-            vec a = (fetch(rows->q, j, rows->length) - found.q_top) * found.q_factor, b = a;
-            vec q = vexp_nonpositive(a), p = q;
-            if (quantity != GIBBS_ENTROPY) {
-                __builtin_prefetch(rows->p + j + rows->ahead);
-                b = (fetch(rows->p, j, rows->length) - found.p_top) * found.p_factor;
-                p = vexp_nonpositive(b);
-                q_sum += q;
-            }
-            if (quantity == GIBBS_KL) {
-                p_sum += p;
-            } else {
-                mask top = eq(b, zero);
-                p_sum += drop(top, p);
-                ties += keep(top, one);
-            }
-            mean_sum = vfma(q, keep(gt(q, zero), quantity == GIBBS_KL ? b - a : b), mean_sum);
+        sums sum = {splat(0), splat(0), splat(0), splat(0)};
+        int64_t j = start, end = end_of_run(start, rows->length);
+        for (; j + LANES <= end; j += LANES) {
+            add_classes(&sum, rows, &row, j, LANES, quantity);
+            if (across) continue;
+            raise_tops(&next, rows, j + rows->next, LANES, quantity);
+            __builtin_prefetch(rows->q + j + rows->length + PREFETCH_DISTANCE);
+            if (quantity != GIBBS_ENTROPY) __builtin_prefetch(rows->p + j + rows->length + PREFETCH_DISTANCE);
         }
-        ADD_RUN(q_total, q_sum), ADD_RUN(p_total, p_sum), ADD_RUN(mean_total, mean_sum), ADD_RUN(ties_total, ties);
+        if (!across && j < end) {
+            add_classes(&sum, rows, &row, j, end - j, quantity);
+            raise_tops(&next, rows, j + rows->next, end - j, quantity);
+        }
+        ADD_RUN(q_total, sum.q), ADD_RUN(p_total, sum.p), ADD_RUN(mean_total, sum.mean), ADD_RUN(ties_total, sum.ties);
     }
-    found.p_rest = finish_sum(&p_total, rows->across);
-    found.p_rest += quantity == GIBBS_KL ? -one : finish_sum(&ties_total, rows->across) - 1;
-    found.q_rest = quantity == GIBBS_ENTROPY ? found.p_rest : finish_sum(&q_total, rows->across) - 1;
-    found.mean = finish_sum(&mean_total, rows->across) / (1 + found.q_rest);
-    return found;
+    *top = next;
+    row.p_rest = finish_sum(&p_total, across) + (quantity == GIBBS_KL ? splat(-1) : finish_sum(&ties_total, across) - 1);
+    row.q_rest = quantity == GIBBS_ENTROPY ? row.p_rest : finish_sum(&q_total, across) - 1;
+    row.mean = finish_sum(&mean_total, across) / (1 + row.q_rest) * (quantity == GIBBS_ENTROPY ? splat(LN2) : row.p_factor);
+    return row;
 }
 
 /* x - y, and what its rounding lost. */
@@ -121,9 +169,9 @@ INLINE vec small_divergence(const logits *rows, const moments *found) {
     for (int64_t start = 0; start < rows->length; start += RUN * LANES) {
         vec remainder_sum = zero, mean_sum = zero;
         for (int64_t j = start, end = end_of_run(start, rows->length); j < end; j += LANES) {
-            vec a_lost, a = exact_difference(fetch(rows->q, j, rows->length), found->q_top, &a_lost);
-            vec b_lost, b = exact_difference(fetch(rows->p, j, rows->length), found->p_top, &b_lost);
-            vec q = vexp_nonpositive(a * found->q_factor);
+            vec a_lost, a = exact_difference(fetch(rows->q + j, end - j), found->q_top, &a_lost);
+            vec b_lost, b = exact_difference(fetch(rows->p + j, end - j), found->p_top, &b_lost);
+            vec q = weight(a, found->q_factor);
             vec x = choose(alike, vfma(a, gap, (b - a) + (b_lost - a_lost)) * found->p_factor,
                            b * found->p_factor - a * found->q_factor);
             mask present = gt(q, zero);
@@ -131,7 +179,7 @@ INLINE vec small_divergence(const logits *rows, const moments *found) {
             vec term = q * exp_remainder(x);
             mask far = mask_or(gt(vabs(x), splat(2 * LN2)), mask_not(present));
             if (any_lane(far))
-                term = choose(far, vexp_nonpositive(b * found->p_factor) * p_scale - vfma(q, x, q), term);
+                term = choose(far, weight(b, found->p_factor) * p_scale - vfma(q, x, q), term);
             remainder_sum += term;
             mean_sum = vfma(q, x, mean_sum);
         }
@@ -142,8 +190,8 @@ INLINE vec small_divergence(const logits *rows, const moments *found) {
     return choose(lt(excess, splat(0.4)), remainder + log1p_minus_x_near_zero(excess), vlog1p(excess) - mean);
 }
 
-INLINE vec divergence(const logits *rows, int quantity) {
-    moments found = find_moments(rows, quantity);
+INLINE vec divergence(const logits *rows, tops *top, int quantity) {
+    moments found = find_moments(rows, top, quantity);
     vec log_sum = quantity == GIBBS_KL ? vlog((1 + found.p_rest) / (1 + found.q_rest)) : vlog1p(found.p_rest);
     vec value = log_sum - found.mean;
     if (quantity == GIBBS_KL) {
@@ -175,16 +223,20 @@ INLINE void short_rows(const gibbs_logits *all, int quantity) {
         }
         logits rows = {(const real *)q_columns, (const real *)p_columns, (width ? width : 2) * LANES, 0, true,
                        load_per_row(q_temperature + i, left), load_per_row(p_temperature + i, left)};
-        store_per_row((real *)all->value + i, divergence(&rows, quantity), left);
+        tops top = find_tops(&rows, quantity);
+        store_per_row((real *)all->value + i, divergence(&rows, &top, quantity), left);
     }
 }
 
 INLINE void long_rows(const gibbs_logits *all, int quantity) {
     const real *q = all->q, *p = all->p, *q_temperature = all->q_temperature, *p_temperature = all->p_temperature;
     const int64_t width = all->width;
+    tops top = no_tops();
     for (int64_t i = 0; i < all->n; i++) {
-        logits row = {q + i * width, p + i * width, width, width, false, splat(q_temperature[i]), splat(p_temperature[i])};
-        ((real *)all->value)[i] = divergence(&row, quantity)[0];
+        logits row = {q + i * width, p + i * width, width, i + 1 < all->n ? width : 0, false,
+                      splat(q_temperature[i]), splat(p_temperature[i])};
+        if (i == 0) top = find_tops(&row, quantity);
+        ((real *)all->value)[i] = divergence(&row, &top, quantity)[0];
     }
 }
 

@@ -10,6 +10,10 @@ from gibbs._arguments import broadcast_shape
 from gibbs._core import Argument
 from gibbs._drivers.divergence import CROSS_ENTROPY, KL
 from gibbs._model.distribution import Distribution
+from gibbs._model.information import foreign, scalars, vectors
+from gibbs._model.moments.discrete import from_logits
+from gibbs._model.moments.law import finish
+from gibbs._model.moments.laws import law_of
 from gibbs._model.supports import is_discrete
 
 _BATCHES = (Argument("q's batch"), Argument("p's batch"))
@@ -60,15 +64,14 @@ def _kind(distribution: Distribution) -> str:
 
 
 def _divergence(quantity: int, q: Any, p: Distribution) -> Any:
-    from gibbs._model.information import foreign, scalars, vectors
-    from gibbs._model.moments.discrete import from_logits
-    from gibbs._model.moments.law import finish
-    from gibbs._model.moments.laws import law_of
-
     if not isinstance(p, Distribution):
         raise TypeError(f"p must be a Distribution, as from loss.given(f); got {type(p).__name__}")
     if not isinstance(q, Distribution):
         q = foreign.from_scipy(q, p)
+    outcomes = {q.loss._outcome, p.loss._outcome}
+    by_logits = outcomes in ({"class"}, {"binary"})
+    if by_logits and q._event_ndim == p._event_ndim and np.shape(q._args[0]) == np.shape(p._args[0]):
+        return from_logits(quantity, q, p)  # the usual case, which needs none of the checks below
     if _kind(q) != _kind(p):
         raise TypeError(
             f"q and p must be over the same kind of outcome; q's is {_kind(q)} and p's is {_kind(p)}"
@@ -78,8 +81,7 @@ def _divergence(quantity: int, q: Any, p: Distribution) -> Any:
     shape = q.batch_shape
     if shape != p.batch_shape:
         shape = broadcast_shape(_BATCHES, [np.broadcast_to(0.0, d.batch_shape) for d in (q, p)])
-    outcomes = {q.loss._outcome, p.loss._outcome}
-    if outcomes in ({"class"}, {"binary"}):
+    if by_logits:
         return from_logits(quantity, q, p)
 
     with np.errstate(all="ignore"):

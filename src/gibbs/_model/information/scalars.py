@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from gibbs._arguments import Array
     from gibbs._model.moments.law import Law
 
+# A KL this small beside the entropy is not left as a difference of entropies.
+_CANCELLING = 0.02
+
 
 def exp_remainder(x: Array) -> Array:
     """exp(x) − 1 − x, without cancellation."""
@@ -64,7 +67,8 @@ def divergence(quantity: int, q: Law, p: Law) -> Array:
     elif isinstance(q, StandardisedLaw) and isinstance(p, StandardisedLaw):
         # In q's own units neither a huge f nor a tiny scale costs any digits.
         moved = ((p.args[0] - q.args[0]) / q.args[1], p.args[1] / q.args[1], *p.args[2:])
-        values = integrate(quantity, q.standard, Density(p.loss, moved))
+        entropy = q.standard_entropy() if quantity == KL else None
+        values = integrate(quantity, q.standard, Density(p.loss, moved), entropy)
         values = values if quantity == KL else values + np.log(q.args[1])
     else:
         values = integrate(quantity, _density(q), _density(p))
@@ -84,7 +88,8 @@ def _density(law: Law) -> Density:
     return Density(law.loss, law.args)
 
 
-def integrate(quantity: int, q: Density, p: Density) -> Array:
+def integrate(quantity: int, q: Density, p: Density, entropy: Array | None = None) -> Array:
+    """KL or the cross-entropy, numerically. ``entropy`` is q's, if that is at hand."""
     _ = q.log_partition, p.log_partition  # an infinite Z is an error, even where the answer is plain
     escapes = _log_mass_outside(q, p.loss.support) > -np.inf
     escapes = escapes | crosses_wall(q, p)
@@ -93,7 +98,13 @@ def integrate(quantity: int, q: Density, p: Density) -> Array:
     if isinstance(q.loss.support, Finite) or isinstance(p.loss.support, Finite):
         values = _finite_sum(quantity, q, p)
     else:
-        values = _shared_integral(q, p) if quantity == KL else q.mean_surprise(p)
+        values = q.mean_surprise(p)
+        if quantity == KL:
+            entropy = q.entropy() if entropy is None else entropy
+            values = np.array(values - entropy)
+            cancels = (values < _CANCELLING * (1 + np.abs(entropy))) & ~escapes
+            if cancels.any():
+                values[cancels] = _shared_integral(q.select(cancels), p.select(cancels))
     return np.where(escapes, np.inf, values)
 
 
@@ -159,5 +170,4 @@ def _shared_integral(q: Density, p: Density) -> Array:
         order = (first + second if own is q else second + first) + last
         return own.expect(kernel, order, *other.args, offset, unit, atol=1.0, **own.features_of(other))
 
-    under_q = mean_under(q, p)
-    return np.asarray(unit * (under_q + (mean_under(p, q) if np.isfinite(under_q).any() else 0)))
+    return np.asarray(unit * (mean_under(q, p) + mean_under(p, q)))

@@ -145,7 +145,7 @@ def _radius(q: Law, factor: Array | None, size: int) -> tuple[Density, Array]:
         return Density(_normal_radius(size), (0.0, 1.0)), factor[..., 0, 0]
     raise NotImplementedError(
         f"against a from_norm loss, q must be the same in all directions, or this is an integral in {size} "
-        "dimensions: estimate the cross-entropy by surprise(p, q.sample(n)), and take q.entropy() off it for KL"
+        "dimensions: estimate the cross-entropy by surprise(p, q.sample(n)), and for KL subtract q.entropy()"
     )
 
 

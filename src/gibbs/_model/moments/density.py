@@ -109,13 +109,13 @@ class Density:
 
         def breakpoints(*args: Array) -> list[Values]:
             own = args[start : start + len(other.args)]
-            centre = [own[0] + k * own[1] for k in (-8, -1, 0, 1, 8)] if other.loss._is_residual else []
+            centre = [own[0]] if other.loss._is_residual else []
             return [*centre, *other.limits, *numeric.breakpoints_in_y(other.loss, *own)]
 
         return {"g_breakpoints": breakpoints}
 
     def _frame(self) -> tuple[Values, Values]:
-        """A point near the mass and a unit, so that errors are relative to the spread and nothing overflows."""
+        """A point near the mass and a unit: errors are relative to the spread, and nothing overflows."""
         low, high = self.limits
         if not self.loss._is_residual:
             return float(np.clip(0.0, low, high)), 1.0
@@ -183,7 +183,7 @@ class Density:
 
 
 def same_ndim(*arrays: Values) -> tuple[Values, ...]:
-    """The arrays with leading axes added, which tells the driver that a grid is meant. Scalars become floats."""
+    """The arrays with leading axes added, which tells the driver that a grid is meant."""
     ndim = max(map(np.ndim, arrays))
     return tuple(np.array(a, ndmin=ndim, copy=None) if np.ndim(a) else float(a) for a in arrays)
 

@@ -72,11 +72,12 @@ class StandardisedLaw(ScalarLaw):
     def mode(self) -> Array:
         return np.asarray(self.args[0] + self.args[1] * find_mode(self.standard))
 
-    def entropy(self) -> Array:
-        _, scale, *shapes = self.args
+    def standard_entropy(self) -> Array:
         known = formula(self.loss, "energy")
-        standard = self.standard.log_partition + known(*shapes) if known else self.standard.entropy()
-        return np.asarray(standard + np.log(scale))
+        return self.standard.log_partition + known(*self.args[2:]) if known else self.standard.entropy()
+
+    def entropy(self) -> Array:
+        return np.asarray(self.standard_entropy() + np.log(self.args[1]))
 
     def fisher(self) -> Array:
         _, scale, *shapes = self.args

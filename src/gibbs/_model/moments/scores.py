@@ -33,7 +33,7 @@ _LIGHT_TAIL = 10.0
 
 @cache
 def _rule() -> tuple[Array, Array, Array, Array, Array]:
-    """Nodes, weights, and maps from values to Legendre coefficients, running integrals and second integrals."""
+    """Nodes, weights, and maps from values to a Legendre series and to their first and second integrals."""
     nodes, weights = legendre.leggauss(_ORDER)
     to_series = legendre.legvander(nodes, _ORDER - 1) * weights[:, None] * (np.arange(_ORDER) + 0.5)
     once, twice = (legendre.legint(to_series, m, lbnd=-1, axis=1) for m in (1, 2))
@@ -60,7 +60,7 @@ def integrate_crps(density: Density, y: Array) -> Array:
 
 
 class _Panels:
-    """The panels [low, high) of several densities, end to end. Each has an atom at ``low``, then a density."""
+    """The panels [low, high) of several densities. Each has an atom at ``low``, then a density."""
 
     def __init__(self, densities: Density) -> None:
         self._densities = densities

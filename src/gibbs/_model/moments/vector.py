@@ -22,17 +22,10 @@ if TYPE_CHECKING:
 class VectorLaw(Law):
     def __init__(self, distribution: Likelihood) -> None:
         super().__init__(distribution)
-        # The kernel checks every argument, and that Z is finite. Zeros stand in for f, on which Z does not depend.
-        f, *others = distribution._args
-        zeros = np.zeros(np.shape(f)[-1:])
-        others = [np.asarray(value, dtype=np.float64) if np.ndim(value) else value for value in others]
-        padded = [
-            value[(..., *[None] * self.event_ndim)] if argument.per_sample and np.ndim(value) else value  # type: ignore[index]
-            for argument, value in zip(self.loss._signature.arguments[2:], others, strict=True)
-        ]
-        self.log_partition = self.loss._evaluate(
-            LOG_PARTITION, (zeros, zeros, *padded), (), 0, None, None, None
-        )
+        # The kernel checks every argument, and that Z is finite. Z does not depend on f.
+        zeros = np.zeros(np.shape(distribution._args[0])[-1:])
+        args = (zeros, zeros, *(arg if arg.ndim else float(arg) for arg in self.args[1:]))
+        self.log_partition = self.loss._evaluate(LOG_PARTITION, args, (), 0, None, None, None)
         self.size = len(zeros)
 
     def undefined(self) -> Array:
