@@ -52,9 +52,7 @@ def test_against_quadrature(q, p, points):
     def integrand(y):
         return -np.exp(q.log_prob(y)) * p.log_prob(y)
 
-    pieces = [
-        integrate.quad(integrand, a, b, epsabs=1e-12, epsrel=1e-12)[0] for a, b in pairwise(points)
-    ]
+    pieces = [integrate.quad(integrand, a, b, epsabs=1e-12, epsrel=1e-12)[0] for a, b in pairwise(points)]
     check_identity(q, p, sum(pieces))
 
 
@@ -91,6 +89,13 @@ def test_integrals_when_q_is_nearly_p(gap):
     assert_allclose(
         kl(gumbel(0.0), gumbel(gap)), scalars.exp_remainder(np.array(gap)), rtol=1e-14 / gap + 1e-10
     )
+
+
+def test_jumps_that_nearly_coincide():
+    given = gibbs.from_residual(lambda u: u * u + (u > 0.3), support=(-inf, 3)).given
+    q, p = given(-19.2, scale=65.0), given(-19.2 + 6.5e-5, scale=65.0)
+    # To first order, KL is the sliver between the jumps, where p is e times q.
+    assert_allclose(kl(q, p), np.exp(q.log_prob(0.30003)) * 6.5e-5 * (np.e - 2), rtol=1e-4)
 
 
 def test_kl_is_never_negative():
@@ -256,7 +261,9 @@ def test_round_vectors_against_the_normal_formula(size):
 def test_vectors_at_the_same_centre():
     cone = gibbs.from_norm(lambda r: r).given
     assert_allclose(
-        kl(cone(F), cone(F, scale=[2.0, 1.001])), 3 * (np.log([2, 1.001]) + 1 / np.array([2, 1.001]) - 1), rtol=1e-8
+        kl(cone(F), cone(F, scale=[2.0, 1.001])),
+        3 * (np.log([2, 1.001]) + 1 / np.array([2, 1.001]) - 1),
+        rtol=1e-8,
     )
     assert 0 <= kl(cone(F), cone(F)) < 1e-25
     assert_allclose(kl(cone(F), cone(F + np.array([1e-5, 0, 0]))), 1e-10 / 6, rtol=1e-4)

@@ -23,7 +23,9 @@ def exact(a, b, a_temperature=1.0, b_temperature=1.0):
             scaled = [mp.mpf(float(x)) / float(temperature) for x in logits]
             log_z = mp.log(mp.fsum(map(mp.exp, scaled)))
             logs.append([x - log_z for x in scaled])
-        entropy, cross = (-mp.fsum(mp.exp(q) * p for q, p in zip(logs[0], log, strict=True) if q > -inf) for log in logs)
+        entropy, cross = (
+            -mp.fsum(mp.exp(q) * p for q, p in zip(logs[0], log, strict=True) if q > -inf) for log in logs
+        )
         return float(entropy), float(cross), float(cross - entropy)
 
 

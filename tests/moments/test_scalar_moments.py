@@ -58,11 +58,28 @@ def test_the_integrator_agrees_with_the_formulas(loss, name, monkeypatch):
         (gibbs.SquaredError(support=(-1, 2)).given(0.0, scale=np.sqrt(2)), stats.truncnorm(-1, 2)),
         (gibbs.StudentT(1, support=(0, inf)).given(0.0), stats.halfcauchy()),
         (gibbs.from_residual(lambda u: u + np.exp(-u)).given(1.0, scale=3.0), stats.gumbel_r(1, 3)),
-        (gibbs.from_loss(lambda y, f: y - (f - 1) * np.log(y), support=(0, inf)).given([0.3, 1, 50]), stats.gamma([0.3, 1, 50])),
-        (gibbs.from_loss(lambda y, f: (f + 1) * np.log(y), support=(1, inf)).given([0.5, 1, 1.5, 2, 2.1]), stats.pareto([0.5, 1, 1.5, 2, 2.1])),
-        (gibbs.from_loss(lambda y, f: np.log(y) + np.log(y) ** 2 / (2 * f * f), support=(0, inf)).given([0.1, 3]), stats.lognorm([0.1, 3])),
-        (gibbs.from_loss(lambda y, f: f * y, support=gibbs.Integers(0)).given([0.01, 3]), stats.planck([0.01, 3])),
-        (gibbs.from_loss(lambda y, f: 0 * y, support=gibbs.Finite(range(1, 7))).given(0.0), stats.randint(1, 7)),
+        (
+            gibbs.from_loss(lambda y, f: y - (f - 1) * np.log(y), support=(0, inf)).given([0.3, 1, 50]),
+            stats.gamma([0.3, 1, 50]),
+        ),
+        (
+            gibbs.from_loss(lambda y, f: (f + 1) * np.log(y), support=(1, inf)).given([0.5, 1, 1.5, 2, 2.1]),
+            stats.pareto([0.5, 1, 1.5, 2, 2.1]),
+        ),
+        (
+            gibbs.from_loss(lambda y, f: np.log(y) + np.log(y) ** 2 / (2 * f * f), support=(0, inf)).given(
+                [0.1, 3]
+            ),
+            stats.lognorm([0.1, 3]),
+        ),
+        (
+            gibbs.from_loss(lambda y, f: f * y, support=gibbs.Integers(0)).given([0.01, 3]),
+            stats.planck([0.01, 3]),
+        ),
+        (
+            gibbs.from_loss(lambda y, f: 0 * y, support=gibbs.Finite(range(1, 7))).given(0.0),
+            stats.randint(1, 7),
+        ),
         (gibbs.Poisson().given(np.log([0.1, 7, 79, 81, 300])), stats.poisson([0.1, 7, 79, 81, 300])),
         (gibbs.BinaryCrossEntropy().given(2 * np.log(3), scale=2.0), stats.bernoulli(0.75)),
     ],
@@ -153,8 +170,16 @@ def test_no_summary_without_a_finite_z(loss, name):
         (gibbs.from_residual(lambda u: np.maximum(np.abs(u) - 1, 0)).given(5.0), 5),
         (gibbs.from_residual(lambda u: np.where(u < 0.5, inf, u)).given(0.0), 0.5),
         (gibbs.from_residual(lambda u: u * u, support=(0, 1)).given([-1, 0.25, 7]), [0, 0.25, 1]),
-        (gibbs.from_loss(lambda y, f: y - (f - 1) * np.log(y), support=(0, inf)).given([0.3, 1, 50]), [0, 0, 49]),
-        (gibbs.from_loss(lambda y, f: ((y - f) / 1e4) ** 2, support=gibbs.Integers()).given([-7.3, 1e6 + 0.6]), [-7, 1e6 + 1]),
+        (
+            gibbs.from_loss(lambda y, f: y - (f - 1) * np.log(y), support=(0, inf)).given([0.3, 1, 50]),
+            [0, 0, 49],
+        ),
+        (
+            gibbs.from_loss(lambda y, f: ((y - f) / 1e4) ** 2, support=gibbs.Integers()).given(
+                [-7.3, 1e6 + 0.6]
+            ),
+            [-7, 1e6 + 1],
+        ),
         (gibbs.from_loss(lambda y, f: (y - f) ** 2, support=gibbs.Integers(0)).given([-7.3, 3.6]), [0, 4]),
         (gibbs.from_loss(lambda y, f: f * y, support=gibbs.Finite([1, 2, 10])).given([-1, 1]), [10, 1]),
     ],
@@ -194,6 +219,11 @@ def test_fisher_is_the_curvature_of_kl(loss):
     f, step = np.array([0.4, 1.7]), 1e-5
     kl = gibbs.kl_divergence(loss.given(f - step), loss.given(f + step))
     assert_allclose(loss.given(f).fisher(), kl / (2 * step**2), rtol=1e-4)
+
+
+def test_no_information_where_f_changes_nothing():
+    assert gibbs.AbsoluteError(support=(0, 1)).given(7.0).fisher() == 0
+    assert gibbs.EpsilonInsensitive(5.0, support=(0, 1)).given(2.0).fisher() == 0
 
 
 def test_an_untraced_loss():

@@ -88,6 +88,7 @@ def _divergence(quantity: int, q: Any, p: Distribution) -> Any:
         laws = law_of(q), law_of(p)
         single = laws[0].single and laws[1].single
         shape += p.event_shape[:-1] if "vector" in outcomes else p.event_shape
+        np.empty(shape)  # a grid too large for memory fails now, not after its integrals
         compute = vectors.divergence if "vector" in outcomes else scalars.divergence
         values = compute(quantity, *laws)
         return finish(values, shape, len(p.event_shape) - ("vector" in outcomes), single)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gibbs._drivers.divergence import KL
 from gibbs._drivers.divergence_integrands import SharedDivergence
+from gibbs._errors import IntegrationError
 from gibbs._model.distribution import Distribution
 from gibbs._model.losses import AbsoluteError, Poisson, ResidualLoss, SquaredError
 from gibbs._model.moments.density import EPS, Density, same_ndim
@@ -168,6 +169,13 @@ def _shared_integral(q: Density, p: Density) -> Array:
         second = list(range(1 + len(own.args), 1 + len(own.args) + len(other.args)))
         last = [second[-1] + 1, second[-1] + 2]
         order = (first + second if own is q else second + first) + last
-        return own.expect(kernel, order, *other.args, offset, unit, atol=1.0, **own.features_of(other))
+        mean = partial(
+            own.expect, kernel, order, *other.args, offset, unit, atol=1.0, **own.features_of(other)
+        )
+        try:
+            return mean()
+        except IntegrationError:
+            # Between two jumps that nearly coincide, the rounding of their places limits the accuracy.
+            return mean(rtol=1e-7)
 
     return np.asarray(unit * (mean_under(q, p) + mean_under(p, q)))

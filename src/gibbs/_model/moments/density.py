@@ -151,18 +151,18 @@ class Density:
         """E[∂ℓ/∂f − centre], or the mean of its square, for the energy ``of`` this density or another."""
         rtol, noise = (1e-10, 4 * EPS) if of.loss.compiled else (_DIFFERENCED_RTOL, 1e-9)
         # In this unit the slopes' own noise is within the tolerance, however little they vary.
-        unit = np.where(centre == 0, 1.0, noise * np.abs(centre) / np.sqrt(rtol))
+        centred = bool(np.any(centre))
+        unit = np.maximum(noise * np.abs(centre) / np.sqrt(rtol), (1e-40 if centred else 1) / self.args[1])
         kernel = Deviation(of.loss._energy, slope=True, squared=squared)
-        moment = self.mean_of(kernel, of, centre, unit, rtol=rtol, atol=float(np.all(centre != 0)))
-        return np.asarray(moment * unit * unit if squared else moment)
+        moment = self.mean_of(kernel, of, centre, unit, rtol=rtol, atol=float(centred))
+        return np.asarray(moment * unit * unit if squared else moment * unit)
 
     def slope_variance(self) -> Array:
         """Var[∂ℓ/∂f], which is the Fisher information unless a jump moves with f."""
         if self.loss._is_residual and self.loss.support is None:
             return self.slope_moment(self)
         mean = self.slope_moment(self, squared=False)
-        # A tiny centre serves as well as 0, and gives every sample a unit.
-        mean = np.where(np.isfinite(mean) & (np.abs(mean) * self.args[1] > 1e-40), mean, 1e-40 / self.args[1])
+        mean = np.where(np.isfinite(mean), mean, 0.0)
         variance = np.array(self.slope_moment(self, mean))
         # Far outside a support the slopes differ by little more than rounding, and are linear in y.
         steady = (variance < 1e-12 * mean**2) & (self.loss.compiled and not self.is_discrete)

@@ -76,6 +76,7 @@ class Law:
             arguments = (Argument("y"), *self.loss._signature.arguments[1:])
             shape = broadcast_shape(arguments, (y, *self.distribution._args), self.event_ndim)
             outcomes = (y,)
+        np.empty(shape)  # a grid too large for memory fails now, not after its integrals
         values = np.where(self.undefined(), np.nan, getattr(self, name)(*outcomes))
         return finish(values, shape, self.event_ndim if name in ("entropy", "crps") else 0, self.single)
 
