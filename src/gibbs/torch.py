@@ -289,7 +289,10 @@ def fit_last_layer(
     check_loss(loss)
     X = last_layer_features(network, inputs, layer=layer, batch_size=batch_size)
     options = {name: _detached(value) for name, value in options.items()}
-    return estimate_linear(loss, X, _detached(y), lenient=True, **options)
+    y = _detached(y)
+    if np.shape(y)[1:] == (1,) and loss._outcome != "vector":
+        y = np.asarray(y)[:, 0]  # a single output, as networks are trained on it
+    return estimate_linear(loss, X, y, lenient=True, **options)
 
 
 def _detached(value: Any) -> Any:

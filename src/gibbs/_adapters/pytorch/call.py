@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gibbs._arguments import broadcast_shape
-from gibbs._core import WEIGHTS, as_array
+from gibbs._core import ENERGY, LOG_PROB, WEIGHTS, as_array
 from gibbs._model.loss import ScalarLoss
 
 
@@ -122,8 +122,13 @@ class Call(NamedTuple):
         self, arguments: dict[str, Any], wanted: Sequence[int], reduce: str | None
     ) -> tuple[Sequence[Any], float]:
         y, weights, p = self._split(arguments, self.event_ndim)
-        results = p._derivatives(y, [(self.names[i],) for i in wanted], weights=weights, reduce=reduce)
-        return results if wanted else (results,), -1.0 if self.negate else 1.0
+        derivatives = tuple([(p._position(self.names[i]),) for i in wanted])
+        # For classes the energy is the negated log-probability, which saves a pass over a large gradient.
+        is_energy = self.negate and self.loss._outcome == "class"
+        results = self.loss._evaluate(
+            ENERGY if is_energy else LOG_PROB, (y, *p._args), derivatives, p._event_ndim, weights, reduce, None
+        )
+        return results if wanted else (results,), -1.0 if self.negate and not is_energy else 1.0
 
     def _is_per_sample(self, name: str, array: Any, batch_shape: tuple[int, ...]) -> bool:
         if name != "f":
