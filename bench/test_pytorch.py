@@ -86,7 +86,9 @@ def test_cross_entropy(race):
         return F.cross_entropy(f, y)
 
     criterion = NLLLoss(gibbs.CrossEntropy())
-    compare(race, "Cross-entropy, 512 × 50,257", layer, x, y, criterion, {"F.cross_entropy": theirs}, 3, theirs)
+    compare(
+        race, "Cross-entropy, 512 × 50,257", layer, x, y, criterion, {"F.cross_entropy": theirs}, 3, theirs
+    )
 
 
 @pytest.mark.parametrize(("n", "size", "target"), [(2**20, "2^20", 5), (64, "batch of 64", 1)])

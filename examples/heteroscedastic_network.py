@@ -24,7 +24,9 @@ def train(times, acceleration, *, varying_scale):
     def outputs(new_times):
         standardised = 2 * (new_times - times.mean()) / times.std()
         location, raw_scale = network(torch.tensor(standardised, dtype=torch.float32)[:, None]).unbind(-1)
-        noise = {"scale": acceleration.std() * criterion.constrain("scale", raw_scale)} if varying_scale else {}
+        noise = (
+            {"scale": acceleration.std() * criterion.constrain("scale", raw_scale)} if varying_scale else {}
+        )
         return acceleration.std() * location, noise
 
     groups = [{"params": network.parameters(), "weight_decay": 1e-3}, {"params": criterion.parameters()}]

@@ -21,7 +21,8 @@ def train(criterion, x, y):
     """The trained network's root-mean-square distance from the true curve."""
     torch.manual_seed(0)
     network = torch.nn.Sequential(torch.nn.Linear(1, 24), torch.nn.Tanh(), torch.nn.Linear(24, 1))
-    optimiser = torch.optim.Adam([*network.parameters(), *criterion.parameters()], lr=0.03)
+    groups = [{"params": network.parameters()}, {"params": criterion.parameters(), "lr": 0.1}]
+    optimiser = torch.optim.Adam(groups, lr=0.03, betas=(0.9, 0.95))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 1000)
     inputs, target = (torch.tensor(values, dtype=torch.float32)[:, None] for values in (x, y))
     for _ in range(1000):
@@ -41,7 +42,9 @@ def main():
         y = gibbs.Barron(alpha).given(curve(x), scale=SCALE).sample(rng=rng)
         adaptive = NLLLoss(gibbs.Barron(alpha=1.0), learn=["scale", "alpha"])
         error, plain_error = train(adaptive, x, y), train(torch.nn.MSELoss(), x, y)
-        print(f"{alpha:6.2f}{adaptive.loss.alpha:12.2f}{adaptive.scale:19.3f}{error:21.3f}{plain_error:22.3f}")
+        print(
+            f"{alpha:6.2f}{adaptive.loss.alpha:12.2f}{adaptive.scale:19.3f}{error:21.3f}{plain_error:22.3f}"
+        )
 
 
 if __name__ == "__main__":

@@ -29,10 +29,10 @@ def main():
     grades = [data[name].astype("category").cat.codes for name in ("cut", "color", "clarity")]
     X = np.column_stack([data[["carat", "depth", "table", "x", "y", "z"]], *grades])
     X, X_new = np.split(X, 2)
-    clean, y_new = np.split(data["price"].to_numpy(float), 2)
-    dirty = np.where(rng.uniform(size=len(clean)) < 0.05, 10 * clean, clean)
+    clean, y_new = np.split(np.log(data["price"].to_numpy(float)), 2)
+    dirty = np.where(rng.uniform(size=len(clean)) < 0.05, clean + np.log(10), clean)
 
-    print("Mean absolute error on 10,000 held-out prices, in dollars")
+    print("Root-mean-square error of 10,000 held-out log prices")
     print(f"{'':32}{'clean':>8}{'contaminated':>14}")
     for library, fit, own_squared, own_absolute in [
         ("LightGBM", with_lightgbm, "regression", "regression_l1"),
@@ -45,8 +45,8 @@ def main():
             ("gibbs.StudentT", gibbs.StudentT(), objective(gibbs.StudentT(), scale=None)),
         ]:
             predictions = [fit(goal, starting_score(loss, y, None), X, y, X_new) for y in (clean, dirty)]
-            errors = np.abs(np.array(predictions) - y_new).mean(axis=1)
-            print(f"{library:10}{name:22}{errors[0]:8.0f}{errors[1]:14.0f}")
+            errors = np.sqrt(np.mean((np.array(predictions) - y_new) ** 2, axis=1))
+            print(f"{library:10}{name:22}{errors[0]:8.4f}{errors[1]:14.4f}")
 
 
 if __name__ == "__main__":

@@ -64,7 +64,14 @@ def test_classes_and_counts_are_their_own(library):
     start = starting_score(gibbs.CrossEntropy(), labels)
     np.testing.assert_allclose(special.softmax(start), np.bincount(labels) / len(y))
     # Their own curvatures are multiples of the information, which is a change of the learning rate.
-    options = {"start": start, "weights": WEIGHTS, "num_class": 3, "reg_lambda": 0, "min_child_weight": 0, "rounds": 3}
+    options = {
+        "start": start,
+        "weights": WEIGHTS,
+        "num_class": 3,
+        "reg_lambda": 0,
+        "min_child_weight": 0,
+        "rounds": 3,
+    }
     rate = 0.1 / (1.5 if is_light else 2)
     ours = train(library, objective(gibbs.CrossEntropy()), labels, learning_rate=rate, **options)
     theirs = train(library, "multiclass" if is_light else "multi:softprob", labels, **options)
@@ -141,12 +148,18 @@ def test_the_metric_in_all_four_interfaces(weights):
     light_model = lightgbm.LGBMRegressor(objective=goal, n_estimators=5, **LIGHTGBM)
     light_model.fit(X, y, weights, eval_set=[(X, y)], eval_sample_weight=[weights], eval_metric=score)
     extreme_model = xgboost.XGBRegressor(objective=goal, eval_metric=score, n_estimators=5, **XGBOOST)
-    extreme_model.fit(X, y, sample_weight=weights, eval_set=[(X, y)], sample_weight_eval_set=[weights], verbose=False)
+    extreme_model.fit(
+        X, y, sample_weight=weights, eval_set=[(X, y)], sample_weight_eval_set=[weights], verbose=False
+    )
     predictions = [light.predict(X), extreme.predict(data), light_model.predict(X), extreme_model.predict(X)]
     np.testing.assert_allclose(predictions[:2], predictions[2:], rtol=1e-6)
-    for log, f in zip([*logs, light_model.evals_result_, extreme_model.evals_result()], predictions, strict=True):
+    for log, f in zip(
+        [*logs, light_model.evals_result_, extreme_model.evals_result()], predictions, strict=True
+    ):
         (values,) = (metrics["nll"] for metrics in log.values())
-        assert values[-1] == pytest.approx(-np.average(stats.t.logpdf(y, 4, f, 40), weights=weights), abs=2e-6)
+        assert values[-1] == pytest.approx(
+            -np.average(stats.t.logpdf(y, 4, f, 40), weights=weights), abs=2e-6
+        )
     for model in (light_model, extreme_model):
         stored = pickle.dumps(model)
         assert b"_Objective" not in stored

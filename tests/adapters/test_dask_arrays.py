@@ -60,10 +60,20 @@ CASES = {
     "number": (gibbs.LogCosh(), np.array(1.0), {"f": np.array(2.0)}, ()),
     "event": (gibbs.Huber(), normal(9, 5), {"f": normal(9, 5), "scale": positive(5), "event_ndim": 1}, (9,)),
     "labels": (gibbs.CrossEntropy(2), np.arange(8) % 4, {"f": normal(8, 8), "scale": positive(8)}, (8,)),
-    "sequences": (gibbs.CrossEntropy(0), np.eye(6, 5, dtype=int), {"f": normal(6, 5, 3), "event_ndim": 1}, (6,)),
+    "sequences": (
+        gibbs.CrossEntropy(0),
+        np.eye(6, 5, dtype=int),
+        {"f": normal(6, 5, 3), "event_ndim": 1},
+        (6,),
+    ),
     "label_draws": (gibbs.CrossEntropy(), rng.integers(4, size=(4, 8)), {"f": normal(8, 4)}, (8,)),
     "soft": (gibbs.CrossEntropy(), rng.dirichlet(np.ones(6), 9), {"f": normal(9, 6)}, (9,)),
-    "vector": (gibbs.Mahalanobis(np.eye(3) + 1), normal(10, 3), {"f": normal(10, 3), "scale": positive(3)}, (10,)),
+    "vector": (
+        gibbs.Mahalanobis(np.eye(3) + 1),
+        normal(10, 3),
+        {"f": normal(10, 3), "scale": positive(3)},
+        (10,),
+    ),
     "factors": (gibbs.Mahalanobis(), normal(10, 3), {"f": normal(3), "chol": FACTORS}, (10,)),
     "counts": (gibbs.Poisson(), np.arange(10), {"f": normal(10)}, (10,)),
     "empty": (gibbs.Huber(), normal(0), {"f": normal(0)}, (0,)),
@@ -71,7 +81,9 @@ CASES = {
 
 
 def both(loss, arguments):
-    return loss.given(**{name: cut(a, 4 - (name != "f")) for name, a in arguments.items()}), loss.given(**arguments)
+    return loss.given(**{name: cut(a, 4 - (name != "f")) for name, a in arguments.items()}), loss.given(
+        **arguments
+    )
 
 
 @pytest.mark.parametrize("reduce", [None, "mean"])
@@ -79,7 +91,12 @@ def both(loss, arguments):
 def test_likelihood_and_gradients(name, reduce):
     loss, y, arguments, shape = CASES[name]
     weights = np.arange(1.0, 1 + np.prod(shape)).reshape(shape) % 3
-    wrt = ("f", *(("scale",) if name != "counts" else ()), *loss.shape, *(("y",) if y.dtype.kind == "f" else ()))
+    wrt = (
+        "f",
+        *(("scale",) if name != "counts" else ()),
+        *loss.shape,
+        *(("y",) if y.dtype.kind == "f" else ()),
+    )
 
     def results(p, y, weights):
         return (
@@ -105,7 +122,7 @@ def test_summaries(name):
     for size in [(), 3, (2, 3)]:
         draws, expected = lazy.sample(size, rng=0), eager.sample(size, rng=0)
         assert (draws.shape, draws.dtype) == (expected.shape, expected.dtype)
-        assert np.isfinite(eager.log_prob(draws.compute().reshape(-1, *expected.shape[np.size(size) :])[-1])).all()
+        assert np.isfinite(eager.log_prob(draws.compute()[(-1,) * np.size(size)])).all()
 
 
 def test_every_public_method_is_lazy():
@@ -141,8 +158,12 @@ def test_any_one_dask_argument_makes_the_result_lazy():
     expected = loss.given(f, scale=s, delta=s).log_prob(y, weights=s)
     for i in range(5):
         a = [cut(array) if i == j else array for j, array in enumerate([f, s, s, y, s])]
-        assert_lazy_and_same(loss.given(a[0], scale=a[1], delta=a[2]).log_prob(a[3], weights=a[4]), expected, 1e-6)
-    assert_lazy_and_same(loss.given(0.0).log_prob(cut(y), reduce="mean"), loss.given(0.0).log_prob(y, reduce="mean"))
+        assert_lazy_and_same(
+            loss.given(a[0], scale=a[1], delta=a[2]).log_prob(a[3], weights=a[4]), expected, 1e-6
+        )
+    assert_lazy_and_same(
+        loss.given(0.0).log_prob(cut(y), reduce="mean"), loss.given(0.0).log_prob(y, reduce="mean")
+    )
 
 
 def test_a_covariance_for_each_sample():
@@ -256,7 +277,9 @@ def test_what_a_fit_refuses():
 
 def test_a_task_takes_one_core_and_gives_the_others_back(set_threads):
     def threads(*args, **arrays):
-        return max(gibbs.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info()))
+        return max(
+            gibbs.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+        )
 
     set_threads(2)
     with threadpoolctl.threadpool_limits(2):

@@ -14,7 +14,11 @@ MEMORY_LIMIT = 320 * 2**20
 @pytest.fixture(scope="module")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": MEMORY_LIMIT}
-    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
     # With nothing spilled to disk, a worker that gathered its data would be killed.
     settings = {f"distributed.worker.memory.{step}": False for step in ("target", "spill", "pause")}
     settings |= {"distributed.scheduler.allowed-failures": 0}
@@ -34,7 +38,10 @@ def test_the_same_fit_as_in_memory(client, loss, learn):
     lazy_X, lazy_y = da.from_array(X, chunks=(5000, 3)).persist(), da.from_array(y, chunks=5000).persist()
     for found, expected in [
         (gibbs.fit(loss, lazy_X, lazy_y, learn=[learn]), gibbs.fit(loss, X, y, learn=[learn])),
-        (gibbs.fit_noise(loss, lazy_y, lazy_X[:, 2], learn=[learn]), gibbs.fit_noise(loss, y, X[:, 2], learn=[learn])),
+        (
+            gibbs.fit_noise(loss, lazy_y, lazy_X[:, 2], learn=[learn]),
+            gibbs.fit_noise(loss, y, X[:, 2], learn=[learn]),
+        ),
     ]:
         np.testing.assert_allclose(found.params, expected.params, rtol=1e-8, atol=1e-10)
         np.testing.assert_allclose(found.stderr(), expected.stderr(), rtol=1e-7)
@@ -51,7 +58,9 @@ def test_an_untraced_lambda_and_an_error_cross_processes(client):
     found = loss.given(0.0).log_prob(da.from_array(y, chunks=10)).compute()
     np.testing.assert_allclose(found, gibbs.Barron(1.0).given(0.0).log_prob(y), rtol=1e-9)
     with pytest.raises(ValueError, match=r"y must be finite.*35"):
-        gibbs.fit_noise(gibbs.Huber(), da.from_array(np.where(np.arange(40) == 35, np.nan, y), chunks=10), 0.0)
+        gibbs.fit_noise(
+            gibbs.Huber(), da.from_array(np.where(np.arange(40) == 35, np.nan, y), chunks=10), 0.0
+        )
 
 
 def test_memory_stays_bounded(client):
@@ -72,7 +81,9 @@ def test_memory_stays_bounded(client):
 
     n_chunks, repeats = 160, 100
     table = da.map_blocks(
-        lambda: np.tile(rows(), (repeats, 1)), chunks=((1000 * repeats,) * n_chunks, (16,)), meta=np.empty((0, 0))
+        lambda: np.tile(rows(), (repeats, 1)),
+        chunks=((1000 * repeats,) * n_chunks, (16,)),
+        meta=np.empty((0, 0)),
     )
     assert table.nbytes > 3 * 2 * MEMORY_LIMIT
     workers = set(client.run(peak))

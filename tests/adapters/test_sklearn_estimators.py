@@ -41,7 +41,7 @@ X, y = load_diabetes(return_X_y=True)
         GibbsClassifier(),
         GibbsClassifier(ridge=1.0),
         NoiseRegressor(Ridge()),
-        NoiseRegressor(DecisionTreeRegressor(), gibbs.StudentT(), cv=3),
+        NoiseRegressor(DecisionTreeRegressor(random_state=0), gibbs.StudentT(), cv=3),
     ],
     ids=repr,
 )
@@ -114,7 +114,9 @@ def test_the_classifier_is_logistic_regression(n_classes):
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
     probabilities = theirs.predict_proba(features)
     np.testing.assert_allclose(ours.predict_proba(features), probabilities, atol=1e-7)
-    assert log_likelihood_scorer(ours, features, pd.Series(labels)) == pytest.approx(-log_loss(labels, probabilities))
+    assert log_likelihood_scorer(ours, features, pd.Series(labels)) == pytest.approx(
+        -log_loss(labels, probabilities)
+    )
     assert ours.score_samples(features[:1], ["white"]) == -np.inf
     with pytest.warns(gibbs.ConvergenceWarning, match="separat"):
         assert GibbsClassifier().fit(features, labels).score(features, labels) == 1

@@ -78,7 +78,9 @@ def test_a_head_replaces_the_modules_own_values():
     torch.testing.assert_close(value, expected)
     value.backward()
     assert criterion.raw_scale.grad is None and criterion.raw_df.grad is not None
-    assert criterion.given(f, scale=scale).log_prob(y, reduce="mean") == pytest.approx(-expected.item(), rel=1e-5)
+    assert criterion.given(f, scale=scale).log_prob(y, reduce="mean") == pytest.approx(
+        -expected.item(), rel=1e-5
+    )
 
 
 def test_saving_and_copying():
@@ -99,7 +101,11 @@ def test_saving_and_copying():
 
 def test_the_first_format_opens_and_a_later_one_is_refused():
     criterion = NLLLoss(gibbs.Barron(), ["scale", "alpha"])
-    state = {"format": torch.tensor(1), "raw_scale": torch.tensor(3.0).log(), "raw_alpha": torch.tensor(3.0).log()}
+    state = {
+        "format": torch.tensor(1),
+        "raw_scale": torch.tensor(3.0).log(),
+        "raw_alpha": torch.tensor(3.0).log(),
+    }
     criterion.load_state_dict(state)
     assert (criterion.scale, criterion.loss.alpha) == pytest.approx((3.0, 1.5))
     with pytest.raises(ValueError, match="format 2; upgrade gibbs"):

@@ -7,5 +7,6 @@ require("threadpoolctl", "dask", "gibbs on Dask arrays")
 
 from gibbs._adapters.dask.chunked_rows import rows  # noqa: E402
 from gibbs._adapters.dask.distribution import given, lazy  # noqa: E402
+from gibbs._adapters.dask.tasks import as_matrix, map_rows  # noqa: E402
 
-__all__ = ["given", "lazy", "rows"]
+__all__ = ["as_matrix", "given", "lazy", "map_rows", "rows"]

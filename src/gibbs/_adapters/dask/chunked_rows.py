@@ -15,7 +15,7 @@ import numpy as np
 from gibbs._adapters.dask.arrays import Chunks, chunked, common_chunks, read
 from gibbs._adapters.dask.tasks import per_chunk
 from gibbs._stats.fitting import Block, Rows, inputs, sum_block
-from gibbs._stats.fitting.rows import _spread
+from gibbs._stats.fitting.rows import Nothing, _spread
 
 # How many chunks' sums one task adds.
 _FAN_IN = 16
@@ -122,9 +122,9 @@ def _on_chunk(
 
 
 def _add(*parts: Any) -> Any:
-    return next((part for part in parts if isinstance(part, _Failure)), None) or functools.reduce(
-        operator.add, parts
-    )
+    failures = [part for part in parts if isinstance(part, _Failure)]
+    sums = [part for part in parts if not isinstance(part, Nothing)]
+    return failures[0] if failures else functools.reduce(operator.add, sums or parts)
 
 
 def _computed(tasks: list[Any]) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 import threadpoolctl
 
-from gibbs._adapters.dask.arrays import Chunks, chunked
+from gibbs._adapters.dask.arrays import Chunks, chunked, read
 
 
 class _OneCore:
@@ -97,3 +97,23 @@ def _unwrapped(block: Any) -> Any:
     while isinstance(block, list):
         (block,) = block
     return block
+
+
+def as_matrix(name: str, values: Any) -> da.Array:
+    """A matrix whose chunks are whole rows; a vector is a single column."""
+    array = read(name, values)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must have shape (n, p); got {array.shape}")
+    return chunked(array if array.ndim == 2 else array[:, None], array.chunks[:1])
+
+
+def map_rows(function: Callable[[Any], Any], matrix: da.Array, columns: int) -> da.Array:
+    """``function`` of each chunk of `as_matrix`, which gives so many columns of float64."""
+    task = functools.partial(_on_one_core, function)
+    name = f"predict-{uuid.uuid4().hex}"
+    return matrix.map_blocks(task, name=name, chunks=(matrix.chunks[0], columns), meta=np.empty((0, 0)))
+
+
+def _on_one_core(function: Callable[[Any], Any], block: Any) -> Any:
+    with one_core():
+        return function(block)

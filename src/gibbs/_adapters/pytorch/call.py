@@ -126,7 +126,13 @@ class Call(NamedTuple):
         # For classes the energy is the negated log-probability, which saves a pass over a large gradient.
         is_energy = self.negate and self.loss._outcome == "class"
         results = self.loss._evaluate(
-            ENERGY if is_energy else LOG_PROB, (y, *p._args), derivatives, p._event_ndim, weights, reduce, None
+            ENERGY if is_energy else LOG_PROB,
+            (y, *p._args),
+            derivatives,
+            p._event_ndim,
+            weights,
+            reduce,
+            None,
         )
         return results if wanted else (results,), -1.0 if self.negate and not is_energy else 1.0
 
