@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 import scipy.stats
 from harness import best_times, optional, peak_bytes, timed_once
@@ -16,9 +17,7 @@ linear_model, glum, sm = map(optional, ["sklearn.linear_model", "glum", "statsmo
 
 def make_data(n):
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((n, P))
-    for j in range(1, P):
-        X[:, j] = 0.7 * X[:, j - 1] + np.sqrt(1 - 0.7**2) * X[:, j]
+    X = rng.standard_normal((n, P)) @ scipy.linalg.cholesky(scipy.linalg.toeplitz(0.7 ** np.arange(P)))
     f = 0.5 + X @ rng.standard_normal(P) / 4
     labels = (rng.random(n) < scipy.special.expit(f)).astype(float)
     return SimpleNamespace(X=X, f=f, y=f + rng.standard_t(3, n), labels=labels)

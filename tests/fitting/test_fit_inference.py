@@ -75,8 +75,8 @@ def test_the_bootstrap_respects_weights_and_groups():
 
 
 def test_a_bootstrap_that_often_fails_is_refused():
-    fit = gibbs.fit(SQUARED, np.c_[X, Y == Y[0]], Y)
-    with pytest.raises(gibbs.NoMaximumError, match="resamples could not be fitted.*collinear"):
+    fit = gibbs.fit(SQUARED, np.c_[X, Y[0] == Y], Y)
+    with pytest.raises(gibbs.NoMaximumError, match=r"resamples could not be fitted.*collinear"):
         fit.conf_int(method="bootstrap", n_resamples=30, rng=0)
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import gibbs
 
-# The loss, what it learns, (intercept, slope), scale, log-likelihood, AIC, and the model's and sandwich errors.
+# Loss, learned shapes, (intercept, slope), scale, log-likelihood, AIC, model errors, sandwich errors.
 REFERENCES = [
     (
         gibbs.SquaredError(),

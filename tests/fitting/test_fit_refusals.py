@@ -41,7 +41,7 @@ NO_MAXIMUM = {
         "runs to 0",
     ),
     "lone row": (
-        lambda: gibbs.fit(gibbs.SquaredError(), np.c_[X, Y == Y[5]], Y, scale_X=Y == Y[5]),
+        lambda: gibbs.fit(gibbs.SquaredError(), np.c_[X, Y[5] == Y], Y, scale_X=Y[5] == Y),
         "scale runs to 0.*row 5",
     ),
     "cold": (lambda: gibbs.fit_noise(CLASSES, DATA.logits.argmax(1), DATA.logits), "temperature runs to 0"),

@@ -90,7 +90,7 @@ def predict(const double[:, :] x, centre, coef, double constant):
 
 
 def cross_products(const double[:, :] x, centre, const double[::1] weight, list vectors):
-    """Return ``A.T @ diag(weight) @ A`` (None without a weight) and ``vectors @ A``, for ``A = x - centre``."""
+    """``A.T @ diag(weight) @ A`` (None without a weight) and ``vectors @ A``, for ``A = x - centre``."""
     cdef gibbs_matrix matrix
     _centre = describe(&matrix, x, centre)
     cdef int64_t n = x.shape[0], p = matrix.columns, padded = matrix.padded, count = len(vectors), j

@@ -20,7 +20,11 @@ INLINE void centre_tile(const gibbs_matrix *x, int64_t first, int64_t rows, doub
     }
     for (int64_t i = 0; i < rows; i++, from += row_step, tile += padded) {
         int64_t j = 0;
-        for (; j + LANES <= columns; j += LANES) store(tile + j, load(from + j) - load(centre + j));
+        for (; j + LANES <= columns; j += LANES) {
+            /* The next tile then arrives while this one is multiplied. */
+            __builtin_prefetch((const void *)((uintptr_t)(from + j) + TILE * row_step * sizeof(double)), 0, 2);
+            store(tile + j, load(from + j) - load(centre + j));
+        }
         if (j < columns) store(tile + j, load_partial(from + j, columns - j) - load(centre + j));
     }
 }

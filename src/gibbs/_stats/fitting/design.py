@@ -23,7 +23,7 @@ _WORST_CONDITION = 1e7
 class Design:
     """The columns ``[1, (X - centre) @ transform]``, which are near to orthogonal with unit mean square.
 
-    With no matrix it is the constant column alone. ``transform`` has fewer columns than X if X's are collinear.
+    With no matrix it is the constant column alone. ``transform`` is narrower than X if X is collinear.
     """
 
     centre: Array
@@ -185,12 +185,12 @@ class _Triangle:
         A = np.column_stack([np.ones(len(A)), A]) if intercept else A
         if block.weights is not None:
             A *= np.sqrt(block.weights)[:, None]
-        return cls(np.linalg.qr(A, mode="r"))
+        return cls(_triangle_of(A))
 
     def __add__(self, other: Any) -> _Triangle:
         if isinstance(other, Nothing):
             return self
-        return _Triangle(np.linalg.qr(np.vstack([self.matrix, other.matrix]), mode="r"))
+        return _Triangle(_triangle_of(np.vstack([self.matrix, other.matrix])))
 
 
 def _whiten_by_triangle(
@@ -207,7 +207,7 @@ def _whiten_by_triangle(
         singular, right = np.empty(0), np.eye(p)
     rank = int(np.count_nonzero(singular > 1))
     if rank == p:
-        inverse = _invert_upper(np.linalg.qr(triangle[:, first:], mode="r"))
+        inverse = _invert_upper(_triangle_of(triangle[:, first:]))
         return Design(centre, inverse, intercept, ill_conditioned=True), []
     null = np.where(np.abs(right[rank:]) > 1e-12, right[rank:], 0).T * (rounding.min() / rounding[:, None])
     null = np.linalg.qr(null / np.abs(null).max(axis=0).clip(np.finfo(float).tiny))[0]
@@ -228,6 +228,10 @@ def _first_dependency(scaled: Array) -> list[int]:
             high = middle
     shares = np.linalg.lstsq(scaled[:, :low], scaled[:, low])[0] * np.linalg.norm(scaled[:, :low], axis=0)
     return [low, *np.flatnonzero(np.abs(shares) > max(4, 1e-6 * np.abs(shares).max(initial=0))).tolist()]
+
+
+def _triangle_of(matrix: Array) -> Array:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def _invert_upper(triangle: Array) -> Array:

@@ -21,7 +21,8 @@ KINDS = ("sandwich", "model")
 _SINGULAR = (
     "the information matrix is singular{why}, so there are no standard errors, information criteria or "
     "chi-squared tests. Predictions and the log-likelihood stand. To compare models, use gibbs.compare on "
-    "held-out rows; for a network, gibbs.fit on its frozen last-layer features and fresh rows gives valid tests"
+    "held-out rows; for a network, gibbs.fit on its frozen last-layer features and fresh rows "
+    "gives valid tests"
 )
 
 
@@ -132,7 +133,7 @@ class Evidence:
             slope = information.differenced_information(problem, theta, self.kinks)
             if slope is None:
                 return 'too few rows lie near the kink to estimate the density there; use kind="model"'
-            return information.invert(slope, information.free_parameters(problem.model))
+            return _or_singular(information.invert(slope, information.free_parameters(problem.model)))
 
         return self._once("bread", compute)
 

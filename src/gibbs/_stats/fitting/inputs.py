@@ -147,12 +147,12 @@ def align(loss: Any, y: Array, f: Array, weights: Any, name: str = "f") -> tuple
 
 
 def check_same_index(**arguments: Any) -> None:
-    """Rows are matched by position, so pandas objects whose rows are in different orders would be mixed up."""
+    """Rows are matched by position, so pandas objects in different orders would be mixed up."""
     indexed = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
     for name, index in indexed[1:]:
         first = indexed[0][1]
         if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
             raise ValueError(
-                f"{name} and {indexed[0][0]} have the same index labels in different orders; rows are matched "
-                "by position, so align them first, or pass arrays"
+                f"{name} and {indexed[0][0]} have the same index labels in different orders; rows are "
+                "matched by position, so align them first, or pass arrays"
             )

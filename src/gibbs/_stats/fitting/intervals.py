@@ -115,7 +115,7 @@ def bootstrap_estimates(
     rng: np.random.Generator,
     report: Progress,
 ) -> Array:
-    """The parameters refitted to resamples of the rows, or of whole groups. A resample is a set of weights."""
+    """The parameters refitted to resamples of the rows or of whole groups, each a set of weights."""
     problem, rows = solution.problem, solution.problem.memory
     draw = _resampler(rows.block.weights, rows.n_rows, groups, rng)
     estimates, reason = [], ""

@@ -53,7 +53,7 @@ def _positions(loss: Any, f: Any, shape: dict[str, Any]) -> list[Any]:
 
 @functools.lru_cache(maxsize=64)
 def _roots(switch: Kernel, *shapes: float) -> list[float]:
-    """Where a traced loss changes branch, if no formula says: the first three places on each side of u = 0."""
+    """Where a traced loss changes branch, if no formula says: the first three on each side of u = 0."""
     roots = []
     for sign in (-1, 1):
         grid = sign * np.geomspace(1e-8, 1e8, 1025)
@@ -122,7 +122,7 @@ def find_kinks(inputs: Inputs) -> tuple[Kink, ...]:
 
 
 def _probe(inputs: Inputs, index: int, b: Array, f: Array) -> Kink | None:
-    """Compare the change of slope across a small and a large gap: it is in proportion if the loss is smooth."""
+    """If the loss is smooth, its changes of slope across a small and a large gap are in proportion."""
     unit = np.maximum(1.0, 1e-3 * np.abs(b))
     gaps = np.array([1e-6, 1e-2])[:, None, None] * unit
     points = b + np.array([-2.0, -1.0, 1.0, 2.0])[:, None] * gaps

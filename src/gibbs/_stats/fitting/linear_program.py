@@ -22,7 +22,7 @@ _HIGHS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1
 
 
 def linear_pieces(problem: Problem, theta: Array, output: int = 0) -> tuple[float, Array, Array] | None:
-    """The loss's leftmost slope, its kinks and the slope that each adds; None if there is no linear program."""
+    """The loss's leftmost slope, its kinks and the slope that each adds; None if no program applies."""
     model = problem.model
     loss, shape = model.loss, model.shape(theta, output)
     if not isinstance(model.mean, LinearMean) or problem.ridge or getattr(loss, "support", ()) is not None:
@@ -49,15 +49,11 @@ def exact_coefficients(problem: Problem, theta: Array) -> Array | None:
     return theta
 
 
-def _standardised(model: Model, theta: Array, output: int, block: Block) -> Array:
-    """Per row: the residual, the scale, and the weight of a unit of residual."""
+def _offsets(model: Model, theta: Array, output: int, kinks: Array, block: Block) -> Array:
+    """Per row: the weight of a unit of residual, and then the residual's distance beyond each kink."""
     inputs = list(model.inputs(theta, block))[output]
-    weights = 1.0 if inputs.weights is None else inputs.weights
-    return np.column_stack(np.broadcast_arrays(inputs.y - inputs.f, inputs.scale, weights / inputs.scale))
-
-
-def _pull(model: Model, slopes: Array, block: Block) -> Array:
-    return model.mean.design.products(block.X, None, [slopes[block.numbers()]])[1][0]
+    weights = (np.ones(len(block)) if inputs.weights is None else inputs.weights) / inputs.scale
+    return np.column_stack([weights, *(inputs.y - inputs.f - kink * inputs.scale for kink in kinks)])
 
 
 def _solve_output(problem: Problem, theta: Array, output: int) -> bool:
@@ -67,15 +63,15 @@ def _solve_output(problem: Problem, theta: Array, output: int) -> bool:
         return False
     leftmost, kinks, jumps = pieces
     size, sides = rows_in_program(problem), None
-    near = np.zeros((len(kinks), rows.n_rows), dtype=bool)
+    near = np.zeros((rows.n_rows, len(kinks)), dtype=bool)
+    rounding = 64 * EPSILON * problem.magnitude[output]
     for _ in range(100):
-        residual, scale, weight = rows.gather(functools.partial(_standardised, model, theta, output)).T
-        weight = weight / weight.mean()
-        offsets = np.where(weight > 0, residual - kinks[:, None] * scale, np.inf)
-        del residual, scale
+        table = rows.gather(functools.partial(_offsets, model, theta, output, kinks))
+        weight, offsets = table[:, 0], table[:, 1:]
+        weight /= weight.mean()
+        offsets[weight == 0] = np.inf
         if sides is not None:
-            rounding = 64 * EPSILON * problem.magnitude[output]
-            crossed = ~near & ((offsets > 0) != sides) & (np.abs(offsets) > rounding)
+            crossed = ~near & np.where(sides, offsets < -rounding, offsets > rounding)
             if not crossed.any():
                 return True
             # After a long move most of the rows that crossed say nothing about where the optimum is.
@@ -86,10 +82,9 @@ def _solve_output(problem: Problem, theta: Array, output: int) -> bool:
         sides = offsets > 0
         while True:
             near |= _nearest(offsets, size)
-            slopes = weight * (leftmost + jumps @ (sides & ~near))
-            kink, row = np.nonzero(near)
+            row, kink = np.nonzero(near)
             columns = model.mean.design.dense(rows.block.take(row).cleaned().X, len(row))
-            pull = rows.sum(functools.partial(_pull, model, slopes))
+            pull = rows.sum(functools.partial(_pull, model, leftmost, jumps, weight, sides & ~near))
             move = _solve_dual(columns, offsets[near], jumps[kink] * weight[row], pull)
             if move is not None:
                 break
@@ -97,14 +92,23 @@ def _solve_output(problem: Problem, theta: Array, output: int) -> bool:
                 return False
             size *= 4
         theta[model.mean.place(output)] += move
+        del table, weight, offsets
     return False
 
 
+def _pull(model: Model, leftmost: float, jumps: Array, weight: Array, beyond: Array, block: Block) -> Array:
+    """The linear term of a block's rows, given the kinks that each is far beyond."""
+    rows = block.numbers()
+    slopes = weight[rows] * (leftmost + np.sum(beyond[rows] * jumps, axis=1))
+    return model.mean.design.products(block.X, None, [slopes])[1][0]
+
+
 def _nearest(offsets: Array, size: int) -> Array:
-    distance = np.abs(offsets)
-    if size >= distance.size:
-        return np.isfinite(distance)
-    return (distance <= np.partition(distance, size, axis=None)[size]) & np.isfinite(distance)
+    if size >= offsets.size:
+        return np.isfinite(offsets)
+    distances = np.abs(offsets).ravel()
+    distances.partition(size)
+    return (offsets <= distances[size]) & (offsets >= -distances[size]) & np.isfinite(offsets)
 
 
 def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array) -> Any:

@@ -148,7 +148,7 @@ class Model:
             for i, coordinate in enumerate(self.coordinates)
             if i not in self.pinned
         }
-        fixed = block.scale if self.scale is None else self.scale
+        fixed: Any = block.scale if self.scale is None else self.scale
         for j in range((self.width or 1) if self.is_scalar else 1):
             shape = self.shape(theta, j)
             channel = (SCALE, min(j, self.n_scales - 1)) if self.n_scales else None

@@ -158,7 +158,7 @@ def maximise(
             streaks + np.sign(previous),
             0,
         )
-        for i in np.flatnonzero(np.abs(streaks) == 2):
+        for i in np.flatnonzero(np.abs(streaks) == 2).tolist():
             point, streaks[i] = _leap(objective, point, region, i, streaks[i]), 0
         if share < 1:
             radius = max(2 * share * step.length, radius / 16)
@@ -277,7 +277,9 @@ def _search_line(
     share = min(1.0, farthest)
     for trial in range(40):
         point = attempt(objective, move(share), 2 if trial == 0 else 1)
-        value, here = (-math.inf, math.nan) if point is None else (point.value, point.gradient @ direction)
+        value, here = (
+            (-math.inf, math.nan) if point is None else (point.value, float(point.gradient @ direction))
+        )
         # Where rounding hides the gain, the slope still tells.
         better = value - best.value > 1e-4 * (share - low) * slope or (
             abs(value - best.value) <= noise and here > -0.9 * slope

@@ -125,7 +125,7 @@ def _width(loss: Any, sample: Block, counted: Survey, curve: Any) -> int | None:
         absent = next(j for j in itertools.count() if j not in counted.classes)
         if absent < width:
             raise NoMaximumError(
-                f"class {absent} never occurs in y, so its logit runs to -inf; number the classes 0, 1, 2, ..."
+                f"class {absent} never occurs in y, so its logit runs to -inf; number them 0, 1, 2, ..."
             )
         return width
     if loss._outcome == "vector" and y.ndim != 2:

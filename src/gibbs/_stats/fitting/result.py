@@ -50,7 +50,7 @@ class Fit:
     >>> fit.names
     ['intercept', 'x0', 'log_scale']
     >>> fit.params.round(3), fit.stderr("model").round(3)
-    (array([ 0.417,  2.131, -0.345]), array([0.323, 0.077, 0.25 ]))
+    (array([ 0.417,  2.131, -0.309]), array([0.335, 0.08 , 0.25 ]))
     """
 
     _record: Record
@@ -193,9 +193,9 @@ class Fit:
         Parameters
         ----------
         method
-            ``"wald"`` is the estimate ± z standard errors. ``"profile"`` inverts the likelihood-ratio test: it
-            follows a skewed likelihood and keeps within bounds, but trusts the model. ``"bootstrap"`` gives
-            percentiles of refits to ``n_resamples`` resamples of the rows, drawn with ``rng``.
+            ``"wald"`` is the estimate ± z standard errors. ``"profile"`` inverts the likelihood-ratio test:
+            it follows a skewed likelihood and keeps within bounds, but trusts the model. ``"bootstrap"``
+            gives percentiles of refits to ``n_resamples`` resamples of the rows, drawn with ``rng``.
         kind
             For ``"wald"``, as in `cov`. By default the sandwich.
         groups
@@ -207,7 +207,7 @@ class Fit:
         --------
         >>> fit = gibbs.fit_noise(gibbs.SquaredError(), [1.0, -3.0, 2.0, 0.5], 0.0)
         >>> np.exp(fit.conf_int(method="profile")).round(2)
-        array([[1.51, 6.61]])
+        array([[1.52, 6.55]])
         """
         z, wanted = _critical_value(level), self._places(which)
         if method == "wald":
@@ -243,14 +243,14 @@ class Fit:
     ) -> HypothesisTest:
         """Test that ``R @ params = q``.
 
-        ``R`` has a row per restriction and a column for each of `params`, or for the coefficients alone. It may
-        also be the names of some parameters. ``kind`` and ``groups`` are as in `cov`.
+        ``R`` has a row per restriction and a column for each of `params`, or for the coefficients alone. It
+        may also be the names of some parameters. ``kind`` and ``groups`` are as in `cov`.
 
         Examples
         --------
         >>> fit = gibbs.fit(gibbs.SquaredError(), np.arange(8.0), [1, 2, 5, 7, 8, 11, 13, 16])
         >>> round(fit.wald_test("x0", 2.0, kind="model").pvalue, 2)
-        0.09
+        0.1
         """
         named = isinstance(R, str) or (isinstance(R, list | tuple) and bool(R) and isinstance(R[0], str))
         matrix = np.eye(self.n_params)[self._places(R)] if named else R
@@ -299,7 +299,8 @@ class Fit:
         if which is None:
             return list(range(len(names)))
         places = []
-        for key in [which] if isinstance(which, str | int) else which:
+        keys: Any = [which] if isinstance(which, str | int) else which
+        for key in keys:
             if isinstance(key, numbers.Integral) and -len(names) <= int(key) < len(names):
                 places.append(int(key) % len(names))
             elif names.count(key) == 1:

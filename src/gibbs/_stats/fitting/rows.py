@@ -50,7 +50,7 @@ class Block:
 
     def take(self, rows: slice | Array) -> Block:
         """Some of these rows: a view for a slice, a copy for an array of positions."""
-        arrays = {name: array[rows] for name, array in self.arrays().items()}
+        arrays: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
         if self.index is not None:
             return Block(**arrays, index=self.index[rows])
         if isinstance(rows, slice):
@@ -169,10 +169,10 @@ def checksum(array: Array, start: int = 0) -> int:
     total = 0
     if matrix.flags.f_contiguous and not matrix.flags.c_contiguous:
         for j in range(width):
-            total += gram.checksum(np.require(matrix[:, j], np.float64, "CA"), start * width + j, width)
+            total += gram.checksum(np.require(matrix[:, j], np.float64, ["C", "A"]), start * width + j, width)
     else:
         size = max(1, _PIECE_VALUES // max(1, width))
         for first in range(0, len(matrix), size):
-            values = np.require(matrix[first : first + size], np.float64, "CA").reshape(-1)
+            values = np.require(matrix[first : first + size], np.float64, ["C", "A"]).reshape(-1)
             total += gram.checksum(values, (start + first) * width, 1)
     return total % 2**64

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -53,22 +54,26 @@ def estimate(problem: Problem, report: Report | None = None, w0: Array | None = 
     if w0 is not None:
         return Search(problem, report).from_afar(starts[0])
     if is_tube(problem) or problem.count <= 2 * small.count:
-        return _best_of([lambda start=start: Search(problem, report).run(start) for start in starts])  # type: ignore[misc]
+        return _best_of([functools.partial(Search(problem, report).run, start) for start in starts])
 
-    # Each Newton step squares the error, so a subsample's estimate saves all but the last few.
+    return Search(problem, report).run(*_from_subsamples(problem, small, starts))
+
+
+def _from_subsamples(problem: Problem, small: Problem, starts: list[Array]) -> tuple[Array, float]:
+    """A start and about how far off it is. Each Newton step squares the error, so this saves all but a few."""
     stages = [small]
     if problem.count > 32 * small.count:
         stages.append(problem.on_sample(problem.rows.sample(min(problem.count // 12, 1 << 16)).cleaned()))
     theta, error = starts[0], math.inf
     for stage in stages:
         try:
-            found = _best_of([lambda s=s, stage=stage: Search(stage).roughly(s) for s in starts])  # type: ignore[misc]
+            found = _best_of([functools.partial(Search(stage).roughly, start) for start in starts])
         except (ValueError, IntegrationError):
             continue
         if found.outcome.status is Status.MAXIMUM:
             theta, error = _restart(problem, found.theta), math.sqrt(problem.model.size / stage.count)
             starts = [theta]
-    return Search(problem, report).run(theta, error)
+    return theta, error
 
 
 def refine(problem: Problem, theta: Array, report: Report | None = None) -> Solution:

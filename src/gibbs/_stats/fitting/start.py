@@ -163,18 +163,19 @@ def _width_from_scores(problem: Problem, theta: Array) -> Array:
 def _start_noise(problem: Problem, theta: Array, residuals: Array, spread: Array) -> None:
     model = problem.model
     if model.coordinates and model.coordinates[0].entry is not None:
-        scale = problem.sample.scale if model.scale is None else model.scale
+        scale: Any = problem.sample.scale if model.scale is None else model.scale
         weights = np.ones(len(residuals)) if problem.sample.weights is None else problem.sample.weights
         scaled = residuals / (np.reshape(scale, (len(residuals), -1)) if model.scale is None else scale)
         covariance = (scaled.T * weights) @ scaled / weights.sum()
         factor = np.linalg.cholesky(covariance + np.diag(1e-12 * covariance.diagonal() + problem.floor**2))
-        theta[model.first_shape :] = [c.internal(factor[c.entry]) for c in model.coordinates]
+        entries = zip(model.coordinates, factor[np.tril_indices(len(factor))], strict=True)
+        theta[model.first_shape :] = [coordinate.internal(entry) for coordinate, entry in entries]
     for j in range(model.n_scales):
         theta[model.scale_place(j).start] = np.log(spread[j] if model.n_scales > 1 else spread.mean())
 
 
 def _search_scale(problem: Problem, theta: Array) -> None:
-    """Climb in log scale by values alone, since a loss may have any width and Newton's steps are short here."""
+    """Climb in log scale by values alone: a loss may have any width, and Newton's steps are short here."""
     model = problem.model
     places = [model.scale_place(j).start for j in range(model.n_scales)]
     best = _value(problem, theta)

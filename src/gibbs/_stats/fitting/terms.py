@@ -33,7 +33,7 @@ class Inputs:
     f: Any
     scale: Any
     shape: dict[str, Any]
-    weights: Array | None
+    weights: Any
     predictions: Sequence[Channel]
     scale_channel: Channel | None
     shapes: dict[Channel, tuple[Coordinate, float, float]]

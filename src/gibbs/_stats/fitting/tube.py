@@ -2,7 +2,7 @@
 
 With e = epsilon * scale and A(e) the weighted sum of max(|r| - e, 0), the log-likelihood is
 -A(e) / scale - n log(2 (scale + e)). Between two sorted residuals it is convex in epsilon and concave in
-1 / scale, so its maxima lie where e equals a residual, or where a derivative that is linear in 1 / scale is 0.
+1 / scale, so its maxima lie where e equals a residual, or where the slope in 1 / scale is 0.
 """
 
 from __future__ import annotations

@@ -47,7 +47,7 @@ def lr_test(small: Fit, big: Fit, kind: str = "sandwich", groups: ArrayLike | No
     >>> line = gibbs.fit(gibbs.SquaredError(), x, y)
     >>> parabola = gibbs.fit(gibbs.SquaredError(), np.column_stack([x, x**2]), y)
     >>> round(gibbs.lr_test(line, parabola, kind="model").statistic, 2)
-    4.14
+    3.25
     """
     check_kind(kind, groups)
     _check_comparable(small=small, big=big)
@@ -103,7 +103,7 @@ def score_test(
     >>> x, y = np.arange(8.0), [1, 2, 5, 7, 8, 11, 13, 16]
     >>> line = gibbs.fit(gibbs.SquaredError(), x, y)
     >>> round(gibbs.score_test(line, np.column_stack([x, x**2]), kind="model").statistic, 2)
-    3.23
+    2.67
     """
     check_kind(kind, groups)
     _check_comparable(small=small)
@@ -191,7 +191,8 @@ def vuong_test(
     Examples
     --------
     >>> y = np.random.default_rng(0).laplace(size=2000)
-    >>> laplace, normal = (gibbs.fit_noise(loss, y, 0.0) for loss in (gibbs.AbsoluteError(), gibbs.SquaredError()))
+    >>> laplace = gibbs.fit_noise(gibbs.AbsoluteError(), y, 0.0)
+    >>> normal = gibbs.fit_noise(gibbs.SquaredError(), y, 0.0)
     >>> gibbs.vuong_test(laplace, normal).statistic > 3
     True
     """
@@ -237,7 +238,7 @@ def _check_comparable(**fits: Any) -> None:
     both = " and ".join(fits)
     if first._evidence.outcomes() != second._evidence.outcomes():
         raise ValueError(
-            f"{both} were fitted to different y, or with different weights, so their likelihoods do not compare"
+            f"{both} were fitted to different y, or with different weights, so they do not compare"
         )
     if _counts_mass(first.loss) != _counts_mass(second.loss):
         raise ValueError(f"one of {both} gives probabilities and the other densities, which do not compare")

@@ -61,10 +61,8 @@ def restricted_shapes(small: Fit, big: Fit) -> dict[str, bool]:
             refuse("its scale varies by row")
         return {}
     if (
-        type(inner) is type(outer)
-        and outer._replace(**inner._shape)._arguments() == inner._arguments()
-        or inner == outer
-    ):
+        type(inner) is type(outer) and outer._replace(**inner._shape)._arguments() == inner._arguments()
+    ) or inner == outer:
         values = inner._shape
     elif (type(inner), type(outer)) in _SPECIAL_CASES:
         values = _SPECIAL_CASES[type(inner), type(outer)]

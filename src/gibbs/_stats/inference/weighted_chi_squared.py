@@ -15,8 +15,8 @@ from gibbs._stats.fitting.rows import Array
 def weighted_tail(x: float, weights: Array) -> float:
     """P(Σ weights · χ² > x), with relative accuracy however small it is.
 
-    It inverts the moment generating function along a ray that leaves the saddle point and leans into the right
-    half-plane, where the integrand decays exponentially instead of oscillating.
+    It inverts the moment generating function along a ray that leaves the saddle point and leans into the
+    right half-plane, where the integrand decays exponentially instead of oscillating.
     """
     weights = weights[weights > 1e-12 * weights.max(initial=0)]
     if x <= 0 or not len(weights):
