@@ -211,7 +211,7 @@ def _regularised(options: Options, problem: Problem, wide: bool) -> Options:
         )
         return dataclasses.replace(options, scale=scale if model.loss._has_scale else None, learn=())
     sizes = np.linalg.svd(model.mean.design.transform, compute_uv=False)
-    return dataclasses.replace(options, ridge=1e-4 * problem.mean_weight / float(np.median(sizes)) ** 2)
+    return dataclasses.replace(options, ridge=1e-6 * problem.total / float(np.median(sizes)) ** 2)
 
 
 def _finish(source: str, options: Options, solution: Solution) -> Fit:

@@ -66,8 +66,13 @@ def is_chunked(*arrays: Any) -> bool:
     return any(type(array).__module__.partition(".")[0] == "dask" for array in arrays)
 
 
+def chunked() -> Any:
+    """The adapter for chunked arrays, which is loaded only when one is met."""
+    return importlib.import_module("gibbs._adapters.dask")
+
+
 def chunked_rows(loss: Any, **arrays: Any) -> Rows:
-    return importlib.import_module("gibbs._adapters.dask").rows(loss, **arrays)
+    return chunked().rows(loss, **arrays)
 
 
 def split_scale(loss: Any, scale: Any, n: int, y_shape: tuple[int, ...]) -> tuple[Any, Array | None]:

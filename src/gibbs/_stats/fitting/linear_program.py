@@ -7,6 +7,8 @@ the whole problem's if none of them has crossed a kink; any that has joins the p
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -123,7 +125,24 @@ def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array) 
     sizes = np.abs(offsets)
     unit = max(float(np.median(sizes)), 1e-6 * float(sizes.max()), 1e-300)
     bounds = np.column_stack([np.zeros(len(offsets)), capacities])
-    result = scipy.optimize.linprog(
-        -offsets / unit, A_eq=columns.T, b_eq=-pull, bounds=bounds, method="highs-ds", options=_HIGHS
+    program = functools.partial(
+        scipy.optimize.linprog,
+        -offsets / unit,
+        A_eq=columns.T,
+        b_eq=-pull,
+        bounds=bounds,
+        method="highs-ds",
+        options=_HIGHS,
     )
+    result = program() if columns.size < 200_000 else _interruptibly(program)
     return -unit * result.eqlin.marginals if result.status == 0 else None
+
+
+def _interruptibly(call: Callable[[], Any]) -> Any:
+    """HiGHS does not hear Ctrl-C, so wait for it from outside. If interrupted, it runs out unheeded."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(call)
+    pool.shutdown(wait=False)
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()

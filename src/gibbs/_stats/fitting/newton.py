@@ -277,9 +277,8 @@ def _search_line(
     share = min(1.0, farthest)
     for trial in range(40):
         point = attempt(objective, move(share), 2 if trial == 0 else 1)
-        value, here = (
-            (-math.inf, math.nan) if point is None else (point.value, float(point.gradient @ direction))
-        )
+        value = -math.inf if point is None else point.value
+        here = math.nan if point is None else float(point.gradient @ direction)
         # Where rounding hides the gain, the slope still tells.
         better = value - best.value > 1e-4 * (share - low) * slope or (
             abs(value - best.value) <= noise and here > -0.9 * slope

@@ -11,7 +11,7 @@ from gibbs._model.losses import Mahalanobis
 
 from .curve import CurveMean
 from .design import Design
-from .inputs import as_array, as_matrix, labels_of
+from .inputs import as_array, as_matrix, chunked, is_chunked, labels_of
 from .model import Model
 from .problem import Problem
 from .record import Record
@@ -36,13 +36,17 @@ def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
         if absent := [label for label in fitted if found.count(label) != 1]:
             raise ValueError(f"{name} needs one column named {absent[0]!r}; its columns are {found}")
         values = values.iloc[:, [found.index(label) for label in fitted]]
-    matrix = as_matrix(name, values)
+    matrix = (chunked().as_matrix if is_chunked(values) else as_matrix)(name, values)
     if matrix.shape[1] != len(design.centre):
         raise ValueError(f"{name} must have shape (n, {len(design.centre)}); got {np.shape(values)}")
     return matrix
 
 
 def _by_pieces(matrix: Array, columns: int, function: Any) -> Array:
+    if is_chunked(matrix):
+        return chunked().map_rows(
+            functools.partial(_by_pieces, columns=columns, function=function), matrix, columns
+        )
     out = np.empty((len(matrix), columns))
     for piece in Block(np.broadcast_to(0.0, len(matrix)), X=matrix).pieces():
         out[piece.start : piece.start + len(piece)] = function(piece).reshape(len(piece), columns)
