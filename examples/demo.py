@@ -70,7 +70,7 @@ def regress_under_each_loss(training, test):
     heading("Diamond prices: networks under each real loss, with its scale learned")
     X, y = test
     scores = {
-        repr(loss): [Regressor(loss, *training, seed=seed).given(X).log_prob(y) for seed in SEEDS]
+        repr(loss): [Regressor(loss, *training, seed=seed, steps=800).given(X).log_prob(y) for seed in SEEDS]
         for loss in REAL_LOSSES
     }
     print(gibbs.compare(scores))
