@@ -221,7 +221,9 @@ NO_DISTRIBUTION = {
     "at the limit": (lambda u: np.log1p(np.abs(u) / 100), r"like 1\*log\|"),
     "at the limit, with overflow": (lambda u: 0.5 * np.log1p(u * u), r"like 1\*log\|"),
     "below the limit": (lambda u: 0.3 * np.log1p(u * u), r"like 0\.6\*log\|"),
-    "log log": (lambda u: np.log(2 + np.abs(u)) + np.log(np.log(2 + np.abs(u))), "grows only like"),
+    "log log": (lambda u: np.log(2 + np.abs(u)) + np.log(np.log(2 + np.abs(u))), "not keep growing"),
+    "tall log log": (lambda u: 1000 * np.log1p(np.log1p(u * u)), "not keep growing"),
+    "root of a log": (lambda u: 100 * np.sqrt(np.log1p(u * u)), "not keep growing"),
     "flat on the left": (lambda u: np.maximum(u - 0.5, 0), "left tail.*levels off"),
     "flat on the right": (lambda u: np.maximum(-u, 0), "right tail.*levels off"),
     "linear": (lambda u: u, "left tail.*keeps falling"),
@@ -299,3 +301,11 @@ def test_an_error_names_the_sample():
     loss = gibbs.from_loss(lambda y, f: f * np.log(y), support=gibbs.Integers(1))
     with pytest.raises(gibbs.NotNormalizableError, match=r"f=0\.75"):
         loss.given(np.r_[np.linspace(2, 3, 50), 0.75, 0.5]).log_partition()
+
+
+def test_many_declared_breakpoints():
+    knots = np.linspace(0, 20, 126)[1:]
+    loss = untraced(lambda u: np.floor(np.minimum(np.abs(u), 20) * 6.25) + np.maximum(np.abs(u) - 20, 0), breakpoints=[*knots, *-knots])
+    assert loss.given(0.0).log_partition() == pytest.approx(log(0.32 / -np.expm1(-1)), abs=1e-10)
+    with pytest.raises(ValueError, match="breakpoints may hold at most"):
+        gibbs.from_residual(np.abs, breakpoints=np.arange(300.0)).given(0.0).log_partition()

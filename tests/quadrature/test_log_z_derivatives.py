@@ -170,3 +170,17 @@ def test_a_kink_that_rounding_moves_is_still_counted(reach):
         np.testing.assert_allclose(found, [-np.log(z), -slope, slope**2 - curve], atol=1e-9)
     p = gibbs.Huber(reach, support=(0, 1)).given(f, scale=0.9991650794931899, delta=np.full(40, reach))
     assert np.isfinite(p._derivatives(0.5, [("f",), ("delta",), ("f", "delta")])).all()
+
+
+@pytest.mark.parametrize("f", [0.02, 0.05, 0.1, 0.2])
+def test_barely_integrable_poles(f):
+    loss = gibbs.from_loss(lambda y, f: (1 - f) * np.log(y * (1 - y)), support=(0, 1))
+    # The second derivative comes from differences of log Z here, as the manual says.
+    check(loss, {"f": f}, lambda f: mp.log(mp.beta(f, f)), 1, 1e-6)
+    slope = np.log(0.25) - 2 * (special.digamma(f) - special.digamma(2 * f))
+    assert loss.given(f).log_prob_and_grad(0.5)[1] == pytest.approx(slope, rel=1e-9)
+
+
+def test_a_moving_cusp_where_there_is_no_mass():
+    loss = gibbs.from_loss(lambda y, f: y * y + np.sqrt(np.abs(y - 50 - f)))
+    check(loss, {"f": 0.5}, lambda f: mp.log(mp.quad(lambda y: mp.exp(-y * y - mp.sqrt(50 + f - y)), [-9, 0, 9])), 1, 1e-9)

@@ -138,12 +138,25 @@ cdef class Partition(Integral):
             quad_remember(self.memo, key, value)
         return status
 
+    cdef bint repeats(self, Task* task) noexcept nogil:
+        """Whether the sample before had the same integral, whose result is then still in the task."""
+        cdef int i
+        if task.index == 0:
+            return False
+        for i in range(GIBBS_SHAPE if self.standardises else GIBBS_F, self.model.n_args):
+            if argument(task, i) != (<const double*>task.block.arg[i])[task.index - 1]:
+                return False
+        return True
+
     cdef int solve(self, Task* task) noexcept nogil:
         cdef gibbs_block* block = task.block
         cdef quad_derivatives* asked = &task.derivatives
         cdef double energy = 0
         cdef int status, a, b
-        if self.memo == NULL:
+        if self.repeats(task):
+            self.recentre(task)
+            status = QUAD_OK
+        elif self.memo == NULL:
             self.recentre(task)
             status = self.compute(task)
         else:
@@ -323,7 +336,7 @@ cdef class Surveyor(Integral):
                         "panels": copy_of(&survey.panels[0][0], 3 * survey.n_panels).reshape(-1, 3),
                         "breaks": copy_of(survey.breaks, survey.n_breaks),
                         "modes": copy_of(survey.modes, survey.n_modes),
-                        "poles": copy_of(survey.poles, min(survey.n_poles, 2 * QUAD_MAX_ANCHORS)),
+                        "poles": copy_of(survey.poles, survey.n_poles),
                         "tails": [survey.tails[0], survey.tails[1]],
                         "result": task.result,
                     }

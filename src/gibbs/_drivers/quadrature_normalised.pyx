@@ -5,9 +5,10 @@ cimport cython
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, fabs, floor, isnan, log
 from libc.stdint cimport int64_t, uint32_t
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
-from gibbs._core cimport Kernel
+from gibbs._core cimport Kernel, fail
 from gibbs._kernels.block cimport (
     GIBBS_BLOCK,
     GIBBS_ENERGY,
@@ -82,14 +83,30 @@ cdef void ask(gibbs_block* block, const Output* output, void* memory) noexcept n
         block.hess[gibbs_pair(output.first, output.second)], block.order = memory, 2
 
 
-cdef void gather(gibbs_block* block, const int* chosen, int count, double* rows) noexcept nogil:
-    """Narrow a block to the chosen samples, whose arguments are copied to the rows."""
-    cdef int i, k
-    for i in range(block.n_args):
-        for k in range(count):
-            rows[i * GIBBS_BLOCK + k] = (<const double*>block.arg[i])[chosen[k]]
-        block.arg[i] = rows + i * GIBBS_BLOCK
-    block.n = count
+cdef int run_chosen(Kernel kernel, gibbs_block* block, const int* chosen, int count) noexcept nogil:
+    """Run a kernel on some samples of a double block alone, and write their outputs into place."""
+    cdef Output outputs[MOST_OUTPUTS + 1]
+    cdef gibbs_block inner
+    cdef int n_outputs = list_outputs(block, outputs), status, i, k
+    cdef double* rows = <double*>malloc((block.n_args + n_outputs) * count * sizeof(double))
+    if rows == NULL:
+        with gil:
+            return fail(block, MemoryError())
+    cdef double* results = rows + block.n_args * count
+    start_like(&inner, block, block.quantity, block.scratch)
+    inner.n = count
+    for k in range(block.n_args):
+        inner.arg[k] = rows + k * count
+        for i in range(count):
+            rows[k * count + i] = (<const double*>block.arg[k])[chosen[i]]
+    for k in range(n_outputs):
+        ask(&inner, &outputs[k], results + k * count)
+    status = kernel.run(&inner)
+    for k in range(0 if status else n_outputs):
+        for i in range(count):
+            (<double*>outputs[k].memory)[chosen[i]] = results[k * count + i]
+    free(rows)
+    return status
 
 
 cdef inline double first_of(const gibbs_block* block, int which) noexcept nogil:
@@ -220,10 +237,8 @@ cdef class Normalised(Kernel):
     cdef int redo_precisely(self, gibbs_block* block) noexcept nogil:
         """Recompute the log-probabilities that are small beside a large energy."""
         cdef double energies[GIBBS_BLOCK]
-        cdef double precise[GIBBS_BLOCK]
         cdef int excluded[GIBBS_BLOCK]
         cdef int chosen[GIBBS_BLOCK]
-        cdef double rows[GIBBS_MAX_ARGS * GIBBS_BLOCK]
         cdef double* value = <double*>block.value
         cdef gibbs_block inner
         cdef int count = 0, i
@@ -234,15 +249,8 @@ cdef class Normalised(Kernel):
         for i in range(block.n):
             chosen[count] = i
             count += fabs(energies[i]) > max(LARGE_LOG_Z / 2, 16 * fabs(value[i]))
-        if count == 0:
-            return 0
-        gather(&inner, chosen, count, rows)
-        inner.value, inner.scratch = precise, <char*>block.scratch + self.precise_scratch
-        if self.precise.run(&inner):
-            return -1
-        for i in range(count):
-            value[chosen[i]] = precise[i]
-        return 0
+        inner.value, inner.scratch = value, <char*>block.scratch + self.precise_scratch
+        return run_chosen(self.precise, &inner, chosen, count) if count else 0
 
     cdef int log_partition(self, gibbs_block* block, Output* outputs, int n_outputs) noexcept nogil:
         cdef const double* f = <const double*>block.arg[GIBBS_F]
@@ -322,24 +330,12 @@ cdef class Interpolant(Kernel):
         cdef int start[GIBBS_BLOCK]
         cdef int missed[GIBBS_BLOCK]
         cdef double t[GIBBS_BLOCK]
-        cdef double rows[GIBBS_MAX_ARGS * GIBBS_BLOCK]
-        cdef double results[3][GIBBS_BLOCK]
-        cdef gibbs_block inner
-        cdef int n_outputs = list_outputs(block, outputs), order, i, k
+        cdef int n_outputs = list_outputs(block, outputs), order, k
         for k in range(n_outputs):
             if outputs[k].first not in (-1, self.which) or outputs[k].second not in (-1, self.which):
                 return self.fallback.run(block)
         cdef int n_missed = self.locate(block, start, t, missed)
-        start_like(&inner, block, block.quantity, block.scratch)
         for k in range(n_outputs):
             order = (outputs[k].first >= 0) + (outputs[k].second >= 0)
             gibbs_sum_series[block.isa](&self.series[order, 0, 0], start, t, block.n, <double*>outputs[k].memory)
-            ask(&inner, &outputs[k], results[k])
-        if n_missed:
-            gather(&inner, missed, n_missed, rows)
-            if self.fallback.run(&inner):
-                return -1
-        for k in range(n_outputs):
-            for i in range(n_missed):
-                (<double*>outputs[k].memory)[missed[i]] = results[k][i]
-        return 0
+        return run_chosen(self.fallback, block, missed, n_missed) if n_missed else 0

@@ -11,6 +11,10 @@
 
 #include "work.h"
 
+/* The error that differences may have in the change of log Z over one step. */
+#define ROUGH_DIFFERENCES 1e-6
+#define FINE_DIFFERENCES 1e-9
+
 typedef struct {
     double y, velocity[GIBBS_MAX_ARGS], acceleration[GIBBS_MAX_PAIRS];
 } knot;
@@ -20,7 +24,7 @@ typedef struct {
     double centre[GIBBS_MAX_ARGS]; /* taken off G, so that its variance does not cancel */
     knot *knots;
     int n_knots;
-    const double *probe; /* if set, the shares by which to add up the size of each component's terms */
+    const double *probe; /* if set, the shares by which to add the sizes of the l_a into their units */
 } frame;
 
 /* A kernel's derivatives in the varied arguments. Position `count` stands for y. */
@@ -146,15 +150,26 @@ static int examine(quad_work *work, frame *motion, double y, double gap) {
     TRY(evaluate(work, work->model->energy, motion->asked, 1, true, true, sides, 2, &l));
     const double *l_y = l.grad[count], bend = l_y[1] - l_y[0], lower = smaller(l.value[0], l.value[1]);
     const bool wall = larger(l.value[0], l.value[1]) == INFINITY;
-    if (!(lower - work->base < INFINITY) || has_underflowed(work, lower - work->base)) return QUAD_OK;
+    if (!(lower < INFINITY)) return QUAD_OK;
     const double steepest = wall ? 0 : magnitude(l_y[0], l_y[1]);
     const bool jumps = fabs(l.value[1] - l.value[0]) > 64 * step * steepest + 1e-12 * (1 + fabs(lower));
+    if (jumps && has_underflowed(work, lower - work->base)) return QUAD_OK;
     if (!jumps && !(fabs(bend) > 1e-10 * (steepest + 1 / spread))) return QUAD_OK;
     knot *at = memset(&motion->knots[motion->n_knots++], 0, sizeof *at);
     at->y = y;
-    /* The energies on the two sides of a kink stay equal, which fixes its velocity. */
-    for (int a = 0; !jumps && a < count; a++) at->velocity[a] = -(l.grad[a][1] - l.grad[a][0]) / bend;
-    return jumps ? follow_switch(work, motion->asked, sides, at) : QUAD_OK;
+    if (jumps) return follow_switch(work, motion->asked, sides, at);
+    /* The energies on the two sides of a kink stay equal, which fixes its velocity. A cusp needs the
+     * last digits too, which only a switch can give. */
+    for (int a = 0; a < count; a++) at->velocity[a] = -(l.grad[a][1] - l.grad[a][0]) / bend;
+    knot followed = {.y = y};
+    int status = follow_switch(work, motion->asked, sides, &followed);
+    bool agrees = status == QUAD_OK;
+    for (int a = 0; a < count; a++) {
+        const double allowed = 1e-4 * (fabs(at->velocity[a]) + spread / (1 + fabs(work->arg[motion->asked->which[a]])));
+        agrees &= fabs(followed.velocity[a] - at->velocity[a]) <= allowed;
+    }
+    if (agrees) memcpy(at->velocity, followed.velocity, sizeof at->velocity);
+    return status == QUAD_RETRY ? QUAD_OK : status;
 }
 
 static int find_knots(quad_work *work, frame *motion) {
@@ -238,6 +253,14 @@ static int average_derivatives(quad_work *work, frame *motion, quad_derivatives 
     return QUAD_OK;
 }
 
+/* Beside a barely integrable pole, log Z itself may be more accurate than the means of the derivatives. */
+static int rescue(quad_work *work, quad_derivatives *derivatives, quad_result *result) {
+    result->where = work->where;
+    result->detail = work->detail;
+    int status = quad_differences(work, derivatives, FINE_DIFFERENCES);
+    return status > QUAD_RAISED ? QUAD_INACCURATE : status;
+}
+
 int quad_differentiate(quad_work *work, quad_derivatives *derivatives, quad_result *result) {
     int status = QUAD_RETRY;
     for (int i = 0; i < work->n_found; i++)
@@ -250,7 +273,8 @@ int quad_differentiate(quad_work *work, quad_derivatives *derivatives, quad_resu
         if (motion.knots) status = average_derivatives(work, &motion, derivatives);
         if (motion.knots != few) free(motion.knots);
     }
-    if (status == QUAD_RETRY) status = quad_differences(work, derivatives);
+    if (status == QUAD_RETRY) status = quad_differences(work, derivatives, ROUGH_DIFFERENCES);
+    else if (status == QUAD_INACCURATE) return rescue(work, derivatives, result);
     result->where = work->where;
     result->detail = work->detail;
     return status;

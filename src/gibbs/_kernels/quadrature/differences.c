@@ -7,7 +7,7 @@
 typedef struct {
     double arg[GIBBS_MAX_ARGS], anchors[QUAD_MAX_ANCHORS];
     int n_anchors;
-    double low, high, log_total, base;
+    double low, high, log_total, base, accepted;
 } starting_point;
 
 /* The change in log Z over a step in each argument. */
@@ -32,24 +32,28 @@ static double extrapolated(const double *estimate, double *error) {
 }
 
 /* The first two derivatives along `step`, shortened for as long as that helps. */
-static int along(quad_work *work, const starting_point *start, const double *step, double *first, double *second) {
+static int along(quad_work *work, const starting_point *start, const double *step, int order, double *first,
+                 double *second) {
     double least = INFINITY, length = 1;
     int status = QUAD_OK;
-    for (int attempt = 0; attempt < 4 && least > 1e-10; attempt++, length /= 8) {
+    for (int attempt = 0; attempt < 4 && least > 1e-11; attempt++, length /= 8) {
         double slopes[LEVELS], curvatures[LEVELS], h = length, up, down, slope_error, curvature_error;
         for (int level = 0; level < LEVELS; level++, h /= 2) {
-            if ((status = change(work, start, step, h, &up)) || (status = change(work, start, step, -h, &down))) break;
+            status = change(work, start, step, h, &up);
+            if (status || (status = change(work, start, step, -h, &down))) break;
             slopes[level] = (up - down) / (2 * h);
             curvatures[level] = (up + down) / (h * h);
         }
         if (status == QUAD_RAISED) return status;
         if (status) continue;
         double slope = extrapolated(slopes, &slope_error), curvature = extrapolated(curvatures, &curvature_error);
-        if (!(slope_error + curvature_error < least)) break;
-        least = slope_error + curvature_error, *first = slope, *second = curvature;
+        /* A second derivative is allowed more, since it may jump close by. */
+        double error = slope_error + (order == 2 ? curvature_error / 100 : 0);
+        if (!(error < least) && least < start->accepted) break;
+        if (error < least) least = error, *first = slope, *second = curvature;
     }
     if (least == INFINITY && status) return status;
-    return least < 1e-4 ? QUAD_OK : report(work, QUAD_INACCURATE, NAN, least);
+    return least < start->accepted ? QUAD_OK : report(work, QUAD_INACCURATE, NAN, least);
 }
 
 /* A power of two that changes the shape of the energy by a few hundredths where the mass is. */
@@ -74,9 +78,9 @@ static int choose_step(quad_work *work, int which, const double *y, const double
     return QUAD_OK;
 }
 
-int quad_differences(quad_work *work, quad_derivatives *derivatives) {
+int quad_differences(quad_work *work, quad_derivatives *derivatives, double accepted) {
     starting_point start = {.n_anchors = work->n_anchors, .low = work->low, .high = work->high,
-                            .log_total = work->log_total, .base = work->base};
+                            .log_total = work->log_total, .base = work->base, .accepted = accepted};
     double y[NODES], share[NODES], steps[GIBBS_MAX_ARGS], curvature[GIBBS_MAX_ARGS];
     memcpy(start.arg, work->arg, sizeof start.arg);
     memcpy(start.anchors, work->anchors, work->n_anchors * sizeof(double));
@@ -88,7 +92,7 @@ int quad_differences(quad_work *work, quad_derivatives *derivatives) {
             double step[GIBBS_MAX_ARGS] = {0}, first = 0, second = 0;
             step[derivatives->which[a]] = steps[a];
             step[derivatives->which[b]] = steps[b];
-            TRY(along(work, &start, step, &first, &second));
+            TRY(along(work, &start, step, derivatives->order, &first, &second));
             if (b == a) derivatives->grad[a] = first / steps[a], curvature[a] = second;
             else second = (second - curvature[a] - curvature[b]) / 2;
             derivatives->hess[gibbs_pair(a, b)] = second / steps[a] / steps[b];

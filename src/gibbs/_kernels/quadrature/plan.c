@@ -39,6 +39,21 @@ static double exponent(const quad_work *work, const ray *along, int near, int fa
     return (bound(work, along, far) - bound(work, along, near)) / span;
 }
 
+/* Whether the factors grow like powers of a logarithm between two points at the end of a ray, and so
+ * cannot make an integral diverge. Such growth is faster further in, from the point `inside` on. */
+static bool factor_is_logarithmic(const quad_work *work, const ray *along, int end, int beside, int inside) {
+    const int pairs[2][2] = {{beside, end}, {inside, inside + (end - beside)}};
+    double rates[2];
+    if (work->n_components == 1 || pairs[1][1] < 0 || pairs[1][1] >= along->count) return false;
+    for (int k = 0; k < 2; k++) {
+        const int from = point(along, pairs[k][0]), to = point(along, pairs[k][1]);
+        double growth = (work->energy[to] - work->bound[to]) - (work->energy[from] - work->bound[from]);
+        rates[k] = growth / fabs(log(distance(work, along, pairs[k][1]) / distance(work, along, pairs[k][0])));
+    }
+    const double reach = fabs(log(distance(work, along, end) / distance(work, along, inside)));
+    return rates[0] > 0 && rates[0] * reach < 4 && rates[1] > 1.02 * rates[0];
+}
+
 static double rounding(const quad_work *work, double energy) {
     return 1e-9 + 16 * DBL_EPSILON * smaller(fabs(energy) + fabs(work->base), DBL_MAX);
 }
@@ -85,7 +100,9 @@ static int add_series(quad_work *work, const ray *along, const double *edge) {
 
 /* Powers of two from `end` back over three quarters of the way to `start`, in logarithms. */
 static bool geometric_edges(double start, double end, double *edge) {
-    const int octaves = ilogb(end) - ilogb(start), stride = (octaves + (octaves > 0 ? 2 : -2)) * 13 / 16 / SERIES_TERMS;
+    const int octaves = ilogb(end) - ilogb(start);
+    int stride = octaves * 3 / 4 / SERIES_TERMS;
+    if (stride == 0) stride = octaves / SERIES_TERMS;
     for (int k = 0; k <= SERIES_TERMS; k++) edge[k] = ldexp(1, ilogb(end) - stride * (SERIES_TERMS - k));
     return stride != 0;
 }
@@ -118,13 +135,15 @@ static int plan_pole(quad_work *work, const ray *along, int first, int last, int
     if (is_discrete(work)) return QUAD_OK;
     const double power = pole_power(work, along, first, last);
     if (power == 0) return QUAD_OK;
-    if (work->survey) work->survey->poles[work->survey->n_poles++ % (2 * QUAD_MAX_ANCHORS)] = along->origin;
-    if (power >= 1 - 1e-9) {
+    if (work->survey) work->survey->poles[work->survey->n_poles++] = along->origin;
+    const double halfway = sqrt(smaller(work->unit, distance(work, along, last))) / sqrt(distance(work, along, first));
+    const int beside = step_by(work, along, first, 1, 4, last), inside = step_by(work, along, first, 1, halfway, last);
+    if (power >= 1 - 1e-9 && !factor_is_logarithmic(work, along, first, beside, inside)) {
         *near = INFINITY;
         return diverge(work, QUAD_STRONG_POLE, work->y[point(along, first)], along->origin, power, divergence);
     }
     /* Nearer than this to a point other than 0, floats are too coarse for panels. */
-    const double nearest = larger(2 * distance(work, along, first), fabs(along->origin) * 0x1p-34);
+    const double nearest = larger(2 * distance(work, along, first), fabs(along->origin) * 0x1p-39);
     *near = distance(work, along, first_heavy);
     if (first_heavy > first && *near >= nearest) return QUAD_OK;
     double edge[SERIES_TERMS + 1], reach = smaller(fabs(along->stop - along->origin), larger(work->unit, nearest * 0x1p32));
@@ -132,6 +151,23 @@ static int plan_pole(quad_work *work, const ray *along, int first, int last, int
         return report(work, QUAD_INACCURATE, along->origin, INFINITY);
     *near = edge[0];
     return add_series(work, along, edge);
+}
+
+/* Whether an exponent that is above 1 at the end of the range, but still falling, is on its way to 1 or
+ * less, as that of log log|y| is. Sets it to NaN if so. */
+static int slows_too_much(quad_work *work, const ray *along, double end, double *power, bool *diverges) {
+    double y[6], energy[6], rates[3];
+    const double reach = log(end) - 1;
+    for (int i = 0; i < 6; i++) y[i] = along->origin + along->sign * exp(ldexp(reach, i / 2 - 2) + (i % 2 ? 1 : -1));
+    TRY(quad_energy(work, y, 6, energy));
+    for (int k = 0; k < 3; k++) rates[k] = (energy[2 * k + 1] - energy[2 * k]) / 2;
+    const double fall = rates[1] - rates[2], ratio = fall / (rates[0] - rates[1]);
+    if (!(fall > 0 && ratio > 0.3 && ratio < 0.99)) return QUAD_OK;
+    const double limit = rates[2] - fall * ratio / (1 - ratio);
+    /* log|y| + b log log|y| has a finite integral only for b > 1. */
+    *diverges = limit < 0.99 || (limit < 1 + 1e-5 && (rates[2] - 1) * reach < 1.001);
+    if (*diverges) *power = NAN;
+    return QUAD_OK;
 }
 
 /* Judges an infinite end. If mass remains beyond the scan, sets how far the plain panels go. */
@@ -145,14 +181,16 @@ static int plan_tail(quad_work *work, const ray *along, int first, int last, dou
     const double noise = rounding(work, energy);
     const bool accelerating = power > noise && previous > -noise && power > 1.5 * previous;
     if (work->survey) work->survey->tails[along->sign > 0] = (quad_tail){y, power, -INFINITY};
+    const int halfway = end > FAR ? step_by(work, along, last, -1, sqrt(end), first) : first;
+    double limit = power;
     bool diverges = power <= 1 + noise && !accelerating;
-    if (!diverges && end > FAR && power < 1.01) {
-        /* log|y| + b log log|y| has a finite integral only for b > 1. */
-        int halfway = step_by(work, along, last, -1, sqrt(end), first), inner = step_by(work, along, halfway, -1, ratio, first);
-        double excess = power - 1, excess_halfway = exponent(work, along, inner, halfway) - 1;
-        diverges = excess_halfway > 1.8 * excess && excess * log(distance(work, along, before)) < 1.001;
+    if (end > FAR && diverges) diverges = !factor_is_logarithmic(work, along, last, before, halfway);
+    if (end > FAR && work->n_components == 1 && !diverges && !accelerating) {
+        const double midway = exponent(work, along, step_by(work, along, halfway, -1, ratio, first), halfway);
+        if (midway - 1 > 1.1 * (power - 1) + noise) TRY(slows_too_much(work, along, end, &limit, &diverges));
     }
-    if (diverges) return diverge(work, QUAD_HEAVY_TAIL, y, along->stop, power, divergence);
+    if (end > FAR && fabs(power - previous) > 0.5 * fabs(power) + 1e-3 && energy > -FAR) limit = NAN;
+    if (diverges) return diverge(work, QUAD_HEAVY_TAIL, y, along->stop, limit, divergence);
     if (log_share(work, energy, end / (power > 1 ? smaller(power - 1, 1) : 1e-6)) < -NEGLIGIBLE + 8) return QUAD_OK;
     double edge[SERIES_TERMS + 1];
     if (accelerating) {

@@ -70,7 +70,7 @@ typedef struct {
 /* The layout of one density, for callers that tabulate it. */
 typedef struct {
     double panels[QUAD_MAX_PANELS][3]; /* low, high, log mass + base */
-    double breaks[2 * QUAD_MAX_ANCHORS], modes[QUAD_MAX_ANCHORS], poles[2 * QUAD_MAX_ANCHORS];
+    double breaks[2 * QUAD_MAX_ANCHORS], modes[QUAD_MAX_ANCHORS], poles[2 * QUAD_MAX_ANCHORS + 2];
     int n_panels, n_breaks, n_modes, n_poles;
     quad_tail tails[2];
     double mode;

@@ -72,15 +72,17 @@ static bool add_ray(quad_work *work, const ladder *rungs, double origin, double 
 static bool lay_out(quad_work *work, const ladder *rungs) {
     const double *anchors = work->anchors;
     const int last = work->n_anchors - 1;
+    /* However many anchors crowd the scan, the tails must still be judged well. */
+    const ladder *outer = rungs < &LADDERS[USUAL_LADDER] ? rungs : &LADDERS[USUAL_LADDER];
     work->n_rays = work->n_points = 0;
-    if (isinf(work->low) && !add_ray(work, rungs, anchors[0], -INFINITY, -1)) return false;
+    if (isinf(work->low) && !add_ray(work, outer, anchors[0], -INFINITY, -1)) return false;
     for (int i = 0; i < last; i++) {
         double middle = anchors[i] + 0.4873 * anchors[i + 1] - 0.4873 * anchors[i];
         middle = is_discrete(work) ? ceil(middle) : smaller(larger(middle, anchors[i]), anchors[i + 1]);
         if (!add_ray(work, rungs, anchors[i], middle, 1)) return false;
         if (!add_ray(work, rungs, anchors[i + 1], middle, -1)) return false;
     }
-    return isfinite(work->high) || add_ray(work, rungs, anchors[last], INFINITY, 1);
+    return isfinite(work->high) || add_ray(work, outer, anchors[last], INFINITY, 1);
 }
 
 int quad_scan_once(quad_work *work) {

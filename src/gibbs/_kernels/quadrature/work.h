@@ -177,6 +177,6 @@ int quad_probe(quad_work *work, double *y, double *share);
 int quad_average(quad_work *work, double accepted, double atol);
 void quad_load(quad_work *work, const quad_sample *sample);
 /* differences.c */
-int quad_differences(quad_work *work, quad_derivatives *derivatives);
+int quad_differences(quad_work *work, quad_derivatives *derivatives, double accepted);
 
 #endif

@@ -1,5 +1,7 @@
 """Why an integral failed, in words."""
 
+import math
+
 from gibbs._errors import IntegrationError, NotNormalizableError
 
 NO_DISTRIBUTION = "so Z is infinite and the loss induces no distribution"
@@ -8,6 +10,8 @@ LEVEL = 1e-6
 
 
 def _growth(exponent: float, variable: str) -> str:
+    if math.isnan(exponent):
+        return "does not keep growing fast enough"
     if exponent < -LEVEL:
         return "keeps falling"
     if exponent < LEVEL:
@@ -20,7 +24,7 @@ def fault_error(
 ) -> Exception:
     """The exception for a fault of the integrator's; quadrature.h says what ``where`` and ``detail`` hold."""
     point = f"{variable} = {where!r}"
-    near = "" if where != where else f" near {variable} = {where:.6g}"
+    near = "" if math.isnan(where) else f" near {variable} = {where:.6g}"
     given = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
     loss = f"the loss (with {given})" if given else "the loss"
     if fault == "heavy tail":

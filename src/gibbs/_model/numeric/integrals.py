@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # No more distinct integrals than this get the dense scan.
 FEW = 8
 MOST_ATTEMPTS = 3
-LEAST_MEMO_SLOTS, MOST_MEMO_SLOTS = 64, 1 << 12
+LEAST_MEMO_SLOTS, MOST_MEMO_SLOTS = 64, 1 << 14
 
 
 class PartitionEstimate(NamedTuple):
