@@ -138,7 +138,12 @@ def beta(y, f):
 
 
 ON_SUPPORTS = {
-    "log-normal": (lambda y, f: (np.log(y) - f) ** 2, (0, inf), [-40, -1, 9, 200], lambda f: GAUSS + f + 0.25),
+    "log-normal": (
+        lambda y, f: (np.log(y) - f) ** 2,
+        (0, inf),
+        [-40, -1, 9, 200],
+        lambda f: GAUSS + f + 0.25,
+    ),
     "gamma": (gamma, (0, inf), [0.002, 0.05, 0.5, 0.99, 1, 1.5, 30, 1e4, 1e8], special.gammaln),
     "shifted gamma": (lambda y, f: gamma(y - 3, f), (3, inf), [0.1, 0.5, 0.99, 1.5], special.gammaln),
     "inverse gamma": (lambda y, f: 1 / y + (f + 1) * np.log(y), (0, inf), [0.01, 1, 50], special.gammaln),
@@ -148,25 +153,63 @@ ON_SUPPORTS = {
     "timestamps": (lambda y, f: (y - f) ** 2, None, [1.7e9, -1e11], lambda f: GAUSS),
     "overflow inside": (lambda y, f: np.log(np.cosh(y - f)), (-1e6, 1e6), [0, 5000], lambda f: log(pi)),
     "NaN from overflow inside": (
-        lambda y, f: -np.log(np.exp(y - f) / (1 + np.exp(y - f)) ** 2), (-1e4, 1e4), [0, -900], lambda f: 0,
+        lambda y, f: -np.log(np.exp(y - f) / (1 + np.exp(y - f)) ** 2),
+        (-1e4, 1e4),
+        [0, -900],
+        lambda f: 0,
     ),
     "huge interval": (lambda y, f: np.log1p((y - f) ** 2), (-1e300, 1e300), [0, 7], lambda f: log(pi)),
-    "tiny interval": (lambda y, f: (y - f) ** 2, (1, 1 + 2.0**-48), [1, 0], lambda f: -48 * log(2) - (1 - f) ** 2),
-    "zeta": (lambda y, f: f * np.log(y), gibbs.Integers(1), [1.001, 1.02, 1.5, 2, 9], lambda f: log(special.zeta(f))),
-    "Hurwitz": (lambda y, f: f * np.log(y), gibbs.Integers(10**6), [1.5], lambda f: log(special.zeta(f, 1e6))),
+    "tiny interval": (
+        lambda y, f: (y - f) ** 2,
+        (1, 1 + 2.0**-48),
+        [1, 0],
+        lambda f: -48 * log(2) - (1 - f) ** 2,
+    ),
+    "zeta": (
+        lambda y, f: f * np.log(y),
+        gibbs.Integers(1),
+        [1.001, 1.02, 1.5, 2, 9],
+        lambda f: log(special.zeta(f)),
+    ),
+    "Hurwitz": (
+        lambda y, f: f * np.log(y),
+        gibbs.Integers(10**6),
+        [1.5],
+        lambda f: log(special.zeta(f, 1e6)),
+    ),
     "Poisson": (lambda y, f: special.gammaln(y + 1) - f * y, gibbs.Integers(0), [-30, 0, 4, 9, 15], np.exp),
-    "geometric": (lambda y, f: f * y, gibbs.Integers(0), [1e-20, 1e-9, 1e-3, 1, 900], lambda f: -log(-np.expm1(-f))),
-    "negative integers": (lambda y, f: -f * y, gibbs.Integers(high=0), [1e-5, 2], lambda f: -log(-np.expm1(-f))),
+    "geometric": (
+        lambda y, f: f * y,
+        gibbs.Integers(0),
+        [1e-20, 1e-9, 1e-3, 1, 900],
+        lambda f: -log(-np.expm1(-f)),
+    ),
+    "negative integers": (
+        lambda y, f: -f * y,
+        gibbs.Integers(high=0),
+        [1e-5, 2],
+        lambda f: -log(-np.expm1(-f)),
+    ),
     "long finite sum": (
-        lambda y, f: f * y, gibbs.Integers(0, 10**9), [1e-9, -1e-8, 1e-3],
+        lambda y, f: f * y,
+        gibbs.Integers(0, 10**9),
+        [1e-9, -1e-8, 1e-3],
         lambda f: log(np.expm1(-f * (1e9 + 1)) / np.expm1(-f)),
     ),
-    "wide discrete normal": (lambda y, f: ((y - 1e7) / f) ** 2, gibbs.Integers(), [3, 1e3, 1e6], lambda f: GAUSS + log(f)),
+    "wide discrete normal": (
+        lambda y, f: ((y - 1e7) / f) ** 2,
+        gibbs.Integers(),
+        [3, 1e3, 1e6],
+        lambda f: GAUSS + log(f),
+    ),
     "one far integer": (lambda y, f: 100 * (y - f) ** 2, gibbs.Integers(), [1e12, -5], lambda f: 0),
     "discrete Cauchy": (
-        lambda y, f: np.log(y * y + f * f), gibbs.Integers(), [0.1, 1e4], lambda f: log(pi / f / np.tanh(pi * f)),
+        lambda y, f: np.log(y * y + f * f),
+        gibbs.Integers(),
+        [0.1, 1e4],
+        lambda f: log(pi / f / np.tanh(pi * f)),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", ON_SUPPORTS)
@@ -305,7 +348,10 @@ def test_an_error_names_the_sample():
 
 def test_many_declared_breakpoints():
     knots = np.linspace(0, 20, 126)[1:]
-    loss = untraced(lambda u: np.floor(np.minimum(np.abs(u), 20) * 6.25) + np.maximum(np.abs(u) - 20, 0), breakpoints=[*knots, *-knots])
+    loss = untraced(
+        lambda u: np.floor(np.minimum(np.abs(u), 20) * 6.25) + np.maximum(np.abs(u) - 20, 0),
+        breakpoints=[*knots, *-knots],
+    )
     assert loss.given(0.0).log_partition() == pytest.approx(log(0.32 / -np.expm1(-1)), abs=1e-10)
     with pytest.raises(ValueError, match="breakpoints may hold at most"):
         gibbs.from_residual(np.abs, breakpoints=np.arange(300.0)).given(0.0).log_partition()

@@ -41,57 +41,138 @@ def huber_mass(x, delta):
 
 
 RESIDUAL = {
-    "power": (lambda u, c: np.abs(u) ** c, None, dict(scale=2, c=0.6), lambda s, c: mp.log(2 * s * mp.gamma(1 + 1 / c))),
-    "heavy tail": (lambda u, c: c * np.log1p(u * u), None, dict(c=0.51), lambda c: mp.log(mp.beta(0.5, c - 0.5))),
-    "moving kinks": (lambda u, c: np.maximum(np.abs(u) - c, 0), None, dict(c=0.5), lambda c: mp.log(2 + 2 * c)),
+    "power": (
+        lambda u, c: np.abs(u) ** c,
+        None,
+        {"scale": 2, "c": 0.6},
+        lambda s, c: mp.log(2 * s * mp.gamma(1 + 1 / c)),
+    ),
+    "heavy tail": (
+        lambda u, c: c * np.log1p(u * u),
+        None,
+        {"c": 0.51},
+        lambda c: mp.log(mp.beta(0.5, c - 0.5)),
+    ),
+    "moving kinks": (
+        lambda u, c: np.maximum(np.abs(u) - c, 0),
+        None,
+        {"c": 0.5},
+        lambda c: mp.log(2 + 2 * c),
+    ),
     "moving jumps": (
-        lambda u, c, d: np.abs(u) + np.where(np.abs(u) > c * c, d, 0), None, dict(scale=0.5, c=0.8, d=1.5),
+        lambda u, c, d: np.abs(u) + np.where(np.abs(u) > c * c, d, 0),
+        None,
+        {"scale": 0.5, "c": 0.8, "d": 1.5},
         lambda s, c, d: mp.log(2 * s * (1 - mp.exp(-c * c) + mp.exp(-c * c - d))),
     ),
     "jump without a closed form": (
-        lambda u, c: np.abs(u) + (u + np.exp(u) > c), None, dict(c=2),
+        lambda u, c: np.abs(u) + (u + np.exp(u) > c),
+        None,
+        {"c": 2},
         lambda c: mp.log(2 - (1 - 1 / mp.e) * mp.exp(mp.lambertw(mp.exp(c)) - c)),
     ),
-    "moving walls": (lambda u, c: np.where(np.abs(u) < c, u * u, inf), None, dict(c=0.9), lambda c: mp.log(mp.sqrt(mp.pi) * mp.erf(c))),
+    "moving walls": (
+        lambda u, c: np.where(np.abs(u) < c, u * u, inf),
+        None,
+        {"c": 0.9},
+        lambda c: mp.log(mp.sqrt(mp.pi) * mp.erf(c)),
+    ),
     "normal on an interval": (
-        lambda u: u * u, (0, 1), dict(f=-0.4, scale=0.3),
+        lambda u: u * u,
+        (0, 1),
+        {"f": -0.4, "scale": 0.3},
         lambda f, s: mp.log(s * mp.sqrt(mp.pi) / 2 * (mp.erfc(-f / s) - mp.erfc((1 - f) / s))),
     ),
-    "Laplace on a half-line": (np.abs, (1, inf), dict(f=1.3, scale=0.7), lambda f, s: mp.log(s * (2 - mp.exp((1 - f) / s)))),
+    "Laplace on a half-line": (
+        np.abs,
+        (1, inf),
+        {"f": 1.3, "scale": 0.7},
+        lambda f, s: mp.log(s * (2 - mp.exp((1 - f) / s))),
+    ),
     "cusp on an interval": (
-        lambda u, c: np.abs(u) ** c, (0, 1), dict(f=0.3, scale=0.5, c=0.5),
+        lambda u, c: np.abs(u) ** c,
+        (0, 1),
+        {"f": 0.3, "scale": 0.5, "c": 0.5},
         lambda f, s, c: mp.log(s * (lower_gamma(c, f / s) + lower_gamma(c, (1 - f) / s))),
     ),
     "mild cusp on an interval": (
-        lambda u, c: np.abs(u) ** c, (0, 1), dict(f=0.3, scale=0.5, c=1.5),
+        lambda u, c: np.abs(u) ** c,
+        (0, 1),
+        {"f": 0.3, "scale": 0.5, "c": 1.5},
         lambda f, s, c: mp.log(s * (lower_gamma(c, f / s) + lower_gamma(c, (1 - f) / s))),
     ),
     "jump on an interval": (
-        lambda u, c: np.where(u > c, 1.0, 0.0), (0, 3), dict(f=0.5, scale=0.7, c=1.2),
+        lambda u, c: np.where(u > c, 1.0, 0.0),
+        (0, 3),
+        {"f": 0.5, "scale": 0.7, "c": 1.2},
         lambda f, s, c: mp.log(f + s * c + (3 - f - s * c) / mp.e),
     ),
     "Laplace on the integers": (
-        np.abs, gibbs.Integers(), dict(f=7.3, scale=900),
+        np.abs,
+        gibbs.Integers(),
+        {"f": 7.3, "scale": 900},
         lambda f, s: mp.log((mp.exp((7 - f) / s) + mp.exp((f - 8) / s)) / -mp.expm1(-1 / s)),
     ),
     "finite": (
-        lambda u: u * u, gibbs.Finite([-1, 0.5, 2]), dict(f=0.2, scale=1.5),
+        lambda u: u * u,
+        gibbs.Finite([-1, 0.5, 2]),
+        {"f": 0.2, "scale": 1.5},
         lambda f, s: mp.log(sum(mp.exp(-(((y - f) / s) ** 2)) for y in (-1, 0.5, 2))),
     ),
-}  # fmt: skip
+}
 
 GENERAL = {
-    "gamma with a pole": (lambda y, f, c: c * y - (f - 1) * np.log(y), (0, inf), dict(f=0.3, c=2), lambda f, c: mp.loggamma(f) - f * mp.log(c)),
-    "beta": (lambda y, f, c: (1 - f) * np.log(y) + (1 - c) * np.log1p(-y), (0, 1), dict(f=0.4, c=0.7), lambda f, c: mp.log(mp.beta(f, c))),
-    "kink at exp(f)": (lambda y, f: 2 * np.abs(np.log(y) - f), (0, inf), dict(f=0.7), lambda f: f + mp.log(mp.mpf(4) / 3)),
-    "moving cusp": (lambda y, f: np.sqrt(np.abs(y - f)), (0, 1), dict(f=0.3), lambda f: mp.log(lower_gamma(0.5, f) + lower_gamma(0.5, 1 - f))),
-    "moving pole": (lambda y, f: 0.5 * np.log(np.abs(y - f)), (0, 1), dict(f=0.3), lambda f: mp.log(2 * mp.sqrt(f) + 2 * mp.sqrt(1 - f))),
-    "kink beside an end": (lambda y, f: np.abs(y - f), (0, 1), dict(f=1e-7), lambda f: mp.log(2 - mp.exp(-f) - mp.exp(f - 1))),
-    "step": (lambda y, f: y + 3 * (y < f), (0, inf), dict(f=1.1), lambda f: mp.log(mp.exp(-f) - mp.exp(-3) * mp.expm1(-f))),
-    "zeta": (lambda y, f: f * np.log(y), gibbs.Integers(1), dict(f=1.03), lambda f: mp.log(mp.zeta(f))),
-    "Poisson": (lambda y, f: special.gammaln(y + 1) - f * y, gibbs.Integers(0), dict(f=5), mp.exp),
-    "nothing depends on f": (lambda y, f: np.abs(y - f) ** 1.2, None, dict(f=1e3), lambda f: mp.log(2 * mp.gamma(1 + 1 / mp.mpf(1.2)))),
-}  # fmt: skip
+    "gamma with a pole": (
+        lambda y, f, c: c * y - (f - 1) * np.log(y),
+        (0, inf),
+        {"f": 0.3, "c": 2},
+        lambda f, c: mp.loggamma(f) - f * mp.log(c),
+    ),
+    "beta": (
+        lambda y, f, c: (1 - f) * np.log(y) + (1 - c) * np.log1p(-y),
+        (0, 1),
+        {"f": 0.4, "c": 0.7},
+        lambda f, c: mp.log(mp.beta(f, c)),
+    ),
+    "kink at exp(f)": (
+        lambda y, f: 2 * np.abs(np.log(y) - f),
+        (0, inf),
+        {"f": 0.7},
+        lambda f: f + mp.log(mp.mpf(4) / 3),
+    ),
+    "moving cusp": (
+        lambda y, f: np.sqrt(np.abs(y - f)),
+        (0, 1),
+        {"f": 0.3},
+        lambda f: mp.log(lower_gamma(0.5, f) + lower_gamma(0.5, 1 - f)),
+    ),
+    "moving pole": (
+        lambda y, f: 0.5 * np.log(np.abs(y - f)),
+        (0, 1),
+        {"f": 0.3},
+        lambda f: mp.log(2 * mp.sqrt(f) + 2 * mp.sqrt(1 - f)),
+    ),
+    "kink beside an end": (
+        lambda y, f: np.abs(y - f),
+        (0, 1),
+        {"f": 1e-7},
+        lambda f: mp.log(2 - mp.exp(-f) - mp.exp(f - 1)),
+    ),
+    "step": (
+        lambda y, f: y + 3 * (y < f),
+        (0, inf),
+        {"f": 1.1},
+        lambda f: mp.log(mp.exp(-f) - mp.exp(-3) * mp.expm1(-f)),
+    ),
+    "zeta": (lambda y, f: f * np.log(y), gibbs.Integers(1), {"f": 1.03}, lambda f: mp.log(mp.zeta(f))),
+    "Poisson": (lambda y, f: special.gammaln(y + 1) - f * y, gibbs.Integers(0), {"f": 5}, mp.exp),
+    "nothing depends on f": (
+        lambda y, f: np.abs(y - f) ** 1.2,
+        None,
+        {"f": 1e3},
+        lambda f: mp.log(2 * mp.gamma(1 + 1 / mp.mpf(1.2))),
+    ),
+}
 
 
 def shapes_of(point):
@@ -124,27 +205,32 @@ def test_untraced_derivatives_include_kinks_and_jumps(name):
     ("loss", "point", "exact"),
     [
         (
-            gibbs.Huber(support=(-2, 3)), dict(f=0.2, scale=0.7, delta=1.1),
+            gibbs.Huber(support=(-2, 3)),
+            {"f": 0.2, "scale": 0.7, "delta": 1.1},
             lambda f, s, d: mp.log(s * (huber_mass((f + 2) / s, d) + huber_mass((3 - f) / s, d))),
         ),
         (
-            gibbs.Pinball(support=(0, inf)), dict(f=0.6, scale=0.4, tau=0.8),
+            gibbs.Pinball(support=(0, inf)),
+            {"f": 0.6, "scale": 0.4, "tau": 0.8},
             lambda f, s, t: mp.log(s * (1 / t - mp.expm1((t - 1) * f / s) / (1 - t))),
         ),
         (
-            gibbs.EpsilonInsensitive(support=(0, inf)), dict(f=2, scale=1.5, epsilon=0.3),
+            gibbs.EpsilonInsensitive(support=(0, inf)),
+            {"f": 2, "scale": 1.5, "epsilon": 0.3},
             lambda f, s, e: mp.log(s * (2 + 2 * e - mp.exp(e - f / s))),
         ),
         (
-            gibbs.Power(support=(-1, 1)), dict(f=0.25, scale=2, p=0.7),
+            gibbs.Power(support=(-1, 1)),
+            {"f": 0.25, "scale": 2, "p": 0.7},
             lambda f, s, p: mp.log(s * (lower_gamma(p, (f + 1) / s) + lower_gamma(p, (1 - f) / s))),
         ),
         (
-            gibbs.StudentT(support=(0, inf)), dict(f=-0.5, scale=2, df=0.3),
+            gibbs.StudentT(support=(0, inf)),
+            {"f": -0.5, "scale": 2, "df": 0.3},
             lambda f, s, n: mp.log(s * mp.sqrt(n) / 2 * mp.betainc(n / 2, 0.5, 0, n / (n + (f / s) ** 2))),
         ),
     ],
-)  # fmt: skip
+)
 def test_built_ins_on_intervals(loss, point, exact, copies):
     check(loss, point, exact, copies, 1e-9)
 
@@ -183,4 +269,10 @@ def test_barely_integrable_poles(f):
 
 def test_a_moving_cusp_where_there_is_no_mass():
     loss = gibbs.from_loss(lambda y, f: y * y + np.sqrt(np.abs(y - 50 - f)))
-    check(loss, {"f": 0.5}, lambda f: mp.log(mp.quad(lambda y: mp.exp(-y * y - mp.sqrt(50 + f - y)), [-9, 0, 9])), 1, 1e-9)
+    check(
+        loss,
+        {"f": 0.5},
+        lambda f: mp.log(mp.quad(lambda y: mp.exp(-y * y - mp.sqrt(50 + f - y)), [-9, 0, 9])),
+        1,
+        1e-9,
+    )

@@ -227,3 +227,27 @@ def test_an_exception_in_the_loss_or_its_breakpoints_reaches_the_caller():
         gibbs.from_loss(lambda y, f: (y - f) ** 2, breakpoints=lambda f: [1 // int(np.max(f) < 5)]).given(
             np.arange(20.0)
         ).log_partition()
+
+
+def test_a_broadcast_argument_is_not_scanned():
+    repeated = np.broadcast_to(0.5, 1 << 55)
+    for p in (gibbs.Huber(support=(0, 1)).given(repeated), gibbs.Barron().given(0.0, alpha=repeated)):
+        with pytest.raises(MemoryError):
+            p.log_prob(0.5)
+
+
+@pytest.mark.parametrize("n", [1, 20])
+def test_a_rise_so_steep_that_it_overflows_between_two_rungs(n):
+    power = np.linspace(1e6, 2e6, n)
+    found = gibbs.Power().given(0.0, p=power).integrate_partition().log_z
+    assert_allclose(found, np.log(2) + special.gammaln(1 + 1 / power), atol=1e-10)
+    wide = gibbs.from_residual(lambda u, p: np.abs(u / 1e100) ** p, p=2.0).given(0.0, p=power / 1e3)
+    assert_allclose(wide.log_partition(), np.log(2e100) + special.gammaln(1 + 1e3 / power), atol=1e-10)
+
+
+def test_nearly_all_the_mass_on_one_integer():
+    scale = np.linspace(0.035, 0.05, 40)
+    hess = (
+        gibbs.SquaredError(support=gibbs.Integers()).given(np.zeros(40), scale=scale).log_prob_grad_hess(0)[2]
+    )
+    assert_allclose(hess, 0, atol=1e-10)

@@ -64,6 +64,41 @@ def test_ranges_beside_a_pole(pole, shape):
     assert_allclose(log_integral(loss, -inf, y), exact, rtol=1e-10, atol=1e-10)
 
 
+@pytest.mark.parametrize("support", [(0, inf), gibbs.Integers(1)])
+def test_a_tail_that_falls_faster_than_floats_can_follow(support):
+    loss = gibbs.from_loss(lambda y, f: y - 2 * np.log(y), support=support)
+    x = np.geomspace(1e13, 1e300, 60)
+    assert_allclose(log_integral(loss, x, inf), 2 * np.log(x) - x, rtol=1e-12)
+
+
+@pytest.mark.parametrize("half_width", [2.0**-45, 2e-9, 1e-7, 1e-5, 0.3])
+def test_ranges_around_a_pole(half_width):
+    loss = gibbs.from_residual(lambda u: 0.5 * np.log(np.abs(u - 1)) + np.abs(u - 1))
+    low, high = 1 - half_width, 1 + half_width
+    exact = mp.log(mp.gammainc(0.5, 0, 1 - low) + mp.gammainc(0.5, 0, high - 1))
+    assert log_integral(loss, low, high) == pytest.approx(float(exact), rel=1e-10)
+
+
+def test_ranges_that_stop_just_short_of_a_pole():
+    loss = gibbs.from_loss(lambda y, f: np.log(y * (1 - y)) / 2, support=(0, 1))
+    y = 1 - np.geomspace(2e-16, 1e-3, 40)
+    tail = 2 * np.arcsin(np.sqrt(1 - y))
+    assert_allclose(log_integral(loss, y, 1), np.log(tail), rtol=1e-10)
+    assert_allclose(log_integral(loss, 0, y), np.log(np.pi - tail), rtol=1e-10)
+    inner = gibbs.from_residual(lambda u: np.log(np.abs(u - 1)) / 2 + np.abs(u - 1))
+    tail = np.log(np.sqrt(np.pi) * special.erf(np.sqrt(1 - y)))
+    assert_allclose(log_integral(inner, y, 1), tail, rtol=1e-10)
+    assert_allclose(
+        log_integral(inner, 1, 2 - y), np.log(np.sqrt(np.pi) * special.erf(np.sqrt(2 - y - 1))), rtol=1e-10
+    )
+
+
+def test_a_mean_that_comes_from_a_very_light_atom():
+    for rate in (500, 600, 650, 700):
+        loss = gibbs.from_loss(lambda y, f, rate: rate * y, support=gibbs.Integers(0), rate=rate)
+        assert mean(loss, np.square) == pytest.approx(np.exp(-rate), rel=1e-10, abs=0)
+
+
 def test_ends_of_partial_integrals():
     assert_array_equal(
         log_integral(gibbs.Huber(support=(0, 1)), [1, 0.5, 2, nan], [3, 0.5, 1, 1]), [-inf, -inf, -inf, nan]

@@ -2,7 +2,7 @@
 """Kernels that integrate or sum a loss's density, sample by sample."""
 
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, floor, isfinite, isinf, isnan, log, nextafter
+from libc.math cimport INFINITY, NAN, exp, fabs, floor, isfinite, isinf, isnan, log, log1p, nextafter
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
@@ -30,6 +30,7 @@ cdef enum:
 
 include "integrals/declarations.pxi"
 include "integrals/integral.pxi"
+include "integrals/parts.pxi"
 
 quad_initialise()
 MAX_BREAKPOINTS = QUAD_MAX_ANCHORS - 4
@@ -152,7 +153,7 @@ cdef class Partition(Integral):
         cdef gibbs_block* block = task.block
         cdef quad_derivatives* asked = &task.derivatives
         cdef double energy = 0
-        cdef int status, a, b
+        cdef int status, a, b, pair
         if self.repeats(task):
             self.recentre(task)
             status = QUAD_OK
@@ -174,81 +175,9 @@ cdef class Partition(Integral):
         for a in range(asked.count):
             put(block.grad[asked.which[a]], task, asked.grad[a])
             for b in range(a + 1):
-                put(block.hess[gibbs_pair(asked.which[a], asked.which[b])], task, asked.hess[gibbs_pair(a, b)])
+                pair = gibbs_pair(asked.which[a], asked.which[b])
+                put(block.hess[pair], task, asked.hess[gibbs_pair(a, b)])
         return QUAD_OK
-
-
-@cython.final
-cdef class LogIntegral(Integral):
-    """The log of the integral over (low, high], the two arguments after the loss's own.
-
-    With ``anchored``, energies are measured from that of the sample's y.
-    """
-
-    cdef bint anchored
-
-    def __init__(self, problem, bint anchored=False):
-        super().__init__(problem)
-        self.anchored = anchored
-
-    cdef int integrate_part(self, Task* task, double low, double high) noexcept nogil:
-        cdef bint is_sliver = self.model.kind == QUAD_INTERVAL and high - low < max(1e-12 * fabs(low), 1e-300)
-        cdef double pole = low if low == self.low else high if high == self.high else NAN, origin
-        cdef quad_result failure
-        cdef int fault, status
-        # A few floats at an end cannot show whether it is a pole.
-        if is_sliver and low < high and not isnan(pole):
-            status = self.extrapolate(task, low, high, pole)
-            if status != QUAD_RETRY:
-                return status
-        task.sample.arg[GIBBS_F], task.sample.low, task.sample.high = argument(task, GIBBS_F), low, high
-        self.recentre(task)
-        fault = self.integrate(task)
-        if fault <= QUAD_RAISED or self.model.kind == QUAD_FINITE:
-            return fault
-        failure, origin, pole = task.result, task.origin, NAN
-        if fault == QUAD_INACCURATE and isfinite(high - low):
-            pole = low if failure.where == task.sample.low else high if failure.where == task.sample.high else NAN
-        status = self.extrapolate(task, low, high, pole)
-        if status != QUAD_RETRY:
-            return status
-        task.result, task.origin = failure, origin
-        return fault
-
-    cdef int extrapolate(self, Task* task, double low, double high, double pole) noexcept nogil:
-        """Integrate beside a pole (else NaN) or far out in a tail, by the law that holds further in."""
-        self.load(task)
-        self.recentre(task)
-        cdef int status = self.integrate(task)
-        if status:
-            return QUAD_RAISED if status == QUAD_RAISED else QUAD_RETRY
-        if isnan(pole):
-            return quad_remote_part(task.work, &task.sample, low - task.origin, high - task.origin, &task.result)
-        cdef double end = high if pole == low else low
-        return quad_pole_part(task.work, &task.sample, pole - task.origin, end - task.origin, &task.result)
-
-    cdef int solve(self, Task* task) noexcept nogil:
-        cdef double low = argument(task, self.model.n_args), high = argument(task, self.model.n_args + 1)
-        cdef double energy = 0
-        cdef int status = QUAD_EMPTY
-        if isnan(low) or isnan(high):
-            put_all(task, NAN)
-            return QUAD_OK
-        if high > low:
-            if self.model.kind == QUAD_INTEGERS:
-                low, high = floor(low) + 1, floor(high)
-            elif self.model.kind == QUAD_FINITE:
-                low = nextafter(low, INFINITY)
-            low, high = max(low, self.low), min(high, self.high)
-            if low <= high:
-                status = self.integrate_part(task, low, high)
-        if status == QUAD_EMPTY:
-            put_all(task, -INFINITY)
-            return QUAD_OK
-        if status == QUAD_OK and self.anchored:
-            status = self.energy_above_base(task, &energy)
-        put_all(task, task.result.log_mass + (energy if self.anchored else -task.result.base))
-        return status
 
 
 @cython.final

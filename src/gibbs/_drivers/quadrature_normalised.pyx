@@ -34,14 +34,16 @@ cdef extern from "normalise/normalise.h" nogil:
     void (*gibbs_negate_less[GIBBS_ISA_COUNT][2])(void*, const void*, double, int64_t) noexcept
     void (*gibbs_add_log_scale[GIBBS_ISA_COUNT][2])(void*, const void*, double, int, int64_t) noexcept
     void (*gibbs_any_outside[GIBBS_ISA_COUNT])(const double*, int64_t, double, double, int, int*) noexcept
-    void (*gibbs_sum_series[GIBBS_ISA_COUNT])(const double*, const int*, const double*, int64_t, double*) noexcept
+    void (*gibbs_sum_series[GIBBS_ISA_COUNT])(
+        const double*, const int*, const double*, int64_t, double*
+    ) noexcept
 
 cdef enum:
     MOST_OUTPUTS = 153
     ROW_BYTES = 4096
 
 # Beyond this, the rounding of log Z would show in log_prob at 1e-11.
-cdef double LARGE_LOG_Z = 32768
+cdef double LARGE = 32768
 
 N_TERMS = SERIES_LENGTH
 
@@ -65,7 +67,7 @@ cdef int list_outputs(const gibbs_block* block, Output* outputs) noexcept nogil:
     return count
 
 
-cdef void start_like(gibbs_block* inner, const gibbs_block* block, int quantity, void* scratch) noexcept nogil:
+cdef void set_up(gibbs_block* inner, const gibbs_block* block, int quantity, void* scratch) noexcept nogil:
     """A double block with the same arguments that asks for nothing yet."""
     memset(inner, 0, sizeof(gibbs_block))
     memcpy(inner.arg, block.arg, sizeof(inner.arg))
@@ -93,7 +95,7 @@ cdef int run_chosen(Kernel kernel, gibbs_block* block, const int* chosen, int co
         with gil:
             return fail(block, MemoryError())
     cdef double* results = rows + block.n_args * count
-    start_like(&inner, block, block.quantity, block.scratch)
+    set_up(&inner, block, block.quantity, block.scratch)
     inner.n = count
     for k in range(block.n_args):
         inner.arg[k] = rows + k * count
@@ -144,7 +146,8 @@ cdef class Normalised(Kernel):
         self.standardises, self.is_constant = standardises, is_constant
         self.energy_scratch, self.cost = make_room(self, self.energy), self.energy.cost + 0.1
         if partition is not None:
-            self.partition_scratch, self.precise_scratch = make_room(self, partition), make_room(self, precise)
+            self.partition_scratch = make_room(self, partition)
+            self.precise_scratch = make_room(self, precise)
             self.cost += 0 if is_constant else partition.cost
             self.term_rows = make_rows(self, 0 if is_constant else problem.n_args * (problem.n_args + 1) // 2)
         self.low, self.high = max(problem.limits[0], -DBL_MAX), min(problem.limits[1], DBL_MAX)
@@ -192,7 +195,7 @@ cdef class Normalised(Kernel):
         block.quantity, block.scratch, block.arg[GIBBS_Y] = quantity, scratch, y
         return status
 
-    cdef int subtract_log_z(self, gibbs_block* block, Output* outputs, int n_outputs, int* large) noexcept nogil:
+    cdef int subtract(self, gibbs_block* block, Output* outputs, int n_outputs, int* large) noexcept nogil:
         """Replace each output by its negative, less that of log Z, and say whether log Z is large."""
         cdef gibbs_block inner
         cdef double arguments[GIBBS_MAX_ARGS]
@@ -202,7 +205,7 @@ cdef class Normalised(Kernel):
         cdef int first = GIBBS_SHAPE if self.standardises else GIBBS_F, i
         cdef uint32_t relevant = (1 << block.n_args) - (1 << first)
         cdef bint once = self.is_constant or block.uniform & relevant == relevant
-        start_like(&inner, block, GIBBS_LOG_PARTITION, <char*>block.scratch + self.partition_scratch)
+        set_up(&inner, block, GIBBS_LOG_PARTITION, <char*>block.scratch + self.partition_scratch)
         if once:
             inner.n = 1
             for i in range(block.n_args):
@@ -216,12 +219,14 @@ cdef class Normalised(Kernel):
         if self.partition.run(&inner):
             return -1
         if inner.value != NULL:
-            gibbs_any_outside[block.isa](<double*>inner.value, inner.n, -LARGE_LOG_Z, LARGE_LOG_Z, False, large)
+            gibbs_any_outside[block.isa](<double*>inner.value, inner.n, -LARGE, LARGE, 0, large)
         for i in range(n_outputs):
             self.combine(block, &outputs[i], terms[i], constants[i])
         return 0
 
-    cdef void combine(self, gibbs_block* block, Output* output, double* terms, double constant) noexcept nogil:
+    cdef void combine(
+        self, gibbs_block* block, Output* output, double* terms, double constant
+    ) noexcept nogil:
         cdef int order = (output.first >= 0) + (output.second >= 0)
         cdef bint has_scale = self.standardises and (
             order == 0 or (output.first == GIBBS_SCALE and (order == 1 or output.second == GIBBS_SCALE))
@@ -232,7 +237,9 @@ cdef class Normalised(Kernel):
             has_scale = terms != NULL
         gibbs_negate_less[block.isa][block.single](output.memory, terms, constant, block.n)
         if has_scale:
-            gibbs_add_log_scale[block.isa][block.single](output.memory, block.arg[GIBBS_SCALE], -1, order, block.n)
+            gibbs_add_log_scale[block.isa][block.single](
+                output.memory, block.arg[GIBBS_SCALE], -1, order, block.n
+            )
 
     cdef int redo_precisely(self, gibbs_block* block) noexcept nogil:
         """Recompute the log-probabilities that are small beside a large energy."""
@@ -242,13 +249,13 @@ cdef class Normalised(Kernel):
         cdef double* value = <double*>block.value
         cdef gibbs_block inner
         cdef int count = 0, i
-        start_like(&inner, block, GIBBS_LOG_PROB, block.scratch)
+        set_up(&inner, block, GIBBS_LOG_PROB, block.scratch)
         inner.value = energies
         if self.run_energy(&inner, excluded, self.find_excluded(block, excluded)):
             return -1
         for i in range(block.n):
             chosen[count] = i
-            count += fabs(energies[i]) > max(LARGE_LOG_Z / 2, 16 * fabs(value[i]))
+            count += fabs(energies[i]) > max(LARGE / 2, 16 * fabs(value[i]))
         inner.value, inner.scratch = value, <char*>block.scratch + self.precise_scratch
         return run_chosen(self.precise, &inner, chosen, count) if count else 0
 
@@ -257,7 +264,7 @@ cdef class Normalised(Kernel):
         cdef int large = False, i, k
         for k in range(n_outputs):
             memset(outputs[k].memory, 0, block.n * sizeof(double))
-        if self.subtract_log_z(block, outputs, n_outputs, &large):
+        if self.subtract(block, outputs, n_outputs, &large):
             return -1
         for k in range(n_outputs):
             for i in range(block.n):
@@ -268,13 +275,13 @@ cdef class Normalised(Kernel):
         cdef Output outputs[MOST_OUTPUTS + 1]
         cdef int excluded[GIBBS_BLOCK]
         cdef int n_outputs = list_outputs(block, outputs), large = False, i, k
-        cdef double infinity = INFINITY if block.quantity == GIBBS_ENERGY else -INFINITY, replacement
+        cdef double infinity = INFINITY if block.quantity == GIBBS_ENERGY else -INFINITY, replacement, value
         if block.quantity == GIBBS_LOG_PARTITION:
             return self.log_partition(block, outputs, n_outputs)
         cdef int n_excluded = self.find_excluded(block, excluded)
         if self.run_energy(block, excluded, n_excluded):
             return -1
-        if block.quantity == GIBBS_LOG_PROB and self.subtract_log_z(block, outputs, n_outputs, &large):
+        if block.quantity == GIBBS_LOG_PROB and self.subtract(block, outputs, n_outputs, &large):
             return -1
         for i in range(n_excluded):
             replacement = 0
@@ -282,7 +289,8 @@ cdef class Normalised(Kernel):
                 if isnan((<const double*>block.arg[k])[excluded[i]]):
                     replacement = NAN
             for k in range(n_outputs):
-                (<double*>outputs[k].memory)[excluded[i]] = replacement + (infinity if outputs[k].first < 0 else 0)
+                value = replacement + (infinity if outputs[k].first < 0 else 0)
+                (<double*>outputs[k].memory)[excluded[i]] = value
         return self.redo_precisely(block) if large and not block.single else 0
 
 
@@ -337,5 +345,7 @@ cdef class Interpolant(Kernel):
         cdef int n_missed = self.locate(block, start, t, missed)
         for k in range(n_outputs):
             order = (outputs[k].first >= 0) + (outputs[k].second >= 0)
-            gibbs_sum_series[block.isa](&self.series[order, 0, 0], start, t, block.n, <double*>outputs[k].memory)
+            gibbs_sum_series[block.isa](
+                &self.series[order, 0, 0], start, t, block.n, <double*>outputs[k].memory
+            )
         return run_chosen(self.fallback, block, missed, n_missed) if n_missed else 0

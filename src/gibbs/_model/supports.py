@@ -146,9 +146,10 @@ def _integer_end(name: str, end: Any, infinity: float) -> int | None:
         raise TypeError(f"{name} must be a whole number or None; got {end!r}")
     if end is None or end == infinity:
         return None
-    if not abs(end) <= LARGEST_INTEGER or end != math.floor(end):
+    number: Any = end
+    if not abs(number) <= LARGEST_INTEGER or number != int(number):
         raise ValueError(f"{name} must be None or a whole number below 2**53 in size; got {end!r}")
-    return math.floor(end)
+    return int(number)
 
 
 def checked_support(support: Any) -> Support:

@@ -19,7 +19,7 @@ cdef extern from "quadrature/quadrature.h" nogil:
         int n_switches, n_unsolved, n_args, kind
         const double* values
         int64_t n_values
-        int exact, thorough
+        int residual, exact, thorough
         double rtol
 
     ctypedef struct quad_sample:
@@ -65,7 +65,8 @@ cdef extern from "quadrature/quadrature.h" nogil:
     int quad_differentiate(quad_work*, quad_derivatives*, quad_result*)
     int quad_expect(quad_work*, const quad_observable*, double*, quad_result*)
     int quad_remote_part(quad_work*, const quad_sample*, double, double, quad_result*)
-    int quad_pole_part(quad_work*, const quad_sample*, double, double, quad_result*)
+    int quad_pole_part(quad_work*, const quad_sample*, double, double, double, quad_result*)
+    int quad_steep_part(quad_work*, const quad_sample*, quad_result*)
     int quad_energy_above(quad_work*, const quad_sample*, const quad_result*, const double*, int, double*)
 
 cdef extern from "quadrature/memo.h" nogil:

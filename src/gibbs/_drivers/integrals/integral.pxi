@@ -86,7 +86,8 @@ cdef class Integral(Kernel):
             self.model.switches[self.model.n_switches] = self.adopt(switch)
             self.model.n_switches += 1
         self.model.n_unsolved = min(problem.n_unsolved, self.model.n_switches)
-        self.model.n_args, self.model.thorough, self.model.rtol = problem.n_args, problem.thorough, problem.rtol
+        self.model.n_args, self.model.residual = problem.n_args, problem.is_residual
+        self.model.thorough, self.model.rtol = problem.thorough, problem.rtol
         self.model.kind = ("interval", "integers", "finite").index(problem.kind)
         if self.model.kind == QUAD_FINITE:
             self.model.values, self.model.n_values = &values[0], len(values)
@@ -185,7 +186,8 @@ cdef class Integral(Kernel):
         if isinf(sample.low) or isinf(sample.high):
             for i in range(GIBBS_SHAPE, self.model.n_args):
                 if sample.arg[i] < self.unbounded_from[i]:
-                    task.result.where, task.result.detail = sample.low if isinf(sample.low) else sample.high, 0
+                    task.result.where = sample.low if isinf(sample.low) else sample.high
+                    task.result.detail = 0
                     return QUAD_HEAVY_TAIL
         if self.open(task):
             return QUAD_RAISED
@@ -196,7 +198,9 @@ cdef class Integral(Kernel):
         sample.n_marks = min(task.n_marks, QUAD_MAX_ANCHORS)
         for i in range(sample.n_marks):
             mark = task.marks[task.index * task.n_marks + i]
-            sample.marks[i] = sample.arg[GIBBS_F] + sample.arg[GIBBS_SCALE] * mark if self.is_residual else mark
+            if self.is_residual:
+                mark = sample.arg[GIBBS_F] + sample.arg[GIBBS_SCALE] * mark
+            sample.marks[i] = mark
         return quad_integrate(task.work, sample, &task.result, survey)
 
     cdef int energy_above_base(self, Task* task, double* energy) noexcept nogil:
@@ -209,6 +213,7 @@ cdef class Integral(Kernel):
         with gil:
             try:
                 arguments = [argument(task, i) for i in range(GIBBS_F, self.model.n_args)]
-                raise self.problem.error(FAULTS[status], where, task.result.detail, arguments, self.standardises)
+                fault, detail = FAULTS[status], task.result.detail
+                raise self.problem.error(fault, where, detail, arguments, self.standardises)
             except BaseException as error:
                 fail(task.block, error)

@@ -1,13 +1,15 @@
 #include "vecmath.h"
 
-#define EACH_VECTOR(n, step)                                       \
-    do {                                                           \
-        int64_t i = 0;                                             \
-        for (; i + LANES <= n; i += LANES) step(i, LANES);         \
-        if (i < n) step(i, n - i);                                 \
+#define EACH_VECTOR(n, step)                               \
+    do {                                                   \
+        int64_t i = 0;                                     \
+        for (; i + LANES <= n; i += LANES) step(i, LANES); \
+        if (i < n) step(i, n - i);                         \
     } while (0)
 
-INLINE vec fetch(const real *from, int64_t count) { return count == LANES ? load(from) : load_partial(from, count); }
+INLINE vec fetch(const real *from, int64_t count) {
+    return count == LANES ? load(from) : load_partial(from, count);
+}
 
 INLINE void put(real *to, vec x, int64_t count) {
     if (count == LANES) store(to, x);
@@ -29,7 +31,9 @@ INLINE vec log_derivative(vec x, int order) { return order == 0 ? vlog(x) : orde
 void TARGET(gibbs_add_log_scale)(void *output, const void *given, double sign, int order, int64_t n) {
     real *out = output;
     const real *scale = given;
-#define ADD(i, count) \
-    put(out + i, vfma(splat((real)sign), log_derivative(fetch(scale + i, count), order), fetch(out + i, count)), count)
+#define ADD(i, count)                                                                                   \
+    put(out + i,                                                                                        \
+        vfma(splat((real)sign), log_derivative(fetch(scale + i, count), order), fetch(out + i, count)), \
+        count)
     EACH_VECTOR(n, ADD);
 }

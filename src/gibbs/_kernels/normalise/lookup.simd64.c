@@ -13,7 +13,8 @@ void TARGET(gibbs_any_outside)(const double *y, int64_t n, double low, double hi
 }
 
 /* Clenshaw's recurrence, with one sample in each lane. */
-void TARGET(gibbs_sum_series)(const double *series, const int *start, const double *t, int64_t n, double *out) {
+void TARGET(gibbs_sum_series)(const double *series, const int *start, const double *t, int64_t n,
+                              double *out) {
     for (int64_t i = 0; i < n; i += LANES) {
         const int64_t count = n - i < LANES ? n - i : LANES;
         const vec x = count == LANES ? load(t + i) : load_partial(t + i, count);

@@ -36,8 +36,8 @@ void TARGET(quad_least_energy)(const double *energy, int n, double *least, int *
 }
 
 /* The greatest log mass of a cell taken at its lower end, with energies counted from `shift`. */
-void TARGET(quad_heaviest_cell)(const double *y, const double *energy, int n, double least_width, double shift,
-                                double *log_mass) {
+void TARGET(quad_heaviest_cell)(const double *y, const double *energy, int n, double least_width,
+                                double shift, double *log_mass) {
     vec most = splat(-INFINITY);
     for (int i = 0; i < n; i += LANES) {
         vec here = load(energy + i), next = load(energy + i + 1);
@@ -60,7 +60,8 @@ void TARGET(quad_any_well)(const double *energy, int n, double rise, int *found)
 }
 
 void TARGET(quad_add_sizes)(const double *factor, double inverse_unit, int n, double *sum) {
-    for (int i = 0; i < n; i += LANES) store(sum + i, vfma(vabs(load(factor + i)), splat(inverse_unit), load(sum + i)));
+    for (int i = 0; i < n; i += LANES)
+        store(sum + i, vfma(vabs(load(factor + i)), splat(inverse_unit), load(sum + i)));
 }
 
 /* energy - log(sum). It is NaN where the sum is not below `limit` but the energy is finite. */

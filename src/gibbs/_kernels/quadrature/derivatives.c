@@ -32,10 +32,10 @@ typedef struct {
     double *value, *grad[GIBBS_MAX_ARGS], *hess[GIBBS_MAX_PAIRS];
 } slopes;
 
-static int evaluate(quad_work *work, quad_kernel kernel, const quad_derivatives *asked, int order, bool with_y,
-                    bool with_value, const double *y, int n, slopes *out) {
+static int evaluate(quad_work *work, quad_kernel kernel, const quad_derivatives *asked, int order,
+                    bool with_y, bool with_value, const double *y, int n, slopes *out) {
     gibbs_block *block = quad_prepare(&work->call, work->arg, work->model->n_args, y, n);
-    double(*row)[GIBBS_BLOCK] = work->spare;
+    double (*row)[GIBBS_BLOCK] = work->spare;
     const int count = asked->count;
     block->order = order;
     block->value = out->value = with_value ? *row++ : NULL;
@@ -44,7 +44,8 @@ static int evaluate(quad_work *work, quad_kernel kernel, const quad_derivatives 
         block->grad[i] = out->grad[a] = *row++;
         for (int b = 0; order == 2 && b <= a; b++)
             if (a == count || asked->wanted[gibbs_pair(a, b)])
-                block->hess[gibbs_pair(i, b < count ? asked->which[b] : GIBBS_Y)] = out->hess[gibbs_pair(a, b)] = *row++;
+                block->hess[gibbs_pair(i, b < count ? asked->which[b] : GIBBS_Y)] =
+                    out->hess[gibbs_pair(a, b)] = *row++;
     }
     return quad_run(work, kernel, block);
 }
@@ -74,12 +75,14 @@ static void fill_moving(quad_work *work, const frame *motion, const slopes *l, d
     const int count = asked->count;
     int next = 0, k = count;
     while (next < motion->n_knots && motion->knots[next].y < y) next++;
-    const knot *near = &motion->knots[next - (next > 0)], *far = &motion->knots[next - (next == motion->n_knots)];
+    const knot *near = &motion->knots[next - (next > 0)],
+               *far = &motion->knots[next - (next == motion->n_knots)];
     if (y - near->y > far->y - y) {
         const knot *swapped = near;
         near = far, far = swapped;
     }
-    const double inverse = near == far ? 0 : 1 / (far->y - near->y), offset = y - near->y, l_y = l->grad[count][i];
+    const double inverse = near == far ? 0 : 1 / (far->y - near->y), offset = y - near->y,
+                 l_y = l->grad[count][i];
     const double *v = near->velocity, l_yy = asked->order == 2 ? l->hess[gibbs_pair(count, count)][i] : 0;
     /* V is split into that of the nearer knot, with which the singular terms cancel, and a small rest. */
     double stretch[GIBBS_MAX_ARGS], rest[GIBBS_MAX_ARGS], g[GIBBS_MAX_ARGS], g_y[GIBBS_MAX_ARGS];
@@ -108,7 +111,8 @@ static void fill_moving(quad_work *work, const frame *motion, const slopes *l, d
 static int fill_factors(quad_work *work, const double *y, int n) {
     const frame *motion = work->context;
     slopes l;
-    TRY(evaluate(work, work->model->energy, motion->asked, motion->asked->order, motion->n_knots > 0, false, y, n, &l));
+    TRY(evaluate(work, work->model->energy, motion->asked, motion->asked->order, motion->n_knots > 0, false,
+                 y, n, &l));
     if (motion->n_knots == 0) fill_at_rest(work, motion, &l, n);
     for (int i = 0; motion->n_knots > 0 && i < n; i++) fill_moving(work, motion, &l, y[i], i);
     return QUAD_OK;
@@ -128,7 +132,8 @@ static int follow_switch(quad_work *work, const quad_derivatives *asked, const d
         for (int a = 0; a < count; a++)
             for (int b = 0; b <= a; b++) {
                 if (!asked->wanted[gibbs_pair(a, b)]) continue;
-                double mixed = s.hess[gibbs_pair(count, a)][2] * v[b] + s.hess[gibbs_pair(count, b)][2] * v[a];
+                double mixed =
+                    s.hess[gibbs_pair(count, a)][2] * v[b] + s.hess[gibbs_pair(count, b)][2] * v[a];
                 double curved = s.hess[gibbs_pair(count, count)][2] * v[a] * v[b];
                 at->acceleration[gibbs_pair(a, b)] = -(s.hess[gibbs_pair(a, b)][2] + mixed + curved) / s_y;
             }
@@ -165,7 +170,8 @@ static int examine(quad_work *work, frame *motion, double y, double gap) {
     int status = follow_switch(work, motion->asked, sides, &followed);
     bool agrees = status == QUAD_OK;
     for (int a = 0; a < count; a++) {
-        const double allowed = 1e-4 * (fabs(at->velocity[a]) + spread / (1 + fabs(work->arg[motion->asked->which[a]])));
+        const double allowed =
+            1e-4 * (fabs(at->velocity[a]) + spread / (1 + fabs(work->arg[motion->asked->which[a]])));
         agrees &= fabs(followed.velocity[a] - at->velocity[a]) <= allowed;
     }
     if (agrees) memcpy(at->velocity, followed.velocity, sizeof at->velocity);
@@ -183,7 +189,8 @@ static int find_knots(quad_work *work, frame *motion) {
         }
         const double before = i > 0 ? anchors[i] - anchors[i - 1] : INFINITY;
         const int known = motion->n_knots;
-        TRY(examine(work, motion, anchors[i], smaller(before, i + 1 < work->n_anchors ? anchors[i + 1] - anchors[i] : INFINITY)));
+        TRY(examine(work, motion, anchors[i],
+                    smaller(before, i + 1 < work->n_anchors ? anchors[i + 1] - anchors[i] : INFINITY)));
         for (int a = 0; motion->n_knots > known && a < motion->asked->count; a++) {
             moves |= motion->knots[known].velocity[a] != 0;
             for (int b = 0; b <= a; b++) moves |= motion->knots[known].acceleration[gibbs_pair(a, b)] != 0;
@@ -227,7 +234,7 @@ static int calibrate(quad_work *work, frame *motion) {
             k++;
         }
     for (int k = 0; k < work->n_components - 1; k++) {
-        if (!(components[k].unit > DBL_MIN && components[k].unit < INFINITY)) components[k].unit = 1e-10;
+        components[k].unit = factor_unit(work->factors[k], components[k].unit, 1e-10);
         components[k].floor = 0.1 * components[k].unit;
     }
     return QUAD_OK;
@@ -239,7 +246,8 @@ static int average_derivatives(quad_work *work, frame *motion, quad_derivatives 
     work->context = motion;
     work->fill_factors = fill_factors;
     work->n_components = 1 + count;
-    for (int pair = 0; pair < count * (count + 1) / 2; pair++) work->n_components += derivatives->wanted[pair];
+    for (int pair = 0; pair < count * (count + 1) / 2; pair++)
+        work->n_components += derivatives->wanted[pair];
     TRY(calibrate(work, motion));
     TRY(quad_average(work, work->model->exact ? 1e-8 : 1e-5, 0));
     const component *first = work->components + 1, *second = first + count;
@@ -248,7 +256,8 @@ static int average_derivatives(quad_work *work, frame *motion, quad_derivatives 
         derivatives->grad[a] = -motion->centre[a] - first[a].sum / mass;
         for (int b = 0; b <= a; b++)
             if (derivatives->wanted[gibbs_pair(a, b)])
-                derivatives->hess[gibbs_pair(a, b)] = second++->sum / mass - first[a].sum / mass * (first[b].sum / mass);
+                derivatives->hess[gibbs_pair(a, b)] =
+                    second++->sum / mass - first[a].sum / mass * (first[b].sum / mass);
     }
     return QUAD_OK;
 }

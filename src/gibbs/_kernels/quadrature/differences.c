@@ -11,7 +11,8 @@ typedef struct {
 } starting_point;
 
 /* The change in log Z over a step in each argument. */
-static int change(quad_work *work, const starting_point *start, const double *step, double times, double *result) {
+static int change(quad_work *work, const starting_point *start, const double *step, double times,
+                  double *result) {
     for (int i = 1; i < work->model->n_args; i++) work->arg[i] = start->arg[i] + times * step[i];
     memcpy(work->anchors, start->anchors, sizeof work->anchors);
     work->n_anchors = start->n_anchors;
@@ -46,7 +47,8 @@ static int along(quad_work *work, const starting_point *start, const double *ste
         }
         if (status == QUAD_RAISED) return status;
         if (status) continue;
-        double slope = extrapolated(slopes, &slope_error), curvature = extrapolated(curvatures, &curvature_error);
+        double slope = extrapolated(slopes, &slope_error),
+               curvature = extrapolated(curvatures, &curvature_error);
         /* A second derivative is allowed more, since it may jump close by. */
         double error = slope_error + (order == 2 ? curvature_error / 100 : 0);
         if (!(error < least) && least < start->accepted) break;
@@ -79,13 +81,18 @@ static int choose_step(quad_work *work, int which, const double *y, const double
 }
 
 int quad_differences(quad_work *work, quad_derivatives *derivatives, double accepted) {
-    starting_point start = {.n_anchors = work->n_anchors, .low = work->low, .high = work->high,
-                            .log_total = work->log_total, .base = work->base, .accepted = accepted};
+    starting_point start = {.n_anchors = work->n_anchors,
+                            .low = work->low,
+                            .high = work->high,
+                            .log_total = work->log_total,
+                            .base = work->base,
+                            .accepted = accepted};
     double y[NODES], share[NODES], steps[GIBBS_MAX_ARGS], curvature[GIBBS_MAX_ARGS];
     memcpy(start.arg, work->arg, sizeof start.arg);
     memcpy(start.anchors, work->anchors, work->n_anchors * sizeof(double));
     TRY(quad_probe(work, y, share));
-    for (int a = 0; a < derivatives->count; a++) TRY(choose_step(work, derivatives->which[a], y, share, &steps[a]));
+    for (int a = 0; a < derivatives->count; a++)
+        TRY(choose_step(work, derivatives->which[a], y, share, &steps[a]));
     for (int a = 0; a < derivatives->count; a++)
         for (int b = a; b >= 0; b--) {
             if (b != a && !derivatives->wanted[gibbs_pair(a, b)]) continue;

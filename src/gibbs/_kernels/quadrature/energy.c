@@ -55,7 +55,8 @@ static int sharpen(quad_work *work, const double *y, const int *chosen, int coun
     for (int k = 0; k < count; k++)
         for (int i = 0; i < SHORT_NODES; i++)
             nodes[k * SHORT_NODES + i] = work->reference + rule->node[i] * (y[chosen[k]] - work->reference);
-    gibbs_block *block = quad_prepare(&work->call, work->arg, work->model->n_args, nodes, count * SHORT_NODES);
+    gibbs_block *block =
+        quad_prepare(&work->call, work->arg, work->model->n_args, nodes, count * SHORT_NODES);
     block->order = 1;
     block->grad[GIBBS_Y] = slopes;
     TRY(quad_run(work, work->model->energy, block));
@@ -68,7 +69,8 @@ static int sharpen(quad_work *work, const double *y, const int *chosen, int coun
             even += rule->null[1][i] * slope;
         }
         bool smooth = (fabs(odd) + fabs(even)) * fabs(length) < rounding;
-        if (smooth && fabs(mean * length - energy[chosen[k]]) < 32 * rounding) energy[chosen[k]] = mean * length;
+        if (smooth && fabs(mean * length - energy[chosen[k]]) < 32 * rounding)
+            energy[chosen[k]] = mean * length;
     }
     return QUAD_OK;
 }

@@ -25,7 +25,8 @@ quad_work *quad_open(const quad_model *model, gibbs_block *caller, int n_varied)
     kernel_call *calls[] = {&work->call, &work->observer};
     for (int i = 0; i < 2; i++) {
         memset(calls[i]->filled, 0, sizeof calls[i]->filled);
-        calls[i]->block = (gibbs_block){.start = caller->start, .width = 1, .isa = caller->isa, .call = caller->call};
+        calls[i]->block =
+            (gibbs_block){.start = caller->start, .width = 1, .isa = caller->isa, .call = caller->call};
     }
     return work;
 }
@@ -44,7 +45,8 @@ static int64_t count_below(const quad_model *model, double limit, bool inclusive
 static int plan_plainly(quad_work *work) {
     work->n_pending = work->n_series = 0;
     if (work->listed) return quad_push(work, work->low, work->high, -1);
-    for (int i = 1; i < work->n_anchors; i++) TRY(quad_push(work, work->anchors[i - 1], work->anchors[i], -1));
+    for (int i = 1; i < work->n_anchors; i++)
+        TRY(quad_push(work, work->anchors[i - 1], work->anchors[i], -1));
     return QUAD_OK;
 }
 
@@ -108,7 +110,8 @@ int quad_solve(quad_work *work) {
             const double log_z = fabs(work->log_total - work->base);
             const double rounding = 2 * DBL_EPSILON * (2 + log_z + fabs(work->shift) + fabs(work->log_unit));
             work->detail = relative + rounding;
-            if (relative <= work->model->rtol && work->detail <= work->model->rtol * larger(1, log_z)) return QUAD_OK;
+            if (relative <= work->model->rtol && work->detail <= work->model->rtol * larger(1, log_z))
+                return QUAD_OK;
             /* A large log Z may have a large error, but the mass must still have been resolved. */
             bool tolerable = work->detail <= work->model->rtol * larger(1, log_z) && relative < 0.1;
             if (tolerable && (attempt > 0 || work->n_found == 0)) return QUAD_OK;
@@ -116,7 +119,8 @@ int quad_solve(quad_work *work) {
         }
         if (status != QUAD_INACCURATE && status != QUAD_BOTTOMLESS && status != QUAD_DIVERGENT) return status;
         bool learned = anchor_found_breaks(work);
-        if (attempt + 1 == MAX_ATTEMPTS || (!learned && (attempt > 0 || status != QUAD_INACCURATE))) return status;
+        if (attempt + 1 == MAX_ATTEMPTS || (!learned && (attempt > 0 || status != QUAD_INACCURATE)))
+            return status;
     }
 }
 
@@ -126,6 +130,7 @@ void quad_load(quad_work *work, const quad_sample *sample) {
     work->low = sample->low;
     work->high = sample->high;
     work->unit = work->arg[GIBBS_SCALE];
+    work->evaluations = 0;
     work->base = 0;
     work->reference = NAN;
     work->walled[0] = work->walled[1] = false;
@@ -142,7 +147,8 @@ void quad_load(quad_work *work, const quad_sample *sample) {
         work->listed = work->high - work->low <= (model->thorough ? THOROUGH_SUM : SHORT_SUM) &&
                        magnitude(work->low, work->high) <= 0x1p53;
     }
-    work->hasty = !is_discrete(work) && !model->thorough && !model->n_unsolved && isfinite(work->high - work->low);
+    work->hasty =
+        !is_discrete(work) && !model->thorough && !model->n_unsolved && isfinite(work->high - work->low);
     if (work->listed) return;
     if (isfinite(work->low)) work->anchors[work->n_anchors++] = work->low;
     if (isfinite(work->high)) work->anchors[work->n_anchors++] = work->high;
@@ -167,7 +173,8 @@ static void finish_survey(quad_work *work, quad_survey *survey) {
         } else if (isnan(bottom)) {
             highest = larger(highest, energy);
         } else if (energy > lowest + margin) {
-            if (lowest < larger(work->least_energy, work->shift) + 2 * NEGLIGIBLE) survey->modes[survey->n_modes++] = bottom;
+            if (lowest < larger(work->least_energy, work->shift) + 2 * NEGLIGIBLE)
+                survey->modes[survey->n_modes++] = bottom;
             highest = energy, bottom = NAN;
         }
     }
@@ -182,7 +189,7 @@ static int conclude(const quad_work *work, int status, quad_result *result) {
 int quad_integrate(quad_work *work, const quad_sample *sample, quad_result *result, quad_survey *survey) {
     quad_load(work, sample);
     work->survey = survey;
-    work->where = work->detail = NAN;
+    work->where = work->detail = work->mode = NAN;
     if (!(work->high > work->low)) return conclude(work, QUAD_EMPTY, result);
     int status = quad_solve(work);
     if (status == QUAD_OK && survey) finish_survey(work, survey);
@@ -215,7 +222,8 @@ static int find_envelope(quad_work *work) {
         const int n = n_points - start < GIBBS_BLOCK ? n_points - start : GIBBS_BLOCK;
         TRY(work->fill_factors(work, work->y + start, n));
         for (int k = 1; k < work->n_components; k++)
-            quad_add_sizes[work->isa](work->factors[k - 1], 1 / work->components[k].unit, n, work->rating + start);
+            quad_add_sizes[work->isa](work->factors[k - 1], 1 / work->components[k].unit, n,
+                                      work->rating + start);
     }
     quad_envelope[work->isa](work->energy, work->rating, n_points, HUGE_FACTOR, work->bound);
     for (int i = n_points; i < n_points + PADDING; i++) work->bound[i] = work->bound[n_points - 1];
@@ -229,7 +237,8 @@ static void trim_envelope(quad_work *work, const ray *along) {
     for (int j = 0, i = along->inner; j < along->count; j++, i += along->sign) {
         if (ended) work->bound[i] = NAN;
         if (ended || !isnan(work->bound[i]) || isnan(work->energy[i])) continue;
-        const double sum = work->rating[i], energy = work->energy[i], distance = fabs(work->y[i] - along->origin);
+        const double sum = work->rating[i], energy = work->energy[i],
+                     distance = fabs(work->y[i] - along->origin);
         if (distance < 1 / FAR && !is_discrete(work)) continue;
         ended = isinf(along->stop) && (distance > FAR || isfinite(sum) || has_underflowed(work, energy));
         if (!ended) work->bound[i] = energy - (isfinite(sum) ? log(sum) : 0);
@@ -286,9 +295,9 @@ static int expect(quad_work *work, const quad_observable *observable, double *me
     work->n_components = 2;
     TRY(quad_probe(work, y, share));
     TRY(observe(work, y, NODES));
-    for (int i = 1; i < NODES - 1; i++)
+    for (int i = !is_discrete(work); i < NODES - 1; i++)
         if (isfinite(work->factors[0][i])) typical += share[i] * fabs(work->factors[0][i]);
-    product->unit = typical > DBL_MIN ? typical : 1e-20;
+    product->unit = factor_unit(work->factors[0], typical, 1e-20);
     product->floor = larger(observable->atol / work->model->rtol, typical * 1e-3);
     int status = quad_average(work, work->model->rtol, observable->atol);
     *mean = status == QUAD_DIVERGENT ? work->detail : product->sum / work->components[0].sum;

@@ -28,7 +28,8 @@ static bool has_mass(const quad_work *work, const ray *along, int j) {
 static int step_by(const quad_work *work, const ray *along, int from, int step, double ratio, int limit) {
     const double start = distance(work, along, from);
     int j = from;
-    while (j != limit && (step > 0 ? distance(work, along, j) < start * ratio : distance(work, along, j) > start / ratio))
+    while (j != limit &&
+           (step > 0 ? distance(work, along, j) < start * ratio : distance(work, along, j) > start / ratio))
         j += step;
     return j;
 }
@@ -48,7 +49,8 @@ static bool factor_is_logarithmic(const quad_work *work, const ray *along, int e
     for (int k = 0; k < 2; k++) {
         const int from = point(along, pairs[k][0]), to = point(along, pairs[k][1]);
         double growth = (work->energy[to] - work->bound[to]) - (work->energy[from] - work->bound[from]);
-        rates[k] = growth / fabs(log(distance(work, along, pairs[k][1]) / distance(work, along, pairs[k][0])));
+        rates[k] =
+            growth / fabs(log(distance(work, along, pairs[k][1]) / distance(work, along, pairs[k][0])));
     }
     const double reach = fabs(log(distance(work, along, end) / distance(work, along, inside)));
     return rates[0] > 0 && rates[0] * reach < 4 && rates[1] > 1.02 * rates[0];
@@ -122,7 +124,9 @@ static double pole_power(const quad_work *work, const ray *along, int first, int
     double powers[3];
     for (int k = 0, from = first; k < 3; k++) {
         int to = step_by(work, along, from, 1, 4, last);
-        if (!(bound(work, along, to) - bound(work, along, from) > 0.02 + rounding(work, bound(work, along, to)))) return 0;
+        if (!(bound(work, along, to) - bound(work, along, from) >
+              0.02 + rounding(work, bound(work, along, to))))
+            return 0;
         powers[k] = exponent(work, along, from, to);
         from = to;
     }
@@ -136,17 +140,22 @@ static int plan_pole(quad_work *work, const ray *along, int first, int last, int
     const double power = pole_power(work, along, first, last);
     if (power == 0) return QUAD_OK;
     if (work->survey) work->survey->poles[work->survey->n_poles++] = along->origin;
-    const double halfway = sqrt(smaller(work->unit, distance(work, along, last))) / sqrt(distance(work, along, first));
-    const int beside = step_by(work, along, first, 1, 4, last), inside = step_by(work, along, first, 1, halfway, last);
+    const double halfway =
+        sqrt(smaller(work->unit, distance(work, along, last))) / sqrt(distance(work, along, first));
+    const int beside = step_by(work, along, first, 1, 4, last),
+              inside = step_by(work, along, first, 1, halfway, last);
     if (power >= 1 - 1e-9 && !factor_is_logarithmic(work, along, first, beside, inside)) {
         *near = INFINITY;
-        return diverge(work, QUAD_STRONG_POLE, work->y[point(along, first)], along->origin, power, divergence);
+        return diverge(work, QUAD_STRONG_POLE, work->y[point(along, first)], along->origin, power,
+                       divergence);
     }
     /* Nearer than this to a point other than 0, floats are too coarse for panels. */
-    const double nearest = larger(2 * distance(work, along, first), fabs(along->origin) * 0x1p-39);
+    const double nearest =
+        larger(2 * distance(work, along, first), coarseness(work, along->origin) * 0x1p-39);
     *near = distance(work, along, first_heavy);
     if (first_heavy > first && *near >= nearest) return QUAD_OK;
-    double edge[SERIES_TERMS + 1], reach = smaller(fabs(along->stop - along->origin), larger(work->unit, nearest * 0x1p32));
+    double edge[SERIES_TERMS + 1],
+        reach = smaller(fabs(along->stop - along->origin), larger(work->unit, nearest * 0x1p32));
     if (!geometric_edges(reach / 2, nearest, edge) || edge[0] > reach || edge[0] < nearest)
         return report(work, QUAD_INACCURATE, along->origin, INFINITY);
     *near = edge[0];
@@ -158,7 +167,8 @@ static int plan_pole(quad_work *work, const ray *along, int first, int last, int
 static int slows_too_much(quad_work *work, const ray *along, double end, double *power, bool *diverges) {
     double y[6], energy[6], rates[3];
     const double reach = log(end) - 1;
-    for (int i = 0; i < 6; i++) y[i] = along->origin + along->sign * exp(ldexp(reach, i / 2 - 2) + (i % 2 ? 1 : -1));
+    for (int i = 0; i < 6; i++)
+        y[i] = along->origin + along->sign * exp(ldexp(reach, i / 2 - 2) + (i % 2 ? 1 : -1));
     TRY(quad_energy(work, y, 6, energy));
     for (int k = 0; k < 3; k++) rates[k] = (energy[2 * k + 1] - energy[2 * k]) / 2;
     const double fall = rates[1] - rates[2], ratio = fall / (rates[0] - rates[1]);
@@ -176,8 +186,10 @@ static int plan_tail(quad_work *work, const ray *along, int first, int last, dou
     const double end = distance(work, along, last), ratio = end > FAR ? 256 : 4;
     const double y = work->y[point(along, last)], energy = bound(work, along, last);
     first += distance(work, along, first) == 0 && first < last;
-    int before = step_by(work, along, last, -1, ratio, first), earlier = step_by(work, along, before, -1, ratio, first);
-    const double power = exponent(work, along, before, last), previous = exponent(work, along, earlier, before);
+    int before = step_by(work, along, last, -1, ratio, first),
+        earlier = step_by(work, along, before, -1, ratio, first);
+    const double power = exponent(work, along, before, last),
+                 previous = exponent(work, along, earlier, before);
     const double noise = rounding(work, energy);
     const bool accelerating = power > noise && previous > -noise && power > 1.5 * previous;
     if (work->survey) work->survey->tails[along->sign > 0] = (quad_tail){y, power, -INFINITY};
@@ -191,7 +203,8 @@ static int plan_tail(quad_work *work, const ray *along, int first, int last, dou
     }
     if (end > FAR && fabs(power - previous) > 0.5 * fabs(power) + 1e-3 && energy > -FAR) limit = NAN;
     if (diverges) return diverge(work, QUAD_HEAVY_TAIL, y, along->stop, limit, divergence);
-    if (log_share(work, energy, end / (power > 1 ? smaller(power - 1, 1) : 1e-6)) < -NEGLIGIBLE + 8) return QUAD_OK;
+    if (log_share(work, energy, end / (power > 1 ? smaller(power - 1, 1) : 1e-6)) < -NEGLIGIBLE + 8)
+        return QUAD_OK;
     double edge[SERIES_TERMS + 1];
     if (accelerating) {
         const double stride = is_discrete(work) ? floor(end / 16) : end / 16;
@@ -216,7 +229,8 @@ static int plan_ray(quad_work *work, const ray *along, double *divergence) {
     const bool is_tail = isinf(along->stop) && !work->walled[along->sign > 0];
     int first = 0, last = along->count - 1;
     while (first < last && !(bound(work, along, first) > -INFINITY)) first++;
-    while (last > first && (isinf(along->stop) ? !isfinite(bound(work, along, last)) : isnan(bound(work, along, last))))
+    while (last > first &&
+           (isinf(along->stop) ? !isfinite(bound(work, along, last)) : isnan(bound(work, along, last))))
         last--;
     if (!(bound(work, along, first) > -INFINITY)) return QUAD_OK;
     /* Past the last rung of a wall's or a tail's ray there is no cell. */
@@ -234,8 +248,10 @@ static int plan_ray(quad_work *work, const ray *along, double *divergence) {
     double far = last_heavy + 2 <= last ? distance(work, along, last_heavy + 2) : length;
     if (isinf(far)) far = distance(work, along, last);
     TRY(plan_pole(work, along, first, last, first_heavy, &pole, divergence));
-    if (is_tail && isfinite(bound(work, along, last))) TRY(plan_tail(work, along, first, last, near, &tail, divergence));
-    const double doubtful = smaller(rugged_reach(work, along), isinf(length) ? distance(work, along, last) : length);
+    if (is_tail && isfinite(bound(work, along, last)))
+        TRY(plan_tail(work, along, first, last, near, &tail, divergence));
+    const double doubtful =
+        smaller(rugged_reach(work, along), isinf(length) ? distance(work, along, last) : length);
     if (*divergence != 0 || (is_empty && isnan(tail) && doubtful == 0)) return QUAD_OK;
     far = is_empty ? doubtful : larger(far, doubtful);
     if (!isnan(tail)) far = tail;
@@ -259,7 +275,8 @@ static int plan_ray(quad_work *work, const ray *along, double *divergence) {
 int quad_plan(quad_work *work) {
     double divergence = 0;
     work->n_pending = work->n_series = 0;
-    quad_rate_cells[work->isa](work->y, work->bound, work->n_points, least_width(work), work->shift, work->rating);
+    quad_rate_cells[work->isa](work->y, work->bound, work->n_points, least_width(work), work->shift,
+                               work->rating);
     for (int r = 0; r < work->n_rays; r++) TRY(plan_ray(work, &work->rays[r], &divergence));
     return divergence != 0 ? report(work, QUAD_DIVERGENT, work->where, divergence) : QUAD_OK;
 }

@@ -45,6 +45,7 @@ typedef struct {
     int kind;
     const double *values; /* of a finite support, ascending */
     int64_t n_values;
+    int residual; /* the energy sees y only through y - f */
     int exact;    /* the energy's derivatives are exact, not differences */
     int thorough; /* few integrals are wanted, so scan densely */
     double rtol;
@@ -52,7 +53,7 @@ typedef struct {
 
 typedef struct {
     double arg[GIBBS_MAX_ARGS];
-    double low, high; /* both included */
+    double low, high;               /* both included */
     double marks[QUAD_MAX_ANCHORS]; /* known kinks and jumps */
     int n_marks;
 } quad_sample;
@@ -103,8 +104,12 @@ int quad_expect(quad_work *work, const quad_observable *observable, double *mean
 /* Narrows a result for the whole support to (low, high), where that reaches beyond the point at which
  * the energy or y overflows. QUAD_RETRY if it does not. */
 int quad_remote_part(quad_work *work, const quad_sample *whole, double low, double high, quad_result *result);
-/* The integral from a pole to a point very near it, or QUAD_RETRY. */
-int quad_pole_part(quad_work *work, const quad_sample *whole, double pole, double end, quad_result *result);
+/* The integral over a very short range that holds a pole, or QUAD_RETRY. */
+int quad_pole_part(quad_work *work, const quad_sample *whole, double low, double pole, double high,
+                   quad_result *result);
+/* After a failure, the integral of a density that falls from an end faster than floats can follow, or
+ * QUAD_RETRY. */
+int quad_steep_part(quad_work *work, const quad_sample *part, quad_result *result);
 /* The energy at up to GIBBS_BLOCK points less result->base, without cancellation. */
 int quad_energy_above(quad_work *work, const quad_sample *sample, const quad_result *result, const double *y,
                       int n, double *energy);

@@ -42,7 +42,8 @@ static bool hides_well(const quad_work *work, const double *energy, double log_f
     for (int i = 1; any && i < NODES - 1; i++) {
         if (!(energy[i] < energy[i - 1] && energy[i] < energy[i + 1])) continue;
         double rise = larger(energy[i - 1], energy[i + 1]) - energy[i];
-        if (rise > 8 && isfinite(rise) && (work->shift - energy[i]) + log_factor + rise > -NEGLIGIBLE) return true;
+        if (rise > 8 && isfinite(rise) && (work->shift - energy[i]) + log_factor + rise > -NEGLIGIBLE)
+            return true;
     }
     return false;
 }
@@ -60,8 +61,8 @@ static void change_unit(quad_work *work, double shift, double log_unit, double *
     work->log_unit = log_unit;
 }
 
-static void measure_panel(quad_work *work, const panel *of, const double *y, const double *density, int offset,
-                          quad_measure *measures) {
+static void measure_panel(quad_work *work, const panel *of, const double *y, const double *density,
+                          int offset, quad_measure *measures) {
     const int isa = work->isa;
     const double width = of->high - of->low, *weight = quad_long_rule.weight;
     const bool direct = is_direct(work, of);
@@ -92,7 +93,8 @@ typedef struct {
     double mass, error;
 } records;
 
-static void accept(quad_work *work, const panel *of, const quad_measure *measures, bool is_noise, records *most) {
+static void accept(quad_work *work, const panel *of, const quad_measure *measures, bool is_noise,
+                   records *most) {
     for (int k = 0; k < work->n_components; k++) {
         component *c = &work->components[k];
         c->sum += measures[k].sum;
@@ -191,7 +193,8 @@ static int refine_batch(quad_work *work, records *most) {
         quad_range[isa](own, range[p]);
         const double least = range[p][0];
         if (!(least > -INFINITY)) return invalid_energy(work, y + p * NODES, own);
-        if (work->hasty && !(range[p][1] - least < HASTY_RANGE && fabs(least) < LARGE_ENERGY)) return QUAD_RETRY;
+        if (work->hasty && !(range[p][1] - least < HASTY_RANGE && fabs(least) < LARGE_ENERGY))
+            return QUAD_RETRY;
         log_width[p] = is_direct(work, &batch[p]) ? 0 : log(batch[p].high - batch[p].low);
         if (least < INFINITY && !((work->shift - least) + (log_width[p] - work->log_unit) < 100))
             change_unit(work, least, log_width[p], &most->mass);
@@ -205,9 +208,11 @@ static int refine_batch(quad_work *work, records *most) {
         quad_weigh[isa](energy + p * NODES, work->shift, log_width[p] - work->log_unit, density);
         measure_panel(work, &batch[p], y + p * NODES, density, p * NODES, measures[p]);
         /* A panel that has not converged may overrate its mass. */
-        for (int k = 0; k < n_components; k++) sizes[k] += larger(measures[p][k].size - 4 * measures[p][k].error, 0);
+        for (int k = 0; k < n_components; k++)
+            sizes[k] += larger(measures[p][k].size - 4 * measures[p][k].error, 0);
     }
-    if (!isnan(work->log_total)) sizes[0] = larger(sizes[0], exp(work->log_total + work->shift - work->log_unit));
+    if (!isnan(work->log_total))
+        sizes[0] = larger(sizes[0], exp(work->log_total + work->shift - work->log_unit));
     for (int p = 0; p < n; p++) {
         bool suspect = range[p][1] - range[p][0] > 8 && !is_direct(work, &batch[p]) &&
                        hides_well(work, energy + p * NODES, log_width[p] - work->log_unit);
@@ -226,7 +231,8 @@ static void sum_series(quad_work *work, const records *most) {
             if (!work->survey || k > 0) continue;
             const double end = work->series_end[series];
             if (end < work->anchors[0] || end > work->anchors[work->n_anchors - 1])
-                work->survey->tails[end > work->anchors[0]].log_rest = log(rest) + work->log_unit - work->shift;
+                work->survey->tails[end > work->anchors[0]].log_rest =
+                    log(rest) + work->log_unit - work->shift;
         }
 }
 
@@ -240,6 +246,7 @@ int quad_refine(quad_work *work) {
     if (work->survey) work->survey->n_panels = 0;
     while (work->n_pending) TRY(refine_batch(work, &most));
     sum_series(work, &most);
-    for (int k = 0; k < work->n_components; k++) work->components[k].error += sqrt(work->components[k].noise_squared);
+    for (int k = 0; k < work->n_components; k++)
+        work->components[k].error += sqrt(work->components[k].noise_squared);
     return QUAD_OK;
 }

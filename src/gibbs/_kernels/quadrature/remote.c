@@ -10,7 +10,8 @@ typedef struct {
 /* log(exp(a) - exp(b)) */
 static double log_less(double a, double b) { return b == -INFINITY ? a : a + log(-expm1(b - a)); }
 
-static int integrate_between(quad_work *work, const quad_sample *whole, double a, double b, double *log_mass) {
+static int integrate_between(quad_work *work, const quad_sample *whole, double a, double b,
+                             double *log_mass) {
     quad_sample part = *whole;
     quad_result result;
     part.low = smaller(a, b), part.high = larger(a, b);
@@ -24,7 +25,6 @@ static int find_range(quad_work *work, const quad_sample *whole, double mode, in
     double good = mode, bad = sign * DBL_MAX / 4, energy;
     bool overflow = true;
     quad_load(work, whole);
-    work->evaluations = 0;
     TRY(quad_energy(work, &bad, 1, &energy));
     if (isfinite(energy)) good = bad;
     /* Distances are halved in logarithms first, since the search is even and the range is not. */
@@ -43,7 +43,9 @@ static int find_range(quad_work *work, const quad_sample *whole, double mode, in
     return overflow && energy < 1e250 && *range > 0 ? QUAD_OK : QUAD_RETRY;
 }
 
-static double abscissa(const tail_line *line, double distance) { return line->is_power ? log(distance) : distance; }
+static double abscissa(const tail_line *line, double distance) {
+    return line->is_power ? log(distance) : distance;
+}
 
 /* Draws the line through two tail masses well within range. A third shows how straight it is. */
 static int fit_line(quad_work *work, const quad_sample *whole, double range, int sign, tail_line *line) {
@@ -72,7 +74,8 @@ static double log_tail(const tail_line *line, double distance) {
     return line->log_mass + line->slope * (abscissa(line, distance) - abscissa(line, line->start));
 }
 
-static int remote_part(quad_work *work, const quad_sample *whole, double *ends, double mode, double *log_mass) {
+static int remote_part(quad_work *work, const quad_sample *whole, double *ends, double mode,
+                       double *log_mass) {
     double log_outside[2] = {-INFINITY, -INFINITY}, error[2] = {0, 0};
     const double f = whole->arg[GIBBS_F];
     for (int side = 0; side < 2; side++) {
@@ -89,7 +92,8 @@ static int remote_part(quad_work *work, const quad_sample *whole, double *ends, 
         if (remotest < line.start) continue;
         if (near >= line.start) {
             *log_mass = log_tail(&line, near) + log(-expm1(fall(&line, near, far)));
-            return line.error < work->model->rtol ? QUAD_OK : report(work, QUAD_OVERFLOW, f + sign * range, 0);
+            return line.error < work->model->rtol ? QUAD_OK
+                                                  : report(work, QUAD_OVERFLOW, f + sign * range, 0);
         }
         log_outside[side] = log_tail(&line, far);
         error[side] = line.error * (line.log_mass - log_outside[side]);
@@ -104,7 +108,8 @@ static int remote_part(quad_work *work, const quad_sample *whole, double *ends, 
     return QUAD_OK;
 }
 
-int quad_remote_part(quad_work *work, const quad_sample *whole, double low, double high, quad_result *result) {
+int quad_remote_part(quad_work *work, const quad_sample *whole, double low, double high,
+                     quad_result *result) {
     double ends[] = {low, high};
     int status = remote_part(work, whole, ends, result->mode, &result->log_mass);
     result->base = 0, result->reference = NAN;
@@ -124,26 +129,58 @@ static double pole_mass(const double *t, const double *energy, int first) {
         }
     const double power = of_energy[3] / of_log[3], square = of_energy[2] - power * of_log[2];
     const double linear = of_energy[1] - power * of_log[1] - square * (x[0] + x[1]);
-    const double series = 1 / (1 - power) - linear / (2 - power) + (linear * linear / 2 - square) / (3 - power);
+    const double series =
+        1 / (1 - power) - linear / (2 - power) + (linear * linear / 2 - square) / (3 - power);
     return power < 1 ? series * exp(linear + square) : NAN;
 }
 
-int quad_pole_part(quad_work *work, const quad_sample *whole, double pole, double end, quad_result *result) {
-    const double length = end - pole, room = smaller(whole->high / 2 - whole->low / 2, whole->arg[GIBBS_SCALE]);
+static int beside_pole(quad_work *work, const quad_sample *whole, double pole, double end, double *log_mass) {
+    const double length = end - pole,
+                 room = smaller(whole->high / 2 - whole->low / 2, whole->arg[GIBBS_SCALE]);
     const double ratio = larger(2, smaller(256, pow(1e-6 * room / fabs(length), 0.25)));
     double y[5], t[5], energy[5];
-    /* After a change of origin, the two points may have become one. */
-    if (length == 0) return QUAD_RETRY;
+    *log_mass = -INFINITY;
+    if (length == 0) return QUAD_OK;
     for (int i = 0; i < 5; i++) {
         y[i] = pole + length * pow(ratio, i);
         t[i] = (y[i] - pole) / length;
     }
     if (!(y[4] > whole->low && y[4] < whole->high)) return QUAD_RETRY;
-    quad_load(work, whole);
-    work->evaluations = 0;
     TRY(quad_energy(work, y, 5, energy));
-    const double mass = pole_mass(t, energy, 0);
-    *result = (quad_result){.log_mass = log(mass) + log(fabs(length)) - energy[0], .reference = NAN};
-    result->error = fabs(pole_mass(t, energy, 1) / mass - 1);
-    return result->error < work->model->rtol * larger(1, fabs(result->log_mass)) ? QUAD_OK : QUAD_RETRY;
+    const double mass = pole_mass(t, energy, 0), error = fabs(pole_mass(t, energy, 1) / mass - 1);
+    *log_mass = log(mass) + log(fabs(length)) - energy[0];
+    return error < work->model->rtol * larger(1, fabs(*log_mass)) ? QUAD_OK : QUAD_RETRY;
+}
+
+int quad_pole_part(quad_work *work, const quad_sample *whole, double low, double pole, double high,
+                   quad_result *result) {
+    double left, right;
+    /* After a change of origin, the two ends may have become one. */
+    if (!(low < high && low <= pole && pole <= high)) return QUAD_RETRY;
+    quad_load(work, whole);
+    TRY(beside_pole(work, whole, pole, low, &left));
+    TRY(beside_pole(work, whole, pole, high, &right));
+    *result =
+        (quad_result){.log_mass = larger(left, right) + log1p(exp(-fabs(left - right))), .reference = NAN};
+    return QUAD_OK;
+}
+
+int quad_steep_part(quad_work *work, const quad_sample *part, quad_result *result) {
+    const double mode = result->mode;
+    const int inward = fabs(mode - part->low) <= fabs(mode - part->high) ? 1 : -1;
+    const double end = inward > 0 ? part->low : part->high, step = inward * fabs(end) * 0x1p-20;
+    const double y[] = {end, end + step, end + 2 * step};
+    double energy[3];
+    if (!(fabs(mode - end) < fabs(step) && y[2] >= part->low && y[2] <= part->high)) return QUAD_RETRY;
+    quad_load(work, part);
+    TRY(quad_energy(work, y, 3, energy));
+    const double rise = energy[1] - energy[0], bend = energy[2] - energy[1] - rise;
+    const double slope = (rise - bend / 2) / fabs(step);
+    *result = (quad_result){.log_mass = -log(is_discrete(work) ? -expm1(-slope) : slope),
+                            .base = energy[0],
+                            .reference = end,
+                            .mode = end};
+    result->error = (fabs(bend) + 4 * DBL_EPSILON * fabs(energy[0])) / rise;
+    return rise > 1e4 && result->error < smaller(0.1, work->model->rtol * fabs(energy[0])) ? QUAD_OK
+                                                                                           : QUAD_RETRY;
 }

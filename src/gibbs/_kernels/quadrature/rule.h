@@ -11,7 +11,8 @@ typedef struct {
     double node[NODES], weight[NODES];
     /* The highest orthonormal coefficients of the interpolant, which vanish once it has converged. */
     double null[NULL_RULES][NODES];
-    /* Euler-Maclaurin terms: over L integers they add L^-1, L^-2, L^-4 and L^-6 times these to the weights. */
+    /* Euler-Maclaurin terms: over L integers they add L^-1, L^-2, L^-4 and L^-6 times these to the weights.
+     */
     double sum_term[SUM_TERMS][NODES];
 } quad_rule;
 

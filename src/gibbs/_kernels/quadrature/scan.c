@@ -24,10 +24,8 @@ typedef struct {
 } ladder;
 
 static const ladder LADDERS[] = {
-    {1.0443, 1.42, 4.1, 0x1p-30, 0x1p50, 128},
-    {1.091, 2.01, 0x1.1p8, 0x1p-16, 0x1p36, 48},
-    {1.26, 4.1, 0x1.1p32, 0x1p-10, 0x1p30, 12},
-    {2.01, 0x1.1p8, 0x1.1p64, 0x1p-4, 0x1p8, 3},
+    {1.0443, 1.42, 4.1, 0x1p-30, 0x1p50, 128},  {1.091, 2.01, 0x1.1p8, 0x1p-16, 0x1p36, 48},
+    {1.26, 4.1, 0x1.1p32, 0x1p-10, 0x1p30, 12}, {2.01, 0x1.1p8, 0x1.1p64, 0x1p-4, 0x1p8, 3},
     {0x1.1p8, 0x1.1p16, 0x1.1p256, 1, 1, 1},
 };
 enum { DENSEST_LADDER = 0, USUAL_LADDER = 2, N_LADDERS = sizeof LADDERS / sizeof *LADDERS };
@@ -43,16 +41,20 @@ static bool add_ray(quad_work *work, const ladder *rungs, double origin, double 
     double *y = work->y + work->n_points;
     int count = 0, room = MAX_POINTS - work->n_points;
     /* An irregular start keeps the rungs off round numbers. */
-    double distance = larger(fabs(origin) * 0x1.3p-49, 0x1.3p-1000);
+    double distance = larger(coarseness(work, origin) * 0x1.3p-49, 0x1.3p-1000);
     if (discrete) distance = sign > 0 ? 0 : 1;
     if (!discrete && distance > length / 2) distance = length / 2;
-    while (distance < last || (count == 0 && (!discrete || length > 0)) || (discrete && sign < 0 && distance == last)) {
+    while (distance < last || (count == 0 && (!discrete || length > 0)) ||
+           (discrete && sign < 0 && distance == last)) {
         if (count == room) return false;
         y[count++] = origin + sign * distance;
         double next;
-        if ((distance >= dense_from && distance < dense_to) || distance > near_middle) next = distance * rungs->dense;
+        if ((distance >= dense_from && distance < dense_to) || distance > near_middle)
+            next = distance * rungs->dense;
         else if (distance >= medium_from && distance < medium_to) next = distance * rungs->medium;
-        else next = smaller(distance * rungs->sparse, distance < medium_from ? 1.1 * medium_from : 1.1 * near_middle);
+        else
+            next = smaller(distance * rungs->sparse,
+                           distance < medium_from ? 1.1 * medium_from : 1.1 * near_middle);
         next = smaller(next, distance + even_step);
         if (discrete) next = larger(floor(next), distance + larger(1, floor(fabs(origin) * 0x1p-51)));
         if (!(next > distance)) break;
@@ -64,7 +66,8 @@ static bool add_ray(quad_work *work, const ladder *rungs, double origin, double 
         y[i] = y[count - 1 - i];
         y[count - 1 - i] = swapped;
     }
-    work->rays[work->n_rays++] = (ray){origin, stop, sign, work->n_points + (sign < 0 ? count - 1 : 0), count};
+    work->rays[work->n_rays++] =
+        (ray){origin, stop, sign, work->n_points + (sign < 0 ? count - 1 : 0), count};
     work->n_points += count;
     return true;
 }
@@ -142,16 +145,21 @@ static int explain_end(quad_work *work, int side, int *last_finite) {
     const ray *outer = &work->rays[side ? work->n_rays - 1 : 0];
     const bool on_outer_ray = (outermost - at) * outward < outer->count;
     if (fabs(bad - end) < 1 / FAR && !is_discrete(work)) return QUAD_OK;
-    if (isinf(end) && on_outer_ray && fabs(good - outer->origin) > FAR) return QUAD_OK;
+    const bool has_neighbour = at - outward >= 0 && at - outward < work->n_points;
+    const double rise = has_neighbour ? work->energy[at] - work->energy[at - outward] : 0;
+    const bool is_far = isinf(end) && on_outer_ray && fabs(good - outer->origin) > FAR;
+    if (is_far && (rise > 1 || value != INFINITY)) return QUAD_OK;
     if (value == INFINITY && is_negligible(work, work->energy[at], fabs(bad - good))) {
         /* Whatever its cause, the infinity hides nothing if the energy was rising fast. */
-        bool steep = at - outward >= 0 && at - outward < work->n_points &&
-                     work->energy[at] - work->energy[at - outward] > 4;
-        if (isfinite(end) || (steep && on_outer_ray)) return QUAD_OK;
+        if (isfinite(end) || (rise > 4 && on_outer_ray)) return QUAD_OK;
     }
-    bool overflow;
+    bool overflow = true;
+    double at_edge;
     TRY(quad_find_edge(work, &good, &bad));
-    TRY(quad_overflowed(work, good, bad, &overflow));
+    TRY(quad_energy(work, &good, 1, &at_edge));
+    if (!is_far) TRY(quad_overflowed(work, good, bad, &overflow));
+    /* A rise that takes the energy to overflow between two rungs is as good as a wall. */
+    if (value == INFINITY && at_edge > 1e300 && work->energy[at] < 1e150) overflow = false;
     if (!overflow && value != INFINITY)
         return report(work, isnan(value) ? QUAD_NAN : QUAD_BOTTOMLESS, work->y[at + outward], 0);
     if (!overflow) {
@@ -159,9 +167,8 @@ static int explain_end(quad_work *work, int side, int *last_finite) {
         return quad_add_anchor(work, side ? bad : good) ? QUAD_RETRY : QUAD_OK;
     }
     if (isinf(end) && on_outer_ray) return QUAD_OK;
-    TRY(quad_energy(work, &good, 1, &value));
     double beyond = smaller(fabs(good - end), fabs(good - work->mode));
-    if (isfinite(end) && !is_negligible(work, value, beyond)) return report(work, QUAD_OVERFLOW, bad, 0);
+    if (isfinite(end) && !is_negligible(work, at_edge, beyond)) return report(work, QUAD_OVERFLOW, bad, 0);
     cut_off(work, side, good);
     return QUAD_RETRY;
 }
@@ -182,7 +189,8 @@ static int check_interior(quad_work *work, int first, int last) {
 static int nothing_finite(quad_work *work) {
     const ray *along = &work->rays[work->n_rays - 1];
     int at = along->inner;
-    for (int j = 1; j < along->count && fabs(work->y[at] - along->origin) < work->unit; j++) at += along->sign;
+    for (int j = 1; j < along->count && fabs(work->y[at] - along->origin) < work->unit; j++)
+        at += along->sign;
     if (work->energy[at] == INFINITY) return report(work, QUAD_EMPTY, NAN, 0);
     return report(work, isnan(work->energy[at]) ? QUAD_NAN : QUAD_BOTTOMLESS, work->y[at], 0);
 }

@@ -39,7 +39,8 @@ static int descend(quad_work *work, const quad_kernel *of_switch, double sign, i
         bool stuck = y[left] == low && y[right] == high;
         low = y[left], high = y[right];
         /* Around a pole the rise never gets small, so the search runs on to the last bit. */
-        if (stuck || larger(value[left], value[right]) - found->depth < 0.02 * (of_switch ? found->depth : 1)) break;
+        if (stuck || larger(value[left], value[right]) - found->depth < 0.02 * (of_switch ? found->depth : 1))
+            break;
     }
     found->width = high - low;
     return QUAD_OK;
@@ -72,7 +73,8 @@ int quad_find_wells(quad_work *work) {
     for (int k = 0; k < count; k++) {
         well found;
         TRY(descend(work, NULL, 1, wells[k], &found));
-        if (!((work->shift - found.depth) + (rough_log(found.width) - work->log_unit) > -2 * NEGLIGIBLE)) continue;
+        if (!((work->shift - found.depth) + (rough_log(found.width) - work->log_unit) > -2 * NEGLIGIBLE))
+            continue;
         work->n_wells++;
         work->wells_span[0] = smaller(work->wells_span[0], found.bottom);
         work->wells_span[1] = larger(work->wells_span[1], found.bottom);
@@ -130,7 +132,8 @@ static int find_roots_of(quad_work *work, const quad_kernel *of_switch, bool *ad
     TRY(quad_values(work, *of_switch, y, work->n_points, work->bound));
     for (int i = 1, searches = 0; i < work->n_points && searches < MAX_WELLS / 2; i++) {
         /* A switch that has merely underflowed to 0 has no root here. */
-        if (fabs(y[i]) > FAR || !(magnitude(value[i - 1], value[i]) > 1 / FAR) || isnan(value[i - 1])) continue;
+        if (fabs(y[i]) > FAR || !(magnitude(value[i - 1], value[i]) > 1 / FAR) || isnan(value[i - 1]))
+            continue;
         const double sign = value[i] > 0 ? 1 : -1, height = sign * value[i];
         if (is_positive(value[i - 1]) != is_positive(value[i])) {
             searches++;
@@ -149,7 +152,8 @@ static int find_roots_of(quad_work *work, const quad_kernel *of_switch, bool *ad
 
 int quad_find_roots(quad_work *work) {
     bool added = false;
-    for (int k = 0; k < work->model->n_unsolved; k++) TRY(find_roots_of(work, &work->model->switches[k], &added));
+    for (int k = 0; k < work->model->n_unsolved; k++)
+        TRY(find_roots_of(work, &work->model->switches[k], &added));
     return added ? QUAD_RETRY : QUAD_OK;
 }
 

@@ -26,10 +26,10 @@
 /* Fewer integers than this are added one by one. */
 #define DIRECT_SUM 1024
 
-#define TRY(call)                       \
-    do {                                \
-        int status_ = (call);           \
-        if (status_) return status_;    \
+#define TRY(call)                    \
+    do {                             \
+        int status_ = (call);        \
+        if (status_) return status_; \
     } while (0)
 
 GIBBS_VARIANTS64(quad_place, (double low, double high, double nudge, double *y));
@@ -45,7 +45,8 @@ GIBBS_VARIANTS64(quad_heaviest_cell, (const double *y, const double *energy, int
                                       double shift, double *log_mass));
 GIBBS_VARIANTS64(quad_any_well, (const double *energy, int n, double rise, int *found));
 GIBBS_VARIANTS64(quad_add_sizes, (const double *factor, double inverse_unit, int n, double *sum));
-GIBBS_VARIANTS64(quad_envelope, (const double *energy, const double *sum, int n, double limit, double *bound));
+GIBBS_VARIANTS64(quad_envelope,
+                 (const double *energy, const double *sum, int n, double limit, double *bound));
 
 /* The scan's points that lead away from one anchor, to the middle of a segment or to infinity. */
 typedef struct {
@@ -92,7 +93,7 @@ struct quad_work {
     bool listed; /* a short or finite support, added up whole */
     bool hasty;  /* a smooth density on a short interval, integrated without a scan */
     bool walled[2];
-    int n_wells;        /* narrow ones with mass; several suggest that there are more, unseen */
+    int n_wells; /* narrow ones with mass; several suggest that there are more, unseen */
     double wells_span[2];
     double tolerance; /* of one panel, against the total */
     int patience;     /* how many fruitless splits show that an error is noise */
@@ -130,6 +131,12 @@ static inline double magnitude(double a, double b) { return larger(fabs(a), fabs
 static inline bool is_discrete(const quad_work *work) { return work->model->kind != QUAD_INTERVAL; }
 static inline double least_width(const quad_work *work) { return is_discrete(work) ? 1 : DBL_MIN; }
 
+/* The size of number whose rounding blurs the point y. Ends are exact by definition. */
+static inline double coarseness(const quad_work *work, double y) {
+    const bool is_end = y == work->low || y == work->high;
+    return work->model->residual && !is_end && y != 0 ? magnitude(y, y - work->arg[GIBBS_F]) : fabs(y);
+}
+
 /* Within 0.06, which is enough to compare masses. */
 static inline double rough_log(double x) {
     int64_t bits;
@@ -140,6 +147,14 @@ static inline double rough_log(double x) {
 /* Whether a point is so improbable that nothing there can count. */
 static inline bool has_underflowed(const quad_work *work, double energy) {
     return energy + work->log_total > 700 + rough_log(work->heaviest.high - work->heaviest.low);
+}
+
+/* A unit for a factor. Its mean may be far below its values, and they must not then seem to overflow. */
+static inline double factor_unit(const double *factor, double mean, double otherwise) {
+    double least = 0;
+    for (int i = 1; i < NODES - 1; i++)
+        if (isfinite(factor[i])) least = larger(least, 1e-60 * fabs(factor[i]));
+    return mean > DBL_MIN && mean < INFINITY ? larger(mean, least) : otherwise;
 }
 
 static inline int report(quad_work *work, int status, double where, double detail) {

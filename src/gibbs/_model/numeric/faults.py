@@ -30,8 +30,9 @@ def fault_error(
     if fault == "heavy tail":
         return NotNormalizableError(
             f"in the {'left' if where < 0 else 'right'} tail, as {variable} -> {where:+}, {loss} "
-            f"{_growth(detail, variable)}, {NO_DISTRIBUTION}. It must grow like a*log|{variable}| with a > 1, "
-            "or faster. A bounded support, such as support=(low, high), would make Z finite."
+            f"{_growth(detail, variable)}, {NO_DISTRIBUTION}. "
+            f"It must grow like a*log|{variable}| with a > 1, or faster. "
+            "A bounded support, such as support=(low, high), would make Z finite."
         )
     if fault == "strong pole":
         return NotNormalizableError(
@@ -56,11 +57,12 @@ def fault_error(
         )
     if fault == "divergent":
         return IntegrationError(
-            f"a derivative of log Z does not exist or overflows for {loss}: its integrand is not integrable{near}"
+            f"a derivative of log Z does not exist for {loss}: its integral diverges{near}"
         )
     reached = "within the cap on work" if fault == "exhausted" else f"(the estimated error is {detail:.2g})"
     return IntegrationError(
-        f"an integral of {loss} did not reach the tolerance {rtol:g} {reached}. The trouble lies{near or ' in its derivatives'}: "
+        f"an integral of {loss} did not reach the tolerance {rtol:g} {reached}. "
+        f"The trouble lies{near or ' in its derivatives'}: "
         "the loss may be noisy there, oscillate, or have a tail or pole that is barely integrable. "
         "Declare its kinks and jumps with breakpoints=, or bound its support."
     )

@@ -64,7 +64,7 @@ def quadrature_kernel(loss: "ScalarLoss") -> Kernel:
 def log_integral_kernel(
     loss: "ScalarLoss", rtol: float = DEFAULT_RTOL, *, support: Any = OWN, anchored: bool = False
 ) -> Kernel:
-    """The log of the integral of exp(-energy) over (low, high], for arguments (y, f, scale, *shapes, low, high).
+    """The log of the integral of exp(-energy) over (low, high], two more arguments after the shapes.
 
     With ``anchored``, the energy at y is added, without the cancellation of doing so afterwards.
     """

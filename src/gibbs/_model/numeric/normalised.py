@@ -24,17 +24,25 @@ def normalised_kernel(loss: "ScalarLoss", quantity: int, args: tuple[Any, ...]) 
     if quantity == _core.ENERGY:
         return loss._energy if loss.support is None else _energy_on_support(loss)
     in_u = standardises(loss)
-    n_distinct = count_of(args[FIRST_SHAPE if in_u else 1 :])
+    first = FIRST_SHAPE if in_u else 1
+    compact = args[:first] + tuple(map(_without_repeats, args[first:]))
+    n_distinct = count_of(compact[first:])
     if n_distinct == 1:
-        single = in_u and quantity == _core.LOG_PROB and _suits_float32(loss, args)
-        return _constant(loss, single)
+        return _constant(loss, in_u and quantity == _core.LOG_PROB and _suits_float32(loss, compact))
     slots = memo_slots(n_distinct, count_of(args))
     if slots <= LEAST_MEMO_SLOTS:
         partition = _partition(loss, n_distinct <= FEW, slots)
     else:
         partition = Partition(Problem(loss), in_u, slots)
-    shortcut = interpolant(loss, args, n_distinct) if in_u else _table(loss, args, partition)
+    shortcut = interpolant(loss, compact, n_distinct) if in_u else _table(loss, compact, partition)
     return Normalised(partition.problem, shortcut or partition, partition, in_u, False)
+
+
+def _without_repeats(values: Any) -> Any:
+    """A broadcast view, cut to length 1 along the axes that only repeat it."""
+    if 0 not in getattr(values, "strides", ()):
+        return values
+    return values[tuple(slice(None) if stride else slice(1) for stride in values.strides)]
 
 
 @cached_by_family(128)

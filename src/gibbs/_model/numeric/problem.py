@@ -23,7 +23,7 @@ OWN: Any = object()
 
 
 class Problem:
-    """A loss on a support, without the values of its arguments. A ``thorough`` one is scanned more densely."""
+    """A loss on a support, without the values of its arguments. ``thorough`` means a denser scan."""
 
     def __init__(
         self, loss: "ScalarLoss", support: Any = OWN, rtol: float = DEFAULT_RTOL, thorough: bool = False
