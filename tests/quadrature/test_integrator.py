@@ -355,3 +355,8 @@ def test_many_declared_breakpoints():
     assert loss.given(0.0).log_partition() == pytest.approx(log(0.32 / -np.expm1(-1)), abs=1e-10)
     with pytest.raises(ValueError, match="breakpoints may hold at most"):
         gibbs.from_residual(np.abs, breakpoints=np.arange(300.0)).given(0.0).log_partition()
+
+
+def test_a_pole_a_few_floats_outside_the_support_is_not_taken_to_be_at_its_end(log_z):
+    with pytest.raises(gibbs.IntegrationError, match="near y = 1"):
+        log_z(gibbs.from_loss(lambda y, f: 0.9 * np.log(1 - y), support=(0, 1 - 2.0**-52)))

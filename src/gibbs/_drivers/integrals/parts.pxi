@@ -15,7 +15,7 @@ cdef class LogIntegral(Integral):
         self.anchored = anchored
 
     cdef int integrate_part(self, Task* task, double low, double high) noexcept nogil:
-        cdef bint is_sliver = self.model.kind == QUAD_INTERVAL and high - low < max(1e-12 * fabs(low), 1e-300)
+        cdef bint is_sliver = self.model.kind == QUAD_INTERVAL and high - low < max(1e-10 * fabs(low), 1e-300)
         cdef double pole = low if low == self.low else high if high == self.high else NAN, origin
         cdef quad_result failure
         cdef int fault, status

@@ -133,12 +133,25 @@ static double pole_power(const quad_work *work, const ray *along, int first, int
     return powers[0] > 0.02 && powers[0] > 0.7 * powers[1] ? powers[0] : 0;
 }
 
+/* If the energy is finite at an end, its pole lies a few floats outside, with mass that is not ours. */
+static int check_pole_at_end(quad_work *work, const ray *along, int first, double power) {
+    double energy;
+    if (work->n_components > 1 || along->origin == 0) return QUAD_OK;
+    if (along->origin != work->low && along->origin != work->high) return QUAD_OK;
+    TRY(quad_energy(work, &along->origin, 1, &energy));
+    const double gap = distance(work, along, first) / expm1((bound(work, along, first) - energy) / power);
+    if (!(isfinite(energy) && gap > 0)) return QUAD_OK;
+    const double share = exp(log_share(work, energy, gap));
+    return share > work->model->rtol ? report(work, QUAD_INACCURATE, along->origin, share) : QUAD_OK;
+}
+
 /* Where the density has a pole at the anchor, sets how near to it the plain panels begin. */
 static int plan_pole(quad_work *work, const ray *along, int first, int last, int first_heavy, double *near,
                      double *divergence) {
     if (is_discrete(work)) return QUAD_OK;
     const double power = pole_power(work, along, first, last);
     if (power == 0) return QUAD_OK;
+    TRY(check_pole_at_end(work, along, first, power));
     if (work->survey) work->survey->poles[work->survey->n_poles++] = along->origin;
     const double halfway =
         sqrt(smaller(work->unit, distance(work, along, last))) / sqrt(distance(work, along, first));
