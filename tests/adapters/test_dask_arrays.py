@@ -11,7 +11,7 @@ import pytest
 import threadpoolctl
 
 import gibbs
-from gibbs._adapters.dask.tasks import per_chunk
+from gibbs._adapters.dask.tasks import _on_new_thread, per_chunk
 
 rng = np.random.default_rng(0)
 
@@ -277,14 +277,16 @@ def test_what_a_fit_refuses():
 
 def test_a_task_takes_one_core_and_gives_the_others_back(set_threads):
     def threads(*args, **arrays):
-        return max(
-            gibbs.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
-        )
+        return max([gibbs.get_num_threads(), *(pool["num_threads"] for pool in blas.info())])
 
     set_threads(2)
-    with threadpoolctl.threadpool_limits(2):
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    limit = _on_new_thread(lambda: blas.limit(limits=2))
+    try:
         before = threadpoolctl.threadpool_info()
         tasks = per_chunk(threads, {"f": da.ones(8, chunks=1)}, ((1,) * 8,), "count").to_delayed()
-        assert dask.compute(*tasks, scheduler="threads", num_workers=3) == (1,) * 8
-        assert dask.compute(*tasks) == (1,) * 8
-        assert threadpoolctl.threadpool_info() == before
+        for scheduler in ("threads", "synchronous"):
+            assert dask.compute(*tasks, scheduler=scheduler, num_workers=3) == (1,) * 8
+            assert threadpoolctl.threadpool_info() == before
+    finally:
+        _on_new_thread(limit.restore_original_limits)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import threading
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import threadpoolctl
+from dask.layers import ArraySliceDep
 
 from gibbs._adapters.dask.arrays import Chunks, chunked, read
 
@@ -35,18 +36,25 @@ class _OneCore:
     def __call__(self) -> Iterator[None]:
         # OpenMP's limit belongs to the thread. That of BLAS belongs to the process, so the last task lifts it.
         with self._lock:
-            openmp_limit = self._pools.select(user_api="openmp").limit(limits=1)
-            if not self._running:
-                self._blas_limit = self._pools.select(user_api="blas").limit(limits=1)
+            openmp, blas = (self._pools.select(user_api=name) for name in ("openmp", "blas"))
+            if not self._running and any(pool["num_threads"] != 1 for pool in blas.info()):
+                self._blas_limit = _on_new_thread(lambda: blas.limit(limits=1))
             self._running += 1
         try:
-            yield
+            with openmp.limit(limits=1):
+                yield
         finally:
             with self._lock:
                 self._running -= 1
-                if not self._running:
-                    self._blas_limit.restore_original_limits()
-                openmp_limit.restore_original_limits()
+                if not self._running and self._blas_limit is not None:
+                    _on_new_thread(self._blas_limit.restore_original_limits)
+                    self._blas_limit = None
+
+
+def _on_new_thread(call: Callable[[], Any]) -> Any:
+    """While the thread that set OpenBLAS's limit lives, threadpoolctl lets no other thread change it."""
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(call).result()
 
 
 one_core = _OneCore()
@@ -57,23 +65,16 @@ def per_chunk(function: Callable[..., Any], arrays: dict[str, Any], chunks: Chun
 
     The result has a block for each chunk, and that block is whatever the function returned.
     """
-    axes = tuple(range(len(chunks)))
-    counts = tuple(map(len, chunks))
-    numbers = da.from_array(np.arange(math.prod(counts)).reshape(counts), chunks=1)
+    index = tuple(map(str, range(len(chunks))))
     constants = {name: a for name, a in arrays.items() if not isinstance(a, da.Array) and not np.ndim(a)}
-    operands: list[Any] = []
     names = [name for name in arrays if name not in constants]
+    # Unlike an array of positions, this adds no task that would draw a chunk to another worker.
+    operands: list[Any] = [ArraySliceDep(chunks), index]
     for name in names:
         array = chunked(arrays[name], chunks)
-        own_axes = tuple(f"{name}{axis}" for axis in range(len(chunks), array.ndim))
-        operands += [array, tuple(map(str, axes[: array.ndim])) + own_axes]
-    corners = [np.cumsum((0, *lengths[:-1])) for lengths in chunks]
-    task = functools.partial(_run, functools.partial(function, **constants), names, corners)
-    index = tuple(map(str, axes))
+        operands += [array, (*index[: array.ndim], *(f"{name}{i}" for i in range(len(index), array.ndim)))]
     return da.blockwise(
-        task,
-        index,
-        numbers,
+        functools.partial(_run, functools.partial(function, **constants), names),
         index,
         *operands,
         name=f"{label}-{uuid.uuid4().hex}",
@@ -83,11 +84,8 @@ def per_chunk(function: Callable[..., Any], arrays: dict[str, Any], chunks: Chun
     )
 
 
-def _run(
-    function: Callable[..., Any], names: list[str], corners: list[Any], number: Any, *blocks: Any
-) -> Any:
-    position = np.unravel_index(np.asarray(number).item(), tuple(map(len, corners)))
-    corner = tuple(int(starts[i]) for starts, i in zip(corners, position, strict=True))
+def _run(function: Callable[..., Any], names: list[str], place: tuple[slice, ...], *blocks: Any) -> Any:
+    corner = tuple(int(piece.start) for piece in place)
     with one_core():
         return function(corner, **dict(zip(names, map(_unwrapped, blocks), strict=True)))
 
