@@ -92,6 +92,5 @@ def test_memory_stays_bounded(client):
     np.testing.assert_allclose(found.params, expected.params, rtol=1e-8, atol=1e-10)
     assert found.n_obs == len(table)
     peaks = client.run(peak)
-    print(peaks)
     assert set(peaks) == workers
     assert max(peaks.values()) < 0.9 * MEMORY_LIMIT

@@ -122,3 +122,13 @@ def test_a_second_derivative_is_right_or_refused():
     torch.testing.assert_close(curvature(compiled(criterion, "eager")), torch.cosh(f) ** -2)
     with pytest.raises(RuntimeError):
         curvature(compiled(criterion))
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+def test_a_loss_made_inside_the_function_breaks_the_graph_and_is_still_right():
+    def inside(f, delta):
+        return log_prob(gibbs.Huber(delta), 0.0, 3 * f)
+
+    fast = torch.compile(inside, backend="aot_eager")
+    for delta in (0.5, 1.0, 2.0):
+        assert_as_eager(fast, inside, predictions(5), delta)

@@ -81,6 +81,8 @@ def _batch_shape(call: Call, tensors: Sequence[Tensor]) -> Any:
     shapes |= {name: tuple(tensor.shape) for name, tensor in zip(call.names, tensors, strict=True)}
     if call.loss._outcome == "class" and shapes["y"] == shapes["f"]:
         shapes["y"] = shapes["y"][:-1]
+    if "cov" in shapes and "chol" in shapes:
+        shapes["chol"] = shapes["cov"]
     batches = [shapes.get("weights", ())]
     for argument in call.loss._signature.arguments:
         shape = shapes.get(argument.name, ())
