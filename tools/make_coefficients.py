@@ -7,7 +7,7 @@ import mpmath as mp
 
 HEADER = Path(__file__).parents[1] / "src/gibbs/_kernels/coefficients.h"
 # The number of terms, and the bits of ln 2 that leave n * LN2_HIGH exact without a fused multiply-add.
-PRECISIONS = {64: {"exp": 11, "log": 7, "ln2": 32}, 32: {"exp": 5, "log": 3, "ln2": 12}}
+PRECISIONS = {64: {"exp": 11, "log": 7, "unit": 10, "ln2": 32}, 32: {"exp": 5, "log": 3, "unit": 4, "ln2": 12}}
 
 
 def exp_remainder(r: mp.mpf) -> mp.mpf:
@@ -38,6 +38,7 @@ def header() -> str:
         text += f"#define LN2_HIGH {float(high).hex()}\n#define LN2_LOW {float(mp.log(2) - high).hex()}\n"
         text += table("EXP_REMAINDER", exp_remainder, [-half_step, half_step], sizes["exp"])
         text += table("LOG_REMAINDER", log_remainder, [0, largest_z], sizes["log"])
+        text += table("UNIT_LOG_REMAINDER", log_remainder, [0, mp.mpf(1) / 9], sizes["unit"])
         text += "#endif\n"
     return text
 

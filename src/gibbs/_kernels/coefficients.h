@@ -26,6 +26,19 @@ static const real LOG_REMAINDER[] = {
     0x1.9999999995273p-2,
     0x1.5555555555558p-1,
 };
+/* Largest error 9.0e-17. */
+static const real UNIT_LOG_REMAINDER[] = {
+    0x1.4b0a26c5f2aefp-3,
+    0x1.687a6e7c95176p-4,
+    0x1.eb905e8575054p-4,
+    0x1.10ac75dc602b1p-3,
+    0x1.3b18b294bebf9p-3,
+    0x1.745cf0b0e03bdp-3,
+    0x1.c71c727143318p-3,
+    0x1.24924923d44c6p-2,
+    0x1.999999999a3ddp-2,
+    0x1.5555555555555p-1,
+};
 #endif
 #if GIBBS_BITS == 32
 #define LN2_HIGH 0x1.62e0000000000p-1
@@ -43,5 +56,12 @@ static const real LOG_REMAINDER[] = {
     0x1.2ee8c79e1b67cp-2,
     0x1.997c210804f89p-2,
     0x1.55555b845a1abp-1,
+};
+/* Largest error 2.9e-7. */
+static const real UNIT_LOG_REMAINDER[] = {
+    0x1.12f5974a448c8p-2,
+    0x1.21249ac88928ap-2,
+    0x1.99ad6b7681559p-2,
+    0x1.55554c7f9b39fp-1,
 };
 #endif

@@ -64,6 +64,11 @@ INLINE vec log1p_minus_x_near_zero(vec x) {
     return s * vfma(z, POLYNOMIAL(z, LOG_REMAINDER), -x);
 }
 
+/* log1p for x in [0, 1], from s = x / (2 + x). A caller may get s from a division that it needs anyway. */
+INLINE vec log1p_up_to_one(vec x, vec s) {
+    return vfma(s, vfma(s * s, POLYNOMIAL(s * s, UNIT_LOG_REMAINDER), -x), x);
+}
+
 /* For a positive normal x, the biased exponent k that puts x / 2^k in [sqrt(1/2), sqrt(2)). */
 INLINE bits log_exponent(vec x) { return ((bits)x + ((bits)splat(1) - (bits)splat(SQRT_HALF))) >> MANTISSA_BITS; }
 

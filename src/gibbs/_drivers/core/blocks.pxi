@@ -45,6 +45,9 @@ cdef enum:
     THREAD_NANOSECONDS = 10_000
     RELEASE_NANOSECONDS = 5_000
     POLL_NANOSECONDS = 20_000
+    # Above these, for the call or for an element, threads take chunks as they come free.
+    BALANCE_NANOSECONDS = 20_000_000
+    BALANCE_COST = 10
 
 cdef double SIGNAL_SECONDS = 0.1
 
@@ -348,6 +351,10 @@ cdef void run_chunks(Plan* plan, char* workers, int64_t worker_bytes, int n_thre
     if n_threads == 1:
         for chunk in range(plan.n_chunks):
             run_chunk(<Worker*>workers, chunk)
+    elif plan.nanoseconds < BALANCE_NANOSECONDS and (<Kernel>plan.kernel).cost < BALANCE_COST:
+        # Cheap kernels wait on memory, which serves one long run per thread best.
+        for chunk in prange(plan.n_chunks, schedule="static", num_threads=n_threads):
+            run_chunk(<Worker*>(workers + threadid() * worker_bytes), chunk)
     else:
         for chunk in prange(plan.n_chunks, schedule="dynamic", num_threads=n_threads):
             run_chunk(<Worker*>(workers + threadid() * worker_bytes), chunk)

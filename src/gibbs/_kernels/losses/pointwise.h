@@ -56,7 +56,7 @@ typedef struct {
     real sign;
 } setting;
 
-enum { MOST_TOGETHER = 4, SHORTEST_RUN = MOST_TOGETHER * LANES };
+enum { MOST_TOGETHER = 4, SHORTEST_RUN = MOST_TOGETHER * LANES, PREFETCH_AHEAD = 2048 / sizeof(real) };
 enum { IS_RESIDUAL = 1, HAS_SHAPE = 2 };
 enum { ALL_FIXED, SCALE_VARIES, ALL_VARY };
 enum { VALUE, GRAD_F, HESS_F, GRADS, EVERYTHING };
@@ -114,11 +114,20 @@ INLINE bool loop(const gibbs_block *block, const setting *given, energy_function
         terms all[MOST_TOGETHER];
 #pragma GCC unroll 4
         for (int member = 0; member < group; member++) {
+            if (!careful && member * GIBBS_VECTOR_BYTES % 64 == 0) {
+                const int64_t ahead = first + member * LANES + PREFETCH_AHEAD;
+                __builtin_prefetch(args[GIBBS_Y] + ahead), __builtin_prefetch(args[GIBBS_F] + ahead);
+                if (varying != ALL_FIXED) __builtin_prefetch(args[GIBBS_SCALE] + ahead);
+            }
             all[member] = terms_at(args, first + member * LANES, &how, energy, traits, varying, careful);
             poison = vfma(all[member].value, splat(0), poison);
         }
-#define STORE(to, term) \
-    _Pragma("GCC unroll 4") for (int m = 0; m < group; m++) store((real *)(to) + first + m * LANES, sign * all[m].term)
+#define STORE(to, term)                                                                \
+    _Pragma("GCC unroll 4") for (int m = 0; m < group; m++) {                          \
+        real *at = (real *)(to) + first + m * LANES;                                   \
+        if (m * GIBBS_VECTOR_BYTES % 64 == 0) __builtin_prefetch(at + PREFETCH_AHEAD); \
+        store(at, sign * all[m].term);                                                 \
+    }
         if (wanted <= HESS_F || value) STORE(value, value);
         if (wanted == GRAD_F || wanted == HESS_F) STORE(grad_f, grad[GIBBS_F]);
         if (wanted == HESS_F) STORE(hess_f, hess[gibbs_pair(GIBBS_F, GIBBS_F)]);
