@@ -60,6 +60,7 @@ cdef extern from "table/variants.h" nogil:
         double f_f[1]
         double f_scale[1]
         double scale_scale[1]
+        bint has_gaps
 
     void table_fill_index(table_index*, const double*, int64_t count, double centre, double finest)
     ctypedef void (*map_function)(const table_view*, const gibbs_block*) noexcept nogil
@@ -82,14 +83,14 @@ cdef enum:
 
 
 cdef class DensityTable:
-    """The arrays of ``table.h``, kept alive and indexed. Their first axis is the density, then its mirror image."""
+    """The arrays of ``table.h``, indexed. Their first axis is the density, then its mirror image."""
 
     cdef density_table table
     cdef const double[:, ::1] edges, below
     cdef const double[:, :, ::1] panels, rows, guesses
 
     def __init__(
-        self, edges, below, panels, rows, guesses, int64_t middle, double spread, double log_total, double neglected
+        self, edges, below, panels, rows, guesses, int64_t middle, double spread, log_total, neglected
     ):
         cdef int64_t count = len(panels[0])
         cdef table_side* side
@@ -154,9 +155,16 @@ cdef class TableKernel(Kernel):
 
 
 ctypedef struct partition_scratch:
-    table_partition partition
     table_end ends[2]
     double y[GIBBS_BLOCK]
+    table_partition partition
+
+
+cdef Py_ssize_t whole_lines(Py_ssize_t size) noexcept:
+    return (size + 63) // 64 * 64
+
+
+cdef Py_ssize_t ENERGY_OFFSET = whole_lines(sizeof(partition_scratch))
 
 
 cdef class IntervalPartition(TableKernel):
@@ -168,7 +176,7 @@ cdef class IntervalPartition(TableKernel):
     def __init__(self, table, low, high, Kernel energy not None, Kernel fallback not None):
         super().__init__(table, low, high, True)
         self.energy, self.fallback = energy, fallback
-        self.fallback_offset = sizeof(partition_scratch) + (energy.scratch_bytes + 63) // 64 * 64
+        self.fallback_offset = ENERGY_OFFSET + whole_lines(energy.scratch_bytes)
         self.scratch_bytes = self.fallback_offset + fallback.scratch_bytes
         self.needs_gil = energy.needs_gil or fallback.needs_gil
 
@@ -194,7 +202,7 @@ cdef class IntervalPartition(TableKernel):
             for argument in range(<int>GIBBS_SHAPE):
                 fill(block.hess[gibbs_pair(GIBBS_Y, argument)], 0, block.n)
         copy(block.value, found.value, block.n)
-        return self.settle(block, found.value)
+        return self.settle(block, found.value) if found.has_gaps else 0
 
     cdef int read_end(self, gibbs_block* block, double y, table_end* end) noexcept nogil:
         cdef gibbs_block at_end = block[0]
@@ -203,7 +211,7 @@ cdef class IntervalPartition(TableKernel):
         at_end.arg[<int>GIBBS_Y] = fill((<partition_scratch*>block.scratch).y, y, block.n)
         at_end.uniform |= 1 << <int>GIBBS_Y
         at_end.quantity, at_end.order, at_end.weight = GIBBS_ENERGY, block.order - 1, NULL
-        at_end.scratch = <char*>block.scratch + sizeof(partition_scratch)
+        at_end.scratch = <char*>block.scratch + ENERGY_OFFSET
         memset(at_end.grad, 0, sizeof(at_end.grad))
         memset(at_end.hess, 0, sizeof(at_end.hess))
         at_end.value = end.energy
@@ -214,9 +222,8 @@ cdef class IntervalPartition(TableKernel):
     cdef int settle(self, gibbs_block* block, const double* log_z) noexcept nogil:
         cdef int64_t i, first = 0, runs = 0
         for i in range(block.n):
-            runs += isnan(log_z[i]) and (i == 0 or not isnan(log_z[i - 1]))
-        if runs == 0:
-            return 0
+            if isnan(log_z[i]):
+                runs += i == 0 or not isnan(log_z[i - 1])
         if runs > MAX_RUNS:
             return self.hand_over(block, 0, block.n)
         for i in range(block.n + 1):

@@ -79,7 +79,8 @@ static void locate_block(const table_view *view, const gibbs_block *block, const
         store(at->panel + first, panel);
         if (!RARELY(any_lane(is_nan(panel)))) continue;
         for (int64_t i = first; i < first + LANES; i++) {
-            at->panel[i] = (double)search_bucket(&side->by_edge, side->edge, side->count, at->x[i], bucket[i]);
+            int64_t found = search_bucket(&side->by_edge, side->edge, side->count, at->x[i], bucket[i]);
+            at->panel[i] = (double)found;
         }
     }
 }
@@ -105,20 +106,27 @@ INLINE vec polynomial_lanes(const vec *c, int terms, vec t) {
     return sum;
 }
 
+INLINE vec plain_share(const vec *mean, vec s) { return s * polynomial_lanes(mean, TABLE_TERMS, 2 * s - 1); }
+
+/* As share_below. */
+INLINE vec monotone_share(const vec *mean, vec s) {
+    vec cells = s * splat(0x1p42), cell = (cells + splat(0x1p52)) - splat(0x1p52);
+    cell -= keep(gt(cell, cells), splat(1));
+    vec from = cell * splat(0x1p-42);
+    vec least = plain_share(mean, from), most = plain_share(mean, from + splat(0x1p-42));
+    return vmin(vmin(vfma(most - least, cells - cell, least), most), splat(1));
+}
+
 /* The mass below each point or, where `flip`, above it. */
-INLINE vec running_mass(const density_table *table, const place_block *at, int64_t i, mask flip) {
+INLINE vec running_mass(const density_table *table, const place_block *at, int64_t i, mask flip,
+                        bool monotone) {
     vec x = load(at->x + i), panel = load(at->panel + i), row[ROW_WIDTH];
     x = choose(flip, -x, x);
     panel = choose(flip, splat((double)(2 * table->side[0].count - 1)) - panel, panel);
     gather_rows((const double *)table->side[0].row, ROW_WIDTH, panel, row);
 
-    vec s = (x - row[ROW_EDGE]) * row[ROW_INVERSE_WIDTH], cells = s * splat(0x1p42);
-    vec cell = (cells + splat(0x1p52)) - splat(0x1p52);
-    cell -= keep(gt(cell, cells), splat(1));
-    vec from = cell * splat(0x1p-42), to = from + splat(0x1p-42);
-    vec least = from * polynomial_lanes(row + ROW_MEAN, TABLE_TERMS, 2 * from - 1);
-    vec most = to * polynomial_lanes(row + ROW_MEAN, TABLE_TERMS, 2 * to - 1);
-    vec share = vmin(vmin(vfma(most - least, cells - cell, least), most), splat(1));
+    vec s = (x - row[ROW_EDGE]) * row[ROW_INVERSE_WIDTH];
+    vec share = monotone ? monotone_share(row + ROW_MEAN, s) : plain_share(row + ROW_MEAN, s);
     mask inside = mask_and(ge(s, splat(0)), le(s, splat(1 + 0x1p-40)));
     return choose(inside, row[ROW_BELOW] + row[ROW_MASS] * share, drop(eq(x, splat(-INFINITY)), splat(NAN)));
 }
@@ -135,10 +143,11 @@ typedef struct {
 } range_lanes;
 
 INLINE range_lanes range_between(const density_table *table, const place_block *from, const place_block *to,
-                                 int64_t i, vec width) {
+                                 int64_t i, vec width, bool monotone) {
     mask flip = mask_or(ge(load(from->panel + i), splat((double)table->side[0].middle)),
                         eq(load(to->x + i), splat(INFINITY)));
-    vec at_from = running_mass(table, from, i, flip), at_to = running_mass(table, to, i, flip);
+    vec at_from = running_mass(table, from, i, flip, monotone);
+    vec at_to = running_mass(table, to, i, flip, monotone);
     vec near = choose(flip, at_to, at_from), far = choose(flip, at_from, at_to), mass = far - near;
     mask cancels = mask_or(lt(mass * splat(TABLE_CANCELLATION), far),
                            lt(width, splat(TABLE_NARROW) * vabs(load(from->x + i))));

@@ -27,7 +27,7 @@ typedef struct {
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #endif
 
-/* Of an even number of terms, from the constant up. Taken in pairs, they halve the chain of dependent steps. */
+/* Of an even number of terms, from the constant up. In pairs, they halve the chain of dependent steps. */
 INLINE double polynomial(const double *c, int terms, double t) {
     double t2 = t * t, sum = MULTIPLY_ADD(c[terms - 1], t, c[terms - 2]);
     for (int k = terms - 4; k >= 0; k -= 2) sum = MULTIPLY_ADD(sum, t2, MULTIPLY_ADD(c[k + 1], t, c[k]));
@@ -68,7 +68,7 @@ INLINE double position(const table_side *side, table_place at) {
 }
 
 /* The share of a panel's mass below s. The polynomial is read at the two nearest multiples of 2^-42, whose
- * values differ by far more than their rounding, and joined by a line: so the result never decreases with s. */
+ * values differ by far more than their rounding, and joined by a line: so it never decreases with s. */
 INLINE double share_below(const table_row *row, double s) {
     double cells = s * 0x1p42, cell = (double)(int64_t)cells;
     double from = cell * 0x1p-42, to = from + 0x1p-42;
@@ -77,7 +77,7 @@ INLINE double share_below(const table_row *row, double s) {
     return lesser(MULTIPLY_ADD(most - least, cells - cell, least), most);
 }
 
-/* The share between `from` and `to`, over their distance, however close they are. `*mean` is taken at `to`. */
+/* The share between `from` and `to`, over their distance, however close. `*mean` is taken at `to`. */
 INLINE double share_rate(const table_row *row, double from, double to, double *mean) {
     double t_from = 2 * from - 1, t_to = 2 * to - 1;
     double value = row->mean[TABLE_TERMS - 1], divided_difference = 0;
@@ -116,7 +116,8 @@ static table_mass summed_mass(const density_table *table, table_place from, tabl
     if (from.panel == to.panel) {
         const table_panel *panel = &side->panel[from.panel];
         if (panel->inverse_width == 0) return (table_mass){0, panel->slack};
-        double mean, rate = share_rate(&side->row[from.panel], position(side, from), position(side, to), &mean);
+        const table_row *row = &side->row[from.panel];
+        double mean, rate = share_rate(row, position(side, from), position(side, to), &mean);
         return (table_mass){panel->mass * (width * panel->inverse_width * rate), panel->slack};
     }
     table_mass first = mass_in_panel(&table->side[1], mirror(side, from)), last = mass_in_panel(side, to);

@@ -18,11 +18,12 @@ void TARGET(table_log_partition)(const table_view *view, const gibbs_block *bloc
     const void *scales = block->arg[GIBBS_SCALE];
     double *mass = out->value;
     place_block low, high;
+    out->has_gaps = 0;
     locate_block(view, block, NULL, view->low, &low);
     locate_block(view, block, NULL, view->high, &high);
     EACH_VECTOR(i, n) {
         vec width = splat(view->high - view->low) / load_samples(scales, i, n);
-        store(mass + i, range_between(view->table, &low, &high, i, width).mass);
+        store(mass + i, range_between(view->table, &low, &high, i, width, false).mass);
     }
     const bool one_scale = block->uniform & (1u << GIBBS_SCALE);
     const vec first_log_scale = vlog(load_samples(scales, 0, n));
@@ -35,7 +36,9 @@ void TARGET(table_log_partition)(const table_view *view, const gibbs_block *bloc
         vec share = load(mass + first) * splat(1 / TABLE_TOTAL);
         vec log_share = vlog(choose(ge(share, splat(DBL_MIN)), share, splat(NAN)));
         vec log_scale = one_scale ? first_log_scale : vlog(load_samples(scales, first, n));
-        store(out->value + first, (log_share + splat(view->table->log_total)) + log_scale);
+        vec log_z = (log_share + splat(view->table->log_total)) + log_scale;
+        store(out->value + first, log_z);
+        if (RARELY(any_lane(is_nan(log_z)))) out->has_gaps = 1;
     }
 }
 
@@ -67,6 +70,8 @@ void TARGET(table_partition_derivatives)(const table_view *view, const gibbs_blo
         store(out->f_scale + i, f_scale - by_f * by_scale);
         store(out->scale_scale + i, scale_scale - by_scale * by_scale);
         /* An end on a pole or a zero of the density can make inf - inf. */
-        store(out->value + i, choose(is_nan(by_scale + f_f), splat(NAN), log_z));
+        mask failed = is_nan(by_scale + f_f);
+        store(out->value + i, choose(failed, splat(NAN), log_z));
+        if (RARELY(any_lane(failed))) out->has_gaps = 1;
     }
 }

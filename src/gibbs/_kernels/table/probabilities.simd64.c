@@ -34,7 +34,8 @@ static split_mass split_range(const table_view *view, table_frame frame, double 
     low = lesser(greater(low, view->low), view->high);
     high = lesser(greater(high, view->low), view->high);
     table_mass below = mass_of(view, frame, view->low, low), above = mass_of(view, frame, high, view->high);
-    return (split_mass){mass_of(view, frame, low, high), {below.mass + above.mass, below.doubt + above.doubt}};
+    table_mass outside = {below.mass + above.mass, below.doubt + above.doubt};
+    return (split_mass){mass_of(view, frame, low, high), outside};
 }
 
 /* A probability needs no accuracy below the smallest normal number, but its logarithm does. */
@@ -56,14 +57,15 @@ INLINE vec share_of(vec wanted, vec rest, int logarithm) {
 static void split_line_block(const table_view *view, const gibbs_block *block, double *below, double *above) {
     const density_table *table = view->table;
     const table_side *sides = table->side;
+    const vec lower_half = splat(sides[0].below[sides[0].middle]);
+    const vec upper_half = splat(sides[1].below[sides[1].middle]);
     place_block at;
     locate_block(view, block, block->arg[GIBBS_Y], 0, &at);
     EACH_VECTOR(i, block->n) {
         mask flip = ge(load(at.panel + i), splat((double)sides[0].middle));
-        vec tail = if_ample(table, running_mass(table, &at, i, flip));
+        vec tail = if_ample(table, running_mass(table, &at, i, flip, true));
         /* The two halves are summed apart, and must meet without a step back. */
-        vec half = choose(flip, splat(sides[0].below[sides[0].middle]), splat(sides[1].below[sides[1].middle]));
-        vec rest = vmax(half, splat(TABLE_TOTAL) - tail);
+        vec rest = vmax(choose(flip, lower_half, upper_half), splat(TABLE_TOTAL) - tail);
         store(below + i, choose(flip, rest, tail));
         store(above + i, choose(flip, tail, rest));
     }
@@ -81,7 +83,7 @@ static void split_support_block(const table_view *view, const gibbs_block *block
             vec low = k > 0 ? load_samples(cuts[k - 1], i, block->n) : splat(view->low);
             vec high = k < n_cuts ? load_samples(cuts[k], i, block->n) : splat(view->high);
             vec width = (high - low) / frames_of(view, block, i).scale;
-            store(pieces[k] + i, range_between(view->table, from, to, i, width).mass);
+            store(pieces[k] + i, range_between(view->table, from, to, i, width, true).mass);
         }
     }
 }
@@ -115,5 +117,7 @@ void TARGET(table_probabilities)(const table_view *view, const gibbs_block *bloc
             rest[i] = split.rest.mass;
         }
     }
-    EACH_VECTOR(i, n) store_samples(block->value, i, n, share_of(load(wanted + i), load(rest + i), logarithm));
+    EACH_VECTOR(i, n) {
+        store_samples(block->value, i, n, share_of(load(wanted + i), load(rest + i), logarithm));
+    }
 }

@@ -19,11 +19,11 @@ static double position_of(const table_side *side, int64_t j, double mass) {
     return NAN;
 }
 
-/* An unresolved panel will do if it holds little of `mass`, or is too narrow for the place in it to matter. */
+/* An unresolved panel will do if it holds little of `mass`, or is too narrow for a place in it to matter. */
 INLINE int is_usable(const table_side *side, int64_t j, double mass) {
     const table_panel *panel = &side->panel[j];
-    return (panel->inverse_width != 0) &
-           ((panel->slack <= TABLE_DOUBT * mass) | (panel->width <= 0.01 * TABLE_DOUBT * fabs(side->edge[j])));
+    if (panel->inverse_width == 0) return 0;
+    return panel->slack <= TABLE_DOUBT * mass || panel->width <= 0.01 * TABLE_DOUBT * fabs(side->edge[j]);
 }
 
 INLINE double point_at(const table_side *side, int64_t j, double s) {
@@ -61,8 +61,8 @@ static destination advance(const density_table *table, int flip, table_place fro
     if (j == side->count) return (destination){NAN, 0};
     double rest = mass - first.mass, below = side->below[j], above = other->below[side->count - j];
     if (rest > side->panel[j].mass && lesser(below, above) <= TABLE_CANCELLATION * mass) {
-        double x = below <= above ? point_above(side, below + rest, mass) : -point_above(other, above - rest, mass);
-        return (destination){x, 0};
+        if (below <= above) return (destination){point_above(side, below + rest, mass), 0};
+        return (destination){-point_above(other, above - rest, mass), 0};
     }
     while (j < side->count - 1 && rest > side->panel[j].mass) rest -= side->panel[j++].mass;
     if (!is_usable(side, j, mass)) return (destination){NAN, 0};
@@ -94,7 +94,7 @@ static void aim_within_support(const table_view *view, const gibbs_block *block,
     locate_block(view, block, NULL, view->high, &high);
     EACH_VECTOR(i, block->n) {
         vec width = splat(view->high - view->low) / frames_of(view, block, i).scale;
-        range_lanes whole = range_between(view->table, &low, &high, i, width);
+        range_lanes whole = range_between(view->table, &low, &high, i, width, false);
         vec mass = load(tails->mass + i) * whole.mass, flip = keep(whole.flip, splat(1));
         vec target = choose(eq(load(tails->flip + i), flip), whole.near + mass, whole.far - mass);
         store(targets->mass + i, choose(ge(mass * splat(MAX_DILUTION), target), target, splat(NAN)));

@@ -17,7 +17,7 @@
 #define TABLE_BUCKET_SHIFT 47
 #define TABLE_BUCKETS 2048
 
-/* The kernels' `quantity`. SAMPLE is ICDF of a multiple of 2^-53 in [0, 1), moved to the middle of its cell. */
+/* The kernels' `quantity`. SAMPLE is ICDF at the middle of the cell [q, q + 2^-53), which is never 0 or 1. */
 enum {
     TABLE_CDF = 16,
     TABLE_SF,
@@ -48,7 +48,7 @@ typedef struct {
     double centre;
     int64_t first_code;
     int32_t start[2 * TABLE_BUCKETS + 1];
-    /* The usual bucket holds one value at most. This is it, or inf; and `start` again, or NaN if there are more. */
+    /* Most buckets hold one value at most: this is it, or inf. `start` is NaN if there are more. */
     struct {
         double value, start;
     } sole[2 * TABLE_BUCKETS];
@@ -91,6 +91,7 @@ typedef struct {
     double value[GIBBS_BLOCK];
     double f[GIBBS_BLOCK], scale[GIBBS_BLOCK];
     double f_f[GIBBS_BLOCK], f_scale[GIBBS_BLOCK], scale_scale[GIBBS_BLOCK];
+    int has_gaps; /* some value may be NaN */
 } table_partition;
 
 static inline int64_t table_code(double distance) {

@@ -38,15 +38,19 @@ def standard_table(loss: "ScalarLoss", f: Any, scale: Any, shapes: tuple[float, 
     """The table of u = (y - f) / scale, as far as these samples reach."""
     left = right = math.inf
     if loss.support is not None:
-        if not (np.size(f) and np.size(scale)):
-            return None
-        low, high = limits_of(loss)
-        least_scale = float(np.fmin.reduce(scale, axis=None))
+        low, high = loss.support
+        least_scale = _extreme(np.fmin, scale)
         if not least_scale > 0:
             return None
-        left = _rounded_up((float(np.fmax.reduce(f, axis=None)) - low) / least_scale)
-        right = _rounded_up((high - float(np.fmin.reduce(f, axis=None))) / least_scale)
+        left = _rounded_up((_extreme(np.fmax, f) - low) / least_scale)
+        right = _rounded_up((high - _extreme(np.fmin, f)) / least_scale)
     return density_table(loss, (0.0, 1.0, *shapes), -left, right)
+
+
+def _extreme(which: np.ufunc, values: Any) -> float:
+    if type(values) is float:
+        return values
+    return float(which.reduce(values, axis=None)) if values.size else math.nan
 
 
 def _rounded_up(reach: float) -> float:

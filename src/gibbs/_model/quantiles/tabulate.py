@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     from gibbs._model.loss import ScalarLoss
 
 LN2 = np.log(2)
-# A heavy tail is left to the integrator beyond FAR times the spread, if no draw can land there, else beyond FARTHEST.
+# The integrator takes a heavy tail from FAR times the spread on or, if draws can land there, from FARTHEST.
 FAR, FARTHEST = 2.0**100, 2.0**480
 LOG_RAREST_DRAW = -45.0
 TO_RUNNING_MEAN = running_mean_matrix()
 GUESS_NODES = (1 - np.cos(np.pi * (np.arange(GUESS_TERMS) + 0.5) / GUESS_TERMS)) / 2
-# A typical table takes 0.6 MB.
+# A typical table takes under 1 MB.
 CACHED_TABLES = 16
 
 
