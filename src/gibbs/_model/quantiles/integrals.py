@@ -53,14 +53,20 @@ class Integrals(Law):
 
     def anchors(self, log_z: Floats, parameters: Columns) -> Floats:
         """A point of high density where log Z is so large that its rounding would show, and NaN elsewhere."""
-        anchors = np.where(np.abs(log_z) > LARGE_LOG_Z, np.clip(parameters[0], self.low, self.high), np.nan)
-        large = np.flatnonzero(~np.isnan(anchors))
-        excess = self.energy(anchors[large], take(parameters, large)) + log_z[large]
-        unfit = large[~(np.abs(excess) <= LARGE_LOG_Z + 1e-14 * np.abs(log_z[large]))]
-        if len(unfit):
-            args = (0.0, *take(parameters, unfit))
-            anchors[unfit] = _core.evaluate(numeric.mode_kernel(self.loss), _core.LOG_PARTITION, args)
+        anchors, large = np.full(len(log_z), np.nan), np.abs(log_z) > LARGE_LOG_Z
+        if large.any():
+            own = take(parameters, large)
+            anchors[large] = self.likely_point(np.clip(own[0], self.low, self.high), log_z[large], own)
         return anchors
+
+    def likely_point(self, guess: Floats, log_z: Floats, parameters: Columns) -> Floats:
+        """The guess, or the mode where the density at the guess is vanishingly small."""
+        log_density = -(self.energy(guess, parameters) + log_z)
+        unfit = ~(np.abs(log_density) <= LARGE_LOG_Z + 1e-14 * np.abs(log_z))
+        if unfit.any():
+            args = (0.0, *take(parameters, unfit))
+            guess[unfit] = _core.evaluate(numeric.mode_kernel(self.loss), _core.LOG_PARTITION, args)
+        return guess
 
     def log_pieces(self, cuts: Columns, parameters: Columns) -> Floats:
         """The log masses of the pieces that ``cuts`` make of the support, up to a constant per sample."""
@@ -93,13 +99,21 @@ class Integrals(Law):
         unanchored_log_z, large = log_z.copy(), ~np.isnan(anchors)
         log_z[large] = self.log_integral(-np.inf, np.inf, take(parameters, large), anchors[large])
         target = np.log(np.minimum(q, 1 - q))
-        start = sign * self.starting_point(parameters)
+        start = self.starting_point(parameters)
+        start[~large] = self.likely_point(start[~large], log_z[~large], take(parameters, ~large))
+        start *= sign
+        # Just beside a pole there are too few doubles to integrate over, but there the mass is a pure power.
+        has_pole = np.isfinite(end) & (
+            self.energy(np.where(np.isfinite(end), sign * end, sign * start), parameters) == -np.inf
+        )
+        nearest = np.where(has_pole, end + np.maximum(2.0**-32 * np.abs(end), 1e-280), -np.inf)
         unit = np.maximum(parameters[1], 1e-12 * np.abs(start))
 
         result = np.full(len(q), np.nan)
         active = np.arange(len(q))
         x, below, above, log_below = start, end, other_end, np.full(len(q), -np.inf)
         for step in range(MAX_STEPS):
+            x = np.maximum(x, nearest[active])
             # Only the stretch above the lower end of the bracket is new, and adding it cancels nothing.
             limits = np.sort([sign * below, sign * x], axis=0)
             log_new = self.log_integral(limits[0], limits[1], parameters, anchors[active]) - log_z[active]
@@ -114,10 +128,11 @@ class Integrals(Law):
             halfway = _bisection_point(below, above, start, unit, by_exponent=step % 4 < 2)
             miss = np.abs(log_mass - target)
             arrived = (miss <= TOLERANCE) | ((newton == x) & (miss < 1e-3))
+            beside_pole = (x == nearest[active]) & ~short
             exhausted = ~((below < halfway) & (halfway < above))
             final = np.where(arrived, np.where(inside, newton, x), np.where(below == -np.inf, below, above))
-            done = arrived | exhausted
-            result[active[done]] = (sign * final)[done]
+            done = arrived | exhausted | beside_pole
+            result[active[done]] = (sign * np.where(beside_pole, newton, final))[done]
             if done.all():
                 return result
 

@@ -29,7 +29,8 @@ MAX_SHARE = 1 / 16
 DEPTH = 770.0
 MAX_PANELS = 20_000
 MAX_PARTS = 24
-# A panel this narrow, against its distance from 0, has too few doubles in it to be worth dividing.
+MAX_ZOOMS = 20
+# A panel this narrow, against its distance from 0, is given up if dividing it has stopped helping.
 NARROWEST = 2.0**-30
 SMALLEST = 1e-150
 
@@ -89,8 +90,10 @@ def resolve(energy: Energy, edges: Floats, singular: Floats, log_z: float) -> Pa
         stalled = (error > parent_error / 16) & (error <= NOISE)
         smooth = (error <= TOLERANCE + np.minimum(rounding, NOISE)) | stalled
         resolved = smooth & (rise <= MAX_RISE) & (log_bound <= np.log(MAX_SHARE))
-        narrow = width <= np.maximum(NARROWEST * np.abs(left), SMALLEST)
-        if np.any((rounding > 4 * NOISE) & ~negligible):
+        at_singular = np.isin(left, singular) | np.isin(right, singular)
+        stuck = ~(error <= parent_error / 256) & (at_singular | ~np.isfinite(rise) | (rise <= 2 * MAX_RISE))
+        narrow = width <= np.maximum(np.where(stuck, NARROWEST, NARROWEST / 256) * np.abs(left), SMALLEST)
+        if np.any((rounding > 4 * NOISE) & np.isfinite(floor) & ~negligible):
             return None
         done = negligible | resolved | narrow
         kind = np.where(negligible, NEGLIGIBLE, np.where(resolved, RESOLVED, ROUGH))
@@ -99,12 +102,16 @@ def resolve(energy: Energy, edges: Floats, singular: Floats, log_z: float) -> Pa
 
         parts = np.fmax(rise / (0.6 * MAX_RISE), np.exp(log_bound) / MAX_SHARE)
         parts = np.ceil(np.fmin(np.maximum(parts, 2 if generation < 3 else 4), MAX_PARTS)).astype(int)
-        graded = ~done & ~smooth & (generation >= 2) & (np.isin(left, singular) | np.isin(right, singular))
-        even = ~done & ~graded
+        graded = ~done & ~smooth & (generation >= 2) & at_singular
+        kinked = ~done & ~graded & ~smooth & (generation >= 2) & stuck
+        even = ~done & ~graded & ~kinked
         pieces = [_divide_evenly(left[even], right[even], parts[even], error[even])]
         pieces += [
-            _grade(left[i], right[i], singular, 2 ** min(generation, 9)) for i in np.flatnonzero(graded)
+            _grade(left[i], right[i], error[i], singular, 2 ** min(generation, 9))
+            for i in np.flatnonzero(graded)
         ]
+        if kinked.any():
+            pieces.append(_cut_at_worst(energy, left[kinked], right[kinked]))
         left, right, parent_error = (np.concatenate(column) for column in zip(*pieces, strict=True))
         generation += 1
     panels = Panels(*(np.concatenate(column) for column in zip(*finished, strict=True)))
@@ -139,7 +146,9 @@ def _divide_evenly(
     return starts, stops, error[parent]
 
 
-def _grade(left: float, right: float, singular: Floats, halvings: int) -> tuple[Floats, Floats, Floats]:
+def _grade(
+    left: float, right: float, error: float, singular: Floats, halvings: int
+) -> tuple[Floats, Floats, Floats]:
     """Pieces that halve toward each end that is singular."""
     distances = (right - left) * 0.5 ** np.arange(1, halvings + 1)
     cuts = [np.array([left, left + distances[0], right])]
@@ -148,7 +157,31 @@ def _grade(left: float, right: float, singular: Floats, halvings: int) -> tuple[
             usable = distances[1:][distances[1:] > max(NARROWEST * abs(end), SMALLEST) / 2]
             cuts.append(end + direction * usable)
     edges = np.unique(np.concatenate(cuts))
-    return edges[:-1], edges[1:], np.full(len(edges) - 1, np.inf)
+    return edges[:-1], edges[1:], np.full(len(edges) - 1, error)
+
+
+def _cut_at_worst(energy: Energy, left: Floats, right: Floats) -> tuple[Floats, Floats, Floats]:
+    """Follow the roughest quarter down to a kink or jump that nobody declared, and cut only around it."""
+    quarters = np.linspace(left, right, 5, axis=1)
+    errors = np.full((len(left), 6), np.inf)
+    active = np.arange(len(left))
+    for _ in range(MAX_ZOOMS):
+        edges = quarters[active]
+        series = _fit(energy, edges[:, :-1].ravel(), edges[:, 1:].ravel())[2]
+        error = np.abs(series[:, TERMS:]).max(axis=1).reshape(-1, 4)
+        rows, worst = np.arange(len(active)), error.argmax(axis=1)
+        low, high = edges[rows, worst], edges[rows, worst + 1]
+        # An error that is spread over all four quarters is noise.
+        goes_on = error[rows, worst] > np.maximum(TOLERANCE, 4 * error.min(axis=1))
+        goes_on &= high - low > NARROWEST * np.abs(low)
+        errors[active, 1:-1] = error[rows, worst, None]
+        active = active[goes_on]
+        quarters[active] = np.linspace(low[goes_on], high[goes_on], 5, axis=1)
+        if not len(active):
+            break
+    edges = np.column_stack([left, quarters, right])
+    starts, stops = edges[:, :-1], edges[:, 1:]
+    return starts[starts < stops], stops[starts < stops], errors[starts < stops]
 
 
 def _merge_unresolved(panels: Panels) -> Panels:

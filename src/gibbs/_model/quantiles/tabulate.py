@@ -12,6 +12,7 @@ from gibbs._model import numeric
 from .law import Floats
 from .panels import (
     DEPTH,
+    NARROWEST,
     NEGLIGIBLE,
     RESOLVED,
     ROUGH,
@@ -62,7 +63,7 @@ def build_table(
     support = None if np.isinf(low) and np.isinf(high) else (low, high)
     survey = numeric.survey(loss, parameters[0], parameters[1], parameters[2:], support=support)
     edges, open_ends = _first_edges(energy, survey, (low, high))
-    singular = np.concatenate([survey.breaks, [0.0, low, high]])
+    singular = np.concatenate([survey.breaks, survey.poles, [0.0, low, high]])
     panels = resolve(energy, edges, singular, survey.log_z)
     if panels is None:
         return None
@@ -85,33 +86,37 @@ def _first_edges(
     energy: Energy, survey: numeric.Survey, limits: tuple[float, float]
 ) -> tuple[Floats, list[bool]]:
     """Edges that reach as far as there is mass, and for each side whether mass is left beyond them."""
-    landmarks = np.concatenate([survey.edges, survey.modes, survey.breaks, [0.0]])
+    landmarks, mode = np.concatenate([survey.edges, survey.modes, survey.breaks]), survey.mode
+    # Right beside a pole or 0, one rough panel does better than many.
+    for centre in (*survey.poles, 0.0):
+        margin = max(NARROWEST * abs(centre), SMALLEST)
+        landmarks = np.append(landmarks[np.abs(landmarks - centre) > margin], centre)
+        mode = float(np.clip(centre, *limits)) if abs(mode - centre) <= margin else mode
     quartiles = np.searchsorted(np.cumsum(np.exp(survey.log_masses - survey.log_z)), [0.25, 0.75])
     spread = np.ptp(survey.edges.take(quartiles + np.array([0, 1]), mode="clip"))
-    peak_width = np.exp(survey.log_z + energy(np.array([survey.mode]))[0])
-    distances = np.ldexp(np.fmin(np.fmax(peak_width, spread / FAR), spread), np.arange(1100))
+    peak_width = np.exp(survey.log_z + energy(np.array([mode]))[0])
+    distances = np.ldexp(
+        np.fmin(np.fmax(peak_width, max(spread / FAR, NARROWEST * abs(mode))), spread), np.arange(1100)
+    )
     sides, open_ends = [], []
     for direction, limit, tail in zip((-1, 1), limits, survey.tails, strict=True):
-        points = np.concatenate([landmarks, survey.mode + direction * distances])
-        reach = direction * (points - survey.mode)
+        points = np.concatenate([landmarks, mode + direction * distances])
+        reach = direction * (points - mode)
         # An open side stops short of overflow, to leave the integrator some tail to extrapolate from.
-        farthest = min(abs(tail.end - survey.mode), FARTHEST) * 0.75 if np.isinf(limit) else np.inf
+        farthest = min(abs(tail.end - mode), FARTHEST) * 0.75 if np.isinf(limit) else np.inf
         points = points[(reach > 0) & (reach < farthest) & (direction * points < direction * limit)]
         points = np.unique(points)[::direction]
-        log_bounds = np.log(np.abs(points - survey.mode)) - energy(points) - survey.log_z
+        log_bounds = np.log(np.abs(points - mode)) - energy(points) - survey.log_z
         needed = (log_bounds > -DEPTH - 1) | np.isin(points, survey.modes)
         count = np.flatnonzero(needed)[-1] + 2 if needed.any() else 1
         is_open = count > len(points)
         if np.isinf(limit):
-            remote = (np.abs(points - survey.mode) > FAR * spread) & (log_bounds < LOG_RAREST_DRAW)
+            remote = (np.abs(points - mode) > FAR * spread) & (log_bounds < LOG_RAREST_DRAW)
             if remote[:count].any():
                 count, is_open = np.argmax(remote) + 1, True
         sides.append(np.append(points, limit) if is_open and np.isfinite(limit) else points[:count])
         open_ends.append(bool(is_open and np.isinf(limit)))
-    edges = np.unique(np.concatenate([*sides, [survey.mode]]))
-    return np.unique(
-        np.where((np.abs(edges) < SMALLEST) & ~np.isin(edges, limits), 0.0, edges).clip(*limits)
-    ), open_ends
+    return np.unique(np.concatenate([*sides, [mode]])), open_ends
 
 
 def _with_tails(panels: Panels, limits: tuple[float, float], open_ends: list[bool]) -> Panels:
