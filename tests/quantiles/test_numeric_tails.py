@@ -69,6 +69,7 @@ def very_heavy(u):
 # A loss, its exact survival function, and where to look.
 AWKWARD = {
     "far peak": (lambda u: (u - 1000) ** 2, lambda u: mp.erfc(u - 1000) / 2, [997, 1000.1, 1020]),
+    "remote peak": (lambda u: (u - 1e8) ** 2, lambda u: mp.erfc(u - 10**8) / 2, [1e8 - 2, 1e8 + 0.1, 1e8 + 20]),
     "narrow peak": (lambda u: (u / 1e-6) ** 2, lambda u: mp.erfc(u / 1e-6) / 2, [-2e-6, 1e-7, 2e-5]),
     "wide peak": (lambda u: (u / 1e9) ** 2, lambda u: mp.erfc(u / 1e9) / 2, [-2e9, 1.0, 2e10]),
     "offset": (lambda u: u * u + 1000, lambda u: mp.erfc(u) / 2, [-3, 0.1, 20]),
@@ -94,7 +95,9 @@ def test_awkward_losses(name):
     assert_allclose(p.sf(y), expected, rtol=1e-10)
     assert_allclose(p.cdf(y), floats(lambda u: 1 - survival(u), y), rtol=1e-10)
     assert_allclose(floats(survival, p.isf(expected)), expected, rtol=1e-10)
-    assert_allclose(floats(survival, by_quadrature(p, table.ISF, expected)), expected, rtol=1e-10)
+    # Around 1e8 the doubles are too sparse for the integrator's tolerance.
+    if name != "remote peak":
+        assert_allclose(floats(survival, by_quadrature(p, table.ISF, expected)), expected, rtol=1e-10)
 
 
 @pytest.mark.parametrize("name", AWKWARD)
@@ -108,6 +111,40 @@ def test_cdf_and_quantile_never_decrease(name):
     )
     assert np.all(np.diff(p.cdf(grid)) >= 0)
     assert np.all(np.diff(p.sf(grid)) <= 0)
+
+
+def test_a_pole_inside_the_support():
+    p = gibbs.from_residual(lambda u: np.log(np.abs(u - 1)) / 2 + np.abs(u - 1)).given(0.0)
+    distance = np.array([2.0**-20, 0.5, 30])
+    tail = special.gammaincc(0.5, distance) / 2
+    assert_allclose(by_table(p, table.CDF, 1 - distance), tail, rtol=1e-10)
+    assert_allclose(by_table(p, table.ISF, tail), 1 + distance, rtol=1e-10)
+
+
+def test_quantiles_right_beside_a_pole():
+    arcsine = gibbs.from_loss(lambda y, f: f * np.log(y * (1 - y)), support=(0, 1)).given(0.5)
+    q = np.array([1e-100, 1e-7, 1e-3])
+    assert_allclose(arcsine.icdf(q), np.sin(np.pi / 2 * q) ** 2, rtol=1e-10)
+    assert_allclose(arcsine.isf(q), np.cos(np.pi / 2 * q) ** 2, rtol=1e-15)
+    gamma = gibbs.from_loss(lambda y, f: y - (f - 1) * np.log(y), support=(0, np.inf)).given(0.01)
+    assert_allclose(gamma.icdf([1e-5, 1e-3, 0.1]), stats.gamma.ppf([1e-5, 1e-3, 0.1], 0.01), rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::gibbs.SlowLossWarning")
+def test_hidden_kinks_deep_in_a_tail():
+    """They hold too little mass for the integrator to mark them, so the table has to find them."""
+    knots, slopes = np.arange(0, 45.0) * 7.3, 1 + np.arange(44) % 3
+    heights = np.append(0, np.cumsum(7.3 * slopes))
+    p = gibbs.from_residual(lambda u: np.interp(np.abs(u), knots, heights) + np.maximum(np.abs(u) - knots[-1], 0))
+    pieces = np.append(-np.diff(np.exp(-heights)) / slopes, np.exp(-heights[-1]))
+    beyond = np.cumsum(pieces[::-1])[::-1]
+    expected = (beyond[1:] + np.exp(-heights[1:]) * np.expm1(0.01 * slopes) / slopes) / (2 * beyond[0])
+    assert_allclose(by_table(p.given(0.0), table.SF, knots[1:] - 0.01), expected, rtol=1e-10)
+
+
+def test_the_quantile_search_finds_a_peak_far_from_the_prediction():
+    p = gibbs.from_loss(lambda y, f: (y - 1e6 * f) ** 2).given([1.0, -2.0])
+    assert_allclose(p.icdf(0.3) - [1e6, -2e6], special.ndtri(0.3) / np.sqrt(2), atol=1e-9)
 
 
 def test_a_users_tails_go_on_past_underflow():

@@ -115,7 +115,7 @@ def resolve(energy: Energy, edges: Floats, singular: Floats, log_z: float) -> Pa
         left, right, parent_error = (np.concatenate(column) for column in zip(*pieces, strict=True))
         generation += 1
     panels = Panels(*(np.concatenate(column) for column in zip(*finished, strict=True)))
-    return _merge_unresolved(panels.take(np.argsort(panels.left)))
+    return _merge_unresolved(panels.take(np.argsort(panels.left)), singular)
 
 
 def _fit(energy: Energy, left: Floats, right: Floats) -> tuple[Floats, Floats, Floats]:
@@ -130,8 +130,12 @@ def _fit(energy: Energy, left: Floats, right: Floats) -> tuple[Floats, Floats, F
     density = np.exp(floor[:, None] - energies)
     # Far from 0 the nodes are rounded by a visible share of the panel: move the values back in place.
     displacement = (x - left[:, None]) * (2 / width[:, None]) - (ABSCISSAS + 1)
-    density -= displacement * transform(TO_SLOPES, density)
-    return floor, energies.max(axis=1) - floor, transform(TO_CHEBYSHEV, density)
+    moved = density - displacement * transform(TO_SLOPES, density)
+    coarse = np.flatnonzero(displacement[:, 0] > 1e-10)
+    for _ in range(3 if len(coarse) else 0):
+        shift, slopes = displacement[coarse], transform(TO_SLOPES, moved[coarse])
+        moved[coarse] = density[coarse] - shift * (slopes + shift / 2 * transform(TO_SLOPES, slopes))
+    return floor, energies.max(axis=1) - floor, transform(TO_CHEBYSHEV, moved)
 
 
 def _divide_evenly(
@@ -184,9 +188,9 @@ def _cut_at_worst(energy: Energy, left: Floats, right: Floats) -> tuple[Floats, 
     return starts[starts < stops], stops[starts < stops], errors[starts < stops]
 
 
-def _merge_unresolved(panels: Panels) -> Panels:
+def _merge_unresolved(panels: Panels, singular: Floats) -> Panels:
     """Join neighbours of which nothing is known but their mass, or that they have none."""
     shapeless = (panels.kind == NEGLIGIBLE) | ((panels.kind == ROUGH) & ~(panels.rise < 1))
     starts = np.append(True, (panels.kind[1:] != panels.kind[:-1]) | ~shapeless[1:] | ~shapeless[:-1])
-    merged = panels.take(starts)
+    merged = panels.take(starts | np.isin(panels.left, singular))
     return merged._replace(right=np.append(merged.left[1:], panels.right[-1]))

@@ -69,12 +69,12 @@ def build_table(
         return None
     panels = _with_tails(panels, (low, high), open_ends)
 
-    rough = panels.kind == ROUGH
-    floor = panels.floor.copy()
-    if rough.any():
-        limits = (panels.left[rough], panels.right[rough])
-        integral = numeric.log_integral_kernel(loss, support=support)
-        floor[rough] = -_core.evaluate(integral, _core.LOG_PARTITION, (0.0, *parameters, *limits))
+    rough, floor = np.flatnonzero(panels.kind == ROUGH), panels.floor.copy()
+    # A few at a time, since an integral that fails is slow to do so.
+    for start in range(0, len(rough), 16):
+        some, integral = rough[start : start + 16], numeric.log_integral_kernel(loss, support=support)
+        args = (0.0, *parameters, panels.left[some], panels.right[some])
+        floor[some] = -_core.evaluate(integral, _core.LOG_PARTITION, args)
     masses, log_total = _masses(panels._replace(floor=floor))
     # Two independent integrations of one density: if they differ, one has missed something.
     if not abs(log_total - survey.log_z) <= 1e-9 + 2 * survey.error:
