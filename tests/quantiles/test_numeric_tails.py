@@ -69,7 +69,11 @@ def very_heavy(u):
 # A loss, its exact survival function, and where to look.
 AWKWARD = {
     "far peak": (lambda u: (u - 1000) ** 2, lambda u: mp.erfc(u - 1000) / 2, [997, 1000.1, 1020]),
-    "remote peak": (lambda u: (u - 1e8) ** 2, lambda u: mp.erfc(u - 10**8) / 2, [1e8 - 2, 1e8 + 0.1, 1e8 + 20]),
+    "remote peak": (
+        lambda u: (u - 1e8) ** 2,
+        lambda u: mp.erfc(u - 10**8) / 2,
+        [1e8 - 2, 1e8 + 0.1, 1e8 + 20],
+    ),
     "narrow peak": (lambda u: (u / 1e-6) ** 2, lambda u: mp.erfc(u / 1e-6) / 2, [-2e-6, 1e-7, 2e-5]),
     "wide peak": (lambda u: (u / 1e9) ** 2, lambda u: mp.erfc(u / 1e9) / 2, [-2e9, 1.0, 2e10]),
     "offset": (lambda u: u * u + 1000, lambda u: mp.erfc(u) / 2, [-3, 0.1, 20]),
@@ -135,7 +139,9 @@ def test_hidden_kinks_deep_in_a_tail():
     """They hold too little mass for the integrator to mark them, so the table has to find them."""
     knots, slopes = np.arange(0, 45.0) * 7.3, 1 + np.arange(44) % 3
     heights = np.append(0, np.cumsum(7.3 * slopes))
-    p = gibbs.from_residual(lambda u: np.interp(np.abs(u), knots, heights) + np.maximum(np.abs(u) - knots[-1], 0))
+    p = gibbs.from_residual(
+        lambda u: np.interp(np.abs(u), knots, heights) + np.maximum(np.abs(u) - knots[-1], 0)
+    )
     pieces = np.append(-np.diff(np.exp(-heights)) / slopes, np.exp(-heights[-1]))
     beyond = np.cumsum(pieces[::-1])[::-1]
     expected = (beyond[1:] + np.exp(-heights[1:]) * np.expm1(0.01 * slopes) / slopes) / (2 * beyond[0])

@@ -37,7 +37,7 @@ class Symmetric(Law):
         return f + scale * np.copysign(size, 0.5 - q if upper else q - 0.5)
 
     def log_z(self, *shapes: Floats) -> Floats:
-        args = (0.0, 0.0, 1.0, *shapes)
+        args: tuple[Floats | float, ...] = (0.0, 0.0, 1.0, *shapes)
         return _core.evaluate(self.loss._kernel(_core.LOG_PARTITION, args), _core.LOG_PARTITION, args)
 
 

@@ -72,8 +72,9 @@ class Integrals(Law):
         """The log masses of the pieces that ``cuts`` make of the support, up to a constant per sample."""
 
         def integrate(which: np.ndarray | slice, anchors: Floats | None) -> Floats:
-            limits, own = pairwise((-np.inf, *take(cuts, which), np.inf)), take(parameters, which)
-            return np.array([self.log_integral(low, high, own, anchors) for low, high in limits])
+            limits: list[Floats | float] = [-np.inf, *take(cuts, which), np.inf]
+            own = take(parameters, which)
+            return np.array([self.log_integral(low, high, own, anchors) for low, high in pairwise(limits)])
 
         pieces = integrate(slice(None), None)
         anchors = self.anchors(pieces.max(axis=0), parameters)

@@ -54,7 +54,7 @@ class Panels(NamedTuple):
         return Panels(*(column[which] for column in self))
 
 
-def transform(matrix: Floats, rows: Floats) -> Floats:
+def transform(matrix: np.ndarray, rows: Floats) -> Floats:
     """``rows @ matrix.T`` without BLAS, whose rounding may depend on its number of threads."""
     return np.einsum("ij,kj->ki", matrix, rows)
 

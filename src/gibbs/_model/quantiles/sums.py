@@ -25,12 +25,13 @@ class Sums(DiscreteLaw, Integrals):
     def __init__(self, loss: "ScalarLoss") -> None:
         super().__init__(loss)
         self.values = np.array(loss.support.values) if isinstance(loss.support, Finite) else None
-        self.first, self.last = (self.low, self.high) if self.values is None else (0, len(self.values) - 1)
+        self.first: float = self.low if self.values is None else 0
+        self.last: float = self.high if self.values is None else len(self.values) - 1
 
     def outcome(self, k: Floats) -> Floats:
         return k if self.values is None else self.values[k.astype(np.intp)]
 
-    def position(self, y: Floats) -> Floats:
+    def position(self, y: Floats) -> np.ndarray:
         """The k of the last outcome that is at most y."""
         return np.floor(y) if self.values is None else np.searchsorted(self.values, y, "right") - 1.0
 

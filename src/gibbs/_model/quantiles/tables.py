@@ -50,6 +50,8 @@ def standard_table(loss: "ScalarLoss", f: Any, scale: Any, shapes: tuple[float, 
 def _extreme(which: np.ufunc, values: Any) -> float:
     if type(values) is float:
         return values
+    # A broadcast view may be far too long to scan, and its repeats add nothing.
+    values = values[tuple(slice(None if stride else 1) for stride in values.strides)]
     return float(which.reduce(values, axis=None)) if values.size else math.nan
 
 
