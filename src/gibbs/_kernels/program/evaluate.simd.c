@@ -22,6 +22,8 @@ typedef struct {
 typedef struct {
     uintptr_t ahead;
     int32_t index;
+    int16_t op;
+    bool only_if_unusual; /* a watch on computed values, idle while all of those were finite */
 } task;
 
 INLINE real *at(place where, int64_t start) { return where.base + (start & where.follows); }
@@ -52,9 +54,13 @@ static void flag(gibbs_evaluation *run, mask which, int64_t start, bool is_unifo
             statement;                                                                                      \
         }                                                                                                   \
     }
-#define LONG(name, result) case OP_##name: IN_TURNS(1, store(to + sample, result)) break
-#define SHORT(name, result)                                                                                 \
-    case OP_##name: IN_TURNS(4, store(to + sample, result)) IN_TURNS(1, store(to + sample, result)) break
+/* x - x has no bit set unless x is NaN or infinite. */
+#define KEEP(result)                                                                                        \
+    const vec x = result;                                                                                   \
+    store(to + sample, x);                                                                                  \
+    unusual |= (bits)(x - x)
+#define LONG(name, result) case OP_##name: IN_TURNS(1, KEEP(result)) break
+#define SHORT(name, result) case OP_##name: IN_TURNS(4, KEEP(result)) IN_TURNS(1, KEEP(result)) break
 #define FLAG_IF(condition)                                                                                  \
     if (RARELY(any_lane(condition))) flag(run, condition, start + sample, !places[index].step)
 #define WATCH(name, condition)                                                                              \
@@ -63,7 +69,9 @@ static void flag(gibbs_evaluation *run, mask which, int64_t start, bool is_unifo
 /* Applies the listed instructions to `length` samples (whole vectors) from `start` on. */
 static void execute(const gibbs_instruction *code, const task *list, int32_t count, const place *places,
                     int64_t start, int64_t length, gibbs_evaluation *run) {
+    bits unusual = {0};
     for (int32_t k = 0; k < count; k++) {
+        if (list[k].only_if_unusual && !any_lane(is_nan((vec)unusual))) continue;
         const int32_t index = list[k].index, *operand = code[index].operand;
         const real *pa = at(places[operand[0]], start), *pb = at(places[operand[1]], start);
         const real *pc = at(places[operand[2]], start);
@@ -72,7 +80,7 @@ static void execute(const gibbs_instruction *code, const task *list, int32_t cou
         real *to = at(places[index], start);
         const uintptr_t ahead = list[k].ahead ? list[k].ahead + (uintptr_t)start * sizeof(real) : 0;
         int64_t i = 0;
-        switch (code[index].op) {
+        switch (list[k].op) {
             SHORT(negative, -a);
             SHORT(absolute, vabs(a));
             SHORT(sign, choose(is_nan(a), a, vsign(a)));
@@ -99,6 +107,10 @@ static void execute(const gibbs_instruction *code, const task *list, int32_t cou
             LONG(subtract_divide, (a - b) / c);
             LONG(multiply_divide, a * b / c);
             LONG(add_reciprocal, c / (a + b));
+            LONG(increment_reciprocal, b / (a + 1));
+            LONG(increment_reciprocal_multiply, b / (a + 1) * c);
+            LONG(log1p_multiply, vlog1p(a) * b);
+            LONG(log1p_multiply_subtract, vlog1p(a) * b - c);
             LONG(sqrt, vsqrt(a));
             LONG(exp, vexp(a));
             LONG(expm1, vexpm1(a));
@@ -122,9 +134,21 @@ static void execute(const gibbs_instruction *code, const task *list, int32_t cou
             WATCH(tie, eq(a, b));
             WATCH(finite, mask_not(is_finite(a + b + c)));
         default: /* Not in this type. The watch on the results sends the samples to float64. */
-            IN_TURNS(1, store(to + sample, splat(NAN)))
+            IN_TURNS(1, KEEP(splat(NAN)))
         }
     }
+}
+
+INLINE task varying_task(const gibbs_instruction *code, int32_t index, const place *places) {
+    const int32_t *operand = code[index].operand;
+    task made = {.index = index, .op = (int16_t)code[index].op};
+    if (made.op == OP_subtract_divide && !places[operand[2]].step && code[operand[2]].op == OP_input &&
+        *places[operand[2]].base == 1)
+        made.op = OP_subtract; /* the default scale, and the integrator's */
+    made.only_if_unusual = made.op == OP_watch_finite;
+    for (int k = 0; k < 3 && made.only_if_unusual; k++)
+        made.only_if_unusual = places[operand[k]].step && code[operand[k]].op != OP_input;
+    return made;
 }
 
 /* Writes those outputs that were not computed in their own buffer. */
@@ -171,21 +195,23 @@ void TARGET(gibbs_run_program)(const gibbs_program *program, gibbs_evaluation *r
             if (step->op == OP_constant) store(next_uniform, splat((real)step->constant));
             else if (step->op == OP_input)
                 store(next_uniform, splat(*(const real *)run->arg[step->position]));
-            else once[n_once++] = (task){0, i};
+            else once[n_once++] = (task){.index = i, .op = (int16_t)step->op};
             next_uniform += LANES;
         } else if (step->op == OP_input) {
             places[i] = (place){(real *)run->arg[step->position], -1, LANES};
         } else {
             places[i] = step->output >= 0 ? (place){run->output[step->output], -1, LANES}
                                           : (place){tiles + step->tile * tile, 0, LANES};
-            each[n_each++] = (task){0, i};
+            each[n_each++] = varying_task(code, i, places);
         }
     }
     for (int32_t i = 0; i < GIBBS_MAX_ARGS; i++)
         if ((program->inputs & ~run->uniform) >> i & 1) buffers[n_buffers++] = (uintptr_t)run->arg[i];
     for (int32_t k = 0; k < program->n_outputs; k++) buffers[n_buffers++] = (uintptr_t)run->output[k];
-    for (int32_t k = 0; k < n_buffers && k < n_each; k++)
-        each[n_buffers < n_each ? k * n_each / n_buffers : k].ahead = buffers[k] + PREFETCH_BYTES;
+    int32_t n_busy = n_each;
+    while (n_busy && each[n_busy - 1].only_if_unusual) n_busy--;
+    for (int32_t k = 0; k < n_buffers && k < n_busy; k++)
+        each[n_buffers < n_busy ? k * n_busy / n_buffers : k].ahead = buffers[k] + PREFETCH_BYTES;
     execute(code, once, n_once, places, 0, LANES, run);
     for (int64_t start = 0; start < whole; start += tile) {
         const int64_t length = whole - start < tile ? whole - start : tile;

@@ -15,7 +15,8 @@
     X(less, 2) X(less_equal, 2) X(equal, 2) X(not_equal, 2) X(where, 3)                              \
     X(add_multiply, 3) X(subtract_multiply, 3) X(multiply_multiply, 3) X(divide_multiply, 3)         \
     X(multiply_add, 3) X(multiply_subtract, 3) X(subtract_divide, 3) X(multiply_divide, 3)           \
-    X(add_reciprocal, 3)                                                                             \
+    X(add_reciprocal, 3) X(increment_reciprocal, 2) X(increment_reciprocal_multiply, 3)              \
+    X(log1p_multiply, 2) X(log1p_multiply_subtract, 3)                                               \
     X(watch_nan, 1) X(watch_tiny, 1) X(watch_tie, 2) X(watch_finite, 3)
 
 #define GIBBS_OPERATION_CODE(name, arity) OP_##name,

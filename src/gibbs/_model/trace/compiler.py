@@ -19,17 +19,18 @@ from gibbs._model.trace.stable import load
 # An output is named by the arguments that it is differentiated in: () is the value.
 Output = tuple[int, ...]
 
-# (outer operation, the inner one's position in it, inner operation). Each rounds twice, as written.
+# (outer operation, the inner one's position in it, inner operation). All round as written.
 _FUSED = {
     ("divide", 0, "subtract"): "subtract_divide",
     ("divide", 0, "multiply"): "multiply_divide",
     ("divide", 1, "add"): "add_reciprocal",
     ("subtract", 0, "multiply"): "multiply_subtract",
+    ("subtract", 0, "log1p_multiply"): "log1p_multiply_subtract",
     **{("add", i, "multiply"): "multiply_add" for i in (0, 1)},
     **{
         ("multiply", i, op): f"{op}_multiply"
         for i in (0, 1)
-        for op in ("add", "subtract", "multiply", "divide")
+        for op in ("add", "subtract", "multiply", "divide", "log1p", "increment_reciprocal")
     },
 }
 # Rough nanoseconds per sample, where an operation takes more than the simplest.
@@ -85,7 +86,7 @@ def _log_prob(g: Graph, energy: Node, log_z: Node) -> Node:
     if energy.op == "multiply" and any(factor.is_steady for factor in energy.args):
         rest, steady = sorted(energy.args, key=lambda factor: factor.is_steady)
         return g("subtract", g("multiply", g("negative", steady), rest), log_z)
-    return g("subtract", g("negative", log_z), energy)
+    return g("subtract", g("multiply", energy, -1), log_z)
 
 
 def _at_special_values(
@@ -160,7 +161,13 @@ def _assemble(results: list[Node], watches: list[Node]) -> Program:
             fused = _FUSED.get((op, position, forms[inner][0]))
             # A steady operand stays apart, to be computed once for the block.
             if fused and uses[inner] == 1 and node.op != "square" and not inner.is_steady:
-                forms[node] = fused, (*forms.pop(inner)[1], args[1 - position])
+                operands = forms.pop(inner)[1]
+                if fused == "add_reciprocal" and any(x.equals(1) for x in operands):
+                    fused, operands = (
+                        "increment_reciprocal",
+                        operands[1:] if operands[0].equals(1) else operands[:1],
+                    )
+                forms[node] = fused, (*operands, args[1 - position])
                 break
     place = {node: index for index, node in enumerate(forms)}
     instructions = [
