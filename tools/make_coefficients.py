@@ -7,7 +7,10 @@ import mpmath as mp
 
 HEADER = Path(__file__).parents[1] / "src/gibbs/_kernels/coefficients.h"
 # The number of terms, and the bits of ln 2 that leave n * LN2_HIGH exact without a fused multiply-add.
-PRECISIONS = {64: {"exp": 11, "log": 7, "unit": 10, "ln2": 32}, 32: {"exp": 5, "log": 3, "unit": 4, "ln2": 12}}
+PRECISIONS = {
+    64: {"exp": 11, "log": 7, "unit": 10, "ln2": 32},
+    32: {"exp": 5, "log": 3, "unit": 4, "ln2": 12},
+}
 
 
 def exp_remainder(r: mp.mpf) -> mp.mpf:

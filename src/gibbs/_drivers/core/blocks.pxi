@@ -187,7 +187,8 @@ cdef void start_worker(Worker* worker) noexcept nogil:
     memset(block, 0, sizeof(gibbs_block))
     place_buffers(plan, worker, <uintptr_t>worker)
     memset(block.scratch, 0, (<Kernel>plan.kernel).scratch_for(plan.width))
-    block.width, block.quantity, block.order, block.n_args = plan.width, plan.quantity, plan.order, plan.n_args
+    block.width, block.quantity = plan.width, plan.quantity
+    block.order, block.n_args = plan.order, plan.n_args
     block.isa, block.single, block.call = chosen_isa, plan.single, worker
     for i in range(plan.n_inputs):
         operand = &plan.inputs[i]

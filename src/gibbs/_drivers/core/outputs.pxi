@@ -14,7 +14,7 @@ cdef list lay_out_outputs(
     cdef cnp.npy_intp dims[GIBBS_MAX_AXES]
     cdef int64_t lengths[GIBBS_MAX_AXES]
     cdef Output* output
-    cdef int i, axis, ndim
+    cdef int i, axis, ndim, result_type = cnp.NPY_FLOAT32 if plan.result_single else cnp.NPY_FLOAT64
     cdef list results = []
     if out is not None and plan.n_outputs > 1 and (type(out) is not tuple or len(out) != plan.n_outputs):
         raise ValueError(f"out must be a tuple of {plan.n_outputs} arrays, one for each result")
@@ -32,7 +32,7 @@ cdef list lay_out_outputs(
         given = given_output(out, i, plan.n_outputs)
         output.aliases = False
         if given is None:
-            given = cnp.PyArray_EMPTY(ndim, dims, cnp.NPY_FLOAT32 if plan.result_single else cnp.NPY_FLOAT64, 0)
+            given = cnp.PyArray_EMPTY(ndim, dims, result_type, 0)
         else:
             _arguments.check_out(given, tuple([dims[axis] for axis in range(ndim)]), plan.result_single)
             note_overlaps(plan, output, given, signature, arrays, results)
@@ -41,7 +41,9 @@ cdef list lay_out_outputs(
     return results
 
 
-cdef int describe_derivative(Plan* plan, Output* output, tuple wrt, int64_t* lengths, cnp.npy_intp* dims) except -1:
+cdef int describe_derivative(
+    Plan* plan, Output* output, tuple wrt, int64_t* lengths, cnp.npy_intp* dims
+) except -1:
     """Fill in its length along each axis of the loop and its own shape, and return its dimensions."""
     cdef int axis, i, first = wrt[0], last = wrt[len(wrt) - 1]
     if len(wrt) > 2 or not (0 <= first < plan.n_args and 0 <= last < plan.n_args):
@@ -89,7 +91,9 @@ cdef void byte_bounds(cnp.ndarray array, uintptr_t* ends) noexcept:
         ends[span > 0] += span
 
 
-cdef note_overlaps(Plan* plan, Output* output, cnp.ndarray given, Signature signature, list arrays, list earlier):
+cdef note_overlaps(
+    Plan* plan, Output* output, cnp.ndarray given, Signature signature, list arrays, list earlier
+):
     cdef int i
     for other in earlier:
         if bounds_meet(given, other):

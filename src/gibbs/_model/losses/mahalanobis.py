@@ -128,7 +128,7 @@ class Mahalanobis(Loss):
     def _kernel(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
         return _KERNEL
 
-    def _evaluate(self, quantity: int, args: tuple[Values, ...], *options: Any) -> Any:  # type: ignore[override]
+    def _evaluate(self, quantity: int, args: tuple[Values, ...], *options: Any) -> Any:
         try:
             return super()._evaluate(quantity, args, *options)
         except builtin.BadRow as error:
