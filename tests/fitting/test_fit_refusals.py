@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
 import scipy.sparse
 from fitting_cases import RESIDUAL, make_data, name_of
 from numpy.testing import assert_allclose
@@ -73,6 +74,23 @@ def test_a_scale_that_runs_to_zero_or_infinity(loss):
     ends = np.tile([0.01, 0.02, 0.98, 0.99], 5)
     with pytest.raises(gibbs.NoMaximumError, match="scale runs to infinity"):
         gibbs.fit_noise(type(loss)(support=(0, 1)), ends, 0.5)
+
+
+@pytest.mark.parametrize("loss", [BINARY, CLASSES], ids=name_of)
+def test_separation_is_found_exactly_when_a_linear_program_finds_it(loss):
+    verdicts = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        x = np.round(rng.standard_t(1 + seed % 4, (rng.choice([15, 60]), 1 + seed % 3)), seed % 2)
+        y = x @ rng.normal(0, 6, x.shape[1]) > rng.logistic(size=len(x))
+        margins = np.c_[np.ones(len(y)), x] * (2 * y - 1)[:, None]
+        verdicts.append(scipy.optimize.linprog(-margins.sum(0), -margins, 0 * y, bounds=(-1, 1)).fun < -1e-7)
+        if verdicts[-1]:
+            with pytest.raises(gibbs.NoMaximumError):
+                gibbs.fit(loss, x, y)
+        else:
+            assert gibbs.fit(loss, x, y).converged
+    assert 10 < sum(verdicts) < 50
 
 
 def test_separation_is_found_in_long_data():
@@ -191,10 +209,10 @@ def test_a_search_that_falls_short_says_so():
 
 
 def test_lenient_fits_warn_and_stay_finite():
-    doubled = np.c_[X, 2 * X[:, 1]]
+    doubled = np.c_[0 * Y, X, 2 * X[:, 1], 0 * Y + 0.1]
     with pytest.warns(gibbs.ConvergenceWarning, match="collinear"):
         fit = estimate_linear(gibbs.SquaredError(), doubled, Y, lenient=True)
-    assert_allclose(fit.coef, np.linalg.pinv(doubled - doubled.mean(axis=0)) @ Y)
+    assert_allclose(fit.coef, np.linalg.pinv(doubled - doubled.mean(axis=0), 1e-10) @ Y, atol=1e-12)
     with pytest.warns(gibbs.ConvergenceWarning, match="scale runs to 0"):
         assert_allclose(estimate_linear(HUBER, X, F, lenient=True).predict(X), F, atol=1e-9)
     with pytest.warns(gibbs.ConvergenceWarning, match="separated"):

@@ -59,7 +59,8 @@ def follow_path(
 
     while True:
         level, final = smoothed(width), width <= 1.01 * last
-        tolerance = min(1.0, CORNER * width) * (1e-4 if final and exact else 0.03)
+        share, reach = (1e-4, 1e-4) if final and exact else (0.03, np.inf)
+        tolerance = min(1.0, CORNER * width) * share
         point = attempt(level, theta, 2)
         if point is None:
             return Outcome(problem.evaluate(theta, 0), Status.STALLED, np.zeros_like(theta), np.inf)
@@ -68,7 +69,7 @@ def follow_path(
             point,
             region,
             tolerance=tolerance,
-            step_tolerance=np.inf,
+            step_tolerance=reach,
             watch=watch,
             iterations=iterations,
         )

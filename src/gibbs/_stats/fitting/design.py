@@ -201,19 +201,18 @@ def _whiten_by_triangle(
     rounding = 8 * precision * np.hypot(spread, centre) + 1e-13 * spread + np.finfo(float).tiny
     # In these units every column's rounding error is 1, so a smaller singular value is zero.
     scaled = triangle[first:, first:] / rounding
-    if len(scaled):
-        _, singular, right = np.linalg.svd(scaled)
-    else:
-        singular, right = np.empty(0), np.eye(p)
+    varies = np.linalg.norm(scaled, axis=0) > 1
+    scaled[:, ~varies] = 0
+    _, singular, right = np.linalg.svd(scaled[:, varies])
     rank = int(np.count_nonzero(singular > 1))
     if rank == p:
         inverse = _invert_upper(_triangle_of(triangle[:, first:]))
         return Design(centre, inverse, intercept, ill_conditioned=True), []
-    null = np.where(np.abs(right[rank:]) > 1e-12, right[rank:], 0).T * (rounding.min() / rounding[:, None])
-    null = np.linalg.qr(null / np.abs(null).max(axis=0).clip(np.finfo(float).tiny))[0]
-    transform = right[:rank].T / singular[:rank] / rounding[:, None]
+    units, transform = rounding[varies, None], np.zeros((p, rank))
+    null = np.linalg.qr(np.where(np.abs(right[rank:]) > 1e-12, right[rank:], 0).T / units)[0]
+    spanning = right[:rank].T / singular[:rank] / units
     # Of all the coefficients that give the same predictions, this keeps those of the least norm.
-    transform -= null @ (null.T @ transform)
+    transform[varies] = spanning - null @ (null.T @ spanning)
     return Design(centre, transform, intercept, ill_conditioned=True), _first_dependency(scaled)
 
 

@@ -148,8 +148,13 @@ def maximise(
         noise = 1e-14 * abs(point.value) + objective.total * (1e-14 + 4 * resolution)
         found = _search_line(objective, point, step, region, noise) if close < 30 else None
         if found is None:
-            settled = step.decrement <= 100 * small
-            status = (Status.MAXIMUM if step.definite else Status.FLAT) if settled else Status.STALLED
+            if step.decrement > 100 * small:
+                status = Status.STALLED
+            elif not step.definite:
+                status = Status.FLAT
+            else:
+                near = step.length <= max(1e-3, step_tolerance, 16 * resolution)
+                status = Status.MAXIMUM if near else Status.DRIFT
             return Outcome(point, status, step.direction, step.decrement / 2)
         previous = (found[0].theta - point.theta) / units
         point, share = found

@@ -98,7 +98,8 @@ def distribution(record: Record, f: Any, scale_X: Any, scale: Any) -> Any:
             matrix, len(thetas), lambda b: np.column_stack([design.predict(b.X, len(b), t) for t in thetas])
         )
         scale = np.exp(logs if by_output else logs[:, 0])
-    scale = record.scale if scale is None else as_array("scale", scale)
+    elif not is_chunked(scale):
+        scale = record.scale if scale is None else as_array("scale", scale)
     if record.scale is None and scale.ndim == 1 and (by_output or isinstance(loss, Mahalanobis)):
         scale = scale[:, None]
     return loss.given(f, scale=scale, event_ndim=int(by_output))

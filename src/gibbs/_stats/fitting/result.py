@@ -118,18 +118,18 @@ class Fit:
         optimism = np.sum(self._evidence.bread() * self._evidence.meat()) + len(self.at_boundary)
         return float(-2 * self.log_likelihood + 2 * optimism)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X_new: Any) -> Array:
         """The predictions f for new rows of X; after `fit_model`, those of a new ``model(w)``."""
-        return prediction.predict(self._record, X)
+        return prediction.predict(self._record, X_new)
 
     def given(
-        self, X: Any, *, scale_X: ArrayLike | None = None, scale: ArrayLike | None = None
+        self, X_new: Any, *, scale_X: ArrayLike | None = None, scale: ArrayLike | None = None
     ) -> Distribution:
         """The fitted distribution of y for new rows. It leaves out the uncertainty of the estimates.
 
         Parameters
         ----------
-        X
+        X_new
             Rows of X after `fit`, predictions after `fit_noise`, and a function of w after `fit_model`.
         scale_X, scale
             Their values for the new rows, if the fit had ``scale_X`` or a fixed scale for each row.
@@ -140,7 +140,7 @@ class Fit:
         >>> fit.given([10.0]).log_prob([12.0]).round(4)
         array([-2.3863])
         """
-        f = prediction.predict(self._record, X) if self._record.source != "fit_noise" else X
+        f = prediction.predict(self._record, X_new) if self._record.source != "fit_noise" else X_new
         return prediction.distribution(self._record, f, scale_X, scale)
 
     def cov(self, kind: str = "sandwich", groups: ArrayLike | None = None) -> Array:
@@ -172,9 +172,9 @@ class Fit:
         solution = self._evidence.solution()
         return prediction.natural_scores(self._record, solution.problem, solution.theta)
 
-    def prediction_stderr(self, X: Any, kind: str = "sandwich", groups: ArrayLike | None = None) -> Array:
+    def prediction_stderr(self, X_new: Any, kind: str = "sandwich", groups: ArrayLike | None = None) -> Array:
         """The standard error of `predict`, from the uncertainty of the coefficients alone."""
-        return prediction.standard_errors(self._record, self._evidence.covariance(kind, groups), X)
+        return prediction.standard_errors(self._record, self._evidence.covariance(kind, groups), X_new)
 
     def conf_int(
         self,

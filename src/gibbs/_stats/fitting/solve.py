@@ -154,7 +154,14 @@ class Search:
                 outcome = self._newton(theta, region, tolerance=1e-5, step_tolerance=1e-3, iterations=500)
         model.mean.exact = True
         model.mean.check_jacobian(outcome.point.theta[: model.mean.size])
-        return self.run(outcome.point.theta, 0.02)
+        found = self.run(outcome.point.theta, 0.02)
+        if (
+            found.outcome.status is Status.DRIFT
+            and model.mean.rank(found.theta[: model.mean.size]) < model.mean.size
+        ):
+            # Along a direction that changes no prediction, slope and curvature are both rounding.
+            found.outcome.status = Status.FLAT
+        return found
 
     def _region(self, theta: Array) -> Region:
         return self.problem.region(theta, self.constraint).holding(self.held, theta)
