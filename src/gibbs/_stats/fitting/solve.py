@@ -60,7 +60,7 @@ def estimate(problem: Problem, report: Report | None = None, w0: Array | None = 
 
 
 def _from_subsamples(problem: Problem, small: Problem, starts: list[Array]) -> tuple[Array, float]:
-    """A start and about how far off it is. Each Newton step squares the error, so this saves all but a few."""
+    """A start and about how far off it is. Each Newton step squares the error, so few passes remain."""
     stages = [small]
     if problem.count > 32 * small.count:
         stages.append(problem.on_sample(problem.rows.sample(min(problem.count // 12, 1 << 16)).cleaned()))
