@@ -33,10 +33,10 @@ _LEAST_CURVATURE = 1e-16
 def objective(loss: gibbs.Loss, scale: Any = 1.0) -> Callable[..., tuple[Any, Any]]:
     """The negative log-likelihood's gradient, with the Fisher information as its curvature.
 
-    The second derivative of a robust or kinked loss is zero or negative, which ruins a Newton step; the Fisher
-    information is positive. For a real outcome both are divided by the mean information. That leaves the step
-    alone and makes a row's curvature 1, as under the boosters' own squared error, so their regularisation
-    means the same whatever the units of y. Both are multiplied by the sample weights.
+    The second derivative of a robust or kinked loss is zero or negative, which ruins a Newton step; the
+    Fisher information is positive. For a real outcome, gradient and curvature are divided by the mean
+    information. That leaves the step alone and makes a row's curvature 1, as under the boosters' own squared
+    error, so their regularisation means the same in any units. Both are multiplied by the sample weights.
 
     Parameters
     ----------
@@ -117,7 +117,8 @@ def _checked_scale(loss: gibbs.Loss, scale: Any) -> Any:
 
 class _Callback:
     def __init__(self, loss: gibbs.Loss, scale: Any) -> None:
-        self._scale, self._loss = _checked_scale(loss, scale), loss
+        self._scale = _checked_scale(loss, scale)
+        self._loss: Any = loss
 
     def _read(self, first: Any, second: Any, weights: Any) -> tuple[Any, Any, Any, Any]:
         """y, f, the weights and the scale, from ``(scores, data set)`` or from ``(y, scores)``."""
@@ -129,7 +130,7 @@ class _Callback:
         y, f = np.asarray(as_array("y", y)), np.asarray(as_array("f", f), dtype=np.float64)
         if self._loss._outcome in ("class", "vector") and f.ndim != 2:
             raise ValueError(
-                f"{self._loss!r} needs a row of scores for each sample, but the booster gave shape {f.shape}: "
+                f"{self._loss!r} needs a row of scores per sample, but the booster gave shape {f.shape}: "
                 "set num_class for classes, or use BinaryCrossEntropy for two"
             )
         if y.size == f.size:
@@ -165,7 +166,8 @@ class _Objective(_Callback):
             # Such a row has no gradient, so the booster would pass over it in silence.
             row = find_first(p.log_prob(y, weights=weights), lambda values: ~np.isfinite(values)) or (0,)
             raise ValueError(
-                f"y must be possible under {self._loss!r}; got {y[row]} for a score of {f[row]}{at_index(row)}"
+                f"y must be possible under {self._loss!r}; "
+                f"got {y[row]} for a score of {f[row]}{at_index(row)}"
             )
         is_constant = getattr(self._loss, "_is_residual", False) and self._loss.support is None
         curvature = (self._loss.given(0.0, scale=scale) if is_constant else p).fisher()
@@ -174,7 +176,7 @@ class _Objective(_Callback):
                 f"the Fisher information of {self._loss!r} is not finite, as at a jump or a sharp cusp, "
                 "so it gives a booster no step length"
             )
-        unit = 1.0
+        unit: Any = 1.0
         if self._loss._outcome in ("real", "vector"):
             unit = curvature.mean(axis=0) if np.ndim(curvature) == f.ndim else curvature
             unit = np.where(unit > 0, unit, 1.0)

@@ -284,7 +284,7 @@ class NoiseRegressor(estimators.DistributionMixin, MetaEstimatorMixin, Regressor
         )._detached()
         self.loss_, self.scale_ = self.fit_.loss, self.fit_.scale
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             if hasattr(self.estimator_, name):
                 setattr(self, name, getattr(self.estimator_, name))
         return self

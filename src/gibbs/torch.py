@@ -1,7 +1,7 @@
 """Any gibbs loss as a differentiable log-probability or a criterion in PyTorch.
 
-The kernels run on the CPU and share memory with its tensors. Tensors on another device are copied to the host,
-and the results are copied back.
+The kernels run on the CPU and share memory with its tensors. Tensors on another device are copied to the
+host, and the results are copied back.
 """
 
 from __future__ import annotations
@@ -34,8 +34,8 @@ def log_prob(
 ) -> Tensor:
     """``loss.given(f, scale=scale, **shape).log_prob(y)``, differentiable in every tensor argument.
 
-    The result is on ``f``'s device. It is float32 if ``f`` is float32 or a half type, and else float64. A loss
-    on one number can be differentiated twice; a loss on classes or vectors, once.
+    The result is on ``f``'s device. It is float32 if ``f`` is float32 or a half type, and else float64. A
+    loss on one number can be differentiated twice; a loss on classes or vectors, once.
 
     Parameters
     ----------

@@ -80,7 +80,7 @@ def fitted_clone(estimator: Any, X: Any, y: Any, weights: Any) -> Any:
 
 
 def held_out_predictions(estimator: Any, X: Any, y: Any, weights: Any, train: Any, test: Any) -> Any:
-    """One fold. Unlike ``cross_val_predict``, this lets folds overlap or leave rows out, as in time series."""
+    """One fold. Unlike ``cross_val_predict``, this lets folds overlap or leave rows out."""
     if get_tags(estimator).input_tags.pairwise:
         X = _safe_indexing(X, train, axis=1)
     model = fitted_clone(

@@ -45,7 +45,7 @@ def common_chunks(arrays: Sequence[Any], shape: tuple[int, ...]) -> Chunks:
 
 
 def chunked(array: Any, chunks: Chunks) -> da.Array:
-    """The array with these chunks on the leading axes that it does not broadcast along, and the rest whole."""
+    """The array with these chunks on its leading axes, unless it broadcasts there, and the rest whole."""
     own = tuple(
         chunks[axis] if axis < len(chunks) and length == sum(chunks[axis]) else (length,)
         for axis, length in enumerate(array.shape)

@@ -23,7 +23,7 @@ class Job:
         self, p: Distribution, points: dict[str, Any], function: Callable[..., Any], is_outcome: bool = False
     ) -> None:
         loss, event_ndim = p.loss, p._event_ndim
-        arrays = dict(zip(loss._signature.names[1:], p._args, strict=True))
+        arrays: dict[str, Any] = dict(zip(loss._signature.names[1:], p._args, strict=True))
         arguments = list(loss._signature.arguments[1:])
         f = arrays["f"]
         for name, values in points.items():
@@ -52,7 +52,7 @@ class Job:
                 own = np.shape(array)[len(self.batch_shape) :] if np.ndim(array) else (1,) * n_own
                 empty[name] = np.empty((0, *own), np.result_type(array))
         self.function = functools.partial(_on_chunk, loss, event_ndim, function)
-        # A batch of no samples shows the types and trailing axes of the results, and refuses a misuse at once.
+        # An empty batch shows the types and trailing axes of the results, and refuses a misuse at once.
         self.examples = self.function(None, **empty)
 
     def run(self, label: str, summed_to: Sequence[str | None] | None = None) -> tuple[da.Array, ...]:

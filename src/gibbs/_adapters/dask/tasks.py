@@ -34,7 +34,7 @@ class _OneCore:
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
-        # OpenMP's limit belongs to the thread. That of BLAS belongs to the process, so the last task lifts it.
+        # OpenMP's limit belongs to the thread. That of BLAS is the process's, so the last task lifts it.
         with self._lock:
             openmp, blas = (self._pools.select(user_api=name) for name in ("openmp", "blas"))
             if not self._running and any(pool["num_threads"] != 1 for pool in blas.info()):
