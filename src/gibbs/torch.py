@@ -117,7 +117,7 @@ class NLLLoss(nn.Module):
         if not loss._has_scale and np.any(scale != 1):
             raise TypeError(f"{type(loss).__name__} has no scale; got scale={scale!r}")
         self._scale = scale if isinstance(scale, float) else torch.tensor(scale, device="cpu")
-        self._learn = tuple(dict.fromkeys([learn] if isinstance(learn, str) else learn))
+        self._learn = tuple(dict.fromkeys([learn] if isinstance(learn, str) else learn or ()))
         for name in self._learn:
             bounds = self._bounds_of(name, "learn")
             start = constraints.unconstrained(name, scale if name == "scale" else loss._shape[name], bounds)
