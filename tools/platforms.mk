@@ -11,7 +11,8 @@ EMULATED_TESTS := tests/test_properties.py tests/core/test_vector_math.py tests/
 	tests/core/test_mahalanobis.py tests/information/test_logit_divergences.py
 
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
-sanitize: export CFLAGS := $(SANITIZERS)
+# Tracking the scope of every inlined vector would make the kernels several times slower to compile.
+sanitize: export CFLAGS := $(SANITIZERS) -fno-sanitize-address-use-after-scope
 sanitize: export LDFLAGS := $(SANITIZERS)
 sanitize: export GIBBS_DEBUG := 1
 sanitize: export GIBBS_EMULATE_AVX512 := 0
@@ -33,6 +34,7 @@ test-clang: $(VENV)/has-test
 
 test-serial: export CC := $(CURDIR)/tools/cc_without_openmp.sh
 test-serial: export GIBBS_EMULATE_AVX512 := 0
+test-serial: export GIBBS_DEBUG := 1
 test-serial: $(VENV)/has-test-core
 	mkdir -p build
 	($(call build_into,serial)) 2> build/serial.log || { cat build/serial.log; exit 1; }

@@ -1,0 +1,49 @@
+site_name: gibbs
+site_description: The distribution that any loss induces
+copyright: Copyright © The gibbs authors. MIT licence.
+# The site can be opened straight from the disk.
+use_directory_urls: false
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
+
+nav:
+  - index.md
+  - installing.md
+  - tutorial.md
+  - api.md
+
+validation:
+  anchors: warn
+  unrecognized_links: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc:
+      permalink: true
+      toc_depth: 4
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          # The source is read, not imported, so the site needs neither a build nor a framework.
+          paths: [src]
+          options:
+            allow_inspection: false
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options: {warn_missing_types: false}
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
