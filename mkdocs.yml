@@ -10,9 +10,13 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
 
 nav:
-  - index.md
-  - installing.md
-  - tutorial.md
+  - Start: [index.md, installing.md, tutorial.md, conventions.md]
+  - Losses: [losses.md, custom-losses.md, supports.md]
+  - log Z: [integration.md, several-dimensions.md]
+  - Distributions: [distributions.md, moments.md, information.md]
+  - Statistics: [fitting.md, inference.md, diagnostics.md, comparing-models.md]
+  - Frameworks: [pytorch.md, scikit-learn.md, boosting.md, dask.md]
+  - Inside: [performance.md, architecture.md]
   - api.md
 
 validation:

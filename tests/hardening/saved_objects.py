@@ -1,0 +1,137 @@
+"""Writes this release's pickles and state dicts, with the answers they give, to saved/VERSION/.
+
+``make fixtures`` runs it. The folder of a release that has been published must never change again.
+"""
+
+import json
+import math
+import pickle
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import gibbs
+
+SAVED = Path(__file__).with_name("saved")
+X = np.sin(np.arange(1.0, 13).reshape(4, 3))
+CHOL = [[1.5, 0, 0], [0.4, 1, 0], [-0.2, 0.3, 0.7]]
+# The losses whose pickles must equal what their constructors make today.
+LOSSES = {
+    "squared": lambda: gibbs.SquaredError(),
+    "absolute": lambda: gibbs.AbsoluteError(),
+    "huber": lambda: gibbs.Huber(1.345),
+    "pinball": lambda: gibbs.Pinball(0.75),
+    "log_cosh": lambda: gibbs.LogCosh(),
+    "student": lambda: gibbs.StudentT(4.5),
+    "epsilon": lambda: gibbs.EpsilonInsensitive(0.5),
+    "power": lambda: gibbs.Power(1.25),
+    "barron": lambda: gibbs.Barron(0.5),
+    "per_output": lambda: gibbs.Huber([0.5, 1.0, 2.0]),
+    "binary": lambda: gibbs.BinaryCrossEntropy(),
+    "poisson": lambda: gibbs.Poisson(),
+    "classes": lambda: gibbs.CrossEntropy(ignore_index=0),
+    "identity": lambda: gibbs.Mahalanobis(),
+    "mahalanobis": lambda: gibbs.Mahalanobis(chol=CHOL),
+    "half_line": lambda: gibbs.StudentT(3.0, support=(0, np.inf)),
+    "integers": lambda: gibbs.SquaredError(support=gibbs.Integers(0, 9)),
+    "finite": lambda: gibbs.Power(2.5, support=gibbs.Finite([0, 1, 2.5])),
+    "from_residual": lambda: gibbs.from_residual(
+        lambda u, c: np.where(abs(u) < c, u * u, c * (2 * abs(u) - c)),
+        breakpoints=lambda c: [-c, c],
+        bounds={"c": (0, np.inf)},
+        c=0.8,
+    ),
+    "from_loss": lambda: gibbs.from_loss(lambda y, f: np.exp(f) * y + np.sqrt(1 + y), support=(0, np.inf)),
+    "from_norm": lambda: gibbs.from_norm(lambda r, c: c * np.log1p(r * r), c=4.0),
+    "untraced": lambda: gibbs.from_residual(math.fabs),
+}
+
+
+def loss_answers(loss):
+    y = [0, 1, 2, 1] if isinstance(loss, gibbs.CrossEntropy) else (X > 0.3) * 1.0
+    return dict(zip(("log_prob", "grad"), loss.given(X).log_prob_and_grad(y), strict=True))
+
+
+def line(w):
+    return w[0] + w[1] * np.linspace(0, 1, 60)
+
+
+def fits():
+    rng = np.random.default_rng(0)
+    design, noise = rng.normal(size=(60, 3)), rng.standard_t(3, (60, 3))
+    y = design @ [1, -2, 0.5] + noise[:, 0]
+    return {
+        "linear": gibbs.fit(gibbs.StudentT(), design, y, learn=["df"]),
+        "quantile": gibbs.fit(gibbs.Pinball(0.3), design, y),
+        "ridge": gibbs.fit(gibbs.Huber(), design, y, ridge=2.0, weights=np.arange(60) % 3, intercept=False),
+        "scale_model": gibbs.fit(gibbs.LogCosh(), design, y, scale_X=design[:, :1]),
+        "outputs": gibbs.fit(gibbs.SquaredError(), design, design + noise),
+        "covariance": gibbs.fit(gibbs.Mahalanobis(), design, design + noise, learn=["chol"]),
+        "binary": gibbs.fit(gibbs.BinaryCrossEntropy(), design, noise[:, 1] > design[:, 0]),
+        "classes": gibbs.fit(gibbs.CrossEntropy(), design, (design + noise).argmax(axis=1)),
+        "counts": gibbs.fit(gibbs.Poisson(), design, rng.poisson(np.exp(design[:, 0] / 2))),
+        "traced": gibbs.fit(gibbs.from_residual(lambda u: 2 * np.log1p(u * u)), design, y),
+        "model": gibbs.fit_model(gibbs.LogCosh(), line, [0.0, 0.0], line([1, 3]) + noise[:, 0]),
+        "noise": gibbs.fit_noise(gibbs.StudentT(), noise[:, 0], 0.0, learn=["df"]),
+    }
+
+
+def fit_answers(name, fit):
+    p = fit.given(line if name == "model" else X, **({"scale_X": X[:, :1]} if name == "scale_model" else {}))
+    return {
+        "params": fit.params,
+        "names": list(fit.names),
+        "criteria": [fit.log_likelihood, fit.aic, fit.bic, fit.tic],
+        "cov": [fit.cov(), fit.cov("model")],
+        "log_prob": p.log_prob(np.ones(p.batch_shape + p.event_shape, int)),
+    }
+
+
+def modules():
+    """New modules, before any training."""
+    from gibbs.torch import NLLLoss
+
+    return {
+        "student": NLLLoss(gibbs.StudentT(), learn=["scale", "df"]),
+        "barron": NLLLoss(gibbs.Barron(), learn=["alpha"]),
+        "mahalanobis": NLLLoss(gibbs.Mahalanobis(chol=CHOL), learn=["chol"]),
+        "from_residual": NLLLoss(LOSSES["from_residual"](), learn=["c"]),
+    }
+
+
+def module_answers(module):
+    import torch
+
+    nll = module.double()(torch.tensor(X), torch.ones(4, 3).double())
+    return {"nll": nll.item(), "scale": module.scale, **module.loss.shape}
+
+
+def write(folder):
+    import torch
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for old in folder.iterdir():
+        old.unlink()
+    answers = {}
+
+    def save(file, thing, results):
+        (folder / file).write_bytes(pickle.dumps(thing, protocol=4))
+        answers[file] = results
+
+    for name, make in LOSSES.items():
+        save(f"loss-{name}.pickle", make(), loss_answers(make()))
+    for name, fit in fits().items():
+        save(f"fit-{name}.pickle", fit, fit_answers(name, fit))
+    for name, module in modules().items():
+        for parameter in module.parameters():
+            parameter.data += 0.25
+        torch.save(module.state_dict(), folder / f"state-{name}.pt")
+        answers[f"state-{name}.pt"] = module_answers(module)
+    lines = [f"{json.dumps(k)}: {json.dumps(v, default=np.ndarray.tolist)}" for k, v in answers.items()]
+    (folder / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", gibbs.SlowLossWarning)
+    write(SAVED / gibbs.__version__)

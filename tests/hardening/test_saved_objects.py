@@ -1,0 +1,72 @@
+"""What any release saved still opens, and gives the answers that it gave then."""
+
+import io
+import json
+import pickle
+
+import pytest
+from numpy.testing import assert_allclose
+from saved_objects import LOSSES, SAVED, fit_answers, loss_answers, module_answers, modules
+
+import gibbs
+
+pytestmark = pytest.mark.filterwarnings("ignore::gibbs.SlowLossWarning")
+
+
+class PublicUnpickler(pickle.Unpickler):
+    """A private path, of gibbs or of NumPy, may be gone in a later release."""
+
+    def find_class(self, module, name):
+        assert (module == "gibbs" and name in gibbs.__all__) or module in ("builtins", "math"), (module, name)
+        return super().find_class(module, name)
+
+
+def opened(data):
+    return PublicUnpickler(io.BytesIO(data)).load()
+
+
+def each_saved(kind):
+    paths = sorted(SAVED.glob(f"*/{kind}-*"))
+    cases = [pytest.param(path, path.stem.partition("-")[2], id=f"{path.parent.name}-{path.stem}") for path in paths]
+    return pytest.mark.parametrize(("path", "name"), cases)
+
+
+def assert_as_saved(path, found):
+    for key, expected in json.loads(path.with_name("answers.json").read_text())[path.name].items():
+        if key == "names":
+            assert found[key] == expected
+        else:
+            assert_allclose(found[key], expected, rtol=1e-8, atol=1e-12, err_msg=key)
+
+
+@each_saved("loss")
+def test_loss(path, name):
+    loss = opened(path.read_bytes())
+    assert loss == LOSSES[name]()
+    for generation in loss, opened(pickle.dumps(loss)):
+        assert_as_saved(path, loss_answers(generation))
+
+
+@each_saved("fit")
+def test_fit(path, name):
+    fit = opened(path.read_bytes())
+    assert fit.names[0] in str(fit.summary())
+    for generation in fit, opened(pickle.dumps(fit)):
+        assert_as_saved(path, fit_answers(name, generation))
+
+
+@each_saved("state")
+def test_state_dict(path, name):
+    torch = pytest.importorskip("torch")
+    module = modules()[name]
+    module.load_state_dict(torch.load(path, weights_only=True))
+    assert_as_saved(path, module_answers(module))
+
+
+def test_this_release_has_saved_every_kind_of_loss():
+    folder = SAVED / gibbs.__version__
+    kinds = {type(opened(path.read_bytes())) for path in folder.glob("loss-*")}
+    public = [getattr(gibbs, name) for name in gibbs.__all__]
+    losses = {cls for cls in public if isinstance(cls, type) and issubclass(cls, gibbs.Loss)}
+    assert losses - kinds == {gibbs.Loss}, "add the loss to saved_objects.py and run `make fixtures`"
+    assert any(folder.glob("fit-*")) and any(folder.glob("state-*"))
