@@ -21,8 +21,8 @@ sanitize: export GIBBS_EMULATE_AVX512 := 0
 sanitize: $(VENV)/has-test
 	$(call build_into,sanitize)
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
-	PYTHONMALLOC=malloc PYTHONPATH=build/sanitize/lib env -u CFLAGS -u LDFLAGS \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2 UBSAN_OPTIONS=print_stacktrace=1 \
+	PYTHONPATH=build/sanitize/lib env -u CFLAGS -u LDFLAGS \
 	$(BIN)/python -m pytest --capture=sys $(ARGS)
 
 CLANG ?= clang

@@ -47,7 +47,8 @@ def calls(index):
 
 def losses(index):
     """A loss never seen before. Every twentieth is also tabulated."""
-    c = 2 + 1e-4 * index
+    # Nearly the same each time, so that what the caches hold keeps its size.
+    c = 2 + 1e-8 * index
     loss = [
         lambda: gibbs.from_residual(lambda u: c * np.log1p(u * u)),
         lambda: gibbs.StudentT(c),
@@ -80,7 +81,7 @@ def growth(workload, warm_up, repeats):
     return json.loads(subprocess.check_output(command, env=os.environ | {"ASAN_OPTIONS": options}))
 
 
-# Two bytes a call, where the least that malloc gives is 32.
+# Two bytes a call, where the least that malloc gives is 32; and 200 a loss, which itself takes thousands.
 MOST_BYTES, MOST_OBJECTS = 2_000_000, 2000
 
 
@@ -90,13 +91,12 @@ def test_a_million_calls():
 
 
 def test_ten_thousand_new_losses():
-    """Tables come and go in their caches, which moves the heap by a megabyte or two either way."""
-    resident, objects = growth(losses, 6000, 10_000)
-    assert resident < 2 * MOST_BYTES and objects < MOST_OBJECTS
+    resident, objects = growth(losses, 3000, 10_000)
+    assert resident < MOST_BYTES and objects < MOST_OBJECTS
 
 
 def test_a_leak_would_be_seen():
-    assert growth(leak, 10, 10_000)[0] > 2 * MOST_BYTES
+    assert growth(leak, 10, 10_000)[0] > MOST_BYTES
 
 
 if __name__ == "__main__":
