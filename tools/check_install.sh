@@ -35,6 +35,8 @@ fi
 bare "$root/tools/check_installed.py"
 # A .pth file comes last on the path, so the new environment's own packages still win.
 echo "$frameworks" > "$(bare -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/frameworks.pth"
+# Without it, scikit-learn counts cores with a program that is not on this path.
+export OMP_NUM_THREADS=2
 bundled=$([ "$source" = git ] || echo --bundled)
 bare "$root/tools/check_installed.py" $bundled --first torch sklearn
 bare "$root/tools/check_installed.py" $bundled --then sklearn torch
