@@ -9,7 +9,6 @@ import sys
 
 import numpy as np
 import psutil
-import pytest
 
 import gibbs
 

@@ -27,4 +27,6 @@ def test_the_reference_has_every_name():
 
 
 def test_the_version_is_the_package_s():
-    assert gibbs.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    assert (
+        gibbs.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    )

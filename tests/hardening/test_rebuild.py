@@ -21,7 +21,8 @@ answer = hundreds() + tens_baseline() + units
     "src/gibbs/_kernels/toy/toy.h": "int hundreds(void);\nint tens_baseline(void);\n",
     "src/gibbs/_kernels/toy/plain.c": "#ifndef HUNDREDS\n#define HUNDREDS 100\n#endif\n"
     "int hundreds(void) { return HUNDREDS; }\n",
-    "src/gibbs/_kernels/toy/wide.simd64.c": '#include "outer.h"\nint NAME(GIBBS_TARGET)(void) { return TENS; }\n',
+    "src/gibbs/_kernels/toy/wide.simd64.c": '#include "outer.h"\n'
+    "int NAME(GIBBS_TARGET)(void) { return TENS; }\n",
     "src/gibbs/_kernels/outer.h": '#include "inner.h"\n#define JOIN(t) tens_##t\n#define NAME(t) JOIN(t)\n',
     "src/gibbs/_kernels/inner.h": "#define TENS 10\n",
 }

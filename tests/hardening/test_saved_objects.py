@@ -27,7 +27,10 @@ def opened(data):
 
 def each_saved(kind):
     paths = sorted(SAVED.glob(f"*/{kind}-*"))
-    cases = [pytest.param(path, path.stem.partition("-")[2], id=f"{path.parent.name}-{path.stem}") for path in paths]
+    cases = [
+        pytest.param(path, path.stem.partition("-")[2], id=f"{path.parent.name}-{path.stem}")
+        for path in paths
+    ]
     return pytest.mark.parametrize(("path", "name"), cases)
 
 
