@@ -141,9 +141,10 @@ def test_an_infinite_z_is_refused(energy, dim):
         (lambda x: 1.01 * np.log1p(squared_norm(x)), 2, "beyond the range"),
         (lambda x: squared_norm((x - 1e9) / 1e-7), 2, "too narrow"),
         (lambda x: (x[:, 1] * (1 + x[:, 0] ** 2)) ** 2, 2, "endless ridge"),
+        (lambda x: squared_norm(x) + np.log(squared_norm(x)) / 2, 2, "pole"),
         (lambda x: np.full(len(x), np.inf), 2, "every point"),
     ],
-    ids=["funnel", "endless valley", "slow tail", "unresolved", "finite ridge", "no mass"],
+    ids=["funnel", "endless valley", "slow tail", "unresolved", "finite ridge", "pole", "no mass"],
 )
 def test_what_cannot_be_trusted_is_refused(energy, dim, message):
     with pytest.raises(gibbs.IntegrationError, match=message):

@@ -126,6 +126,7 @@ def test_far_apart_and_far_from_zero():
         (gibbs.Poisson().given(0.0), gibbs.Huber(support=gibbs.Integers(1)).given(0.0)),
         (gibbs.Poisson().given(0.0), gibbs.BinaryCrossEntropy().given(0.0)),
         (gibbs.Poisson().given(0.0), gibbs.Poisson().given(-inf)),
+        (gibbs.Poisson().given(0.0), gibbs.Poisson().given(inf)),
         (gibbs.Huber(support=gibbs.Finite([0, 0.5])).given(0.0), gibbs.Poisson().given(0.0)),
         (gibbs.StudentT(0.9, support=gibbs.Integers(0)).given(0.0), gibbs.Poisson().given(0.0)),
         (stats.levy(), laplace(0.0)),

@@ -71,6 +71,17 @@ def test_a_slow_sum():
     assert_allclose(p.crps(3), [expected, inf], rtol=1e-8)
 
 
+@pytest.mark.parametrize("loss", [gibbs.Poisson(), gibbs.StudentT([1.0, 3.0])], ids=repr)
+def test_a_long_grid_equals_its_rows(loss):
+    y, p = np.linspace(0, 9, 40_000)[:, None], loss.given([[0.5, 2.0]])
+    assert_allclose(p.crps(y)[::999], p.crps(y[::999]), rtol=1e-14)
+
+
+def test_an_infinite_prediction_spoils_only_its_own_sample():
+    scores = gibbs.Huber(support=(0, 1)).given([inf, 0.5]).crps(0.5)
+    assert np.isnan(scores).tolist() == [True, False]
+
+
 def test_two_far_wells():
     p = gibbs.from_residual(lambda u: np.minimum(u * u, (u - 1000) ** 2)).given(0.0)
     assert_allclose(p.crps(500), 250 - 0.5 / np.sqrt(2 * np.pi), rtol=1e-10)

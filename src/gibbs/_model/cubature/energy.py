@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gibbs._errors import NotNormalizableError
+from gibbs._errors import IntegrationError, NotNormalizableError
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -43,7 +43,7 @@ class Energy:
         """Energies of points (n, dim) around a mode, where a NaN beside real mass is an error."""
         values = self._evaluate(points)
         if (values == -np.inf).any():
-            raise NotNormalizableError(f"energy is -inf at {show(points[values == -np.inf][0])}")
+            raise self.bottomless(points[np.argmax(values == -np.inf)])
         undefined = np.isnan(values)
         if undefined.any():
             offsets = points[undefined] - centre
@@ -54,6 +54,12 @@ class Energy:
                         f"energy is NaN at {show(centre + offset)}; return inf where there is no mass"
                     )
         return np.where(undefined, np.inf, values)
+
+    def bottomless(self, point: Array) -> Exception:
+        """The error for an energy of -inf. At a pole, Z may still be finite."""
+        if self.probe(point + 1e-6 * (1 + np.abs(point))) > -1e6:
+            return IntegrationError(f"energy has a pole at {show(point)}: change variables to remove it")
+        return NotNormalizableError(f"Z is infinite: energy falls without bound towards {show(point)}")
 
     def _evaluate(self, points: Array) -> Array:
         rows = points.reshape(-1, self.dim)

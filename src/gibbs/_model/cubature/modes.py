@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gibbs._errors import IntegrationError, NotNormalizableError
+from gibbs._errors import IntegrationError
 from gibbs._model.cubature.descent import descend
-from gibbs._model.cubature.energy import Array, Energy, show
+from gibbs._model.cubature.energy import Array, Energy
 from gibbs._model.cubature.frames import Mode, measure_mode
 
 _MOST_MODES = 40
@@ -27,9 +27,7 @@ def find_modes(energy: Energy, hints: Array, rng: np.random.Generator) -> tuple[
     for _ in range(_ROUNDS):
         centres, values = descend(energy, starts)
         if (values == -np.inf).any():
-            raise NotNormalizableError(
-                f"Z is infinite: energy falls without bound towards {show(centres[values.argmin()])}"
-            )
+            raise energy.bottomless(centres[values.argmin()])
         if not _add_new(energy, modes, centres, values, rng):
             break
         if len(modes) > _MOST_MODES:

@@ -74,7 +74,7 @@ def from_scipy(frozen: Any, like: Distribution) -> Distribution:
         )
     if isinstance(family, stats.rv_continuous):
         named |= {"scale": scale}
-    return loss.given(predictions(loc), **named, **options)  # type: ignore[no-any-return]
+    return loss.given(predictions(loc), **named, **options)
 
 
 def _parameters(frozen: Any) -> tuple[Array, Array, list[Array]]:
@@ -93,7 +93,7 @@ def _as_loss(frozen: Any, shapes: dict[str, Array], low: float, high: float) -> 
 
     family = frozen.dist
     # Any valid values will do for the loss's own, since given() replaces them.
-    own = {
+    own: dict[str, Any] = {
         name: float(np.nan_to_num(value.flat[0], nan=1.0)) if value.size else 1.0
         for name, value in shapes.items()
     }

@@ -52,7 +52,7 @@ def _laplaces(q: tuple[Array, ...], p: tuple[Array, ...]) -> Array:
 
 def _poissons(q: tuple[Array, ...], p: tuple[Array, ...]) -> Array:
     gap, rate = np.where(p[0] == q[0], 0.0, p[0] - q[0]), np.exp(q[0])
-    far = np.exp(p[0]) - np.where(rate > 0, rate * (1 + gap), 0.0)
+    far = np.exp(p[0]) - np.where((rate > 0) & (gap < np.inf), rate * (1 + gap), 0.0)
     return np.where(gap > 2, far, np.where(gap == -np.inf, np.inf, rate * exp_remainder(gap)))
 
 

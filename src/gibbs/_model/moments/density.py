@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -176,9 +177,9 @@ class Density:
         return variance
 
     def surveys(self, sets: Array) -> Any:
-        """The integrator's survey for each column of arguments; None for one that holds a NaN."""
+        """The integrator's survey for each column of arguments; None for one that has no density."""
         for f, scale, *shapes in sets.T.tolist():
-            undefined = any(value != value for value in (f, scale, *shapes))
+            undefined = not math.isfinite(f) or any(map(math.isnan, (scale, *shapes)))
             yield None if undefined else numeric.survey(self.loss, f, scale, tuple(shapes))
 
 

@@ -11,9 +11,8 @@ from scipy import special
 from gibbs._core import Argument, Signature, evaluate
 from gibbs._drivers.divergence import ENTROPY, LogitDivergence
 from gibbs._model.loss import BATCH_SCALE
-from gibbs._model.losses import CrossEntropy
-from gibbs._model.moments.density import Density
-from gibbs._model.moments.law import Law
+from gibbs._model.losses import CrossEntropy, Poisson
+from gibbs._model.moments.law import Law, in_pieces
 
 if TYPE_CHECKING:
     from gibbs._arguments import Array
@@ -98,10 +97,6 @@ class BinaryLaw(Law):
 
 
 class PoissonLaw(Law):
-    @cached_property
-    def density(self) -> Density:
-        return Density(self.loss, self.args)
-
     def mean(self) -> Array:
         return np.asarray(np.exp(self.args[0]))
 
@@ -115,29 +110,37 @@ class PoissonLaw(Law):
         return self.mean()
 
     def entropy(self) -> Array:
-        f, rate = self.args[0], self.mean()
-        entropy = np.array((np.log(2 * np.pi) + 1 + f) / 2 + np.polyval(_ENTROPY_SERIES, 1 / rate))
-        small = rate < _LARGE_RATE
-        if small.any():
-            f, rate = np.maximum(f[small], -1e4), rate[small]
-            total = np.zeros(len(f))
-            for count in range(int(rate.max() + 9 * np.sqrt(rate.max()) + 14)):
-                surprise = rate - count * f + special.gammaln(count + 1)
-                total += np.exp(-surprise) * surprise
-            entropy[small] = total
-        return entropy
+        return in_pieces(_poisson_entropy, self.args[0])
 
     def crps(self, y: Array) -> Array:
-        rate, count = self.mean(), np.floor(y)
-        balance = np.where(count < 0, -1.0, 2 * special.pdtr(count, rate) - 1)
-        half_gini = rate * (special.i0e(2 * rate) + special.i1e(2 * rate))
-        score = np.array((y - rate) * balance + 2 * rate * np.exp(self.density.log_prob(count)) - half_gini)
-        # These terms cancel at a tiny rate, where the integral needs only a few cells.
-        tiny = np.broadcast_to(rate < 0.01, score.shape)
-        if tiny.any():
-            at, cells = np.broadcast_to(y, tiny.shape)[tiny, None], np.arange(8)
-            above = special.pdtrc(cells, np.broadcast_to(rate, tiny.shape)[tiny, None])
-            left = np.clip(at - cells, 0, 1)
-            outside = np.abs(at - np.clip(at, 0, len(cells)))[:, 0]
-            score[tiny] = (left * (1 - above) ** 2 + (1 - left) * above**2).sum(axis=1) + outside
-        return np.where(np.isinf(y - rate), np.inf, score)
+        return in_pieces(_poisson_crps, y, self.args[0])
+
+
+def _poisson_entropy(f: Array) -> Array:
+    rate = np.exp(f)
+    entropy = np.array((np.log(2 * np.pi) + 1 + f) / 2 + np.polyval(_ENTROPY_SERIES, 1 / rate))
+    small = rate < _LARGE_RATE
+    if small.any():
+        f, rate = np.maximum(f[small], -1e4), rate[small]
+        total = np.zeros(len(f))
+        for count in range(int(rate.max() + 9 * np.sqrt(rate.max()) + 14)):
+            surprise = rate - count * f + special.gammaln(count + 1)
+            total += np.exp(-surprise) * surprise
+        entropy[small] = total
+    return entropy
+
+
+def _poisson_crps(y: Array, f: Array) -> Array:
+    rate, count, counts = np.exp(f), np.floor(y), Poisson().given(f)
+    half_gini = rate * (special.i0e(2 * rate) + special.i1e(2 * rate))
+    distance = (y - rate) * (2 * counts.cdf(count) - 1) + 2 * rate * np.exp(counts.log_prob(count))
+    score = np.array(distance - half_gini)
+    # These terms cancel at a tiny rate, where the integral needs only a few cells.
+    tiny = np.broadcast_to(rate < 0.01, score.shape)
+    if tiny.any():
+        at, cells = np.broadcast_to(y, tiny.shape)[tiny, None], np.arange(8)
+        above = special.pdtrc(cells, np.broadcast_to(rate, tiny.shape)[tiny, None])
+        left = np.clip(at - cells, 0, 1)
+        outside = np.abs(at - np.clip(at, 0, len(cells)))[:, 0]
+        score[tiny] = (left * (1 - above) ** 2 + (1 - left) * above**2).sum(axis=1) + outside
+    return np.where(np.isinf(y - rate), np.inf, score)

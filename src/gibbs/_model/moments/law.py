@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,12 @@ from gibbs._arguments import broadcast_shape
 from gibbs._core import Argument, as_array
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from gibbs._arguments import Array
     from gibbs._model.likelihood import Likelihood
+
+_PIECE = 1 << 15
 
 
 class Law:
@@ -87,6 +90,17 @@ def finish(values: Array, shape: tuple[int, ...], summed_axes: int, single: bool
     if summed_axes:
         values = values.sum(axis=tuple(range(-summed_axes, 0)))
     return np.array(values, dtype=np.float32 if single else np.float64, order="C")[()]
+
+
+def in_pieces(function: Callable[..., Array], *arrays: Array) -> Array:
+    """An elementwise function, a piece at a time: temporaries stay in cache, and Ctrl-C is heard."""
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    views = [np.broadcast_to(array, shape) if array.size != 1 else array.reshape(()) for array in arrays]
+    result = np.empty(math.prod(shape))
+    for start in range(0, len(result), _PIECE):
+        part = slice(start, start + _PIECE)
+        result[part] = function(*(view.flat[part] if view.ndim else view for view in views))
+    return result.reshape(shape)
 
 
 def distinct(arrays: Sequence[Array | float]) -> tuple[Array, Array]:

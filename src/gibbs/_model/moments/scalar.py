@@ -10,7 +10,7 @@ import numpy as np
 from gibbs._model.moments.density import Density
 from gibbs._model.moments.formulas import formula
 from gibbs._model.moments.jumps import has_moving_jump
-from gibbs._model.moments.law import Law
+from gibbs._model.moments.law import Law, in_pieces
 from gibbs._model.moments.modes import find_mode
 from gibbs._model.moments.scores import integrate_crps
 
@@ -89,7 +89,7 @@ class StandardisedLaw(ScalarLaw):
         u = (y - f) / scale
         known = formula(self.loss, "crps")
         if known:
-            score = np.array(known(np.broadcast_arrays(u, *shapes)[0], *shapes))
+            score = in_pieces(known, np.asarray(u), *shapes)
             left = np.isnan(score) & np.isfinite(u)
             if left.any():
                 score[left] = integrate_crps(self.standard.select(left), np.broadcast_to(u, left.shape)[left])

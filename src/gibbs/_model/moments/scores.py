@@ -46,7 +46,7 @@ def integrate_crps(density: Density, y: Array) -> Array:
     order = np.argsort(index.ravel(), kind="stable")
     bounds = np.searchsorted(index.ravel()[order], np.arange(sets.shape[1] + 1))
     outcomes, scores = y.ravel()[order], np.full(y.size, np.nan)
-    defined = np.flatnonzero(~np.isnan(sets).any(axis=0))
+    defined = np.flatnonzero(np.isfinite(sets[0]) & ~np.isnan(sets).any(axis=0))
     step = 8 if density.is_discrete and not isinstance(density.loss.support, Finite) else _SETS_AT_ONCE
     for start in range(0, len(defined), step):
         chosen = defined[start : start + step]
