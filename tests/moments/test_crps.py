@@ -71,7 +71,7 @@ def test_a_slow_sum():
     assert_allclose(p.crps(3), [expected, inf], rtol=1e-8)
 
 
-@pytest.mark.parametrize("loss", [gibbs.Poisson(), gibbs.StudentT([1.0, 3.0])], ids=repr)
+@pytest.mark.parametrize("loss", [gibbs.Poisson(), gibbs.StudentT([[1.0, 3.0]])], ids=repr)
 def test_a_long_grid_equals_its_rows(loss):
     y, p = np.linspace(0, 9, 40_000)[:, None], loss.given([[0.5, 2.0]])
     assert_allclose(p.crps(y)[::999], p.crps(y[::999]), rtol=1e-14)

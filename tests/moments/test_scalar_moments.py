@@ -281,6 +281,11 @@ def test_per_sample_shapes_and_bad_values(name):
         getattr(gibbs.Huber().given([0, 0], delta=[1, -1]), name)()
 
 
+def test_a_mean_that_rests_on_one_very_light_atom():
+    p = gibbs.SquaredError(support=gibbs.Integers(0)).given([-15.32, -17.0, -18.0], scale=0.23453)
+    assert_allclose([p.mean(), p.var()], [np.exp(p.log_prob(1))] * 2, rtol=1e-9)
+
+
 def test_confident_outcomes_keep_their_tiny_values():
     tiny = np.exp(-200.0)
     for p in (gibbs.BinaryCrossEntropy().given(-200.0), gibbs.Poisson().given(-200.0)):

@@ -7,6 +7,7 @@
 #define NARROW 64
 /* Vectors that are added in `real` before their sum moves to double. */
 #define RUN 64
+_Static_assert(NARROW <= RUN, "a short row is one run");
 #define PREFETCH_DISTANCE (4096 / (int64_t)sizeof(real))
 #define EXP2_FLOOR BY_TYPE(-1077, -151)
 
@@ -30,7 +31,6 @@ typedef struct {
     vec q_top, p_top, q_factor, p_factor;
     vec q_rest, p_rest; /* the sums of exp(logit - top), less the 1 of the top itself */
     vec mean;           /* under q, of what the quantity needs */
-    mask unsupported;
 } moments;
 
 typedef struct {
@@ -39,7 +39,8 @@ typedef struct {
 
 /* A partial vector is filled with masked classes. */
 INLINE vec fetch(const real *from, int64_t count) {
-    return count >= LANES ? load(from) : choose(first_lanes(count), load_partial(from, count), splat(-INFINITY));
+    if (count >= LANES) return load(from);
+    return choose(first_lanes(count), load_partial(from, count), splat(-INFINITY));
 }
 
 #define ADD_RUN(total, run) (total += __builtin_convertvector(run, wide))
@@ -70,7 +71,10 @@ INLINE vec power_of_two(vec t) {
     return times_two_to_nonpositive(sum, n);
 }
 
-INLINE vec exponent_of(vec below_top, vec factor) { return vmax(splat(EXP2_FLOOR), below_top * (factor * splat(LOG2_E))); }
+INLINE vec exponent_of(vec below_top, vec factor) {
+    return vmax(splat(EXP2_FLOOR), below_top * (factor * splat(LOG2_E)));
+}
+
 INLINE vec weight(vec below_top, vec factor) { return power_of_two(exponent_of(below_top, factor)); }
 
 INLINE tops no_tops(void) { return (tops){splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)}; }
@@ -91,7 +95,8 @@ INLINE tops find_tops(const logits *rows, int quantity) {
 }
 
 /* The entropies need the rest apart from the top, to keep a tiny value for a confident row. KL does not. */
-INLINE void add_classes(sums *sum, const logits *rows, const moments *row, int64_t at, int64_t count, int quantity) {
+INLINE void add_classes(sums *sum, const logits *rows, const moments *row, int64_t at, int64_t count,
+                        int quantity) {
     const vec zero = splat(0);
     vec a = fetch(rows->q + at, count) - row->q_top, b = a;
     vec exponent = exponent_of(a, row->q_factor), q = power_of_two(exponent), p = q;
@@ -113,35 +118,46 @@ INLINE void add_classes(sums *sum, const logits *rows, const moments *row, int64
     }
 }
 
-/* Takes this row's tops, and leaves the next row's: reading those from memory hides behind the exponentials. */
-INLINE moments find_moments(const logits *rows, tops *top, int quantity) {
-    const bool across = rows->across;
-    moments row = {.q_top = across ? top->q : spread_max(top->q), .p_top = across ? top->p : spread_max(top->p),
-                   .q_factor = 1 / rows->q_temperature, .p_factor = 1 / rows->p_temperature,
-                   .unsupported = gt(across ? top->lost : spread_max(top->lost), splat(-INFINITY))};
-    tops next = no_tops();
-    wide q_total = {0}, p_total = {0}, mean_total = {0}, ties_total = {0};
-    for (int64_t start = 0; start < rows->length; start += RUN * LANES) {
-        sums sum = {splat(0), splat(0), splat(0), splat(0)};
-        int64_t j = start, end = end_of_run(start, rows->length);
-        for (; j + LANES <= end; j += LANES) {
-            add_classes(&sum, rows, &row, j, LANES, quantity);
-            if (across) continue;
-            raise_tops(&next, rows, j + rows->next, LANES, quantity);
-            __builtin_prefetch(rows->q + j + rows->length + PREFETCH_DISTANCE);
-            if (quantity != GIBBS_ENTROPY) __builtin_prefetch(rows->p + j + rows->length + PREFETCH_DISTANCE);
-        }
-        if (!across && j < end) {
-            add_classes(&sum, rows, &row, j, end - j, quantity);
-            raise_tops(&next, rows, j + rows->next, end - j, quantity);
-        }
-        ADD_RUN(q_total, sum.q), ADD_RUN(p_total, sum.p), ADD_RUN(mean_total, sum.mean), ADD_RUN(ties_total, sum.ties);
+/* The next row's tops are found on the way: reading it from memory hides behind the exponentials. */
+INLINE sums sum_run(const logits *rows, const moments *row, int64_t start, tops *next, int quantity) {
+    sums sum = {splat(0), splat(0), splat(0), splat(0)};
+    int64_t j = start, end = end_of_run(start, rows->length);
+    for (; j + LANES <= end; j += LANES) {
+        add_classes(&sum, rows, row, j, LANES, quantity);
+        if (rows->across) continue;
+        raise_tops(next, rows, j + rows->next, LANES, quantity);
+        __builtin_prefetch(rows->q + j + rows->length + PREFETCH_DISTANCE);
+        if (quantity != GIBBS_ENTROPY) __builtin_prefetch(rows->p + j + rows->length + PREFETCH_DISTANCE);
     }
-    *top = next;
-    row.p_rest = finish_sum(&p_total, across) + (quantity == GIBBS_KL ? splat(-1) : finish_sum(&ties_total, across) - 1);
-    row.q_rest = quantity == GIBBS_ENTROPY ? row.p_rest : finish_sum(&q_total, across) - 1;
-    row.mean = finish_sum(&mean_total, across) / (1 + row.q_rest) * (quantity == GIBBS_ENTROPY ? splat(LN2) : row.p_factor);
-    return row;
+    if (!rows->across && j < end) {
+        add_classes(&sum, rows, row, j, end - j, quantity);
+        raise_tops(next, rows, j + rows->next, end - j, quantity);
+    }
+    return sum;
+}
+
+/* Lane by lane. */
+INLINE sums sum_classes(const logits *rows, const moments *row, tops *next, int quantity) {
+    if (rows->across || rows->length <= RUN * LANES) return sum_run(rows, row, 0, next, quantity);
+    wide q = {0}, p = {0}, mean = {0}, ties = {0};
+    for (int64_t start = 0; start < rows->length; start += RUN * LANES) {
+        sums run = sum_run(rows, row, start, next, quantity);
+        ADD_RUN(q, run.q), ADD_RUN(p, run.p), ADD_RUN(mean, run.mean), ADD_RUN(ties, run.ties);
+    }
+    return (sums){finish_sum(&q, true), finish_sum(&p, true), finish_sum(&mean, true),
+                  finish_sum(&ties, true)};
+}
+
+/* The quantity for LANES rows, and which rows are a KL that has lost digits to cancellation. */
+INLINE vec conclude(moments *row, const sums *sum, vec lost, mask *cancels, int quantity) {
+    row->p_rest = sum->p + (quantity == GIBBS_KL ? splat(-1) : sum->ties - 1);
+    row->q_rest = quantity == GIBBS_ENTROPY ? row->p_rest : sum->q - 1;
+    row->mean = sum->mean / (1 + row->q_rest) * (quantity == GIBBS_ENTROPY ? splat(LN2) : row->p_factor);
+    vec log_sum = quantity == GIBBS_KL ? vlog((1 + row->p_rest) / (1 + row->q_rest)) : vlog1p(row->p_rest);
+    vec value = log_sum - row->mean;
+    value = choose(mask_and(gt(lost, splat(-INFINITY)), mask_not(is_nan(value))), splat(INFINITY), value);
+    *cancels = lt(16 * value, 1 + vabs(log_sum) + vabs(row->mean));
+    return value;
 }
 
 /* x - y, and what its rounding lost. */
@@ -159,7 +175,7 @@ INLINE vec exp_remainder(vec x) {
     return remainder;
 }
 
-/* KL = log E exp(x) - E x for x = log(p / q) + any constant. With the constant that makes E x vanish, this is a
+/* KL = log E exp(x) - E x for x = log(p / q) + any constant. With the one that makes E x vanish, this is a
  * sum of terms exp(x) - 1 - x >= 0, which keeps its relative accuracy however close q is to p. */
 INLINE vec small_divergence(const logits *rows, const moments *found) {
     const vec zero = splat(0), p_scale = vexp(-found->mean);
@@ -187,18 +203,8 @@ INLINE vec small_divergence(const logits *rows, const moments *found) {
     }
     vec remainder = finish_sum(&remainder_total, rows->across) / (1 + found->q_rest);
     vec mean = finish_sum(&mean_total, rows->across) / (1 + found->q_rest), excess = remainder + mean;
-    return choose(lt(excess, splat(0.4)), remainder + log1p_minus_x_near_zero(excess), vlog1p(excess) - mean);
-}
-
-INLINE vec divergence(const logits *rows, tops *top, int quantity) {
-    moments found = find_moments(rows, top, quantity);
-    vec log_sum = quantity == GIBBS_KL ? vlog((1 + found.p_rest) / (1 + found.q_rest)) : vlog1p(found.p_rest);
-    vec value = log_sum - found.mean;
-    if (quantity == GIBBS_KL) {
-        mask cancels = lt(16 * value, 1 + vabs(log_sum) + vabs(found.mean));
-        if (any_lane(cancels)) value = choose(cancels, vmax(splat(0), small_divergence(rows, &found)), value);
-    }
-    return choose(mask_and(found.unsupported, mask_not(is_nan(value))), splat(INFINITY), value);
+    vec small = remainder + log1p_minus_x_near_zero(excess);
+    return vmax(splat(0), choose(lt(excess, splat(0.4)), small, vlog1p(excess) - mean));
 }
 
 /* The logits (0, f), moved so that the larger is 0: an infinite f then masks the other class. */
@@ -209,7 +215,8 @@ INLINE void two_classes(const real *f, int64_t n_rows, vec *columns) {
 }
 
 INLINE void short_rows(const gibbs_logits *all, int quantity) {
-    const real *q = all->q, *p = all->p, *q_temperature = all->q_temperature, *p_temperature = all->p_temperature;
+    const real *q = all->q, *p = all->p;
+    const real *q_temperature = all->q_temperature, *p_temperature = all->p_temperature;
     const int64_t width = all->width;
     vec q_columns[NARROW], p_columns[NARROW];
     for (int64_t i = 0; i < all->n; i += LANES) {
@@ -224,23 +231,77 @@ INLINE void short_rows(const gibbs_logits *all, int quantity) {
         logits rows = {(const real *)q_columns, (const real *)p_columns, (width ? width : 2) * LANES, 0, true,
                        load_per_row(q_temperature + i, left), load_per_row(p_temperature + i, left)};
         tops top = find_tops(&rows, quantity);
-        store_per_row((real *)all->value + i, divergence(&rows, &top, quantity), left);
+        moments row = {.q_top = top.q, .p_top = top.p, .q_factor = 1 / rows.q_temperature,
+                       .p_factor = 1 / rows.p_temperature};
+        sums sum = sum_classes(&rows, &row, &top, quantity);
+        mask cancels;
+        vec value = conclude(&row, &sum, top.lost, &cancels, quantity);
+        if (quantity == GIBBS_KL && any_lane(cancels))
+            value = choose(cancels, small_divergence(&rows, &row), value);
+        store_per_row((real *)all->value + i, value, left);
     }
 }
 
-INLINE void long_rows(const gibbs_logits *all, int quantity) {
-    const real *q = all->q, *p = all->p, *q_temperature = all->q_temperature, *p_temperature = all->p_temperature;
+INLINE logits row_at(const gibbs_logits *all, int64_t i) {
+    const real *q = all->q, *p = all->p;
+    const real *q_temperature = all->q_temperature, *p_temperature = all->p_temperature;
     const int64_t width = all->width;
-    tops top = no_tops();
-    for (int64_t i = 0; i < all->n; i++) {
-        logits row = {q + i * width, p + i * width, width, i + 1 < all->n ? width : 0, false,
-                      splat(q_temperature[i]), splat(p_temperature[i])};
-        if (i == 0) top = find_tops(&row, quantity);
-        ((real *)all->value)[i] = divergence(&row, &top, quantity)[0];
+    return (logits){q + i * width, p + i * width, width, i + 1 < all->n ? width : 0, false,
+                    splat(q_temperature[i]), splat(p_temperature[i])};
+}
+
+INLINE moments in_every_lane(const moments *tile, int lane) {
+    return (moments){splat(tile->q_top[lane]), splat(tile->p_top[lane]), splat(tile->q_factor[lane]),
+                     splat(tile->p_factor[lane]), splat(tile->q_rest[lane]), splat(tile->p_rest[lane]),
+                     splat(tile->mean[lane])};
+}
+
+/* Lane i of the result is the sum of vector i, which is overwritten. */
+INLINE vec sum_each(vec square[LANES]) {
+#pragma GCC unroll 4
+    for (int count = LANES / 2; count; count /= 2)
+#pragma GCC unroll 8
+        for (int i = 0; i < count; i++)
+            square[i] = zip_low(square[i], square[i + count]) + zip_high(square[i], square[i + count]);
+    return square[0];
+}
+
+/* Rows are summed one by one, but concluded LANES at a time, so that none waits for a logarithm. */
+INLINE void long_rows(const gibbs_logits *all, int quantity) {
+    logits row = row_at(all, 0);
+    tops top = find_tops(&row, quantity);
+    for (int64_t first = 0; first < all->n; first += LANES) {
+        const int count = (int)at_most_lanes(all->n - first);
+        moments tile = {.q_factor = 1 / load_per_row((const real *)all->q_temperature + first, count),
+                        .p_factor = 1 / load_per_row((const real *)all->p_temperature + first, count)};
+        vec q[LANES], p[LANES], mean[LANES], ties[LANES], lost = splat(-INFINITY);
+        for (int i = count; i < LANES; i++) q[i] = p[i] = mean[i] = ties[i] = splat(1);
+        for (int i = 0; i < count; i++) {
+            const mask own = eq(lane_numbers(), splat(i));
+            moments one = {.q_top = spread_max(top.q), .p_top = spread_max(top.p),
+                           .q_factor = splat(tile.q_factor[i]), .p_factor = splat(tile.p_factor[i])};
+            tile.q_top = choose(own, one.q_top, tile.q_top), tile.p_top = choose(own, one.p_top, tile.p_top);
+            if (RARELY(any_lane(gt(top.lost, splat(-INFINITY))))) lost = drop(own, lost);
+            row = row_at(all, first + i), top = no_tops();
+            sums sum = sum_classes(&row, &one, &top, quantity);
+            q[i] = sum.q, p[i] = sum.p, mean[i] = sum.mean, ties[i] = sum.ties;
+        }
+        sums sum = {sum_each(q), sum_each(p), sum_each(mean), sum_each(ties)};
+        mask cancels;
+        real *value = (real *)all->value + first;
+        store_per_row(value, conclude(&tile, &sum, lost, &cancels, quantity), count);
+        const vec redo = keep(cancels, splat(1));
+        for (int i = 0; quantity == GIBBS_KL && i < count; i++) {
+            if (!redo[i]) continue;
+            const moments one = in_every_lane(&tile, i);
+            row = row_at(all, first + i);
+            value[i] = small_divergence(&row, &one)[0];
+        }
     }
 }
 
 INLINE void all_rows(const gibbs_logits *all, int quantity) {
+    if (all->n == 0) return;
     if (all->width <= NARROW)
         short_rows(all, quantity);
     else
