@@ -2,6 +2,7 @@
 
 #include "../tiles.h"
 #include "../vecmath.h"
+#include "power_of_two.h"
 
 /* Rows up to this long are transposed, and worked on LANES at a time. */
 #define NARROW 64
@@ -9,7 +10,6 @@
 #define RUN 64
 _Static_assert(NARROW <= RUN, "a short row is one run");
 #define PREFETCH_DISTANCE (4096 / (int64_t)sizeof(real))
-#define EXP2_FLOOR BY_TYPE(-1077, -151)
 
 typedef double wide __attribute__((vector_size(LANES * sizeof(double))));
 
@@ -54,27 +54,7 @@ INLINE int64_t end_of_run(int64_t start, int64_t length) {
     return start + RUN * LANES < length ? start + RUN * LANES : length;
 }
 
-/* 2^t for t from EXP2_FLOOR to 0. It is vexp with the change of base folded into the coefficients, and its
- * polynomial split in two, because the loops here wait on latency. */
-INLINE vec power_of_two(vec t) {
-    enum { COUNT = sizeof EXP_REMAINDER / sizeof(real) + 2 };
-    real coefficient[COUNT] = {1, LN2};
-    long double power = LN2;
-#pragma GCC unroll 16
-    for (int k = 2; k < COUNT; k++) coefficient[k] = (real)((power *= LN2) * EXP_REMAINDER[COUNT - 1 - k]);
-    const vec rounder = splat(1.5 / REAL_EPSILON), n = (t + rounder) - rounder, r = t - n, square = r * r;
-    _Static_assert(COUNT % 2, "the highest power stands alone");
-    vec sum = splat(coefficient[COUNT - 1]);
-#pragma GCC unroll 16
-    for (int k = COUNT - 3; k >= 0; k -= 2)
-        sum = vfma(sum, square, vfma(splat(coefficient[k + 1]), r, splat(coefficient[k])));
-    return times_two_to_nonpositive(sum, n);
-}
-
-INLINE vec exponent_of(vec below_top, vec factor) {
-    return vmax(splat(EXP2_FLOOR), below_top * (factor * splat(LOG2_E)));
-}
-
+INLINE vec exponent_of(vec below_top, vec factor) { return below_top * (factor * splat(LOG2_E)); }
 INLINE vec weight(vec below_top, vec factor) { return power_of_two(exponent_of(below_top, factor)); }
 
 INLINE tops no_tops(void) { return (tops){splat(-INFINITY), splat(-INFINITY), splat(-INFINITY)}; }
@@ -101,12 +81,12 @@ INLINE void add_classes(sums *sum, const logits *rows, const moments *row, int64
     vec a = fetch(rows->q + at, count) - row->q_top, b = a;
     vec exponent = exponent_of(a, row->q_factor), q = power_of_two(exponent), p = q;
     if (quantity == GIBBS_ENTROPY) {
-        sum->mean = vfma(q, exponent, sum->mean);
+        sum->mean = vfma(q, vmax(splat(EXP2_FLOOR), exponent), sum->mean);
     } else {
         b = fetch(rows->p + at, count) - row->p_top;
         p = weight(b, row->p_factor);
         vec term = quantity == GIBBS_KL ? vfma(a, -(rows->p_temperature / rows->q_temperature), b) : b;
-        sum->mean = vfma(q, keep(gt(q, zero), term), sum->mean);
+        sum->mean = choose(gt(q, zero), vfma(q, term, sum->mean), sum->mean);
         sum->q += q;
     }
     if (quantity == GIBBS_KL) {
