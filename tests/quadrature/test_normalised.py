@@ -251,3 +251,18 @@ def test_nearly_all_the_mass_on_one_integer():
         gibbs.SquaredError(support=gibbs.Integers()).given(np.zeros(40), scale=scale).log_prob_grad_hess(0)[2]
     )
     assert_allclose(hess, 0, atol=1e-10)
+
+
+@pytest.mark.parametrize("support", [(0, 1), (-2, 0.5)])
+def test_samples_integrated_together_match_those_integrated_alone(support, isa):
+    rng = np.random.default_rng(3)
+    f, c = rng.uniform(-3, 2, 700), np.exp(rng.uniform(-2, 6, 700))
+    f[[0, 17]] = np.nan
+    loss = gibbs.from_loss(lambda y, f, c: np.hypot(1, c * (y - f)) + np.abs(y - f / 2), support=support, c=3.0)
+    for p in (loss.given(f, c=c), loss.given(f), loss.given(0.4, c=c)):
+        assert_array_equal(p.log_prob(0.25), p.log_prob_and_grad(0.25)[0])
+
+
+def test_a_residual_loss_with_a_pole_at_the_end_of_its_support():
+    loss = gibbs.from_residual(lambda u: np.log(np.abs(u - 1)) / 2 + np.abs(u - 1), support=(1, inf))
+    assert loss.given(0.0).log_prob(2.0) == pytest.approx(-1 - np.log(np.pi) / 2, abs=1e-10)

@@ -99,6 +99,14 @@ def test_a_mean_that_comes_from_a_very_light_atom():
         assert mean(loss, np.square) == pytest.approx(np.exp(-rate), rel=1e-10, abs=0)
 
 
+@pytest.mark.parametrize("end", [10.0, 80.0, 1e3, 1e5])
+def test_a_sliver_at_an_end_far_in_a_tail(end):
+    high = end * (1 + np.geomspace(1e-15, 1e-9, 13))
+    found = log_integral(gibbs.SquaredError(support=(end, inf)), end, high, y=end, anchored=True)
+    exact = [float(mp.log(mp.quad(lambda t: mp.exp(-t * (2 * end + t)), [0, x - end]))) for x in high]
+    assert_allclose(found, exact, rtol=1e-10)
+
+
 def test_ends_of_partial_integrals():
     assert_array_equal(
         log_integral(gibbs.Huber(support=(0, 1)), [1, 0.5, 2, nan], [3, 0.5, 1, 1]), [-inf, -inf, -inf, nan]

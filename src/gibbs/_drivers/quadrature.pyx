@@ -90,6 +90,13 @@ cdef class Partition(Integral):
                     asked.order = 2
                     mark_request(task, GIBBS_MAX_ARGS + i)
 
+    cdef bint batches(self, const gibbs_block* block) noexcept nogil:
+        if block.order or block.quantity == GIBBS_LOG_PROB or self.memo != NULL or self.is_residual:
+            return False
+        if self.model.kind != QUAD_INTERVAL or self.model.thorough or self.model.n_unsolved:
+            return False
+        return isfinite(self.high - self.low)
+
     cdef int compute(self, Task* task) noexcept nogil:
         cdef quad_derivatives* asked = &task.derivatives
         cdef int status = self.integrate(task)

@@ -62,6 +62,7 @@ cdef extern from "quadrature/quadrature.h" nogil:
     void quad_initialise()
     quad_work* quad_open(const quad_model*, gibbs_block*, int)
     int quad_integrate(quad_work*, const quad_sample*, quad_result*, quad_survey*)
+    int quad_integrate_smooth(quad_work*, double, double, const double*, int, double*)
     int quad_differentiate(quad_work*, quad_derivatives*, quad_result*)
     int quad_expect(quad_work*, const quad_observable*, double*, quad_result*)
     int quad_remote_part(quad_work*, const quad_sample*, double, double, quad_result*)

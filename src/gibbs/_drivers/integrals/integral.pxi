@@ -94,7 +94,7 @@ cdef class Integral(Kernel):
         for i in range(problem.n_args):
             self.unbounded_from[i] = problem.unbounded_from.get(i, -INFINITY)
         self.recentres = self.is_residual and self.model.kind != QUAD_FINITE
-        self.cost = 20_000 if problem.thorough else 300 if isfinite(self.high - self.low) else 3000
+        self.cost = 20_000 if problem.thorough else 150 if isfinite(self.high - self.low) else 3000
 
     cdef quad_kernel adopt(self, Kernel kernel):
         """Make room for a kernel that this one calls. Somebody must keep it alive."""
@@ -106,6 +106,10 @@ cdef class Integral(Kernel):
     cdef void begin(self, Task* task) noexcept nogil:
         pass
 
+    cdef bint batches(self, const gibbs_block* block) noexcept nogil:
+        """Whether the block wants only the log Z that quad_integrate_smooth gives."""
+        return False
+
     cdef int solve(self, Task* task) noexcept nogil:
         """Write one sample's outputs, and return a status."""
         return QUAD_OK
@@ -116,8 +120,15 @@ cdef class Integral(Kernel):
         task.block, task.work, task.marks, task.n_marks, task.index = block, NULL, NULL, 0, 0
         task.derivatives.count = 0
         self.begin(&task)
+        cdef double* known = <double*>block.value if self.batches(block) else NULL
+        if known != NULL:
+            status = self.open_with_marks(&task) or quad_integrate_smooth(
+                task.work, self.low, self.high, task.marks, task.n_marks, known
+            )
         while task.index < block.n and status == QUAD_OK:
-            if self.load(&task):
+            if known != NULL and not isnan(known[task.index]):
+                pass
+            elif self.load(&task):
                 status = self.solve(&task)
             else:
                 put_all(&task, NAN)
@@ -179,6 +190,13 @@ cdef class Integral(Kernel):
             return QUAD_RAISED
         return QUAD_OK
 
+    cdef int open_with_marks(self, Task* task) noexcept nogil:
+        if self.has_breakpoints and task.marks == NULL:
+            with gil:
+                if self.fetch_marks(task):
+                    return QUAD_RAISED
+        return self.open(task)
+
     cdef int integrate(self, Task* task, quad_survey* survey=NULL) noexcept nogil:
         cdef quad_sample* sample = &task.sample
         cdef double mark
@@ -189,19 +207,34 @@ cdef class Integral(Kernel):
                     task.result.where = sample.low if isinf(sample.low) else sample.high
                     task.result.detail = 0
                     return QUAD_HEAVY_TAIL
-        if self.open(task):
+        if self.open_with_marks(task):
             return QUAD_RAISED
-        if self.has_breakpoints and task.marks == NULL:
-            with gil:
-                if self.fetch_marks(task):
-                    return QUAD_RAISED
         sample.n_marks = min(task.n_marks, QUAD_MAX_ANCHORS)
         for i in range(sample.n_marks):
             mark = task.marks[task.index * task.n_marks + i]
             if self.is_residual:
                 mark = sample.arg[GIBBS_F] + sample.arg[GIBBS_SCALE] * mark
             sample.marks[i] = mark
-        return quad_integrate(task.work, sample, &task.result, survey)
+        cdef int status = quad_integrate(task.work, sample, &task.result, survey)
+        if status == QUAD_BOTTOMLESS and task.origin != 0 and not self.standardises:
+            return self.integrate_in_place(task)
+        return status
+
+    cdef int integrate_in_place(self, Task* task) noexcept nogil:
+        """An origin at an end has finer floats than the loss tells apart, which flattens a pole there."""
+        cdef quad_sample sample = task.sample
+        cdef quad_result result
+        cdef int i
+        sample.arg[GIBBS_F] = argument(task, GIBBS_F)
+        sample.low, sample.high = sample.low + task.origin, sample.high + task.origin
+        for i in range(sample.n_marks):
+            sample.marks[i] += task.origin
+        cdef int status = quad_integrate(task.work, &sample, &result, NULL)
+        if status == QUAD_OK and isnan(result.reference):
+            task.result = result
+            task.result.mode -= task.origin
+            return QUAD_OK
+        return QUAD_RAISED if status == QUAD_RAISED else QUAD_BOTTOMLESS
 
     cdef int energy_above_base(self, Task* task, double* energy) noexcept nogil:
         """The energy of the sample's own y, less the base of its integral."""

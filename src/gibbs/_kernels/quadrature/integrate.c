@@ -89,7 +89,7 @@ static bool anchor_found_breaks(quad_work *work) {
     return added;
 }
 
-static void set_effort(quad_work *work, int attempt) {
+void quad_set_effort(quad_work *work, int attempt) {
     work->tolerance = larger(smaller(work->model->rtol, 1e-8) / (attempt ? 512 : 16), 16 * DBL_EPSILON);
     work->patience = attempt ? 7 : 2;
 }
@@ -102,7 +102,7 @@ int quad_solve(quad_work *work) {
     work->evaluations = 0;
     work->n_found = 0;
     for (int attempt = 0;; attempt++) {
-        set_effort(work, attempt);
+        quad_set_effort(work, attempt);
         int status = integrate_once(work);
         if (status == QUAD_OK) {
             const double relative = mass->sum > 0 ? mass->error / mass->sum : INFINITY;
@@ -264,7 +264,7 @@ static int average_once(quad_work *work) {
 int quad_average(quad_work *work, double accepted, double atol) {
     work->evaluations = 0;
     for (int attempt = 0;; attempt++) {
-        set_effort(work, attempt);
+        quad_set_effort(work, attempt);
         TRY(average_once(work));
         const double mass = work->components[0].sum;
         double worst = 0;

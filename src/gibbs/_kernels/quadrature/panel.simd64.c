@@ -56,8 +56,20 @@ void TARGET(quad_apply)(const double *weight, const double *values, quad_measure
         size += vabs(term);
         for (int k = 0; k < NULL_RULES; k++) null[k] = vfma(h, load(quad_long_rule.null[k] + i), null[k]);
     }
-    measure->sum = sum_lanes(sum);
-    measure->size = sum_lanes(size);
-    measure->error = 0;
-    for (int k = 0; k < NULL_RULES; k++) measure->error += fabs(sum_lanes(null[k]));
+    /* Each merge halves two vectors into one, until every lane holds the total of a vector of its own. */
+    vec parts[8] = {sum, size, null[0], null[1], null[2], null[3], splat(0), splat(0)};
+    double totals[8];
+    for (int first = 0; first < 2 + NULL_RULES; first += LANES) {
+        vec *part = parts + first;
+        for (int half = LANES / 2; half > 0; half /= 2)
+            for (int k = 0; k < half; k++) part[k] = zip_low(part[k], part[k + half]) + zip_high(part[k], part[k + half]);
+        store(totals + first, part[0]);
+    }
+    measure->sum = totals[0];
+    measure->size = totals[1];
+    measure->error = (fabs(totals[2]) + fabs(totals[3])) + (fabs(totals[4]) + fabs(totals[5]));
+}
+
+void TARGET(quad_repeat)(double value, double *to) {
+    for (int i = 0; i < NODES; i += LANES) store(to + i, splat(value));
 }

@@ -98,6 +98,9 @@ void quad_initialise(void);
 /* NULL if memory is short. `n_varied` bounds the count of any derivatives asked for. Release with free. */
 quad_work *quad_open(const quad_model *model, gibbs_block *caller, int n_varied);
 int quad_integrate(quad_work *work, const quad_sample *sample, quad_result *result, quad_survey *survey);
+/* log Z of those samples of the calling block that are smooth on the bounded interval, and NaN for the rest.
+ * Each sample has a row of n_marks known kinks and jumps. */
+int quad_integrate_smooth(quad_work *work, double low, double high, const double *marks, int n_marks, double *log_z);
 /* These two follow a successful quad_integrate. */
 int quad_differentiate(quad_work *work, quad_derivatives *derivatives, quad_result *result);
 int quad_expect(quad_work *work, const quad_observable *observable, double *mean, quad_result *result);

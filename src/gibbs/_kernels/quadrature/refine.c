@@ -5,7 +5,6 @@
 /* Off centre, so that a kink at a round number does not fall between two panels unseen. */
 #define SPLIT 0.4873
 #define HASTY_DEPTH 3
-#define HASTY_RANGE 36.0
 
 static bool is_direct(const quad_work *work, const panel *of) {
     return work->listed || (is_discrete(work) && of->high - of->low < DIRECT_SUM);
@@ -26,8 +25,7 @@ void quad_nodes(const quad_work *work, const panel *of, double *y, int *count) {
         quad_place[work->isa](of->low, of->high, 0, y);
         for (int i = 0; i < NODES; i++) y[i] = rint(y[i]);
     } else {
-        double nudge = larger(width * 0x1p-52, magnitude(of->low, of->high) * 0x1p-50);
-        quad_place[work->isa](of->low, of->high, smaller(nudge, width / 2), y);
+        quad_place[work->isa](of->low, of->high, nudge_for(of->low, of->high), y);
     }
 }
 
@@ -62,7 +60,7 @@ static void change_unit(quad_work *work, double shift, double log_unit, double *
 }
 
 static void measure_panel(quad_work *work, const panel *of, const double *y, const double *density,
-                          int offset, quad_measure *measures) {
+                          double rise, int offset, quad_measure *measures) {
     const int isa = work->isa;
     const double width = of->high - of->low, *weight = quad_long_rule.weight;
     const bool direct = is_direct(work, of);
@@ -74,7 +72,7 @@ static void measure_panel(quad_work *work, const panel *of, const double *y, con
     }
     /* Nodes that rounding has moved, to integers or to coarse floats, are interpolated back. */
     const bool moved = !direct && is_wider_than(of, 0x1p12) &&
-                       ((is_discrete(work) && width < 0x1p50) || magnitude(of->low, of->high) > 128 * width);
+                       ((is_discrete(work) && width < 0x1p50) || is_coarse(of->low, of->high, work->n_components > 1 ? 1 : rise));
     if (moved) {
         for (int i = 0; i < NODES; i++) values[i] = (y[i] - of->low) / width;
         quad_resampling(values, matrix);
@@ -206,7 +204,7 @@ static int refine_batch(quad_work *work, records *most) {
     for (int k = 0; k < n_components; k++) sizes[k] = work->components[k].size;
     for (int p = 0; p < n; p++) {
         quad_weigh[isa](energy + p * NODES, work->shift, log_width[p] - work->log_unit, density);
-        measure_panel(work, &batch[p], y + p * NODES, density, p * NODES, measures[p]);
+        measure_panel(work, &batch[p], y + p * NODES, density, range[p][1] - range[p][0], p * NODES, measures[p]);
         /* A panel that has not converged may overrate its mass. */
         for (int k = 0; k < n_components; k++)
             sizes[k] += larger(measures[p][k].size - 4 * measures[p][k].error, 0);

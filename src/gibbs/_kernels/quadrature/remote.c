@@ -147,6 +147,7 @@ static int beside_pole(quad_work *work, const quad_sample *whole, double pole, d
     }
     if (!(y[4] > whole->low && y[4] < whole->high)) return QUAD_RETRY;
     TRY(quad_energy(work, y, 5, energy));
+    if (!(fabs(energy[0]) < LARGE_ENERGY)) return QUAD_RETRY;
     const double mass = pole_mass(t, energy, 0), error = fabs(pole_mass(t, energy, 1) / mass - 1);
     *log_mass = log(mass) + log(fabs(length)) - energy[0];
     return error < work->model->rtol * larger(1, fabs(*log_mass)) ? QUAD_OK : QUAD_RETRY;

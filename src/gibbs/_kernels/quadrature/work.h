@@ -25,6 +25,8 @@
 #define FAR 1e30
 /* Fewer integers than this are added one by one. */
 #define DIRECT_SUM 1024
+/* Without a scan, the energy may vary by less than this over a panel. */
+#define HASTY_RANGE 36.0
 
 #define TRY(call)                    \
     do {                             \
@@ -33,6 +35,7 @@
     } while (0)
 
 GIBBS_VARIANTS64(quad_place, (double low, double high, double nudge, double *y));
+GIBBS_VARIANTS64(quad_repeat, (double value, double *to));
 GIBBS_VARIANTS64(quad_range, (const double *energy, double *range));
 GIBBS_VARIANTS64(quad_weigh, (const double *energy, double shift, double log_factor, double *density));
 GIBBS_VARIANTS64(quad_multiply, (const double *density, const double *factor, double *product));
@@ -137,6 +140,16 @@ static inline double coarseness(const quad_work *work, double y) {
     return work->model->residual && !is_end && y != 0 ? magnitude(y, y - work->arg[GIBBS_F]) : fabs(y);
 }
 
+/* Whether the rounding of a panel's nodes would show, if the energy changes by `rise` over it. */
+static inline bool is_coarse(double low, double high, double rise) {
+    return magnitude(low, high) * smaller(rise, 1) > 128 * (high - low);
+}
+
+/* How far inside a panel its end nodes lie. */
+static inline double nudge_for(double low, double high) {
+    return smaller(larger((high - low) * 0x1p-52, magnitude(low, high) * 0x1p-50), (high - low) / 2);
+}
+
 /* Within 0.06, which is enough to compare masses. */
 static inline double rough_log(double x) {
     int64_t bits;
@@ -187,6 +200,7 @@ int quad_plan(quad_work *work);
 void quad_nodes(const quad_work *work, const panel *of, double *y, int *count);
 int quad_refine(quad_work *work);
 /* integrate.c */
+void quad_set_effort(quad_work *work, int attempt);
 int quad_solve(quad_work *work);
 int quad_probe(quad_work *work, double *y, double *share);
 int quad_average(quad_work *work, double accepted, double atol);
