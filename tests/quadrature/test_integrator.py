@@ -50,6 +50,10 @@ WHOLE_LINE = {
         lambda u: -np.logaddexp(-u * u, 20 - (u * 1e9) ** 2),
         GAUSS + log(1 + np.exp(20) / 1e9),
     ),
+    "a peak under a heavy tail": (
+        lambda u: -np.logaddexp(-np.log1p(u * u), -((u - 1000) ** 2)),
+        log(pi + sqrt(pi)),
+    ),
     "far Cauchy": (lambda u: np.log1p((u - 1e6) ** 2), log(pi)),
     "heavy tail": (lambda u: 0.51 * np.log1p(u * u), 4.61887100303692),
     "heavier tail": (lambda u: 0.5005 * np.log1p(u * u), student(0.5005)),
@@ -101,7 +105,9 @@ def untraced(function, **options):
     return loss
 
 
-@pytest.mark.parametrize("name", sorted(WHOLE_LINE.keys() - {"narrow notch", "huge offset"}))
+@pytest.mark.parametrize(
+    "name", sorted(WHOLE_LINE.keys() - {"narrow notch", "huge offset", "a peak under a heavy tail"})
+)
 def test_whole_line_without_help_from_the_trace(name, log_z):
     function, expected = WHOLE_LINE[name]
     assert log_z(untraced(function)) == pytest.approx(expected, rel=1e-14, abs=1e-10)

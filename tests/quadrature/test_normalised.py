@@ -176,6 +176,19 @@ def test_a_constant_in_the_loss_leaves_log_prob_alone(offset):
     assert_allclose(loss.given(np.ones(3, "f4"), scale=2.0).log_prob(y.astype("f4")), expected, rtol=3e-7)
 
 
+def test_breakpoints_that_only_some_samples_have_are_used():
+    def notched(y, f):
+        y = np.asarray(y, float)
+        return np.where((y > f / 7) & (y < f / 7 + 2.0**-20) & (f > 2), -20.0, 0.0)
+
+    with warnings.catch_warnings(action="ignore", category=gibbs.SlowLossWarning):
+        loss = gibbs.from_loss(
+            notched, support=(0, 1), breakpoints=lambda f: [f / 7, f / 7 + 2.0**-20] if f > 2 else []
+        )
+    f = np.linspace(0, 5, 12)
+    assert_allclose(loss.given(f).log_partition(), (f > 2) * np.log1p(np.expm1(20) * 2.0**-20), atol=1e-9)
+
+
 def test_a_shared_log_z_is_integrated_once():
     seen = []
 
@@ -258,7 +271,9 @@ def test_samples_integrated_together_match_those_integrated_alone(support, isa):
     rng = np.random.default_rng(3)
     f, c = rng.uniform(-3, 2, 700), np.exp(rng.uniform(-2, 6, 700))
     f[[0, 17]] = np.nan
-    loss = gibbs.from_loss(lambda y, f, c: np.hypot(1, c * (y - f)) + np.abs(y - f / 2), support=support, c=3.0)
+    loss = gibbs.from_loss(
+        lambda y, f, c: np.hypot(1, c * (y - f)) + np.abs(y - f / 2), support=support, c=3.0
+    )
     for p in (loss.given(f, c=c), loss.given(f), loss.given(0.4, c=c)):
         assert_array_equal(p.log_prob(0.25), p.log_prob_and_grad(0.25)[0])
 

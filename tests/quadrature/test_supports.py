@@ -186,3 +186,13 @@ def test_a_python_loss_is_not_called_outside_its_support():
     with pytest.warns(gibbs.SlowLossWarning):
         loss = gibbs.from_loss(lambda y, f: (math.log(y) - f) ** 2, support=(0, inf))
     assert_allclose(loss.given(0.0).log_prob([-1.0, 1.0]), [-inf, -np.log(np.pi) / 2 - 0.25])
+
+
+@pytest.mark.parametrize("n", [1, 20])
+def test_a_confident_outcome_keeps_its_tiny_log_probability(n):
+    f = np.linspace(0, 0.3, n)
+    for support in (Finite([0, 1]), Integers(0, 1), Integers(0)):
+        found = gibbs.SquaredError(support=support).given(f, scale=0.1).log_prob(0)
+        assert_allclose(found, -np.exp(200 * f - 100), rtol=1e-11)
+    counts = gibbs.from_loss(lambda y, f: special.gammaln(y + 1) - y * f + 7, support=Integers(0))
+    assert_allclose(counts.given(f - 30).log_prob(0), -np.exp(f - 30), rtol=1e-11)

@@ -100,12 +100,11 @@ cdef class Partition(Integral):
     cdef int compute(self, Task* task) noexcept nogil:
         cdef quad_derivatives* asked = &task.derivatives
         cdef int status = self.integrate(task)
-        if status or not asked.count:
-            return status
-        status = quad_differentiate(task.work, asked, &task.result)
-        if status or task.sample.arg[self.singular_argument] != self.singular_value:
-            return status
-        return self.differentiate_beside_singularity(task)
+        if status == QUAD_OK and asked.count:
+            status = quad_differentiate(task.work, asked, &task.result)
+            if status == QUAD_OK and task.sample.arg[self.singular_argument] == self.singular_value:
+                status = self.differentiate_beside_singularity(task)
+        return status or quad_separate_peak(task.work, &task.sample, &task.result)
 
     cdef int differentiate_beside_singularity(self, Task* task) noexcept nogil:
         """Where the derivatives in one shape do not exist, the loss names a value to take them at."""

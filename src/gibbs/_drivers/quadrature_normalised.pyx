@@ -38,6 +38,9 @@ cdef extern from "normalise/normalise.h" nogil:
         const double*, const int*, const double*, int64_t, double*
     ) noexcept
 
+cdef extern from "quadrature/quadrature.h":
+    const double QUAD_CONFIDENT
+
 cdef enum:
     MOST_OUTPUTS = 153
     ROW_BYTES = 4096
@@ -241,12 +244,16 @@ cdef class Normalised(Kernel):
                 output.memory, block.arg[GIBBS_SCALE], -1, order, block.n
             )
 
+    cdef inline bint is_confident(self, double log_prob) noexcept nogil:
+        return (self.is_whole or self.is_listed) and log_prob > -QUAD_CONFIDENT
+
     cdef int redo_precisely(self, gibbs_block* block) noexcept nogil:
-        """Recompute the log-probabilities that are small beside a large energy."""
+        """Recompute the log-probabilities that lose too many digits to cancellation."""
         cdef double energies[GIBBS_BLOCK]
         cdef int excluded[GIBBS_BLOCK]
         cdef int chosen[GIBBS_BLOCK]
         cdef double* value = <double*>block.value
+        cdef double least
         cdef gibbs_block inner
         cdef int count = 0, i
         set_up(&inner, block, GIBBS_LOG_PROB, block.scratch)
@@ -255,7 +262,8 @@ cdef class Normalised(Kernel):
             return -1
         for i in range(block.n):
             chosen[count] = i
-            count += fabs(energies[i]) > max(LARGE / 2, 16 * fabs(value[i]))
+            least = 0 if self.is_confident(value[i]) else LARGE / 2
+            count += fabs(energies[i]) > max(least, 16 * fabs(value[i]))
         inner.value, inner.scratch = value, <char*>block.scratch + self.precise_scratch
         return run_chosen(self.precise, &inner, chosen, count) if count else 0
 
@@ -291,6 +299,9 @@ cdef class Normalised(Kernel):
             for k in range(n_outputs):
                 value = replacement + (infinity if outputs[k].first < 0 else 0)
                 (<double*>outputs[k].memory)[excluded[i]] = value
+        if block.quantity == GIBBS_LOG_PROB and block.value != NULL and (self.is_whole or self.is_listed):
+            for i in range(block.n):
+                large |= self.is_confident((<double*>block.value)[i])
         return self.redo_precisely(block) if large and not block.single else 0
 
 

@@ -68,6 +68,7 @@ cdef extern from "quadrature/quadrature.h" nogil:
     int quad_remote_part(quad_work*, const quad_sample*, double, double, quad_result*)
     int quad_pole_part(quad_work*, const quad_sample*, double, double, double, quad_result*)
     int quad_steep_part(quad_work*, const quad_sample*, quad_result*)
+    int quad_separate_peak(quad_work*, const quad_sample*, quad_result*)
     int quad_energy_above(quad_work*, const quad_sample*, const quad_result*, const double*, int, double*)
 
 cdef extern from "quadrature/memo.h" nogil:

@@ -217,7 +217,8 @@ cdef class Integral(Kernel):
             sample.marks[i] = mark
         cdef int status = quad_integrate(task.work, sample, &task.result, survey)
         if status == QUAD_BOTTOMLESS and task.origin != 0 and not self.standardises:
-            return self.integrate_in_place(task)
+            if sample.high - sample.low > 1e-9 * fabs(task.origin):
+                return self.integrate_in_place(task)
         return status
 
     cdef int integrate_in_place(self, Task* task) noexcept nogil:

@@ -62,7 +62,8 @@ void TARGET(quad_apply)(const double *weight, const double *values, quad_measure
     for (int first = 0; first < 2 + NULL_RULES; first += LANES) {
         vec *part = parts + first;
         for (int half = LANES / 2; half > 0; half /= 2)
-            for (int k = 0; k < half; k++) part[k] = zip_low(part[k], part[k + half]) + zip_high(part[k], part[k + half]);
+            for (int k = 0; k < half; k++)
+                part[k] = zip_low(part[k], part[k + half]) + zip_high(part[k], part[k + half]);
         store(totals + first, part[0]);
     }
     measure->sum = totals[0];

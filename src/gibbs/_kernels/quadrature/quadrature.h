@@ -7,6 +7,8 @@
 #define QUAD_MAX_SWITCHES 64
 #define QUAD_MAX_ANCHORS 256
 #define QUAD_MAX_PANELS 8192
+/* A log-probability nearer to 0 than this needs quad_separate_peak for its relative accuracy. */
+#define QUAD_CONFIDENT 1e-4
 
 enum { QUAD_INTERVAL, QUAD_INTEGERS, QUAD_FINITE };
 
@@ -100,7 +102,8 @@ quad_work *quad_open(const quad_model *model, gibbs_block *caller, int n_varied)
 int quad_integrate(quad_work *work, const quad_sample *sample, quad_result *result, quad_survey *survey);
 /* log Z of those samples of the calling block that are smooth on the bounded interval, and NaN for the rest.
  * Each sample has a row of n_marks known kinks and jumps. */
-int quad_integrate_smooth(quad_work *work, double low, double high, const double *marks, int n_marks, double *log_z);
+int quad_integrate_smooth(quad_work *work, double low, double high, const double *marks, int n_marks,
+                          double *log_z);
 /* These two follow a successful quad_integrate. */
 int quad_differentiate(quad_work *work, quad_derivatives *derivatives, quad_result *result);
 int quad_expect(quad_work *work, const quad_observable *observable, double *mean, quad_result *result);
@@ -113,6 +116,8 @@ int quad_pole_part(quad_work *work, const quad_sample *whole, double low, double
 /* After a failure, the integral of a density that falls from an end faster than floats can follow, or
  * QUAD_RETRY. */
 int quad_steep_part(quad_work *work, const quad_sample *part, quad_result *result);
+/* Where one term of a sum is nearly all of it, adds the rest apart, so that they keep their digits. */
+int quad_separate_peak(quad_work *work, const quad_sample *whole, quad_result *result);
 /* The energy at up to GIBBS_BLOCK points less result->base, without cancellation. */
 int quad_energy_above(quad_work *work, const quad_sample *sample, const quad_result *result, const double *y,
                       int n, double *energy);

@@ -72,7 +72,8 @@ static void measure_panel(quad_work *work, const panel *of, const double *y, con
     }
     /* Nodes that rounding has moved, to integers or to coarse floats, are interpolated back. */
     const bool moved = !direct && is_wider_than(of, 0x1p12) &&
-                       ((is_discrete(work) && width < 0x1p50) || is_coarse(of->low, of->high, work->n_components > 1 ? 1 : rise));
+                       ((is_discrete(work) && width < 0x1p50) ||
+                        is_coarse(of->low, of->high, work->n_components > 1 ? 1 : rise));
     if (moved) {
         for (int i = 0; i < NODES; i++) values[i] = (y[i] - of->low) / width;
         quad_resampling(values, matrix);
@@ -204,7 +205,8 @@ static int refine_batch(quad_work *work, records *most) {
     for (int k = 0; k < n_components; k++) sizes[k] = work->components[k].size;
     for (int p = 0; p < n; p++) {
         quad_weigh[isa](energy + p * NODES, work->shift, log_width[p] - work->log_unit, density);
-        measure_panel(work, &batch[p], y + p * NODES, density, range[p][1] - range[p][0], p * NODES, measures[p]);
+        measure_panel(work, &batch[p], y + p * NODES, density, range[p][1] - range[p][0], p * NODES,
+                      measures[p]);
         /* A panel that has not converged may overrate its mass. */
         for (int k = 0; k < n_components; k++)
             sizes[k] += larger(measures[p][k].size - 4 * measures[p][k].error, 0);

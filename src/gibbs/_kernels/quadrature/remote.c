@@ -1,4 +1,4 @@
-/* The mass of a stretch that is too far out in a tail, or too near a pole, for floats to cover it. */
+/* Masses that floats would lose: far out in a tail, beside a pole, or beside one dominant term. */
 #include "work.h"
 
 /* Beyond `start`, the log of a tail's mass is a straight line in the distance from f, or in its log. */
@@ -184,4 +184,28 @@ int quad_steep_part(quad_work *work, const quad_sample *part, quad_result *resul
     result->error = (fabs(bend) + 4 * DBL_EPSILON * fabs(energy[0])) / rise;
     return rise > 1e4 && result->error < smaller(0.1, work->model->rtol * fabs(energy[0])) ? QUAD_OK
                                                                                            : QUAD_RETRY;
+}
+
+int quad_separate_peak(quad_work *work, const quad_sample *whole, quad_result *result) {
+    const double peak = result->mode;
+    double energy, rest = 0;
+    if (!is_discrete(work) || !(fabs(peak) < 0x1p53)) return QUAD_OK;
+    TRY(quad_energy_above(work, whole, result, &peak, 1, &energy));
+    if (!(result->log_mass + energy < QUAD_CONFIDENT)) return QUAD_OK;
+    for (int side = 0; side < 2; side++) {
+        quad_sample part = *whole;
+        quad_result others;
+        const double sign = side ? 1 : -1;
+        *(side ? &part.low : &part.high) =
+            work->model->kind == QUAD_FINITE ? nextafter(peak, sign * INFINITY) : peak + sign;
+        int status = quad_integrate(work, &part, &others, NULL);
+        if (status == QUAD_EMPTY) continue;
+        /* The whole sum is still good to its tolerance. */
+        if (status) return status == QUAD_RAISED ? status : QUAD_OK;
+        TRY(quad_energy_above(work, whole, &others, &peak, 1, &energy));
+        rest += exp(others.log_mass + energy);
+    }
+    TRY(quad_rebase(work, peak));
+    result->log_mass = log1p(rest), result->base = work->base, result->reference = peak;
+    return QUAD_OK;
 }

@@ -30,14 +30,16 @@ static void add_sample(quad_work *work, const gibbs_block *block, int i, batch *
         to->low[to->n_panels] = low, to->high[to->n_panels] = high;
         for (int a = GIBBS_F; a < work->model->n_args; a++)
             if (!(block->uniform >> a & 1))
-                quad_repeat[work->isa](((const double *)block->arg[a])[i], work->observer.column[a] + to->n_panels * NODES);
+                quad_repeat[work->isa](((const double *)block->arg[a])[i],
+                                       work->observer.column[a] + to->n_panels * NODES);
     }
     to->sample[to->n_samples] = i;
     to->end[to->n_samples++] = to->n_panels;
 }
 
 /* Whether a panel's energies are tame enough for this path. */
-static bool is_tame(const quad_work *work, const double *energy, const double *range, double low, double high) {
+static bool is_tame(const quad_work *work, const double *energy, const double *range, double low,
+                    double high) {
     const double rise = range[1] - range[0];
     int dips = 0;
     if (rise > 8) quad_any_well[work->isa](energy, NODES, 8, &dips);
@@ -55,10 +57,12 @@ static void conclude(const quad_work *work, const batch *full, double *energy, d
         for (int p = first; p < full->end[s]; p++) {
             const double log_factor = log_width[p] - log_width[first];
             double *own = energy + p * NODES;
-            tame[p] = is_tame(work, own, range[p], full->low[p], full->high[p]) && (range[first][0] - range[p][0]) + log_factor < 100;
+            tame[p] = is_tame(work, own, range[p], full->low[p], full->high[p]) &&
+                      (range[first][0] - range[p][0]) + log_factor < 100;
             quad_weigh[work->isa](own, range[first][0], log_factor, own);
         }
-    for (int p = 0; p < full->n_panels; p++) quad_apply[work->isa](quad_long_rule.weight, energy + p * NODES, &measures[p]);
+    for (int p = 0; p < full->n_panels; p++)
+        quad_apply[work->isa](quad_long_rule.weight, energy + p * NODES, &measures[p]);
     for (int s = 0, first = 0; s < full->n_samples; first = full->end[s++]) {
         double sum = 0, size = 0, error = 0, worst = 0;
         bool good = true;
@@ -75,7 +79,8 @@ static void conclude(const quad_work *work, const batch *full, double *energy, d
 
 static int flush(quad_work *work, const gibbs_block *block, batch *full, double *log_z) {
     double energy[GIBBS_BLOCK + PADDING];
-    gibbs_block *inner = quad_prepare(&work->call, work->arg, work->model->n_args, full->y, full->n_panels * NODES);
+    gibbs_block *inner =
+        quad_prepare(&work->call, work->arg, work->model->n_args, full->y, full->n_panels * NODES);
     inner->uniform &= block->uniform;
     for (int a = GIBBS_F; a < work->model->n_args; a++)
         if (!(block->uniform >> a & 1)) inner->arg[a] = work->observer.column[a];
@@ -87,7 +92,8 @@ static int flush(quad_work *work, const gibbs_block *block, batch *full, double 
     return QUAD_OK;
 }
 
-int quad_integrate_smooth(quad_work *work, double low, double high, const double *marks, int n_marks, double *log_z) {
+int quad_integrate_smooth(quad_work *work, double low, double high, const double *marks, int n_marks,
+                          double *log_z) {
     const gibbs_block *block = work->caller;
     batch open;
     open.n_samples = open.n_panels = 0;

@@ -41,9 +41,8 @@ class Problem:
         self.switches = unsolved + [switch.kernel for switch in switches if switch.roots is not None]
         self.n_unsolved = len(unsolved)
         self.overflows = getattr(loss, "_overflows", None)
-        self.breakpoints: Callable[..., Floats] | None = (
-            None if self.kind == "finite" else self.own_breakpoints
-        )
+        wanted = self.kind != "finite" and _may_have_breakpoints(loss)
+        self.breakpoints: Callable[..., Floats] | None = self.own_breakpoints if wanted else None
 
         position = {name: FIRST_SHAPE + i for i, name in enumerate(loss._shape)}
         least = getattr(loss, "_unbounded_from", {})
@@ -77,6 +76,14 @@ class Problem:
         if in_u or not self.loss._has_scale:
             del values["scale"]
         return fault_error(fault, "u" if in_u else "y", where, detail, values, self.rtol)
+
+
+def _may_have_breakpoints(loss: "ScalarLoss") -> bool:
+    """Asking for them takes the GIL once a block, which a smooth loss is spared."""
+    # Only a user's function can give different numbers of them for different arguments.
+    if getattr(getattr(loss, "_points", None), "function", None) is not None:
+        return True
+    return bool(breakpoints_in_y(loss, 0.0, 1.0, *[1.0] * len(loss._shape)))
 
 
 def as_rows(points: Sequence[Any], n_samples: int) -> Floats:
