@@ -188,3 +188,8 @@ def test_bad_parameters_are_refused():
         gibbs.CrossEntropy().given(np.zeros((2, 3)), scale=[1.0, 0.0]).sample()
     with pytest.raises(ValueError, match="chol"):
         gibbs.Mahalanobis(np.eye(2)).given(np.zeros((1, 2)), chol=-np.eye(2)[None]).sample()
+
+
+def test_an_infinite_logit_is_certain_unless_it_has_a_rival():
+    logits = [[0, np.inf, -np.inf], [np.inf, np.inf, 0], [np.nan, np.inf, 0]]
+    assert_array_equal(gibbs.CrossEntropy().given(logits).sample(3, rng=0), [[1, np.nan, np.nan]] * 3)

@@ -116,7 +116,12 @@ def _draw_classes(
 
 def _running_weights(logits: np.ndarray, temperature: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore", over="ignore", under="ignore"):
-        logits -= logits.max(axis=1, keepdims=True)
+        largest = logits.max(axis=1, keepdims=True)
+        logits -= largest
+        # A logit of +inf is certain, unless it has a rival. They are the only NaN that the shift makes.
+        for row in np.flatnonzero(largest == np.inf):
+            if np.count_nonzero(certain := np.isnan(logits[row])) == 1:
+                logits[row, certain] = 0
         logits /= temperature[:, None]
         return np.cumsum(np.exp(logits, out=logits), axis=1, out=logits)
 
