@@ -23,6 +23,7 @@ _FORWARD = np.array([[-147, 360, -450, 400, -225, 72, -10], [812, -3132, 5265, -
 ]
 _SMOOTH = 1e-10  # a sixth difference this far below the values' spread is a polynomial's
 _LOUDEST_NOISE = 1e-4  # in nats; a function that works in float32 comes close
+_STEEPEST = 1e3
 _SHRINK = 8
 _MAX_ROUNDS = 24
 
@@ -76,6 +77,8 @@ def differentiate(line: Line, value: Floats, x: Floats, first_step: Floats) -> S
         misfit = np.select([side < 0, side > 0], [right.misfit, left.misfit], centre.misfit)
         is_stuck = (count > 0) & (side == last_side[todo]) & (misfit >= last_misfit[todo] / 3)
         is_settled |= is_stuck & ((side != 0) | (misfit < _LOUDEST_NOISE + _SMOOTH * magnitude))
+        # A parabola is smooth at any step, but one that towers over the value rounds its slope away.
+        is_settled &= ~(np.abs(derivatives[1]) > _STEEPEST * (1 + np.abs(value[todo])))
         last_misfit[todo], last_side[todo] = misfit, side
         h = h / _SHRINK
         if count >= 3:  # it may be singular at 0, with x as its only scale
@@ -83,6 +86,18 @@ def differentiate(line: Line, value: Floats, x: Floats, first_step: Floats) -> S
         step[todo] = h
         todo = todo[~is_settled & (h > np.maximum(8 * _EPS * size, 1e-305))]
     return best
+
+
+def sharpen(rough: Slopes, line: Line, value: Floats, x: Floats, longer_step: Floats) -> Slopes:
+    """Try a longer step where rounding shows in the slope, and keep what agrees to within that rounding."""
+    rounding = 64 * _EPS * np.abs(value) / rough.step
+    is_faint = (rounding > 1e-7 * np.abs(rough.first)) & (longer_step > 64 * rough.step)
+    if not is_faint.any():
+        return rough
+    fine = differentiate(line, np.where(is_faint, value, np.nan), x, longer_step)
+    agrees = (np.abs(fine.first - rough.first) <= rounding) & (fine.step > rough.step)
+    agrees &= np.abs(fine.second - rough.second) <= rounding / rough.step
+    return Slopes(*np.where(agrees, fine, rough))
 
 
 def _power_of_two(step: Floats) -> Floats:

@@ -14,7 +14,7 @@ from gibbs._core import Kernel
 from gibbs._drivers.program_callback import CallbackKernel
 from gibbs._model.trace.graph import SCALE, SHAPE, F, Y
 from gibbs._model.user.calling import Caller
-from gibbs._model.user.differences import Floats, Slopes, differentiate
+from gibbs._model.user.differences import Floats, Slopes, differentiate, sharpen
 
 _FIRST_STEP = 2.0**-6
 _NANOSECONDS = 100.0
@@ -118,10 +118,15 @@ class _Point:
         if i not in self._slopes:
             x = self._rows[i]
             size = np.abs(x)
-            if F in self._positions and i <= F:  # y and f may be large and yet close together
-                size = np.minimum(size, np.maximum(np.abs(self._rows[Y] - self._rows[F]), size * 2.0**-30))
+            is_paired = F in self._positions and i <= F
+            if is_paired:  # y and f may be large and yet close together
+                gap = np.abs(self._rows[Y] - self._rows[F])
+                size = np.minimum(size, np.maximum(gap, size * 2.0**-30))
             line = self._line({i: np.ones_like(x)})
-            self._slopes[i] = differentiate(line, self._value, x, np.maximum(size, 1) * _FIRST_STEP)
+            slopes = differentiate(line, self._value, x, np.maximum(size, 1) * _FIRST_STEP)
+            if is_paired:  # or one may be near 0 and yet far from the other
+                slopes = sharpen(slopes, line, self._value, x, gap * _FIRST_STEP)
+            self._slopes[i] = slopes
         return self._slopes[i]
 
     def _line(self, direction: dict[int, Floats]) -> Callable[[NDArray[np.intp], Floats], Floats]:
