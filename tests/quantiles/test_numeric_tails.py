@@ -140,7 +140,9 @@ def test_hidden_kinks_deep_in_a_tail():
     knots, slopes = np.arange(0, 45.0) * 7.3, 1 + np.arange(44) % 3
     heights = np.append(0, np.cumsum(7.3 * slopes))
     p = gibbs.from_residual(
-        lambda u: np.interp(np.abs(u), knots, heights) + np.maximum(np.abs(u) - knots[-1], 0)
+        lambda u: (
+            np.interp(np.abs(np.asarray(u, float)), knots, heights) + np.maximum(np.abs(u) - knots[-1], 0)
+        )
     )
     pieces = np.append(-np.diff(np.exp(-heights)) / slopes, np.exp(-heights[-1]))
     beyond = np.cumsum(pieces[::-1])[::-1]

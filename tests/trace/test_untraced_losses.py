@@ -41,9 +41,9 @@ def swallowing(u):
         (lambda u: huber(u, 1), "branches on a value"),
         (lambda u: math.hypot(u, 1), "turns a value into a float"),
         (swallowing, "turns a value into a float"),
-        (lambda u: np.interp(u, [-9, 0, 9], [9, 0, 9]), "calls np.interp"),
+        (lambda u: np.interp(u, [-9, 0, 9], [9, 0, 9], period=20), "calls np.interp"),
         (lambda u: np.floor(u) ** 2, "calls floor"),
-        (lambda u: -special.log_ndtr(u), "calls log_ndtr"),
+        (lambda u: np.log(special.i0(u)), "calls i0"),
         (lambda u: u * u + np.zeros(u.shape), r"reads the attribute \.shape"),
         (interpolate.CubicSpline([-9, -1, 0, 9], [5, 1, 0, 7]), "turns a value into a float"),
     ],
@@ -161,3 +161,13 @@ def test_it_pickles_if_its_function_does():
     assert restored.given(0.0).energy(3.0) == 4
     with pytest.raises((pickle.PicklingError, AttributeError)):
         pickle.dumps(slow(lambda u: huber(u, 1)))
+
+
+@pytest.mark.filterwarnings("ignore::gibbs.SlowLossWarning")
+@pytest.mark.parametrize("width", [1e-12, 1e-6, 1e6, 1e12])
+def test_slopes_keep_their_digits_in_any_units(width):
+    loss = gibbs.from_loss(lambda y, f: math.pow((y - f) / width, 2))
+    wanted = [(0,), (1,), (1, 1)]
+    found = outputs(loss._energy, (2 * width, 0.0, 1.0), wanted)
+    assert_allclose([found[output] for output in wanted[:2]], [4 / width, -4 / width], rtol=1e-8)
+    assert_allclose(found[1, 1], 2 / width**2, rtol=1e-5)

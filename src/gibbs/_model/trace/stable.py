@@ -23,6 +23,9 @@ def load(expression: Expression, is_residual: bool) -> tuple[Graph, Node, Node]:
 
 def _stable(graph: Graph, op: str, *args: Node) -> Node:
     node = graph(op, *args)
+    if node.op == "power" and node.args[0].op == "square" and node.args[1].is_steady:
+        (base,), exponent = node.args[0].args, node.args[1]
+        return graph("power", graph("absolute", base), graph("multiply", exponent, 2))
     if node.op not in ("log", "log1p", "sqrt"):
         return node
     (x,) = node.args

@@ -20,6 +20,11 @@ class UntraceableError(Exception):
     """The function did something that a trace cannot record. Its text completes "because it ..."."""
 
 
+def _advice(name: str) -> str:
+    is_reduction = name in ("sum", "mean", "average", "norm", "dot")
+    return ", though it is the loss of one sample: leave sums to reduce= or event_ndim=" * is_reduction
+
+
 class Recording:
     """The graph of one trace, and the first thing that it had to refuse."""
 
@@ -97,7 +102,7 @@ class Symbol(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Callable[..., Any], _: object, args: Any, options: Any) -> Any:
         if function not in vocabulary.FUNCTIONS:
-            self._recording.refuse(f"calls np.{function.__name__}")
+            self._recording.refuse(f"calls np.{function.__name__}{_advice(function.__name__)}")
         return vocabulary.FUNCTIONS[function](self._recording, *args, **options)
 
     def __getitem__(self, mask: object) -> Symbol:
@@ -142,7 +147,7 @@ class Symbol(NDArrayOperatorsMixin):
         if isinstance(ufunc := getattr(np, name, None), np.ufunc):
             # NumPy applies a ufunc to the wrapper that np.asarray(u) makes by calling a method of its name.
             return lambda *others: ufunc(self, *others)
-        self._recording.refuse(f"reads the attribute .{name}")
+        self._recording.refuse(f"reads the attribute .{name}{_advice(name)}")
 
     def __bool__(self) -> NoReturn:
         self._recording.refuse(

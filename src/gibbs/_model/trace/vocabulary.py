@@ -13,6 +13,9 @@ import numpy as np
 if TYPE_CHECKING:
     from gibbs._model.trace.symbol import Recording, Symbol
 
+# Every piece is evaluated for every sample, so a longer table is quicker in NumPy's own search.
+_MAX_KNOTS = 64
+
 
 def is_genuine(ufunc: np.ufunc) -> bool:
     """Whether it is NumPy's or SciPy's, not another library's of the same name."""
@@ -46,6 +49,16 @@ def _huber(delta: Any, r: Any) -> Any:
 def _pseudo_huber(delta: Any, r: Any) -> Any:
     # The usual difference of a root and 1 cancels for small r.
     return np.where(delta < 0, np.inf, delta * r * (r / (np.hypot(delta, r) + delta)))
+
+
+def _log_ndtr(x: Any) -> Any:
+    tail = 0.5 * _call("erfc", np.where(x > 0, x, -x) * math.sqrt(0.5))
+    # Before erfc underflows, its asymptotic series is exact to rounding.
+    inverse_square, series = 1 / (x * x), 0.0
+    for odd in range(19, 0, -2):
+        series = -odd * inverse_square * (1 + series)
+    far = np.log1p(series) - 0.5 * x * x - np.log(-x) - 0.5 * math.log(2 * math.pi)
+    return np.where(x > 0, np.log1p(-tail), np.where(x > -20, np.log(tail), far))
 
 
 def _relative_entropy(x: Any, y: Any) -> Any:
@@ -90,6 +103,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "log_expit": lambda x: -np.logaddexp(0, -x),
     "logit": lambda p: np.log(p / (1 - p)),
     "ndtr": lambda x: 0.5 * _call("erfc", x * -math.sqrt(0.5)),
+    "log_ndtr": _log_ndtr,
     "betaln": lambda a, b: _call("gammaln", a) + _call("gammaln", b) - _call("gammaln", a + b),
     "entr": lambda x: np.where(x < 0, -np.inf, -_call("xlogy", x, x)),
     "rel_entr": _relative_entropy,
@@ -149,12 +163,33 @@ def _polyval(recording: Recording, p: Sequence[object], x: object) -> Symbol:
     return reduce(lambda total, term: total * x + term, map(recording.lift, p))
 
 
+def _interp(
+    recording: Recording, x: object, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Symbol:
+    knots = np.asarray(xp)
+    if period is not None or knots.dtype.kind not in "iuf" or knots.ndim != 1 or len(knots) != len(fp):
+        recording.refuse("calls np.interp with a period, or with knots that are not a list of numbers")
+    knots = knots.astype(float)
+    if not (0 < len(knots) <= _MAX_KNOTS and np.isfinite(knots).all() and (np.diff(knots) > 0).all()):
+        recording.refuse(f"calls np.interp with other than 1 to {_MAX_KNOTS} finite, increasing knots")
+    point, heights = recording.lift(x), [recording.lift(height).astype(float) for height in fp]
+    if any(height._node.is_constant and not math.isfinite(height._node.value) for height in heights):
+        recording.refuse("calls np.interp with a value that is not finite")
+    result = recording.lift(heights[0] if left is None else left)
+    for i, width in enumerate(np.diff(knots)):
+        line = (heights[i + 1] - heights[i]) / width * (point - knots[i]) + heights[i]
+        result = _where(recording, point >= knots[i], line, result)
+    result = _where(recording, point >= knots[-1], heights[-1], result)
+    return result if right is None else _where(recording, point > knots[-1], right, result)
+
+
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.where: _where,
     np.clip: clip,
     np.select: _select,
     np.piecewise: _piecewise,
     np.polyval: _polyval,
+    np.interp: _interp,
     np.full_like: _full_like,
     np.zeros_like: _filler(0.0),
     np.ones_like: _filler(1.0),
