@@ -125,6 +125,14 @@ def test_a_narrow_peak_far_from_zero_keeps_its_spread():
     assert_allclose([far.mean(), far.var(), far.mode()], [1e6, 0.5, 1e6], rtol=1e-9)
 
 
+def test_peaks_finer_than_the_floats_around_them():
+    p = gibbs.SquaredError(support=(0, inf)).given([1.7e9, 0.5, 9.0], scale=[1e-3, 1e-14, 1.0])
+    free = gibbs.SquaredError().given([1.7e9, 0.5, 9.0], scale=[1e-3, 1e-14, 1.0])
+    assert_allclose([p.std(), p.crps(p.mode())], [free.std(), free.crps(p.mode())], rtol=1e-10)
+    exponential = gibbs.from_loss(lambda y, f: f * y, support=(0, inf)).given([1e-200, 1e200])
+    assert_allclose(exponential.std(), [1e200, 1e-200], rtol=1e-9)
+
+
 def test_two_far_wells():
     p = gibbs.from_residual(lambda u: np.minimum(u * u, (u - 1000) ** 2 - np.log(3))).given(0.0)
     assert_allclose([p.mean(), p.var(), p.mode(), p.fisher()], [750, 187500.5, 1000, 2], rtol=1e-9)
@@ -186,6 +194,12 @@ def test_no_summary_without_a_finite_z(loss, name):
 )
 def test_modes(p, mode):
     assert_allclose(p.mode(), mode, rtol=1e-12)
+
+
+@pytest.mark.parametrize("support", [gibbs.Finite([0.1, 0.2]), (0.7, 0.9)], ids=repr)
+def test_a_float32_mode_is_a_possible_outcome(support):
+    p = gibbs.SquaredError(support=support).given(np.float32(0))
+    assert np.isfinite(p.log_prob(p.mode()))
 
 
 def test_fisher_at_kinks_and_jumps():

@@ -82,6 +82,13 @@ def test_classes():
     assert gibbs.CrossEntropy().given(F[0], scale=temperature).fisher().shape == (2, 3)
 
 
+def test_an_infinite_logit_is_a_certainty():
+    p = gibbs.CrossEntropy().given([[0.0, inf], [0.0, 0.0]])
+    assert_allclose(p.entropy(), [0, np.log(2)])
+    assert_array_equal(p.mode(), [1, 0])
+    assert_allclose(gibbs.kl_divergence(p, gibbs.CrossEntropy().given([0.0, 0.0])), [np.log(2), 0])
+
+
 @pytest.mark.parametrize("name", ["mean", "var", "std", "crps"])
 def test_a_class_is_no_number(name):
     with pytest.raises(TypeError, match=f"{name} has no meaning for a class"):

@@ -84,7 +84,7 @@ def log_partition(
         found, complete = find_modes(checked, hints, generator)
         sampled = importance_sample(checked, found, complete, generator)
         if dim <= _CUBATURE_UP_TO and complete:
-            log_z, error = integrate_adaptively(checked, found, sampled.log_z)
+            log_z, error = integrate_adaptively(checked, found, sampled.log_z, sampled.doubt is not None)
             # Sampling shares no nodes with the cubature, so it can show mass that the cubature missed.
             agrees = abs(log_z - sampled.log_z) <= 8 * sampled.error + error + 1e-5
             if sampled.doubt is None and not agrees:
@@ -94,6 +94,8 @@ def log_partition(
                 )
             if error <= (3 * sampled.error if sampled.doubt is None else 1e-5):
                 return LogPartition(log_z, error)
+            if sampled.doubt is not None:
+                sampled = sampled._replace(doubt=f"the cubature did not converge, and {sampled.doubt}")
     if sampled.doubt is not None:
         raise IntegrationError(
             f"log Z cannot be trusted: {sampled.doubt}. Z may be infinite, or the density is far from a "

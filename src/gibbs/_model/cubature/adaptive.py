@@ -13,20 +13,31 @@ _GOOD_ENOUGH = {1: np.inf, 2: 1e-7, 3: 1e-6}
 _HOPELESS = 1e-3
 # Bisections for one pass around one mode, by dimension. Many modes get fewer each.
 _POLAR_BUDGET = {1: 1000, 2: 300, 3: 12}
-_CARTESIAN_BUDGET = {2: 600, 3: 40}
+_CARTESIAN_BUDGET = {2: 2000, 3: 40}
 _ANGLES = {1: [], 2: [2 * np.pi], 3: [2 * np.pi, np.pi]}
 # A mode's share of the integrand vanishes to this order at the other modes, however narrow they are.
 _SHARE_POWER = 8
 
 
-def integrate_adaptively(energy: Energy, modes: list[Mode], rough_log_z: float) -> tuple[float, float]:
-    """log Z and a bound on its error, which is infinite if the cubature ran out of work."""
+def integrate_adaptively(
+    energy: Energy, modes: list[Mode], rough_log_z: float, unchecked: bool
+) -> tuple[float, float]:
+    """log Z and a bound on its error, which is infinite if the cubature ran out of work.
+
+    If sampling cannot check the result, it is ``unchecked``, and both kinds of coordinates are tried.
+    """
     total = error = 0.0
     for mode in modes:
         share = _Share(energy, mode, modes, rough_log_z)
         part, part_error = share.confirmed(cartesian=False)
-        if part_error > max(_GOOD_ENOUGH[energy.dim], 100 * share.tolerance):
-            part, part_error = min((part, part_error), share.confirmed(cartesian=True), key=lambda r: r[1])
+        if part_error > max(_GOOD_ENOUGH[energy.dim], 100 * share.tolerance) or (
+            unchecked and energy.dim > 1
+        ):
+            other, other_error = share.confirmed(cartesian=True)
+            # Missing a thin valley can only lose mass.
+            conflict = abs(other - part) > other_error + part_error
+            if other > part if conflict else other_error < part_error:
+                part, part_error = other, other_error
         total, error = total + part, error + part_error + part * (share.rounding + share.hidden_by_walls())
         if not error < _HOPELESS:
             return rough_log_z, np.inf

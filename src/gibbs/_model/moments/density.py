@@ -133,6 +133,12 @@ class Density:
         exists = np.isfinite(mean)
         centre = np.where(exists, mean, origin)
         variance = self.deviation(centre, unit, squared=True)
+        out_of_range = exists & (np.abs(np.log10(np.abs(mean - origin) / unit)) > 100) & (mean != origin)
+        out_of_range &= (variance == np.inf) | (variance < 1e-200)
+        if out_of_range.any() and not self.is_discrete:
+            # The unit may be to blame; the mean's own offset is a better one.
+            unit = np.where(out_of_range, np.abs(mean - origin), unit)
+            variance = self.deviation(centre, unit, squared=True)
         if np.any((centre / unit) ** 2 > 1e8 * variance):
             # The mean's own error is no longer small beside the spread.
             variance = np.maximum(variance - self.deviation(centre, unit) ** 2, 0)

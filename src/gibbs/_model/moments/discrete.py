@@ -36,10 +36,22 @@ def from_logits(quantity: int, q: Likelihood, p: Likelihood) -> Any:
     # The result has the type of the second argument.
     q_first = getattr(p._args[0], "dtype", np.dtype(float)).char != "f"
     first, second = (q._args, p._args) if q_first else (p._args, q._args)
-    args = (first[0], second[0], first[1], second[1])
-    return evaluate(
-        _KERNELS[binary, q_first], quantity, args, (), q._event_ndim, signature=_SIGNATURES[binary]
-    )
+    kernel, signature = _KERNELS[binary, q_first], _SIGNATURES[binary]
+
+    def run(a: Any, b: Any) -> Any:
+        return evaluate(kernel, quantity, (a, b, first[1], second[1]), (), q._event_ndim, signature=signature)
+
+    values = run(first[0], second[0])
+    if not binary and np.isnan(values).any() and any(np.any(a[0] == np.inf) for a in (first, second)):
+        return run(_certainties_as_masks(first[0]), _certainties_as_masks(second[0]))
+    return values
+
+
+def _certainties_as_masks(logits: Any) -> Array:
+    """A row's one logit of +inf masks its other classes."""
+    certain = logits == np.inf
+    rows = (certain.sum(axis=-1, keepdims=True) == 1) & ~np.isnan(logits)
+    return np.where(rows, np.where(certain, np.float32(0), np.float32(-np.inf)), logits)
 
 
 class ClassLaw(Law):
@@ -62,7 +74,7 @@ class ClassLaw(Law):
             rows = CrossEntropy().given(f, scale=temperature, event_ndim=self.event_ndim)
             return 0 - rows.log_prob_grad_hess(labels)[2]
         top = np.take_along_axis(f, labels[..., None], -1)[..., 0]
-        undefined = ~np.isfinite(top) | np.isnan(temperature)[(..., *[None] * self.event_ndim)]
+        undefined = ~(top > -np.inf) | np.isnan(temperature)[(..., *[None] * self.event_ndim)]
         return (np.where(undefined, np.nan, labels) if undefined.any() else labels)[()]
 
 

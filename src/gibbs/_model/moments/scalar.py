@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gibbs._model.moments.density import Density
 from gibbs._model.moments.formulas import formula
 from gibbs._model.moments.jumps import has_moving_jump
-from gibbs._model.moments.law import Law, in_pieces
+from gibbs._model.moments.law import Law, distinct, in_pieces
 from gibbs._model.moments.modes import find_mode
 from gibbs._model.moments.scores import integrate_crps
+from gibbs._model.quantiles.dispatch import _has_float32_outcomes, _keep_inside
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from gibbs._arguments import Array
 
 
@@ -32,11 +35,29 @@ class ScalarLaw(Law):
     def density(self) -> Density:
         return Density(self.loss, self.args)
 
+    def summary(self, name: str, *outcomes: Any) -> Any:
+        if name != "mode" or not self.single:
+            return super().summary(name, *outcomes)
+        # As for a quantile, rounding to float32 must not make the outcome impossible.
+        self.single = _has_float32_outcomes(self.loss)
+        modes = np.array(super().summary(name))
+        if self.single:
+            _keep_inside(modes, self.loss)
+        return modes[()]
+
     def mean(self) -> Array:
         return self.density.mean()
 
     def spread(self) -> tuple[Array | float, Array]:
-        return self.density.spread()
+        coarse = self._too_coarse(1e9, self.density.shape)
+        if not coarse.any():
+            return self.density.spread()
+        unit, variance = np.empty(coarse.shape), np.empty(coarse.shape)
+        unit[~coarse], variance[~coarse] = self.density.select(~coarse).spread()
+        for own, _, scale, standard in self._in_own_units(coarse):
+            own_unit, variance.flat[own] = standard.spread()
+            unit.flat[own] = own_unit * scale
+        return unit, variance
 
     def mode(self) -> Array:
         return find_mode(self.density)
@@ -48,7 +69,32 @@ class ScalarLaw(Law):
         return _fisher(self.density)
 
     def crps(self, y: Array) -> Array:
-        return integrate_crps(self.density, y)
+        shape = np.broadcast_shapes(self.density.shape, y.shape)
+        coarse = self._too_coarse(1e4, shape)
+        if not coarse.any():
+            return integrate_crps(self.density, y)
+        y, score = np.broadcast_to(y, shape), np.empty(shape)
+        score[~coarse] = integrate_crps(self.density.select(~coarse), y[~coarse])
+        for own, f, scale, standard in self._in_own_units(coarse):
+            score.flat[own] = scale * integrate_crps(standard, (y.flat[own] - f) / scale)
+        return score
+
+    def _too_coarse(self, ratio: float, shape: tuple[int, ...]) -> Array:
+        """The samples whose peak is so many scales from 0 that floats are too sparse there."""
+        if not self.loss._is_residual or self.density.is_discrete:
+            return np.asarray(False)
+        (f, scale, *_), (low, high) = self.args, self.density.limits
+        return np.broadcast_to((np.abs(f) > ratio * scale) & (low <= f) & (f <= high) & np.isfinite(f), shape)
+
+    def _in_own_units(self, chosen: Array) -> Iterator[tuple[Array, float, float, Density]]:
+        """For each distinct chosen density: its samples' flat indices, f, scale, and the density of u."""
+        sets, index = distinct([np.broadcast_to(arg, chosen.shape)[chosen] for arg in self.args])
+        order = np.argsort(index, kind="stable")
+        groups = np.split(np.flatnonzero(chosen)[order], np.cumsum(np.bincount(index))[:-1])
+        for own, (f, scale, *shapes) in zip(groups, sets.T, strict=True):
+            loss = self.loss._replace()
+            loss._support = tuple(float((end - f) / scale) for end in self.density.limits)
+            yield own, f, scale, Density(loss, (0.0, 1.0, *shapes))
 
 
 class StandardisedLaw(ScalarLaw):
