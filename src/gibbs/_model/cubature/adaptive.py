@@ -13,7 +13,7 @@ _GOOD_ENOUGH = {1: np.inf, 2: 1e-7, 3: 1e-6}
 _HOPELESS = 1e-3
 # Bisections for one pass around one mode, by dimension. Many modes get fewer each.
 _POLAR_BUDGET = {1: 1000, 2: 300, 3: 12}
-_CARTESIAN_BUDGET = {2: 2000, 3: 40}
+_CARTESIAN_BUDGET = {2: 600, 3: 40}
 _ANGLES = {1: [], 2: [2 * np.pi], 3: [2 * np.pi, np.pi]}
 # A mode's share of the integrand vanishes to this order at the other modes, however narrow they are.
 _SHARE_POWER = 8
