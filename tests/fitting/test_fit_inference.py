@@ -40,6 +40,9 @@ def test_profiles_end_where_the_likelihood_ratio_test_rejects():
     for slope in median.conf_int(method="profile", which=["x0"])[0]:
         held = gibbs.fit(gibbs.AbsoluteError(), X[:, 1:], Y - slope * X[:, 0])
         assert_allclose(2 * (median.log_likelihood - held.log_likelihood), CUTOFF, rtol=1e-5)
+    for scale in np.exp(median.conf_int(method="profile", which=["log_scale"])[0]):
+        held = gibbs.fit(gibbs.AbsoluteError(), X, Y, scale=scale)
+        assert_allclose(2 * (median.log_likelihood - held.log_likelihood), CUTOFF, rtol=1e-5)
 
 
 def test_a_profile_reaches_a_shapes_boundary():

@@ -323,6 +323,22 @@ def test_ridge_agrees_with_scikit_learn():
     )
 
 
+@pytest.mark.parametrize("ridge", [0.01, 5.0, 100.0])
+def test_ridge_with_a_learned_scale_takes_the_higher_of_two_maxima(ridge):
+    x = np.linspace(-1, 1, 30)
+    y = 10 * x + 0.01 * np.random.default_rng(0).normal(size=30)
+    fit, slopes = gibbs.fit(gibbs.SquaredError(), x, y, ridge=ridge), np.linspace(-1, 11, 12_001)
+    profile = -15 * (1 + np.log(2 * np.pi * np.var(y - slopes[:, None] * x, axis=1))) - ridge * slopes**2 / 2
+    assert profile.max() <= fit.log_likelihood - ridge * fit.coef[0] ** 2 / 2 < profile.max() + 0.05
+
+
+def test_ridge_with_more_columns_than_rows_returns_the_interior_maximum():
+    wide, y = make_data(20, 50).X, Y[:20]
+    fit = gibbs.fit(gibbs.SquaredError(), wide, y, ridge=100.0)
+    assert_allclose(fit.coef, Ridge(alpha=50 * fit.scale**2).fit(wide, y).coef_, rtol=1e-7)
+    assert_allclose(fit.scale**2, 2 * np.mean((y - fit.predict(wide)) ** 2))
+
+
 def test_ridge_with_a_kink_and_a_learned_scale():
     fit, log_prob = (
         gibbs.fit(gibbs.AbsoluteError(), X, Y, ridge=20.0),

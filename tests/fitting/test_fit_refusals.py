@@ -148,6 +148,10 @@ INVALID = {
     "learn scale": (lambda: gibbs.fit(HUBER, X, Y, learn=["scale"]), "learned unless"),
     "scale": (lambda: gibbs.fit(HUBER, X, Y, scale=0), "scale must be positive"),
     "both scales": (lambda: gibbs.fit(HUBER, X, Y, scale=1, scale_X=X), "scale_X"),
+    "scale_X beside chol": (
+        lambda: gibbs.fit(gibbs.Mahalanobis(), X, np.c_[Y, DATA.normal], learn=["chol"], scale_X=F),
+        "learned chol",
+    ),
     "ridge": (lambda: gibbs.fit(HUBER, X, Y, ridge=-1), "ridge"),
     "shape by row": (lambda: gibbs.fit(gibbs.Huber(1 + F**2), X, Y), "delta has shape"),
     "vector loss": (lambda: gibbs.fit(gibbs.Mahalanobis(), X, Y), r"shape \(n, k\)"),
@@ -179,6 +183,10 @@ def test_invalid_values(name):
         (lambda: gibbs.fit(HUBER, X + 0j, Y), "X must hold real"),
         (lambda: gibbs.fit(HUBER, FRAME.assign(name="a"), Y), "X must hold real"),
         (lambda: gibbs.fit(HUBER, scipy.sparse.csr_array(X), Y), "sparse"),
+        (
+            lambda: gibbs.fit(HUBER, FRAME.assign(total=pd.Categorical(DATA.labels)), Y),
+            "'total'.*categorical",
+        ),
         (lambda: gibbs.fit(HUBER, X, np.ma.masked_less(Y, 0)), "masked"),
         (lambda: gibbs.fit(gibbs.Poisson(), X, DATA.counts, scale=2), "no scale"),
         (lambda: gibbs.fit_model(HUBER, X, [1], Y), "model must be a function"),

@@ -25,6 +25,11 @@ def as_matrix(name: str, values: Any) -> Array:
     """A matrix of rows; a vector is a single column."""
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    if hasattr(values, "iloc"):
+        types = values.dtypes.items() if values.ndim == 2 else [(values.name, values.dtype)]
+        for label, dtype in types:
+            if dtype.name == "category":
+                raise TypeError(f"column {label!r} of {name} is categorical; encode it with pd.get_dummies")
     array = as_array(name, values)
     if array.ndim not in (1, 2):
         raise ValueError(f"{name} must have shape (n, p); got {array.shape}")

@@ -66,7 +66,7 @@ class _Profile:
         while near < farthest:
             far = min(farthest, near + min(max(z, near), 1.5 / self.error if self.coordinate else math.inf))
             if excess(far) >= 0:
-                return self._natural(scipy.optimize.brentq(excess, near, far, xtol=1e-7, rtol=1e-9))
+                return self._natural(scipy.optimize.brentq(excess, near, far, xtol=5e-7, rtol=1e-9))
             near = far
         if self.coordinate is None:
             return self.sign * math.inf
@@ -89,7 +89,7 @@ class _Profile:
         held = np.flatnonzero(self.row)
         search = (
             Search(self.problem, held=held.tolist())
-            if len(held) == 1
+            if len(held) == 1 and held[0] >= self.problem.model.mean.size
             else Search(self.problem, constraint=self.row)
         )
         try:

@@ -42,11 +42,15 @@ def rows_in_program(problem: Problem) -> int:
     return 400 + 24 * problem.model.mean.design.size
 
 
-def exact_coefficients(problem: Problem, theta: Array) -> Array | None:
-    """``theta`` with the best coefficients for its scale and shapes, or None if that could not be proved."""
+def exact_coefficients(problem: Problem, theta: Array, constraint: Array | None = None) -> Array | None:
+    """``theta`` with the best coefficients for its scale and shapes, or None if that could not be proved.
+
+    Each output keeps its share of ``constraint @ theta``.
+    """
     theta = theta.copy()
     for output in problem.model.mean.outputs:
-        if not _solve_output(problem, theta, output):
+        kept = (0 * theta if constraint is None else constraint)[problem.model.mean.place(output)]
+        if not _solve_output(problem, theta, output, kept):
             return None
     return theta
 
@@ -58,7 +62,7 @@ def _offsets(model: Model, theta: Array, output: int, kinks: Array, block: Block
     return np.column_stack([weights, *(inputs.y - inputs.f - kink * inputs.scale for kink in kinks)])
 
 
-def _solve_output(problem: Problem, theta: Array, output: int) -> bool:
+def _solve_output(problem: Problem, theta: Array, output: int, kept: Array) -> bool:
     model, rows = problem.model, problem.memory
     pieces = linear_pieces(problem, theta, output)
     if pieces is None:
@@ -87,7 +91,7 @@ def _solve_output(problem: Problem, theta: Array, output: int) -> bool:
             row, kink = np.nonzero(near)
             columns = model.mean.design.dense(rows.block.take(row).cleaned().X, len(row))
             pull = rows.sum(functools.partial(_pull, model, leftmost, jumps, weight, sides & ~near))
-            move = _solve_dual(columns, offsets[near], jumps[kink] * weight[row], pull)
+            move = _solve_dual(columns, offsets[near], jumps[kink] * weight[row], pull, kept)
             if move is not None:
                 break
             if size >= offsets.size:
@@ -113,10 +117,11 @@ def _nearest(offsets: Array, size: int) -> Array:
     return (offsets <= distances[size]) & (offsets >= -distances[size]) & np.isfinite(offsets)
 
 
-def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array) -> Any:
+def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array, kept: Array) -> Any:
     """Minimise ``capacities @ max(offsets - columns @ move, 0) - pull @ move``; None if it is unbounded.
 
     The dual has one constraint per coefficient, however many rows there are, and ``move`` is its multipliers.
+    A variable without bounds makes ``kept @ move`` zero.
     """
     if len(offsets) > 5000:
         # Data with many ties has many copies of each row at the kink.
@@ -125,6 +130,9 @@ def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array) 
     sizes = np.abs(offsets)
     unit = max(float(np.median(sizes)), 1e-6 * float(sizes.max()), 1e-300)
     bounds = np.column_stack([np.zeros(len(offsets)), capacities])
+    if kept.any():
+        columns, offsets = np.vstack([columns, kept / np.abs(kept).max()]), np.append(offsets, 0.0)
+        bounds = np.vstack([bounds, [-np.inf, np.inf]])
     program = functools.partial(
         scipy.optimize.linprog,
         -offsets / unit,

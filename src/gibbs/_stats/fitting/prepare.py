@@ -57,6 +57,11 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
     scale, scale_design = options.scale, None
     if _learns_scale(options, sample, mean):
         scale_design = CONSTANT if raw.scale_X is None else _design(options, rows, raw, counted, "scale_X")[0]
+    elif sample.scale_X is not None and isinstance(loss, Mahalanobis) and options.learn:
+        raise ValueError(
+            "scale_X cannot go with a learned chol, beside which the scale stays 1; "
+            "fit the covariance first, then pass that fit's loss with scale_X"
+        )
     elif sample.scale_X is not None:
         raise ValueError("scale_X models a learned scale, but here the scale is fixed or the loss has none")
     elif scale is None and sample.scale is None:

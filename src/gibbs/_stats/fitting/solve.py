@@ -103,7 +103,7 @@ def _best_of(runs: Sequence[Callable[[], Solution]]) -> Solution:
 
 
 class Search:
-    """One search for a maximum, with the parameters in ``held`` and ``constraint @ theta`` as they start."""
+    """One search for a maximum, which keeps ``constraint @ theta`` and the noise's parameters in ``held``."""
 
     def __init__(
         self,
@@ -222,7 +222,7 @@ class Search:
             inside = make_possible(problem, theta, region)
             theta = failures.refuse_start(problem, theta) if inside is None else inside
         first = min(WIDEST, 20 * error)
-        if free and linear_pieces(problem, theta) is not None:
+        if linear_pieces(problem, theta) is not None:
             return self._by_linear_program(theta, kinks, first)
         return self._by_smoothing(theta, kinks, first)
 
@@ -240,7 +240,7 @@ class Search:
         if len(kinks) > 1 and noise_is_free:
             # These kinks move with the scale, so taking turns would stall; smoothing is the outer search.
             outcome = self._by_smoothing(theta, kinks, first)
-            exact = exact_coefficients(problem, outcome.point.theta)
+            exact = exact_coefficients(problem, outcome.point.theta, self.constraint)
             if exact is not None and (point := problem.evaluate(exact, 0)).value >= outcome.point.value:
                 outcome = dataclasses.replace(outcome, point=point)
             return outcome
@@ -254,7 +254,7 @@ class Search:
             theta = follow_path(problem, theta, region, kinks, first, last, watch=self._watch).point.theta
         value = -math.inf
         for _ in range(100):
-            exact = exact_coefficients(problem, theta)
+            exact = exact_coefficients(problem, theta, self.constraint)
             if exact is None:
                 break
             outcome = self._newton(exact, self._region(exact).holding(slice(model.mean.size), exact))

@@ -24,7 +24,9 @@ def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Arr
     for i, coordinate in enumerate(model.coordinates, model.first_shape):
         if coordinate.entry is None:
             theta[i] = coordinate.start(float(model.loss._shape[coordinate.name]))
-    means = _linear_starts(problem, theta) if isinstance(model.mean, LinearMean) else [w0]
+    means: list[Any] = _linear_starts(problem, theta) if isinstance(model.mean, LinearMean) else [w0]
+    if problem.ridge and model.size > model.mean.size:
+        means.insert(0, _without_slopes(problem))
     starts, spread = [], np.ones(model.width or 1)
     for mean in means:
         start = theta.copy()
@@ -41,6 +43,15 @@ def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Arr
             _search_scale(problem, start)
         starts.append(start)
     return starts, spread if model.loss._outcome != "real" or not model.n_scales else np.zeros_like(spread)
+
+
+def _without_slopes(problem: Problem) -> Array:
+    """With wide noise a penalty outweighs the data, so there may be a second maximum near zero slopes."""
+    model, y = problem.model, problem.sample.y
+    theta = np.zeros((len(model.mean.outputs), model.mean.design.size))
+    if model.mean.design.intercept and model.shift is None and model.loss._has_scale:
+        theta[:, 0] = np.median(y, axis=0)
+    return theta.ravel()
 
 
 def make_possible(problem: Problem, theta: Array, region: Region) -> Array | None:
