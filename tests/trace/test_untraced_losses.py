@@ -171,3 +171,22 @@ def test_slopes_keep_their_digits_in_any_units(width):
     found = outputs(loss._energy, (2 * width, 0.0, 1.0), wanted)
     assert_allclose([found[output] for output in wanted[:2]], [4 / width, -4 / width], rtol=1e-8)
     assert_allclose(found[1, 1], 2 / width**2, rtol=1e-5)
+
+
+def test_a_gradient_stays_within_the_range_of_an_interpolator():
+    loss = slow(interpolate.interp1d([-1, 0, 1], [1, 0, 1]), support=(-1, 1))
+    edge = 0.5 / np.expm1(1)
+    assert_allclose(loss.given(0.0).log_prob_and_grad(0.5, wrt=("f", "scale"))[1], [1, 2 * edge - 0.5])
+    assert_allclose(loss.given(0.0).log_prob_grad_hess(0.5)[2], 2 * edge, rtol=1e-7)
+
+
+@pytest.mark.parametrize("support", [(-1, 2), (0, np.inf), (-np.inf, 0.5), (0.3, 0.3001)])
+@pytest.mark.parametrize("wanted", [["f", "f f", "scale", "f scale", "scale scale", "df"], ["f df", "f"]])
+def test_derivatives_on_an_interval_match_the_built_in(support, wanted):
+    loss = slow(lambda u, df: (df + 1) * math.log(math.hypot(1, u / df**0.5)), df=0.5, support=support)
+    found, expected = (
+        each.given([-3.0, 0.2], scale=[0.7, 2.0])._derivatives(0.3, [tuple(w.split()) for w in wanted])
+        for each in (loss, gibbs.StudentT(0.5, support=support))
+    )
+    for one, other in zip(found, expected, strict=True):
+        assert_allclose(one, other, rtol=1e-5, atol=1e-6)

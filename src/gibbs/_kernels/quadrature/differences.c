@@ -80,6 +80,47 @@ static int choose_step(quad_work *work, int which, const double *y, const double
     return QUAD_OK;
 }
 
+/* Whether the ends of the interval give all that is asked in f and scale, without cancelling. */
+static bool suits_ends(const quad_work *work, const quad_derivatives *derivatives) {
+    if (!work->model->residual || work->model->exact || is_discrete(work)) return false;
+    if (work->walled[0] || work->walled[1] || !(fabs(work->log_total - work->base) < 100)) return false;
+    for (int a = 0; a < derivatives->count; a++)
+        for (int b = 0; b < a; b++)
+            if (derivatives->wanted[gibbs_pair(a, b)] &&
+                (derivatives->which[a] > GIBBS_SCALE) != (derivatives->which[b] > GIBBS_SCALE))
+                return false;
+    return true;
+}
+
+/* A residual loss's derivatives in f and scale, from the density at the ends. Unlike a step in f, this
+ * never calls the loss beyond the residuals that the support allows. */
+static int from_ends(quad_work *work, quad_derivatives *derivatives, bool *found) {
+    const double scale = work->arg[GIBBS_SCALE];
+    double first[2] = {0, 1 / scale}, falls[3] = {0};
+    for (int side = 0; side < 2; side++) {
+        const double y = side ? work->high : work->low, u = (y - work->arg[GIBBS_F]) / scale;
+        double energy, slope = 0;
+        if (isinf(y)) continue;
+        gibbs_block *block = quad_prepare(&work->call, work->arg, work->model->n_args, &y, 1);
+        block->value = &energy;
+        if (derivatives->order == 2) block->order = 1, block->grad[GIBBS_Y] = &slope;
+        TRY(quad_run(work, work->model->energy, block));
+        const double density = (side ? -1 : 1) * exp(work->base - energy - work->log_total);
+        if (!(fabs(density) * scale < 1e3) || !isfinite(slope)) return QUAD_OK;
+        first[0] += density, first[1] += u * density;
+        falls[0] += density * slope, falls[1] += u * density * slope, falls[2] += u * (u * density) * slope;
+    }
+    for (int a = 0; a < derivatives->count; a++)
+        for (int b = 0; b <= a; b++) {
+            const int i = derivatives->which[a] - GIBBS_F, j = derivatives->which[b] - GIBBS_F;
+            if (i > 1 || j > 1) continue;
+            derivatives->grad[a] = first[i];
+            derivatives->hess[gibbs_pair(a, b)] = falls[i + j] - first[i] * first[j];
+        }
+    *found = true;
+    return QUAD_OK;
+}
+
 int quad_differences(quad_work *work, quad_derivatives *derivatives, double accepted) {
     starting_point start = {.n_anchors = work->n_anchors,
                             .low = work->low,
@@ -90,11 +131,16 @@ int quad_differences(quad_work *work, quad_derivatives *derivatives, double acce
     double y[NODES], share[NODES], steps[GIBBS_MAX_ARGS], curvature[GIBBS_MAX_ARGS];
     memcpy(start.arg, work->arg, sizeof start.arg);
     memcpy(start.anchors, work->anchors, work->n_anchors * sizeof(double));
+    bool by_ends = false;
+    if (suits_ends(work, derivatives)) TRY(from_ends(work, derivatives, &by_ends));
+    const int least = by_ends ? GIBBS_SCALE + 1 : GIBBS_F;
     TRY(quad_probe(work, y, share));
     for (int a = 0; a < derivatives->count; a++)
-        TRY(choose_step(work, derivatives->which[a], y, share, &steps[a]));
+        if (derivatives->which[a] >= least)
+            TRY(choose_step(work, derivatives->which[a], y, share, &steps[a]));
     for (int a = 0; a < derivatives->count; a++)
         for (int b = a; b >= 0; b--) {
+            if (derivatives->which[a] < least || derivatives->which[b] < least) continue;
             if (b != a && !derivatives->wanted[gibbs_pair(a, b)]) continue;
             double step[GIBBS_MAX_ARGS] = {0}, first = 0, second = 0;
             step[derivatives->which[a]] = steps[a];
