@@ -281,3 +281,17 @@ def test_samples_integrated_together_match_those_integrated_alone(support, isa):
 def test_a_residual_loss_with_a_pole_at_the_end_of_its_support():
     loss = gibbs.from_residual(lambda u: np.log(np.abs(u - 1)) / 2 + np.abs(u - 1), support=(1, inf))
     assert loss.given(0.0).log_prob(2.0) == pytest.approx(-1 - np.log(np.pi) / 2, abs=1e-10)
+
+
+def test_a_branch_on_a_per_sample_shape_is_not_interpolated_over():
+    c = np.append(np.linspace(0, 3, 500), [np.nan, 1.0])
+    lone = gibbs.from_residual(lambda u, c: np.where(c == 1, abs(u), u * u), c=1.0)
+    assert np.isclose(lone.given(0.0, c=c).log_partition()[-1], np.log(2), rtol=1e-10)
+
+    def steepness(c):
+        return 1 + np.maximum(0, 1 - 100 * abs(c - 1.2))
+
+    ridge = gibbs.from_residual(lambda u, c: u * u * steepness(c), c=1.0)
+    for values in (c, np.linspace(1.201, 1.209, 300)):
+        found = ridge.given(0.0, c=values).log_partition()
+        np.testing.assert_allclose(found, np.log(np.pi / steepness(values)) / 2, rtol=1e-10)

@@ -35,6 +35,7 @@ TOLERANCES = np.array([2e-11, 1e-10, 1e-9])
 
 # Every other point makes the series, and those between check it.
 _POINTS = (1 - np.cos(np.linspace(0, np.pi, 2 * N_TERMS - 1))) / 2
+_PIECE = 1 << 14
 _UNFITTED = np.full((3, N_TERMS), np.nan)
 
 
@@ -53,7 +54,24 @@ def interpolant(loss: "ScalarLoss", args: tuple[Any, ...], n_distinct: int) -> K
     fixed = tuple(None if i == index else float(np.ravel(shape)[0]) for i, shape in enumerate(shapes))
     if not 2 <= len(edges) <= MOST_OCTAVES + 1 or any(value != value for value in fixed):
         return None
-    return _joined(loss, fixed, edges)
+    return None if _changes_formula(loss, fixed, shapes[index], edges) else _joined(loss, fixed, edges)
+
+
+def _changes_formula(
+    loss: "ScalarLoss", fixed: tuple[float | None, ...], values: Any, edges: tuple[float, ...]
+) -> bool:
+    """Whether a branch on the shapes goes different ways, which the checked points might step over."""
+    for branch in getattr(getattr(loss, "_definition", None), "shape_branches", ()):
+        nodes = np.asarray(edges[:-1])[:, None] + np.diff(edges)[:, None] * _POINTS[1:-1]
+        pieces = (values.flat[start : start + _PIECE] for start in range(0, values.size, _PIECE))
+        signs: set[float] = set()
+        for piece in itertools.chain([nodes], pieces):
+            shapes = [piece[~np.isnan(piece)] if value is None else value for value in fixed]
+            found = np.nan_to_num(np.sign(branch.value(0.0, shapes)), nan=2)
+            signs.update(sign for sign in (-1, 0, 1, 2) if np.any(found == sign))
+            if len(signs) > 1:
+                return True
+    return False
 
 
 def _octaves(least: float, greatest: float) -> list[float]:

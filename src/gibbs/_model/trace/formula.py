@@ -14,7 +14,13 @@ from gibbs._model.trace.compiler import make_kernel
 from gibbs._model.trace.expression import Expression
 from gibbs._model.trace.graph import SCALE, F, Y
 from gibbs._model.trace.precision import suits_float32
-from gibbs._model.trace.switches import Switching, find_switchings, find_wells, unstandardised
+from gibbs._model.trace.switches import (
+    Switching,
+    find_shape_branches,
+    find_switchings,
+    find_wells,
+    unstandardised,
+)
 
 _MAX_WELLS = 32
 
@@ -60,6 +66,10 @@ class Formula:
     @cached_property
     def switches(self) -> tuple[Switch, ...]:
         return tuple(map(self._switch, self._switchings))
+
+    @cached_property
+    def shape_branches(self) -> list[Formula]:
+        return [Formula(branch, is_residual=False) for branch in find_shape_branches(self.expression)]
 
     def roots(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
         """The kinks and jumps that have a closed form, in u or y. NaN stands for one that is absent."""

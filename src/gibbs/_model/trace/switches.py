@@ -53,6 +53,17 @@ def find_switchings(expression: Expression) -> list[Switching]:
     return found
 
 
+def find_shape_branches(expression: Expression) -> list[Expression]:
+    """Functions of the shapes alone, at whose zeros the formula changes."""
+    graph, value, _ = load(expression, is_residual=False)
+    found = [
+        graph("subtract", *node.args) if len(node.args) == 2 else node.args[0]
+        for node in ancestry([value])
+        if node.op in BRANCHES and node.inputs and not node.inputs & 1 << Y
+    ]
+    return [Expression.of(node) for node in dict.fromkeys(found)]
+
+
 def find_wells(expression: Expression) -> list[Expression]:
     """Where a squared or like term vanishes, other than at the prediction: a narrow well may hide there."""
     graph, value, _ = load(expression, is_residual=False)
