@@ -32,7 +32,7 @@ bench-docs: bench
 	$(RUN) bench/report.py build/bench.json --chart docs/figures/benchmark.png --page docs/performance.md
 
 docs: $(VENV)/has-docs
-	$(BIN)/python -m mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
 
 fixtures: $(VENV)/has-test build
 	$(RUN) tests/hardening/saved_objects.py
