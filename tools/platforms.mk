@@ -43,7 +43,8 @@ test-serial: $(VENV)/has-test-core
 	PYTHONPATH=build/serial/lib $(BIN)/python -m pytest $(EMULATED_TESTS) $(ARGS)
 
 # Nehalem has no AVX, and Haswell no AVX-512. The first command shows that the emulator does refuse AVX.
-ON_CPU := env -u OPENBLAS_CORETYPE PYTHONPATH=build/release/lib qemu-x86_64 -cpu
+# NumPy's own AVX2 sort hangs under QEMU 7.2, so NumPy and its BLAS stay on their baselines.
+ON_CPU := OPENBLAS_CORETYPE=Nehalem NPY_DISABLE_CPU_FEATURES=X86_V3 PYTHONPATH=build/release/lib qemu-x86_64 -cpu
 test-no-avx: export GIBBS_EMULATE_AVX512 := 0
 test-no-avx: $(VENV)/has-test-core
 	$(call build_into,release)
