@@ -142,3 +142,19 @@ def test_bad_input_is_reported(b, options, message):
 def test_wrong_types_are_refused(models):
     with pytest.raises(TypeError, match="models"):
         gibbs.compare(models)
+
+
+@pytest.mark.parametrize("sizes", [[200, 20, 20, 20, 20, 20], [60, 50, 40] + [3] * 30, [20] * 8])
+def test_size_holds_when_a_few_groups_have_most_of_the_rows(sizes):
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    pvalues = []
+    for _ in range(1000):
+        a = rng.normal(size=len(groups)) + rng.normal(size=len(sizes))[groups]
+        pvalues.append(gibbs.compare({"a": a, "b": np.zeros_like(a)}, groups=groups).pair("a", "b").pvalue)
+    assert 0.01 < np.mean(np.array(pvalues) < 0.05) < 0.075  # the rule for unequal groups is cautious
+
+
+def test_the_report_warns_of_one_group_that_holds_most_rows():
+    models = dict(zip("ab", np.random.default_rng(0).normal(size=(2, 100)), strict=True))
+    assert "One group holds 90%" in str(gibbs.compare(models, groups=np.maximum(np.arange(100), 89)))
+    assert "One group" not in str(gibbs.compare(models, groups=np.arange(100) // 10))

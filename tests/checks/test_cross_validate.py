@@ -28,7 +28,7 @@ def constant(X, y):
 def test_matches_scikit_learn(convert):
     cv = KFold(4, shuffle=True, random_state=0)
     expected = stats.norm.logpdf(Y, cross_val_predict(LinearRegression(), X, Y, cv=cv))
-    y = pd.Series(Y, index=np.arange(60)[::-1])
+    y = pd.Series(Y, index=np.arange(30, 90)[::-1])  # labels that are not positions
     np.testing.assert_allclose(gibbs.cross_validate(least_squares, convert(X), y, cv=cv), expected, rtol=1e-6)
 
 
@@ -144,3 +144,19 @@ def test_learning_curve_at_full_size_is_cross_validation():
 def test_bad_sizes_are_refused(sizes):
     with pytest.raises(ValueError, match="sizes must be"):
         gibbs.learning_curve(constant, X, Y, sizes=sizes)
+
+
+def test_default_sizes_too_small_to_train_on_are_left_out():
+    wide = np.random.default_rng(2).normal(size=(100, 25))
+
+    def train(X, y):
+        return gibbs.fit(gibbs.SquaredError(), X, y).given
+
+    curve = gibbs.learning_curve(train, wide[:, 1:], wide[:, 0], rng=0)
+    chosen = gibbs.learning_curve(train, wide[:, 1:], wide[:, 0], sizes=[40, 80], rng=0)
+    assert curve.sizes.tolist() == [40, 80] and "Sizes up to 20 are left out" in str(curve)
+    np.testing.assert_array_equal(curve.held_out, chosen.held_out)
+    with pytest.raises(ValueError, match="too few rows"):
+        gibbs.learning_curve(train, wide[:, 1:], wide[:, 0], sizes=[20, 80])
+    with pytest.raises(ValueError, match="too few rows"):
+        gibbs.learning_curve(train, wide[:26, 1:], wide[:26, 0])

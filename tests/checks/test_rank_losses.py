@@ -138,3 +138,17 @@ def test_repeated_rows_in_a_group_add_no_certainty():
 def test_bad_input_is_reported(change, error, message):
     with pytest.raises(error, match=message):
         gibbs.rank_losses(**{"y": ERRORS, "f": 0.0, **change})
+
+
+@pytest.mark.parametrize(
+    ("errors", "off_centre", "tied"),
+    [
+        (ERRORS, False, False),
+        (np.exp(ERRORS / 4) - 1, False, False),
+        (ERRORS + 1, True, False),
+        (ERRORS.round(), False, True),
+    ],
+)
+def test_the_report_warns_of_an_offset_and_of_ties(errors, off_centre, tied):
+    text = " ".join(str(gibbs.rank_losses(errors, 0.0, [gibbs.Huber()], rng=0)).split())
+    assert ("off centre" in text, "such ties" in text) == (off_centre, tied)

@@ -89,6 +89,7 @@ class Comparison(Result):
     def __init__(self, runs: Mapping[str, Floats], groups: Indices | None, rows: Indices | None) -> None:
         self._scores = {name: Scores(values, groups) for name, values in runs.items()}
         self._clustered = groups is not None
+        self._largest_share = 0.0 if groups is None else np.bincount(groups).max() / len(groups)
         self._rows = rows
         self.names = sorted(runs, key=lambda name: -self._scores[name].mean)
         self.best = self.names[0]
@@ -207,6 +208,14 @@ class Comparison(Result):
             "inflates the standard error. See deciding_rows()."
         )
 
+    def _group_note(self) -> str | None:
+        if self._largest_share <= 0.5:
+            return None
+        return (
+            f"One group holds {self._largest_share:.0%} of the rows. The standard errors miss most of its "
+            "share of the noise, so they and the p-values may be far too small."
+        )
+
     def _table(self) -> list[dict[str, Any]]:
         return [
             {
@@ -251,8 +260,9 @@ class Comparison(Result):
         if self._clustered:
             title += f", clustered in {self._scores[self.best].n_groups:,} groups"
         if len(self.names) == 1:
-            return Report(title, Table(header, rows))
-        return Report(title, Table(header, rows), self._verdict(), self._outlier_note(), self._influence())
+            return Report(title, Table(header, rows), self._group_note())
+        notes = self._verdict(), self._group_note(), self._outlier_note(), self._influence()
+        return Report(title, Table(header, rows), *notes)
 
     def _verdict(self) -> str:
         second = self.names[1]

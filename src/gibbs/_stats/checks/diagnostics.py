@@ -17,6 +17,7 @@ from gibbs._stats.checks.evidence import sidak
 from gibbs._stats.checks.examine import examine
 from gibbs._stats.checks.folds import take_rows
 from gibbs._stats.checks.inputs import Floats, Indices, Seed, first_index, own_generator, require_count
+from gibbs._stats.fitting.inputs import check_same_index
 
 
 def diagnose(p: Distribution, y: ArrayLike, *, by: Any = None, rng: Seed = None) -> Diagnosis:
@@ -52,6 +53,8 @@ def diagnose(p: Distribution, y: ArrayLike, *, by: Any = None, rng: Seed = None)
     """
     if not isinstance(p, Distribution):
         raise TypeError(f"p must be a Distribution, such as loss.given(f, scale=s), not {type(p).__name__}")
+    columns = by if isinstance(by, dict) else {}
+    check_same_index(y=y, by=by, **{f"by[{name!r}]": column for name, column in columns.items()})
     evidence = examine(p, y, by, own_generator(rng))
     adjusted = [sidak(check.pvalue, len(evidence.checks)) for check in evidence.checks]
     return Diagnosis(evidence, adjusted, _model_name(p))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,12 @@ def examine(p: Distribution, y: ArrayLike, by: Any, rng: np.random.Generator) ->
     require_finite(np.atleast_1d(outcomes), "y")
     if max(log_prob.size, outcomes.size) < 3:
         raise ValueError(f"diagnose needs at least 3 outcomes, but y has {log_prob.size}")
+    coordinates = 1 if p.loss._outcome == "class" else math.prod(p.event_shape)
+    if outcomes.size < log_prob.size * coordinates:
+        raise ValueError(
+            f"y of shape {outcomes.shape} is repeated to match p, of shape {p.batch_shape + p.event_shape}, "
+            "but the checks need each outcome once. Diagnose one set of predictions at a time"
+        )
     if np.isnan(log_prob).any():
         raise ValueError(
             f"p gives NaN at index {first_index(np.isnan(log_prob))}: check its f, scale and shapes"

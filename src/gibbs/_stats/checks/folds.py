@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._stats.checks.inputs import Floats, Indices, as_floats, encode_groups, require_count
+from gibbs._stats.fitting.inputs import check_same_index
 
 Train = Callable[[Any, Any], Callable[[Any], Any]]
 
@@ -62,6 +63,7 @@ def make_splits(
 ) -> list[tuple[Indices, Indices]]:
     """Return the training and test rows of each split."""
     n = count_rows(X, y)
+    check_same_index(X=X, y=y, groups=groups)
     codes = None if groups is None else encode_groups(groups, n)
     if isinstance(cv, numbers.Integral):
         k = require_count(cv, "cv", 2)

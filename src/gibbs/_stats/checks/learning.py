@@ -39,7 +39,8 @@ def learning_curve(
         As in `cross_validate`.
     sizes : array_like, optional
         Numbers of training rows, or floats in (0, 1] for shares of the most that every fold has. By default
-        up to five sizes, each twice the last, that end at that most.
+        up to five sizes, each twice the last, that end at that most; of these, any that is too small
+        for ``train``, which then raises a ValueError, is left out.
 
     Returns
     -------
@@ -62,20 +63,24 @@ def learning_curve(
     splits = make_splits(cv, X, y, groups, generator)
     counts = _training_sizes(sizes, min(len(training) for training, _ in splits))
     surprise = np.empty((2, len(counts), len(splits)))
+    first, refusal = 0, None
     for fold, (training, test) in enumerate(splits):
         shuffled = generator.permutation(training)
-        for step, count in enumerate(counts):
+        for step, count in list(enumerate(counts))[first:]:
             rows = np.sort(shuffled[:count])
             try:
                 scores = train_and_score(train, X, y, rows, rows, test)
             except Exception as error:
+                if sizes is None and isinstance(error, ValueError) and count < counts[-1]:
+                    first, refusal = step + 1, f"Sizes up to {count:,} are left out, as train failed: {error}"
+                    continue
                 error.add_note(
                     f"This happened in fold {fold} of learning_curve, with {count} training rows. "
                     "If that is too few, choose sizes=."
                 )
                 raise
             surprise[:, step, fold] = [-log_prob.mean() for log_prob in scores]
-    return LearningCurve(counts, *surprise)
+    return LearningCurve(counts[first:], *surprise[:, first:], refusal=refusal)
 
 
 def _training_sizes(sizes: ArrayLike | None, most: int) -> Indices:
@@ -110,8 +115,8 @@ class LearningCurve(Result):
         these run low at the largest sizes.
     """
 
-    def __init__(self, sizes: Indices, train: Floats, held_out: Floats) -> None:
-        self.sizes = sizes
+    def __init__(self, sizes: Indices, train: Floats, held_out: Floats, refusal: str | None = None) -> None:
+        self.sizes, self._refusal = sizes, refusal
         self._held_out_by_fold = held_out
         self.train, self.train_stderr = np.transpose([mean_and_stderr(folds) for folds in train])
         self.held_out, self.held_out_stderr = np.transpose([mean_and_stderr(folds) for folds in held_out])
@@ -139,6 +144,7 @@ class LearningCurve(Result):
             f"Surprise in nats per row (lower is better), over {folds} {'fold' if folds == 1 else 'folds'}",
             Table(["training rows", "training", "std err", "held out", "std err", "gap"], rows, left=()),
             self._last_step(),
+            self._refusal,
         )
 
     def _last_step(self) -> str | None:

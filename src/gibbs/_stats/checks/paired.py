@@ -29,6 +29,7 @@ class Scores:
         self.mean = float(self.rows.mean())
         self._groups = groups
         self.n_groups = self.n if groups is None else int(groups.max()) + 1
+        self.row_df = self.n - 1.0 if groups is None else _degrees_of_freedom(groups)
         # The variance of the mean over runs, and the part of it that more rows would not remove. The rest is
         # noise peculiar to a run and a row, which the variance over rows already counts.
         self.run_variance = self.lasting_run_variance = 0.0
@@ -48,6 +49,24 @@ class Scores:
             return float(totals @ totals) / self.n**2 * self.n_groups / (self.n_groups - 1)
 
 
+def _degrees_of_freedom(groups: Indices) -> float:
+    """Return the usual G - 1 for G groups, unless they count for fewer than G / 2 of equal size.
+
+    A few large groups then decide the variance, and G - 1 would reject far too often. Satterthwaite's rule is
+    applied instead, to the worst case, in which the rows of a group move as one.
+    """
+    share = np.bincount(groups) / len(groups)
+    own = share**2
+    total = own.sum()
+    if total * len(share) <= 2:
+        return len(share) - 1.0
+    # The centred totals have covariance diag(own) + share tiltᵀ + tilt shareᵀ. These are two traces of it.
+    tilt = total * share / 2 - own
+    cross = share @ tilt
+    of_square = own @ own + 4 * (own * share) @ tilt + 2 * cross**2 + 2 * total * (tilt @ tilt)
+    return float(np.clip((total + 2 * cross) ** 2 / of_square, 1, len(share) - 1)) if of_square > 0 else 1.0
+
+
 class PairedTest:
     """A t test of ``a`` minus ``b``, with Satterthwaite's degrees of freedom."""
 
@@ -58,7 +77,7 @@ class PairedTest:
         self.run_variance = a.lasting_run_variance + b.lasting_run_variance
         variance = self.row_variance + self.run_variance
         self.stderr = math.sqrt(variance)
-        self.df = a.n_groups - 1.0
+        self.df = a.row_df
         if self.run_variance > 0 and math.isfinite(variance):
             parts = [(self.row_variance, self.df)]
             parts += [(model.run_variance, model.n_runs - 1) for model in (a, b) if model.n_runs > 1]

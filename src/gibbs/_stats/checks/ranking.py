@@ -28,6 +28,7 @@ from gibbs._stats.checks.inputs import (
 )
 from gibbs._stats.checks.residuals import is_discrete
 from gibbs._stats.fitting import fit_noise
+from gibbs._stats.fitting.inputs import check_same_index
 from gibbs._stats.report import Report, Table, number
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ def rank_losses(
     >>> ranking.best, round(ranking.loss.df), round(ranking.scale, 1)
     ('StudentT', 3, 0.5)
     """
+    check_same_index(y=y, f=f, groups=groups)
     y, f = _read_rows(y, f)
     candidates = read_candidates(losses, extra, learn, y, f)
     codes = None if groups is None else encode_groups(groups, len(y))
@@ -243,7 +245,9 @@ class Ranking(Comparison):
             f"Losses by cross-fitted log-likelihood on {self.n:,} rows",
             Table(header, rows, left=(0, 6)),
             self._recommendation(),
+            self._group_note(),
             self._outlier_note(),
+            *self._cautions(),
             *(f"{name} was not fitted: {reason}" for name, reason in self.failed.items()),
         )
 
@@ -257,6 +261,31 @@ class Ranking(Comparison):
             if self._parameters[simplest] < self._parameters[self.best]:
                 text += f" {simplest} has fewer parameters."
         return text
+
+    def _cautions(self) -> list[str]:
+        """Faults of the errors that a shape can exploit, and so win for the wrong reason."""
+        if is_discrete(self.loss) or not getattr(self.loss, "_is_residual", False) or self.loss.support:
+            return []
+        errors = (self._y - self._f).reshape(len(self._y), -1)
+        notes = []
+        low, median, high = np.quantile(errors, [0.25, 0.5, 0.75], axis=0)
+        # Skew alone moves only one of the mean and the median from 0.
+        offset = np.median([np.zeros_like(median), median, errors.mean(axis=0)], axis=0)
+        off_centre = np.abs(offset) > max(0.2, 3 / np.sqrt(len(errors))) * (high - low)
+        if off_centre.any():
+            notes.append(
+                f"The errors are off centre (median {number(median[off_centre][0])}), and the fitted scales "
+                "and shapes absorb that. Unless the model is meant to predict a quantile or a mode, correct "
+                "its offset and rank again."
+            )
+        values, counts = np.unique(errors, return_counts=True)
+        if counts.max() >= max(10, errors.size / 20):
+            notes.append(
+                f"{counts.max() / errors.size:.0%} of the errors equal {number(values[counts.argmax()])}, "
+                "and a density can win by putting a peak or an edge on such ties. If y is discrete, rank "
+                "losses with support=Integers() or Finite."
+            )
+        return notes
 
     def _draw(self, figure: Figure | SubFigure) -> None:
         if self._y.ndim == 2 or is_discrete(self.loss):  # no single density of y - f to draw

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from gibbs._stats.checks.cross_validation import CrossValidation
 from gibbs._stats.checks.inputs import Floats, Indices, as_floats, encode_groups, require_finite
+from gibbs._stats.fitting.inputs import check_same_index
 
 
 def read_scores(
@@ -23,6 +24,10 @@ def read_scores(
     parts = {name: _split_runs(values) for name, values in models.items()}
     if not parts:
         raise ValueError("models is empty")
+    if log_jacobian is not None and not hasattr(log_jacobian, "items"):
+        raise TypeError("log_jacobian must map the name of each model of a transformed y to its values")
+    terms = {} if log_jacobian is None else dict(log_jacobian.items())
+    _check_row_order(parts, terms, groups)
     origin = _common_origin(parts)
     rows = None if origin is None else origin.rows
     runs = {name: _stack_runs(name, values) for name, values in parts.items()}
@@ -36,9 +41,7 @@ def read_scores(
             return np.asarray(values)[rows]
         return values
 
-    if log_jacobian is not None and not hasattr(log_jacobian, "items"):
-        raise TypeError("log_jacobian must map the name of each model of a transformed y to its values")
-    for name, given in ({} if log_jacobian is None else log_jacobian).items():
+    for name, given in terms.items():
         if name not in runs:
             raise ValueError(f"log_jacobian names {name!r}, which is not among the models {list(runs)}")
         label = f"log_jacobian[{name!r}]"
@@ -59,6 +62,17 @@ def read_scores(
 def _split_runs(values: Any) -> list[Any]:
     is_list_of_runs = isinstance(values, list | tuple) and len(values) > 0 and np.ndim(values[0]) > 0
     return list(values) if is_list_of_runs else [values]
+
+
+def _check_row_order(parts: Mapping[str, list[Any]], terms: Mapping[str, Any], groups: Any) -> None:
+    named = {
+        f"models[{name!r}]" + f"[{index}]" * (len(runs) > 1): run
+        for name, runs in parts.items()
+        for index, run in enumerate(runs)
+        if getattr(run, "ndim", None) == 1  # the index of a data frame is of runs, not rows
+    }
+    named |= {f"log_jacobian[{name!r}]": term for name, term in terms.items()}
+    check_same_index(**named, groups=groups)
 
 
 def _common_origin(parts: Mapping[str, list[Any]]) -> CrossValidation | None:
