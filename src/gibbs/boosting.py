@@ -61,6 +61,9 @@ def objective(loss: gibbs.Loss, scale: Any = 1.0) -> Callable[..., tuple[Any, An
 def metric(loss: gibbs.Loss, scale: Any = 1.0, name: str = "nll") -> Callable[..., Any]:
     """The weighted mean negative log-likelihood of raw scores, in nats. Lower is better.
 
+    Under an `objective` from here the booster gives it raw scores. Under its own logistic, softmax or Poisson
+    objective it gives probabilities or rates instead, and this metric is then wrong: use the booster's own.
+
     Parameters
     ----------
     scale
@@ -85,6 +88,9 @@ def starting_score(loss: gibbs.Loss, y: Any, scale: Any = 1.0, *, weights: Any =
 
     Neither finds its own start for a custom objective, and a robust loss pulls only weakly from far away. It
     is a float, or an array with an element for each output or class.
+
+    It is a raw score. ``XGBClassifier`` reads the ``base_score`` of two classes as a probability, so give it
+    ``scipy.special.expit`` of this.
 
     Examples
     --------

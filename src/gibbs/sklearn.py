@@ -77,7 +77,8 @@ class GibbsRegressor(estimators.DistributionMixin, RegressorMixin, BaseEstimator
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A weight of 2 is a repeated row."""
         loss = estimators.regression_loss(self.loss)
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
+        matrix, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
+        X = estimators.with_columns(matrix, X)
         self.fit_ = _fit_linear(self, loss, X, y, sample_weight, scale=self.scale, learn=self.learn)
         self.coef_, self.intercept_ = self.fit_.coef.T, self.fit_.intercept
         self.loss_, self.scale_ = self.fit_.loss, self.fit_.scale
@@ -147,7 +148,8 @@ class GibbsClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A weight of 2 is a repeated row; a class with no weight gets probability 0."""
-        X, y = validate_data(self, X, y)
+        matrix, y = validate_data(self, X, y)
+        X = estimators.with_columns(matrix, X)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         weights = estimators.checked_weights(sample_weight, len(y))

@@ -198,3 +198,12 @@ def test_an_exact_fit_stops_the_steps():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_xgboosts_classifier_takes_the_starting_score_as_a_probability():
+    loss, labels = gibbs.BinaryCrossEntropy(), y > 100
+    start = special.expit(starting_score(loss, labels))
+    model = xgboost.XGBClassifier(
+        objective=objective(loss), base_score=start, n_estimators=1, learning_rate=0
+    )
+    np.testing.assert_allclose(model.fit(X, labels).predict_proba(X)[:, 1], labels.mean(), rtol=1e-5)

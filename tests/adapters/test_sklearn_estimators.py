@@ -186,3 +186,30 @@ def test_a_pickle_holds_no_data_and_no_private_name():
 def test_bad_parameters(estimator, error, message):
     with pytest.raises(error, match=message):
         estimator.fit(X, y)
+
+
+def test_column_names_reach_the_summary():
+    frame = pd.DataFrame(X[:, :2], columns=["age", "sex"])
+    assert GibbsRegressor().fit(frame, y).fit_.names == ["intercept", "age", "sex", "log_scale"]
+    assert GibbsClassifier().fit(frame, y > 140).fit_.names[-1].endswith("sex")
+
+
+def test_a_search_can_vary_a_shape_of_the_loss():
+    def scores(grid):
+        pipeline = make_pipeline(StandardScaler(), GibbsRegressor(gibbs.Huber()))
+        search = GridSearchCV(pipeline, grid, scoring=log_likelihood_scorer, cv=2).fit(X, y)
+        return search.cv_results_["mean_test_score"].tolist()
+
+    whole = scores({"gibbsregressor__loss": [gibbs.Huber(0.5), gibbs.Huber(2.0)]})
+    assert scores({"gibbsregressor__loss__delta": [0.5, 2.0]}) == whole
+    assert NoiseRegressor(Ridge()).set_params(loss__df=3, loss=gibbs.StudentT()).loss == gibbs.StudentT(3)
+    with pytest.raises(ValueError, match="loss__df is not a shape of Huber"):
+        GibbsRegressor(gibbs.Huber()).set_params(loss__df=3)
+
+
+def test_correlated_outputs_get_their_marginal_intervals():
+    Y = np.column_stack([y, y / 10 + 100 * X[:, 9]])
+    errors = Y - (mean := LinearRegression().fit(X[:, :3], Y).predict(X[:, :3]))
+    model = GibbsRegressor(gibbs.Mahalanobis(), learn=["chol"]).fit(X[:, :3], Y)
+    expected = stats.norm.interval(0.9, mean, errors.std(axis=0))
+    np.testing.assert_allclose(model.predict_interval(X[:, :3], 0.9), expected, rtol=1e-6, atol=1e-6)

@@ -257,3 +257,11 @@ def test_empty_and_scalar_inputs():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(normal(3))
+
+
+def test_an_array_that_is_reused_before_the_backward_pass_keeps_its_gradient():
+    f, buffer = torch.zeros(2, dtype=torch.float64, requires_grad=True), np.array([0.5, -0.25])
+    value = log_prob(gibbs.Huber(), buffer, f)
+    buffer += 100
+    value.sum().backward()
+    assert f.grad.tolist() == [0.5, -0.25]

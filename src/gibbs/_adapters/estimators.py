@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn import get_config
@@ -19,13 +19,28 @@ class DistributionMixin:
     """The methods of a regressor that follow from its ``predict_dist``."""
 
     predict_dist: Any
+    loss: Any
+
+    def set_params(self, **params: Any) -> Self:
+        """As for any estimator. A shape of the loss is named as in ``loss__delta``."""
+        shapes = {key[len("loss__") :]: params.pop(key) for key in list(params) if key.startswith("loss__")}
+        super().set_params(**params)  # type: ignore[misc]
+        if shapes:
+            loss = regression_loss(self.loss)
+            for name in shapes.keys() - loss._shape.keys():
+                raise ValueError(f"loss__{name} is not a shape of {loss!r}; it has {list(loss._shape)}")
+            self.loss = loss._replace(**shapes)
+        return self
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Any, Any]:
         """``(low, high)``: the equal-tailed interval that holds ``level`` of each row's distribution.
 
         Several outputs each get their own. The uncertainty of the fitted parameters is left out.
         """
-        return by_output(self.predict_dist(X)).interval(level)
+        p = self.predict_dist(X)
+        if isinstance(p.loss, gibbs.Mahalanobis):  # each output alone is normal
+            p = gibbs.StudentT(df=np.inf).given(p.mean(), scale=p.std())
+        return by_output(p).interval(level)
 
     def score_samples(self, X: Any, y: Any = None) -> Any:
         """The log-likelihood of each row's ``y``.
@@ -44,6 +59,11 @@ class DistributionMixin:
 def by_output(p: gibbs.Distribution) -> gibbs.Distribution:
     """The distribution of each independent coordinate."""
     return gibbs.Distribution(p.loss, p._args, 0)
+
+
+def with_columns(X: Any, original: Any) -> Any:
+    """A validated X with the column names that it had as a pandas data frame, for the fit's summary."""
+    return type(original)(X, columns=original.columns, copy=False) if hasattr(original, "iloc") else X
 
 
 def regression_loss(loss: Any) -> Any:

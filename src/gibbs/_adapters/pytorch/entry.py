@@ -37,6 +37,9 @@ def evaluate(
         return operators.apply(
             key or operators.traced_key(loss), tensors, constants, event_ndim, reduce, negate
         )
+    if torch.is_grad_enabled():
+        # The backward pass reads them again, and PyTorch notices changes to tensors only.
+        constants = {name: v.copy() if hasattr(v, "copy") else v for name, v in constants.items()}
     return autograd.apply(
         Call(loss, tuple(tensors), constants, event_ndim, reduce, negate), list(tensors.values())
     )
