@@ -80,7 +80,7 @@ def learning_curve(
                 )
                 raise
             surprise[:, step, fold] = [-log_prob.mean() for log_prob in scores]
-    return LearningCurve(counts[first:], *surprise[:, first:], refusal=refusal)
+    return LearningCurve(counts[first:], surprise[0, first:], surprise[1, first:], refusal)
 
 
 def _training_sizes(sizes: ArrayLike | None, most: int) -> Indices:

@@ -264,7 +264,7 @@ class Ranking(Comparison):
 
     def _cautions(self) -> list[str]:
         """Faults of the errors that a shape can exploit, and so win for the wrong reason."""
-        if is_discrete(self.loss) or not getattr(self.loss, "_is_residual", False) or self.loss.support:
+        if not getattr(self.loss, "_is_residual", False) or getattr(self.loss, "support", None) is not None:
             return []
         errors = (self._y - self._f).reshape(len(self._y), -1)
         notes = []
