@@ -13,10 +13,11 @@ import numpy as np
 
 THREADS = 2
 # Thread pools spin for a while after their work, and would take a core from the next contender.
-SETTLE_SECONDS = 0.03
-TURNS = 3
-TURN_SECONDS = 0.1
-# A call this slow is timed once: noise is small beside it.
+SETTLE_SECONDS = 0.02
+# The machine's speed changes by the second, so those that decide a ratio take many short turns.
+TURNS, CLOSE_TURNS = 2, 12
+TURN_SECONDS = 0.025
+# A slow call gets no more turns than fit in this time.
 SLOW_SECONDS = 1.0
 
 Call = Callable[[], Any]
@@ -104,9 +105,11 @@ def one_turn(call: Call) -> float:
 def best_times(calls: dict[str, Call]) -> dict[str, float]:
     """Each call's best turn. The calls alternate, so that a noisy spell falls on all alike."""
     best = dict.fromkeys(calls, math.inf)
-    for _ in range(TURNS):
+    peers = calls.keys() - {"gibbs", "limit"}
+    for turn in range(CLOSE_TURNS):
         for name, call in calls.items():
-            if not SLOW_SECONDS < best[name] < math.inf:
+            far_behind = name in peers and best[name] > 2 * min(best[peer] for peer in peers)
+            if not turn or (turn * best[name] < SLOW_SECONDS and (turn < TURNS or not far_behind)):
                 best[name] = min(best[name], one_turn(call))
     return best
 
