@@ -23,6 +23,11 @@ def log_remainder(z: mp.mpf) -> mp.mpf:
     return 2 * mp.hyp2f1(1, 1.5, 2.5, z) / 3
 
 
+def exp2_slope(r: mp.mpf) -> mp.mpf:
+    """P in 2^r = 1 + r P(r)."""
+    return mp.log(2) * mp.hyp1f1(1, 2, r * mp.log(2))
+
+
 def table(name: str, function: Callable[[mp.mpf], mp.mpf], interval: list[mp.mpf], terms: int) -> str:
     """A C array, highest power first, of the Chebyshev fit, which is within a bit of the best one."""
     coefficients, error = mp.chebyfit(function, interval, terms, error=True)
@@ -42,6 +47,7 @@ def header() -> str:
         text += table("EXP_REMAINDER", exp_remainder, [-half_step, half_step], sizes["exp"])
         text += table("LOG_REMAINDER", log_remainder, [0, largest_z], sizes["log"])
         text += table("UNIT_LOG_REMAINDER", log_remainder, [0, mp.mpf(1) / 9], sizes["unit"])
+        text += table("EXP2_SLOPE", exp2_slope, [0, 1], 5) if bits == 32 else ""
         text += "#endif\n"
     return text
 

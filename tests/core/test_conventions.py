@@ -191,7 +191,7 @@ def test_bad_options():
         p.log_prob_and_grad(0.0, ("f", "f"))
     with pytest.raises(TypeError, match="'tau' is not a shape parameter"):
         HUBER.given(0.0, tau=0.5)
-    with pytest.raises(TypeError, match="Poisson has no scale"):
+    with pytest.raises(TypeError, match=r"Poisson\(\) has no scale"):
         gibbs.Poisson().given(0.0, scale=2.0)
 
 

@@ -154,6 +154,12 @@ def test_extreme_scales(scale, isa):
         assert_allclose(found, -np.log(2) - np.log(scale) - np.array([0, 1]), rtol=1e-14)
 
 
+def test_difference_that_overflows_before_it_is_scaled(isa):
+    assert_allclose(gibbs.SquaredError().given(-1e308, scale=1e308).energy(1e308), 4, rtol=1e-14)
+    assert_allclose(gibbs.SquaredError().given(np.float32(-3e38), scale=1e5).energy(np.float32(3e38)), inf)
+    assert_allclose(gibbs.AbsoluteError().given(np.float32(-3e38), scale=4).energy(np.float32(3e38)), 1.5e38)
+
+
 def test_student_at_infinite_and_huge_df(isa):
     for df in inf, 1e300:
         value, grads = gibbs.StudentT(df).given(0.0).log_prob_and_grad(3.0, ("f", "df"))

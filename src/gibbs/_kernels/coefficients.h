@@ -64,4 +64,12 @@ static const real UNIT_LOG_REMAINDER[] = {
     0x1.99ad6b7681559p-2,
     0x1.55554c7f9b39fp-1,
 };
+/* Largest error 4.3e-7. */
+static const real EXP2_SLOPE[] = {
+    0x1.d4cf6507f694dp-10,
+    0x1.2d720e712422cp-7,
+    0x1.c7f14d8c27958p-5,
+    0x1.ebf1bfda820b9p-3,
+    0x1.62e43cebed419p-1,
+};
 #endif

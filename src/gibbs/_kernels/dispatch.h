@@ -24,14 +24,16 @@
 #define GIBBS_FLOAT(variant) variant##_f32
 #define GIBBS_BOTH(variant) {variant##_f64, variant##_f32}
 
-#define GIBBS_VARIANTS64(name, parameters)                                   \
-    typedef void name##_type parameters;                                     \
-    extern name##_type GIBBS_EACH_TARGET(GIBBS_DOUBLE, name);                \
-    static name##_type *const name[GIBBS_ISA_COUNT] __attribute__((unused)) = {GIBBS_EACH_TARGET(GIBBS_DOUBLE, name)}
+#define GIBBS_VARIANTS64(name, parameters)                    \
+    typedef void name##_type parameters;                      \
+    extern name##_type GIBBS_EACH_TARGET(GIBBS_DOUBLE, name); \
+    static name##_type *const name[GIBBS_ISA_COUNT]           \
+        __attribute__((unused)) = {GIBBS_EACH_TARGET(GIBBS_DOUBLE, name)}
 
-#define GIBBS_VARIANTS(name, parameters)                                                          \
-    typedef void name##_type parameters;                                                          \
+#define GIBBS_VARIANTS(name, parameters)                                                            \
+    typedef void name##_type parameters;                                                            \
     extern name##_type GIBBS_EACH_TARGET(GIBBS_DOUBLE, name), GIBBS_EACH_TARGET(GIBBS_FLOAT, name); \
-    static name##_type *const name[GIBBS_ISA_COUNT][2] __attribute__((unused)) = {GIBBS_EACH_TARGET(GIBBS_BOTH, name)}
+    static name##_type *const name[GIBBS_ISA_COUNT][2]                                              \
+        __attribute__((unused)) = {GIBBS_EACH_TARGET(GIBBS_BOTH, name)}
 
 #endif

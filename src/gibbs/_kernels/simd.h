@@ -77,7 +77,9 @@ typedef BY_TYPE(__mmask8, __mmask16) mask;
 INLINE vec choose(mask m, vec a, vec b) { return X86(mask_blend)(m, b, a); }
 INLINE bool any_lane(mask m) { return m != 0; }
 INLINE mask first_lanes(int64_t count) { return (mask)((1u << count) - 1); }
-INLINE vec load_partial(const real *from, int64_t count) { return X86(maskz_loadu)(first_lanes(count), from); }
+INLINE vec load_partial(const real *from, int64_t count) {
+    return X86(maskz_loadu)(first_lanes(count), from);
+}
 INLINE void store_partial(real *to, vec x, int64_t count) { X86(mask_storeu)(to, first_lanes(count), x); }
 #else
 typedef bits mask;
@@ -165,8 +167,15 @@ INLINE vec vround(vec x) {
     return choose(lt(vabs(x), whole), vcopysign((vabs(x) + whole) - whole, x), x);
 }
 
+#ifdef HAS_MASK_REGISTERS
+/* x - floor(x), and 0 for an infinite x. */
+INLINE vec above_floor(vec x) { return X86(reduce)(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+#endif
+
 /* 2^n for a whole n in the normal range. */
-INLINE vec two_to(vec n) { return (vec)((bits)(n + splat(1 / REAL_EPSILON + EXPONENT_BIAS)) << MANTISSA_BITS); }
+INLINE vec two_to(vec n) {
+    return (vec)((bits)(n + splat(1 / REAL_EPSILON + EXPONENT_BIAS)) << MANTISSA_BITS);
+}
 
 /* x * 2^n for x near 1 and a whole n, through underflow and overflow. */
 INLINE vec times_two_to(vec x, vec n) {

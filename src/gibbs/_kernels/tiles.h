@@ -26,7 +26,8 @@ INLINE bool may_overrun(int64_t n_rows, int64_t width) {
     return (n_rows - LANES + 1) * width >= whole_vectors(width);
 }
 
-/* Reads the first LANES of n_rows rows; missing rows repeat the last. `columns` holds whole_vectors(width). */
+/* Reads the first LANES of n_rows rows; missing rows repeat the last. `columns` holds whole_vectors(width).
+ */
 static inline void rows_to_columns(const real *rows, int64_t n_rows, int64_t width, vec *columns) {
     for (int64_t j = 0; j < width; j += LANES) {
         vec square[LANES];
@@ -36,7 +37,8 @@ static inline void rows_to_columns(const real *rows, int64_t n_rows, int64_t wid
         } else {
 #pragma GCC unroll 16
             EACH_LANE(i)
-            square[i] = load_partial(rows + (i < n_rows ? i : n_rows - 1) * width + j, at_most_lanes(width - j));
+                square[i] =
+                    load_partial(rows + (i < n_rows ? i : n_rows - 1) * width + j, at_most_lanes(width - j));
         }
         transpose(square);
 #pragma GCC unroll 16
@@ -57,7 +59,8 @@ static inline void columns_to_rows(const vec *columns, int64_t n_rows, int64_t w
             EACH_LANE(i) store(rows + i * width + j, square[i]);
         } else {
 #pragma GCC unroll 16
-            EACH_LANE(i) if (i < n_rows) store_partial(rows + i * width + j, square[i], at_most_lanes(width - j));
+            EACH_LANE(i)
+                if (i < n_rows) store_partial(rows + i * width + j, square[i], at_most_lanes(width - j));
         }
     }
 }
@@ -68,13 +71,18 @@ INLINE vec load_per_row(const real *values, int64_t n_rows) {
     return choose(first_lanes(n_rows), load_partial(values, n_rows), splat(values[n_rows - 1]));
 }
 
-INLINE vec load_doubles_per_row(const double *values, int64_t n_rows) {
-    typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
-    doubles wide;
+typedef double widened __attribute__((vector_size(LANES * sizeof(double))));
+
+INLINE void read_doubles_per_row(const double *values, int64_t n_rows, widened *to) {
     if (n_rows >= LANES)
-        memcpy(&wide, values, sizeof wide);
+        memcpy(to, values, sizeof *to);
     else
-        EACH_LANE(i) wide[i] = values[i < n_rows ? i : n_rows - 1];
+        EACH_LANE(i) (*to)[i] = values[i < n_rows ? i : n_rows - 1];
+}
+
+INLINE vec load_doubles_per_row(const double *values, int64_t n_rows) {
+    widened wide;
+    read_doubles_per_row(values, n_rows, &wide);
     return __builtin_convertvector(wide, vec);
 }
 

@@ -1,4 +1,5 @@
-/* exp, expm1, log and log1p on vectors, each within 3 ULP over its whole range (tests/core/test_vector_math.py). */
+/* exp, expm1, log and log1p on vectors, each within 3 ULP over its whole range
+ * (tests/core/test_vector_math.py). */
 #ifndef GIBBS_VECMATH_H
 #define GIBBS_VECMATH_H
 
@@ -70,7 +71,9 @@ INLINE vec log1p_up_to_one(vec x, vec s) {
 }
 
 /* For a positive normal x, the biased exponent k that puts x / 2^k in [sqrt(1/2), sqrt(2)). */
-INLINE bits log_exponent(vec x) { return ((bits)x + ((bits)splat(1) - (bits)splat(SQRT_HALF))) >> MANTISSA_BITS; }
+INLINE bits log_exponent(vec x) {
+    return ((bits)x + ((bits)splat(1) - (bits)splat(SQRT_HALF))) >> MANTISSA_BITS;
+}
 
 /* log(2^k (1 + x)), where `bias` is to be taken from the exponent. */
 INLINE vec log_assemble(bits exponent, vec bias, vec x) {
@@ -98,7 +101,8 @@ INLINE vec vlog(vec x) {
     return log_of_normal(x, bias);
 }
 
-/* vlog1p for x in (-1, REAL_MAX / 8] or NaN. (1 + x) / 2^k - 1 is formed from x itself, which keeps its low bits. */
+/* vlog1p for x in (-1, REAL_MAX / 8] or NaN. (1 + x) / 2^k - 1 is formed from x itself, which keeps its low
+ * bits. */
 INLINE vec vlog1p_in_range(vec x) {
     bits exponent = log_exponent(1 + x);
     vec shrink = (vec)((2 * EXPONENT_BIAS - exponent) << MANTISSA_BITS);

@@ -110,7 +110,7 @@ class Loss:
         array([2.5, 4.5])
         """
         if not self._has_scale and not (isinstance(scale, int | float) and scale == 1):
-            raise TypeError(f"{type(self).__name__} has no scale; got scale={scale!r}")
+            raise TypeError(f"{self!r} has no scale; got scale={scale!r}")
         try:
             args = self._signature.read_given(f, scale, self._shape_for(f, shape))
         except DeferredArrayError:

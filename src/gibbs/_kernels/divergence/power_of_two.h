@@ -8,15 +8,10 @@
 #define EXP2_FLOOR BY_TYPE(-1077, -151)
 
 #if defined(HAS_MASK_REGISTERS) && GIBBS_BITS == 32
-/* AVX-512 takes t - floor(t) in one instruction and scales by 2^floor(t) in another, -inf included.
- * The polynomial is 1 + r * numpy.polynomial.Chebyshev.interpolate(lambda r: (2**r - 1) / r, 4, [0, 1]),
- * whose relative error is at most 2.3e-07. */
+/* AVX-512 takes t - floor(t) in one instruction and scales by 2^floor(t) in another, -inf included. */
 INLINE vec power_of_two(vec t) {
-    static const real coefficients[] = {
-        0x1.d4cf66p-10, 0x1.2d720ep-7, 0x1.c7f14ep-5, 0x1.ebf1c0p-3, 0x1.62e43cp-1, 1,
-    };
-    vec fraction = _mm512_reduce_ps(t, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
-    return times_two_to_nonpositive(POLYNOMIAL(fraction, coefficients), t);
+    vec fraction = above_floor(t);
+    return times_two_to_nonpositive(vfma(POLYNOMIAL(fraction, EXP2_SLOPE), fraction, splat(1)), t);
 }
 #else
 /* It is vexp with the change of base folded into the coefficients, and its

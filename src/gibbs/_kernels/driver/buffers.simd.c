@@ -27,7 +27,8 @@ INLINE double sum_run(const real *x, int64_t length) {
 }
 
 void TARGET(gibbs_add_sums)(const void *values, int64_t n_runs, int64_t length, double *totals) {
-    for (int64_t run = 0; run < n_runs; run++) totals[run] += sum_run((const real *)values + run * length, length);
+    for (int64_t run = 0; run < n_runs; run++)
+        totals[run] += sum_run((const real *)values + run * length, length);
 }
 
 void TARGET(gibbs_weigh)(void *values, int64_t n_rows, int64_t width, const double *weights) {

@@ -6,9 +6,11 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /* Handles `count` elements `stride` bytes apart, which stand in the buffer from index `done` on. */
-typedef void run_function(const gibbs_view *view, char *at, int64_t stride, int64_t count, void *buffer, int64_t done);
+typedef void run_function(const gibbs_view *view, char *at, int64_t stride, int64_t count, void *buffer,
+                          int64_t done);
 
-INLINE void walk(const gibbs_view *view, char *at, int64_t start, int64_t count, void *buffer, run_function run) {
+INLINE void walk(const gibbs_view *view, char *at, int64_t start, int64_t count, void *buffer,
+                 run_function run) {
     if (view->ndim <= 1) {
         int64_t stride = view->ndim ? view->stride[0] : 0;
         run(view, at + start * stride, stride, count, buffer, 0);
@@ -59,25 +61,26 @@ static double from_half(uint16_t half) {
         memcpy(&x, at + i * (int64_t)(step), sizeof x); \
         to[i] = (target)convert(x);                     \
     }
-#define READER(name, type, convert, target)                                                                 \
-    INLINE void name(const gibbs_view *view, char *at, int64_t stride, int64_t count, void *buffer,          \
-                     int64_t done) {                                                                         \
-        target *restrict to = (target *)buffer + done;                                                       \
-        if (view->swapped) {                                                                                 \
-            for (int64_t i = 0; i < count; i++) {                                                            \
-                char bytes[sizeof(type)];                                                                    \
-                type x;                                                                                      \
-                for (size_t b = 0; b < sizeof x; b++) bytes[b] = at[i * stride + (int64_t)(sizeof x - 1 - b)]; \
-                memcpy(&x, bytes, sizeof x);                                                                 \
-                to[i] = (target)convert(x);                                                                  \
-            }                                                                                                \
-        } else if (stride == 0) {                                                                            \
-            READ_LOOP(type, convert, target, 0)                                                              \
-        } else if (stride == sizeof(type) && count >= 16) {                                                  \
-            READ_LOOP(type, convert, target, sizeof(type))                                                   \
-        } else {                                                                                             \
-            READ_LOOP(type, convert, target, stride)                                                         \
-        }                                                                                                    \
+#define READER(name, type, convert, target)                                                         \
+    INLINE void name(const gibbs_view *view, char *at, int64_t stride, int64_t count, void *buffer, \
+                     int64_t done) {                                                                \
+        target *restrict to = (target *)buffer + done;                                              \
+        if (view->swapped) {                                                                        \
+            for (int64_t i = 0; i < count; i++) {                                                   \
+                char bytes[sizeof(type)];                                                           \
+                type x;                                                                             \
+                for (size_t b = 0; b < sizeof x; b++)                                               \
+                    bytes[b] = at[i * stride + (int64_t)(sizeof x - 1 - b)];                        \
+                memcpy(&x, bytes, sizeof x);                                                        \
+                to[i] = (target)convert(x);                                                         \
+            }                                                                                       \
+        } else if (stride == 0) {                                                                   \
+            READ_LOOP(type, convert, target, 0)                                                     \
+        } else if (stride == sizeof(type) && count >= 16) {                                         \
+            READ_LOOP(type, convert, target, sizeof(type))                                          \
+        } else {                                                                                    \
+            READ_LOOP(type, convert, target, stride)                                                \
+        }                                                                                           \
     }
 #define READERS(name, code, type, convert) \
     READER(name##_to_double, type, convert, double) READER(name##_to_float, type, convert, float)

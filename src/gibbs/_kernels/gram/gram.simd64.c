@@ -22,7 +22,8 @@ INLINE void centre_tile(const gibbs_matrix *x, int64_t first, int64_t rows, doub
         int64_t j = 0;
         for (; j + LANES <= columns; j += LANES) {
             /* The next tile then arrives while this one is multiplied. */
-            __builtin_prefetch((const void *)((uintptr_t)(from + j) + TILE * row_step * sizeof(double)), 0, 2);
+            __builtin_prefetch((const void *)((uintptr_t)(from + j) + TILE * row_step * sizeof(double)), 0,
+                               2);
             store(tile + j, load(from + j) - load(centre + j));
         }
         if (j < columns) store(tile + j, load_partial(from + j, columns - j) - load(centre + j));

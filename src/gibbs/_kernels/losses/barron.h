@@ -14,7 +14,8 @@ INLINE curve exponential_moments(vec c, vec end) {
         1 / (120.0 * 8),              1 / (24.0 * 7),              1 / (6.0 * 6),
         1 / (2.0 * 5),                1 / 4.0,                     1 / 3.0};
     vec a = c * end, grown = vexp(a), inverse = 1 / a;
-    vec near2 = POLYNOMIAL(a, series), near1 = splat(0.5) * vfma(-a, near2, grown), near0 = vfma(-a, near1, grown);
+    vec near2 = POLYNOMIAL(a, series), near1 = splat(0.5) * vfma(-a, near2, grown),
+        near0 = vfma(-a, near1, grown);
     vec far0 = (grown - 1) * inverse, far1 = (grown - far0) * inverse, far2 = (grown - 2 * far1) * inverse;
     mask near = lt(vabs(a), splat(1));
     return (curve){choose(near, near0, far0) * end, choose(near, near1, far1) * end * end,
@@ -26,10 +27,12 @@ INLINE curve exponential_moments(vec c, vec end) {
 INLINE rho barron_rho(vec u, vec given_alpha, bool careful) {
     mask quadratic = eq(given_alpha, splat(2));
     vec alpha = choose(quadratic, splat(2 - BARRON_STEP_BACK), given_alpha), half = alpha * splat(0.5);
-    vec b = vabs(alpha - 2), root = 1 / vsqrt(b), w = (u * root) * (u * root), level = log1p_square(w, u, root, careful);
+    vec b = vabs(alpha - 2), root = 1 / vsqrt(b), w = (u * root) * (u * root),
+        level = log1p_square(w, u, root, careful);
     vec r = 1 / (1 + w), q = w * r, exponent = half * level;
     mask usual = le(vabs(exponent), splat(50));
-    vec grown = choose(usual, exp_less(exponent, 1), splat(NAN)), damping = exp_less(exponent, 0) * r, slope = u * damping;
+    vec grown = choose(usual, exp_less(exponent, 1), splat(NAN)), damping = exp_less(exponent, 0) * r,
+        slope = u * damping;
     if (careful) {
         usual = mask_and(usual, le(w, splat(REAL_MAX / 8)));
         /* Damping in two steps, so that u times it underflows no sooner than it must. */

@@ -19,9 +19,10 @@
     }                                                                   \
     LOOPS(name, IS_RESIDUAL | traits)
 #if GIBBS_BITS == 64
-#define NORMALISER(name)                                                                                        \
-    void TARGET64(name##_normaliser)(int64_t n, const double *shape, int order, double result[3][GIBBS_BLOCK]) { \
-        tabulate_normaliser(name##_log_z, n, shape, order, result);                                             \
+#define NORMALISER(name)                                                        \
+    void TARGET64(name##_normaliser)(int64_t n, const double *shape, int order, \
+                                     double result[3][GIBBS_BLOCK]) {           \
+        tabulate_normaliser(name##_log_z, n, shape, order, result);             \
     }
 #else
 #define NORMALISER(name) normaliser_function TARGET64(name##_normaliser);
@@ -134,7 +135,9 @@ static void run_padded(builtin loss, const gibbs_block *block) {
         padded.arg[a] = args[a];
     }
     for (int i = 0; i < N_OUTPUTS; i++) {
-        void **output = i == 0 ? &padded.value : i <= N_ARGS ? padded.grad + i - 1 : padded.hess + i - 1 - N_ARGS;
+        void **output = i == 0        ? &padded.value
+                        : i <= N_ARGS ? padded.grad + i - 1
+                                      : padded.hess + i - 1 - N_ARGS;
         if (!*output) continue;
         destinations[n_results] = *output;
         *output = results[n_results++];

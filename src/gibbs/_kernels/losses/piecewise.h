@@ -28,7 +28,8 @@ INLINE rho huber_rho(vec u, vec delta, bool careful) {
                  .tt = keep(tail, splat(-1))};
 }
 
-/* Z = sqrt(2 pi) erf(delta / sqrt 2) + 2 exp(-delta^2 / 2) / delta. Times min(delta, 1) it cannot overflow. */
+/* Z = sqrt(2 pi) erf(delta / sqrt 2) + 2 exp(-delta^2 / 2) / delta. Times min(delta, 1) it cannot overflow.
+ */
 INLINE curve huber_log_z(vec delta) {
     vec core, shrink = vmin(splat(1), delta);
     EACH_LANE(i) core[i] = (real)(2.506628274631000502416 * erf(delta[i] * SQRT_HALF));
@@ -50,7 +51,8 @@ INLINE curve pinball_log_z(vec tau) {
 
 INLINE rho epsilon_insensitive_rho(vec u, vec epsilon, bool careful) {
     mask tail = gt(vabs(u), epsilon);
-    return (rho){.value = vmax(splat(0), vabs(u) - epsilon), .u = keep(tail, vsign(u)), .t = keep(tail, splat(-1))};
+    return (rho){
+        .value = vmax(splat(0), vabs(u) - epsilon), .u = keep(tail, vsign(u)), .t = keep(tail, splat(-1))};
 }
 
 INLINE curve epsilon_insensitive_log_z(vec epsilon) {

@@ -62,8 +62,8 @@ enum { ALL_FIXED, SCALE_VARIES, ALL_VARY };
 enum { VALUE, GRAD_F, HESS_F, GRADS, EVERYTHING };
 
 /* The terms of the vector at index i, log Z's included. */
-INLINE terms terms_at(const real *const *args, int64_t i, const setting *how, energy_function energy, int traits,
-                      int varying, bool careful) {
+INLINE terms terms_at(const real *const *args, int64_t i, const setting *how, energy_function energy,
+                      int traits, int varying, bool careful) {
     vec y = load(args[GIBBS_Y] + i), f = load(args[GIBBS_F] + i), shape = splat(how->shape);
     vec log_scale = splat(how->log_scale), counts = splat(how->normalised);
     divisor scale = {splat(1 / how->scale), splat(1), careful};
@@ -97,19 +97,23 @@ INLINE terms terms_at(const real *const *args, int64_t i, const setting *how, en
     return t;
 }
 
-/* Returns whether every value was finite. The last three arguments are constants, so each use is its own loop.
+/* Returns whether every value was finite. The last three arguments are constants, so each use is its own
+ * loop.
  *
- * A formula is one long chain of dependent steps, so several vectors go through it together, without a branch,
- * for the compiler to interleave. The last group overlaps the one before, so n must be at least SHORTEST_RUN. */
-INLINE bool loop(const gibbs_block *block, const setting *given, energy_function energy, int traits, int varying,
-                 int wanted, bool careful) {
+ * A formula is one long chain of dependent steps, so several vectors go through it together, without a
+ * branch, for the compiler to interleave. The last group overlaps the one before, so n must be at least
+ * SHORTEST_RUN. */
+INLINE bool loop(const gibbs_block *block, const setting *given, energy_function energy, int traits,
+                 int varying, int wanted, bool careful) {
     const int group = careful || wanted == EVERYTHING ? 1 : MOST_TOGETHER;
     const setting how = *given;
     const real *const args[] = {block->arg[0], block->arg[1], block->arg[2], block->arg[3]};
-    real *value = block->value, *grad_f = block->grad[GIBBS_F], *hess_f = block->hess[gibbs_pair(GIBBS_F, GIBBS_F)];
+    real *value = block->value, *grad_f = block->grad[GIBBS_F],
+         *hess_f = block->hess[gibbs_pair(GIBBS_F, GIBBS_F)];
     const vec sign = splat(how.sign);
     vec poison = splat(0);
-    for (int64_t next = 0, last = block->n - group * LANES; next < last + group * LANES; next += group * LANES) {
+    for (int64_t next = 0, last = block->n - group * LANES; next < last + group * LANES;
+         next += group * LANES) {
         const int64_t first = next < last ? next : last;
         terms all[MOST_TOGETHER];
 #pragma GCC unroll 4

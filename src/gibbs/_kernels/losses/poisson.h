@@ -10,7 +10,8 @@ INLINE vec log_factorial_excess(vec y, vec log_y, vec inverse_y) {
     return choose(below_stirling(y), look_up(small, y), result);
 }
 
-/* exp(f) - y f + log y! cancels at a large rate. With x = rate / y - 1 it is y (x - log1p x) plus that excess. */
+/* exp(f) - y f + log y! cancels at a large rate. With x = rate / y - 1 it is y (x - log1p x) plus that
+ * excess. */
 INLINE terms poisson_energy(vec y, vec f, divisor scale, vec unused, bool careful) {
     vec rate = vexp(f), count = vmax(splat(1), y), log_y = log_of(count, careful), inverse_y = 1 / count;
     vec gap = rate - y, x = gap * inverse_y;

@@ -4,10 +4,12 @@
 INLINE rho power_rho(vec u, vec p, bool careful) {
     vec size = vabs(u);
     mask zero = eq(u, splat(0));
-    vec log_size = log_of(choose(zero, splat(1), size), careful), lowered = drop(zero, vexp((p - 1) * log_size));
+    vec log_size = log_of(choose(zero, splat(1), size), careful),
+        lowered = drop(zero, vexp((p - 1) * log_size));
     vec value = lowered * size;
     if (careful) value = choose(is_finite(value), value, vexp(p * log_size));
-    vec curve_at_zero = choose(eq(p, splat(2)), p, keep(mask_and(gt(p, splat(1)), lt(p, splat(2))), splat(INFINITY)));
+    vec curve_at_zero =
+        choose(eq(p, splat(2)), p, keep(mask_and(gt(p, splat(1)), lt(p, splat(2))), splat(INFINITY)));
     return (rho){.value = value,
                  .u = p * vcopysign(lowered, u),
                  .uu = choose(zero, curve_at_zero, p * (p - 1) * lowered / size),
@@ -19,5 +21,6 @@ INLINE rho power_rho(vec u, vec p, bool careful) {
 /* Z = 2 Gamma(1 + 1/p). */
 INLINE curve power_log_z(vec p) {
     vec r = 1 / p, digamma = vdigamma(1 + r);
-    return (curve){splat(LN2) + vlgamma(1 + r), -digamma * r * r, r * r * r * vfma(vtrigamma(1 + r), r, 2 * digamma)};
+    return (curve){splat(LN2) + vlgamma(1 + r), -digamma * r * r,
+                   r * r * r * vfma(vtrigamma(1 + r), r, 2 * digamma)};
 }

@@ -10,9 +10,11 @@ typedef struct {
     vec value, u, uu, t, ut, tt;
 } rho;
 
-INLINE terms residual_terms(rho formula(vec u, vec shape, bool careful), vec y, vec f, divisor scale, vec shape,
-                            bool careful) {
+INLINE terms residual_terms(rho formula(vec u, vec shape, bool careful), vec y, vec f, divisor scale,
+                            vec shape, bool careful) {
     vec u = divide(y - f, scale);
+    /* y - f may overflow where its halves do not. */
+    if (careful) u = choose(is_finite(y - f), u, 2 * divide(y * splat(0.5) - f * splat(0.5), scale));
     rho r = formula(u, shape, careful);
     vec slope = divide(r.u, scale), cross = divide(r.ut, scale), bend = divide(divide(r.uu, scale), scale);
     /* A cusp's curvature is infinite at u = 0, where u times it still vanishes. */

@@ -141,11 +141,14 @@ INLINE void write_tile(const gibbs_block *block, factors l, tile s, vec *work) {
 }
 
 /* Takes y - f, and meanwhile asks for the memory of the rows `ahead` elements on. */
-INLINE void subtract(const gibbs_block *block, int64_t offset, int64_t count, int64_t ahead, real *difference) {
-    const real *y = (const real *)block->arg[GIBBS_Y] + offset, *f = (const real *)block->arg[GIBBS_F] + offset;
+INLINE void subtract(const gibbs_block *block, int64_t offset, int64_t count, int64_t ahead,
+                     real *difference) {
+    const real *y = (const real *)block->arg[GIBBS_Y] + offset,
+               *f = (const real *)block->arg[GIBBS_F] + offset;
     const real *grad = block->grad[GIBBS_F] ? (const real *)block->grad[GIBBS_F] + offset : f;
     for (int64_t i = 0; i < count; i += LANES) {
-        __builtin_prefetch(y + i + ahead), __builtin_prefetch(f + i + ahead), __builtin_prefetch(grad + i + ahead);
+        __builtin_prefetch(y + i + ahead), __builtin_prefetch(f + i + ahead),
+            __builtin_prefetch(grad + i + ahead);
         store(difference + i, load_per_row(y + i, count - i) - load_per_row(f + i, count - i));
     }
 }
@@ -172,7 +175,8 @@ INLINE void run(const gibbs_block *block, bool shared) {
         for (int64_t t = 0, row = first; t < n_tiles && row < block->n; t++, row += LANES) {
             const int64_t own = one_scale ? 0 : t, n_rows = block->n - row;
             if (row == 0 || !one_scale) {
-                rows_to_columns((const real *)block->arg[GIBBS_SCALE] + row * k, n_rows, k, inverse_scale + own * room);
+                rows_to_columns((const real *)block->arg[GIBBS_SCALE] + row * k, n_rows, k,
+                                inverse_scale + own * room);
                 log_scales[own] = invert_with_log(inverse_scale + own * room, k);
             }
             subtract(block, row * k, at_most_lanes(n_rows) * k, 2 * n_tiles * LANES * k, (real *)work);
@@ -197,7 +201,8 @@ INLINE bool run_small(const gibbs_block *block, const int64_t k) {
     const factors l = {block->arg[GIBBS_SHAPE], k, LANES, true, NULL};
     vec inverse_diagonal[SMALL], inverse_scale[SMALL], poison = splat(0);
     for (int64_t j = 0; j < k; j++)
-        inverse_diagonal[j] = entry(l, j, j), inverse_scale[j] = splat(((const real *)block->arg[GIBBS_SCALE])[j]);
+        inverse_diagonal[j] = entry(l, j, j),
+        inverse_scale[j] = splat(((const real *)block->arg[GIBBS_SCALE])[j]);
     const vec log_det = invert_with_log(inverse_diagonal, k) + splat((real)k * HALF_LOG_2PI);
     const vec log_z = log_det + invert_with_log(inverse_scale, k);
     real *value = block->value, *grad = block->grad[GIBBS_F];
@@ -230,7 +235,8 @@ INLINE bool run_small(const gibbs_block *block, const int64_t k) {
 }
 
 static bool ran_small(const gibbs_block *block) {
-    const bool plain = block->order < 2 && !block->grad[GIBBS_Y] && !block->grad[GIBBS_SCALE] && !block->grad[GIBBS_SHAPE];
+    const bool plain =
+        block->order < 2 && !block->grad[GIBBS_Y] && !block->grad[GIBBS_SCALE] && !block->grad[GIBBS_SHAPE];
     if (!plain || block->quantity != GIBBS_LOG_PROB || !(block->uniform >> GIBBS_SCALE & 1)) return false;
     switch (block->width) {
         case 2: return run_small(block, 2);

@@ -13,7 +13,8 @@
 /* Vectors that go through exp together, and elements after which a sum moves into double. */
 enum { TOGETHER = 4, RUN = 8 * TOGETHER * LANES };
 
-/* Sums over the classes, where gap = (logit - top) / temperature, e = exp(gap) and q is a probability in y. */
+/* Sums over the classes, where gap = (logit - top) / temperature, e = exp(gap) and q is a probability in y.
+ */
 enum { E_BELOW_TOP, N_AT_TOP, E_TIMES_GAP, Q_TIMES_GAP, Q_BELOW_TOP, Q_AT_TOP, N_SUMS };
 
 typedef struct {
@@ -43,7 +44,8 @@ typedef struct {
     } while (0)
 
 INLINE vec load_or(const real *from, int64_t count, real padding) {
-    return count == LANES ? load(from) : choose(first_lanes(count), load_partial(from, count), splat(padding));
+    return count == LANES ? load(from)
+                          : choose(first_lanes(count), load_partial(from, count), splat(padding));
 }
 
 INLINE void find_top(stream *s, bool across) {
@@ -60,7 +62,9 @@ INLINE void find_top(stream *s, bool across) {
 }
 
 /* Exactly 0 at the top, even an infinite one. */
-INLINE vec gap_of(vec logit, vec top, vec inverse_scale) { return keep(ne(logit, top), logit - top) * inverse_scale; }
+INLINE vec gap_of(vec logit, vec top, vec inverse_scale) {
+    return keep(ne(logit, top), logit - top) * inverse_scale;
+}
 
 INLINE vec add_class(vec logit, vec q, vec top, vec inverse_scale, vec sums[N_SUMS]) {
     const vec gap = gap_of(logit, top, inverse_scale), e = vexp_nonpositive(gap), zero = splat(0);
@@ -74,11 +78,14 @@ INLINE vec add_class(vec logit, vec q, vec top, vec inverse_scale, vec sums[N_SU
     return e;
 }
 
-INLINE bool is_needed(int sum, bool soft, bool rare) { return sum <= N_AT_TOP || (sum == E_TIMES_GAP ? rare : soft); }
+INLINE bool is_needed(int sum, bool soft, bool rare) {
+    return sum <= N_AT_TOP || (sum == E_TIMES_GAP ? rare : soft);
+}
 
 /* Takes the sums, and leaves the exponentials in the gradient. */
 INLINE void exponentiate(stream *s, bool soft, bool across, bool rare) {
-    const real *x = s->logits, *q = s->probabilities, *next_logits = s->next_logits, *next_grad = s->next_grad;
+    const real *x = s->logits, *q = s->probabilities, *next_logits = s->next_logits,
+               *next_grad = s->next_grad;
     const vec top = s->top, inverse_scale = s->inverse_scale;
     const int64_t length = s->length;
     real *grad = s->grad;
@@ -102,12 +109,11 @@ INLINE void exponentiate(stream *s, bool soft, bool across, bool rare) {
             for (int m = 0; m < TOGETHER; m++)
                 if (grad) store(grad + done + m * LANES, e[m]);
         }
-        EACH_VECTOR(done, end,
-            __builtin_prefetch(next_logits + i, 0, 2);
-            __builtin_prefetch(next_grad + i, 0, 2);
-            vec e = add_class(load_or(x + i, count, -INFINITY), soft ? load_or(q + i, count, 0) : splat(0), top,
-                              inverse_scale, sums);
-            if (grad) store_per_row(grad + i, e, count););
+        EACH_VECTOR(done, end, __builtin_prefetch(next_logits + i, 0, 2);
+                    __builtin_prefetch(next_grad + i, 0, 2);
+                    vec e = add_class(load_or(x + i, count, -INFINITY),
+                                      soft ? load_or(q + i, count, 0) : splat(0), top, inverse_scale, sums);
+                    if (grad) store_per_row(grad + i, e, count););
         done = end;
 #pragma GCC unroll 8
         for (int sum = 0; sum < N_SUMS; sum++) {
@@ -129,7 +135,8 @@ INLINE void conclude(stream *s, int target, bool rare) {
     }
     /* With every class masked, or two that are certain, there is no distribution. */
     const mask tied_at_infinity = mask_and(eq(top, splat(INFINITY)), gt(n_top, splat(1)));
-    const mask undefined = mask_or(mask_or(eq(top, splat(-INFINITY)), tied_at_infinity), is_nan(s->inverse_scale));
+    const mask undefined =
+        mask_or(mask_or(eq(top, splat(-INFINITY)), tied_at_infinity), is_nan(s->inverse_scale));
     others = choose(undefined, splat(NAN), others);
     const vec log_total = vlog1p_in_range(others), share = 1 / (1 + others);
     const vec mass = soft ? s->sums[Q_BELOW_TOP] + s->sums[Q_AT_TOP] : splat(1);
@@ -170,7 +177,8 @@ INLINE void differentiate(const stream *restrict s, bool soft, bool across, bool
             if (!rare || grad) store_per_row(grad + i, drop(s->silent, g), count);
             if (rare && s->hess) {
                 vec complement = s->share * choose(eq(x, s->top), s->others, 1 + s->others - e);
-                store_per_row(s->hess + i, drop(s->silent, e * to_gradient * s->inverse_scale * complement), count);
+                store_per_row(s->hess + i, drop(s->silent, e * to_gradient * s->inverse_scale * complement),
+                              count);
             }
             if (rare && s->grad_y)
                 store_per_row(s->grad_y + i, drop(s->silent, s->weight * (gap - s->log_total)), count););

@@ -7,15 +7,11 @@ enum { MOST_ACROSS = 64, MOST_TILES = 8, BATCH_VECTORS = 128 };
 /* Checks the labels of n_rows rows: a vector of them, or one in every lane. A NaN label makes its row NaN. */
 INLINE void read_labels(stream *s, const double *given, int64_t n_rows, int64_t width, double ignored_label,
                         int *bad_target) {
-    typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
-    doubles labels;
-    if (n_rows >= LANES)
-        memcpy(&labels, given, sizeof labels);
-    else
-        EACH_LANE(i) labels[i] = given[i < n_rows ? i : n_rows - 1];
+    widened labels;
+    read_doubles_per_row(given, n_rows, &labels);
     /* The differences are taken in double, and magnified so that none rounds to 0. */
     vec label = __builtin_convertvector(labels, vec);
-    vec rounding = __builtin_convertvector((labels - __builtin_convertvector(label, doubles)) * 1e300, vec);
+    vec rounding = __builtin_convertvector((labels - __builtin_convertvector(label, widened)) * 1e300, vec);
     s->ignored = eq(__builtin_convertvector((labels - ignored_label) * 1e300, vec), splat(0));
     mask in_range = mask_and(ge(label, splat(0)), lt(label, splat((real)width)));
     mask valid = mask_and(in_range, mask_and(eq(vround(label), label), eq(rounding, splat(0))));
@@ -33,8 +29,8 @@ INLINE void read_rows(stream *s, const gibbs_softmax *options, const gibbs_block
     if (block->weight) s->weight = load_doubles_per_row(block->weight + row, n_rows);
     if (block->quantity == GIBBS_ENERGY) s->weight = -s->weight;
     if (target == GIBBS_LABELS)
-        read_labels(s, (const double *)block->arg[GIBBS_Y] + row, n_rows, block->width, options->ignored_label,
-                    bad_target);
+        read_labels(s, (const double *)block->arg[GIBBS_Y] + row, n_rows, block->width,
+                    options->ignored_label, bad_target);
 }
 
 INLINE void write_rows(const stream *s, const gibbs_softmax *options, const gibbs_block *block, int64_t row,
@@ -43,7 +39,8 @@ INLINE void write_rows(const stream *s, const gibbs_softmax *options, const gibb
         *bad_target |= any_lane(gt(vabs(s->mass - 1), splat((real)options->tolerance)));
     vec value = drop(s->ignored, block->quantity == GIBBS_ENERGY ? 0 - s->value : s->value);
     store_per_row((real *)block->value + row, value, n_rows);
-    if (rare && block->grad[GIBBS_SCALE]) store_per_row((real *)block->grad[GIBBS_SCALE] + row, s->grad_scale, n_rows);
+    if (rare && block->grad[GIBBS_SCALE])
+        store_per_row((real *)block->grad[GIBBS_SCALE] + row, s->grad_scale, n_rows);
 }
 
 INLINE real *row_of(const void *rows, int64_t offset) { return rows ? (real *)rows + offset : NULL; }
@@ -74,11 +71,12 @@ INLINE void run_long_rows(const gibbs_softmax *options, const gibbs_block *block
     }
 }
 
-INLINE void run_short_rows(const gibbs_softmax *options, const gibbs_block *block, int *bad_target, int target,
-                           bool rare) {
+INLINE void run_short_rows(const gibbs_softmax *options, const gibbs_block *block, int *bad_target,
+                           int target, bool rare) {
     const bool soft = target == GIBBS_PROBABILITIES;
     const int64_t width = block->width, room = whole_vectors(width);
-    const int64_t batch_rows = LANES * (BATCH_VECTORS / room < MOST_TILES ? BATCH_VECTORS / room : MOST_TILES);
+    const int64_t batch_rows =
+        LANES * (BATCH_VECTORS / room < MOST_TILES ? BATCH_VECTORS / room : MOST_TILES);
     real *const outputs[3] = {block->grad[GIBBS_F], rare ? block->grad[GIBBS_Y] : NULL,
                               rare ? block->hess[gibbs_pair(GIBBS_F, GIBBS_F)] : NULL};
     vec logits[BATCH_VECTORS], probabilities[BATCH_VECTORS], results[3][BATCH_VECTORS];
@@ -88,10 +86,13 @@ INLINE void run_short_rows(const gibbs_softmax *options, const gibbs_block *bloc
 #define EACH_TILE for (s = tiles, row = first, at = 0; row < end; s++, row += LANES, at += room)
         EACH_TILE {
             rows_to_columns(row_of(block->arg[GIBBS_F], row * width), block->n - row, width, logits + at);
-            if (soft) rows_to_columns(row_of(block->arg[GIBBS_Y], row * width), block->n - row, width, probabilities + at);
+            if (soft)
+                rows_to_columns(row_of(block->arg[GIBBS_Y], row * width), block->n - row, width,
+                                probabilities + at);
         }
         EACH_TILE {
-            s->logits = (real *)(logits + at), s->probabilities = (real *)(probabilities + at), s->length = width * LANES;
+            s->logits = (real *)(logits + at), s->probabilities = (real *)(probabilities + at),
+            s->length = width * LANES;
             s->grad = outputs[0] ? (real *)(results[0] + at) : NULL;
             s->grad_y = outputs[1] ? (real *)(results[1] + at) : NULL;
             s->hess = outputs[2] ? (real *)(results[2] + at) : NULL;
@@ -111,7 +112,8 @@ INLINE void run_short_rows(const gibbs_softmax *options, const gibbs_block *bloc
         if (target == GIBBS_NO_TARGET) continue;
         EACH_TILE differentiate(s, soft, true, rare);
         for (int i = 0; i < 3; i++)
-            if (outputs[i]) EACH_TILE columns_to_rows(results[i] + at, block->n - row, width, outputs[i] + row * width);
+            if (outputs[i])
+                EACH_TILE columns_to_rows(results[i] + at, block->n - row, width, outputs[i] + row * width);
     }
 }
 

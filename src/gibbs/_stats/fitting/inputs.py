@@ -63,7 +63,7 @@ def checked_options(loss: Any, learn: Any, ridge: Any = 0.0, **others: Any) -> O
     if not isinstance(ridge, numbers.Real) or not 0 <= float(ridge) < math.inf:
         raise ValueError(f"ridge must be a finite number, at least 0; got {ridge!r}")
     if others.get("scale") is not None and not loss._has_scale:
-        raise TypeError(f"{type(loss).__name__} has no scale; got scale={others['scale']!r}")
+        raise TypeError(f"{loss!r} has no scale; got scale={others['scale']!r}")
     return Options(loss, learn=tuple(dict.fromkeys(names)), ridge=float(ridge), **others)
 
 

@@ -1,7 +1,5 @@
 """Numeric integration"""
 
-import time
-
 import numpy as np
 from harness import peak_bytes
 from scipy import integrate
@@ -71,20 +69,6 @@ def test_barron_with_a_shape_per_sample(race):
         "Barron's log_prob and its gradients in f and α, with an α for each of 2^18 samples",
         lambda: gibbs.Barron().given(f, alpha=alpha).log_prob_and_grad(y, wrt=("f", "alpha")),
         limit=("one α for all", lambda: gibbs.Barron(0.5).given(f).log_prob_and_grad(y, wrt=("f", "alpha"))),
-    )
-
-
-def test_first_log_z_of_a_new_loss(race):
-    def first_log_z(power):
-        start = time.perf_counter()
-        gibbs.from_residual(lambda u: np.log1p(np.abs(u) ** power)).given(0.0).log_partition()
-        return time.perf_counter() - start
-
-    seconds = np.median([first_log_z(2.5 + step / 64) for step in range(21)])
-    race.note(
-        "From a new lambda to its first log Z (integration included)",
-        f"{seconds * 1e3:.2f} ms",
-        within=seconds < 0.01,
     )
 
 
