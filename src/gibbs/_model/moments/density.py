@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, evaluate
 from gibbs._drivers.divergence_integrands import Deviation, NormalisedEnergy
+from gibbs._errors import IntegrationError
 from gibbs._model import numeric
 from gibbs._model.moments.law import distinct
 from gibbs._model.numeric.integrals import FEW
@@ -44,8 +46,10 @@ class Density:
 
     def select(self, chosen: Array) -> Density:
         """The samples where ``chosen``, which the arguments broadcast to, in one dimension."""
+        shared = chosen.any()  # with nothing chosen, not even a scalar is left to integrate
         return Density(
-            self.loss, [np.broadcast_to(a, chosen.shape)[chosen] if a.ndim else a for a in self.args]
+            self.loss,
+            [a if shared and not a.ndim else np.broadcast_to(a, chosen.shape)[chosen] for a in self.args],
         )
 
     def _evaluate(self, quantity: int, y: Values, *derivatives: tuple[int, ...]) -> Any:
@@ -132,13 +136,23 @@ class Density:
         mean, (origin, unit) = self.mean(), self._frame()
         exists = np.isfinite(mean)
         centre = np.where(exists, mean, origin)
-        variance = self.deviation(centre, unit, squared=True)
-        out_of_range = exists & (np.abs(np.log10(np.abs(mean - origin) / unit)) > 100) & (mean != origin)
-        out_of_range &= (variance == np.inf) | (variance < 1e-200)
-        if out_of_range.any() and not self.is_discrete:
-            # The unit may be to blame; the mean's own offset is a better one.
-            unit = np.where(out_of_range, np.abs(mean - origin), unit)
+        failure = None
+        try:
             variance = self.deviation(centre, unit, squared=True)
+        except IntegrationError as error:
+            failure, variance = error, np.full(self.shape, np.nan)
+        out_of_range = exists & (~np.isfinite(variance) | ((variance < 1e-200) & (not self.is_discrete)))
+        if out_of_range.any():
+            # The unit may be to blame; the density's own width is a better one.
+            width = np.array(np.abs(mean - origin))
+            with suppress(IntegrationError):
+                width[out_of_range] = np.minimum(np.exp(self.select(out_of_range).entropy()), 1e308)
+            out_of_range &= (width > 0) & (np.abs(np.log10(width) - np.log10(unit)) > 3)
+        if out_of_range.any():
+            unit = np.where(out_of_range, width, unit)
+            variance = self.deviation(centre, unit, squared=True)
+        elif failure:
+            raise failure
         if np.any((centre / unit) ** 2 > 1e8 * variance):
             # The mean's own error is no longer small beside the spread.
             variance = np.maximum(variance - self.deviation(centre, unit) ** 2, 0)

@@ -96,6 +96,10 @@ class BinaryLaw(Law):
     def spread(self) -> tuple[Array | float, Array]:
         return 1.0, self._chances[0] * self._chances[1]
 
+    def std(self) -> Array:
+        root_odds = np.exp(-np.abs(self.args[0] / self.args[1]) / 2)
+        return np.asarray(root_odds / (1 + root_odds**2))
+
     def mode(self) -> Array:
         return np.where(self.args[0] > 0, 1.0, 0.0)
 
@@ -114,6 +118,9 @@ class PoissonLaw(Law):
 
     def spread(self) -> tuple[Array | float, Array]:
         return 1.0, self.mean()
+
+    def std(self) -> Array:
+        return np.asarray(np.exp(self.args[0] / 2))
 
     def mode(self) -> Array:
         return np.asarray(np.floor(self.mean()))

@@ -2,6 +2,8 @@
 
 Each class has the formulas that its loss has, as functions of the shapes; the rest are integrated.
 ``energy`` is E[ρ], to which log Z adds to make the entropy. A NaN from ``crps`` asks for the integral.
+Where a variance can overflow though its root does not, ``spread`` takes the place of ``var``: given the scale
+too, it returns a unit and the variance in that unit.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from gibbs._model import losses
+from gibbs._model.moments.density import Density
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -63,9 +66,10 @@ class _Huber(_Symmetric):
         square = _ROOT_2PI * special.gammainc(1.5, delta * delta / 2) * delta
         return delta, core / (core + tails), tails / (core + tails), square / (core + tails)
 
-    def var(self, delta: Array) -> Any:
+    def spread(self, scale: Array, delta: Array) -> Any:
         delta, _, tails, square = self._parts(delta)
-        return square + tails * (delta**2 + 2 + 2 / delta**2)
+        rate = np.minimum(delta, 1.0)
+        return scale / rate, (square + tails * (delta**2 + 2)) * rate**2 + 2 * tails * (rate / delta) ** 2
 
     def energy(self, delta: Array) -> Any:
         delta, _, tails, square = self._parts(delta)
@@ -79,8 +83,9 @@ class _Pinball:
     def mean(self, tau: Array) -> Any:
         return (1 - 2 * tau) / (tau * (1 - tau))
 
-    def var(self, tau: Array) -> Any:
-        return 1 / tau**2 + 1 / (1 - tau) ** 2
+    def spread(self, scale: Array, tau: Array) -> Any:
+        rate = np.minimum(tau, 1 - tau)
+        return scale / rate, 1 + (rate / (1 - rate)) ** 2
 
     def energy(self, tau: Array) -> Any:
         return 1.0
@@ -135,8 +140,9 @@ class _StudentT:
 
 
 class _EpsilonInsensitive(_Symmetric):
-    def var(self, epsilon: Array) -> Any:
-        return (1 + epsilon) ** 2 / 3 + 1 + 2 / (3 * (1 + epsilon))
+    def spread(self, scale: Array, epsilon: Array) -> Any:
+        width = 1 + epsilon
+        return scale * (width / 2), 4 / 3 + 4 / width**2 + 8 / (3 * width**3)
 
     def energy(self, epsilon: Array) -> Any:
         return 1 / (1 + epsilon)
@@ -146,8 +152,8 @@ class _EpsilonInsensitive(_Symmetric):
 
 
 class _Power(_Symmetric):
-    def var(self, p: Array) -> Any:
-        return np.exp(special.gammaln(1 + 3 / p) - special.gammaln(1 + 1 / p)) / 3
+    def spread(self, scale: Array, p: Array) -> Any:
+        return _from_log(scale, special.gammaln(1 + 3 / p) - special.gammaln(1 + 1 / p) - np.log(3))
 
     def energy(self, p: Array) -> Any:
         return 1 / p
@@ -161,6 +167,35 @@ class _Barron:
         if np.any(alpha < 0):
             losses.Barron().given(0.0, alpha=alpha).log_partition()  # raises, and says why
         return np.where(alpha > 0, 0.0, np.nan)
+
+    def spread(self, scale: Array, alpha: Array) -> Any:
+        # Near α = 0 the variance comes from so far out that neither u² nor the density is a float there.
+        remote = (alpha > 0) & (alpha < 0.02)
+        unit, variance = Density(losses.Barron(), (0.0, 1.0, np.where(remote, 2.0, alpha))).spread()
+        values, index = np.unique(alpha[remote], return_inverse=True)
+        logs = np.zeros(alpha.shape)
+        logs[remote] = np.array([self._log_var(value) for value in values.tolist()])[index]
+        remote_unit, remote_variance = _from_log(scale, logs)
+        return np.where(remote, remote_unit, scale * unit), np.where(remote, remote_variance, variance)
+
+    def _log_var(self, alpha: float) -> float:
+        """By the trapezoid rule in t, for u = √b sinh t: the integrands are even and analytic."""
+        if alpha < 5e-5:
+            return np.inf  # it is about 0.216 / α, more than any scale makes up for
+        b = 2 - alpha
+        t = np.arange(0.0, 0.5 / alpha + 12 / np.sqrt(alpha), 0.2)
+        log_cosh = np.logaddexp(t, -t) - np.log(2)
+        log_mass = log_cosh - b / alpha * np.expm1(alpha * log_cosh)
+        log_mass[0] -= np.log(2)
+        log_square = np.log(b) + 2 * (log_cosh + np.log(np.tanh(t)))
+        return float(special.logsumexp(log_mass + log_square) - special.logsumexp(log_mass))
+
+
+def _from_log(scale: Array, log_variance: Array) -> tuple[Array, Array]:
+    """A unit and the variance in it, from the logarithm of the variance at scale 1."""
+    huge = log_variance > 600
+    unit = np.where(huge, np.exp(np.log(scale) + log_variance / 2), scale)
+    return unit, np.where(huge, 1.0, np.exp(log_variance))
 
 
 FORMULAS: dict[type, object] = {

@@ -16,7 +16,7 @@ from gibbs._model.moments.scores import integrate_crps
 from gibbs._model.quantiles.dispatch import _has_float32_outcomes, _keep_inside
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from gibbs._arguments import Array
 
@@ -46,7 +46,7 @@ class ScalarLaw(Law):
         return modes[()]
 
     def mean(self) -> Array:
-        return self.density.mean()
+        return self._resolved(Density.mean, lambda mean, origin, scale: origin + scale * mean)
 
     def spread(self) -> tuple[Array | float, Array]:
         coarse = self._too_coarse(1e9, self.density.shape)
@@ -63,10 +63,10 @@ class ScalarLaw(Law):
         return find_mode(self.density)
 
     def entropy(self) -> Array:
-        return self.density.entropy()
+        return self._resolved(Density.entropy, lambda entropy, _, scale: entropy + np.log(scale))
 
     def fisher(self) -> Array:
-        return _fisher(self.density)
+        return self._resolved(_fisher, lambda fisher, _, scale: fisher / scale / scale)
 
     def crps(self, y: Array) -> Array:
         shape = np.broadcast_shapes(self.density.shape, y.shape)
@@ -74,27 +74,46 @@ class ScalarLaw(Law):
         if not coarse.any():
             return integrate_crps(self.density, y)
         y, score = np.broadcast_to(y, shape), np.empty(shape)
-        score[~coarse] = integrate_crps(self.density.select(~coarse), y[~coarse])
-        for own, f, scale, standard in self._in_own_units(coarse):
-            score.flat[own] = scale * integrate_crps(standard, (y.flat[own] - f) / scale)
+        if not coarse.all():
+            score[~coarse] = integrate_crps(self.density.select(~coarse), y[~coarse])
+        for own, origin, scale, standard in self._in_own_units(coarse):
+            score.flat[own] = scale * integrate_crps(standard, (y.flat[own] - origin) / scale)
         return score
 
+    def _resolved(
+        self, summary: Callable[[Density], Array], restore: Callable[[Array, float, float], Array]
+    ) -> Array:
+        """A summary, found in a sample's own units where floats are too sparse, and restored to y's."""
+        coarse = self._too_coarse(1e9, self.density.shape)
+        if not coarse.any():
+            return summary(self.density)
+        values = np.empty(coarse.shape)
+        if not coarse.all():
+            values[~coarse] = summary(self.density.select(~coarse))
+        for own, origin, scale, standard in self._in_own_units(coarse):
+            values.flat[own] = restore(summary(standard), origin, scale)
+        return values
+
     def _too_coarse(self, ratio: float, shape: tuple[int, ...]) -> Array:
-        """The samples whose peak is so many scales from 0 that floats are too sparse there."""
+        """The samples whose peak is so many of its widths from 0 that floats are too sparse there."""
         if not self.loss._is_residual or self.density.is_discrete:
             return np.asarray(False)
-        (f, scale, *_), (low, high) = self.args, self.density.limits
-        return np.broadcast_to((np.abs(f) > ratio * scale) & (low <= f) & (f <= high) & np.isfinite(f), shape)
+        f, scale, *_ = self.args
+        peak = np.clip(f, *self.density.limits)
+        # With f outside the support, a normal's mass is pressed this close to the end.
+        width = scale / (1 + np.abs(f - peak) / scale)
+        return np.broadcast_to((np.abs(peak) > ratio * width) & np.isfinite(f), shape)
 
     def _in_own_units(self, chosen: Array) -> Iterator[tuple[Array, float, float, Density]]:
-        """For each distinct chosen density: its samples' flat indices, f, scale, and the density of u."""
+        """For each distinct chosen density: flat indices, origin, scale, and that of (y − origin) / scale."""
         sets, index = distinct([np.broadcast_to(arg, chosen.shape)[chosen] for arg in self.args])
         order = np.argsort(index, kind="stable")
         groups = np.split(np.flatnonzero(chosen)[order], np.cumsum(np.bincount(index))[:-1])
         for own, (f, scale, *shapes) in zip(groups, sets.T, strict=True):
+            origin = np.clip(f, *self.density.limits)
             loss = self.loss._replace()
-            loss._support = tuple(float((end - f) / scale) for end in self.density.limits)
-            yield own, f, scale, Density(loss, (0.0, 1.0, *shapes))
+            loss._support = tuple(float((end - origin) / scale) for end in self.density.limits)
+            yield own, origin, scale, Density(loss, ((f - origin) / scale, 1.0, *shapes))
 
 
 class StandardisedLaw(ScalarLaw):
@@ -111,6 +130,9 @@ class StandardisedLaw(ScalarLaw):
 
     def spread(self) -> tuple[Array | float, Array]:
         _, scale, *shapes = self.args
+        if in_range := formula(self.loss, "spread"):
+            unit, variance = in_range(scale, *shapes)
+            return unit, variance
         known = formula(self.loss, "var")
         unit, variance = (1.0, known(*shapes)) if known else self.standard.spread()
         return scale * unit, variance

@@ -52,7 +52,9 @@ class NormalLaw(VectorLaw):
     mode = mean
 
     def spread(self) -> tuple[Array | float, Array]:
-        return self.args[1], (self.args[2] ** 2).sum(axis=-1)
+        _, scale, chol = self.args
+        largest = np.abs(chol).max(axis=-1, initial=0.0)
+        return scale * largest, ((chol / largest[..., None]) ** 2).sum(axis=-1)
 
     def entropy(self) -> Array:
         return np.asarray(self.log_partition + self.size / 2)
@@ -82,8 +84,10 @@ class SphericalLaw(VectorLaw):
         return np.where(self._has_mean, self.args[0], np.nan)
 
     def spread(self) -> tuple[Array | float, Array]:
-        variance = self.radius.deviation(0.0, 1.0, squared=True)[..., None] / self.size
-        return self.args[1][..., None], np.where(self._has_mean, variance, np.nan)
+        mean = self.radius.mean()
+        unit = np.where(np.isfinite(mean) & (mean > 0), mean, 1.0)
+        variance = self.radius.deviation(0.0, unit, squared=True)[..., None] / self.size
+        return (self.args[1] * unit)[..., None], np.where(self._has_mean, variance, np.nan)
 
     def mode(self) -> Array:
         # Away from 0 the modes form a sphere, and this is its point on the first axis.
