@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from gibbs._core import as_array
 from gibbs._errors import SlowLossWarning
 from gibbs._model import losses
+from gibbs._model.information import tails
 from gibbs._model.supports import Finite, Integers
 
 if TYPE_CHECKING:
@@ -37,7 +39,10 @@ def from_scipy(frozen: Any, like: Distribution) -> Distribution:
         )
     loc, scale, shapes = _parameters(frozen)
     low, high = frozen.support()
-    if np.isnan(low).any() and not any(np.isnan(value).any() for value in (loc, scale, *shapes)):
+    invalid = (scale <= 0) | np.isinf(scale)
+    if invalid.any():
+        raise ValueError(f"q's scale must be positive and finite; got {scale[invalid].flat[0]}")
+    if np.any(np.isnan(low) & ~reduce(np.logical_or, map(np.isnan, (loc, scale, *shapes)))):
         raise ValueError(f"q has parameters outside the domain of scipy.stats.{family.name}")
     batch = np.broadcast_shapes(np.shape(loc), like.event_shape)
     if like.event_shape:
@@ -66,6 +71,8 @@ def from_scipy(frozen: Any, like: Distribution) -> Distribution:
         with np.errstate(divide="ignore"):
             return losses.Poisson().given(predictions(np.log(shapes[0]) + loc), **options)
     named = {f"shape{k}": value for k, value in enumerate(shapes)}
+    if isinstance(family, stats.rv_continuous):
+        named |= tails.power_laws(family, shapes)
     with warnings.catch_warnings():
         # The caller wrote no loss, and could not make it faster.
         warnings.simplefilter("ignore", SlowLossWarning)
@@ -99,12 +106,12 @@ def _as_loss(frozen: Any, shapes: dict[str, Array], low: float, high: float) -> 
     }
 
     def ends(**shape: Array) -> Any:
-        return family.support(*shape.values())
+        return family.support(*tails.own_shapes(shape))
 
     if hasattr(family, "logpdf"):
         support = (low, high) if low < high and (low > -np.inf or high < np.inf) else None
         return from_residual(
-            lambda u, **shape: -family.logpdf(np.asarray(u), *shape.values()),
+            lambda u, **shape: tails.energy(family, np.asarray(u), shape),
             support=support,
             breakpoints=ends,
             **own,
