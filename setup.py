@@ -34,6 +34,8 @@ FLAGS = ["-O3", "-g0", "-fno-math-errno", "-ffp-contract=off", "-fvisibility=hid
 FLAGS += ["-Wno-psabi", *(["-Werror"] if WERROR else [])]
 # Cython's output is glue around the kernels, and compiles much faster so.
 GLUE_FLAGS = ["-O2", "-isystem", np.get_include(), "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION"]
+# A new Python adds fields to its structs, which Cython rightly leaves at zero.
+GLUE_FLAGS += ["-Wno-missing-field-initializers"]
 DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
 # GCC on x86 interleaves independent chains of vector operations only if asked.
 INTERLEAVE = ["-fschedule-insns", "-fsched-pressure"]

@@ -1,6 +1,7 @@
 """Memory does not grow with use. Each workload runs in a new process, whose heap has no slack to hide in."""
 
 import contextlib
+import ctypes
 import gc
 import json
 import os
@@ -69,6 +70,9 @@ def leak(index):
 
 def usage():
     gc.collect()
+    # glibc keeps a few megabytes of freed pages, more or fewer from moment to moment.
+    if release_free_pages := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        release_free_pages(ctypes.c_size_t(0))
     return np.array([psutil.Process().memory_info().rss, sys.getallocatedblocks()])
 
 
