@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 import numbers
 from typing import Any
 
 import numpy as np
 
-from gibbs._arguments import check_values, convert
+from gibbs._arguments import check_values, convert, dask_adapter
 from gibbs._model.loss import Loss
 from gibbs._model.losses import Mahalanobis
 
@@ -71,13 +70,8 @@ def is_chunked(*arrays: Any) -> bool:
     return any(type(array).__module__.partition(".")[0] == "dask" for array in arrays)
 
 
-def chunked() -> Any:
-    """The adapter for chunked arrays, which is loaded only when one is met."""
-    return importlib.import_module("gibbs._adapters.dask")
-
-
 def chunked_rows(loss: Any, **arrays: Any) -> Rows:
-    return chunked().rows(loss, **arrays)
+    return dask_adapter().rows(loss, **arrays)
 
 
 def split_scale(loss: Any, scale: Any, n: int, y_shape: tuple[int, ...]) -> tuple[Any, Array | None]:

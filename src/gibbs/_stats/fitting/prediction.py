@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from gibbs._arguments import dask_adapter
 from gibbs._model.losses import Mahalanobis
 
 from .curve import CurveMean
 from .design import Design
-from .inputs import as_array, as_matrix, chunked, is_chunked, labels_of
+from .inputs import as_array, as_matrix, is_chunked, labels_of
 from .model import Model
 from .problem import Problem
 from .record import Record
@@ -36,7 +37,7 @@ def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
         if absent := [label for label in fitted if found.count(label) != 1]:
             raise ValueError(f"{name} needs one column named {absent[0]!r}; its columns are {found}")
         values = values.iloc[:, [found.index(label) for label in fitted]]
-    matrix = (chunked().as_matrix if is_chunked(values) else as_matrix)(name, values)
+    matrix = (dask_adapter().as_matrix if is_chunked(values) else as_matrix)(name, values)
     if matrix.shape[1] != len(design.centre):
         raise ValueError(f"{name} must have shape (n, {len(design.centre)}); got {np.shape(values)}")
     return matrix
@@ -44,7 +45,7 @@ def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
 
 def _by_pieces(matrix: Array, columns: int, function: Any) -> Array:
     if is_chunked(matrix):
-        return chunked().map_rows(
+        return dask_adapter().map_rows(
             functools.partial(_by_pieces, columns=columns, function=function), matrix, columns
         )
     out = np.empty((len(matrix), columns))
