@@ -7,6 +7,7 @@ cdef class Kernel:
     cdef public bint has_float32
     cdef public bint needs_gil
     cdef public bint applies_weights
+    cdef public bint takes_long_blocks
     cdef public bint tolerates_bad_arguments
 
     cdef int run(self, gibbs_block* block) noexcept nogil

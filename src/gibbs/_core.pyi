@@ -14,6 +14,7 @@ class Kernel:
     has_float32: bool
     needs_gil: bool
     applies_weights: bool
+    takes_long_blocks: bool
     tolerates_bad_arguments: bool
 
 class Argument:

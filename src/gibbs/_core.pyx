@@ -8,7 +8,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from cpython.ref cimport PyObject
 from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, NAN, fabs, isinf
+from libc.math cimport INFINITY, NAN, fabs, isinf, isnan
 from libc.stdint cimport INT64_MAX, int64_t, uintptr_t
 from libc.string cimport memset
 
@@ -17,6 +17,7 @@ from gibbs._kernels.block cimport (
     GIBBS_F,
     GIBBS_ISA_COUNT,
     GIBBS_MAX_ARGS,
+    GIBBS_SHAPE,
     gibbs_block,
     gibbs_pair,
 )
@@ -52,6 +53,8 @@ cdef class Kernel:
         It calls Python, so it runs on the calling thread alone.
     applies_weights
         It multiplies its derivatives, but not its value, by ``block.weight``.
+    takes_long_blocks
+        While its shapes are plain numbers, it takes more than GIBBS_BLOCK at once.
     tolerates_bad_arguments
         It is safe on values outside their domain, so these are checked afterwards, while in cache.
     """

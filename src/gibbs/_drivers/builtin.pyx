@@ -51,7 +51,8 @@ cdef class Pointwise(Kernel):
     def __init__(self, str name, bint has_float32=True):
         self.index = [gibbs_builtins[i].name.decode() for i in range(GIBBS_BUILTIN_COUNT)].index(name)
         self.cost, self.scratch_bytes = gibbs_builtins[self.index].cost, GIBBS_BUILTIN_SCRATCH
-        self.has_float32, self.tolerates_bad_arguments = has_float32, True
+        self.has_float32 = has_float32
+        self.tolerates_bad_arguments = self.takes_long_blocks = True
 
     cdef int run(self, gibbs_block* block) noexcept nogil:
         gibbs_run_builtin[block.isa][block.single](self.index, block)

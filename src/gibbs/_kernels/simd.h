@@ -168,6 +168,8 @@ INLINE vec vround(vec x) {
 }
 
 #ifdef HAS_MASK_REGISTERS
+/* floor(log2 |x|). */
+INLINE vec binary_exponent(vec x) { return X86(getexp)(x); }
 /* x - floor(x), and 0 for an infinite x. */
 INLINE vec above_floor(vec x) { return X86(reduce)(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
 #endif

@@ -28,7 +28,7 @@ INLINE bool may_overrun(int64_t n_rows, int64_t width) {
 
 /* Reads the first LANES of n_rows rows; missing rows repeat the last. `columns` holds whole_vectors(width).
  */
-static inline void rows_to_columns(const real *rows, int64_t n_rows, int64_t width, vec *columns) {
+INLINE void rows_to_columns(const real *rows, int64_t n_rows, int64_t width, vec *columns) {
     for (int64_t j = 0; j < width; j += LANES) {
         vec square[LANES];
         if (may_overrun(n_rows, width)) {
@@ -47,7 +47,7 @@ static inline void rows_to_columns(const real *rows, int64_t n_rows, int64_t wid
 }
 
 /* Writes the first LANES of n_rows rows, and may spoil the later ones: write tiles in order. */
-static inline void columns_to_rows(const vec *columns, int64_t n_rows, int64_t width, real *rows) {
+INLINE void columns_to_rows(const vec *columns, int64_t n_rows, int64_t width, real *rows) {
     /* Last columns first, so that what they spill into the next row is overwritten. */
     for (int64_t j = whole_vectors(width) - LANES; j >= 0; j -= LANES) {
         vec square[LANES];

@@ -75,17 +75,21 @@ INLINE bits log_exponent(vec x) {
     return ((bits)x + ((bits)splat(1) - (bits)splat(SQRT_HALF))) >> MANTISSA_BITS;
 }
 
-/* log(2^k (1 + x)), where `bias` is to be taken from the exponent. */
-INLINE vec log_assemble(bits exponent, vec bias, vec x) {
+/* That k as a number, less `bias`. */
+INLINE vec unbiased(bits exponent, vec bias) {
     const vec whole = splat(1 / REAL_EPSILON);
-    vec k = (vec)(exponent | (bits)whole) - (whole + bias);
+    return (vec)(exponent | (bits)whole) - (whole + bias);
+}
+
+/* log(2^k (1 + x)). */
+INLINE vec log_assemble(vec k, vec x) {
     return vfma(k, splat(LN2_HIGH), x + vfma(k, splat(LN2_LOW), log1p_minus_x_near_zero(x)));
 }
 
 INLINE vec log_of_normal(vec x, vec bias) {
     bits exponent = log_exponent(x);
     vec mantissa = (vec)((bits)x - ((exponent - EXPONENT_BIAS) << MANTISSA_BITS));
-    return log_assemble(exponent, bias, mantissa - 1);
+    return log_assemble(unbiased(exponent, bias), mantissa - 1);
 }
 
 INLINE mask is_normal(vec x) { return mask_and(ge(x, splat(REAL_MIN)), le(x, splat(REAL_MAX))); }
@@ -104,14 +108,22 @@ INLINE vec vlog(vec x) {
 /* vlog1p for x in (-1, REAL_MAX / 8] or NaN. (1 + x) / 2^k - 1 is formed from x itself, which keeps its low
  * bits. */
 INLINE vec vlog1p_in_range(vec x) {
-    bits exponent = log_exponent(1 + x);
-    vec shrink = (vec)((2 * EXPONENT_BIAS - exponent) << MANTISSA_BITS);
-    return log_assemble(exponent, splat(EXPONENT_BIAS), vfma(x, shrink, shrink - 1));
+#ifdef HAS_MASK_REGISTERS
+    const vec root_two = splat(2 * SQRT_HALF), k = binary_exponent(vfma(x, root_two, root_two));
+    const vec shrink = times_two_to(splat(1), -k);
+#else
+    const bits exponent = log_exponent(1 + x);
+    const vec k = unbiased(exponent, splat(EXPONENT_BIAS));
+    const vec shrink = (vec)((2 * EXPONENT_BIAS - exponent) << MANTISSA_BITS);
+#endif
+    return log_assemble(k, vfma(x, shrink, shrink - 1));
 }
+
+INLINE mask is_beyond_log1p_range(vec x) { return mask_or(le(x, splat(-1)), gt(x, splat(REAL_MAX / 8))); }
 
 INLINE vec vlog1p(vec x) {
     vec y = vlog1p_in_range(x);
-    mask extreme = mask_or(le(x, splat(-1)), gt(x, splat(REAL_MAX / 8)));
+    mask extreme = is_beyond_log1p_range(x);
     if (RARELY(any_lane(extreme))) y = choose(extreme, vlog(1 + x), y);
     return choose(eq(x, splat(0)), x, y);
 }

@@ -53,7 +53,7 @@ cdef double SIGNAL_SECONDS = 0.1
 
 cdef struct Input:
     gibbs_view view  # broadcast to the loop's shape and its own row
-    double number  # where a Python float is kept
+    double number  # a Python float's value; NaN for an array
     cnp.npy_intp* dims
     int ndim, sample_ndim, row_axes
     int padding  # event axes that it lacks
@@ -163,6 +163,7 @@ cdef int64_t place_buffers(Plan* plan, Worker* worker, uintptr_t base) noexcept 
     cdef Input* operand
     cdef Output* output
     cdef int i
+    cdef bint has_segments = False
     reserve(&used, sizeof(Worker))
     for i in range(plan.n_inputs):
         operand = &plan.inputs[i]
@@ -171,9 +172,10 @@ cdef int64_t place_buffers(Plan* plan, Worker* worker, uintptr_t base) noexcept 
     for i in range(plan.n_outputs):
         output = &plan.outputs[i]
         n_bytes = (1 if output.shared else rows) * output.row_size * item_bytes(plan.single)
+        has_segments |= output.mode == BY_SEGMENT
         worker.output_buffers[i] = <char*>(base + reserve(&used, 0 if output.direct else n_bytes))
-    worker.mean_weights = <double*>(base + reserve(&used, rows * sizeof(double)))
-    worker.segment_sums = <double*>(base + reserve(&used, rows * sizeof(double)))
+    worker.mean_weights = <double*>(base + reserve(&used, plan.is_mean * rows * sizeof(double)))
+    worker.segment_sums = <double*>(base + reserve(&used, has_segments * rows * sizeof(double)))
     worker.block.scratch = <void*>(base + reserve(&used, (<Kernel>plan.kernel).scratch_for(plan.width)))
     return used
 

@@ -5,6 +5,9 @@ cdef enum:
     BLOCK_ELEMENTS = 4096
     MOST_ELEMENTS = 16384
     VECTOR_ROWS = 16
+    # A cheap kernel on this many samples would spend a third of its time starting blocks of the usual length.
+    LONG_BLOCK = 2048
+    LONG_BLOCKS_FROM = 1 << 17
     BLOCK_NANOSECONDS = 400_000
     MOST_CHUNKS = 256
     CHUNK_NANOSECONDS = 10_000
@@ -137,6 +140,7 @@ cdef lay_out_input(Plan* plan, Input* operand, object values):
         operand.number = PyFloat_AS_DOUBLE(values)
         view.data, view.kind, view.itemsize, view.swapped, view.ndim = <char*>&operand.number, b"f", 8, 0, 0
     else:
+        operand.number = NAN
         start_view(view, <cnp.ndarray>values)
         strides = cnp.PyArray_STRIDES(<cnp.ndarray>values)
     operand.uniform = True
@@ -174,6 +178,16 @@ cdef bint is_plain(gibbs_view* view, bint single) noexcept:
     )
 
 
+cdef int64_t longest_block(Plan* plan, Kernel kernel) noexcept:
+    cdef int i
+    if not kernel.takes_long_blocks or plan.n < LONG_BLOCKS_FROM:
+        return GIBBS_BLOCK
+    for i in range(GIBBS_SHAPE, plan.n_args):
+        if isnan(plan.inputs[i].number):
+            return GIBBS_BLOCK
+    return LONG_BLOCK
+
+
 cdef divide_into_chunks(Plan* plan, Kernel kernel):
     """Fix the blocks and chunks from the shapes alone, so that sums do not depend on threads or strides."""
     cdef int64_t row = plan.width, step = 1, n_sums = 0, n_chunks
@@ -184,7 +198,7 @@ cdef divide_into_chunks(Plan* plan, Kernel kernel):
             row = max(row, plan.inputs[i].row_size)
     cdef double sample_cost = max(kernel.cost, 0.01) * row
     cdef int64_t rows = max(BLOCK_ELEMENTS // row, min(MOST_ELEMENTS // row, VECTOR_ROWS))
-    rows = max(1, min(rows, GIBBS_BLOCK, <int64_t>(BLOCK_NANOSECONDS / sample_cost)))
+    rows = max(1, min(rows, longest_block(plan, kernel), <int64_t>(BLOCK_NANOSECONDS / sample_cost)))
     plan.block_rows = rows if rows < VECTOR_ROWS else rows - rows % VECTOR_ROWS
     plan.nanoseconds = sample_cost * plan.n
 

@@ -56,12 +56,14 @@ typedef struct {
     real sign;
 } setting;
 
-enum { MOST_TOGETHER = 4, SHORTEST_RUN = MOST_TOGETHER * LANES, PREFETCH_AHEAD = 2048 / sizeof(real) };
+/* How many vectors go through a formula together. The leanest loops take more, if there are 32 registers. */
+enum { TOGETHER = 4, MOST_TOGETHER = GIBBS_VECTOR_BYTES == 64 ? 8 : 4 };
+enum { SHORTEST_RUN = TOGETHER * LANES, PREFETCH_AHEAD = 2048 / sizeof(real) };
 enum { IS_RESIDUAL = 1, HAS_SHAPE = 2 };
 enum { ALL_FIXED, SCALE_VARIES, ALL_VARY };
 enum { VALUE, GRAD_F, HESS_F, GRADS, EVERYTHING };
 
-/* The terms of the vector at index i, log Z's included. */
+/* The terms of the vector at index i, log Z's included. The value has its final sign, the derivatives not. */
 INLINE terms terms_at(const real *const *args, int64_t i, const setting *how, energy_function energy,
                       int traits, int varying, bool careful) {
     vec y = load(args[GIBBS_Y] + i), f = load(args[GIBBS_F] + i), shape = splat(how->shape);
@@ -82,11 +84,13 @@ INLINE terms terms_at(const real *const *args, int64_t i, const setting *how, en
     terms t = energy(y, f, scale, shape, careful);
     if (traits & IS_RESIDUAL) {
         vec inverse = divide(counts, scale);
-        t.value += log_scale + z.value;
+        t.value = vfma(t.value, splat(how->sign), splat(how->sign) * (log_scale + z.value));
         t.grad[GIBBS_SCALE] += inverse;
         t.grad[GIBBS_SHAPE] += z.slope;
         HESS(SCALE, SCALE) -= inverse * inverse;
         HESS(SHAPE, SHAPE) += z.curve;
+    } else {
+        t.value *= how->sign;
     }
     if (careful) {
         /* An infinite y is outside the support. So is a class whose logit is masked. */
@@ -105,7 +109,7 @@ INLINE terms terms_at(const real *const *args, int64_t i, const setting *how, en
  * SHORTEST_RUN. */
 INLINE bool loop(const gibbs_block *block, const setting *given, energy_function energy, int traits,
                  int varying, int wanted, bool careful) {
-    const int group = careful || wanted == EVERYTHING ? 1 : MOST_TOGETHER;
+    const int group = careful || wanted == EVERYTHING ? 1 : wanted <= GRAD_F ? MOST_TOGETHER : TOGETHER;
     const setting how = *given;
     const real *const args[] = {block->arg[0], block->arg[1], block->arg[2], block->arg[3]};
     real *value = block->value, *grad_f = block->grad[GIBBS_F],
@@ -116,7 +120,7 @@ INLINE bool loop(const gibbs_block *block, const setting *given, energy_function
          next += group * LANES) {
         const int64_t first = next < last ? next : last;
         terms all[MOST_TOGETHER];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int member = 0; member < group; member++) {
             if (!careful && member * GIBBS_VECTOR_BYTES % 64 == 0) {
                 const int64_t ahead = first + member * LANES + PREFETCH_AHEAD;
@@ -127,20 +131,20 @@ INLINE bool loop(const gibbs_block *block, const setting *given, energy_function
             poison = vfma(all[member].value, splat(0), poison);
         }
 #define STORE(to, term)                                                                \
-    _Pragma("GCC unroll 4") for (int m = 0; m < group; m++) {                          \
+    _Pragma("GCC unroll 8") for (int m = 0; m < group; m++) {                          \
         real *at = (real *)(to) + first + m * LANES;                                   \
         if (m * GIBBS_VECTOR_BYTES % 64 == 0) __builtin_prefetch(at + PREFETCH_AHEAD); \
-        store(at, sign * all[m].term);                                                 \
+        store(at, all[m].term);                                                        \
     }
         if (wanted <= HESS_F || value) STORE(value, value);
-        if (wanted == GRAD_F || wanted == HESS_F) STORE(grad_f, grad[GIBBS_F]);
-        if (wanted == HESS_F) STORE(hess_f, hess[gibbs_pair(GIBBS_F, GIBBS_F)]);
+        if (wanted == GRAD_F || wanted == HESS_F) STORE(grad_f, grad[GIBBS_F] * sign);
+        if (wanted == HESS_F) STORE(hess_f, hess[gibbs_pair(GIBBS_F, GIBBS_F)] * sign);
 #pragma GCC unroll 4
         for (int a = 0; a < N_ARGS; a++)
-            if (wanted >= GRADS && block->grad[a]) STORE(block->grad[a], grad[a]);
+            if (wanted >= GRADS && block->grad[a]) STORE(block->grad[a], grad[a] * sign);
 #pragma GCC unroll 10
         for (int a = 0; a < N_PAIRS; a++)
-            if (wanted == EVERYTHING && block->hess[a]) STORE(block->hess[a], hess[a]);
+            if (wanted == EVERYTHING && block->hess[a]) STORE(block->hess[a], hess[a] * sign);
     }
     return !any_lane(is_nan(poison));
 }
@@ -151,6 +155,7 @@ INLINE bool run_quickly(const gibbs_block *block, const setting *how, energy_fun
                         int varying, int wanted) {
 #define LOOP(varying, wanted) loop(block, how, energy, traits, varying, wanted, false)
     if (varying == ALL_FIXED) {
+        if (wanted <= GRAD_F && block->n < MOST_TOGETHER * LANES) wanted = GRADS;
         switch (wanted) {
             case VALUE: return LOOP(ALL_FIXED, VALUE);
             case GRAD_F: return LOOP(ALL_FIXED, GRAD_F);

@@ -4,11 +4,17 @@
 /* Written in 1 / df, so that df may be infinite. w = u^2 / df, r = 1 / (1 + w) and q = 1 - r. */
 INLINE rho student_t_rho(vec u, vec df, bool careful) {
     vec inverse = 1 / df, root = vsqrt(inverse), gain = 1 + inverse, w = (u * root) * (u * root);
-    mask normal = mask_not(ge(w, splat(REAL_EPSILON / 4))), huge = gt(w, splat(REAL_MAX / 8));
+    mask nearly_normal = gt(df, splat(BY_TYPE(1e12, 1e4))), huge = gt(w, splat(REAL_MAX / 8));
     vec log_term = log1p_square(w, u, root, careful), r = 1 / (1 + w), q = w * r, ur = u * r;
-    if (careful) q = choose(huge, splat(1), q), ur = choose(huge, df / u, ur);
+    vec value = choose(nearly_normal, splat(NAN), (df + 1) * splat(0.5)) * log_term;
+    if (careful) {
+        /* At such a df, w may underflow. */
+        mask quadratic = mask_and(nearly_normal, mask_not(ge(w, splat(REAL_EPSILON / 4))));
+        value = choose(quadratic, gain * splat(0.5) * u * u, (df + 1) * splat(0.5) * log_term);
+        q = choose(huge, splat(1), q), ur = choose(huge, df / u, ur);
+    }
     vec excess = choose(lt(q, splat(0.25)), -log1p_minus_x_near_zero(-q), log_term - q);
-    return (rho){.value = choose(normal, gain * splat(0.5) * u * u, (df + 1) * splat(0.5) * log_term),
+    return (rho){.value = value,
                  .u = gain * ur,
                  .uu = gain * r * (r - q),
                  .t = splat(0.5) * vfma(-q, inverse, excess),

@@ -146,6 +146,7 @@ INLINE void subtract(const gibbs_block *block, int64_t offset, int64_t count, in
     const real *y = (const real *)block->arg[GIBBS_Y] + offset,
                *f = (const real *)block->arg[GIBBS_F] + offset;
     const real *grad = block->grad[GIBBS_F] ? (const real *)block->grad[GIBBS_F] + offset : f;
+#pragma GCC unroll 8
     for (int64_t i = 0; i < count; i += LANES) {
         __builtin_prefetch(y + i + ahead), __builtin_prefetch(f + i + ahead),
             __builtin_prefetch(grad + i + ahead);

@@ -61,6 +61,29 @@ static void flag(gibbs_evaluation *run, mask which, int64_t start, bool is_unifo
     unusual |= (bits)(x - x)
 #define LONG(name, result) case OP_##name: IN_TURNS(1, KEEP(result)) break
 #define SHORT(name, result) case OP_##name: IN_TURNS(4, KEEP(result)) IN_TURNS(1, KEEP(result)) break
+/* For a long chain: four vectors take its branch-free form together, until one of them is a `rare` case. */
+#define EACH_OF_FOUR _Pragma("GCC unroll 4") for (int j = 0; j < 4; j++)
+#define CHAINED(name, quick, rare, result)                                                                  \
+    case OP_##name:                                                                                         \
+        for (; i + 4 * LANES <= length; i += 4 * LANES, pa += 4 * step_a, pb += 4 * step_b, pc += 4 * step_c) { \
+            vec results[4];                                                                                 \
+            mask any_rare = first_lanes(0);                                                                 \
+            if (ahead) EACH_OF_FOUR __builtin_prefetch((const real *)ahead + i + j * LANES);                \
+            EACH_OF_FOUR {                                                                                  \
+                __attribute__((unused)) const vec a = load(pa + j * step_a), b = load(pb + j * step_b),     \
+                                                  c = load(pc + j * step_c);                                \
+                results[j] = quick;                                                                         \
+                any_rare = mask_or(any_rare, rare);                                                         \
+            }                                                                                               \
+            if (RARELY(any_lane(any_rare))) break;                                                          \
+            EACH_OF_FOUR {                                                                                  \
+                const int64_t sample = i + j * LANES;                                                       \
+                KEEP(results[j]);                                                                           \
+            }                                                                                               \
+        }                                                                                                   \
+        IN_TURNS(1, KEEP(result)) break
+#define LOG1P(name, rest) \
+    CHAINED(name, vcopysign(vlog1p_in_range(a), a) rest, is_beyond_log1p_range(a), vlog1p(a) rest)
 #define FLAG_IF(condition)                                                                                  \
     if (RARELY(any_lane(condition))) flag(run, condition, start + sample, !places[index].step)
 #define WATCH(name, condition)                                                                              \
@@ -109,13 +132,13 @@ static void execute(const gibbs_instruction *code, const task *list, int32_t cou
             LONG(add_reciprocal, c / (a + b));
             LONG(increment_reciprocal, b / (a + 1));
             LONG(increment_reciprocal_multiply, b / (a + 1) * c);
-            LONG(log1p_multiply, vlog1p(a) * b);
-            LONG(log1p_multiply_subtract, vlog1p(a) * b - c);
+            LOG1P(log1p_multiply, * b);
+            LOG1P(log1p_multiply_subtract, * b - c);
             LONG(sqrt, vsqrt(a));
-            LONG(exp, vexp(a));
+            CHAINED(exp, vexp(a), first_lanes(0), vexp(a));
             LONG(expm1, vexpm1(a));
-            LONG(log, vlog(a));
-            LONG(log1p, vlog1p(a));
+            CHAINED(log, log_of_normal(a, splat(EXPONENT_BIAS)), mask_not(is_normal(a)), vlog(a));
+            LOG1P(log1p, );
             LONG(power, vpower(a, b));
             LONG(hypot, vhypot(a, b));
 #if GIBBS_BITS == 64
