@@ -122,7 +122,9 @@ def test_bad_thread_count(n, error):
 
 
 @threaded
-def test_no_hang_after_a_fork():
+# scikit-learn sets this variable, which turns off the fork handler of LLVM's OpenMP.
+@pytest.mark.parametrize("init_at_fork", ["TRUE", "FALSE"])
+def test_no_hang_after_a_fork(init_at_fork):
     code = f"""{WORK}
 import signal
 expected = work()
@@ -132,7 +134,7 @@ for _ in range(2):
         os._exit(int(work() != expected))
     print(os.waitpid(child, 0)[1], work() == expected)
 """
-    assert python(code, OMP_NUM_THREADS="2").split() == ["0", "True"] * 2
+    assert python(code, OMP_NUM_THREADS="2", KMP_INIT_AT_FORK=init_at_fork).split() == ["0", "True"] * 2
 
 
 def test_several_python_threads():

@@ -1,6 +1,7 @@
 #include "machine.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <time.h>
 
 #include "block.h"
@@ -37,8 +38,11 @@ int gibbs_openmp_processors(void) { return omp_get_num_procs(); }
 int gibbs_threads_usable(void) { return !stranded; }
 
 #ifdef KMP_VERSION_MAJOR
-/* LLVM's runtime restarts itself in a child. */
-void gibbs_guard_forks(void) {}
+/* LLVM's runtime restarts itself in a child, unless this variable (which scikit-learn sets) turns that off.
+ * The child would then wait for threads that it does not have, so it stays on one. */
+static void in_child(void) { stranded |= getenv("KMP_INIT_AT_FORK") != NULL; }
+
+void gibbs_guard_forks(void) { pthread_atfork(NULL, NULL, in_child); }
 #else
 /* A libgomp child would wait for the forking thread's pool, so the pool is given up first. Runtimes before
  * GCC 9 cannot do that, and there the child stays on one thread. */
