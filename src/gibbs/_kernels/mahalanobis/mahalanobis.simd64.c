@@ -209,7 +209,7 @@ INLINE bool run_small(const gibbs_block *block, const int64_t k) {
     real *value = block->value, *grad = block->grad[GIBBS_F];
 #define UNROLLED _Pragma("GCC unroll 8") for
     for (int64_t row = 0, n = block->n; row < n; row += LANES) {
-        vec rows[SMALL] = {{0}}, x[SMALL] = {{0}}, energy = splat(0);
+        vec rows[SMALL] = {{0}}, x[SMALL] = {{0}}, negated[SMALL], energy = splat(0);
         if (n - row >= LANES)
             subtract(block, row * k, LANES * k, 8 * LANES * k, (real *)rows);
         else
@@ -217,16 +217,18 @@ INLINE bool run_small(const gibbs_block *block, const int64_t k) {
         rows_to_columns((real *)rows, SMALL * LANES / k, k, x);
         UNROLLED(int64_t i = 0; i < k; i++) {
             x[i] *= inverse_scale[i];
-            UNROLLED(int64_t j = 0; j < i; j++) x[i] = vfma(-entry(l, i, j), x[j], x[i]);
+            UNROLLED(int64_t j = 0; j < i; j++) x[i] = vfma(entry(l, i, j), negated[j], x[i]);
             x[i] *= inverse_diagonal[i];
+            negated[i] = -x[i];
             energy = vfma(x[i], x[i], energy);
         }
         poison = vfma(energy, splat(0), poison);
         store_per_row(value + row, energy * splat(-0.5) - log_z, n - row);
         if (!grad) continue;
         UNROLLED(int64_t i = k - 1; i >= 0; i--) {
-            UNROLLED(int64_t j = k - 1; j > i; j--) x[i] = vfma(-entry(l, j, i), x[j], x[i]);
+            UNROLLED(int64_t j = k - 1; j > i; j--) x[i] = vfma(entry(l, j, i), negated[j], x[i]);
             x[i] *= inverse_diagonal[i];
+            negated[i] = -x[i];
         }
         const vec weight = block->weight ? load_doubles_per_row(block->weight + row, n - row) : splat(1);
         UNROLLED(int64_t j = 0; j < k; j++) x[j] *= weight * inverse_scale[j];
