@@ -26,7 +26,9 @@ from setuptools.errors import PlatformError
 KERNELS = Path("src/gibbs/_kernels")
 WERROR = os.environ.get("GIBBS_WERROR") == "1"
 EMULATE = os.environ.get("GIBBS_EMULATE_AVX512") == "1"
-DEBUG_FLAGS = ["-O1", "-g1", "-fno-omit-frame-pointer"] if os.environ.get("GIBBS_DEBUG") == "1" else []
+DEBUG = os.environ.get("GIBBS_DEBUG") == "1"
+# At -O1, GCC takes a vector that is filled lane by lane for uninitialised.
+DEBUG_FLAGS = ["-O1", "-g1", "-fno-omit-frame-pointer", "-Wno-error"] if DEBUG else []
 CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 # No -march=native, which crashes on other machines, and no -ffast-math, which breaks NaN.
