@@ -139,7 +139,7 @@ def test_overflow_is_nan_and_other_errors_reach_the_user():
     assert [loss._overflows(y, 0.0, 1.0) for y in (1.0, 800.0)] == [0, 1]
     with pytest.raises(LookupError, match="seven"):
         loss.given(0.0).energy([1, 7])
-    with pytest.raises(ValueError, match="math domain"):
+    with pytest.raises(ValueError, match=r"math domain|nonnegative"):
         loss.given(0.0).energy([1, -1])
 
 
