@@ -21,7 +21,7 @@ test-huge: $(VENV)/has-test-core build
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $$(find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 	$(BIN)/mypy
 
 bench: $(VENV)/has-bench build
