@@ -78,11 +78,15 @@ def markdown_tables(rows: list[Row]) -> str:
     return "\n\n".join(parts)
 
 
+def is_charted(row: Row) -> bool:
+    """It has a target against the fastest peer. The PyTorch adapter's targets are against eager code."""
+    return bool(row.target and row.speedup) and not row.section.startswith("PyTorch")
+
+
 def draw_chart(rows: list[Row], path: Path) -> None:
-    """The speed-up of every row that has a target against peers."""
     from matplotlib.figure import Figure
 
-    shown = [row for row in rows if row.target and row.speedup][::-1]
+    shown = [row for row in rows[::-1] if is_charted(row)]
     chart = Figure(figsize=(10, 0.9 + 0.27 * len(shown)), layout="constrained")
     axes = chart.subplots()
     bars = axes.barh(range(len(shown)), [row.speedup - 1 for row in shown], left=1, color="#3070b0")
@@ -108,7 +112,7 @@ def main() -> None:
     if options.page:
         before, marker, _ = options.page.read_text().partition("## Results\n")
         options.page.write_text(f"{before}{marker}\n{saved['machine']}\n\n{markdown_tables(rows)}\n")
-    if options.chart and any(row.target and row.speedup for row in rows):
+    if options.chart and any(map(is_charted, rows)):
         draw_chart(rows, options.chart)
         print(f"The chart is in {options.chart}")
 
