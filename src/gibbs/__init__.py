@@ -38,18 +38,17 @@ if _typing.TYPE_CHECKING:
     from gibbs._model.information import cross_entropy, kl_divergence, surprise
     from gibbs._model.supports import Finite, Integers
     from gibbs._model.user import from_loss, from_norm, from_residual
-    from gibbs._stats.checks import (
+    from gibbs._stats.comparing import (
         Comparison,
         CrossValidation,
-        Diagnosis,
         LearningCurve,
         Ranking,
         compare,
         cross_validate,
-        diagnose,
         learning_curve,
         rank_losses,
     )
+    from gibbs._stats.diagnostics import Diagnosis, diagnose
     from gibbs._stats.fitting import Fit, fit, fit_model, fit_noise
     from gibbs._stats.inference import HypothesisTest, lr_test, score_test, vuong_test
 
@@ -63,9 +62,10 @@ _LAZY = {
     "_model.information": ("cross_entropy", "kl_divergence", "surprise"),
     "_stats.fitting": ("Fit", "fit", "fit_model", "fit_noise"),
     "_stats.inference": ("HypothesisTest", "lr_test", "score_test", "vuong_test"),
-    "_stats.checks": (
-        *("compare", "cross_validate", "diagnose", "learning_curve", "rank_losses"),
-        *("Comparison", "CrossValidation", "Diagnosis", "LearningCurve", "Ranking"),
+    "_stats.diagnostics": ("Diagnosis", "diagnose"),
+    "_stats.comparing": (
+        *("compare", "cross_validate", "learning_curve", "rank_losses"),
+        *("Comparison", "CrossValidation", "LearningCurve", "Ranking"),
     ),
 }
 

@@ -5,7 +5,7 @@ from scipy import special
 from sklearn.preprocessing import SplineTransformer
 
 import gibbs
-from gibbs._stats.checks.diagnostics import diagnose_estimated
+from gibbs._stats.diagnostics.api import diagnose_estimated
 
 
 def test_bootstrap_restores_the_size_that_fitting_takes_away():

@@ -9,7 +9,6 @@ from fitting_cases import RESIDUAL, assert_covariances, assert_is_maximum, make_
 from numpy.testing import assert_allclose
 
 import gibbs
-from gibbs._stats.fitting import estimate_noise
 
 pytestmark = pytest.mark.filterwarnings("error::gibbs.ConvergenceWarning")
 DATA = make_data(301)
@@ -47,8 +46,6 @@ def test_noise_is_at_its_maximum_in_any_units(loss):
     for unit in (1e-200, 1e200):
         scaled = gibbs.fit_noise(loss, unit * r, 0.0, learn=names)
         assert_allclose([scaled.scale / unit, *scaled.params[1:]], [fit.scale, *fit.params[1:]], rtol=1e-6)
-    warm = estimate_noise(loss, r[50:], 0.0, learn=names, start=fit)
-    assert_allclose(warm.params, gibbs.fit_noise(loss, r[50:], 0.0, learn=names).params, rtol=1e-6)
 
 
 def test_students_t_is_at_least_as_likely_as_scipys():

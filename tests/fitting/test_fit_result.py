@@ -13,8 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gibbs
 from gibbs._drivers import gram
-from gibbs._stats.fitting import Block, Rows, fit_rows, sum_block
-from gibbs._stats.fitting.rows import checksum
+from gibbs._stats.fitting.arguments.prepare import Options
+from gibbs._stats.fitting.estimation import estimate_chunked
+from gibbs._stats.fitting.objective.rows import Block, Rows, checksum, sum_block
+from gibbs._stats.fitting.results.refit import refitted
 
 DATA = make_data()
 X, Y = DATA.X, DATA.y
@@ -124,6 +126,8 @@ def test_progress_is_shown_only_if_asked(capsys):
     assert "log-likelihood" in capsys.readouterr().err
     fit.conf_int(method="bootstrap", n_resamples=5, rng=0, progress=True)
     assert "resample 5 of 5" in capsys.readouterr().err
+    fit.diagnose(n_resamples=20, rng=0, progress=True)
+    assert "refit 20 of 20" in capsys.readouterr().err
 
 
 def test_ctrl_c_stops_a_bootstrap():
@@ -147,7 +151,9 @@ def test_a_refit_equals_a_fresh_fit(rows):
         gibbs.fit_model(gibbs.LogCosh(), lambda w: X @ w, [0, 0], Y),
     ):
         assert_allclose(
-            fit._refit(y, rows)._training()[0].log_prob(y), expected.given(x).log_prob(y), rtol=1e-6
+            refitted(fit._record, fit._evidence, y, rows).log_prob(y),
+            expected.given(x).log_prob(y),
+            rtol=1e-6,
         )
 
 
@@ -175,12 +181,14 @@ class Chunks(Rows):
 
 def test_chunked_rows_give_the_fit_in_memory():
     weights = np.where((np.arange(len(Y)) // 70) == 1, 0, 1 + DATA.labels)
-    chunked = fit_rows(gibbs.StudentT(), Chunks(y=Y, X=X, weights=weights), learn=["df"])
+    chunked = estimate_chunked(
+        Options(gibbs.StudentT(), learn=("df",)), Chunks(y=Y, X=X, weights=weights), False
+    )
     expected = gibbs.fit(gibbs.StudentT(), X, Y, learn=["df"], weights=weights)
     assert_allclose([chunked.params, chunked.stderr()], [expected.params, expected.stderr()], rtol=1e-7)
     assert chunked._evidence.outcomes() == expected._evidence.outcomes()
     with pytest.raises(ValueError, match="kink"):
-        fit_rows(gibbs.AbsoluteError(), Chunks(y=Y, X=X))
+        estimate_chunked(Options(gibbs.AbsoluteError()), Chunks(y=Y, X=X), False)
 
 
 @pytest.mark.parametrize(("n", "p"), [(1, 1), (47, 3), (49, 16), (100, 17), (5000, 33), (700, 128)])

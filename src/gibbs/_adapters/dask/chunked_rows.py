@@ -14,8 +14,8 @@ import numpy as np
 
 from gibbs._adapters.dask.arrays import Chunks, chunked, common_chunks, read
 from gibbs._adapters.dask.tasks import per_chunk
-from gibbs._stats.fitting import Block, Rows, inputs, sum_block
-from gibbs._stats.fitting.rows import Nothing, _spread
+from gibbs._stats.fitting.arguments import inputs
+from gibbs._stats.fitting.objective.rows import Block, Nothing, Rows, spread_positions, sum_block
 
 # How many chunks' sums one task adds.
 _FAN_IN = 16
@@ -74,7 +74,7 @@ class ChunkedRows(Rows):
         """The very rows that would be drawn in memory, so that the search starts at the same point."""
         edges = np.cumsum((0, *self._counts))
         total = int(edges[-1])
-        ranks = np.arange(total) if total <= size else _spread(total, size)
+        ranks = np.arange(total) if total <= size else spread_positions(total, size)
         cuts = np.searchsorted(ranks, edges)
         starts = np.cumsum((0, *self._chunks[0][:-1])).tolist()
         wanted = {start: ranks[cuts[i] : cuts[i + 1]] - edges[i] for i, start in enumerate(starts)}

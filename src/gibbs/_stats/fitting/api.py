@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .estimation import estimate_curve, estimate_linear, estimate_noise
-from .result import Fit
+from .results.fit import Fit
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-import sys
-import warnings
 from typing import Any
 
 import numpy as np
 
-from gibbs._errors import ConvergenceWarning, NoMaximumError
+from gibbs._errors import NoMaximumError
+from gibbs._stats.inputs import check_same_index
+from gibbs._stats.progress import Progress
 
-from . import inputs
-from .curve import CurveMean
-from .design import describe_first
-from .evidence import Evidence
-from .prepare import Options, count_rows, prepare
-from .problem import Problem
-from .progress import Progress
-from .record import make_record
-from .result import Fit
-from .rows import Array, ArrayRows, Block, Rows
-from .solve import LARGE, Solution, estimate, refine
-
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+from .arguments import inputs
+from .arguments.prepare import Options, prepare
+from .objective.curve import CurveMean
+from .objective.design import describe_first
+from .objective.problem import Problem
+from .objective.rows import Array, ArrayRows, Block, Rows
+from .results.evidence import Evidence
+from .results.fit import Fit
+from .results.record import make_record
+from .search.climb import LARGE
+from .search.convergence import warn, warn_unless_converged
+from .search.solve import estimate
 
 
 def estimate_linear(
@@ -58,10 +56,10 @@ def estimate_linear(
         labels=labels,
     )
     if inputs.is_chunked(X, y, scale_X, weights):
-        return _from_chunks(
+        return estimate_chunked(
             options, inputs.chunked_rows(loss, y=y, X=X, f=None, scale_X=scale_X, weights=weights), progress
         )
-    inputs.check_same_index(X=X, y=y, scale_X=scale_X, weights=weights)
+    check_same_index(X=X, y=y, scale_X=scale_X, weights=weights)
     matrices = {
         "X": inputs.as_matrix("X", X),
         "scale_X": None if scale_X is None else inputs.as_matrix("scale_X", scale_X),
@@ -79,31 +77,20 @@ def estimate_noise(
     learn: Any = (),
     weights: Any = None,
     progress: bool = False,
-    start: Fit | None = None,
     lenient: bool = False,
 ) -> Fit:
-    """`fit_noise`, which may ``start`` from a fit of the same loss and shapes to similar rows."""
+    """`fit_noise`, with ``lenient`` as in `estimate_linear`."""
     options = inputs.checked_options(
         loss, learn, scale=scale, lenient=lenient, labels={"y": inputs.labels_of(y)}
     )
     if inputs.is_chunked(y, f, weights):
-        return _from_chunks(
+        return estimate_chunked(
             options, inputs.chunked_rows(loss, y=y, X=None, f=f, scale_X=None, weights=weights), progress
         )
-    inputs.check_same_index(y=y, f=f, weights=weights)
+    check_same_index(y=y, f=f, weights=weights)
     y, f, weights = inputs.align(loss, inputs.as_array("y", y), inputs.as_array("f", f), weights)
     options, rows = _in_memory(options, y, weights, f=f)
-    if start is None:
-        return _run("fit_noise", options, rows, progress)
-    problem = prepare(options, rows)[0]
-    theta = start._record.theta.copy()
-    for i, coordinate in enumerate(problem.model.coordinates, problem.model.first_shape):
-        theta[i] = np.clip(theta[i], *coordinate.limits)
-    return _finish(
-        "fit_noise",
-        options,
-        refine(dataclasses.replace(problem, spread=0.0 if loss._has_scale else 1.0), theta),
-    )
+    return _run("fit_noise", options, rows, progress)
 
 
 def estimate_curve(
@@ -138,25 +125,8 @@ def _checked_curve(loss: Any, model: Any, jac: Any, w: Array, block: Block) -> C
     return curve
 
 
-def fit_rows(
-    loss: Any,
-    rows: Rows,
-    *,
-    scale: Any = None,
-    learn: Any = (),
-    intercept: bool = True,
-    ridge: float = 0.0,
-    columns: list[str] | None = None,
-    progress: bool = False,
-) -> Fit:
+def estimate_chunked(options: Options, rows: Rows, progress: bool) -> Fit:
     """`fit` if the blocks of ``rows`` have X, and otherwise `fit_noise`."""
-    options = inputs.checked_options(
-        loss, learn, ridge, scale=scale, intercept=intercept, labels={"X": columns}
-    )
-    return _from_chunks(options, rows, progress)
-
-
-def _from_chunks(options: Options, rows: Rows, progress: bool) -> Fit:
     block = rows.sample(1)
     shared, per_row = inputs.split_scale(
         options.loss, options.scale, rows.n_rows, (rows.n_rows, *block.y.shape[1:])
@@ -184,19 +154,20 @@ def _run(
 ) -> Fit:
     problem, flaw = prepare(options, rows, curve)
     if flaw is not None:
-        _warn(f"{flaw}; returning the coefficients of least norm")
+        warn(f"{flaw}; returning the coefficients of least norm")
     with Progress(source, progress) as report:
         try:
             solution = estimate(problem, report, w0)
         except NoMaximumError as error:
             if not options.lenient:
                 raise
-            _warn(f"{error}. Returning a finite estimate instead")
+            warn(f"{error}. Returning a finite estimate instead")
             options = _regularised(options, problem, "scale runs to infinity" in str(error))
             solution = estimate(prepare(options, rows)[0], report)
     if curve is None and problem.count <= LARGE:
         solution.refresh()
-    return _finish(source, options, solution)
+    warn_unless_converged(source, solution)
+    return Fit._of(make_record(source, options, solution), Evidence(options, solution))
 
 
 def _regularised(options: Options, problem: Problem, wide: bool) -> Options:
@@ -212,48 +183,3 @@ def _regularised(options: Options, problem: Problem, wide: bool) -> Options:
         return dataclasses.replace(options, scale=scale if model.loss._has_scale else None, learn=())
     sizes = np.linalg.svd(model.mean.design.transform, compute_uv=False)
     return dataclasses.replace(options, ridge=1e-6 * problem.total / float(np.median(sizes)) ** 2)
-
-
-def _finish(source: str, options: Options, solution: Solution) -> Fit:
-    outcome = solution.outcome
-    if not outcome.converged:
-        loss = options.loss
-        advice = (
-            ""
-            if loss.compiled
-            else ". The loss is not traced, so its derivatives are rough near a kink: write it in NumPy"
-        )
-        if source == "fit_model":
-            advice += ". The weights may have no finite best value; if they have, start again from fit.coef"
-        _warn(
-            "the search stopped before the optimality conditions held, so this is not a maximum "
-            f"(it expected to gain {outcome.shortfall:.2g} more in log-likelihood){advice}"
-        )
-    return Fit._of(make_record(source, options, solution), Evidence(options, solution))
-
-
-def _warn(message: str) -> None:
-    """Warn at the first line outside this package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
-
-
-def refit(fit: Fit, y: Array, index: Array | None) -> Fit:
-    """The model of ``fit`` for other outcomes, in the same coordinates and starting from its estimate."""
-    solution, options = fit._evidence.solution(), fit._evidence.options
-    assert options is not None
-    problem, block = solution.problem, solution.problem.memory.block
-    if index is not None:
-        arrays: dict[str, Any] = {
-            name: array[index] for name, array in block.arrays().items() if name != "weights"
-        }
-        block = Block(**arrays)
-        if isinstance(mean := problem.model.mean, CurveMean):
-            problem = problem.with_model(mean=mean.on_rows(index, solution.theta[: mean.size]))
-    rows = ArrayRows(dataclasses.replace(block, y=y))
-    counted = count_rows(options.loss, rows)
-    sample = rows.sample(max(len(problem.sample), min(rows.n_rows, 4096))).cleaned()
-    problem = dataclasses.replace(problem, rows=rows, sample=sample, total=counted.total, count=counted.count)
-    return _finish(fit._record.source, options, refine(problem, solution.theta))

@@ -1,7 +1,7 @@
 """Tests that compare two models: likelihood-ratio, score and Vuong's."""
 
-from gibbs._stats.fitting.hypothesis import HypothesisTest
+from gibbs._stats.fitting.results.hypothesis import HypothesisTest
 
-from .comparisons import lr_test, score_test, vuong_test
+from .api import lr_test, score_test, vuong_test
 
 __all__ = ["HypothesisTest", "lr_test", "score_test", "vuong_test"]

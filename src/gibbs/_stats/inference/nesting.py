@@ -21,12 +21,12 @@ from gibbs._model.losses import (
     StudentT,
 )
 from gibbs._stats.fitting import Fit
-from gibbs._stats.fitting.design import Design
-from gibbs._stats.fitting.jets import PREDICTION
-from gibbs._stats.fitting.model import LinearMean
-from gibbs._stats.fitting.problem import Problem
-from gibbs._stats.fitting.rows import Array, Block
-from gibbs._stats.fitting.solve import Solution
+from gibbs._stats.fitting.objective.design import Design
+from gibbs._stats.fitting.objective.jets import PREDICTION
+from gibbs._stats.fitting.objective.model import LinearMean
+from gibbs._stats.fitting.objective.problem import Problem
+from gibbs._stats.fitting.objective.rows import Array, Block
+from gibbs._stats.fitting.search.climb import Solution
 
 # The shape at which the second family becomes the first, up to its scale.
 _SPECIAL_CASES: dict[tuple[type, type], dict[str, float]] = {

@@ -9,7 +9,7 @@ import scipy.integrate
 import scipy.optimize
 import scipy.special
 
-from gibbs._stats.fitting.rows import Array
+from gibbs._stats.fitting.objective.rows import Array
 
 
 def weighted_tail(x: float, weights: Array) -> float:

@@ -1,0 +1,163 @@
+"""Which loss fits a model's errors best? Fit each candidate's noise, and score it on other rows."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gibbs._errors import ConvergenceWarning
+from gibbs._model.distribution import Distribution
+from gibbs._model.loss import Loss
+from gibbs._stats.fitting import fit_noise
+from gibbs._stats.inputs import (
+    Floats,
+    Indices,
+    Seed,
+    as_floats,
+    check_same_index,
+    encode_groups,
+    own_generator,
+    require_count,
+    require_finite,
+)
+
+from .candidates import Candidates, incomparable, read_candidates
+from .folds import assign_folds
+from .ranking import Fitted, Ranking
+
+if TYPE_CHECKING:
+    pass
+
+
+# Fitting d parameters to half the rows costs d/n nats per row: from this n on, far less than the noise.
+_ROWS_FOR_TWO_FOLDS = 20_000
+_MOST_ROWS_PLOTTED = 20_000
+
+
+def rank_losses(
+    y: ArrayLike,
+    f: ArrayLike,
+    losses: Candidates | None = None,
+    *,
+    extra: Candidates = (),
+    learn: Mapping[str, Iterable[str]] | None = None,
+    cv: int | None = None,
+    groups: ArrayLike | None = None,
+    rng: Seed = None,
+) -> Ranking:
+    """Rank losses by how well the distribution each induces fits a model's held-out errors.
+
+    Each candidate's scale and shapes are fitted by maximum likelihood, and each row is scored by a fit to the
+    other folds, so that an extra parameter must earn its place. The predictions are left as they are.
+
+    Parameters
+    ----------
+    y, f : array_like
+        Held-out targets and the model's predictions of them, of shape ``(n,)``, or ``(n, k)`` for k outputs.
+    losses : sequence of Loss, or mapping of name to Loss, optional
+        The candidates. By default every built-in real loss, and Mahalanobis if there are several outputs.
+        In a sequence, each is named after its class.
+    extra : sequence of Loss, or mapping of name to Loss, optional
+        Candidates to add to those.
+    learn : mapping of name to sequence of str, optional
+        Which shapes to learn for a candidate, if not all: ``{"Huber": []}`` keeps its delta as given.
+    cv : int, optional
+        The number of folds. By default 5, or 2 from 20,000 rows on.
+    groups : array_like, optional
+        A label for each row. A group stays within one fold, and the standard errors are clustered by it.
+    rng : int or numpy.random.Generator, optional
+        Draws the folds.
+
+    Returns
+    -------
+    Ranking
+
+    Examples
+    --------
+    >>> import gibbs, numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> f = rng.normal(size=3000)
+    >>> y = f + 0.5 * rng.standard_t(3, size=3000)
+    >>> ranking = gibbs.rank_losses(y, f, rng=0)
+    >>> ranking.best, round(ranking.loss.df), round(ranking.scale, 1)
+    ('StudentT', 3, 0.5)
+    """
+    check_same_index(y=y, f=f, groups=groups)
+    y, f = _read_rows(y, f)
+    candidates = read_candidates(losses, extra, learn, y, f)
+    codes = None if groups is None else encode_groups(groups, len(y))
+    available = len(y) if codes is None else int(codes.max()) + 1
+    if cv is None:
+        cv = 2 if len(y) >= _ROWS_FOR_TWO_FOLDS else max(min(5, available), 2)
+    generator = own_generator(rng)
+    fold = assign_folds(len(y), require_count(cv, "cv", 2), codes, generator)
+    order = np.argsort(fold.astype(np.min_scalar_type(cv)), kind="stable")
+    folds = _Folds(order, y[order], f[order], [0, *np.cumsum(np.bincount(fold)).tolist()])
+
+    fitted: dict[str, Fitted] = {}
+    failed = incomparable({name: loss for name, (loss, _) in candidates.items()})
+    for name, (loss, shapes) in candidates.items():
+        if name in failed:
+            continue
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", ConvergenceWarning)
+                fitted[name] = _cross_fit(loss, shapes, y, f, folds)
+        except MemoryError:
+            raise
+        except Exception as error:  # a user's function may raise anything
+            failed[name] = f"{error} ({type(error).__name__})"
+    if not fitted:
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in failed.items())
+        raise ValueError(f"no candidate loss could be fitted:{reasons}")
+    shown = generator.choice(len(y), min(len(y), _MOST_ROWS_PLOTTED), replace=False)
+    return Ranking(fitted, failed, None if codes is None else codes[order], order, y[shown], f[shown])
+
+
+def _read_rows(y: ArrayLike, f: ArrayLike) -> tuple[Floats, Floats]:
+    targets, predictions = as_floats(y, "y"), as_floats(f, "f")
+    if targets.ndim not in (1, 2) or len(targets) < 5 or targets.size == 0:
+        raise ValueError(f"y must have shape (n,) or (n, k), with at least 5 rows, not {targets.shape}")
+    require_finite(targets, "y")
+    if predictions.ndim == 0:
+        predictions = np.broadcast_to(predictions, targets.shape)
+    if targets.shape == predictions.shape == (len(targets), 1):
+        return targets[:, 0], predictions[:, 0]
+    return targets, predictions
+
+
+class _Folds(NamedTuple):
+    """The data sorted by fold, once for all candidates, so that a fold is a slice."""
+
+    rows: Indices
+    y: Floats
+    f: Floats
+    edges: list[int]
+
+
+def _cross_fit(loss: Loss, learn: Sequence[str], y: Floats, f: Floats, folds: _Folds) -> Fitted:
+    """Fit to all the rows, and score each fold, in the order of ``folds``, by a fit to the others."""
+    if not loss._has_scale and not learn:  # nothing to fit
+        whole = Fitted(loss, None, 0, _per_row(loss.given(folds.f), folds.y))
+    else:
+        fit = fit_noise(loss, y, f, learn=learn)
+        whole = Fitted(fit.loss, fit.scale if loss._has_scale else None, len(fit.params), np.empty(len(y)))
+        for test in map(slice, folds.edges, folds.edges[1:]):
+            # Each fold starts from the shapes as given. The fit to all rows has seen its test rows.
+            fit = fit_noise(loss, np.delete(folds.y, test, 0), np.delete(folds.f, test, 0), learn=learn)
+            whole.log_prob[test] = _per_row(fit.given(folds.f[test]), folds.y[test])
+    bad = np.flatnonzero(~np.isfinite(whole.log_prob))
+    if bad.size:
+        raise ValueError(
+            f"the held-out log-probability of row {folds.rows[bad[0]]} is {whole.log_prob[bad[0]]}"
+        )
+    return whole
+
+
+def _per_row(p: Distribution, y: Floats) -> Floats:
+    values = p.log_prob(y)
+    return values if values.ndim == 1 else values.sum(axis=1)

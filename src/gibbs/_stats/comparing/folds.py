@@ -1,0 +1,123 @@
+"""Split rows into folds, and score a training function on them."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gibbs._stats.inputs import (
+    Floats,
+    Indices,
+    as_floats,
+    check_same_index,
+    encode_groups,
+    require_count,
+    take_rows,
+)
+
+Train = Callable[[Any, Any], Callable[[Any], Any]]
+
+
+def count_rows(X: Any, y: Any) -> int:
+    """Return the number of rows, which must be the same in both."""
+    counts = []
+    for name, data in (("X", X), ("y", y)):
+        shape = [len(data)] if isinstance(data, list | tuple) else list(getattr(data, "shape", ()))
+        if not shape:
+            raise TypeError(
+                f"{name} must be an array, a data frame or a list of rows, not {type(data).__name__}"
+            )
+        counts.append(int(shape[0]))
+    if counts[0] != counts[1]:
+        raise ValueError(f"X has {counts[0]} rows but y has {counts[1]}")
+    return counts[0]
+
+
+def assign_folds(n: int, k: int, groups: Indices | None, rng: np.random.Generator) -> Indices:
+    """Return a random fold for each row. Folds are as equal as whole groups allow."""
+    available, unit = (n, "rows") if groups is None else (int(groups.max(initial=-1)) + 1, "groups")
+    if k > available:
+        raise ValueError(f"cv={k} folds need at least {k} {unit}, but there are {available}")
+    if groups is None:
+        return rng.permutation(n) % k
+    sizes = np.bincount(groups)
+    shuffled = rng.permutation(len(sizes))
+    fold_of_group = np.empty(len(sizes), np.intp)
+    filled = np.zeros(k, np.intp)
+    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+        fold_of_group[group] = emptiest = filled.argmin()
+        filled[emptiest] += sizes[group]
+    return fold_of_group[groups]
+
+
+def make_splits(
+    cv: Any, X: Any, y: Any, groups: ArrayLike | None, rng: np.random.Generator
+) -> list[tuple[Indices, Indices]]:
+    """Return the training and test rows of each split."""
+    n = count_rows(X, y)
+    check_same_index(X=X, y=y, groups=groups)
+    codes = None if groups is None else encode_groups(groups, n)
+    if isinstance(cv, numbers.Integral):
+        k = require_count(cv, "cv", 2)
+        fold = assign_folds(n, k, codes, rng)
+        return [(np.flatnonzero(fold != index), np.flatnonzero(fold == index)) for index in range(k)]
+    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise TypeError(
+            f"cv must be a number of folds, a splitter or (train, test) pairs of rows, not {cv!r}"
+        )
+    if hasattr(cv, "split"):
+        cv = cv.split(X, y) if groups is None else cv.split(X, y, groups)
+    splits = [(_checked_rows(train, n), _checked_rows(test, n)) for train, test in cv]
+    if not splits:
+        raise ValueError("cv gave no splits. A generator can be used only once: pass a list, or the splitter")
+    for index, (train, test) in enumerate(splits):
+        leaked = test[np.isin(test, train)]
+        if leaked.size:
+            raise ValueError(
+                f"split {index} of cv has row {leaked[0]} in both its training and its test rows"
+            )
+    return splits
+
+
+def _checked_rows(rows: ArrayLike, n: int) -> Indices:
+    array = np.asarray(rows)
+    if array.dtype == bool and array.shape == (n,):
+        array = np.flatnonzero(array)
+    if (
+        array.ndim != 1
+        or array.size == 0
+        or array.dtype.kind not in "iu"
+        or array.min() < 0
+        or array.max() >= n
+    ):
+        raise ValueError(f"each side of a split of cv must be a non-empty vector of row numbers in [0, {n})")
+    return array.astype(np.intp, copy=False)
+
+
+def train_and_score(train: Train, X: Any, y: Any, rows: Indices, *scored: Indices) -> list[Floats]:
+    """Train on ``rows``, and return the log-probability of each row in each set of ``scored``."""
+    if not callable(train):
+        raise TypeError(f"train must be a function of (X, y), not {type(train).__name__}")
+    predict = train(take_rows(X, rows), take_rows(y, rows))
+    if not callable(predict):
+        raise TypeError(
+            "train(X, y) must return a function from new X to a Distribution, such as gibbs.fit(...).given, "
+            f"but it returned a {type(predict).__name__}"
+        )
+    return [_log_prob_per_row(predict(take_rows(X, part)), take_rows(y, part), len(part)) for part in scored]
+
+
+def _log_prob_per_row(p: Any, y: Any, n: int) -> Floats:
+    if not hasattr(p, "log_prob"):
+        raise TypeError(
+            "the function that train returns must give a Distribution, such as loss.given(f, scale=s), "
+            f"but it gave a {type(p).__name__}"
+        )
+    values = as_floats(p.log_prob(y), "log_prob(y)")
+    if values.shape[:1] != (n,):
+        raise ValueError(f"log_prob(y) on {n} rows has shape {values.shape}: it needs a value for each row")
+    return values.reshape(n, -1).sum(axis=1)

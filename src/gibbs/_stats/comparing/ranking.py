@@ -1,0 +1,183 @@
+"""The result of ranking losses."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gibbs._model.distribution import Distribution
+from gibbs._model.loss import Loss
+from gibbs._stats import plots
+from gibbs._stats.inputs import (
+    Floats,
+    Indices,
+    gives_masses,
+)
+from gibbs._stats.report import Report, Table, number
+
+from .comparison import Comparison
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure, SubFigure
+
+_SAME_DENSITY = 1e-6  # nats in every row
+
+
+class Fitted(NamedTuple):
+    """A candidate as fitted to all the rows, and each row's log-probability under a fit to others."""
+
+    loss: Loss
+    scale: Any
+    parameters: int
+    log_prob: Floats
+
+
+class Ranking(Comparison):
+    """Losses ranked by cross-fitted log-likelihood, as `rank_losses` returns them.
+
+    It has all that a `Comparison` has, and the following.
+
+    Attributes
+    ----------
+    loss : Loss
+        The best loss, with its shapes fitted to all the rows.
+    scale : float or ndarray
+        Its scale, or None if it has none.
+    losses, scales : dict
+        The same for every candidate that was fitted, by name.
+    failed : dict of name to str
+        The candidates that could not be fitted, each with the reason.
+    """
+
+    _figure_size = (11.0, 4.2)
+
+    def __init__(
+        self,
+        fitted: dict[str, Fitted],
+        failed: dict[str, str],
+        groups: Indices | None,
+        rows: Indices,
+        y: Floats,
+        f: Floats,
+    ) -> None:
+        # Several families contain the normal. Where they land on it, rounding, and so the units of y, must
+        # not decide their order: they tie, and the one with fewer parameters goes first.
+        scores: dict[str, Floats] = {}
+        for name in sorted(fitted, key=lambda name: fitted[name].parameters):
+            own = fitted[name].log_prob
+            scores[name] = next((seen for seen in scores.values() if _same(seen, own)), own)
+        super().__init__({name: values[None] for name, values in scores.items()}, groups, rows)
+        self.losses = {name: fitted[name].loss for name in self.names}
+        self.scales = {name: fitted[name].scale for name in self.names}
+        self.loss, self.scale = self.losses[self.best], self.scales[self.best]
+        self.failed = failed
+        self._parameters = {name: fitted[name].parameters for name in self.names}
+        self._y, self._f = y, f
+
+    def given(self, f: ArrayLike, name: str | None = None) -> Distribution:
+        """Return the Distribution of y given predictions ``f``, under the best loss or the one named."""
+        name = self.best if name is None else name
+        self._require_names(name)
+        loss, scale = self.losses[name], self.scales[name]
+        options: dict[str, Any] = {} if scale is None else {"scale": scale}
+        if self._y.ndim == 2 and loss._outcome not in ("vector", "class"):
+            options["event_ndim"] = 1
+        return loss.given(f, **options)
+
+    def _table(self) -> list[dict[str, Any]]:
+        rows = super()._table()
+        for row in rows:
+            del row["runs"], row["run_std"]
+            name = row["name"]
+            row.update(
+                loss=repr(self.losses[name]), scale=np.asarray(self.scales[name]).tolist(), failed=None
+            )
+        blank = dict.fromkeys(rows[0])
+        return rows + [{**blank, "name": name, "failed": reason} for name, reason in self.failed.items()]
+
+    def _report(self) -> Report:
+        header = ["loss", "log-lik/row", "difference", "std err", "p (Holm)", "scale", "fitted shape"]
+        rows = [
+            [*self._cells(name), _short(self.scales[name]), _shapes(self.losses[name])] for name in self.names
+        ]
+        rows += [[name, "not fitted", None, None, None, None, None] for name in self.failed]
+        return Report(
+            f"Losses by cross-fitted log-likelihood on {self.n:,} rows",
+            Table(header, rows, left=(0, 6)),
+            self._recommendation(),
+            self._group_note(),
+            self._outlier_note(),
+            *self._cautions(),
+            *(f"{name} was not fitted: {reason}" for name, reason in self.failed.items()),
+        )
+
+    def _recommendation(self) -> str:
+        scale = "" if self.scale is None else f" at scale {_short(self.scale)}"
+        text = f"Train with {self.best}({_shapes(self.loss)}){scale}: these are .loss and .scale."
+        tied = self._tied_with_best()
+        if tied:
+            text += f" These rows cannot tell it from {', '.join(tied)}."
+            simplest = min(tied, key=self._parameters.__getitem__)
+            if self._parameters[simplest] < self._parameters[self.best]:
+                text += f" {simplest} has fewer parameters."
+        return text
+
+    def _cautions(self) -> list[str]:
+        """Faults of the errors that a shape can exploit, and so win for the wrong reason."""
+        if not getattr(self.loss, "_is_residual", False) or getattr(self.loss, "support", None) is not None:
+            return []
+        errors = (self._y - self._f).reshape(len(self._y), -1)
+        notes = []
+        low, median, high = np.quantile(errors, [0.25, 0.5, 0.75], axis=0)
+        # Skew alone moves only one of the mean and the median from 0.
+        offset = np.median([np.zeros_like(median), median, errors.mean(axis=0)], axis=0)
+        off_centre = np.abs(offset) > max(0.2, 3 / np.sqrt(len(errors))) * (high - low)
+        if off_centre.any():
+            notes.append(
+                f"The errors are off centre (median {number(median[off_centre][0])}), and the fitted scales "
+                "and shapes absorb that. Unless the model is meant to predict a quantile or a mode, correct "
+                "its offset and rank again."
+            )
+        values, counts = np.unique(errors, return_counts=True)
+        if counts.max() >= max(10, errors.size / 20):
+            notes.append(
+                f"{counts.max() / errors.size:.0%} of the errors equal {number(values[counts.argmax()])}, "
+                "and a density can win by putting a peak or an edge on such ties. If y is discrete, rank "
+                "losses with support=Integers() or Finite."
+            )
+        return notes
+
+    def _draw(self, figure: Figure | SubFigure) -> None:
+        if self._y.ndim == 2 or gives_masses(self.loss):  # no single density of y - f to draw
+            super()._draw(figure)
+            return
+        left, right = figure.subplots(1, 2)
+        self._draw_ranking(left)
+        usual = [name for name in ("SquaredError", "AbsoluteError") if name in self.names]
+        drawn = list(dict.fromkeys([self.best, *usual, *self.names]))[:4]
+        plots.densities(right, self._y - self._f, {name: self._error_density(name) for name in drawn})
+
+    def _error_density(self, name: str) -> Any:
+        """Return the density of y - f, averaged over predictions since it may depend on them."""
+        f = self._f[:200, None]
+        return lambda errors: np.exp(self.given(f, name).log_prob(f + errors)).mean(axis=0)
+
+
+def _same(a: Floats, b: Floats) -> bool:
+    return all(np.abs(a[:stop] - b[:stop]).max() < _SAME_DENSITY for stop in (100, None))
+
+
+def _short(value: Any) -> str:
+    if value is None:
+        return ""
+    if np.size(value) == 1:
+        return number(float(np.asarray(value).item()))
+    if np.ndim(value) == 1 and len(value) <= 4:
+        return f"[{', '.join(map(number, value))}]"
+    return f"<{'×'.join(map(str, np.shape(value)))}>"
+
+
+def _shapes(loss: Loss) -> str:
+    return ", ".join(f"{name}={_short(value)}" for name, value in loss._shape.items())

@@ -1,0 +1,134 @@
+"""Read the arguments of `compare` into aligned, finite log-probabilities."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gibbs._stats.inputs import Floats, Indices, as_floats, check_same_index, encode_groups, require_finite
+
+from .cross_validation import CrossValidation
+
+
+def read_scores(
+    models: Mapping[str, ArrayLike], groups: ArrayLike | None, log_jacobian: Mapping[str, ArrayLike] | None
+) -> tuple[dict[str, Floats], Indices | None, Indices | None]:
+    """Return each model's (runs, n) values, the rows' groups, and the rows' numbers if known."""
+    if not hasattr(models, "items"):
+        raise TypeError(
+            f"models must map each name to its log-probabilities, not be a {type(models).__name__}"
+        )
+    parts = {name: _split_runs(values) for name, values in models.items()}
+    if not parts:
+        raise ValueError("models is empty")
+    if log_jacobian is not None and not hasattr(log_jacobian, "items"):
+        raise TypeError("log_jacobian must map the name of each model of a transformed y to its values")
+    terms = {} if log_jacobian is None else dict(log_jacobian.items())
+    _check_row_order(parts, terms, groups)
+    origin = _common_origin(parts)
+    rows = None if origin is None else origin.rows
+    runs = {name: _stack_runs(name, values) for name, values in parts.items()}
+    n = _common_length(runs)
+    for name, values in runs.items():
+        _refuse_non_finite(name, values, rows)
+
+    def on_held_out_rows(values: ArrayLike) -> Any:
+        """Accept a value for every row of the data, though a splitter held out only some."""
+        if origin is not None and np.shape(values) == (origin._n_data,):
+            return np.asarray(values)[rows]
+        return values
+
+    for name, given in terms.items():
+        if name not in runs:
+            raise ValueError(f"log_jacobian names {name!r}, which is not among the models {list(runs)}")
+        label = f"log_jacobian[{name!r}]"
+        term = as_floats(on_held_out_rows(given), label)
+        if term.shape not in ((), (n,)):
+            raise ValueError(f"{label} must be a number or have shape ({n},), not {term.shape}")
+        require_finite(np.atleast_1d(term), label)
+        runs[name] = runs[name] + term
+
+    if groups is None and origin is not None:
+        groups = origin._groups
+    codes = None if groups is None else encode_groups(on_held_out_rows(groups), n)
+    if codes is not None and codes.max() == 0:
+        raise ValueError("groups has a single group: a clustered standard error needs at least 2")
+    return runs, codes, rows
+
+
+def _split_runs(values: Any) -> list[Any]:
+    is_list_of_runs = isinstance(values, list | tuple) and len(values) > 0 and np.ndim(values[0]) > 0
+    return list(values) if is_list_of_runs else [values]
+
+
+def _check_row_order(parts: Mapping[str, list[Any]], terms: Mapping[str, Any], groups: Any) -> None:
+    named = {
+        f"models[{name!r}]" + f"[{index}]" * (len(runs) > 1): run
+        for name, runs in parts.items()
+        for index, run in enumerate(runs)
+        if getattr(run, "ndim", None) == 1  # the index of a data frame is of runs, not rows
+    }
+    named |= {f"log_jacobian[{name!r}]": term for name, term in terms.items()}
+    check_same_index(**named, groups=groups)
+
+
+def _common_origin(parts: Mapping[str, list[Any]]) -> CrossValidation | None:
+    """Return a cross-validation among the inputs, having checked that they all held out the same rows."""
+    found = [
+        (name, run)
+        for name, runs in parts.items()
+        for run in runs
+        if isinstance(run, CrossValidation) and run._is_whole
+    ]
+    for name, run in found[1:]:
+        if not np.array_equal(run.rows, found[0][1].rows):
+            raise ValueError(
+                f"{found[0][0]!r} and {name!r} were cross-validated on different rows: "
+                "use the same data and the same splitter, with a fixed random_state"
+            )
+    return max((run for _, run in found), key=lambda run: run._groups is not None, default=None)
+
+
+def _stack_runs(name: str, parts: list[Any]) -> Floats:
+    arrays = [as_floats(part, f"models[{name!r}]") for part in parts]
+    if len({array.shape for array in arrays}) > 1:
+        raise ValueError(f"the runs of {name!r} differ in length: {[array.size for array in arrays]}")
+    values = arrays[0] if len(arrays) == 1 else np.stack(arrays)
+    if values.ndim not in (1, 2) or (values.ndim == 2 and not 0 < len(values) <= values.shape[1]):
+        raise ValueError(
+            f"models[{name!r}] has shape {values.shape}, but must be (n,), one log-probability per row, or "
+            "(runs, n), with no more runs than rows. Sum over the coordinates of a vector outcome first"
+        )
+    return np.atleast_2d(values)
+
+
+def _common_length(runs: Mapping[str, Floats]) -> int:
+    lengths = {name: values.shape[1] for name, values in runs.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the models must be scored on the same rows, but their lengths differ: {lengths}")
+    n = next(iter(lengths.values()))
+    if n < 2:
+        raise ValueError(f"a standard error needs at least 2 rows, not {n}")
+    return n
+
+
+def _refuse_non_finite(name: str, values: Floats, rows: Indices | None) -> None:
+    bad = ~np.isfinite(values)
+    if not bad.any():
+        return
+    run, row = np.argwhere(bad)[0]
+    value = values[run, row]
+    place = f"row {row if rows is None else rows[row]}" + (f" of run {run}" if len(values) > 1 else "")
+    cause = (
+        "The model calls an observed outcome impossible, so it is worse than any model that does not"
+        if value == -np.inf
+        else "Mend the model, or leave that row out of every model"
+    )
+    shown = "NaN" if np.isnan(value) else value
+    raise ValueError(
+        f"the log-probability of {name!r} is {shown} at {place} "
+        f"({bad.sum()} of {bad.size} values are not finite). {cause}"
+    )

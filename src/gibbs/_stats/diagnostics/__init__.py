@@ -1,0 +1,10 @@
+"""Do a model's errors follow the noise that its loss assumes?
+
+``examine`` turns outcomes into ``residuals`` and runs the ``residual_checks`` or ``class_checks``, overall
+and by ``covariates``. A ``diagnosis`` weighs that ``evidence``, and ``advice`` puts it into words.
+"""
+
+from .api import diagnose, diagnose_estimated
+from .diagnosis import Diagnosis
+
+__all__ = ["Diagnosis", "diagnose", "diagnose_estimated"]

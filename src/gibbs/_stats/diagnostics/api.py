@@ -1,0 +1,162 @@
+"""Diagnose a model on held-out rows, or on those that it was fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from gibbs._errors import NoMaximumError
+from gibbs._model.distribution import Distribution
+from gibbs._stats.inputs import (
+    Floats,
+    Indices,
+    Seed,
+    check_same_index,
+    first_index,
+    own_generator,
+    require_count,
+    take_rows,
+)
+from gibbs._stats.progress import Progress
+
+from .diagnosis import Diagnosis
+from .evidence import sidak
+from .examine import examine
+
+
+def diagnose(p: Distribution, y: ArrayLike, *, by: Any = None, rng: Seed = None) -> Diagnosis:
+    """Check whether held-out outcomes follow the distribution that a model gives them.
+
+    If they do, ``cdf(y)`` is uniform, overall and within any group of the inputs. The rows are taken to be
+    independent, and ``p`` not to have been fitted to them; `Fit.diagnose` checks a fit on its own rows.
+
+    Parameters
+    ----------
+    p : Distribution
+        The model's predictions, as from ``loss.given(f, scale=s)``.
+    y : array_like
+        The observed outcomes: numbers, vectors, counts or class labels.
+    by : array_like, dict or data frame, optional
+        A group label or a continuous covariate for each row, or several as columns. It must not be computed
+        from ``y``. By default the prediction, and the scale if each row has its own; ``{}`` for none.
+    rng : int or numpy.random.Generator, optional
+        Randomises the transform of discrete outcomes.
+
+    Returns
+    -------
+    Diagnosis
+
+    Examples
+    --------
+    >>> import gibbs, numpy as np
+    >>> y = np.random.default_rng(0).standard_t(4, size=1000)
+    >>> gibbs.diagnose(gibbs.SquaredError().given(0.0, scale=2.0), y).verdict
+    'The errors have heavier tails than the loss assumes: try StudentT or Huber, and let rank_losses choose.'
+    >>> gibbs.diagnose(gibbs.StudentT(df=4).given(0.0), y).pvalue > 0.05
+    True
+    """
+    if not isinstance(p, Distribution):
+        raise TypeError(f"p must be a Distribution, such as loss.given(f, scale=s), not {type(p).__name__}")
+    columns = by if isinstance(by, dict) else {}
+    check_same_index(y=y, by=by, **{f"by[{name!r}]": column for name, column in columns.items()})
+    evidence = examine(p, y, by, own_generator(rng))
+    adjusted = [sidak(check.pvalue, len(evidence.checks)) for check in evidence.checks]
+    return Diagnosis(evidence, adjusted, _model_name(p))
+
+
+def diagnose_estimated(
+    p: Distribution,
+    y: ArrayLike,
+    refit: Callable[[Any, Indices | None], Distribution],
+    *,
+    weights: ArrayLike | None = None,
+    by: Any = None,
+    n_resamples: int = 199,
+    rng: Seed = None,
+    progress: bool = False,
+) -> Diagnosis:
+    """Diagnose a model on the rows that it was fitted to, by a parametric bootstrap.
+
+    ``refit(y_new, rows)`` fits the model to other outcomes and returns it on the same inputs. ``rows`` is
+    None, or under frequency weights lists each row as often as it counts.
+    """
+    require_count(n_resamples, "n_resamples", 20)  # with fewer, no p-value could be below 0.05
+    generator = own_generator(rng)
+    rows = None
+    if weights is not None:
+        rows = _repeated_rows(np.asarray(weights, float))
+        y, by = np.asarray(y)[rows], _repeated_by(by, rows, np.size(weights))
+        p = refit(y, rows)
+    evidence = examine(p, y, by, generator)
+    table = [[check.pvalue for check in evidence.checks]]
+    with Progress("diagnose", progress) as report:
+        for done in range(n_resamples):
+            report(f"refit {done + 1} of {n_resamples}")
+            simulated = _simulate(p, evidence.residuals, generator)
+            try:
+                checks = examine(refit(simulated, rows), simulated, by, generator).checks
+            except NoMaximumError:
+                continue  # the real data have a maximum, so the reference is the samples that have one too
+            found = {check.name: check.pvalue for check in checks}
+            table.append([found.get(check.name, 1.0) for check in evidence.checks])
+    if len(table) - 1 < max(n_resamples / 4, 20):
+        raise NoMaximumError(
+            f"only {len(table) - 1} of {n_resamples} simulated data sets have a maximum of the likelihood, "
+            "too few to calibrate the checks: use gibbs.diagnose on held-out rows"
+        )
+    result = Diagnosis(evidence, _calibrated(np.array(table)), _model_name(p), len(table) - 1)
+    if rows is not None:
+        result.surprising_rows = {
+            (int(rows[index[0]]), *index[1:]) if isinstance(index, tuple) else int(rows[index]): nats
+            for index, nats in result.surprising_rows.items()
+        }
+    return result
+
+
+def _simulate(p: Distribution, residuals: Floats, rng: np.random.Generator) -> Any:
+    """Draw an outcome for each row, though the rows may share one prediction, or be ignored."""
+    shared = residuals.shape[: residuals.ndim - len(p.batch_shape) - len(p.event_shape)]
+    simulated = p.sample(shared, rng)
+    ignored = getattr(p.loss, "ignore_index", None)
+    return simulated if ignored is None else np.where(np.isnan(residuals), ignored, simulated)
+
+
+def _calibrated(pvalues: Floats) -> list[float]:
+    """Adjust row 0, the real data's p-value for each check, against the simulated rows below it.
+
+    Fitting shrinks each check's statistic by a different amount, so each is first replaced by its rank in its
+    column. A row's score is its most extreme rank, with ties broken by the nominal p-value. The rows are
+    exchangeable under the model, so the share that score as low as the real data is a p-value.
+    """
+    # A check that the fit satisfies exactly (the mean residual of least squares) varies only by rounding.
+    pvalues = np.where(pvalues > 0.999, 1.0, pvalues)
+    order = stats.rankdata(pvalues, method="max", axis=0) * pvalues.size + stats.rankdata(
+        pvalues, method="max"
+    ).reshape(pvalues.shape)
+    return np.mean(order.min(axis=1)[:, None] <= order[0], axis=0).tolist()
+
+
+def _repeated_rows(weights: Floats) -> Indices:
+    fractional = weights != np.round(weights)
+    if fractional.any():
+        index = first_index(fractional)
+        raise ValueError(
+            f"diagnose needs weights that count whole rows, but weight {index} is {weights[index]}"
+        )
+    return np.repeat(np.arange(len(weights)), weights.astype(np.intp))
+
+
+def _repeated_by(by: Any, rows: Indices, n: int) -> Any:
+    if isinstance(by, dict):
+        return {name: _repeated_by(column, rows, n) for name, column in by.items()}
+    if by is not None and np.shape(by)[:1] != (n,):
+        raise ValueError(f"by must have a value for each of the {n} rows, not shape {np.shape(by)}")
+    return None if by is None else take_rows(by, rows)
+
+
+def _model_name(p: Distribution) -> str:
+    return type(p.loss).__name__

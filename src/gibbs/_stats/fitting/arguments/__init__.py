@@ -1,0 +1,1 @@
+"""From the caller's ``inputs``, through a ``survey`` of their values, to ``prepare`` a problem."""

@@ -1,0 +1,170 @@
+"""From a fit's record to coefficients, predictions, distributions and scores in the caller's terms."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from gibbs._arguments import dask_adapter
+from gibbs._model.losses import Mahalanobis
+from gibbs._stats.fitting.arguments.inputs import as_array, as_matrix, is_chunked, labels_of
+from gibbs._stats.fitting.objective.curve import CurveMean
+from gibbs._stats.fitting.objective.design import Design
+from gibbs._stats.fitting.objective.model import Model
+from gibbs._stats.fitting.objective.problem import Problem
+from gibbs._stats.fitting.objective.rows import Array, Block
+
+from .record import Record
+
+
+def split_coefficients(record: Record) -> tuple[Any, Array]:
+    """The intercept and the other coefficients."""
+    values = record.params[: record.n_coefficients].copy()
+    if record.design is None:
+        return 0.0, values
+    table = values.reshape(len(record.mean.outputs), -1).T
+    intercept = table[0] if record.design.intercept else np.zeros(table.shape[1])
+    coef = table[int(record.design.intercept) :]
+    return (float(intercept[0]), coef[:, 0]) if record.width is None else (intercept, coef)
+
+
+def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
+    """Rows like those of the matrix ``name``. A data frame's columns are matched by name."""
+    fitted, found = record.labels.get(name), labels_of(values) if hasattr(values, "columns") else None
+    if fitted and found and found != fitted:
+        if absent := [label for label in fitted if found.count(label) != 1]:
+            raise ValueError(f"{name} needs one column named {absent[0]!r}; its columns are {found}")
+        values = values.iloc[:, [found.index(label) for label in fitted]]
+    matrix = (dask_adapter().as_matrix if is_chunked(values) else as_matrix)(name, values)
+    if matrix.shape[1] != len(design.centre):
+        raise ValueError(f"{name} must have shape (n, {len(design.centre)}); got {np.shape(values)}")
+    return matrix
+
+
+def _by_pieces(matrix: Array, columns: int, function: Any) -> Array:
+    if is_chunked(matrix):
+        return dask_adapter().map_rows(
+            functools.partial(_by_pieces, columns=columns, function=function), matrix, columns
+        )
+    out = np.empty((len(matrix), columns))
+    for piece in Block(np.broadcast_to(0.0, len(matrix)), X=matrix).pieces():
+        out[piece.start : piece.start + len(piece)] = function(piece).reshape(len(piece), columns)
+    return out
+
+
+def predict(record: Record, X: Any) -> Array:
+    if record.design is None:
+        return _curve(record, X).call(record.params[: record.n_coefficients])
+    theta = record.theta[: record.mean.size]
+    f = _by_pieces(
+        new_rows(record, "X", X, record.design),
+        record.width or 1,
+        functools.partial(record.mean.predict, theta),
+    )
+    if record.shift is not None:
+        f += record.shift
+    return f[:, 0] if record.width is None else f
+
+
+def _curve(record: Record, model: Any) -> CurveMean:
+    if record.source == "fit_noise":
+        raise ValueError("fit_noise estimates no predictions; pass yours to given(f)")
+    if not callable(model):
+        raise TypeError(
+            f"after fit_model, pass a function from w to the new predictions; got {type(model).__name__}"
+        )
+    return CurveMean(model, None, record.params[: record.n_coefficients])
+
+
+def distribution(record: Record, f: Any, scale_X: Any, scale: Any) -> Any:
+    loss, design = record.loss, record.scale_design
+    modelled = design is not None and record.scale is None
+    if modelled != (scale_X is not None):
+        raise ValueError("this fit needs scale_X for the new rows" if modelled else "this fit has no scale_X")
+    if (record.scale is None and not modelled) != (scale is not None):
+        raise ValueError(
+            "this fit needs scale= for the new rows" if scale is None else "this fit has its own scale"
+        )
+    by_output = record.width is not None and loss._outcome not in ("class", "vector")
+    if modelled:
+        assert design is not None
+        first = record.mean.size
+        thetas = record.theta[first : first + record.n_scales * design.size].reshape(record.n_scales, -1)
+        matrix = new_rows(record, "scale_X", scale_X, design)
+        if len(matrix) != len(f):
+            raise ValueError(f"scale_X has {len(matrix)} rows, but X has {len(f)}")
+        logs = _by_pieces(
+            matrix, len(thetas), lambda b: np.column_stack([design.predict(b.X, len(b), t) for t in thetas])
+        )
+        scale = np.exp(logs if by_output else logs[:, 0])
+    elif not is_chunked(scale):
+        scale = record.scale if scale is None else as_array("scale", scale)
+    if record.scale is None and scale.ndim == 1 and (by_output or isinstance(loss, Mahalanobis)):
+        scale = scale[:, None]
+    return loss.given(f, scale=scale, event_ndim=int(by_output))
+
+
+def on_training_rows(record: Record, problem: Problem) -> Any:
+    block = problem.memory.block
+    f = block.f
+    if f is None:
+        f = predict(record, problem.model.mean.call if block.X is None else block.X)
+    return distribution(record, f, block.scale_X if record.scale is None else None, block.scale)
+
+
+def standard_errors(record: Record, covariance: Array, X: Any) -> Array:
+    if record.design is None:
+        d = record.n_coefficients
+        slopes = _curve(record, X).jacobian(record.params[:d])
+        return np.sqrt(np.maximum(np.sum(slopes @ covariance[:d, :d] * slopes, axis=-1), 0))
+    mean, design = record.mean, record.design
+
+    def variances(block: Block) -> Array:
+        columns, out = design.dense(block.X, len(block)), np.zeros((len(block), record.width or 1))
+        for j in mean.outputs:
+            out[:, j] = np.sum(columns @ covariance[mean.place(j), mean.place(j)] * columns, axis=1)
+        return out
+
+    errors = np.sqrt(
+        np.maximum(_by_pieces(new_rows(record, "X", X, design), record.width or 1, variances), 0)
+    )
+    return errors[:, 0] if record.width is None else errors
+
+
+def natural_scores(record: Record, problem: Problem, theta: Array) -> Array:
+    """Each row's gradient by the reported parameters."""
+    model = problem.model
+    task: Any = functools.partial(_natural_scores, model, record, theta)
+    task.width = max(model.size, model.working_width)
+    return problem.memory.gather(task)
+
+
+def _natural_scores(model: Model, record: Record, theta: Array, block: Block) -> Array:
+    scores = model.scores(theta, block)
+    parts, first = [], 0
+
+    def by_columns(design: Design, matrix: Any, count: int) -> None:
+        # A channel's score times the whitened columns is known, and it is wanted times the raw ones.
+        nonlocal first
+        white = design.dense(matrix, len(block))
+        raw = np.column_stack(
+            [np.ones((len(block), int(design.intercept))), *([] if matrix is None else [matrix])]
+        )
+        size = np.maximum(np.sum(white * white, axis=1), 1e-300)
+        for _ in range(count):
+            parts.append(
+                raw * (np.sum(scores[:, first : first + design.size] * white, axis=1) / size)[:, None]
+            )
+            first += design.size
+
+    if record.design is None:
+        parts, first = [scores[:, : model.mean.size]], model.mean.size
+    else:
+        by_columns(record.design, block.X, len(record.mean.outputs))
+    if record.scale_design is not None:
+        by_columns(record.scale_design, block.scale_X, record.n_scales)
+    count = len(model.coordinates)
+    slopes = record.slopes[len(record.params) - count :, first:].diagonal()
+    return np.column_stack([*parts, scores[:, first:] / slopes])

@@ -1,0 +1,178 @@
+"""What a fit knows without its data, and its form in a pickle."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from gibbs._model.losses import Mahalanobis, SquaredError
+from gibbs._stats.fitting.arguments.prepare import Options, is_translation_invariant
+from gibbs._stats.fitting.objective.design import Design
+from gibbs._stats.fitting.objective.model import LinearMean, Model
+from gibbs._stats.fitting.objective.rows import Array
+from gibbs._stats.fitting.search.climb import Solution
+
+PICKLE_FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """The field names are part of the pickle format."""
+
+    source: str  # the function that made the fit
+    loss: Any
+    learn: list[str]
+    names: list[str]
+    params: Array
+    theta: Array  # the solver's coordinates
+    slopes: Array  # the derivatives of params by theta
+    n_coefficients: int
+    width: int | None
+    design: Design | None
+    shift: Any
+    scale: Any  # as Fit.scale
+    n_scales: int
+    scale_design: Design | None
+    labels: dict[str, list[str] | None]
+    log_likelihood: float
+    n_obs: float
+    n_rows: int
+    ridge: float
+    converged: bool
+    local: bool
+    at_boundary: list[str]
+
+    @property
+    def mean(self) -> LinearMean:
+        assert self.design is not None
+        return LinearMean(self.design, self.width, self.loss._outcome == "class")
+
+    def state(self) -> dict[str, Any]:
+        return to_plain(vars(self))
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Record:
+        fields = from_plain(state)
+        for name in ("design", "scale_design"):
+            fields[name] = fields[name] and Design(**fields[name])
+        return cls(**fields)
+
+
+def to_plain(value: Any) -> Any:
+    """The same in built-in types, which no library's release can make unreadable."""
+    if isinstance(value, Design):
+        return to_plain(vars(value))
+    if isinstance(value, dict):
+        return {key: to_plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray):
+        return {"array": value.ravel().tolist(), "shape": value.shape}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def from_plain(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return np.array(value["array"], dtype=np.float64).reshape(value["shape"])
+    return {key: from_plain(item) for key, item in value.items()}
+
+
+def make_record(source: str, options: Options, solution: Solution) -> Record:
+    problem, theta = solution.problem, solution.theta
+    model = problem.model
+    linear = isinstance(model.mean, LinearMean)
+    blocks = (
+        [model.mean.design.to_natural()] * len(model.mean.outputs) if linear else [np.eye(model.mean.size)]
+    )
+    if model.scale_design is not None:
+        blocks += [model.scale_design.to_natural()] * model.n_scales
+    shapes = [c.natural(float(t)) for c, t in zip(model.coordinates, theta[model.first_shape :], strict=True)]
+    slopes = scipy.linalg.block_diag(*blocks, np.diag([slope for _, slope, _ in shapes]))
+    params = slopes @ theta
+    params[len(params) - len(shapes) :] = [model.pinned.get(i, shape[0]) for i, shape in enumerate(shapes)]
+    n_coefficients = len(blocks[0]) * (len(model.mean.outputs) if linear else 1)
+    if model.shift is not None:
+        params[: n_coefficients : len(blocks[0])] += model.shift
+    shape = model.shape(theta)
+    return Record(
+        source=source,
+        loss=model.loss._replace(**{name: shape[name] for name in options.learn}),
+        learn=list(options.learn),
+        names=_names(model, options),
+        params=params,
+        theta=theta,
+        slopes=slopes,
+        n_coefficients=n_coefficients,
+        width=model.width,
+        design=model.mean.design if linear else None,
+        shift=model.shift,
+        scale=_scale(model, theta),
+        n_scales=model.n_scales,
+        scale_design=model.scale_design,
+        labels=options.labels,
+        log_likelihood=float(
+            solution.outcome.point.value + (theta @ problem.penalty() @ theta / 2 if problem.ridge else 0)
+        ),
+        n_obs=problem.total,
+        n_rows=problem.rows.n_rows,
+        ridge=problem.ridge,
+        converged=solution.outcome.converged,
+        local=not _is_global(model, options),
+        at_boundary=[model.coordinates[i].label for i in sorted(model.pinned)],
+    )
+
+
+def _scale(model: Model, theta: Array) -> Any:
+    if model.scale_design is None:
+        return model.scale
+    if not model.scale_design.is_constant:
+        return None
+    scales = np.exp(theta[model.mean.size : model.first_shape])
+    return scales if model.width is not None and model.loss._outcome == "real" else float(scales[0])
+
+
+def _names(model: Model, options: Options) -> list[str]:
+    def columns(name: str, letter: str, design: Design) -> list[str]:
+        labels = options.labels.get(name) or [f"{letter}{j}" for j in range(len(design.centre))]
+        return ["intercept"] * design.intercept + labels
+
+    outputs = [""]
+    if model.width is not None:
+        labels, letter = options.labels.get("y"), "class" if model.loss._outcome == "class" else "y"
+        if labels is None or len(labels) != model.width:
+            labels = [f"{letter}{j}" for j in range(model.width)]
+        outputs = [f"{label}:" for label in labels]
+    if isinstance(model.mean, LinearMean):
+        names = [
+            outputs[j] + name for j in model.mean.outputs for name in columns("X", "x", model.mean.design)
+        ]
+    else:
+        names = [f"w{j}" for j in range(model.mean.size)]
+    if model.scale_design is not None:
+        terms = (
+            [""]
+            if model.scale_design.is_constant
+            else [f":{c}" for c in columns("scale_X", "z", model.scale_design)]
+        )
+        prefixes = outputs if model.loss._outcome == "real" else [""]
+        names += [f"{prefix}log_scale{term}" for prefix in prefixes for term in terms]
+    return names + [coordinate.label for coordinate in model.coordinates]
+
+
+def _is_global(model: Model, options: Options) -> bool:
+    """Whether the log-likelihood is concave in some coordinates, such as coef / scale and 1 / scale."""
+    loss = model.loss
+    if hasattr(model.mean, "curvature") or not loss._convex:
+        return False
+    if model.coordinates and not isinstance(loss, Mahalanobis):
+        return False
+    if model.scale_design is not None and not model.scale_design.is_constant:
+        return False
+    if options.ridge and model.size > model.mean.size:
+        return False
+    if isinstance(loss, SquaredError) and model.mean.size:
+        return True
+    return loss._outcome != "real" or is_translation_invariant(loss)

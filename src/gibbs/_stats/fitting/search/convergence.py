@@ -1,0 +1,36 @@
+"""Warn that a result is not the maximum that was asked for."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+
+import gibbs
+from gibbs._errors import ConvergenceWarning
+
+from .climb import Solution
+
+_PACKAGE = os.path.dirname(gibbs.__file__) + os.sep
+
+
+def warn(message: str) -> None:
+    """Warn at the first line outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+
+
+def warn_unless_converged(source: str, solution: Solution) -> None:
+    if solution.outcome.converged:
+        return
+    advice = ""
+    if not solution.problem.model.loss.compiled:
+        advice = ". The loss is not traced, so its derivatives are rough near a kink: write it in NumPy"
+    if source == "fit_model":
+        advice += ". The weights may have no finite best value; if they have, start again from fit.coef"
+    warn(
+        "the search stopped before the optimality conditions held, so this is not a maximum "
+        f"(it expected to gain {solution.outcome.shortfall:.2g} more in log-likelihood){advice}"
+    )

@@ -1,0 +1,155 @@
+"""Exact coefficients for a piecewise linear loss, from a linear program over the rows near a kink.
+
+A row far from every kink adds a linear term, so all such rows collapse into one. The program's solution is
+the whole problem's if none of them has crossed a kink; any that has joins the program for another round.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+
+from gibbs._model.losses import AbsoluteError, EpsilonInsensitive, Pinball, Power
+from gibbs._stats.fitting.objective.model import LinearMean, Model
+from gibbs._stats.fitting.objective.problem import EPSILON, Problem
+from gibbs._stats.fitting.objective.rows import Array, Block
+
+_HIGHS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
+
+
+def linear_pieces(problem: Problem, theta: Array, output: int = 0) -> tuple[float, Array, Array] | None:
+    """The loss's leftmost slope, its kinks and the slope that each adds; None if no program applies."""
+    model = problem.model
+    loss, shape = model.loss, model.shape(theta, output)
+    if not isinstance(model.mean, LinearMean) or problem.ridge or getattr(loss, "support", ()) is not None:
+        return None
+    if isinstance(loss, Pinball):
+        return shape["tau"] - 1, np.zeros(1), np.ones(1)
+    if isinstance(loss, EpsilonInsensitive) and shape["epsilon"] > 0:
+        return -1.0, np.array([-1.0, 1.0]) * shape["epsilon"], np.ones(2)
+    if isinstance(loss, AbsoluteError | EpsilonInsensitive) or (isinstance(loss, Power) and shape["p"] == 1):
+        return -1.0, np.zeros(1), np.full(1, 2.0)
+    return None
+
+
+def rows_in_program(problem: Problem) -> int:
+    return 400 + 24 * problem.model.mean.design.size
+
+
+def exact_coefficients(problem: Problem, theta: Array, constraint: Array | None = None) -> Array | None:
+    """``theta`` with the best coefficients for its scale and shapes, or None if that could not be proved.
+
+    Each output keeps its share of ``constraint @ theta``.
+    """
+    theta = theta.copy()
+    for output in problem.model.mean.outputs:
+        kept = (0 * theta if constraint is None else constraint)[problem.model.mean.place(output)]
+        if not _solve_output(problem, theta, output, kept):
+            return None
+    return theta
+
+
+def _offsets(model: Model, theta: Array, output: int, kinks: Array, block: Block) -> Array:
+    """Per row: the weight of a unit of residual, and then the residual's distance beyond each kink."""
+    inputs = list(model.inputs(theta, block))[output]
+    weights = (np.ones(len(block)) if inputs.weights is None else inputs.weights) / inputs.scale
+    return np.column_stack([weights, *(inputs.y - inputs.f - kink * inputs.scale for kink in kinks)])
+
+
+def _solve_output(problem: Problem, theta: Array, output: int, kept: Array) -> bool:
+    model, rows = problem.model, problem.memory
+    pieces = linear_pieces(problem, theta, output)
+    if pieces is None:
+        return False
+    leftmost, kinks, jumps = pieces
+    size, sides = rows_in_program(problem), None
+    near = np.zeros((rows.n_rows, len(kinks)), dtype=bool)
+    rounding = 64 * EPSILON * problem.magnitude[output]
+    for _ in range(100):
+        table = rows.gather(functools.partial(_offsets, model, theta, output, kinks))
+        weight, offsets = table[:, 0], table[:, 1:]
+        weight /= weight.mean()
+        offsets[weight == 0] = np.inf
+        if sides is not None:
+            crossed = ~near & np.where(sides, offsets < -rounding, offsets > rounding)
+            if not crossed.any():
+                return True
+            # After a long move most of the rows that crossed say nothing about where the optimum is.
+            if np.count_nonzero(crossed) <= size:
+                near |= crossed
+            else:
+                size *= 2
+        sides = offsets > 0
+        while True:
+            near |= _nearest(offsets, size)
+            row, kink = np.nonzero(near)
+            columns = model.mean.design.dense(rows.block.take(row).cleaned().X, len(row))
+            pull = rows.sum(functools.partial(_pull, model, leftmost, jumps, weight, sides & ~near))
+            move = _solve_dual(columns, offsets[near], jumps[kink] * weight[row], pull, kept)
+            if move is not None:
+                break
+            if size >= offsets.size:
+                return False
+            size *= 4
+        theta[model.mean.place(output)] += move
+        del table, weight, offsets
+    return False
+
+
+def _pull(model: Model, leftmost: float, jumps: Array, weight: Array, beyond: Array, block: Block) -> Array:
+    """The linear term of a block's rows, given the kinks that each is far beyond."""
+    rows = block.numbers()
+    slopes = weight[rows] * (leftmost + np.sum(beyond[rows] * jumps, axis=1))
+    return model.mean.design.products(block.X, None, [slopes])[1][0]
+
+
+def _nearest(offsets: Array, size: int) -> Array:
+    if size >= offsets.size:
+        return np.isfinite(offsets)
+    distances = np.abs(offsets).ravel()
+    distances.partition(size)
+    return (offsets <= distances[size]) & (offsets >= -distances[size]) & np.isfinite(offsets)
+
+
+def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array, kept: Array) -> Any:
+    """Minimise ``capacities @ max(offsets - columns @ move, 0) - pull @ move``; None if it is unbounded.
+
+    The dual has one constraint per coefficient, however many rows there are, and ``move`` is its multipliers.
+    A variable without bounds makes ``kept @ move`` zero.
+    """
+    if len(offsets) > 5000:
+        # Data with many ties has many copies of each row at the kink.
+        merged, copy_of = np.unique(np.column_stack([columns, offsets]), axis=0, return_inverse=True)
+        columns, offsets, capacities = merged[:, :-1], merged[:, -1], np.bincount(copy_of.ravel(), capacities)
+    sizes = np.abs(offsets)
+    unit = max(float(np.median(sizes)), 1e-6 * float(sizes.max()), 1e-300)
+    bounds = np.column_stack([np.zeros(len(offsets)), capacities])
+    if kept.any():
+        columns, offsets = np.vstack([columns, kept / np.abs(kept).max()]), np.append(offsets, 0.0)
+        bounds = np.vstack([bounds, [-np.inf, np.inf]])
+    program = functools.partial(
+        scipy.optimize.linprog,
+        -offsets / unit,
+        A_eq=columns.T,
+        b_eq=-pull,
+        bounds=bounds,
+        method="highs-ds",
+        options=_HIGHS,
+    )
+    result = program() if columns.size < 200_000 else _interruptibly(program)
+    return -unit * result.eqlin.marginals if result.status == 0 else None
+
+
+def _interruptibly(call: Callable[[], Any]) -> Any:
+    """HiGHS does not hear Ctrl-C, so wait for it from outside. If interrupted, it runs out unheeded."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(call)
+    pool.shutdown(wait=False)
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()

@@ -1,0 +1,109 @@
+"""Checks on arguments, which the statistical functions share."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gibbs._arguments import convert
+from gibbs._model.supports import is_discrete
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Seed = int | np.random.Generator | np.random.SeedSequence | None
+
+
+def as_floats(values: ArrayLike, name: str) -> Floats:
+    """Return ``values`` as float64, without a copy where they already are."""
+    return np.asarray(convert(name, values), np.float64)
+
+
+def first_index(where: NDArray[np.bool_]) -> int | tuple[int, ...]:
+    """Return the index of the first True, as a user would write it."""
+    index = tuple(int(i) for i in np.unravel_index(np.argmax(where), where.shape))
+    return index[0] if len(index) == 1 else index
+
+
+def least(values: Floats, count: int) -> Indices:
+    """Return the indices of the ``count`` least values, least first, without sorting them all."""
+    found = np.argpartition(values, min(count, len(values)) - 1)[:count]
+    return found[np.lexsort((found, values[found]))]
+
+
+def require_finite(values: Floats, name: str) -> None:
+    """Raise a ValueError that shows the first NaN or infinity."""
+    bad = ~np.isfinite(values)
+    if bad.any():
+        index = first_index(bad)
+        raise ValueError(f"{name} is {values[index]} at index {index} ({bad.sum()} such values in all)")
+
+
+def require_count(value: Any, name: str, least: int) -> int:
+    """Return ``value`` if it is a whole number of at least ``least``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def encode_labels(labels: ArrayLike, name: str) -> tuple[NDArray[Any], Indices]:
+    """Return the distinct labels of a vector, and each element's place among them."""
+    array = np.asarray(labels)
+    if array.dtype.kind == "O":
+        missing = np.array([label is None or str(label) in ("nan", "<NA>", "NaT") for label in array], bool)
+    else:
+        missing = array != array
+    if missing.any():
+        raise ValueError(f"{name} is missing at index {first_index(missing)}")
+    try:
+        return np.unique(array, return_inverse=True)
+    except TypeError:  # labels of mixed types have no order
+        return np.unique(np.array([repr(label) for label in array]), return_inverse=True)
+
+
+def encode_groups(groups: ArrayLike, n: int) -> Indices:
+    """Return a number from 0 upward for the group of each of ``n`` rows."""
+    if np.shape(groups) != (n,):
+        raise ValueError(f"groups must have one label for each of the {n} rows, not shape {np.shape(groups)}")
+    return encode_labels(groups, "groups")[1]
+
+
+def own_generator(rng: Seed) -> np.random.Generator:
+    """Return a stream derived from ``rng``.
+
+    People simulate data with seed 0 and then pass ``rng=0``. Using that stream itself would make our random
+    numbers the very ones that produced the data.
+    """
+    return np.random.default_rng(np.random.default_rng(rng).integers(2**63, size=4))
+
+
+def check_same_index(**arguments: Any) -> None:
+    """Rows are matched by position, so pandas objects in different orders would be mixed up."""
+    indexed = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
+    for name, index in indexed[1:]:
+        first = indexed[0][1]
+        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
+            raise ValueError(
+                f"{name} and {indexed[0][0]} have the same index labels in different orders; rows are "
+                "matched by position, so align them first, or pass arrays"
+            )
+
+
+def take_rows(data: Any, rows: Indices) -> Any:
+    """Return some rows of ``data`` in its own type, so that a data frame keeps its column names."""
+    if hasattr(data, "iloc"):
+        return data.iloc[rows]
+    if hasattr(data, "tocsr"):
+        return data.tocsr()[rows]
+    if isinstance(data, list | tuple):
+        return [data[row] for row in rows]
+    return data[rows]
+
+
+def gives_masses(loss: Any) -> bool:
+    """Whether the loss induces probability masses, rather than densities."""
+    return loss._outcome not in ("real", "vector") or is_discrete(getattr(loss, "support", None))
