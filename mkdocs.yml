@@ -43,6 +43,7 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warn_missing_types: false}
+            extensions: [tools/shared_parameters.py]
             filters: ["!^_"]
             heading_level: 3
             members_order: source
