@@ -55,21 +55,24 @@ class Case:
     energy: Callable  # (y, f, scale, *shapes) in mpmath
     width: int = 0  # of f's own last axis
 
+    @property
+    def support(self):
+        return getattr(self.loss, "support", None)
+
     def draw(self, n, dtype=np.float64, seed=0):
         """(y, f, options for `given`), with every y in the support."""
         rng = np.random.default_rng(seed)
         f = rng.normal(size=(n, self.width) if self.width else n)
-        support = getattr(self.loss, "support", None)
         if self.loss._outcome == "class":
             y = rng.integers(self.width, size=n)
         elif self.loss._outcome == "binary":
             y = rng.uniform(0.01, 0.99, n)
-        elif isinstance(support, gibbs.Finite):
-            y = rng.choice(support.values, n)
-        elif isinstance(support, gibbs.Integers):
+        elif isinstance(self.support, gibbs.Finite):
+            y = rng.choice(self.support.values, n)
+        elif isinstance(self.support, gibbs.Integers):
             y = rng.integers(14, size=n)
         else:
-            y = rng.uniform(0.05, 0.95, n) if support else f + 2 * rng.normal(size=f.shape)
+            y = rng.uniform(0.05, 0.95, n) if self.support else f + 2 * rng.normal(size=f.shape)
         return y.astype(dtype), f.astype(dtype), {"scale": 1.25} if self.loss._has_scale else {}
 
     def per_sample(self, n, dtype=np.float64):

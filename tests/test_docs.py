@@ -1,20 +1,21 @@
-"""Every example in the docstrings and in the docs runs."""
+"""Every example in the docstrings and in the docs runs, and prints what is shown below it."""
 
 import doctest
 import importlib
 import inspect
-import pkgutil
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hardening.public_surface import ADAPTERS
 
 import gibbs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ADAPTERS = [module.name for module in pkgutil.iter_modules(gibbs.__path__) if not module.name.startswith("_")]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```(?:\s*^```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
 def docstrings(thing):
@@ -28,7 +29,7 @@ def docstrings(thing):
 
 
 def run_examples(things):
-    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    runner = doctest.DocTestRunner(optionflags=LOOSELY)
     for text in {text for thing in things for text in docstrings(thing) if ">>>" in text}:
         names = {"gibbs": gibbs, "np": np}
         runner.run(doctest.DocTestParser().get_doctest(text, names, text.splitlines()[0], None, 0))
@@ -49,13 +50,16 @@ def test_adapter_docstrings(name):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path, monkeypatch):
+def test_page(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     text = page.read_text("utf-8")
     names = {"__name__": "__main__"}
-    for block in re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+    for block in EXAMPLE.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(padding + block[1], str(page), "exec"), names)
+        printed, shown = capsys.readouterr().out, block[2]
+        if shown:
+            assert doctest.OutputChecker().check_output(shown, printed, LOOSELY), printed
     for link in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", re.sub(r"```.*?```", "", text, flags=re.DOTALL)):
         assert (page.parent / link).exists(), link

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import combinations_with_replacement
 
 import mpmath as mp
 import numpy as np
@@ -57,7 +58,7 @@ def test_methods_agree(case, dtype, isa):
 
 def test_density_integrates_to_one(case):
     _, f, options = case.draw(1)
-    p, support = case.loss.given(f[0], **options), getattr(case.loss, "support", None)
+    p, support = case.loss.given(f[0], **options), case.support
     if case.loss._outcome == "vector":
         # In spherical coordinates; each vector loss here falls off along any ray.
         directions, weights = integrate.lebedev_rule(131)
@@ -81,32 +82,37 @@ def test_density_integrates_to_one(case):
     assert total == pytest.approx(1, abs=1e-9)
 
 
+def at(case, y, f, **options):
+    return case.loss.given(f, **options), y
+
+
+def slope(function, case, args, name, direction, step):
+    """The derivative of `function(p, y)` as one argument moves, by five-point differences."""
+    moved = [args | {name: args[name] + k * step * direction} for k in (-2, -1, 1, 2)]
+    values = [function(*at(case, **each)) for each in moved]
+    return (values[0] - 8 * values[1] + 8 * values[2] - values[3]) / (12 * step)
+
+
 def test_derivatives_match_differences(case, isa):
     y, f, _ = case.draw(N)
     args = {"y": y, "f": f} | case.per_sample(N)
-    rng = np.random.default_rng(2)
-
-    def at(args):
-        args = dict(args)
-        y = args.pop("y")
-        return case.loss.given(args.pop("f"), **args), y
-
-    def slope(function, name, direction, step=2e-4):
-        values = [function(*at(args | {name: args[name] + k * step * direction})) for k in (-2, -1, 1, 2)]
-        return (values[0] - 8 * values[1] + 8 * values[2] - values[3]) / (12 * step)
-
+    p, rng = at(case, **args)[0], np.random.default_rng(2)
     continuous = case.loss._outcome != "class" and not np.isin(y, np.arange(-2, 28) / 2).all()
     for name in list(args)[not continuous :]:
         direction = rng.uniform(0.5, 1, args[name].shape)
         direction = np.tril(direction) if name == "chol" else direction
-        grad = at(args)[0].log_prob_and_grad(y, name)[1]
-        expected = slope(gibbs.Distribution.log_prob, name, direction)
+        grad = p.log_prob_and_grad(y, name)[1]
+        expected = slope(gibbs.Distribution.log_prob, case, args, name, direction, 2e-4)
         assert_allclose(
             (grad * direction).reshape(N, -1).sum(1), expected, rtol=1e-6, atol=1e-6, err_msg=name
         )
     first = np.eye(case.width)[1] if case.width else np.array(1.0)
-    expected = slope(lambda p, y: p.log_prob_and_grad(y)[1], "f", first, step=1e-5)
-    assert_allclose(at(args)[0].log_prob_grad_hess(y)[2] * first, expected * first, rtol=1e-5, atol=1e-5)
+    expected = slope(lambda p, y: p.log_prob_and_grad(y)[1], case, args, "f", first, 1e-5)
+    assert_allclose(p.log_prob_grad_hess(y)[2] * first, expected * first, rtol=1e-5, atol=1e-5)
+    # Fits and their standard errors rest on the other second derivatives, which no public method returns.
+    for a, b in combinations_with_replacement([] if case.width else list(args)[1:], 2):
+        expected = slope(lambda p, y, a=a: p.log_prob_and_grad(y, a)[1], case, args, b, 1.0, 1e-5)
+        assert_allclose(p._derivatives(y, [(a, b)])[1], expected, rtol=1e-5, atol=1e-5, err_msg=f"{a}, {b}")
 
 
 def test_float32_matches_float64(case, isa):
@@ -224,8 +230,8 @@ def test_any_layout_gives_the_same_bits(case, dtype):
 
 @both_types
 def test_same_bits_on_any_thread_count(case, dtype, set_threads):
-    closed_form = case.name in ("few_classes", "mahalanobis") or getattr(case.loss, "support", 1) is None
-    n = 150_001 if closed_form or case.loss._outcome in ("binary", "count") else 2001
+    is_costly = case.name in ("many_classes", "from_norm") or (case.support and case.loss._outcome == "real")
+    n = 2001 if is_costly else 150_001
     y, f, options = case.draw(n, dtype)
     results = []
     for threads in (1, 2, 5):

@@ -7,7 +7,7 @@ import mmap
 import mpmath as mp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from matrix import BY_NAME, CASES
@@ -19,7 +19,7 @@ FLOATS = st.sampled_from([np.float64, np.float32])
 # Tables and interpolants take over from direct integration as a batch grows, within their tolerance.
 CLOSE = {np.float64: {"rtol": 1e-8, "atol": 1e-8}, np.float32: {"rtol": 1e-4, "atol": 1e-4}}
 SCALAR = [case for case in CASES if not case.width]
-FUSED = [case for case in SCALAR if case.loss._has_formula and case.loss.support is None]
+BUILT_IN_ON_THE_LINE = [case for case in SCALAR if not case.support and not case.name.startswith("from_")]
 LAYOUTS = st.sampled_from(["plain", "reversed", "gaps", "fortran", "unaligned", "swapped", "read-only"])
 NEAR_A_BOUNDARY = st.builds(lambda power, step: 2**power + step, st.integers(1, 13), st.integers(-1, 1))
 
@@ -140,8 +140,10 @@ def test_nothing_is_touched_past_the_end_of_an_array(case, isa):
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 5e-324, -1e-310, 1e-160, 1e155, -1e155, 1.7e308, -1.7e308]
 
 
-@each([case for case in FUSED if case.loss._outcome == "real"])
+@each(BUILT_IN_ON_THE_LINE)
 @seeded(40)
+@example(np.inf, 0.0)
+@example(-1.7e308, 0.0)
 @given(st.sampled_from(SPECIAL) | st.floats(), st.sampled_from(SPECIAL) | st.floats())
 def test_special_values_against_mpmath(case, y, f):
     p = case.loss.given(f)

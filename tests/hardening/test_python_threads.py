@@ -35,7 +35,7 @@ def in_eight_threads(job):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_one_loss_shared_by_all(case, set_threads):
     set_threads(2)
-    n = 100 if getattr(case.loss, "support", None) else 20_000
+    n = 100 if case.support else 20_000
 
     def job(index):
         y, f, options = case.draw(n, seed=index)
