@@ -1,4 +1,4 @@
-# Each target makes the virtual environment and the build that it needs. docs/installing.md lists them.
+# Each target makes the virtual environment and the build that it needs. docs/installing.md says what they do.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin

@@ -66,9 +66,9 @@ def classify_digits():
         print(gibbs.diagnose(p, y, rng=0).verdict)
 
 
-def regress_under_each_loss(training, test):
+def regress_under_each_loss(training, validation):
     heading("Diamond prices: networks under each real loss, with its scale learned")
-    X, y = test
+    X, y = validation
     scores = {
         repr(loss): [Regressor(loss, *training, seed=seed, steps=800).given(X).log_prob(y) for seed in SEEDS]
         for loss in REAL_LOSSES
@@ -133,7 +133,8 @@ def choose_a_loss(training, validation, test):
     print(
         f"Its 50% and 99% intervals hold {after.coverage[0.5]:.1%} and {after.coverage[0.99]:.1%} of prices."
     )
-    print(f"Under squared error they held {before.coverage[0.5]:.1%} and {before.coverage[0.99]:.1%}.")
+    coverage = gibbs.diagnose(squared[0].given(X), y).coverage
+    print(f"Under squared error they hold {coverage[0.5]:.1%} and {coverage[0.99]:.1%}.")
     return before, ranking, comparison
 
 

@@ -83,14 +83,8 @@ def coverage(rng, draw):
 
 
 def print_rates(name, outcomes):
-    print(
-        "|",
-        name,
-        "|",
-        " | ".join(f"{100 * rate:.1f}" for rate in np.atleast_1d(np.mean(outcomes, 0))),
-        "|",
-        flush=True,
-    )
+    rates = " | ".join(f"{100 * rate:.1f}" for rate in np.atleast_1d(np.mean(outcomes, 0)))
+    print(f"| {name} | {rates} |", flush=True)
 
 
 def main(repeats):
