@@ -154,7 +154,19 @@ def test_size_holds_when_a_few_groups_have_most_of_the_rows(sizes):
     assert 0.01 < np.mean(np.array(pvalues) < 0.05) < 0.075  # the rule for unequal groups is cautious
 
 
-def test_the_report_warns_of_one_group_that_holds_most_rows():
+def test_a_group_with_most_rows_is_noted_and_one_with_over_two_thirds_is_refused():
     models = dict(zip("ab", np.random.default_rng(0).normal(size=(2, 100)), strict=True))
-    assert "One group holds 90%" in str(gibbs.compare(models, groups=np.maximum(np.arange(100), 89)))
     assert "One group" not in str(gibbs.compare(models, groups=np.arange(100) // 10))
+    assert "One group holds 66%" in str(gibbs.compare(models, groups=np.maximum(np.arange(100), 65)))
+    groups, y = np.maximum(np.arange(100), 66), models["a"]
+    fit, other = (gibbs.fit_noise(loss, y, 0.0) for loss in (gibbs.SquaredError(), gibbs.LogCosh()))
+    for call in (
+        lambda: gibbs.compare(models, groups=groups),
+        lambda: gibbs.rank_losses(y, 0.0, groups=groups),
+        lambda: fit.stderr(groups=groups),
+        lambda: fit.conf_int(method="bootstrap", groups=groups),
+        lambda: gibbs.vuong_test(fit, other, groups=groups),
+        lambda: gibbs.fit_noise(fit.loss, y, 0.0, weights=[201] + [1] * 99).cov(groups=np.arange(100)),
+    ):
+        with pytest.raises(ValueError, match=r"67\.0% of the rows in one group"):
+            call()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 from typing import Any
 
@@ -72,6 +73,22 @@ def encode_groups(groups: ArrayLike, n: int) -> Indices:
     return encode_labels(groups, "groups")[1]
 
 
+def check_clusters(codes: Indices, weights: Any = None) -> None:
+    """Refuse groups whose totals cannot show the noise of the whole.
+
+    The totals are measured about the estimate, which follows a dominant group, so its own noise goes unseen.
+    """
+    sizes = np.bincount(codes, weights)
+    if np.count_nonzero(sizes) < 2:
+        raise ValueError("groups has a single group: a clustered standard error needs at least 2")
+    if 3 * sizes.max() > 2 * sizes.sum():
+        raise ValueError(
+            f"groups puts {sizes.max() / sizes.sum():.1%} of the rows in one group. Beyond two thirds, the other "
+            "groups cannot measure its noise, and clustered standard errors are far too small: split it into "
+            "independent parts, or use fewer of its rows"
+        )
+
+
 def own_generator(rng: Seed) -> np.random.Generator:
     """Return a stream derived from ``rng``.
 
@@ -83,14 +100,36 @@ def own_generator(rng: Seed) -> np.random.Generator:
 
 def check_same_index(**arguments: Any) -> None:
     """Rows are matched by position, so pandas objects in different orders would be mixed up."""
-    indexed = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
-    for name, index in indexed[1:]:
-        first = indexed[0][1]
-        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
-            raise ValueError(
-                f"{name} and {indexed[0][0]} have the same index labels in different orders; rows are "
-                "matched by position, so align them first, or pass arrays"
-            )
+    RowOrder().check(**arguments)
+
+
+@dataclasses.dataclass(frozen=True)
+class RowOrder:
+    """The distinct pandas indices of some arguments, by name, to hold later arguments against."""
+
+    indices: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def check(self, **arguments: Any) -> RowOrder:
+        """Refuse an argument whose rows are another's in a different order, and return all the indices."""
+        indices = dict(self.indices)
+        for name, value in arguments.items():
+            if not hasattr(value, "iloc") or hasattr(value, "compute"):  # Dask's frames have no index at hand
+                continue
+            if any(value.index.equals(index) for index in indices.values()):
+                continue
+            for other, index in indices.items():
+                if len(value.index) == len(index) and value.index.isin(index).all():
+                    raise ValueError(
+                        f"{name} and {other} have the same index labels in different orders; rows are "
+                        "matched by position, so align them first, or pass arrays"
+                    )
+            indices[name] = value.index
+        return RowOrder(indices)
+
+
+def columns_by_name(by: Any) -> dict[str, Any]:
+    """Return ``by``, or each of its columns if it is a dict, under the name that a message gives it."""
+    return {f"by[{name!r}]": column for name, column in by.items()} if isinstance(by, dict) else {"by": by}
 
 
 def take_rows(data: Any, rows: Indices) -> Any:

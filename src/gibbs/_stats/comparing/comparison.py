@@ -52,6 +52,7 @@ def compare(
     ------
     ValueError
         If a log-probability is NaN or infinite, or the lengths differ. The message names the model and row.
+        Also if one group holds more than two thirds of the rows.
 
     Examples
     --------
@@ -213,8 +214,8 @@ class Comparison(Result):
         if self._largest_share <= 0.5:
             return None
         return (
-            f"One group holds {self._largest_share:.0%} of the rows. The standard errors miss most of its "
-            "share of the noise, so they and the p-values may be far too small."
+            f"One group holds {self._largest_share:.0%} of the rows. The standard errors miss much of its "
+            "share of the noise, so they and the p-values may be too small."
         )
 
     def _table(self) -> list[dict[str, Any]]:

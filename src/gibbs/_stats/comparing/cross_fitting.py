@@ -18,6 +18,7 @@ from gibbs._stats.inputs import (
     Indices,
     Seed,
     as_floats,
+    check_clusters,
     check_same_index,
     encode_groups,
     own_generator,
@@ -90,6 +91,8 @@ def rank_losses(
     y, f = _read_rows(y, f)
     candidates = read_candidates(losses, extra, learn, y, f)
     codes = None if groups is None else encode_groups(groups, len(y))
+    if codes is not None:
+        check_clusters(codes)
     available = len(y) if codes is None else int(codes.max()) + 1
     if cv is None:
         cv = 2 if len(y) >= _ROWS_FOR_TWO_FOLDS else max(min(5, available), 2)

@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._stats.inputs import Floats, Indices, as_floats, check_same_index, encode_groups, require_finite
+from gibbs._stats.inputs import (
+    Floats,
+    Indices,
+    as_floats,
+    check_clusters,
+    check_same_index,
+    encode_groups,
+    require_finite,
+)
 
 from .cross_validation import CrossValidation
 
@@ -54,8 +62,8 @@ def read_scores(
     if groups is None and origin is not None:
         groups = origin._groups
     codes = None if groups is None else encode_groups(on_held_out_rows(groups), n)
-    if codes is not None and codes.max() == 0:
-        raise ValueError("groups has a single group: a clustered standard error needs at least 2")
+    if codes is not None:
+        check_clusters(codes)
     return runs, codes, rows
 
 

@@ -16,6 +16,7 @@ from gibbs._stats.inputs import (
     Indices,
     Seed,
     check_same_index,
+    columns_by_name,
     first_index,
     own_generator,
     require_count,
@@ -61,8 +62,7 @@ def diagnose(p: Distribution, y: ArrayLike, *, by: Any = None, rng: Seed = None)
     """
     if not isinstance(p, Distribution):
         raise TypeError(f"p must be a Distribution, such as loss.given(f, scale=s), not {type(p).__name__}")
-    columns = by if isinstance(by, dict) else {}
-    check_same_index(y=y, by=by, **{f"by[{name!r}]": column for name, column in columns.items()})
+    check_same_index(y=y, **columns_by_name(by))
     evidence = examine(p, y, by, own_generator(rng))
     adjusted = [sidak(check.pvalue, len(evidence.checks)) for check in evidence.checks]
     return Diagnosis(evidence, adjusted, _model_name(p))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gibbs._errors import NoMaximumError
-from gibbs._stats.inputs import check_same_index
+from gibbs._stats.inputs import RowOrder
 from gibbs._stats.progress import Progress
 
 from .arguments import inputs
@@ -59,7 +59,7 @@ def estimate_linear(
         return estimate_chunked(
             options, inputs.chunked_rows(loss, y=y, X=X, f=None, scale_X=scale_X, weights=weights), progress
         )
-    check_same_index(X=X, y=y, scale_X=scale_X, weights=weights)
+    options = _with_row_order(options, X=X, y=y, scale_X=scale_X, weights=weights)
     matrices = {
         "X": inputs.as_matrix("X", X),
         "scale_X": None if scale_X is None else inputs.as_matrix("scale_X", scale_X),
@@ -87,7 +87,7 @@ def estimate_noise(
         return estimate_chunked(
             options, inputs.chunked_rows(loss, y=y, X=None, f=f, scale_X=None, weights=weights), progress
         )
-    check_same_index(y=y, f=f, weights=weights)
+    options = _with_row_order(options, y=y, f=f, weights=weights)
     y, f, weights = inputs.align(loss, inputs.as_array("y", y), inputs.as_array("f", f), weights)
     options, rows = _in_memory(options, y, weights, f=f)
     return _run("fit_noise", options, rows, progress)
@@ -103,7 +103,8 @@ def estimate_curve(
     w = np.atleast_1d(inputs.as_array("w0", w0)).astype(np.float64)
     if w.ndim != 1 or not len(w) or not np.isfinite(w).all():
         raise ValueError(f"w0 must be a vector of finite numbers; got {w!r}")
-    options, rows = _in_memory(options, inputs.as_array("y", y), weights)
+    outcomes = inputs.as_array("y", y)
+    options, rows = _in_memory(_with_row_order(options, y=y, weights=weights), outcomes, weights)
     return _run("fit_model", options, rows, progress, _checked_curve(loss, model, jac, w, rows.block), w)
 
 
@@ -135,6 +136,10 @@ def estimate_chunked(options: Options, rows: Rows, progress: bool) -> Fit:
         raise ValueError("with chunked arrays, scale must be a number or one per output")
     source = "fit_noise" if block.X is None else "fit"
     return _run(source, dataclasses.replace(options, scale=shared), rows, progress)
+
+
+def _with_row_order(options: Options, **arguments: Any) -> Options:
+    return dataclasses.replace(options, row_order=RowOrder().check(**arguments, scale=options.scale))
 
 
 def _in_memory(options: Options, y: Array, weights: Any, **arrays: Any) -> tuple[Options, ArrayRows]:

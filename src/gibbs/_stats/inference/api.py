@@ -18,7 +18,7 @@ from gibbs._stats.fitting.arguments.prepare import is_translation_invariant, pre
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.fitting.results import information
-from gibbs._stats.fitting.results.evidence import check_kind, group_codes
+from gibbs._stats.fitting.results.evidence import check_kind
 from gibbs._stats.fitting.results.hypothesis import HypothesisTest, quadratic_test
 from gibbs._stats.inputs import gives_masses
 
@@ -63,6 +63,7 @@ def lr_test(small: Fit, big: Fit, kind: str = "sandwich", groups: ArrayLike | No
     if kind == "sandwich" or (small._evidence.has_rows and big._evidence.has_rows):
         rows = nesting.restrictions(small._evidence.solution(), big._evidence.solution(), shapes)
         if kind == "sandwich" and len(rows):
+            small._evidence.options.row_order.check(groups=groups)
             robust, plain = (
                 rows @ m @ rows.T for m in (big._evidence.covariance(kind, groups), big._evidence.bread())
             )
@@ -125,7 +126,7 @@ def score_test(
     efficient = new.T - new.T @ slope @ old @ inverse @ old.T
     if kind == "sandwich":
         slope = information.score_products(
-            problem, theta, None if groups is None else group_codes(groups, problem)
+            problem, theta, None if groups is None else small._evidence.group_codes(groups)
         )
     return quadratic_test(
         "Score test", efficient @ problem.evaluate(theta, 1).gradient, efficient @ slope @ efficient.T
@@ -135,6 +136,7 @@ def score_test(
 def _enlarged(small: Fit, big_X: Any) -> tuple[Problem, Array, Array]:
     """The problem with more columns, small's estimate in it, and the directions in which small can move."""
     solution, options = small._evidence.solution(), small._evidence.options
+    options.row_order.check(big_X=big_X)
     X, rows, inner = as_matrix("big_X", big_X), solution.problem.memory, solution.problem.model.mean
     if len(X) != rows.n_rows:
         raise ValueError(f"big_X has {len(X)} rows, but small was fitted to {rows.n_rows}")
@@ -216,7 +218,8 @@ def vuong_test(
     if groups is None:
         variance = weights @ deviations**2
     else:
-        variance = np.sum(np.bincount(group_codes(groups, problem), weights * deviations) ** 2)
+        b._evidence.options.row_order.check(groups=groups)
+        variance = np.sum(np.bincount(a._evidence.group_codes(groups), weights * deviations) ** 2)
     charge = {None: 0.0, "aic": 1.0, "bic": math.log(problem.total) / 2}[correction]
     statistic = float((total - charge * extra) / math.sqrt(variance))
     pvalue = float(2 * scipy.special.ndtr(-abs(statistic)))

@@ -17,6 +17,7 @@ from gibbs._stats.fitting.objective.model import GivenMean, LinearMean, Model
 from gibbs._stats.fitting.objective.problem import EPSILON, Problem
 from gibbs._stats.fitting.objective.rows import Array, Block, Nothing, Rows
 from gibbs._stats.fitting.objective.shapes import coordinates
+from gibbs._stats.inputs import RowOrder
 
 from .survey import Survey, survey
 
@@ -35,6 +36,7 @@ class Options:
     lenient: bool = False
     symmetric: bool = False  # the penalty treats the reference class like the others
     labels: dict[str, list[str] | None] = dataclasses.field(default_factory=dict)  # of X, scale_X and y
+    row_order: RowOrder = dataclasses.field(default_factory=RowOrder)
 
 
 def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, str | None]:

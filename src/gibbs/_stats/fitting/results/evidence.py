@@ -11,10 +11,10 @@ import numpy as np
 from gibbs._stats.fitting.arguments.prepare import Options
 from gibbs._stats.fitting.objective.curve import CurveMean
 from gibbs._stats.fitting.objective.kinks import Kink
-from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Array, ArrayRows, Block, checksum
 from gibbs._stats.fitting.search.climb import Solution
 from gibbs._stats.fitting.search.newton import Status
+from gibbs._stats.inputs import check_clusters, encode_groups
 
 from . import information
 
@@ -143,10 +143,18 @@ class Evidence:
 
         return self._once("bread", compute)
 
+    def group_codes(self, groups: Any) -> Array:
+        """Number the groups of the fit's rows from 0, having checked that they can cluster an error."""
+        rows = self._unchecked.problem.memory
+        self.options.row_order.check(groups=groups)
+        codes = encode_groups(groups, rows.n_rows)
+        check_clusters(codes, rows.block.weights)
+        return codes
+
     def meat(self, groups: Any = None) -> Array:
         def compute() -> Array:
             solution = self.solution()
-            codes = None if groups is None else group_codes(groups, solution.problem)
+            codes = None if groups is None else self.group_codes(groups)
             return information.score_products(solution.problem, solution.theta, codes)
 
         return self._once("meat", compute) if groups is None else compute()
@@ -199,24 +207,6 @@ def check_kind(kind: str, groups: Any) -> None:
         raise ValueError(f'kind must be "sandwich" or "model"; got {kind!r}')
     if groups is not None and kind == "model":
         raise ValueError('groups needs kind="sandwich": the model takes its rows to be independent')
-
-
-def group_codes(groups: Any, problem: Problem) -> Array:
-    """Number the groups from 0."""
-    labels, rows = np.asarray(groups), problem.memory
-    if labels.shape != (rows.n_rows,):
-        raise ValueError(f"groups must have one label for each of the {rows.n_rows} rows; got {labels.shape}")
-    missing = np.asarray(groups.isna()) if hasattr(groups, "isna") else labels != labels
-    if missing.any():
-        raise ValueError(f"groups must have no missing label, but row {missing.argmax()} is missing")
-    try:
-        codes = np.unique(labels, return_inverse=True)[1]
-    except TypeError:
-        raise TypeError("groups must hold labels of one kind, with none missing") from None
-    counted = codes if rows.block.weights is None else codes[rows.block.weights > 0]
-    if counted.min() == counted.max():
-        raise ValueError("groups must have at least two groups")
-    return codes
 
 
 def _outcome_checksum(block: Block) -> int:

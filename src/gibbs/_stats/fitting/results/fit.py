@@ -13,6 +13,7 @@ import scipy.special
 
 from gibbs._model.loss import public
 from gibbs._stats.fitting.objective.rows import Array
+from gibbs._stats.inputs import check_same_index, columns_by_name
 from gibbs._stats.progress import Progress
 
 from . import prediction
@@ -143,6 +144,7 @@ class Fit:
         >>> fit.given([10.0]).log_prob([12.0]).round(4)
         array([-2.3863])
         """
+        check_same_index(X_new=X_new, scale_X=scale_X, scale=scale)
         f = prediction.predict(self._record, X_new) if self._record.source != "fit_noise" else X_new
         return prediction.distribution(self._record, f, scale_X, scale)
 
@@ -264,6 +266,7 @@ class Fit:
         from gibbs._stats.diagnostics import diagnose_estimated  # slow to load, and most fits never need it
 
         problem = self._evidence.solution().problem
+        self._evidence.options.row_order.check(**columns_by_name(by))
         block, p = problem.memory.block, prediction.on_training_rows(self._record, problem)
         refit = functools.partial(refitted, self._record, self._evidence)
         return diagnose_estimated(

@@ -22,7 +22,7 @@ from gibbs._stats.fitting.search.convergence import warn
 from gibbs._stats.fitting.search.solve import refine
 from gibbs._stats.progress import Progress
 
-from .evidence import Evidence, group_codes
+from .evidence import Evidence
 from .record import Record, make_record
 
 
@@ -118,7 +118,7 @@ def bootstrap_intervals(
     if not isinstance(n_resamples, numbers.Integral) or n_resamples < 2:
         raise ValueError(f"n_resamples must be a whole number, at least 2; got {n_resamples!r}")
     solution, generator = evidence.solution(), np.random.default_rng(rng)
-    codes = None if groups is None else group_codes(groups, solution.problem)
+    codes = None if groups is None else evidence.group_codes(groups)
     estimates = _bootstrap_estimates(solution, evidence.options, codes, n_resamples, generator, report)
     rank = max(0, math.floor((len(estimates) + 1) * (1 - level) / 2 + 1e-9) - 1)
     return np.sort(estimates, axis=0)[[rank, -1 - rank]].T

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.special
 
+from gibbs._stats.inputs import encode_labels
 from gibbs._stats.report import Report, Table, number, probability
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def summarise(fit: Fit, kind: str, groups: Any, level: float) -> Report:
         table = Table(["", "estimate"], zip(fit.names, fit.params, strict=True))
     else:
         table = _coefficients(fit, kind, groups, level)
-    clustered = "" if groups is None else f", clustered in {len(np.unique(np.asarray(groups)))} groups"
+    clustered = "" if groups is None else f", clustered in {len(encode_labels(groups, 'groups')[0])} groups"
     facts = [
         ("Observations", _whole(fit.n_obs)),
         ("Parameters", fit.n_params),
