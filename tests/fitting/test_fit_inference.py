@@ -163,6 +163,46 @@ def test_nestings_are_recognised(name):
     assert_allclose(plain.pvalue, scipy.stats.chi2.sf(2 * (big.log_likelihood - small.log_likelihood), df))
 
 
+def curve(columns):
+    return gibbs.fit_model(SQUARED, lambda w: w[0] + columns @ w[1:], np.zeros(columns.shape[1] + 1), Y)
+
+
+def given_logits(logits):
+    return gibbs.fit_noise(gibbs.CrossEntropy(), DATA.labels, logits, scale=1)
+
+
+CLASSES = lambda: gibbs.fit(gibbs.CrossEntropy(), X, DATA.labels)  # noqa: E731
+ALSO_NESTED = {
+    "a boundary": (lambda: gibbs.fit(SQUARED, X, Y), lambda: gibbs.fit(gibbs.StudentT(), X, Y, learn="df")),
+    "a penalty": (lambda: gibbs.fit(SQUARED, X, Y, ridge=3.0), lambda: gibbs.fit(SQUARED, X, Y)),
+    "curves": (lambda: curve(X[:, :2]), lambda: curve(X)),
+    "a line in a curve": (lambda: gibbs.fit(SQUARED, X, Y, scale=2.0), lambda: curve(X)),
+    "given predictions": (lambda: gibbs.fit_noise(SQUARED, Y, DATA.f), lambda: curve(X)),
+    "given logits": (lambda: given_logits(DATA.logits + Y[:, None]), CLASSES),
+}
+
+
+@pytest.mark.parametrize("name", NESTED | ALSO_NESTED)
+def test_vuong_refuses_nested_fits(name):
+    small, big = (make() for make in (NESTED | ALSO_NESTED)[name][:2])
+    for pair in (small, big), (big, small):
+        with pytest.raises(ValueError, match=r"is nested in.*lr_test"):
+            gibbs.vuong_test(*pair)
+
+
+def test_vuong_takes_curves_and_given_predictions_that_are_not_nested():
+    lines = [gibbs.fit(SQUARED, columns, Y) for columns in (X[:, :1], X[:, 1:])]
+    assert_allclose(
+        gibbs.vuong_test(curve(X[:, :1]), curve(X[:, 1:])).statistic, gibbs.vuong_test(*lines).statistic
+    )
+    assert gibbs.vuong_test(gibbs.fit_noise(SQUARED, Y, X[:, 0] ** 2), curve(X)).statistic < -3
+    masked = np.where((DATA.labels[:, None] > 0) & (np.arange(3) == 0), -np.inf, DATA.logits)
+    for logits in DATA.logits**3, masked, np.c_[DATA.logits, Y]:
+        assert gibbs.vuong_test(given_logits(logits), CLASSES()).pvalue < 0.05
+        with pytest.raises(ValueError, match="not nested"):
+            gibbs.lr_test(given_logits(logits), CLASSES())
+
+
 def test_a_null_on_the_boundary_halves_the_p_value():
     test = gibbs.lr_test(gibbs.fit(SQUARED, X, Y), gibbs.fit(gibbs.StudentT(), X, Y, learn=["df"]))
     assert_allclose(test.pvalue, scipy.stats.chi2.sf(test.statistic, 1) / 2)

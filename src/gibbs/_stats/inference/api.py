@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -152,7 +153,7 @@ def _enlarged(small: Fit, big_X: Any) -> tuple[Problem, Array, Array]:
         nesting.columns_of(solution, inner.design, "X"),
         lambda block: outer.design.dense(block.X, len(block)),
     )
-    if left_over > 1e-5 or outer.size <= inner.size:
+    if left_over > nesting.SPANNED or outer.size <= inner.size:
         raise ValueError("big_X must hold the columns that small was fitted to, and at least one more")
     directions = np.kron(np.eye(len(outer.outputs)), found)
     theta = np.concatenate([directions @ solution.theta[: inner.size], solution.theta[inner.size :]])
@@ -182,6 +183,7 @@ def vuong_test(
     """Test whether two models that are not nested are equally far from the truth, in KL divergence.
 
     The statistic is standard normal if they are, and positive if ``a`` is nearer. The p-value is two-sided.
+    Fits that can be seen to be nested are refused: use `lr_test` for those.
 
     Parameters
     ----------
@@ -215,6 +217,12 @@ def vuong_test(
     deviations = gains - total / problem.total
     if weights @ deviations**2 <= 1e-14 * problem.total:
         raise ValueError("a and b give every row the same probability, so there is nothing to test")
+    for (inner, small), (outer, big) in itertools.permutations({"a": a, "b": b}.items()):
+        if nesting.is_nested(small, big):
+            raise ValueError(
+                f"{inner} is nested in {outer}, so Vuong's statistic is not normal; "
+                f"use lr_test({inner}, {outer}), or compare on held-out rows"
+            )
     if groups is None:
         variance = weights @ deviations**2
     else:

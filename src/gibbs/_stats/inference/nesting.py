@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -40,10 +41,29 @@ _SPECIAL_CASES: dict[tuple[type, type], dict[str, float]] = {
     (AbsoluteError, Huber): {"delta": 0.0},
 }
 Columns = Callable[[Block], Array]
+# A column is made from others if no more than this share of it is left over.
+SPANNED = 1e-5
+
+
+class NotNestedError(ValueError):
+    """One fit is visibly not a special case of another."""
 
 
 def refuse(why: str) -> NoReturn:
-    raise ValueError(f"small is not nested in big: {why}. For models that are not nested, use vuong_test")
+    raise NotNestedError(f"small is not nested in big: {why}. For models that are not nested, use vuong_test")
+
+
+def is_nested(small: Fit, big: Fit) -> bool:
+    """Whether ``small`` can be seen to be a special case of ``big``."""
+    if small.n_params > big.n_params:
+        return False
+    inner, outer = small._evidence.solution(), big._evidence.solution()
+    try:
+        restrictions(inner, outer, restricted_shapes(small, big))
+    except NotNestedError:
+        return False
+    has_curve = "fit_model" in (small._record.source, big._record.source)
+    return not has_curve or _is_in_tangent_plane(inner, outer)
 
 
 def restricted_shapes(small: Fit, big: Fit) -> dict[str, bool]:
@@ -125,14 +145,35 @@ def _jacobian(solution: Solution) -> Columns:
             view = model.view(solution.theta, own, (PREDICTION, j))
             out[j][:, view.place] = view.dense(len(block))
         # A constant added to every logit changes nothing.
-        return (out - out[0] if model.loss._outcome == "class" else out).reshape(len(out) * len(block), -1)
+        return np.concatenate(out - out[0] if model.loss._outcome == "class" else out)
 
     return stacked
 
 
+def _predictions(solution: Solution, block: Block) -> Array:
+    """A column for each output. Logits are relative to the first."""
+    model = solution.problem.model
+    f = model.mean.predict(solution.theta[: model.mean.size], _same_rows(solution, block))
+    f = np.reshape(f if model.shift is None else f + model.shift, (len(block), -1))
+    return f - f[:, :1] if model.loss._outcome == "class" else f
+
+
+def _is_in_tangent_plane(small: Solution, big: Solution) -> bool:
+    """Whether big's derivatives span small's, and the way to its predictions, as when both are linear in w."""
+    own, outer = _jacobian(small), _jacobian(big)
+    # With this step added, a gap of mere rounding is not measured against its own size.
+    step = big.problem.units(big.theta)[: big.problem.model.mean.size]
+
+    def inner(block: Block) -> Array:
+        gap = (_predictions(small, block) - _predictions(big, block)).T.ravel()
+        return np.column_stack([own(block), gap + outer(block) @ step])
+
+    return regress(big.problem, inner, outer)[1] <= SPANNED
+
+
 def _within(big: Solution, inner: Columns, outer: Columns, what: str) -> Array:
     coefficients, left_over = regress(big.problem, inner, outer)
-    if left_over > 1e-5:
+    if left_over > SPANNED:
         refuse(f"{what} cannot be made from big's columns")
     return coefficients
 
@@ -152,12 +193,12 @@ def _mean_directions(small: Solution, big: Solution) -> Array:
     if inner.size:
         # Two functions cannot be seen to be nested, but under the null their tangents are.
         return regress(big.problem, _jacobian(small), _jacobian(big))[0]
-    if isinstance(outer, LinearMean) and not outer.reference:
-
-        def given(block: Block) -> Array:
-            return np.reshape(np.asarray(_same_rows(small, block).f), (len(block), -1))
-
-        _within(big, given, columns_of(big, outer.design, "X"), "its predictions")
+    if small.problem.memory.sum(lambda block: np.count_nonzero(np.isinf(np.asarray(block.f)))):
+        refuse("it masks classes")
+    if isinstance(outer, LinearMean):
+        _within(
+            big, functools.partial(_predictions, small), columns_of(big, outer.design, "X"), "its predictions"
+        )
     return np.empty((outer.size, 0))
 
 
@@ -184,6 +225,8 @@ def _scale_directions(small: Solution, big: Solution) -> Array:
 def restrictions(small: Solution, big: Solution, shapes: dict[str, bool]) -> Array:
     """Rows that span the restrictions in big's coordinates, but for those on shapes at a boundary."""
     model = big.problem.model
+    if small.problem.model.width != model.width:
+        refuse("they have different numbers of classes")
     blocks = [_mean_directions(small, big)]
     if model.coordinates and model.coordinates[0].entry is not None:
 
