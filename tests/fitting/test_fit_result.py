@@ -1,9 +1,13 @@
 """What a Fit shows, keeps and drops; and the passes over rows that the solver is built on."""
 
 import copy
+import os
 import pickle
 import pickletools
 import signal
+import subprocess
+import sys
+import threading
 
 import numpy as np
 import pandas as pd
@@ -17,6 +21,7 @@ from gibbs._stats.fitting.arguments.prepare import Options
 from gibbs._stats.fitting.estimation import estimate_chunked
 from gibbs._stats.fitting.objective.rows import Block, Rows, checksum, sum_block
 from gibbs._stats.fitting.results.refit import refitted
+from gibbs._stats.fitting.search import linear_program
 
 DATA = make_data()
 X, Y = DATA.X, DATA.y
@@ -140,6 +145,39 @@ def test_ctrl_c_stops_a_bootstrap():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
+
+
+def test_ctrl_c_ends_a_long_linear_program(monkeypatch):
+    children = []
+
+    class Interrupted(subprocess.Popen):
+        def communicate(self, *args, **options):
+            children.append(self)
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            return super().communicate(*args, **options)
+
+    monkeypatch.setattr(subprocess, "Popen", Interrupted)
+    data, threads = make_data(1500, 400), threading.active_count()
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            gibbs.fit(gibbs.AbsoluteError(), data.X, data.y)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert [child.wait() for child in children] == [-signal.SIGKILL]
+    assert threading.active_count() == threads
+
+
+@pytest.mark.parametrize(
+    "executable", [sys.executable, "", "/nowhere/python"], ids=["child", "none", "broken"]
+)
+def test_a_long_linear_program_has_the_same_answer_wherever_it_runs(monkeypatch, executable):
+    expected = gibbs.fit(gibbs.AbsoluteError(), X, Y)
+    monkeypatch.setattr(linear_program, "_LONG", 0)
+    monkeypatch.setattr(sys, "executable", executable)
+    assert_array_equal(gibbs.fit(gibbs.AbsoluteError(), X, Y).params, expected.params)
+    assert (linear_program.interruptibly(os.getpid) != os.getpid()) == os.path.exists(executable)
 
 
 @pytest.mark.parametrize("rows", [None, np.arange(len(Y)).repeat(2)[5:]], ids=["all", "repeats"])

@@ -7,8 +7,6 @@ the whole problem's if none of them has crossed a kink; any that has joins the p
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,11 @@ from gibbs._stats.fitting.objective.model import LinearMean, Model
 from gibbs._stats.fitting.objective.problem import EPSILON, Problem
 from gibbs._stats.fitting.objective.rows import Array, Block
 
+from .interruptible import interruptibly
+
 _HIGHS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
+# HiGHS does not hear Ctrl-C. Its time grows as rows × columns², and is about a second at this size.
+_LONG = 150_000_000
 
 
 def linear_pieces(problem: Problem, theta: Array, output: int = 0) -> tuple[float, Array, Array] | None:
@@ -141,15 +143,5 @@ def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array, 
         method="highs-ds",
         options=_HIGHS,
     )
-    result = program() if columns.size < 200_000 else _interruptibly(program)
+    result = program() if columns.size * len(pull) < _LONG else interruptibly(program)
     return -unit * result.eqlin.marginals if result.status == 0 else None
-
-
-def _interruptibly(call: Callable[[], Any]) -> Any:
-    """HiGHS does not hear Ctrl-C, so wait for it from outside. If interrupted, it runs out unheeded."""
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(call)
-    pool.shutdown(wait=False)
-    while not future.done():
-        wait([future], timeout=0.1)
-    return future.result()
