@@ -44,9 +44,10 @@ def test_every_result_prints_renders_converts_and_plots(name):
         assert str(label) in cells
         assert str(label) in str(result)
     assert max(map(len, str(result).splitlines())) <= 110
-    assert str(pickle.loads(pickle.dumps(result))) == str(result)
-    figure = result.plot(Figure())
-    assert [axes.has_data() for axes in figure.axes] == [True] * panels
+    again = pickle.loads(pickle.dumps(result))
+    assert str(again) == str(result) and json.dumps(again.to_dict()) == json.dumps(result.to_dict())
+    for figure in result.plot(Figure()), again.plot(Figure()):
+        assert [axes.has_data() for axes in figure.axes] == [True] * panels
     figure.savefig(io.BytesIO(), dpi=30)
 
 

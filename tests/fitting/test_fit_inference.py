@@ -1,5 +1,6 @@
 """Intervals and hypothesis tests: exact cases, refusals, and their size and coverage in simulation."""
 
+import itertools
 import pickle
 
 import mpmath
@@ -201,6 +202,35 @@ def test_vuong_takes_curves_and_given_predictions_that_are_not_nested():
         assert gibbs.vuong_test(given_logits(logits), CLASSES()).pvalue < 0.05
         with pytest.raises(ValueError, match="not nested"):
             gibbs.lr_test(given_logits(logits), CLASSES())
+
+
+def test_every_pair_of_fits_suits_either_vuongs_test_or_the_likelihood_ratio():
+    models = [
+        (SQUARED, {}),
+        (SQUARED, {"scale_X": X[:, 0]}),
+        (SQUARED, {"scale": [1.0, 2.0]}),
+        (gibbs.Huber([0.5, 2.0]), {}),
+        (gibbs.Huber(), {"learn": "delta"}),
+        (gibbs.Mahalanobis(), {}),
+        (gibbs.Mahalanobis([[2, 1], [1, 2]]), {}),
+        (gibbs.Mahalanobis(), {"learn": "chol"}),
+        (gibbs.from_residual(lambda u, a: np.hypot(a, u), a=1.0), {}),
+        (gibbs.from_residual(lambda u, b: b * np.log1p(u * u), b=2.0), {}),
+    ]
+    fits, nested = [gibbs.fit(loss, X, BOTH, **options) for loss, options in models], set()
+    for (i, a), (j, b) in itertools.permutations(enumerate(fits), 2):
+        try:
+            gibbs.lr_test(a, b)
+            nested.add((i, j))
+        except ValueError as error:
+            assert "not nested" in str(error)
+    assert nested == {(0, 1), (0, 4), (0, 7), (2, 0), (2, 1), (2, 4), (2, 7), (5, 7), (6, 7)}
+    for i, j in itertools.combinations(range(len(fits)), 2):
+        if {(i, j), (j, i)} & nested:
+            with pytest.raises(ValueError, match="is nested"):
+                gibbs.vuong_test(fits[i], fits[j])
+        else:
+            assert 0 <= gibbs.vuong_test(fits[i], fits[j]).pvalue <= 1
 
 
 def test_a_null_on_the_boundary_halves_the_p_value():

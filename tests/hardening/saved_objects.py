@@ -88,6 +88,52 @@ def fit_answers(name, fit):
     }
 
 
+def results():
+    rng = np.random.default_rng(0)
+    design, y, groups = rng.normal(size=(40, 2)), rng.standard_t(3, 40), np.arange(40) // 4
+    pair, normal = np.column_stack([y, rng.normal(size=40)]), gibbs.SquaredError()
+
+    def train(X, y):
+        return gibbs.fit(normal, X, y).given
+
+    weighted = gibbs.fit(normal, design, y, weights=np.arange(40) % 3)
+    candidates = [normal, gibbs.StudentT(), gibbs.Huber(support=(0, 1))]
+    return {
+        "test": weighted.wald_test(["x0", "x1"]),
+        "diagnosis": gibbs.diagnose(gibbs.Huber().given(design), pair),
+        "classes": gibbs.diagnose(gibbs.CrossEntropy().given(design), y > 0, by=["a", "b"] * 20, rng=0),
+        "fit_diagnosis": weighted.diagnose(n_resamples=20, rng=0),
+        "comparison": gibbs.compare({"array": design.T, "shape": y}, groups=groups),
+        "ranking": gibbs.rank_losses(y, 0.0, candidates, groups=groups, rng=0),
+        "folds": gibbs.cross_validate(train, design, y, groups=groups, rng=0),
+        "curve": gibbs.learning_curve(train, design, y, sizes=[16, 32], rng=0),
+    }
+
+
+def numbers_in(value):
+    if isinstance(value, dict | list):
+        return [
+            x for item in (value.values() if isinstance(value, dict) else value) for x in numbers_in(item)
+        ]
+    return [value] if isinstance(value, int | float) else []
+
+
+def result_answers(result):
+    """Numbers by name. The sentences may be reworded."""
+    if isinstance(result, gibbs.HypothesisTest):
+        return {"test": [result.statistic, result.pvalue, result.df]}
+    answers = {key: numbers_in(value) for key, value in result.to_dict().items()}
+    if isinstance(result, gibbs.Diagnosis):
+        answers["pit"] = result.pit
+    if isinstance(result, gibbs.Comparison):
+        answers["deciding_rows"] = [list(pair) for pair in result.deciding_rows().items()]
+    if isinstance(result, gibbs.Ranking):
+        answers["log_prob"] = result.given(X).log_prob(1.0)
+    if isinstance(result, gibbs.CrossValidation):
+        answers["clustered"] = list(gibbs.compare({"a": result, "b": np.zeros(len(result))}).pair("a", "b"))
+    return answers
+
+
 def modules():
     """New modules, before any training."""
     from gibbs.torch import NLLLoss
@@ -115,14 +161,16 @@ def write(folder):
         old.unlink()
     answers = {}
 
-    def save(file, thing, results):
+    def save(file, thing, found):
         (folder / file).write_bytes(pickle.dumps(thing, protocol=4))
-        answers[file] = results
+        answers[file] = found
 
     for name, make in LOSSES.items():
         save(f"loss-{name}.pickle", make(), loss_answers(make()))
     for name, fit in fits().items():
         save(f"fit-{name}.pickle", fit, fit_answers(name, fit))
+    for name, result in results().items():
+        save(f"result-{name}.pickle", result, result_answers(result))
     for name, module in modules().items():
         for parameter in module.parameters():
             parameter.data += 0.25

@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 from numpy.testing import assert_allclose
-from saved_objects import LOSSES, SAVED, fit_answers, loss_answers, module_answers, modules
+from saved_objects import LOSSES, SAVED, fit_answers, loss_answers, module_answers, modules, result_answers
 
 import gibbs
 
@@ -58,6 +58,17 @@ def test_fit(path, name):
         assert_as_saved(path, fit_answers(name, generation))
 
 
+@each_saved("result")
+def test_result(path, name):
+    result = opened(path.read_bytes())
+    again = opened(pickle.dumps(result))
+    assert str(again) == str(result)
+    for generation in result, again:
+        assert_as_saved(path, result_answers(generation))
+    with pytest.raises(ValueError, match="upgrade gibbs"):
+        again.__setstate__(result.__getstate__() | {"format": 1000})
+
+
 @each_saved("state")
 def test_state_dict(path, name):
     torch = pytest.importorskip("torch")
@@ -73,3 +84,9 @@ def test_this_release_has_saved_every_kind_of_loss():
     losses = {cls for cls in public if isinstance(cls, type) and issubclass(cls, gibbs.Loss)}
     assert losses - kinds == {gibbs.Loss}, "add the loss to saved_objects.py and run `make fixtures`"
     assert any(folder.glob("fit-*")) and any(folder.glob("state-*"))
+
+
+def test_this_release_has_saved_every_kind_of_result():
+    kinds = {type(opened(path.read_bytes())) for path in (SAVED / gibbs.__version__).glob("result-*")}
+    public = [getattr(gibbs, name) for name in gibbs.__all__]
+    assert kinds == {cls for cls in public if isinstance(cls, type) and hasattr(cls, "_repr_html_")}

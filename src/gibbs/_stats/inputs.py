@@ -83,9 +83,9 @@ def check_clusters(codes: Indices, weights: Any = None) -> None:
         raise ValueError("groups has a single group: a clustered standard error needs at least 2")
     if 3 * sizes.max() > 2 * sizes.sum():
         raise ValueError(
-            f"groups puts {sizes.max() / sizes.sum():.1%} of the rows in one group. Beyond two thirds, the other "
-            "groups cannot measure its noise, and clustered standard errors are far too small: split it into "
-            "independent parts, or use fewer of its rows"
+            f"groups puts {sizes.max() / sizes.sum():.1%} of the rows in one group. Beyond two thirds, the "
+            "others cannot measure its noise, and clustered standard errors are far too small: split it "
+            "into independent parts, or use fewer of its rows"
         )
 
 

@@ -1,4 +1,4 @@
-"""What every result can do: print, render in a notebook, convert and plot."""
+"""What every result can do: print, render in a notebook, convert, plot and pickle."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from gibbs._stats.pickling import Pickled
 from gibbs._stats.report import Report
 
 if TYPE_CHECKING:
@@ -22,8 +23,8 @@ def _optional(module: str, needed_by: str) -> ModuleType:
         raise ImportError(f"{needed_by} needs {package}: pip install {package}") from error
 
 
-class Result:
-    """A subclass gives its report, its main table, its other values and its picture."""
+class Result(Pickled):
+    """A subclass gives its report, its main table, its other values, its picture and its arguments."""
 
     _figure_size = (7.0, 4.0)
 

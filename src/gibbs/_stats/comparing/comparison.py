@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from gibbs._model.loss import public
 from gibbs._stats import plots
 from gibbs._stats.inputs import Floats, Indices, least, require_count
 from gibbs._stats.report import Report, Table, number, probability
@@ -68,6 +69,7 @@ def compare(
     return Comparison(*read_scores(models, groups, log_jacobian))
 
 
+@public
 class Comparison(Result):
     """Models ranked by held-out log-likelihood, as `compare` returns them. All values are in nats per row.
 
@@ -90,9 +92,8 @@ class Comparison(Result):
 
     def __init__(self, runs: Mapping[str, Floats], groups: Indices | None, rows: Indices | None) -> None:
         self._scores = {name: Scores(values, groups) for name, values in runs.items()}
-        self._clustered = groups is not None
         self._largest_share = 0.0 if groups is None else np.bincount(groups).max() / len(groups)
-        self._rows = rows
+        self._groups, self._rows = groups, rows
         self.names = sorted(runs, key=lambda name: -self._scores[name].mean)
         self.best = self.names[0]
         self.n = self._scores[self.best].n
@@ -168,6 +169,13 @@ class Comparison(Result):
         allowed = stderr * stderr - test.run_variance
         rows = self.n * test.row_variance / allowed if allowed > 0 else math.inf
         return max(math.ceil(rows), 2) if math.isfinite(rows) else math.inf
+
+    def _arguments(self) -> dict[str, Any]:
+        runs = [[name, scores.runs] for name, scores in self._scores.items()]
+        return {"runs": runs, "groups": self._groups, "rows": self._rows}
+
+    def _restore(self, arguments: dict[str, Any]) -> None:
+        super()._restore(arguments | {"runs": dict(arguments["runs"])})
 
     def _require_names(self, *names: str | None) -> None:
         for name in names:
@@ -259,7 +267,7 @@ class Comparison(Result):
                 spread = self._run_std(name)
                 row += [self._scores[name].n_runs, None if spread is None else _nats(spread)]
         title = f"Held-out log-likelihood on {self.n:,} rows"
-        if self._clustered:
+        if self._groups is not None:
             title += f", clustered in {self._scores[self.best].n_groups:,} groups"
         if len(self.names) == 1:
             return Report(title, Table(header, rows), self._group_note())

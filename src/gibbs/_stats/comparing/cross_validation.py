@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._model.loss import public
 from gibbs._stats import plots
 from gibbs._stats.inputs import Floats, Indices, Seed, encode_groups, own_generator
 from gibbs._stats.report import Report, Table, number
@@ -95,7 +96,8 @@ def mean_and_stderr(values: Floats) -> tuple[float, float]:
         return float(values.mean()), float(stderr)
 
 
-class CrossValidation(Result, np.ndarray):
+@public
+class CrossValidation(Result, np.ndarray):  # type: ignore[misc]
     """A NumPy array of held-out log-probabilities that prints as a table of its folds.
 
     Slices and arithmetic give plain arrays.
@@ -125,7 +127,17 @@ class CrossValidation(Result, np.ndarray):
         return array[()] if array.ndim == 0 else np.asarray(array)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return np.ndarray.view, (np.array(self), CrossValidation), self.__dict__
+        if not self._is_whole:
+            return np.asarray(self).__reduce__()  # type: ignore[return-value]
+        return CrossValidation, (self.shape,), self.__getstate__()
+
+    def _arguments(self) -> dict[str, Any]:
+        known = {"rows": self.rows, "n_data": self._n_data, "folds": self._folds, "groups": self._groups}
+        return {"log_prob": np.asarray(self), **known}
+
+    def _restore(self, arguments: dict[str, Any]) -> None:
+        self[...], self.rows = arguments["log_prob"], arguments["rows"]
+        self._n_data, self._folds, self._groups = arguments["n_data"], arguments["folds"], arguments["groups"]
 
     def __deepcopy__(self, memo: Any = None) -> CrossValidation:
         other = self.copy()
@@ -133,9 +145,6 @@ class CrossValidation(Result, np.ndarray):
         return other
 
     __copy__ = __deepcopy__
-
-    def __setstate__(self, state: Any) -> None:
-        self.__dict__.update(state)
 
     def __repr__(self) -> str:
         return super().__repr__() if self._is_whole else repr(np.asarray(self))

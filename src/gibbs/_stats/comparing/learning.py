@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._model.loss import public
 from gibbs._stats import plots
 from gibbs._stats.inputs import Floats, Indices, Seed, as_floats, own_generator
 from gibbs._stats.report import Report, Table, number
@@ -102,6 +103,7 @@ def _training_sizes(sizes: ArrayLike | None, most: int) -> Indices:
     return np.unique(values).astype(np.intp)
 
 
+@public
 class LearningCurve(Result):
     """Mean surprise in nats per row against training size, as `learning_curve` returns it.
 
@@ -118,9 +120,13 @@ class LearningCurve(Result):
 
     def __init__(self, sizes: Indices, train: Floats, held_out: Floats, refusal: str | None = None) -> None:
         self.sizes, self._refusal = sizes, refusal
-        self._held_out_by_fold = held_out
+        self._train_by_fold, self._held_out_by_fold = train, held_out
         self.train, self.train_stderr = np.transpose([mean_and_stderr(folds) for folds in train])
         self.held_out, self.held_out_stderr = np.transpose([mean_and_stderr(folds) for folds in held_out])
+
+    def _arguments(self) -> dict[str, Any]:
+        by_fold = {"train": self._train_by_fold, "held_out": self._held_out_by_fold}
+        return {"sizes": self.sizes, **by_fold, "refusal": self._refusal}
 
     def _table(self) -> list[dict[str, Any]]:
         names = ("train", "train_stderr", "held_out", "held_out_stderr")

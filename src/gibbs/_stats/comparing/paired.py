@@ -20,11 +20,12 @@ class Difference(NamedTuple):
 
 
 class Scores:
-    """One model's log-probabilities, of shape (runs, rows), reduced to what a paired test needs."""
+    """One model's log-probabilities, of shape (runs, rows), and what a paired test needs of them."""
 
     def __init__(self, runs: Floats, groups: Indices | None) -> None:
         self.n_runs, self.n = runs.shape
-        self.rows = runs[0].copy() if self.n_runs == 1 else runs.mean(axis=0)
+        self.runs = runs = runs.copy()
+        self.rows = runs[0] if self.n_runs == 1 else runs.mean(axis=0)
         self.run_means = runs.mean(axis=1)
         self.mean = float(self.rows.mean())
         self._groups = groups

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._model.distribution import Distribution
-from gibbs._model.loss import Loss
+from gibbs._model.loss import Loss, public
 from gibbs._stats import plots
 from gibbs._stats.inputs import (
     Floats,
@@ -26,7 +26,10 @@ _SAME_DENSITY = 1e-6  # nats in every row
 
 
 class Fitted(NamedTuple):
-    """A candidate as fitted to all the rows, and each row's log-probability under a fit to others."""
+    """A candidate as fitted to all the rows, and each row's log-probability under a fit to others.
+
+    The field names are part of the pickle format.
+    """
 
     loss: Loss
     scale: Any
@@ -34,6 +37,7 @@ class Fitted(NamedTuple):
     log_prob: Floats
 
 
+@public
 class Ranking(Comparison):
     """Losses ranked by cross-fitted log-likelihood, as `rank_losses` returns them.
 
@@ -85,6 +89,18 @@ class Ranking(Comparison):
         if self._y.ndim == 2 and loss._outcome not in ("vector", "class"):
             options["event_ndim"] = 1
         return loss.given(f, **options)
+
+    def _arguments(self) -> dict[str, Any]:
+        fitted = [
+            [name, Fitted(self.losses[name], self.scales[name], self._parameters[name], scores.rows)]
+            for name, scores in self._scores.items()
+        ]
+        rows = {"groups": self._groups, "rows": self._rows, "y": self._y, "f": self._f}
+        return {"fitted": fitted, "failed": list(self.failed.items()), **rows}
+
+    def _restore(self, arguments: dict[str, Any]) -> None:
+        fitted = {name: Fitted(**fields) for name, fields in arguments.pop("fitted")}
+        Ranking.__init__(self, fitted, dict(arguments.pop("failed")), **arguments)
 
     def _table(self) -> list[dict[str, Any]]:
         rows = super()._table()

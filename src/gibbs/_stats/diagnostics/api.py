@@ -108,13 +108,7 @@ def diagnose_estimated(
             f"only {len(table) - 1} of {n_resamples} simulated data sets have a maximum of the likelihood, "
             "too few to calibrate the checks: use gibbs.diagnose on held-out rows"
         )
-    result = Diagnosis(evidence, _calibrated(np.array(table)), _model_name(p), len(table) - 1)
-    if rows is not None:
-        result.surprising_rows = {
-            (int(rows[index[0]]), *index[1:]) if isinstance(index, tuple) else int(rows[index]): nats
-            for index, nats in result.surprising_rows.items()
-        }
-    return result
+    return Diagnosis(evidence, _calibrated(np.array(table)), _model_name(p), len(table) - 1, rows)
 
 
 def _simulate(p: Distribution, residuals: Floats, rng: np.random.Generator) -> Any:

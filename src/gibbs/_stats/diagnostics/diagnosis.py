@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
+from gibbs._model.loss import public
 from gibbs._stats import plots
-from gibbs._stats.inputs import least
+from gibbs._stats.inputs import Indices, least
 from gibbs._stats.report import Report, Table, probability
 from gibbs._stats.result import Result
 
 from .advice import findings
-from .evidence import Evidence
+from .covariates import Covariate
+from .evidence import Check, Evidence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 _MOST_GROUPS_SHOWN = 12
 
 
+@public
 class Diagnosis(Result):
     """Whether outcomes follow the distribution that a model gives them, as `diagnose` returns it.
 
@@ -54,8 +57,16 @@ class Diagnosis(Result):
         For classes, the mean absolute gap between those two frequencies.
     """
 
-    def __init__(self, evidence: Evidence, adjusted: list[float], model: str, n_resamples: int = 0) -> None:
+    def __init__(
+        self,
+        evidence: Evidence,
+        adjusted: list[float],
+        model: str,
+        n_resamples: int = 0,
+        rows: Indices | None = None,
+    ) -> None:
         self._evidence, self._model, self._n_resamples = evidence, model, n_resamples
+        self._adjusted, self._rows = adjusted, rows  # under weights, the row that each outcome repeats
         self.pvalues = {check.name: p for check, p in zip(evidence.checks, adjusted, strict=True)}
         self.pvalue = min(adjusted)
         self._findings = findings(evidence, adjusted)
@@ -73,9 +84,20 @@ class Diagnosis(Result):
         self.n = len(checked)
         worst = checked[least(log_prob.ravel()[checked], 10)]
         indices = [tuple(map(int, np.unravel_index(flat, log_prob.shape))) for flat in worst]
-        self.surprising_rows: dict[Any, float] = {
-            index[0] if len(index) == 1 else index: -float(log_prob[index]) for index in indices
-        }
+        self.surprising_rows: dict[Any, float] = {}
+        for index in indices:
+            named = index if rows is None else (int(rows[index[0]]), *index[1:])
+            self.surprising_rows[named[0] if len(named) == 1 else named] = -float(log_prob[index])
+
+    def _arguments(self) -> dict[str, Any]:
+        found = {"evidence": vars(self._evidence), "adjusted": self._adjusted}
+        return found | {"model": self._model, "n_resamples": self._n_resamples, "rows": self._rows}
+
+    def _restore(self, arguments: dict[str, Any]) -> None:
+        evidence = Evidence(**arguments["evidence"])
+        evidence.checks = [Check(**fields) for fields in arguments["evidence"]["checks"]]
+        evidence.covariates = [Covariate(**fields) for fields in arguments["evidence"]["covariates"]]
+        super()._restore(arguments | {"evidence": evidence})
 
     def _table(self) -> list[dict[str, Any]]:
         return [

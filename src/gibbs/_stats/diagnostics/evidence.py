@@ -1,4 +1,7 @@
-"""What the checks of a noise model find, before it is weighed and put into words."""
+"""What the checks of a noise model find, before it is weighed and put into words.
+
+The field names here and in `Covariate` are part of the pickle format.
+"""
 
 from __future__ import annotations
 

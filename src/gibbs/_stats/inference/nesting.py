@@ -80,9 +80,8 @@ def restricted_shapes(small: Fit, big: Fit) -> dict[str, bool]:
         if small._record.scale is None:
             refuse("its scale varies by row")
         return {}
-    if (
-        type(inner) is type(outer) and outer._replace(**inner._shape)._arguments() == inner._arguments()
-    ) or inner == outer:
+    same_family = type(inner) is type(outer) and inner._shape.keys() == outer._shape.keys()
+    if inner == outer or (same_family and outer._replace(**inner._shape) == inner):
         values = inner._shape
     elif (type(inner), type(outer)) in _SPECIAL_CASES:
         values = _SPECIAL_CASES[type(inner), type(outer)]
@@ -91,6 +90,9 @@ def restricted_shapes(small: Fit, big: Fit) -> dict[str, bool]:
     for name in values.keys() - set(learned):
         if name in small._record.learn or not np.array_equal(values[name], outer._shape[name]):
             refuse(f"big holds {name} fixed at {outer._shape[name]}, and small does not")
+    for name in learned:
+        if np.ndim(values[name]):
+            refuse(f"its {name} differs by output, and big learns one for all")
     return {
         name: values[name] in outer._bounds.get(name, ())
         for name in learned
@@ -159,7 +161,7 @@ def _predictions(solution: Solution, block: Block) -> Array:
 
 
 def _is_in_tangent_plane(small: Solution, big: Solution) -> bool:
-    """Whether big's derivatives span small's, and the way to its predictions, as when both are linear in w."""
+    """Whether big's derivatives span small's and the way to its predictions, as in linear models."""
     own, outer = _jacobian(small), _jacobian(big)
     # With this step added, a gap of mere rounding is not measured against its own size.
     step = big.problem.units(big.theta)[: big.problem.model.mean.size]
@@ -225,7 +227,7 @@ def _scale_directions(small: Solution, big: Solution) -> Array:
 def restrictions(small: Solution, big: Solution, shapes: dict[str, bool]) -> Array:
     """Rows that span the restrictions in big's coordinates, but for those on shapes at a boundary."""
     model = big.problem.model
-    if small.problem.model.width != model.width:
+    if (small.problem.model.width or 1) != (model.width or 1):
         refuse("they have different numbers of classes")
     blocks = [_mean_directions(small, big)]
     if model.coordinates and model.coordinates[0].entry is not None:

@@ -14,13 +14,14 @@ import scipy.special
 from gibbs._model.loss import public
 from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.inputs import check_same_index, columns_by_name
+from gibbs._stats.pickling import PICKLE_FORMAT, check_format, from_plain, to_plain
 from gibbs._stats.progress import Progress
 
 from . import prediction
 from .evidence import Evidence, check_kind
 from .hypothesis import HypothesisTest, wald
 from .intervals import bootstrap_intervals, profile_intervals
-from .record import PICKLE_FORMAT, Record, from_plain, to_plain
+from .record import Record
 from .refit import refitted
 from .summary import summarise
 
@@ -316,10 +317,7 @@ class Fit:
         return {"format": PICKLE_FORMAT, "estimates": self._record.state(), "results": results}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("format") != PICKLE_FORMAT:
-            raise ValueError(
-                f"this fit was pickled in format {state.get('format')!r}; upgrade gibbs to read it"
-            )
+        check_format(state, self)
         self._record, self._evidence = Record.from_state(state["estimates"]), Evidence()
         self._evidence.known = from_plain(state["results"])
 

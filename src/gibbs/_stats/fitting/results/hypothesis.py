@@ -13,15 +13,16 @@ import scipy.special
 from gibbs._model.loss import public
 from gibbs._stats.fitting.arguments.inputs import as_array
 from gibbs._stats.fitting.objective.rows import Array
+from gibbs._stats.pickling import Pickled
 from gibbs._stats.report import Report, Table, number, probability
 
 from .information import invert
-from .record import PICKLE_FORMAT, Record
+from .record import Record
 
 
 @public
 @dataclasses.dataclass(frozen=True, repr=False)
-class HypothesisTest:
+class HypothesisTest(Pickled):
     """The outcome of `lr_test`, `score_test`, `vuong_test` or `Fit.wald_test`.
 
     Attributes
@@ -50,15 +51,8 @@ class HypothesisTest:
     def _repr_html_(self) -> str:
         return self._report()._repr_html_()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"format": PICKLE_FORMAT, "fields": dict(vars(self))}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("format") != PICKLE_FORMAT:
-            raise ValueError(
-                f"this test was pickled in format {state.get('format')!r}; upgrade gibbs to read it"
-            )
-        vars(self).update(state["fields"])
+    def _arguments(self) -> dict[str, Any]:
+        return vars(self)
 
 
 def quadratic_test(name: str, deviation: Array, covariance: Array) -> HypothesisTest:

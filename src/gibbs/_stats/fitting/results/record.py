@@ -14,8 +14,7 @@ from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import LinearMean, Model
 from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.fitting.search.climb import Solution
-
-PICKLE_FORMAT = 1
+from gibbs._stats.pickling import from_plain, to_plain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Record:
         return LinearMean(self.design, self.width, self.loss._outcome == "class")
 
     def state(self) -> dict[str, Any]:
-        return to_plain(vars(self))
+        return to_plain({name: vars(v) if isinstance(v, Design) else v for name, v in vars(self).items()})
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Record:
@@ -59,25 +58,6 @@ class Record:
         for name in ("design", "scale_design"):
             fields[name] = fields[name] and Design(**fields[name])
         return cls(**fields)
-
-
-def to_plain(value: Any) -> Any:
-    """The same in built-in types, which no library's release can make unreadable."""
-    if isinstance(value, Design):
-        return to_plain(vars(value))
-    if isinstance(value, dict):
-        return {key: to_plain(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray):
-        return {"array": value.ravel().tolist(), "shape": value.shape}
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def from_plain(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if "array" in value:
-        return np.array(value["array"], dtype=np.float64).reshape(value["shape"])
-    return {key: from_plain(item) for key, item in value.items()}
 
 
 def make_record(source: str, options: Options, solution: Solution) -> Record:
