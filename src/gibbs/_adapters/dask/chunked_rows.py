@@ -111,10 +111,7 @@ def _on_chunk(
     loss: Any, function: Callable[[Block], Any], errstate: Any, corner: tuple[int], **chunk: Any
 ) -> Any:
     try:
-        arrays = {
-            name: (inputs.as_matrix if name.endswith("X") else inputs.as_array)(name, values)
-            for name, values in chunk.items()
-        }
+        arrays = inputs.as_arrays(**chunk)
         block = inputs.gather(loss, arrays.pop("y"), arrays.pop("weights", None), **arrays).block
         with np.errstate(**errstate):
             return function(dataclasses.replace(block, start=corner[0]))

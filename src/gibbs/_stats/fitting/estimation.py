@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gibbs._arguments import DeferredArrayError, dask_adapter
 from gibbs._errors import NoMaximumError
 from gibbs._stats.inputs import RowOrder
 from gibbs._stats.progress import Progress
@@ -55,17 +56,7 @@ def estimate_linear(
         symmetric=symmetric,
         labels=labels,
     )
-    if inputs.is_chunked(X, y, scale_X, weights):
-        return estimate_chunked(
-            options, inputs.chunked_rows(loss, y=y, X=X, f=None, scale_X=scale_X, weights=weights), progress
-        )
-    options = _with_row_order(options, X=X, y=y, scale_X=scale_X, weights=weights)
-    matrices = {
-        "X": inputs.as_matrix("X", X),
-        "scale_X": None if scale_X is None else inputs.as_matrix("scale_X", scale_X),
-    }
-    options, rows = _in_memory(options, inputs.as_array("y", y), weights, **matrices)
-    return _run("fit", options, rows, progress)
+    return _estimate("fit", options, progress, X=X, y=y, scale_X=scale_X, weights=weights)
 
 
 def estimate_noise(
@@ -83,14 +74,21 @@ def estimate_noise(
     options = inputs.checked_options(
         loss, learn, scale=scale, lenient=lenient, labels={"y": inputs.labels_of(y)}
     )
-    if inputs.is_chunked(y, f, weights):
-        return estimate_chunked(
-            options, inputs.chunked_rows(loss, y=y, X=None, f=f, scale_X=None, weights=weights), progress
-        )
-    options = _with_row_order(options, y=y, f=f, weights=weights)
-    y, f, weights = inputs.align(loss, inputs.as_array("y", y), inputs.as_array("f", f), weights)
-    options, rows = _in_memory(options, y, weights, f=f)
-    return _run("fit_noise", options, rows, progress)
+    return _estimate("fit_noise", options, progress, y=y, f=f, weights=weights)
+
+
+def _estimate(source: str, options: Options, progress: bool, **arguments: Any) -> Fit:
+    try:
+        arrays = inputs.as_arrays(**arguments)
+    except DeferredArrayError:
+        arrays = None
+    if arrays is None:
+        return estimate_chunked(options, dask_adapter().rows(options.loss, **arguments), progress)
+    y, weights = arrays.pop("y"), arrays.pop("weights", None)
+    if "f" in arrays:
+        y, arrays["f"], weights = inputs.align(options.loss, y, arrays["f"], weights)
+    options, rows = _in_memory(_with_row_order(options, **arguments), y, weights, **arrays)
+    return _run(source, options, rows, progress)
 
 
 def estimate_curve(

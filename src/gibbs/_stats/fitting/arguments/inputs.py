@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._arguments import check_values, convert, dask_adapter
+from gibbs._arguments import check_values, convert
 from gibbs._model.loss import Loss
 from gibbs._model.losses import Mahalanobis
-from gibbs._stats.fitting.objective.rows import Array, ArrayRows, Block, Rows
+from gibbs._stats.fitting.objective.rows import Array, ArrayRows, Block
 
 from .prepare import Options
 
@@ -66,12 +66,13 @@ def checked_options(loss: Any, learn: Any, ridge: Any = 0.0, **others: Any) -> O
     return Options(loss, learn=tuple(dict.fromkeys(names)), ridge=float(ridge), **others)
 
 
-def is_chunked(*arrays: Any) -> bool:
-    return any(type(array).__module__.partition(".")[0] == "dask" for array in arrays)
-
-
-def chunked_rows(loss: Any, **arrays: Any) -> Rows:
-    return dask_adapter().rows(loss, **arrays)
+def as_arrays(**arguments: Any) -> dict[str, Any]:
+    """Those that were given of X, y, f, scale_X and weights. A Dask collection raises DeferredArrayError."""
+    return {
+        name: (as_matrix if name.endswith("X") else as_array)(name, values)
+        for name, values in arguments.items()
+        if values is not None or name not in ("scale_X", "weights")
+    }
 
 
 def split_scale(loss: Any, scale: Any, n: int, y_shape: tuple[int, ...]) -> tuple[Any, Array | None]:

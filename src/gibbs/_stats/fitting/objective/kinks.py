@@ -179,7 +179,7 @@ def _subtract(total: Jet, part: Jet, rows: Array, weights: Array | None) -> None
 
 def _log_partition(inputs: Inputs, order: int) -> Jet:
     arguments = inputs.jets(order)
-    if inputs.loss._is_residual and inputs.loss.support is None:
+    if inputs.is_on_line:
         arguments[F_SLOT] = Jet(inputs.f)
     return kernel_jet(inputs.loss, LOG_PARTITION, arguments, order, inputs.weights, per_row=False)
 

@@ -117,6 +117,11 @@ class Model:
             return (self.width or 1) * ((self.width or 1) + len(self.coordinates))
         return self.mean.size if self.loss._outcome == "class" else 0
 
+    @property
+    def score_width(self) -> int:
+        """The same, while its score is kept."""
+        return max(self.size, self.working_width)
+
     def scale_place(self, index: int) -> slice:
         size = self.scale_design.size if self.scale_design else 0
         return slice(self.mean.size + index * size, self.mean.size + (index + 1) * size)
@@ -195,12 +200,6 @@ class Model:
             return View(self.scale_design, block.scale_X, self.scale_place(index))
         return View(CONSTANT, None, slice(self.first_shape + index, self.first_shape + index + 1))
 
-    def task(self, method: Callable[..., Any], *arguments: Any) -> Callable[[Block], Any]:
-        """A method as a function of the block alone, which `Rows` can map."""
-        function: Any = functools.partial(method, *arguments)
-        function.width = self.working_width
-        return function
-
     def sums(self, theta: Array, order: int, terms: Callable[..., Jet] | None, block: Block) -> Totals:
         """A block's log-likelihood, gradient and negated Hessian, from ``terms`` if not the loss's own."""
         value, gradient = 0.0, np.zeros(self.size)
@@ -231,9 +230,8 @@ class Model:
 
 
 def _is_extreme(inputs: Inputs) -> bool:
-    on_line = inputs.loss._is_residual and inputs.loss.support is None
     return (
-        on_line
+        inputs.is_on_line
         and isinstance(inputs.scale, float)
         and 0 < inputs.scale < np.inf
         and not 1e-100 < inputs.scale < 1e100

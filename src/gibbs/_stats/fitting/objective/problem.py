@@ -13,7 +13,7 @@ from gibbs._model.losses import Mahalanobis
 from .jets import Jet
 from .kinks import Kink, find_kinks
 from .model import LinearMean, Model
-from .rows import Array, ArrayRows, Block, Rows
+from .rows import Array, ArrayRows, Block, Rows, with_width
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -89,7 +89,8 @@ class Problem:
         return out
 
     def evaluate(self, theta: Array, order: int, terms: Callable[..., Jet] | None = None) -> Point:
-        value, gradient, information = self.rows.sum(self.model.task(self.model.sums, theta, order, terms))
+        sums = with_width(self.model.working_width, self.model.sums, theta, order, terms)
+        value, gradient, information = self.rows.sum(sums)
         if self.ridge:
             penalty = self.penalty()
             pull = penalty @ theta

@@ -93,6 +93,13 @@ class Nothing:
     __radd__ = __add__
 
 
+def with_width(width: int, function: Callable[..., Any], *arguments: Any) -> Callable[[Block], Any]:
+    """A picklable function of the block alone, which needs ``width`` values of working space for each row."""
+    task: Any = functools.partial(function, *arguments)
+    task.width = width
+    return task
+
+
 def sum_block(function: Callable[[Block], Any], block: Block) -> Any:
     """Add up ``function`` over the clean pieces of a block of any size and type."""
     total: Any = Nothing()

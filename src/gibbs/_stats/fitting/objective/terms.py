@@ -16,7 +16,8 @@ from .jets import PREDICTION, SCALE, SHAPE, Channel, Jet, compose, pair
 from .rows import Array
 from .shapes import Coordinate
 
-Y_SLOT, F_SLOT, SCALE_SLOT, SHAPE_SLOT = range(4)
+# Places among a kernel's arguments, after y.
+F_SLOT, SCALE_SLOT, SHAPE_SLOT = 1, 2, 3
 # Differences of an exact gradient at this step are right to about 1e-10.
 _STEP = 1e-5
 
@@ -41,6 +42,11 @@ class Inputs:
     @property
     def args(self) -> tuple[Any, ...]:
         return (self.y, self.f, self.scale, *self.shape.values())
+
+    @property
+    def is_on_line(self) -> bool:
+        """Whether a scalar loss is one of the residual on the whole line, so that f only shifts it."""
+        return self.loss._is_residual and self.loss.support is None
 
     def jets(self, order: int) -> list[Jet]:
         """A scalar loss's arguments as functions of the channels."""

@@ -18,7 +18,7 @@ from gibbs._stats.fitting.objective.jets import PREDICTION, Jet, pair
 from gibbs._stats.fitting.objective.kinks import Kink, distances, positions_in_y, speed
 from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array, Block
+from gibbs._stats.fitting.objective.rows import Array, Block, with_width
 from gibbs._stats.fitting.objective.terms import Inputs, moved, natural_step, scalar_terms
 from gibbs._stats.fitting.search.continuation import typical_distance
 
@@ -59,11 +59,9 @@ def score_products(problem: Problem, theta: Array, groups: Array | None = None) 
     """The sum of the scores' outer products, by row or by group. ``groups`` holds codes from 0."""
     model = problem.model
     if groups is None:
-        task: Any = functools.partial(_outer_products, model, theta)
-        task.width = max(model.size, model.working_width)
-        return problem.rows.sum(task)
+        return problem.rows.sum(with_width(model.score_width, _outer_products, model, theta))
     sums = np.zeros((groups.max() + 1, model.size))
-    for block in problem.memory.block.pieces(max(model.size, model.working_width)):
+    for block in problem.memory.block.pieces(model.score_width):
         present, codes = np.unique(groups[block.numbers()], return_inverse=True)
         weights = np.ones(len(block)) if block.weights is None else block.weights
         sums[present] += scipy.sparse.csr_array((weights, (codes, np.arange(len(block))))) @ model.scores(
@@ -87,7 +85,7 @@ def expected_information(problem: Problem, theta: Array) -> Array:
 def _expected_terms(inputs: Inputs) -> Jet:
     n = len(inputs.y)
     weights = np.ones(n) if inputs.weights is None else inputs.weights
-    standard = inputs.loss._is_residual and inputs.loss.support is None
+    standard = inputs.is_on_line
     rows = dataclasses.replace(inputs, weights=None)
     if standard:
         rows = dataclasses.replace(rows, y=np.zeros(1), f=np.zeros(1), scale=1.0)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
 import numpy as np
 
-from gibbs._arguments import dask_adapter
+from gibbs._arguments import DeferredArrayError, dask_adapter
 from gibbs._model.losses import Mahalanobis
-from gibbs._stats.fitting.arguments.inputs import as_array, as_matrix, is_chunked, labels_of
+from gibbs._stats.fitting.arguments.inputs import as_array, as_matrix, labels_of
 from gibbs._stats.fitting.objective.curve import CurveMean
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array, Block
+from gibbs._stats.fitting.objective.rows import Array, Block, with_width
 
 from .record import Record
 
@@ -37,14 +38,17 @@ def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
         if absent := [label for label in fitted if found.count(label) != 1]:
             raise ValueError(f"{name} needs one column named {absent[0]!r}; its columns are {found}")
         values = values.iloc[:, [found.index(label) for label in fitted]]
-    matrix = (dask_adapter().as_matrix if is_chunked(values) else as_matrix)(name, values)
+    try:
+        matrix = as_matrix(name, values)
+    except DeferredArrayError:
+        matrix = dask_adapter().as_matrix(name, values)
     if matrix.shape[1] != len(design.centre):
         raise ValueError(f"{name} must have shape (n, {len(design.centre)}); got {np.shape(values)}")
     return matrix
 
 
-def _by_pieces(matrix: Array, columns: int, function: Any) -> Array:
-    if is_chunked(matrix):
+def _by_pieces(matrix: Any, columns: int, function: Any) -> Array:
+    if not isinstance(matrix, np.ndarray):
         return dask_adapter().map_rows(
             functools.partial(_by_pieces, columns=columns, function=function), matrix, columns
         )
@@ -99,8 +103,11 @@ def distribution(record: Record, f: Any, scale_X: Any, scale: Any) -> Any:
             matrix, len(thetas), lambda b: np.column_stack([design.predict(b.X, len(b), t) for t in thetas])
         )
         scale = np.exp(logs if by_output else logs[:, 0])
-    elif not is_chunked(scale):
-        scale = record.scale if scale is None else as_array("scale", scale)
+    elif scale is None:
+        scale = record.scale
+    else:
+        with contextlib.suppress(DeferredArrayError):  # which makes the distribution lazy
+            scale = as_array("scale", scale)
     if record.scale is None and scale.ndim == 1 and (by_output or isinstance(loss, Mahalanobis)):
         scale = scale[:, None]
     return loss.given(f, scale=scale, event_ndim=int(by_output))
@@ -136,9 +143,7 @@ def standard_errors(record: Record, covariance: Array, X: Any) -> Array:
 def natural_scores(record: Record, problem: Problem, theta: Array) -> Array:
     """Each row's gradient by the reported parameters."""
     model = problem.model
-    task: Any = functools.partial(_natural_scores, model, record, theta)
-    task.width = max(model.size, model.working_width)
-    return problem.memory.gather(task)
+    return problem.memory.gather(with_width(model.score_width, _natural_scores, model, record, theta))
 
 
 def _natural_scores(model: Model, record: Record, theta: Array, block: Block) -> Array:
