@@ -1,6 +1,7 @@
-"""An adapter without its framework says what to install."""
+"""An adapter shows only its public names, and without its framework says what to install."""
 
 import importlib
+import pickle
 import sys
 
 import pytest
@@ -21,3 +22,11 @@ def test_the_error_names_the_extra(monkeypatch, adapter, packages, extra):
         monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ModuleNotFoundError, match=rf"pip install .*gibbs-density\[{extra}\]"):
         importlib.import_module(f"gibbs.{adapter}")
+
+
+@pytest.mark.parametrize("adapter", ["torch", "sklearn", "boosting"])
+def test_an_adapter_holds_only_its_public_names_and_they_pickle_by_them(adapter):
+    module = importlib.import_module(f"gibbs.{adapter}")
+    assert sorted(name for name in vars(module) if not name.startswith("_")) == module.__all__
+    for name in module.__all__:
+        assert f"gibbs.{adapter}\n{name}\n".encode() in pickle.dumps(getattr(module, name), protocol=0)

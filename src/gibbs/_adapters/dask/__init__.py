@@ -2,8 +2,8 @@
 
 from gibbs._adapters import require
 
-require("dask", "dask", "A Dask array")
-require("threadpoolctl", "dask", "gibbs on Dask arrays")
+require("A Dask array", dask="dask")
+require("gibbs on Dask arrays", threadpoolctl="dask")
 
 from gibbs._adapters.dask.chunked_rows import rows  # noqa: E402
 from gibbs._adapters.dask.distribution import given, lazy  # noqa: E402

@@ -16,6 +16,11 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype.itemsize < 4 and tensor.is_floating_point() else tensor
 
 
+def detached(value: Any) -> Any:
+    """A tensor as a NumPy array, and anything else as it is."""
+    return widened(value).numpy(force=True) if isinstance(value, Tensor) else value
+
+
 def evaluate(
     loss: Any, key: str | None, arguments: dict[str, Any], event_ndim: int, reduce: str | None, negate: bool
 ) -> Tensor:

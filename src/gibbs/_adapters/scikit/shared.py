@@ -5,10 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
-from sklearn import get_config
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, check_array, get_tags
+from sklearn.utils import check_array
 
 import gibbs
 from gibbs._adapters import check_loss
@@ -87,23 +84,3 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Any:
     if not weights.any():
         raise ValueError("sample_weight must have at least one non-zero weight; all are zero")
     return weights
-
-
-def fitted_clone(estimator: Any, X: Any, y: Any, weights: Any) -> Any:
-    if weights is None:
-        return clone(estimator).fit(X, y)
-    keyword, last = "", estimator
-    while isinstance(last, Pipeline) and not get_config()["enable_metadata_routing"]:
-        name, last = last.steps[-1]
-        keyword += f"{name}__"
-    return clone(estimator).fit(X, y, **{keyword + "sample_weight": weights})
-
-
-def held_out_predictions(estimator: Any, X: Any, y: Any, weights: Any, train: Any, test: Any) -> Any:
-    """One fold. Unlike ``cross_val_predict``, this lets folds overlap or leave rows out."""
-    if get_tags(estimator).input_tags.pairwise:
-        X = _safe_indexing(X, train, axis=1)
-    model = fitted_clone(
-        estimator, _safe_indexing(X, train), y[train], None if weights is None else weights[train]
-    )
-    return model.predict(_safe_indexing(X, test))

@@ -1,4 +1,4 @@
-"""Records what a network feeds to its last layer."""
+"""Records what a network feeds to its last layer, and fits that layer anew."""
 
 from __future__ import annotations
 
@@ -8,10 +8,35 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gibbs._adapters.pytorch.entry import widened
+import gibbs
+from gibbs._adapters import check_loss, public_in
+from gibbs._adapters.pytorch import entry
 
 
-def record(network: nn.Module, inputs: Any, layer: nn.Module | str | None, batch_size: int) -> Any:
+@public_in("gibbs.torch")
+def last_layer_features(
+    network: nn.Module, inputs: Any, *, layer: nn.Module | str | None = None, batch_size: int = 1024
+) -> Any:
+    """What a network feeds to its last layer, as a NumPy array with a row for each sample.
+
+    The network runs in evaluation mode without gradients, and is left as it was found.
+
+    Parameters
+    ----------
+    inputs
+        A tensor with a row for each sample, or a tuple of them for a network of several arguments.
+    layer
+        The last layer, or its name. By default it is the `torch.nn.Linear` that runs last.
+    batch_size
+        How many rows go through the network at once.
+
+    Examples
+    --------
+    >>> import torch, gibbs.torch
+    >>> network = torch.nn.Sequential(torch.nn.Linear(2, 5), torch.nn.Tanh(), torch.nn.Linear(5, 1))
+    >>> gibbs.torch.last_layer_features(network, torch.zeros(7, 2)).shape
+    (7, 5)
+    """
     if not isinstance(network, nn.Module):
         raise TypeError(f"network must be a torch.nn.Module; got {type(network).__name__}")
     if not isinstance(batch_size, int | np.integer) or batch_size < 1:
@@ -41,7 +66,7 @@ def record(network: nn.Module, inputs: Any, layer: nn.Module | str | None, batch
                 network(*(tensor.to(device) for tensor in batch))
             if not latest:
                 raise ValueError("the network did not call its last layer; name the one to use with layer=")
-            features = widened(latest.pop())
+            features = entry.widened(latest.pop())
             if features.ndim != 2 or len(features) != len(batch[0]):
                 raise ValueError(
                     f"the layer must get one row of features for each of {len(batch[0])} samples; "
@@ -54,6 +79,49 @@ def record(network: nn.Module, inputs: Any, layer: nn.Module | str | None, batch
         for module, training in modes.items():
             module.training = training
     return np.concatenate(parts)
+
+
+@public_in("gibbs.torch")
+def fit_last_layer(
+    loss: gibbs.Loss,
+    network: nn.Module,
+    inputs: Any,
+    y: Any,
+    *,
+    layer: nn.Module | str | None = None,
+    batch_size: int = 1024,
+    **options: Any,
+) -> gibbs.Fit:
+    """`gibbs.fit` on a network's `last_layer_features`. The network is not changed.
+
+    Its tests and intervals are valid only on rows that the network was **not trained on**. To predict, pass
+    the `last_layer_features` of new inputs to the fit's ``given``.
+
+    Units that are dead or repeat others leave some coefficients undetermined. Then the fit warns, and is the
+    one of least norm; its predictions and their standard errors still hold.
+
+    Parameters
+    ----------
+    **options
+        Those of `gibbs.fit`, such as ``learn`` and ``ridge``.
+
+    Examples
+    --------
+    >>> import torch, gibbs.torch
+    >>> network = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Tanh(), torch.nn.Linear(3, 1))
+    >>> x = torch.randn(200, 4)
+    >>> gibbs.torch.fit_last_layer(gibbs.Huber(), network, x, x[:, 0] + torch.randn(200)).coef.shape
+    (3,)
+    """
+    from gibbs._stats.fitting import estimate_linear
+
+    check_loss(loss)
+    X = last_layer_features(network, inputs, layer=layer, batch_size=batch_size)
+    options = {name: entry.detached(value) for name, value in options.items()}
+    y = entry.detached(y)
+    if np.shape(y)[1:] == (1,) and loss._outcome != "vector":
+        y = np.asarray(y)[:, 0]  # a single output, as networks are trained on it
+    return estimate_linear(loss, X, y, lenient=True, **options)
 
 
 def _candidates(network: nn.Module, layer: nn.Module | str | None) -> list[nn.Module]:
