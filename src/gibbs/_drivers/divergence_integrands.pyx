@@ -1,12 +1,27 @@
+# kernels: integrands
 """The functions whose expectations are moments and divergences. Argument 0 of each is the outcome y."""
 
 cimport cython
-from libc.math cimport INFINITY, expm1, fabs, hypot, sqrt
+from libc.math cimport hypot, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from gibbs._core cimport Kernel
-from gibbs._kernels.block cimport GIBBS_BLOCK, GIBBS_ENERGY, GIBBS_F, GIBBS_LOG_PROB, gibbs_block
+from gibbs._kernels.block cimport (
+    GIBBS_BLOCK,
+    GIBBS_ENERGY,
+    GIBBS_F,
+    GIBBS_ISA_COUNT,
+    GIBBS_LOG_PROB,
+    gibbs_block,
+)
+
+
+cdef extern from "integrands/integrands.h" nogil:
+    void (*gibbs_deviation[GIBBS_ISA_COUNT])(const gibbs_block*, const double*, int) noexcept
+    void (*gibbs_shared_divergence[GIBBS_ISA_COUNT])(
+        const gibbs_block*, const double*, const double*
+    ) noexcept
 
 cdef enum:
     BUFFER_BYTES = GIBBS_BLOCK * 8
@@ -76,11 +91,7 @@ cdef class Deviation(Kernel):
     cdef int run(self, gibbs_block* block) noexcept nogil:
         cdef double* value = <double*>block.value
         cdef const double* h = column(block, 0)
-        cdef const double* centre = column(block, block.n_args - 2)
-        cdef const double* unit = column(block, block.n_args - 1)
         cdef gibbs_block inner
-        cdef double deviation
-        cdef int64_t i
         if self.energy is not None:
             energy_block(&inner, block, 1, block.n_args - 3)
             if self.slope:
@@ -88,25 +99,8 @@ cdef class Deviation(Kernel):
             if self.energy.run(&inner):
                 return -1
             h = value
-        for i in range(block.n):
-            deviation = (h[i] - centre[i]) / unit[i]
-            value[i] = deviation * deviation if self.squared else deviation
+        gibbs_deviation[block.isa](block, h, self.squared)
         return 0
-
-
-cdef inline double shared_divergence(double x) noexcept nogil:
-    """(exp(x) - 1 - x) / (1 + exp(x))."""
-    cdef double series = 1, small
-    cdef int k
-    if fabs(x) < 0.02:
-        for k in range(9, 2, -1):
-            series = 1 + series * x / k
-        small = series * x * x / 2
-        return small / (2 + x + small)
-    if x > 50:
-        return 1
-    small = expm1(x)
-    return (small - x) / (2 + small)
 
 
 @cython.final
@@ -128,12 +122,9 @@ cdef class SharedDivergence(Kernel):
         self.cost = 10 + q.cost + p.cost
 
     cdef int run(self, gibbs_block* block) noexcept nogil:
-        cdef double* value = <double*>block.value
         cdef double* q_energy = <double*>block.scratch
         cdef double* inside = q_energy + <int>GIBBS_BLOCK
         cdef const double* y = column(block, 0)
-        cdef const double* offset = column(block, block.n_args - 2)
-        cdef const double* unit = column(block, block.n_args - 1)
         cdef gibbs_block inner
         cdef int64_t i
         # A user's function need not be defined outside its support.
@@ -147,11 +138,7 @@ cdef class SharedDivergence(Kernel):
         inner.scratch = <char*>block.scratch + 2 * BUFFER_BYTES + aligned(self.q.scratch_bytes)
         if self.p.run(&inner):
             return -1
-        for i in range(block.n):
-            if inside[i] != y[i] or q_energy[i] == INFINITY:
-                value[i] = 1 / unit[i]
-            else:
-                value[i] = shared_divergence((q_energy[i] - value[i]) + offset[i]) / unit[i]
+        gibbs_shared_divergence[block.isa](block, inside, q_energy)
         return 0
 
 

@@ -9,6 +9,7 @@ from libc.string cimport memcpy, memset
 
 from gibbs._core cimport Kernel, fail, interrupted
 from gibbs._kernels.block cimport (
+    GIBBS_BLOCK,
     GIBBS_F,
     GIBBS_LOG_PROB,
     GIBBS_MAX_ARGS,
@@ -91,7 +92,7 @@ cdef class Partition(Integral):
                     mark_request(task, GIBBS_MAX_ARGS + i)
 
     cdef bint batches(self, const gibbs_block* block) noexcept nogil:
-        if block.order or block.quantity == GIBBS_LOG_PROB or self.memo != NULL or self.is_residual:
+        if self.reports_error or block.quantity == GIBBS_LOG_PROB or self.memo != NULL or self.is_residual:
             return False
         if self.model.kind != QUAD_INTERVAL or self.model.thorough or self.model.n_unsolved:
             return False

@@ -107,7 +107,7 @@ cdef class Integral(Kernel):
         pass
 
     cdef bint batches(self, const gibbs_block* block) noexcept nogil:
-        """Whether the block wants only the log Z that quad_integrate_smooth gives."""
+        """Whether the block's values are log Z, of a kind that quad_integrate_smooth may give."""
         return False
 
     cdef int solve(self, Task* task) noexcept nogil:
@@ -120,24 +120,32 @@ cdef class Integral(Kernel):
         task.block, task.work, task.marks, task.n_marks, task.index = block, NULL, NULL, 0, 0
         task.derivatives.count = 0
         self.begin(&task)
-        cdef double* known = <double*>block.value if self.batches(block) else NULL
-        if known != NULL:
+        cdef double smooth[GIBBS_BLOCK]
+        cdef bint batched = block.value != NULL and self.batches(block), is_known
+        if batched:
             status = self.open_with_marks(&task) or quad_integrate_smooth(
-                task.work, self.low, self.high, task.marks, task.n_marks, known
+                task.work, self.low, self.high, task.marks, task.n_marks, smooth
             )
         while task.index < block.n and status == QUAD_OK:
-            if known != NULL and not isnan(known[task.index]):
-                pass
-            elif self.load(&task):
-                status = self.solve(&task)
-            else:
-                put_all(&task, NAN)
-            if status > QUAD_RAISED:
-                self.explain(&task, status)
+            is_known = batched and not isnan(smooth[task.index])
+            if block.order or not is_known:
+                status = self.run_sample(&task)
+            # Also beside derivatives, so that asking for them does not change the value's bits.
+            if is_known:
+                put(block.value, &task, smooth[task.index])
             task.index += 1
         free(task.work)
         free(task.marks)
         return -1 if status else 0
+
+    cdef int run_sample(self, Task* task) noexcept nogil:
+        if not self.load(task):
+            put_all(task, NAN)
+            return QUAD_OK
+        cdef int status = self.solve(task)
+        if status > QUAD_RAISED:
+            self.explain(task, status)
+        return status
 
     cdef bint load(self, Task* task) noexcept nogil:
         """Read a sample's arguments, and say whether they define a density."""

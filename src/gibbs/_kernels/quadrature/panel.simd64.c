@@ -70,7 +70,3 @@ void TARGET(quad_apply)(const double *weight, const double *values, quad_measure
     measure->size = totals[1];
     measure->error = (fabs(totals[2]) + fabs(totals[3])) + (fabs(totals[4]) + fabs(totals[5]));
 }
-
-void TARGET(quad_repeat)(double value, double *to) {
-    for (int i = 0; i < NODES; i += LANES) store(to + i, splat(value));
-}

@@ -1,7 +1,6 @@
 /* Adaptive refinement: panels are evaluated in batches, and split until every component has converged. */
 #include "work.h"
 
-#define BATCH (GIBBS_BLOCK / NODES)
 /* Off centre, so that a kink at a round number does not fall between two panels unseen. */
 #define SPLIT 0.4873
 #define HASTY_DEPTH 3
@@ -36,12 +35,12 @@ static bool is_wider_than(const panel *of, double roundings) {
 /* A dip between nodes may go much deeper than they show. */
 static bool hides_well(const quad_work *work, const double *energy, double log_factor) {
     int any;
-    quad_any_well[work->isa](energy, NODES, 8, &any);
+    quad_any_well[work->isa](energy, NODES, RESOLVED_RISE, &any);
     for (int i = 1; any && i < NODES - 1; i++) {
         if (!(energy[i] < energy[i - 1] && energy[i] < energy[i + 1])) continue;
         double rise = larger(energy[i - 1], energy[i + 1]) - energy[i];
-        if (rise > 8 && isfinite(rise) && (work->shift - energy[i]) + log_factor + rise > -NEGLIGIBLE)
-            return true;
+        if (!(rise > RESOLVED_RISE && isfinite(rise))) continue;
+        if ((work->shift - energy[i]) + log_factor + rise > -NEGLIGIBLE) return true;
     }
     return false;
 }
@@ -214,7 +213,7 @@ static int refine_batch(quad_work *work, records *most) {
     if (!isnan(work->log_total))
         sizes[0] = larger(sizes[0], exp(work->log_total + work->shift - work->log_unit));
     for (int p = 0; p < n; p++) {
-        bool suspect = range[p][1] - range[p][0] > 8 && !is_direct(work, &batch[p]) &&
+        bool suspect = range[p][1] - range[p][0] > RESOLVED_RISE && !is_direct(work, &batch[p]) &&
                        hides_well(work, energy + p * NODES, log_width[p] - work->log_unit);
         TRY(judge(work, &batch[p], measures[p], sizes, suspect, most));
     }

@@ -2,10 +2,26 @@
 #ifndef GIBBS_QUADRATURE_RULE_H
 #define GIBBS_QUADRATURE_RULE_H
 
+#include "block.h"
+
 #define NODES 32
+/* So many panels fill one call of a kernel. */
+#define BATCH (GIBBS_BLOCK / NODES)
 #define NULL_RULES 4
 #define SHORT_NODES 8
 #define SUM_TERMS 4
+
+/* A panel's end nodes lie inside it by the larger of these shares of its width and of its ends' size. */
+#define NUDGE_OF_WIDTH 0x1p-52
+#define NUDGE_OF_SIZE 0x1p-50
+/* The rounding of the nodes shows in a panel this many of its widths from 0. */
+#define COARSE_RATIO 128.0
+/* Above this an energy's rounding would show in the density, so it is measured from a reference. */
+#define LARGE_ENERGY 8192.0
+/* Without a scan, the energy may vary by less than this over a panel. */
+#define HASTY_RANGE 36.0
+/* A well whose neighbouring points are no higher than this is wide enough for any panel to see. */
+#define RESOLVED_RISE 8.0
 
 typedef struct {
     double node[NODES], weight[NODES];

@@ -3,8 +3,6 @@
 
 #define MAX_WELLS 64
 #define MAX_ZOOMS 40
-/* A well whose neighbours in the scan are no higher than this is wide enough for any panel to see. */
-#define RESOLVED_RISE 8.0
 
 static void spread_evenly(const quad_work *work, double low, double high, double *y) {
     const double step = high / (NODES - 1) - low / (NODES - 1);

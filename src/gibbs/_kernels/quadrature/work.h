@@ -19,14 +19,10 @@
 #define MAX_COMPONENTS (GIBBS_MAX_ARGS + GIBBS_MAX_PAIRS)
 /* Mass below exp(-NEGLIGIBLE) of the total is dropped. */
 #define NEGLIGIBLE 40.0
-/* Above this an energy's rounding would show in the density, so it is measured from a reference. */
-#define LARGE_ENERGY 8192.0
 /* A value that is not finite, this far out or this near a point, can only have overflowed. */
 #define FAR 1e30
 /* Fewer integers than this are added one by one. */
 #define DIRECT_SUM 1024
-/* Without a scan, the energy may vary by less than this over a panel. */
-#define HASTY_RANGE 36.0
 
 #define TRY(call)                    \
     do {                             \
@@ -35,7 +31,6 @@
     } while (0)
 
 GIBBS_VARIANTS64(quad_place, (double low, double high, double nudge, double *y));
-GIBBS_VARIANTS64(quad_repeat, (double value, double *to));
 GIBBS_VARIANTS64(quad_range, (const double *energy, double *range));
 GIBBS_VARIANTS64(quad_weigh, (const double *energy, double shift, double log_factor, double *density));
 GIBBS_VARIANTS64(quad_multiply, (const double *density, const double *factor, double *product));
@@ -142,12 +137,13 @@ static inline double coarseness(const quad_work *work, double y) {
 
 /* Whether the rounding of a panel's nodes would show, if the energy changes by `rise` over it. */
 static inline bool is_coarse(double low, double high, double rise) {
-    return magnitude(low, high) * smaller(rise, 1) > 128 * (high - low);
+    return magnitude(low, high) * smaller(rise, 1) > COARSE_RATIO * (high - low);
 }
 
 /* How far inside a panel its end nodes lie. */
 static inline double nudge_for(double low, double high) {
-    return smaller(larger((high - low) * 0x1p-52, magnitude(low, high) * 0x1p-50), (high - low) / 2);
+    const double width = high - low;
+    return smaller(larger(width * NUDGE_OF_WIDTH, magnitude(low, high) * NUDGE_OF_SIZE), width / 2);
 }
 
 /* Within 0.06, which is enough to compare masses. */
