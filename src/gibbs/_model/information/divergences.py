@@ -28,7 +28,7 @@ def kl_divergence(q: Any, p: Distribution) -> Any:
     Parameters
     ----------
     q
-        The distribution that the outcomes follow: a Distribution, or a frozen ``scipy.stats`` distribution.
+        The distribution that the outcomes follow: a Distribution, or one from ``scipy.stats``.
     p
         The model: a Distribution over the same kind of outcome. The two batches broadcast.
 

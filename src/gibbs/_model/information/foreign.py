@@ -23,19 +23,23 @@ def from_scipy(frozen: Any, like: Distribution) -> Distribution:
     """A scalar distribution is repeated, independently, over the coordinates of ``like``'s event."""
     from scipy import stats
 
+    from gibbs._model.information import variables
+
     if type(frozen).__name__ == "multivariate_normal_frozen":
         return losses.Mahalanobis(frozen.cov).given(frozen.mean)
     if type(frozen).__name__ == "multivariate_t_frozen":
         raise TypeError(
             "q must be a scalar scipy.stats distribution or multivariate_normal; got multivariate_t"
         )
+    if variables.is_random_variable(frozen):
+        frozen = variables.as_frozen(frozen)
     if isinstance(frozen, stats.rv_continuous | stats.rv_discrete) and not frozen.shapes:
         frozen = frozen()
     family = getattr(frozen, "dist", None)
     if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
         raise TypeError(
-            "q must be a Distribution, as from loss.given(f), or a frozen scipy.stats distribution such as "
-            f"scipy.stats.gamma(2); got {type(frozen).__name__}"
+            "q must be a Distribution, as from loss.given(f), or a scipy.stats distribution such as "
+            f"scipy.stats.gamma(2) or scipy.stats.Normal(); got {type(frozen).__name__}"
         )
     loc, scale, shapes = _parameters(frozen)
     low, high = frozen.support()
@@ -106,7 +110,8 @@ def _as_loss(frozen: Any, shapes: dict[str, Array], low: float, high: float) -> 
     }
 
     def ends(**shape: Array) -> Any:
-        return family.support(*tails.own_shapes(shape))
+        values = tails.own_shapes(shape)
+        return [*family.support(*values), *(family.centres(*values) if hasattr(family, "centres") else ())]
 
     if hasattr(family, "logpdf"):
         support = (low, high) if low < high and (low > -np.inf or high < np.inf) else None
