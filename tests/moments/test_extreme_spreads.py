@@ -71,3 +71,31 @@ def test_barron_near_cauchy(alpha):
 def test_barron_variance_beyond_the_largest_float():
     assert gibbs.Barron(1e-9).given(0.0).var() == np.inf
     assert_allclose(gibbs.Barron([0.0, 1e-9, 2.0]).given(0.0).var(), [np.nan, np.inf, 1.0], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("function", "support"),
+    [
+        (lambda u: 1.999e3 * np.expm1(5e-4 * np.log1p(u * u / 1.999)), None),
+        (lambda u: 5e3 * np.expm1(2e-4 * np.log1p(u * u / 2)), None),
+        (lambda u: np.log(u) + np.log(u) ** 2 / 450, (0, np.inf)),
+    ],
+    ids=["Barron at 1e-3", "Barron at 4e-4", "log-normal"],
+)
+def test_a_variance_that_converges_beyond_the_floats_is_not_called_infinite(function, support):
+    with pytest.raises(gibbs.IntegrationError, match="still steepening"):
+        gibbs.from_residual(function, support=support).given(0.0).var()
+
+
+def test_a_tail_that_levels_off_too_heavy_has_no_variance():
+    def energy(u, a):
+        return a * np.log(3 + np.abs(u)) - np.log(np.log(3 + np.abs(u)))
+
+    assert np.all(gibbs.from_residual(energy, a=3.0).given(0.0, a=[2.5, 3.0]).var() == np.inf)
+
+
+@pytest.mark.parametrize("df", [2.01, 2.001, 2.0001])
+def test_a_variance_that_barely_exists(df):
+    mean = 2 * mp.sqrt(df) / ((df - 1) * mp.beta(df / 2, 0.5))
+    found = gibbs.StudentT(df, support=(0, np.inf)).given(0.0).var()
+    assert_allclose(found, float(df / (df - 2) - mean**2), rtol=1e-10)

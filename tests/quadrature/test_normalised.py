@@ -295,3 +295,34 @@ def test_a_branch_on_a_per_sample_shape_is_not_interpolated_over():
     for values in (c, np.linspace(1.201, 1.209, 300)):
         found = ridge.given(0.0, c=values).log_partition()
         np.testing.assert_allclose(found, np.log(np.pi / steepness(values)) / 2, rtol=1e-10)
+
+
+@pytest.mark.parametrize("reduce", [None, "sum", "mean"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_weight_of_zero_drops_a_sample_whose_z_is_infinite(reduce, dtype):
+    zipf = gibbs.from_loss(lambda y, f: f * np.log(y), support=gibbs.Integers(1))
+    heavy = gibbs.from_residual(lambda u, a: a * np.log1p(u * u), a=1.0)
+    round_ = gibbs.from_norm(lambda r, a: a * np.log1p(r * r), a=2.0)
+    weights = np.array([2.0, 0.0, 1.0])
+    for given, wrt in (
+        (lambda x: zipf.given(x), "f"),
+        (lambda x: heavy.given(np.zeros(3, dtype), a=x), "a"),
+        (lambda x: heavy.given(np.zeros((3, 2), dtype), a=x[:, None], event_ndim=1), "a"),
+        (lambda x: round_.given(np.zeros((3, 2), dtype), a=x), "a"),
+    ):
+        bad, good = given(np.array([2, 0.25, 3], dtype)), given(np.array([2, 2.5, 3], dtype))
+        y = np.full(bad.batch_shape + bad.event_shape, 2, dtype)
+        found, expected = (p.log_prob_and_grad(y, wrt, weights=weights, reduce=reduce) for p in (bad, good))
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_array_equal(ours, theirs, strict=True)
+        with pytest.raises(gibbs.NotNormalizableError):
+            bad.log_prob(y, weights=[0, 1, 0], reduce=reduce)
+
+
+def test_dropping_a_sample_is_safe_in_place_and_hides_no_bad_argument():
+    alpha, weights = np.r_[np.ones(2000), -1.0], np.r_[np.ones(2000), 0.0]
+    y, p = np.full(2001, 0.5), gibbs.Barron().given(0.0, alpha=alpha)
+    p.log_prob(y, weights=weights, out=y)
+    assert_allclose(y, weights * (1 - np.sqrt(1.25) - np.log(2 * np.e * special.k1(1))), rtol=1e-10)
+    with pytest.raises(ValueError, match="scale must be"):
+        gibbs.Barron().given(0.0, scale=alpha).log_prob(0.5, weights=weights)

@@ -299,3 +299,11 @@ def test_the_cache_is_bounded_and_does_not_change_answers():
         gibbs.Barron(alpha).given(0.0).cdf(1.0)
     assert tabulate.density_table.cache_info().currsize == tabulate.CACHED_TABLES
     assert gibbs.Barron(0.7).given(0.0).cdf(1.0) == first
+
+
+def test_a_doubly_exponential_tail_up_to_its_overflow():
+    y = np.array([-5, -20, -30, -36, -40, -50, -100, -400, -600, -690, -700, -709.0])
+    p = gibbs.from_residual(lambda u: u + np.exp(-u)).given(0.0)
+    assert_allclose(p.log_cdf(y), -np.exp(-y), rtol=1e-12)
+    mirrored = gibbs.from_residual(lambda u: np.exp(u) - u).given(0.0)
+    assert_allclose(mirrored.log_sf(-y), -np.exp(-y), rtol=1e-12)

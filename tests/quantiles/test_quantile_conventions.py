@@ -83,3 +83,48 @@ def test_outcomes_without_an_order(p, why):
             getattr(p, name)(0.5)
     with pytest.raises(TypeError, match=why):
         p.log_mass(0, 1)
+
+
+@pytest.mark.filterwarnings("ignore::gibbs.SlowLossWarning")
+@pytest.mark.parametrize("traced", [True, False])
+@pytest.mark.parametrize(
+    ("function", "support", "ends"),
+    [
+        (lambda u: np.where(np.abs(u) < 1, 0.0, np.inf), None, [1, 5]),
+        (lambda u: np.where(np.abs(u) <= 1, u, np.inf), (2, 9), [2, 5]),
+        (lambda u: np.where(u > 0, u, np.inf), None, [3, np.inf]),
+        (lambda u: np.where(u > -1000, u * u, np.inf), None, [-1997, np.inf]),
+        (lambda u: np.where(np.abs(np.abs(u) - 5) < 1, 0.0, np.inf), None, [-9, 15]),
+        (lambda u: -np.log(np.maximum(1 - u * u, 0)), None, [1, 5]),
+        (lambda u: np.where(np.abs(u) < 2, 0.0, np.inf), gibbs.Integers(), [0, 6]),
+        (lambda u: np.where(np.abs(u) < 2, 0.0, np.inf), gibbs.Integers(-50, 50), [0, 6]),
+        (lambda u: np.where(u < 1, u * u, np.inf), gibbs.Finite([0.1, 4.5, 7]), [0.1, 4.5]),
+        (lambda u: np.where(np.abs(u) < 1e40, 0.0, np.inf), None, [-2e40, 2e40]),
+        (
+            lambda u: np.where((np.cos(np.pi * u) > 0.5) & (u < 300), abs(u), np.inf),
+            gibbs.Integers(),
+            [-np.inf, 599],
+        ),
+        # Overflow is no wall.
+        (lambda u: np.log1p(u * u), None, [-np.inf, np.inf]),
+        (lambda u: u * u, None, [-np.inf, np.inf]),
+        (lambda u: u + np.exp(-u), None, [-np.inf, np.inf]),
+        (lambda u: np.log(np.cosh(u)), (-1e6, 1e6), [-1e6, 1e6]),
+        (lambda u: -np.log(np.exp(-u * u)), None, [-np.inf, np.inf]),
+        (lambda u: u + np.exp(1 / u), (3, np.inf), [3, np.inf]),
+        (lambda u: np.abs(u), (0.1, 0.7), [0.1, 0.7]),
+    ],
+)
+def test_the_extreme_quantiles_stop_at_walls(function, support, ends, traced):
+    loss = gibbs.from_residual(
+        function if traced else lambda u: function(np.asarray(u, float)), support=support
+    )
+    p = loss.given(3.0, scale=2.0)
+    assert_allclose([p.icdf([0, 1]), p.isf([1, 0]), p.interval(1)], [ends] * 3, rtol=4e-16)
+
+
+def test_a_wall_that_moves_with_the_prediction():
+    p = gibbs.from_loss(lambda y, f: np.where(y < f, y, np.inf), support=(0, np.inf)).given(
+        [[1.0], [np.nan], [7.0]]
+    )
+    assert_array_equal(p.icdf([[0, 1]]), [[0, 1], [np.nan, np.nan], [0, 7]])

@@ -4,7 +4,6 @@ from typing import Any
 from gibbs._core import Kernel
 from gibbs._model.numeric.problem import Problem
 
-FAULTS: dict[int, str]
 MAX_BREAKPOINTS: int
 
 class Integral(Kernel):
@@ -20,11 +19,10 @@ class LogIntegral(Integral):
     def __init__(self, problem: Problem, anchored: bool = False) -> None: ...
 
 class Mode(Integral): ...
+class Extreme(Integral): ...
 
 class Expectation(Integral):
-    def __init__(
-        self, problem: Problem, g: Kernel, positions: Sequence[int], quantity: int, atol: float
-    ) -> None: ...
+    def __init__(self, problem: Problem, g: Kernel, positions: Sequence[int], atol: float) -> None: ...
 
 class Surveyor(Integral):
     findings: dict[str, Any]

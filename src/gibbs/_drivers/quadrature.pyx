@@ -25,9 +25,9 @@ import numpy as np
 
 cdef enum:
     REQUEST_WORDS = 3  # a bit for each first and second derivative
-    RESULT_WORDS = 4
-    MOST_KEY_WORDS = 19
-    MOST_VALUE_WORDS = 156
+    RESULT_WORDS = 4  # the first fields of a quad_result
+    MOST_KEY_WORDS = 19  # the request, and GIBBS_MAX_ARGS
+    MOST_VALUE_WORDS = 156  # the result, GIBBS_MAX_ARGS and GIBBS_MAX_PAIRS
 
 include "integrals/declarations.pxi"
 include "integrals/integral.pxi"
@@ -202,6 +202,27 @@ cdef class Mode(Integral):
 
 
 @cython.final
+cdef class Extreme(Integral):
+    """The least outcome that has a density or, where the argument y is not 0, the greatest."""
+
+    def __init__(self, problem):
+        super().__init__(problem)
+
+    cdef int solve(self, Task* task) noexcept nogil:
+        cdef bint upper = argument(task, GIBBS_Y) != 0
+        cdef double end = NAN
+        self.recentre(task)
+        cdef int status = self.mark_sample(task) or quad_find_end(
+            task.work, &task.sample, upper, &end, &task.result
+        )
+        if end == (task.sample.high if upper else task.sample.low):
+            put_all(task, self.high if upper else self.low)
+        else:
+            put_all(task, task.origin + end)
+        return status
+
+
+@cython.final
 cdef class Expectation(Integral):
     """The mean of the kernel ``g``, whose arguments after y are those at ``positions``.
 
@@ -212,13 +233,13 @@ cdef class Expectation(Integral):
     cdef quad_observable observable
     cdef int positions[GIBBS_MAX_ARGS]
 
-    def __init__(self, problem, Kernel g not None, positions, int quantity, double atol):
+    def __init__(self, problem, Kernel g not None, positions, double atol):
         super().__init__(problem)
         if len(positions) >= GIBBS_MAX_ARGS or not all([0 <= i < GIBBS_MAX_ARGS for i in positions]):
             raise ValueError(f"positions must be at most {GIBBS_MAX_ARGS - 1} arguments; got {positions}")
         self.g, self.is_residual = g, False
         self.observable.kernel = self.adopt(g)
-        self.observable.quantity, self.observable.atol = quantity, atol
+        self.observable.atol = atol
         self.observable.n_args = 1 + len(positions)
         for i, position in enumerate(positions):
             self.positions[1 + i] = position

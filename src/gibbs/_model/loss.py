@@ -14,6 +14,7 @@ import numpy as np
 from gibbs._arguments import DeferredArrayError, check_values, dask_adapter
 from gibbs._core import ENERGY, Argument, Kernel, Signature, as_array, evaluate
 from gibbs._model.distribution import Distribution
+from gibbs._model.dropping import run_dropping
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -72,6 +73,9 @@ class Loss:
     _bounds: Mapping[str, tuple[float, float]] = MappingProxyType({})
     _outcome = "real"
     _has_scale = True
+    # The kernel gives log Z without an integral; for a scalar loss, on the whole line.
+    _has_formula = False
+    _support: Any = None
     _convex = False
     _compiled = True
 
@@ -153,10 +157,17 @@ class Loss:
         reduce: str | None,
         out: object,
     ) -> Any:
-        kernel = self._kernel(quantity, args)
-        return evaluate(
-            kernel, quantity, args, derivatives, event_ndim, weights, reduce, out, self._signature
-        )
+        if weights is None or quantity == ENERGY or (self._has_formula and self._support is None):
+            kernel = self._kernel(quantity, args)
+            return evaluate(
+                kernel, quantity, args, derivatives, event_ndim, weights, reduce, out, self._signature
+            )
+
+        def run(values: tuple[Values, ...]) -> Any:
+            options = (derivatives, event_ndim, weights, reduce, out, self._signature)
+            return evaluate(self._kernel(quantity, values), quantity, values, *options)
+
+        return run_dropping(run, self._signature, args, weights, event_ndim, out)
 
     def _some_outcome(self, f: Values) -> Values:
         """A y of no more samples than ``f``, for a quantity that does not depend on y."""
@@ -207,11 +218,20 @@ class ScalarLoss(Loss):
     """A loss on one number, whose ``_energy`` kernel gives ℓ and its derivatives whatever the support."""
 
     _energy: Kernel
-    _support: Any = None
     # ℓ is a function of (y − f) / scale.
     _is_residual = True
-    # `_energy` also gives log Z on the whole line.
-    _has_formula = False
+    # What the integrator may know of a loss. The values here are those of a built-in.
+    # The functions whose zeros are kinks and jumps beyond `_breakpoints`, or None if these are unknown.
+    _switches: Any = ()
+    # Counts the operations that overflow at (y, f, scale, *shapes), to tell a wall. None if it has no walls.
+    _overflows: Any = None
+    # By shape: the value below which the loss is bounded, however little that shows.
+    _unbounded_from: Mapping[str, float] = MappingProxyType({})
+    # By shape: a value at which log Z has no derivatives, and the one at which to take them instead.
+    _singular_at: Mapping[str, tuple[float, float]] = MappingProxyType({})
+    # A user's function, traced or not, and its declared breakpoints.
+    _definition: Any = None
+    _points: Any = None
 
     @property
     def support(self) -> Any:
@@ -227,6 +247,25 @@ class ScalarLoss(Loss):
     def _breakpoints(self, f: Values, **shape: Values) -> Sequence[Values]:
         """The known kinks and jumps: in u for a residual loss, else in y."""
         return ()
+
+    @property
+    def _may_have_breakpoints(self) -> bool:
+        # Only a user's function can give different numbers of them for different arguments.
+        if self._points is not None and self._points.function is not None:
+            return True
+        with np.errstate(all="ignore"):
+            return bool(self._breakpoints(0.0, **dict.fromkeys(self._shape, 1.0)))
+
+    @property
+    def _may_be_periodic(self) -> bool:
+        if self._definition is None:
+            return False
+        return not self._compiled or any(op in ("sin", "cos") for op, *_ in self._definition.expression.steps)
+
+    @property
+    def _shape_branches(self) -> Sequence[Any]:
+        """The functions of the shapes alone on whose sign the formula branches."""
+        return getattr(self._definition, "shape_branches", ())
 
     def _kernel(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
         if self._support is None and (self._has_formula or quantity == ENERGY):

@@ -3,7 +3,8 @@ cdef extern from "quadrature/quadrature.h" nogil:
         QUAD_MAX_SWITCHES, QUAD_MAX_ANCHORS, QUAD_MAX_PANELS
         QUAD_INTERVAL, QUAD_INTEGERS, QUAD_FINITE
         QUAD_OK, QUAD_RAISED, QUAD_NAN, QUAD_HEAVY_TAIL, QUAD_STRONG_POLE, QUAD_BOTTOMLESS, QUAD_EMPTY
-        QUAD_OVERFLOW, QUAD_EXHAUSTED, QUAD_INACCURATE, QUAD_DIVERGENT, QUAD_RETRY
+        QUAD_OVERFLOW, QUAD_EXHAUSTED, QUAD_INACCURATE, QUAD_IRREGULAR, QUAD_UNDECIDED, QUAD_DIVERGENT
+        QUAD_RETRY
 
     ctypedef struct quad_kernel:
         void* object
@@ -19,7 +20,7 @@ cdef extern from "quadrature/quadrature.h" nogil:
         int n_switches, n_unsolved, n_args, kind
         const double* values
         int64_t n_values
-        int residual, exact, thorough
+        int residual, exact, periodic, thorough
         double rtol
 
     ctypedef struct quad_sample:
@@ -41,7 +42,6 @@ cdef extern from "quadrature/quadrature.h" nogil:
         double* poles
         int n_panels, n_breaks, n_modes, n_poles
         quad_tail tails[2]
-        double mode
 
     ctypedef struct quad_derivatives:
         int count, order
@@ -52,7 +52,7 @@ cdef extern from "quadrature/quadrature.h" nogil:
 
     ctypedef struct quad_observable:
         quad_kernel kernel
-        int quantity, n_args
+        int n_args
         double arg[GIBBS_MAX_ARGS]
         double atol
 
@@ -63,6 +63,7 @@ cdef extern from "quadrature/quadrature.h" nogil:
     quad_work* quad_open(const quad_model*, gibbs_block*, int)
     int quad_integrate(quad_work*, const quad_sample*, quad_result*, quad_survey*)
     int quad_integrate_smooth(quad_work*, double, double, const double*, int, double*)
+    int quad_find_end(quad_work*, const quad_sample*, int, double*, quad_result*)
     int quad_differentiate(quad_work*, quad_derivatives*, quad_result*)
     int quad_expect(quad_work*, const quad_observable*, double*, quad_result*)
     int quad_remote_part(quad_work*, const quad_sample*, double, double, quad_result*)

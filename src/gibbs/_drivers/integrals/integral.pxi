@@ -9,6 +9,8 @@ FAULTS = {
     QUAD_OVERFLOW: "overflow",
     QUAD_EXHAUSTED: "exhausted",
     QUAD_INACCURATE: "inaccurate",
+    QUAD_IRREGULAR: "irregular",
+    QUAD_UNDECIDED: "undecided",
     QUAD_DIVERGENT: "divergent",
 }
 
@@ -88,6 +90,7 @@ cdef class Integral(Kernel):
         self.model.n_unsolved = min(problem.n_unsolved, self.model.n_switches)
         self.model.n_args, self.model.residual = problem.n_args, problem.is_residual
         self.model.thorough, self.model.rtol = problem.thorough, problem.rtol
+        self.model.periodic = problem.may_be_periodic
         self.model.kind = ("interval", "integers", "finite").index(problem.kind)
         if self.model.kind == QUAD_FINITE:
             self.model.values, self.model.n_values = &values[0], len(values)
@@ -205,16 +208,11 @@ cdef class Integral(Kernel):
                     return QUAD_RAISED
         return self.open(task)
 
-    cdef int integrate(self, Task* task, quad_survey* survey=NULL) noexcept nogil:
+    cdef int mark_sample(self, Task* task) noexcept nogil:
+        """Give the sample its breakpoints, in the integral's variable."""
         cdef quad_sample* sample = &task.sample
         cdef double mark
         cdef int i
-        if isinf(sample.low) or isinf(sample.high):
-            for i in range(GIBBS_SHAPE, self.model.n_args):
-                if sample.arg[i] < self.unbounded_from[i]:
-                    task.result.where = sample.low if isinf(sample.low) else sample.high
-                    task.result.detail = 0
-                    return QUAD_HEAVY_TAIL
         if self.open_with_marks(task):
             return QUAD_RAISED
         sample.n_marks = min(task.n_marks, QUAD_MAX_ANCHORS)
@@ -223,6 +221,19 @@ cdef class Integral(Kernel):
             if self.is_residual:
                 mark = sample.arg[GIBBS_F] + sample.arg[GIBBS_SCALE] * mark
             sample.marks[i] = mark
+        return QUAD_OK
+
+    cdef int integrate(self, Task* task, quad_survey* survey=NULL) noexcept nogil:
+        cdef quad_sample* sample = &task.sample
+        cdef int i
+        if isinf(sample.low) or isinf(sample.high):
+            for i in range(GIBBS_SHAPE, self.model.n_args):
+                if sample.arg[i] < self.unbounded_from[i]:
+                    task.result.where = sample.low if isinf(sample.low) else sample.high
+                    task.result.detail = 0
+                    return QUAD_HEAVY_TAIL
+        if self.mark_sample(task):
+            return QUAD_RAISED
         cdef int status = quad_integrate(task.work, sample, &task.result, survey)
         if status == QUAD_BOTTOMLESS and task.origin != 0 and not self.standardises:
             if sample.high - sample.low > 1e-9 * fabs(task.origin):

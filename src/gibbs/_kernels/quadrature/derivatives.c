@@ -284,7 +284,5 @@ int quad_differentiate(quad_work *work, quad_derivatives *derivatives, quad_resu
     }
     if (status == QUAD_RETRY) status = quad_differences(work, derivatives, ROUGH_DIFFERENCES);
     else if (status == QUAD_INACCURATE) return rescue(work, derivatives, result);
-    result->where = work->where;
-    result->detail = work->detail;
-    return status;
+    return conclude(work, status, result);
 }

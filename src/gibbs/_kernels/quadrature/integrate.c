@@ -21,6 +21,7 @@ quad_work *quad_open(const quad_model *model, gibbs_block *caller, int n_varied)
     work->components = (void *)(work->spare + n_spare);
     work->model = model;
     work->caller = caller;
+    work->survey = NULL;
     work->isa = caller->isa;
     kernel_call *calls[] = {&work->call, &work->observer};
     for (int i = 0; i < 2; i++) {
@@ -59,22 +60,25 @@ static int integrate_plainly(quad_work *work) {
     return isnan(work->shift) ? report(work, QUAD_EMPTY, NAN, 0) : QUAD_OK;
 }
 
+static int add_listed(quad_work *work) {
+    TRY(integrate_plainly(work));
+    for (int round = 0; round < 20 && fabs(work->least_energy) > LARGE_ENERGY; round++) {
+        TRY(quad_rebase(work, work->mode));
+        TRY(integrate_plainly(work));
+    }
+    return QUAD_OK;
+}
+
 static int integrate_once(quad_work *work) {
     work->log_total = NAN;
-    if (work->listed) {
-        TRY(integrate_plainly(work));
-        for (int round = 0; round < 20 && fabs(work->least_energy) > LARGE_ENERGY; round++) {
-            TRY(quad_rebase(work, work->mode));
-            TRY(integrate_plainly(work));
-        }
-        return QUAD_OK;
-    }
+    if (work->listed) return add_listed(work);
     if (work->hasty) {
         int status = integrate_plainly(work);
         if (status != QUAD_RETRY) return status;
         work->hasty = false;
     }
     TRY(quad_scan(work));
+    if (work->listed) return add_listed(work);
     memcpy(work->bound, work->energy, (work->n_points + PADDING) * sizeof *work->bound);
     if (work->survey) work->survey->n_poles = 0;
     TRY(quad_plan(work));
@@ -131,8 +135,8 @@ void quad_load(quad_work *work, const quad_sample *sample) {
     work->high = sample->high;
     work->unit = work->arg[GIBBS_SCALE];
     work->evaluations = 0;
-    work->base = 0;
-    work->reference = NAN;
+    work->base = work->raggedness = 0;
+    work->reference = work->mode = work->where = work->detail = NAN;
     work->walled[0] = work->walled[1] = false;
     work->listed = model->kind == QUAD_FINITE;
     work->n_anchors = work->n_points = work->n_wells = 0;
@@ -158,7 +162,6 @@ void quad_load(quad_work *work, const quad_sample *sample) {
 }
 
 static void finish_survey(quad_work *work, quad_survey *survey) {
-    survey->mode = work->mode;
     memcpy(survey->breaks, work->anchors, work->n_anchors * sizeof(double));
     memcpy(survey->breaks + work->n_anchors, work->found, work->n_found * sizeof(double));
     survey->n_breaks = work->n_anchors + work->n_found;
@@ -180,17 +183,10 @@ static void finish_survey(quad_work *work, quad_survey *survey) {
     }
 }
 
-static int conclude(const quad_work *work, int status, quad_result *result) {
-    result->where = work->where;
-    result->detail = work->detail;
-    return status;
-}
-
 int quad_integrate(quad_work *work, const quad_sample *sample, quad_result *result, quad_survey *survey) {
     quad_load(work, sample);
-    work->survey = survey;
-    work->where = work->detail = work->mode = NAN;
     if (!(work->high > work->low)) return conclude(work, QUAD_EMPTY, result);
+    work->survey = survey;
     int status = quad_solve(work);
     if (status == QUAD_OK && survey) finish_survey(work, survey);
     work->survey = NULL;
@@ -282,7 +278,6 @@ int quad_average(quad_work *work, double accepted, double atol) {
 static int observe(quad_work *work, const double *y, int n) {
     const quad_observable *observable = work->context;
     gibbs_block *block = quad_prepare(&work->observer, observable->arg, observable->n_args, y, n);
-    block->quantity = observable->quantity;
     block->value = work->factors[0];
     return quad_run(work, observable->kernel, block);
 }

@@ -21,7 +21,7 @@ static double log_share(const quad_work *work, double energy, double width) {
 /* The cell from point j to the next. */
 static bool has_mass(const quad_work *work, const ray *along, int j) {
     const int cell = point(along, j) - (along->sign < 0);
-    return work->rating[cell > 0 ? cell : 0] > work->log_unit - NEGLIGIBLE;
+    return work->rating[cell > 0 ? cell : 0] > work->log_unit - NEGLIGIBLE - work->raggedness;
 }
 
 /* The next point at `ratio` times the distance or more (step 1), or as much nearer (step -1). */
@@ -193,6 +193,21 @@ static int slows_too_much(quad_work *work, const ray *along, double end, double 
     return QUAD_OK;
 }
 
+/* Whether the exponent is still rising at the end of a ray, with no sign of levelling off. It may then pass
+ * 1 further out, as a log-normal's does. It is measured over the last three eighths, in logarithms. */
+static bool is_steepening(const quad_work *work, const ray *along, int first, int last, double near) {
+    const double ratio = exp((log(distance(work, along, last)) - log(larger(near, DBL_MIN))) / 8);
+    double rates[3], spans[3];
+    for (int k = 2, to = last; k >= 0; k--) {
+        const int from = step_by(work, along, to, -1, ratio, first);
+        rates[k] = exponent(work, along, from, to);
+        spans[k] = log(distance(work, along, to) / distance(work, along, from));
+        to = from;
+    }
+    const double earlier = (rates[1] - rates[0]) / (spans[1] + spans[0]), rise = rates[2] - rates[1];
+    return rise > rounding(work, bound(work, along, last)) && rise / (spans[2] + spans[1]) > 0.9 * earlier;
+}
+
 /* Judges an infinite end. If mass remains beyond the scan, sets how far the plain panels go. */
 static int plan_tail(quad_work *work, const ray *along, int first, int last, double near, double *far,
                      double *divergence) {
@@ -215,6 +230,8 @@ static int plan_tail(quad_work *work, const ray *along, int first, int last, dou
         if (midway - 1 > 1.1 * (power - 1) + noise) TRY(slows_too_much(work, along, end, &limit, &diverges));
     }
     if (end > FAR && fabs(power - previous) > 0.5 * fabs(power) + 1e-3 && energy > -FAR) limit = NAN;
+    if (diverges && end > FAR && work->n_components > 1 && is_steepening(work, along, first, last, near))
+        return report(work, QUAD_UNDECIDED, y, 0);
     if (diverges) return diverge(work, QUAD_HEAVY_TAIL, y, along->stop, limit, divergence);
     if (log_share(work, energy, end / (power > 1 ? smaller(power - 1, 1) : 1e-6)) < -NEGLIGIBLE + 8)
         return QUAD_OK;

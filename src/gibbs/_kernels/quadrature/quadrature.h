@@ -23,6 +23,8 @@ enum {
     QUAD_OVERFLOW,    /* the energy overflows at `where`, with mass beyond */
     QUAD_EXHAUSTED,   /* the cap on work was reached near `where` */
     QUAD_INACCURATE,  /* the error is `detail`, most of it from near `where` */
+    QUAD_IRREGULAR,   /* a sum has recurring irregular terms near `where`, and too many to add one by one */
+    QUAD_UNDECIDED,   /* a mean is diverging at `where`, the end of the range, but ever more slowly */
     QUAD_DIVERGENT,   /* an expectation is `detail`: an infinity or NaN */
     QUAD_RETRY        /* internal: start again */
 };
@@ -49,6 +51,7 @@ typedef struct {
     int64_t n_values;
     int residual; /* the energy sees y only through y - f */
     int exact;    /* the energy's derivatives are exact, not differences */
+    int periodic; /* the energy may have a periodic part */
     int thorough; /* few integrals are wanted, so scan densely */
     double rtol;
 } quad_model;
@@ -60,7 +63,8 @@ typedef struct {
     int n_marks;
 } quad_sample;
 
-/* log Z = log_mass - base. A large energy is measured from its value, base, at the point `reference`. */
+/* log Z = log_mass - base. A large energy is measured from its value, base, at the point `reference`.
+ * The memo keeps the first four fields. */
 typedef struct {
     double log_mass, base, reference, error, mode;
     double where, detail;
@@ -76,7 +80,6 @@ typedef struct {
     double breaks[2 * QUAD_MAX_ANCHORS], modes[QUAD_MAX_ANCHORS], poles[2 * QUAD_MAX_ANCHORS + 2];
     int n_panels, n_breaks, n_modes, n_poles;
     quad_tail tails[2];
-    double mode;
 } quad_survey;
 
 /* Derivatives of log Z in the arguments `which`, by their positions in that list. */
@@ -89,7 +92,7 @@ typedef struct {
 
 typedef struct {
     quad_kernel kernel;
-    int quantity, n_args;
+    int n_args;
     double arg[GIBBS_MAX_ARGS];
     double atol;
 } quad_observable;
@@ -104,6 +107,8 @@ int quad_integrate(quad_work *work, const quad_sample *sample, quad_result *resu
  * Each sample has a row of n_marks known kinks and jumps. */
 int quad_integrate_smooth(quad_work *work, double low, double high, const double *marks, int n_marks,
                           double *log_z);
+/* The least (side 0) or greatest outcome that has a density. */
+int quad_find_end(quad_work *work, const quad_sample *sample, int side, double *end, quad_result *result);
 /* These two follow a successful quad_integrate. */
 int quad_differentiate(quad_work *work, quad_derivatives *derivatives, quad_result *result);
 int quad_expect(quad_work *work, const quad_observable *observable, double *mean, quad_result *result);

@@ -83,6 +83,7 @@ static void measure_panel(quad_work *work, const panel *of, const double *y, con
         if (moved) quad_resample[isa](matrix[0], values);
         quad_apply[isa](weight, k > 0 || moved ? values : density, &measures[k]);
         if (direct) measures[k].error = !work->listed && fabs(of->low) > 0x1p53 ? measures[k].size : 0;
+        else if (work->raggedness) measures[k].error += measures[k].size * expm1(work->raggedness);
     }
 }
 
@@ -90,6 +91,23 @@ static void measure_panel(quad_work *work, const panel *of, const double *y, con
 typedef struct {
     double mass, error;
 } records;
+
+/* Once the survey is half full, consecutive integers share a row, so that a long sum fits. */
+static void record(quad_work *work, const panel *of, double mass) {
+    quad_survey *survey = work->survey;
+    const double log_mass = log(larger(mass, 0)) + work->log_unit - work->shift;
+    if (survey->n_panels > QUAD_MAX_PANELS) return;
+    if (survey->n_panels > QUAD_MAX_PANELS / 2 && is_discrete(work)) {
+        double *last = survey->panels[survey->n_panels - 1];
+        if (last[1] == of->low && of->high - last[0] <= DIRECT_SUM) {
+            last[1] = of->high, last[2] = log_sum(last[2], log_mass);
+            return;
+        }
+    }
+    if (survey->n_panels++ == QUAD_MAX_PANELS) return;
+    double *row = survey->panels[survey->n_panels - 1];
+    row[0] = of->low, row[1] = of->high, row[2] = log_mass;
+}
 
 static void accept(quad_work *work, const panel *of, const quad_measure *measures, bool is_noise,
                    records *most) {
@@ -104,11 +122,7 @@ static void accept(quad_work *work, const panel *of, const quad_measure *measure
     }
     if (work->n_components > 1) return;
     if (measures[0].sum > most->mass) most->mass = measures[0].sum, work->heaviest = *of;
-    if (work->survey && work->survey->n_panels++ < QUAD_MAX_PANELS) {
-        double *row = work->survey->panels[work->survey->n_panels - 1];
-        row[0] = of->low, row[1] = of->high;
-        row[2] = log(larger(measures[0].sum, 0)) + work->log_unit - work->shift;
-    }
+    if (work->survey) record(work, of, measures[0].sum);
 }
 
 static int split(quad_work *work, const panel *of, double at, double relative_error, int stalls) {
@@ -139,7 +153,7 @@ static int judge(quad_work *work, const panel *of, const quad_measure *measures,
     const double noise_limit = larger(1e-6, 64 * DBL_EPSILON * fabs(work->base));
     const int stalls = relative < noise_limit && relative > of->parent_error / 4 ? of->stalls + 1 : 0;
     double at = of->low + SPLIT * (of->high - of->low);
-    if (!work->hasty && !suspect && (of->depth % 4 == 3 || stalls >= work->patience)) {
+    if (!work->hasty && !work->raggedness && !suspect && (of->depth % 4 == 3 || stalls >= work->patience)) {
         int kind;
         double where;
         TRY(quad_find_break(work, of, worst, &kind, &where));

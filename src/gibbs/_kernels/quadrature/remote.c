@@ -113,8 +113,7 @@ int quad_remote_part(quad_work *work, const quad_sample *whole, double low, doub
     double ends[] = {low, high};
     int status = remote_part(work, whole, ends, result->mode, &result->log_mass);
     result->base = 0, result->reference = NAN;
-    result->where = work->where, result->detail = work->detail;
-    return status;
+    return conclude(work, status, result);
 }
 
 /* The mass within t[0] of a pole, over t[0] * exp(-energy[0]), if the energy is p log t plus a quadratic. */
@@ -161,15 +160,17 @@ int quad_pole_part(quad_work *work, const quad_sample *whole, double low, double
     quad_load(work, whole);
     TRY(beside_pole(work, whole, pole, low, &left));
     TRY(beside_pole(work, whole, pole, high, &right));
-    *result =
-        (quad_result){.log_mass = larger(left, right) + log1p(exp(-fabs(left - right))), .reference = NAN};
+    *result = (quad_result){.log_mass = log_sum(left, right), .reference = NAN};
     return QUAD_OK;
 }
 
 int quad_steep_part(quad_work *work, const quad_sample *part, quad_result *result) {
     const double mode = result->mode;
     const int inward = fabs(mode - part->low) <= fabs(mode - part->high) ? 1 : -1;
-    const double end = inward > 0 ? part->low : part->high, step = inward * fabs(end) * 0x1p-20;
+    const double end = inward > 0 ? part->low : part->high;
+    /* A residual loss is blurred by the rounding of y - f, even where the origin has been put at the end. */
+    const double size = magnitude(end, work->model->residual ? end - part->arg[GIBBS_F] : 0);
+    const double step = inward * size * 0x1p-20;
     const double y[] = {end, end + step, end + 2 * step};
     double energy[3];
     if (!(fabs(mode - end) < fabs(step) && y[2] >= part->low && y[2] <= part->high)) return QUAD_RETRY;

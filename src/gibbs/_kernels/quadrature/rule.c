@@ -1,3 +1,4 @@
+/* The rules' nodes and weights, and the summing of a series beyond its last term. */
 #include "rule.h"
 
 #include <float.h>
@@ -84,6 +85,17 @@ void quad_resampling(const double *actual, double matrix[NODES][NODES]) {
 
 #define MAX_TERMS 16
 
+/* The rest of a series that is geometric to within rounding, in units of its last term, and its error. The
+ * ratio is taken over the whole span: when it is near 1, that of neighbouring terms has too few digits. */
+static double geometric_rest(const double *terms, int count, double *error) {
+    const double fall = log(terms[0] / terms[count - 1]) / (count - 1), rest = 1 / expm1(fall);
+    double misfit = 4 * DBL_EPSILON;
+    for (int i = 1; i < count - 1; i++) misfit = fmax(misfit, fabs(log(terms[0] / terms[i]) - i * fall));
+    for (int i = 1; i < count; i++) misfit = terms[i] / terms[0] > 0 ? misfit : INFINITY;
+    *error = fall > 0 && misfit < 1e-12 ? 4 * misfit / (count - 1) * rest * (1 + rest) : INFINITY;
+    return copysign(rest, terms[0]);
+}
+
 double quad_extrapolate(const double *terms, int count, double *error) {
     double before[MAX_TERMS + 1] = {0}, column[MAX_TERMS + 1], next[MAX_TERMS + 1];
     const double last = fabs(terms[count - 1]);
@@ -104,6 +116,9 @@ double quad_extrapolate(const double *terms, int count, double *error) {
         memcpy(column, next, (length - 1) * sizeof *column);
     }
     /* Terms with ratio r leave a rest of 1 / (1 - r) terms, and magnify any error as much again. */
-    *error = last * (4 * doubt + 256 * DBL_EPSILON * fabs(rest)) * (1 + fabs(rest));
+    doubt = (4 * doubt + 256 * DBL_EPSILON * fabs(rest)) * (1 + fabs(rest));
+    double geometric_doubt, geometric = geometric_rest(terms, count, &geometric_doubt);
+    if (geometric_doubt < doubt) rest = geometric, doubt = geometric_doubt;
+    *error = last * doubt;
     return last * rest;
 }

@@ -41,7 +41,7 @@ typedef struct {
 /* matrix[i][j] is the share of the value at actual[i] in the interpolant at node j. */
 void quad_resampling(const double *actual, double matrix[NODES][NODES]);
 void quad_sum_weights(double length, double *weight);
-/* The sum of the terms after the last of `count`, by Wynn's epsilon algorithm. */
+/* The sum of the terms after the last of `count`, as a geometric series or by Wynn's epsilon algorithm. */
 double quad_extrapolate(const double *terms, int count, double *error);
 
 #endif

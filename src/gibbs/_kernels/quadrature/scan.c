@@ -228,11 +228,19 @@ static int scan_round(quad_work *work, int *searches) {
 }
 
 /* Each discovery becomes an anchor and starts a new round, which looks closely around it. */
-int quad_scan(quad_work *work) {
+static int scan_until_settled(quad_work *work) {
     int searches = 0;
     for (int round = 0; round < MAX_ROUNDS; round++) {
         int status = scan_round(work, &searches);
         if (status != QUAD_RETRY) return status;
     }
     return report(work, QUAD_EXHAUSTED, work->mode, 0);
+}
+
+/* A sum may turn out to need listing, after which the scan's points do not count. */
+int quad_scan(quad_work *work) {
+    const int status = scan_until_settled(work);
+    if (!is_discrete(work) || !work->model->periodic || (status && status != QUAD_EMPTY)) return status;
+    TRY(quad_find_pattern(work));
+    return work->listed ? QUAD_OK : status;
 }

@@ -53,13 +53,12 @@ void TARGET(quad_measure_batch)(const double *energy, int first, smooth_panels *
     const quad_rule *rule = &quad_long_rule;
     for (int p = first; p < first + BATCH; p += LANES, energy += LANES) {
         const vec least = least_if_tame(energy, load(panels->low + p), load(panels->high + p));
-        vec mean = splat(0), null[NULL_RULES] = {0};
-#pragma GCC unroll 2
-        for (int i = 0; i < NODES / 2; i++) {
-            const vec near = vexp_nonpositive(least - at_node(energy, i));
-            const vec far = vexp_nonpositive(least - at_node(energy, NODES - 1 - i));
+        vec density[NODES], mean = splat(0), null[NULL_RULES] = {0};
+#pragma GCC unroll 8
+        for (int i = 0; i < NODES; i++) density[i] = vexp_nonpositive(least - at_node(energy, i));
+        for (int i = 0, j = NODES - 1; i < j; i++, j--) {
             /* The weights are symmetric, and the null rules odd and even by turns. */
-            const vec odd = near - far, even = near + far;
+            const vec odd = density[i] - density[j], even = density[i] + density[j];
             mean = vfma(even, splat(rule->weight[i]), mean);
             for (int k = 0; k < NULL_RULES; k++)
                 null[k] = vfma(k % 2 ? even : odd, splat(rule->null[k][i]), null[k]);

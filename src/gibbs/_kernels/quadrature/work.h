@@ -91,6 +91,7 @@ struct quad_work {
     bool listed; /* a short or finite support, added up whole */
     bool hasty;  /* a smooth density on a short interval, integrated without a scan */
     bool walled[2];
+    double raggedness; /* how far recurring irregular terms of a sum may lie from the energies around them */
     int n_wells; /* narrow ones with mass; several suggest that there are more, unseen */
     double wells_span[2];
     double tolerance; /* of one panel, against the total */
@@ -128,6 +129,11 @@ static inline double smaller(double a, double b) { return a < b ? a : b; }
 static inline double magnitude(double a, double b) { return larger(fabs(a), fabs(b)); }
 static inline bool is_discrete(const quad_work *work) { return work->model->kind != QUAD_INTERVAL; }
 static inline double least_width(const quad_work *work) { return is_discrete(work) ? 1 : DBL_MIN; }
+
+/* log(exp(a) + exp(b)) */
+static inline double log_sum(double a, double b) {
+    return larger(a, b) + (a == b ? log(2) : log1p(exp(-fabs(a - b))));
+}
 
 /* The size of number whose rounding blurs the point y. Ends are exact by definition. */
 static inline double coarseness(const quad_work *work, double y) {
@@ -172,6 +178,12 @@ static inline int report(quad_work *work, int status, double where, double detai
     return status;
 }
 
+static inline int conclude(const quad_work *work, int status, quad_result *result) {
+    result->where = work->where;
+    result->detail = work->detail;
+    return status == QUAD_EXHAUSTED && work->raggedness ? QUAD_IRREGULAR : status;
+}
+
 /* energy.c */
 gibbs_block *quad_prepare(kernel_call *call, const double *arg, int n_args, const double *y, int n);
 int quad_run(quad_work *work, quad_kernel kernel, gibbs_block *block);
@@ -182,6 +194,8 @@ int quad_rebase(quad_work *work, double reference);
 bool quad_add_anchor(quad_work *work, double y);
 int quad_scan_once(quad_work *work);
 int quad_scan(quad_work *work);
+/* periodic.c: sets `raggedness`, or narrows the ends and sets `listed`, if the terms call for it. */
+int quad_find_pattern(quad_work *work);
 /* search.c */
 int quad_find_wells(quad_work *work);
 int quad_overflowed(quad_work *work, double good, double bad, bool *answer);

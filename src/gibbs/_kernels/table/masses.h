@@ -129,8 +129,7 @@ static table_mass summed_mass(const density_table *table, table_place from, tabl
 }
 
 /* `width` is to.x - from.x as it was before they were rounded. */
-INLINE table_mass mass_between(const density_table *table, table_place from, table_place to,
-                                     double width) {
+INLINE table_mass mass_between(const density_table *table, table_place from, table_place to, double width) {
     const table_side *side = &table->side[0];
     int flip = from.panel >= side->middle || to.x == INFINITY;
     const table_side *nearer = &table->side[flip];

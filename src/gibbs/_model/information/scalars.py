@@ -10,9 +10,10 @@ import numpy as np
 from gibbs._drivers.divergence import KL
 from gibbs._drivers.divergence_integrands import SharedDivergence
 from gibbs._errors import IntegrationError
+from gibbs._model.batches import same_ndim
 from gibbs._model.distribution import Distribution
 from gibbs._model.losses import AbsoluteError, Poisson, ResidualLoss, SquaredError
-from gibbs._model.moments.density import EPS, Density, same_ndim
+from gibbs._model.moments.density import EPS, Density
 from gibbs._model.moments.jumps import crosses_wall
 from gibbs._model.moments.scalar import StandardisedLaw
 from gibbs._model.supports import Finite, is_discrete, support_limits

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gibbs._model.moments.law import distinct
+from gibbs._model.batches import distinct
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

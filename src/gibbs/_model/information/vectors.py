@@ -10,10 +10,11 @@ import numpy as np
 from gibbs._drivers.divergence import CROSS_ENTROPY, KL
 from gibbs._drivers.divergence_integrands import OnSphere
 from gibbs._model import numeric
+from gibbs._model.batches import same_ndim
 from gibbs._model.distribution import Distribution
 from gibbs._model.information import scalars
 from gibbs._model.losses import SquaredError
-from gibbs._model.moments.density import Density, same_ndim
+from gibbs._model.moments.density import Density
 from gibbs._model.moments.laws import law_of
 from gibbs._model.moments.vector import NormalLaw, SphericalLaw, VectorLaw, solve_lower
 from gibbs._model.supports import Finite

@@ -97,7 +97,7 @@ class CrossEntropy(Loss):
 
     _signature = Signature(_LABEL, VECTOR_F, BATCH_SCALE)
     _outcome = "class"
-    _convex = True
+    _has_formula = _convex = True
 
     def __init__(self, ignore_index: int | None = None) -> None:
         try:

@@ -90,7 +90,7 @@ class Mahalanobis(Loss):
 
     _signature = Signature(VECTOR_Y, VECTOR_F, _SCALE, _CHOL)
     _outcome = "vector"
-    _convex = True
+    _has_formula = _convex = True
 
     def __init__(self, cov: ArrayLike | None = None, *, chol: ArrayLike | None = None) -> None:
         if cov is not None and chol is not None:

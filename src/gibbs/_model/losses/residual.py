@@ -215,7 +215,6 @@ class Barron(ResidualLoss):
     _signature = _signature(Argument("alpha", -HUGE, HUGE, "finite"))
     _bounds = {"alpha": (0.0, 2.0)}
     _has_formula = False
-    # Below this the loss is bounded, by however little; and at 2 log Z's derivatives are taken just inside.
     _unbounded_from = {"alpha": 0.0}
     _singular_at = {"alpha": (2.0, 2.0 - 1e-6)}
     alpha = shape_property("alpha")

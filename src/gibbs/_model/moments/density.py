@@ -13,8 +13,7 @@ from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, evaluate
 from gibbs._drivers.divergence_integrands import Deviation, NormalisedEnergy
 from gibbs._errors import IntegrationError
 from gibbs._model import numeric
-from gibbs._model.moments.law import distinct
-from gibbs._model.numeric.integrals import FEW
+from gibbs._model.batches import distinct, same_ndim
 from gibbs._model.supports import is_discrete, support_limits
 
 if TYPE_CHECKING:
@@ -76,7 +75,7 @@ class Density:
         """E[g(y, *args[g_args])] for args = (y, f, scale, *shapes, *extra), once for each distinct sample."""
         sets, index = distinct([*self.args, *extra])
         # The scan is as dense as for log Z, so that both see the same wells.
-        thorough = int(np.prod(self.shape)) <= FEW and sets.shape[1] <= 8 * FEW
+        thorough = int(np.prod(self.shape)) <= numeric.FEW and sets.shape[1] <= 8 * numeric.FEW
         kernel = numeric.expectation_kernel(self.loss, g, tuple(g_args), thorough=thorough, **options)
         if 2 * sets.shape[1] > index.size:
             return np.asarray(evaluate(kernel, ENERGY, same_ndim(0.0, *self.args, *extra)))
@@ -180,7 +179,7 @@ class Density:
 
     def slope_variance(self) -> Array:
         """Var[∂ℓ/∂f], which is the Fisher information unless a jump moves with f."""
-        if self.loss._is_residual and self.loss.support is None:
+        if numeric.standardises(self.loss):
             return self.slope_moment(self)
         mean = self.slope_moment(self, squared=False)
         mean = np.where(np.isfinite(mean), mean, 0.0)
@@ -201,17 +200,3 @@ class Density:
         for f, scale, *shapes in sets.T.tolist():
             undefined = not math.isfinite(f) or any(map(math.isnan, (scale, *shapes)))
             yield None if undefined else numeric.survey(self.loss, f, scale, tuple(shapes))
-
-
-def same_ndim(*arrays: Values) -> tuple[Values, ...]:
-    """The arrays with leading axes added, which tells the driver that a grid is meant."""
-    ndim = max(map(np.ndim, arrays))
-    return tuple(np.array(a, ndmin=ndim, copy=None) if np.ndim(a) else float(a) for a in arrays)
-
-
-def padded(columns: Sequence[Array]) -> Array:
-    """Columns of different lengths, side by side and filled with NaN."""
-    table = np.full((max(map(len, columns), default=0), len(columns)), np.nan)
-    for k, column in enumerate(columns):
-        table[: len(column), k] = column
-    return table

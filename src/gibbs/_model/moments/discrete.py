@@ -10,9 +10,10 @@ from scipy import special
 
 from gibbs._core import Argument, Signature, evaluate
 from gibbs._drivers.divergence import ENTROPY, LogitDivergence
+from gibbs._model.batches import in_pieces, is_float32
 from gibbs._model.loss import BATCH_SCALE
 from gibbs._model.losses import CrossEntropy, Poisson
-from gibbs._model.moments.law import Law, in_pieces
+from gibbs._model.moments.law import Law
 
 if TYPE_CHECKING:
     from gibbs._arguments import Array
@@ -34,7 +35,7 @@ def from_logits(quantity: int, q: Likelihood, p: Likelihood) -> Any:
     """Entropy, cross-entropy or KL by the fused kernel: float32 only if both logits are."""
     binary = q.loss._outcome == "binary"
     # The result has the type of the second argument.
-    q_first = getattr(p._args[0], "dtype", np.dtype(float)).char != "f"
+    q_first = not is_float32(p._args[0])
     first, second = (q._args, p._args) if q_first else (p._args, q._args)
     kernel, signature = _KERNELS[binary, q_first], _SIGNATURES[binary]
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gibbs._model import numeric
-from gibbs._model.moments.density import EPS, Density, padded
-from gibbs._model.moments.law import distinct
+from gibbs._model.batches import distinct, padded
+from gibbs._model.moments.density import EPS, Density
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -58,7 +58,7 @@ def _step(density: Density, point: Values, reach: Values) -> Array:
 def _possible_jumps(density: Density) -> Iterator[tuple[Values, Array]]:
     """Each with the size of the numbers that fix its place."""
     # A built-in has no switches, and an untraced loss has None.
-    switches = getattr(density.loss, "_switches", ())
+    switches = density.loss._switches
     points: Sequence[Values] = ()
     if switches is None or any(switch.jump and switch.roots is None for switch in switches):
         sets, index = distinct(density.args)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +9,11 @@ import numpy as np
 
 from gibbs._arguments import broadcast_shape
 from gibbs._core import Argument, as_array
+from gibbs._model.batches import is_float32
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
     from gibbs._arguments import Array
     from gibbs._model.likelihood import Likelihood
-
-_PIECE = 1 << 15
 
 
 class Law:
@@ -28,7 +24,7 @@ class Law:
         self.loss = distribution.loss
         self.event_ndim = distribution._event_ndim
         self.loop_shape = distribution._loop_shape
-        self.single = getattr(distribution._args[0], "dtype", np.dtype(float)).char == "f"
+        self.single = is_float32(distribution._args[0])
 
     @cached_property
     def args(self) -> tuple[Array, ...]:
@@ -90,27 +86,3 @@ def finish(values: Array, shape: tuple[int, ...], summed_axes: int, single: bool
     if summed_axes:
         values = values.sum(axis=tuple(range(-summed_axes, 0)))
     return np.array(values, dtype=np.float32 if single else np.float64, order="C")[()]
-
-
-def in_pieces(function: Callable[..., Array], *arrays: Array) -> Array:
-    """An elementwise function, a piece at a time: temporaries stay in cache, and Ctrl-C is heard."""
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    views = [np.broadcast_to(array, shape) if array.size != 1 else array.reshape(()) for array in arrays]
-    result = np.empty(math.prod(shape))
-    for start in range(0, len(result), _PIECE):
-        part = slice(start, start + _PIECE)
-        result[part] = function(*(view.flat[part] if view.ndim else view for view in views))
-    return result.reshape(shape)
-
-
-def distinct(arrays: Sequence[Array | float]) -> tuple[Array, Array]:
-    """The distinct combinations of the arrays' values, one per column, and which one each sample has."""
-    columns = np.broadcast_arrays(*arrays)
-    table = np.stack([column.ravel() for column in columns]).astype(np.float64, copy=False)
-    order = np.lexsort(table)
-    table = table[:, order]
-    is_new = np.ones(len(order), bool)
-    is_new[1:] = (table[:, 1:] != table[:, :-1]).any(axis=0)
-    index = np.empty(len(order), np.intp)
-    index[order] = np.cumsum(is_new) - 1
-    return table[:, is_new], index.reshape(columns[0].shape)

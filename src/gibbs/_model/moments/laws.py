@@ -8,6 +8,7 @@ from gibbs._model.losses import Mahalanobis
 from gibbs._model.moments.discrete import BinaryLaw, ClassLaw, PoissonLaw
 from gibbs._model.moments.scalar import ScalarLaw, StandardisedLaw
 from gibbs._model.moments.vector import NormalLaw, SphericalLaw
+from gibbs._model.numeric import standardises
 
 if TYPE_CHECKING:
     from gibbs._model.likelihood import Likelihood
@@ -22,6 +23,6 @@ def law_of(distribution: Likelihood) -> Law:
         return NormalLaw(distribution)
     if loss._outcome in _BY_OUTCOME:
         return _BY_OUTCOME[loss._outcome](distribution)
-    if loss._is_residual and loss.support is None:
+    if standardises(loss):
         return StandardisedLaw(distribution)
     return ScalarLaw(distribution)

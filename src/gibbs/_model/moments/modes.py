@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gibbs._model.batches import distinct, padded
 from gibbs._model.losses import Barron, ResidualLoss
-from gibbs._model.moments.density import EPS, Density, padded
-from gibbs._model.moments.law import distinct
+from gibbs._model.moments.density import EPS, Density
 from gibbs._model.supports import Finite
 
 if TYPE_CHECKING:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gibbs._model.batches import distinct, in_pieces
 from gibbs._model.moments.density import Density
 from gibbs._model.moments.formulas import formula
 from gibbs._model.moments.jumps import has_moving_jump
-from gibbs._model.moments.law import Law, distinct, in_pieces
+from gibbs._model.moments.law import Law
 from gibbs._model.moments.modes import find_mode
 from gibbs._model.moments.scores import integrate_crps
-from gibbs._model.quantiles.dispatch import _has_float32_outcomes, _keep_inside
+from gibbs._model.outcomes import has_float32_outcomes, keep_inside
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -39,10 +40,10 @@ class ScalarLaw(Law):
         if name != "mode" or not self.single:
             return super().summary(name, *outcomes)
         # As for a quantile, rounding to float32 must not make the outcome impossible.
-        self.single = _has_float32_outcomes(self.loss)
+        self.single = has_float32_outcomes(self.loss)
         modes = np.array(super().summary(name))
         if self.single:
-            _keep_inside(modes, self.loss)
+            keep_inside(modes, self.loss)
         return modes[()]
 
     def mean(self) -> Array:

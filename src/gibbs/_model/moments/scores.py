@@ -14,8 +14,8 @@ from numpy.polynomial import legendre
 from gibbs._core import ENERGY, evaluate
 from gibbs._errors import IntegrationError
 from gibbs._model import numeric
+from gibbs._model.batches import distinct
 from gibbs._model.moments.density import EPS, Density
-from gibbs._model.moments.law import distinct
 from gibbs._model.supports import Finite
 
 if TYPE_CHECKING:

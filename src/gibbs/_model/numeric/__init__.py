@@ -1,27 +1,32 @@
 """Numeric normalisation: log Z, integrals and expectations of any scalar loss on any support."""
 
 from .integrals import (
+    FEW,
     PartitionEstimate,
     expectation_kernel,
+    extreme_kernel,
     integrate_partition,
     log_integral_kernel,
     mode_kernel,
     quadrature_kernel,
+    standardises,
 )
-from .layout import Survey, Tail, survey
+from .layout import Survey, survey
 from .normalised import normalised_kernel
 from .problem import breakpoints_in_y
 
 __all__ = [
+    "FEW",
     "PartitionEstimate",
     "Survey",
-    "Tail",
     "breakpoints_in_y",
     "expectation_kernel",
+    "extreme_kernel",
     "integrate_partition",
     "log_integral_kernel",
     "mode_kernel",
     "normalised_kernel",
     "quadrature_kernel",
+    "standardises",
     "survey",
 ]

@@ -55,6 +55,16 @@ def fault_error(
             f"{loss} overflows{near}, before its density has died away. Write it in a form that does not "
             "overflow (np.logaddexp, np.hypot), or bound its support."
         )
+    if fault == "irregular":
+        return IntegrationError(
+            f"{loss} has irregular terms that recur{near}, so it must be summed term by term, and too many "
+            "of its terms have mass for that. Bound its support, to a million integers or so."
+        )
+    if fault == "undecided":
+        return IntegrationError(
+            f"a mean under {loss} has not converged{near}, where floats give out, but the tail is still "
+            "steepening there: the mean may be infinite, or finite and huge. Bound the support."
+        )
     if fault == "divergent":
         return IntegrationError(
             f"a derivative of log Z does not exist for {loss}: its integral diverges{near}"

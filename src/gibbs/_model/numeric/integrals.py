@@ -9,8 +9,9 @@ import numpy as np
 
 from gibbs import _core
 from gibbs._core import Kernel
-from gibbs._drivers.quadrature import Expectation, LogIntegral, Mode, Partition
+from gibbs._drivers.quadrature import Expectation, Extreme, LogIntegral, Mode, Partition
 from gibbs._errors import IntegrationError
+from gibbs._model.batches import is_float32
 
 from .problem import DEFAULT_RTOL, OWN, Floats, Problem, as_rows, breakpoints_in_y
 
@@ -33,11 +34,6 @@ class PartitionEstimate(NamedTuple):
 def standardises(loss: "ScalarLoss") -> bool:
     """Whether log Z is log(scale) plus a function of the shapes alone."""
     return loss._is_residual and loss.support is None
-
-
-def is_float32(values: Any) -> bool:
-    """In either byte order."""
-    return isinstance(values, np.ndarray | np.generic) and values.dtype.char == "f"
 
 
 def count_of(args: Sequence[Any]) -> int:
@@ -71,9 +67,14 @@ def log_integral_kernel(
     return LogIntegral(Problem(loss, support, rtol), anchored)
 
 
-def mode_kernel(loss: "ScalarLoss", *, support: Any = OWN) -> Kernel:
+def mode_kernel(loss: "ScalarLoss") -> Kernel:
     """A point within the highest peak of each sample's density."""
-    return Mode(Problem(loss, support, thorough=True))
+    return Mode(Problem(loss, thorough=True))
+
+
+def extreme_kernel(loss: "ScalarLoss") -> Kernel:
+    """The least outcome that has a density or, where y is not 0, the greatest."""
+    return Extreme(Problem(loss, thorough=True))
 
 
 def expectation_kernel(
@@ -81,30 +82,27 @@ def expectation_kernel(
     g: Kernel,
     g_args: Sequence[int],
     *,
-    g_quantity: int = _core.ENERGY,
-    cuts: Sequence[int] = (),
     g_breakpoints: Callable[..., Sequence[Any]] | None = None,
     rtol: float = DEFAULT_RTOL,
     atol: float = 0.0,
-    support: Any = OWN,
     thorough: bool = False,
 ) -> Kernel:
     """The mean of ``g`` under each sample's density, for arguments (y, f, scale, *shapes, *extra).
 
-    ``g`` receives the outcome and then the arguments at the positions ``g_args``. Its kinks are the arguments
-    at the positions ``cuts``, and what ``g_breakpoints`` makes of all the arguments after y. A mean that
-    diverges is an infinity, or NaN if it does so with both signs.
+    ``g`` receives the outcome and then the arguments at the positions ``g_args``. Its kinks are what
+    ``g_breakpoints`` makes of all the arguments after y. A mean that diverges is an infinity, or NaN if it
+    does so with both signs.
     """
-    problem = Problem(loss, support, rtol, thorough)
+    problem = Problem(loss, rtol=rtol, thorough=thorough)
     n_own = problem.n_args - 1
 
     def breakpoints(*columns: Floats) -> Floats:
-        points = breakpoints_in_y(loss, *columns[:n_own]) + [columns[position - 1] for position in cuts]
+        points = breakpoints_in_y(loss, *columns[:n_own])
         with np.errstate(all="ignore"):
             return as_rows([*points, *(g_breakpoints(*columns) if g_breakpoints else ())], len(columns[0]))
 
     problem.breakpoints = breakpoints
-    return Expectation(problem, g, g_args, g_quantity, atol)
+    return Expectation(problem, g, g_args, atol)
 
 
 def integrate_partition(distribution: Any, rtol: float = DEFAULT_RTOL) -> PartitionEstimate:

@@ -61,7 +61,7 @@ def _changes_formula(
     loss: "ScalarLoss", fixed: tuple[float | None, ...], values: Any, edges: tuple[float, ...]
 ) -> bool:
     """Whether a branch on the shapes goes different ways, which the checked points might step over."""
-    for branch in getattr(getattr(loss, "_definition", None), "shape_branches", ()):
+    for branch in loss._shape_branches:
         nodes = np.asarray(edges[:-1])[:, None] + np.diff(edges)[:, None] * _POINTS[1:-1]
         pieces = (values.flat[start : start + _PIECE] for start in range(0, values.size, _PIECE))
         signs: set[float] = set()

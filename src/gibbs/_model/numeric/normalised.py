@@ -6,9 +6,10 @@ from gibbs import _core
 from gibbs._core import Kernel
 from gibbs._drivers.quadrature import Partition
 from gibbs._drivers.quadrature_normalised import Normalised
+from gibbs._model.batches import is_float32, without_repeats
 
 from .cache import cached_by_family
-from .integrals import FEW, LEAST_MEMO_SLOTS, count_of, is_float32, memo_slots, standardises
+from .integrals import FEW, LEAST_MEMO_SLOTS, count_of, memo_slots, standardises
 from .interpolation import interpolant
 from .problem import FIRST_SHAPE, Problem
 
@@ -25,7 +26,7 @@ def normalised_kernel(loss: "ScalarLoss", quantity: int, args: tuple[Any, ...]) 
         return loss._energy if loss.support is None else _energy_on_support(loss)
     in_u = standardises(loss)
     first = FIRST_SHAPE if in_u else 1
-    compact = args[:first] + tuple(map(_without_repeats, args[first:]))
+    compact = args[:first] + tuple(map(without_repeats, args[first:]))
     n_distinct = count_of(compact[first:])
     if n_distinct == 1:
         return _constant(loss, in_u and quantity == _core.LOG_PROB and _suits_float32(loss, compact))
@@ -36,13 +37,6 @@ def normalised_kernel(loss: "ScalarLoss", quantity: int, args: tuple[Any, ...]) 
         partition = Partition(Problem(loss), in_u, slots)
     shortcut = interpolant(loss, compact, n_distinct) if in_u else _table(loss, compact, partition)
     return Normalised(partition.problem, shortcut or partition, partition, in_u, False)
-
-
-def _without_repeats(values: Any) -> Any:
-    """A broadcast view, cut to length 1 along the axes that only repeat it."""
-    if 0 not in getattr(values, "strides", ()):
-        return values
-    return values[tuple(slice(None) if stride else slice(1) for stride in values.strides)]
 
 
 @cached_by_family(128)
@@ -74,6 +68,7 @@ def _suits_float32(loss: "ScalarLoss", args: tuple[Any, ...]) -> bool:
 def _table(loss: "ScalarLoss", args: tuple[Any, ...], fallback: Kernel) -> Kernel | None:
     if not (loss._is_residual and isinstance(loss.support, tuple)):
         return None
+    # Tables are built on this package's integrals, so they cannot be imported with it.
     from gibbs._model.quantiles.partition import interval_partition_kernel
 
     return interval_partition_kernel(loss, args, fallback)

@@ -36,18 +36,19 @@ class Problem:
         self.kind = {Integers: "integers", Finite: "finite"}.get(type(support), "interval")
         self.values = np.array(support.values if isinstance(support, Finite) else [], float)
 
-        switches = getattr(loss, "_switches", None) or ()
+        switches = loss._switches or ()
         unsolved = [switch.kernel for switch in switches if switch.roots is None]
         self.switches = unsolved + [switch.kernel for switch in switches if switch.roots is not None]
         self.n_unsolved = len(unsolved)
-        self.overflows = getattr(loss, "_overflows", None)
-        wanted = self.kind != "finite" and _may_have_breakpoints(loss)
+        self.overflows = loss._overflows
+        self.may_be_periodic = loss._may_be_periodic
+        # Asking for them takes the GIL once a block, which a smooth loss is spared.
+        wanted = self.kind != "finite" and loss._may_have_breakpoints
         self.breakpoints: Callable[..., Floats] | None = self.own_breakpoints if wanted else None
 
         position = {name: FIRST_SHAPE + i for i, name in enumerate(loss._shape)}
-        least = getattr(loss, "_unbounded_from", {})
-        self.unbounded_from = {position[name]: value for name, value in least.items()}
-        singular = getattr(loss, "_singular_at", {})
+        self.unbounded_from = {position[name]: value for name, value in loss._unbounded_from.items()}
+        singular = loss._singular_at
         self.singular_at = next(((position[name], *values) for name, values in singular.items()), None)
 
     @property
@@ -76,14 +77,6 @@ class Problem:
         if in_u or not self.loss._has_scale:
             del values["scale"]
         return fault_error(fault, "u" if in_u else "y", where, detail, values, self.rtol)
-
-
-def _may_have_breakpoints(loss: "ScalarLoss") -> bool:
-    """Asking for them takes the GIL once a block, which a smooth loss is spared."""
-    # Only a user's function can give different numbers of them for different arguments.
-    if getattr(getattr(loss, "_points", None), "function", None) is not None:
-        return True
-    return bool(breakpoints_in_y(loss, 0.0, 1.0, *[1.0] * len(loss._shape)))
 
 
 def as_rows(points: Sequence[Any], n_samples: int) -> Floats:

@@ -89,7 +89,7 @@ class QuantileMethods(Likelihood):
         Parameters
         ----------
         q
-            Probabilities. 0 and 1 give the ends of the support.
+            Probabilities. 0 and 1 give the ends of the support, or walls of infinite loss before them.
 
         Examples
         --------

@@ -7,10 +7,8 @@ from scipy import special
 
 from gibbs import _core
 
-from .law import Columns, Floats, Law, take
+from .law import LARGEST, Columns, Floats, Law, take
 from .special import log_gamma_tails
-
-LARGEST = float(np.finfo(float).max)
 
 
 def least_whole_number(

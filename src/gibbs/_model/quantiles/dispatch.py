@@ -3,15 +3,18 @@
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gibbs import _arguments, _core
 from gibbs._core import Argument, Kernel, Signature
-from gibbs._drivers.table import LOG_MASS, Undecided
+from gibbs._drivers.table import ICDF, ISF, LOG_MASS, Undecided
 from gibbs._errors import IntegrationError
-from gibbs._model.supports import Finite, is_discrete, support_limits
+from gibbs._model import numeric
+from gibbs._model.batches import distinct
+from gibbs._model.outcomes import has_float32_outcomes, keep_inside
+from gibbs._model.supports import is_discrete, support_limits
 
 from .counts import Bernoulli, PoissonCounts
 from .formulas import FORMULAS
@@ -21,7 +24,7 @@ from .sums import Sums
 from .tables import SharedTables, own_kernel, repays_table, single_values, standard_kernel
 
 if TYPE_CHECKING:
-    from gibbs._model.loss import Loss, ScalarLoss
+    from gibbs._model.loss import ScalarLoss
 
 # From this many samples on, a table repays its making within a few calls, even against a closed form.
 TABLE_BEATS_FORMULA = 1 << 12
@@ -29,7 +32,7 @@ CHUNK = 1 << 14
 UNDECIDED = Undecided()
 
 
-def evaluate(loss: "Loss", parameters: tuple[Any, ...], operation: int, *points: Any) -> Any:
+def evaluate(loss: "ScalarLoss", parameters: tuple[Any, ...], operation: int, *points: Any) -> Any:
     """``operation`` at the points, for the distributions with ``parameters`` = (f, scale, *shapes)."""
     signature = _signature(loss._signature, operation)
     given = (points[0], *parameters, *points[1:])
@@ -38,7 +41,7 @@ def evaluate(loss: "Loss", parameters: tuple[Any, ...], operation: int, *points:
     count = math.prod(_arguments.broadcast_shape(signature.arguments, args))
     kernel = _table_kernel(loss, parameters, operation, count) or UNDECIDED
     result = np.asarray(_core.evaluate(kernel, operation, args, signature=signature))
-    if operation in QUANTILES and result.dtype.char == "f" and not _has_float32_outcomes(loss):
+    if operation in QUANTILES and result.dtype.char == "f" and not has_float32_outcomes(loss):
         result = result.astype(np.float64)
     if operation == LOG_MASS:
         _check_order(*points)
@@ -46,22 +49,14 @@ def evaluate(loss: "Loss", parameters: tuple[Any, ...], operation: int, *points:
         with np.errstate(all="ignore"):
             _settle(result, loss, operation, points, parameters)
     if operation in QUANTILES and result.dtype.char == "f":
-        _keep_inside(result, loss)
+        keep_inside(result, loss)
     return result[()]
 
 
-def outcome_limits(loss: "Loss") -> tuple[float, float, bool]:
-    """The least and greatest outcome, and whether outcomes are discrete."""
-    if loss._outcome != "real":
-        return 0.0, 1.0 if loss._outcome == "binary" else math.inf, True
-    support = cast("ScalarLoss", loss).support
-    return *support_limits(support), is_discrete(support)
-
-
-def formula_for(loss: "Loss") -> Law | None:
+def formula_for(loss: "ScalarLoss") -> Law | None:
     if loss._outcome != "real":
         return Bernoulli(loss) if loss._outcome == "binary" else PoissonCounts(loss)
-    formula = FORMULAS.get(type(loss)) if cast("ScalarLoss", loss).support is None else None
+    formula = FORMULAS.get(type(loss)) if loss.support is None else None
     return formula(loss) if formula else None
 
 
@@ -84,11 +79,12 @@ def _check_order(low: Any, high: Any) -> None:
         raise ValueError(f"low must not exceed high; got {low} and {high}{_arguments.at_index(index)}")
 
 
-def _table_kernel(loss: "Loss", parameters: tuple[Any, ...], operation: int, count: int) -> Kernel | None:
+def _table_kernel(
+    loss: "ScalarLoss", parameters: tuple[Any, ...], operation: int, count: int
+) -> Kernel | None:
     """A kernel for all the samples, if one table serves them all and is worth making."""
-    if outcome_limits(loss)[2] or count < (TABLE_BEATS_FORMULA if formula_for(loss) else 1):
+    if is_discrete(loss.support) or count < (TABLE_BEATS_FORMULA if formula_for(loss) else 1):
         return None
-    loss = cast("ScalarLoss", loss)
     values = single_values(parameters[2:] if loss._is_residual else parameters)
     if values is None:
         return None
@@ -97,12 +93,11 @@ def _table_kernel(loss: "Loss", parameters: tuple[Any, ...], operation: int, cou
     return own_kernel(loss, values) if count >= repays_table(operation) else None
 
 
-def _laws(loss: "Loss") -> Iterator[Law]:
+def _laws(loss: "ScalarLoss") -> Iterator[Law]:
     if formula := formula_for(loss):
         yield formula
     if loss._outcome != "real":
         return
-    loss = cast("ScalarLoss", loss)
     if is_discrete(loss.support):
         yield Sums(loss)
         return
@@ -113,7 +108,7 @@ def _laws(loss: "Loss") -> Iterator[Law]:
     yield Integrals(loss)
 
 
-def _settle(result: np.ndarray, loss: "Loss", operation: int, points: Any, parameters: Any) -> None:
+def _settle(result: np.ndarray, loss: "ScalarLoss", operation: int, points: Any, parameters: Any) -> None:
     """Replace each NaN in the result that has an answer, a chunk at a time."""
     inputs = [np.broadcast_to(values, result.shape) for values in (*points, *parameters)]
     # Samples that share their parameters are visited together, so that they can share a table.
@@ -135,11 +130,28 @@ def _flat(array: np.ndarray) -> Any:
     return array.reshape(-1) if array.ndim < 2 or array.flags.c_contiguous else array.flat
 
 
-def _answer(loss: "Loss", operation: int, points: Columns, parameters: Columns) -> Floats:
+def _extreme_outcomes(loss: "ScalarLoss", upper: np.ndarray, parameters: Columns) -> Floats:
+    """The quantiles at 0 and, where ``upper``, at 1, for a loss that may have a wall inside its support."""
+    if not len(upper):
+        return np.empty(0)
+    origin: Floats | float = 0.0
+    unit: Floats | float = 1.0
+    if numeric.standardises(loss):
+        origin, unit, parameters = *parameters[:2], (np.zeros(1), np.ones(1), *parameters[2:])
+    sets, index = distinct([upper, *parameters])
+    return origin + unit * _core.evaluate(numeric.extreme_kernel(loss), _core.ENERGY, tuple(sets))[index]
+
+
+def _answer(loss: "ScalarLoss", operation: int, points: Columns, parameters: Columns) -> Floats:
     defined = ~np.logical_or.reduce([np.isnan(column) for column in (*points, *parameters)])
     if loss._outcome == "real":
         defined &= np.isfinite(parameters[0]) & np.isfinite(parameters[1])
-    result = np.where(defined, trivial_answers(operation, points, *outcome_limits(loss)), np.nan)
+    trivial = trivial_answers(operation, points, *support_limits(loss.support), is_discrete(loss.support))
+    result = np.where(defined, trivial, np.nan)
+    if operation in (ICDF, ISF) and loss._overflows is not None:
+        ends = ~np.isnan(result)
+        upper = (points[0][ends] == 1) == (operation == ICDF)
+        result[ends] = _extreme_outcomes(loss, upper, take(parameters, ends))
     pending = np.flatnonzero(defined & np.isnan(result))
     laws = _laws(loss)
     while len(pending):
@@ -150,26 +162,3 @@ def _answer(loss: "Loss", operation: int, points: Columns, parameters: Columns) 
         result[pending] = law.answer(operation, take(points, pending), take(parameters, pending))
         pending = pending[np.isnan(result[pending])]
     return result
-
-
-def _has_float32_outcomes(loss: "Loss") -> bool:
-    """False if rounding would turn one of a discrete support's values into an impossible outcome."""
-    low, high, discrete = outcome_limits(loss)
-    if not discrete:
-        return True
-    support = cast("ScalarLoss", loss).support
-    values = np.array(support.values if isinstance(support, Finite) else (low, high))
-    with np.errstate(over="ignore"):
-        return np.array_equal(values.astype(np.float32), values)
-
-
-def _keep_inside(quantiles: np.ndarray, loss: "Loss") -> None:
-    """Rounding to float32 must not carry an outcome out of its interval."""
-    low, high, discrete = outcome_limits(loss)
-    if discrete or (math.isinf(low) and math.isinf(high)):
-        return
-    with np.errstate(over="ignore"):
-        first, last = np.float32(low), np.float32(high)
-    first = np.nextafter(first, np.float32(np.inf)) if float(first) < low else first
-    last = np.nextafter(last, np.float32(-np.inf)) if float(last) > high else last
-    np.clip(quantiles, first, last, out=quantiles)

@@ -11,7 +11,7 @@ from gibbs._model import numeric
 from gibbs._model.numeric.cache import cached_by_family
 from gibbs._model.supports import support_limits
 
-from .law import Columns, Floats, Law, take
+from .law import LARGEST, Columns, Floats, Law, take
 
 if TYPE_CHECKING:
     from gibbs._model.loss import ScalarLoss
@@ -21,7 +21,6 @@ MAX_STEPS = 400
 PATIENCE = 12
 TOLERANCE = 2e-12
 LARGE_LOG_Z = 1000.0
-LARGEST = float(np.finfo(float).max)
 
 
 @cached_by_family(32)
@@ -30,8 +29,6 @@ def _integral_kernels(loss: "ScalarLoss") -> tuple[_core.Kernel, _core.Kernel]:
 
 
 class Integrals(Law):
-    loss: "ScalarLoss"
-
     def __init__(self, loss: "ScalarLoss") -> None:
         super().__init__(loss)
         self.low, self.high = support_limits(loss.support)

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from gibbs._drivers.table import CDF, ICDF, ISF, LOG_CDF, LOG_MASS, LOG_SF, SAMPLE, SF
 
 if TYPE_CHECKING:
-    from gibbs._model.loss import Loss
+    from gibbs._model.loss import ScalarLoss
 
 Floats = NDArray[np.float64]
 Columns = tuple[Floats, ...]
 
 QUANTILES = (ICDF, ISF, SAMPLE)
 LN2 = float(np.log(2))
+LARGEST = float(np.finfo(float).max)
 # A mass that is a smaller share than this of the tail it is cut from is not taken as a difference.
 NARROW = 1e-3
 
@@ -27,7 +28,7 @@ class Law:
     What the support alone answers (a y beyond it, q of 0 or 1, an empty range) has been taken out.
     """
 
-    def __init__(self, loss: "Loss") -> None:
+    def __init__(self, loss: "ScalarLoss") -> None:
         self.loss = loss
 
     def answer(self, operation: int, points: Columns, parameters: Columns) -> Floats:

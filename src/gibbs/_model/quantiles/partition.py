@@ -21,12 +21,11 @@ def interval_partition_kernel(loss: "ScalarLoss", args: tuple[Any, ...], fallbac
     """A kernel for log Z at ``args`` = (y, f, scale, *shapes), or None if no table would serve them."""
     _, f, scale, *shapes = args
     values = single_values(shapes)
-    if not (loss._is_residual and isinstance(loss.support, tuple)) or values is None:
+    if values is None:
         return None
     low, high = loss.support
-    if max(np.size(f), np.size(scale)) < (
-        LEAST_ON_HALF_LINE if math.isinf(high - low) else LEAST_ON_INTERVAL
-    ):
+    least = LEAST_ON_HALF_LINE if math.isinf(high - low) else LEAST_ON_INTERVAL
+    if max(np.size(f), np.size(scale)) < least:
         return None
     table = standard_table(loss, f, scale, values)
     return None if table is None else IntervalPartition(table, low, high, loss._energy, fallback)

@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from gibbs._drivers.table import SAMPLE
 from gibbs._model import losses
+from gibbs._model.batches import is_float32
 
 from .dispatch import CHUNK, evaluate
 
@@ -41,8 +42,7 @@ def draw(distribution: "Likelihood", size: Any, rng: Any) -> Any:
         draws = _draw_counts(distribution, shape, generator)
     else:
         return evaluate(loss, tuple(parameters), SAMPLE, generator.random(shape))
-    single = np.asarray(parameters[0]).dtype.type is np.float32
-    return draws.astype(np.float32 if single else np.float64, copy=False)[()]
+    return draws.astype(np.float32 if is_float32(parameters[0]) else np.float64, copy=False)[()]
 
 
 def _checked_size(size: Any) -> tuple[int, ...]:

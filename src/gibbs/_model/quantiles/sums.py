@@ -69,16 +69,11 @@ class Sums(DiscreteLaw, Integrals):
             pair, levels = take(parameters, indices[:2]), q[indices]
             extremes = np.clip([levels.min(), levels.max()], 1e-5, 1 - 1e-5)
             first, last = self.search(self.near_prediction(pair, 0), extremes, False, pair)
-            first, width = (
-                np.clip([first], -(2.0**52), 2.0**52),
-                int(np.fmin(last - first + 1, SHARED_WINDOW)),
-            )
+            width = int(np.fmin(last - first + 1, SHARED_WINDOW))
+            first = np.clip([first], -(2.0**52), 2.0**52)
             first = np.clip(first, self.first, self.last - width + 1)
             passed = np.searchsorted(self.running_sums(first, width, take(pair, slice(1)))[0], levels)
-            k[indices], listed[indices] = (
-                first + np.clip(passed - 1, 0, width - 1),
-                (passed > 0) & (passed <= width),
-            )
+            k[indices], listed[indices] = _place_in_list(first, width, passed)
             alone[indices] = False
 
         width = int(min(WINDOW, self.last - self.first + 1))
@@ -88,10 +83,7 @@ class Sums(DiscreteLaw, Integrals):
             own = take(parameters, indices)
             first = np.clip(self.near_prediction(own, width // 2), self.first, self.last - width + 1)
             passed = (self.running_sums(first, width, own) < q[indices, None]).sum(axis=1)
-            k[indices], listed[indices] = (
-                first + np.clip(passed - 1, 0, width - 1),
-                (passed > 0) & (passed <= width),
-            )
+            k[indices], listed[indices] = _place_in_list(first, width, passed)
         return k, listed & (np.abs(k) < 2.0**52)
 
     def near_prediction(self, parameters: Columns, back: int) -> Floats:
@@ -106,3 +98,8 @@ class Sums(DiscreteLaw, Integrals):
         # Beside a huge log Z the terms are rounded too coarsely: NaN leaves such a sample to the search.
         log_z[np.abs(log_z) > 100 * LARGE_LOG_Z] = np.nan
         return np.exp(np.column_stack([before, log_terms]) - log_z[:, None]).cumsum(axis=1)
+
+
+def _place_in_list(first: Floats, width: int, passed: np.ndarray) -> tuple[Floats, np.ndarray]:
+    """The k at which a level has ``passed`` so many running sums, and whether that is inside the list."""
+    return first + np.clip(passed - 1, 0, width - 1), (passed > 0) & (passed <= width)

@@ -7,6 +7,8 @@ import numpy as np
 
 from gibbs import _core
 from gibbs._drivers.table import DensityTable, TableKernel
+from gibbs._model.batches import without_repeats
+from gibbs._model.supports import support_limits
 
 from .law import QUANTILES, Columns, Floats, Law, groups, take
 from .tabulate import density_table
@@ -20,10 +22,6 @@ QUANTILES_PER_TABLE, PROBABILITIES_PER_TABLE = 64, 256
 
 def repays_table(operation: int) -> int:
     return QUANTILES_PER_TABLE if operation in QUANTILES else PROBABILITIES_PER_TABLE
-
-
-def limits_of(loss: "ScalarLoss") -> tuple[float, float]:
-    return loss.support if isinstance(loss.support, tuple) else (-math.inf, math.inf)
 
 
 def single_values(arrays: Any) -> tuple[float, ...] | None:
@@ -51,8 +49,7 @@ def _extreme(which: np.ufunc, values: Any) -> float:
     if type(values) is float:
         return values
     # A broadcast view may be far too long to scan, and its repeats add nothing.
-    values = values[tuple(slice(None if stride else 1) for stride in values.strides)]
-    return float(which.reduce(values, axis=None)) if values.size else math.nan
+    return float(which.reduce(without_repeats(values), axis=None)) if values.size else math.nan
 
 
 def _rounded_up(reach: float) -> float:
@@ -64,19 +61,17 @@ def _rounded_up(reach: float) -> float:
 
 def standard_kernel(loss: "ScalarLoss", f: Any, scale: Any, shapes: tuple[float, ...]) -> TableKernel | None:
     table = standard_table(loss, f, scale, shapes)
-    return None if table is None else TableKernel(table, *limits_of(loss), True)
+    return None if table is None else TableKernel(table, *support_limits(loss.support), True)
 
 
 def own_kernel(loss: "ScalarLoss", parameters: tuple[float, ...]) -> TableKernel | None:
     """From the table of y itself, which serves one value of every parameter."""
-    table = density_table(loss, parameters, *limits_of(loss))
-    return None if table is None else TableKernel(table, *limits_of(loss), False)
+    table = density_table(loss, parameters, *support_limits(loss.support))
+    return None if table is None else TableKernel(table, *support_limits(loss.support), False)
 
 
 class SharedTables(Law):
     """A table for each large group of samples with equal shapes or, if not ``standard``, equal parameters."""
-
-    loss: "ScalarLoss"
 
     def __init__(self, loss: "ScalarLoss", standard: bool) -> None:
         super().__init__(loss)

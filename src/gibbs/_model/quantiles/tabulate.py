@@ -9,7 +9,7 @@ from gibbs import _core
 from gibbs._drivers.table import GUESS_TERMS, TERMS, TOTAL_BITS, DensityTable
 from gibbs._model import numeric
 
-from .law import Floats
+from .law import LN2, Floats
 from .panels import (
     DEPTH,
     NARROWEST,
@@ -28,7 +28,6 @@ from .panels import (
 if TYPE_CHECKING:
     from gibbs._model.loss import ScalarLoss
 
-LN2 = np.log(2)
 # The integrator takes a heavy tail from FAR times the spread on or, if draws can land there, from FARTHEST.
 FAR, FARTHEST = 2.0**100, 2.0**480
 LOG_RAREST_DRAW = -45.0
