@@ -276,6 +276,18 @@ def test_samples_integrated_together_match_those_integrated_alone(support, isa):
     )
     for p in (loss.given(f, c=c), loss.given(f), loss.given(0.4, c=c)):
         assert_array_equal(p.log_prob(0.25), p.log_prob_and_grad(0.25)[0])
+        assert_allclose(p.log_partition(), p.integrate_partition().log_z, rtol=1e-14, atol=1e-12)
+
+
+@pytest.mark.parametrize("width", [1e-200, 1e-9, 1.0, 1e200])
+def test_samples_integrated_together_against_the_normal_integral(width, isa):
+    f, c = np.random.default_rng(4).uniform([[-0.5], [0.1]], [[1.5], [9]], (2, 1001))
+    loss = gibbs.from_loss(lambda y, f, c: (c * ((y - f) / width)) ** 2 + 50, support=(0, width), c=1.0)
+    mass = np.where(
+        f < 0, special.erfc(-c * f) - special.erfc(c - c * f), special.erfc(c * f - c) - special.erfc(c * f)
+    )
+    expected = np.log(np.sqrt(np.pi) / 2 * mass / c) + np.log(width) - 50
+    assert_allclose(loss.given(f * width, c=c).log_partition(), expected, rtol=0, atol=1e-11)
 
 
 def test_a_residual_loss_with_a_pole_at_the_end_of_its_support():

@@ -32,7 +32,7 @@ cdef extern from "normalise/normalise.h" nogil:
         SERIES_LENGTH
 
     void (*gibbs_negate_less[GIBBS_ISA_COUNT][2])(void*, const void*, double, int64_t) noexcept
-    void (*gibbs_add_log_scale[GIBBS_ISA_COUNT][2])(void*, const void*, double, int, int64_t) noexcept
+    void (*gibbs_less_log_scale[GIBBS_ISA_COUNT][2])(void*, const void*, int, int64_t) noexcept
     void (*gibbs_any_outside[GIBBS_ISA_COUNT])(const double*, int64_t, double, double, int, int*) noexcept
     void (*gibbs_sum_series[GIBBS_ISA_COUNT])(
         const double*, const int*, const double*, int64_t, double*
@@ -240,8 +240,8 @@ cdef class Normalised(Kernel):
             has_scale = terms != NULL
         gibbs_negate_less[block.isa][block.single](output.memory, terms, constant, block.n)
         if has_scale:
-            gibbs_add_log_scale[block.isa][block.single](
-                output.memory, block.arg[GIBBS_SCALE], -1, order, block.n
+            gibbs_less_log_scale[block.isa][block.single](
+                output.memory, block.arg[GIBBS_SCALE], order, block.n
             )
 
     cdef inline bint is_confident(self, double log_prob) noexcept nogil:

@@ -14,7 +14,7 @@ from gibbs._adapters.dask.job import Job
 from gibbs._arguments import broadcast_shape
 from gibbs._core import WEIGHTS
 from gibbs._model.distribution import Distribution
-from gibbs._model.losses.mahalanobis import _factorise
+from gibbs._model.losses.mahalanobis import factorise
 
 
 def given(loss: Any, f: Any, scale: Any, event_ndim: int, shape: dict[str, Any]) -> LazyDistribution:
@@ -22,7 +22,7 @@ def given(loss: Any, f: Any, scale: Any, event_ndim: int, shape: dict[str, Any])
     named = {name: read(name, value) for name, value in {"f": f, "scale": scale, **shape}.items()}
     if isinstance(named.get("cov"), da.Array) and "chol" in loss._shape and "chol" not in named:
         cov = named.pop("cov")
-        named["chol"] = cov.rechunk({-2: -1, -1: -1}).map_blocks(_factorise, meta=np.empty((0,) * cov.ndim))
+        named["chol"] = cov.rechunk({-2: -1, -1: -1}).map_blocks(factorise, meta=np.empty((0,) * cov.ndim))
     is_lazy = {name for name, value in named.items() if isinstance(value, da.Array)}
     stand_ins = {name: np.broadcast_to(np.ones((), named[name].dtype), named[name].shape) for name in is_lazy}
     checked = loss.given(event_ndim=event_ndim, **(named | stand_ins))

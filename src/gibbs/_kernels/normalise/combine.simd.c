@@ -28,12 +28,10 @@ void TARGET(gibbs_negate_less)(void *output, const void *given, double constant,
 
 INLINE vec log_derivative(vec x, int order) { return order == 0 ? vlog(x) : order == 1 ? 1 / x : -1 / x / x; }
 
-void TARGET(gibbs_add_log_scale)(void *output, const void *given, double sign, int order, int64_t n) {
+void TARGET(gibbs_less_log_scale)(void *output, const void *given, int order, int64_t n) {
     real *out = output;
     const real *scale = given;
-#define ADD(i, count)                                                                                   \
-    put(out + i,                                                                                        \
-        vfma(splat((real)sign), log_derivative(fetch(scale + i, count), order), fetch(out + i, count)), \
-        count)
-    EACH_VECTOR(n, ADD);
+#define LESS_LOG(i, count) \
+    put(out + i, fetch(out + i, count) - log_derivative(fetch(scale + i, count), order), count)
+    EACH_VECTOR(n, LESS_LOG);
 }

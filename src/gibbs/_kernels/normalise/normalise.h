@@ -8,8 +8,8 @@
 
 /* out = -out - terms, or -out - constant if there are no terms. */
 GIBBS_VARIANTS(gibbs_negate_less, (void *out, const void *terms, double constant, int64_t n));
-/* Adds sign * log(scale), or its derivative of the given order. */
-GIBBS_VARIANTS(gibbs_add_log_scale, (void *out, const void *scale, double sign, int order, int64_t n));
+/* Subtracts log(scale), or its derivative of the given order. */
+GIBBS_VARIANTS(gibbs_less_log_scale, (void *out, const void *scale, int order, int64_t n));
 /* Whether any value is outside [low, high] or, if they must be whole, is not. NaN does not count. */
 GIBBS_VARIANTS64(gibbs_any_outside,
                  (const double *y, int64_t n, double low, double high, int whole, int *found));

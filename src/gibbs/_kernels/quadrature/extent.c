@@ -1,6 +1,8 @@
 /* The least and the greatest outcome that has a density: an end of the support, or a wall before it. */
 #include "work.h"
 
+#define GAP_REACH 0x1p18
+
 static int first_listed(quad_work *work, int side, double *end) {
     for (double done = 0; done < work->high - work->low; done += NODES) {
         const double start = side ? larger(work->high - done - NODES, work->low) : work->low + done;
@@ -45,15 +47,23 @@ static int find_wall(quad_work *work, int side, double *end) {
     return QUAD_OK;
 }
 
-static int find_end(quad_work *work, int side, double *end) {
-    if (!work->listed) TRY(quad_scan(work));
-    if (!work->listed) return find_wall(work, side, end);
+/* Terms with gaps were listed only until they died out. A wall is a long gap that reaches far beyond. */
+static int find_wall_past_gaps(quad_work *work, int side, double *end) {
+    if (side) work->high = smaller(work->high + GAP_REACH, *end + 1);
+    else work->low = larger(work->low - GAP_REACH, *end);
     const double last = side ? work->high - 1 : work->low;
     double found = NAN;
+    bool overflow;
     TRY(first_listed(work, side, &found));
-    /* Terms with gaps are listed only until they have died out, or until a gap is too long to be one. */
-    if (work->model->kind == QUAD_FINITE || last == *end || fabs(found - last) > 2 * DIRECT_SUM) *end = found;
+    TRY(quad_overflowed(work, found, last, &overflow));
+    if (!overflow && (last == *end || fabs(found - last) > GAP_REACH / 2)) *end = found;
     return QUAD_OK;
+}
+
+static int find_end(quad_work *work, int side, double *end) {
+    if (work->listed) return first_listed(work, side, end);
+    TRY(quad_scan(work));
+    return work->listed ? find_wall_past_gaps(work, side, end) : find_wall(work, side, end);
 }
 
 int quad_find_end(quad_work *work, const quad_sample *sample, int side, double *end, quad_result *result) {

@@ -41,7 +41,8 @@ def _check_factor(value: object) -> None:
     _refuse_first("chol", "positive on its diagonal", chol, (chol <= 0) & np.eye(chol.shape[-1], dtype=bool))
 
 
-def _factorise(value: object) -> Array:
+def factorise(value: object) -> Array:
+    """The Cholesky factor of a ``cov`` argument, which is checked."""
     given = _square_and_finite("cov", value)
     check_values("cov", given, np.isnan, "finite")
     cov = given.astype(np.float64)
@@ -97,7 +98,7 @@ class Mahalanobis(Loss):
             raise TypeError("give cov or chol, not both")
         self._cov = None
         if cov is not None:
-            chol = _factorise(cov)
+            chol = factorise(cov)
             self._cov = frozen(Argument("cov"), cov)
         elif chol is not None:
             _check_factor(chol)
@@ -120,7 +121,7 @@ class Mahalanobis(Loss):
         if "cov" in given:
             if "chol" in given:
                 raise TypeError("give cov or chol, not both")
-            given["chol"] = _factorise(given.pop("cov"))
+            given["chol"] = factorise(given.pop("cov"))
         elif self.chol is None and "chol" not in given:
             given["chol"] = np.eye(np.atleast_1d(as_array("f", f)).shape[-1])
         return super()._shape_for(f, given)
