@@ -87,3 +87,27 @@ def test_threads_may_compile_the_same_kernel_at_once():
             requests, pool.map(lambda wanted: outputs(shared, args, wanted), requests), strict=True
         ):
             assert_array_equal(got[wanted[0]], outputs(alone, args, wanted)[wanted[0]])
+
+
+@pytest.mark.parametrize("n", [1, 3, 64, 203])
+def test_any_order_of_instructions_with_any_arguments_uniform(n, isa):
+    rng = np.random.default_rng(n)
+    functions = {"negative": np.negative, "subtract": np.subtract, "add": np.add, "copysign": np.copysign}
+    functions |= {"maximum": np.maximum, "less": np.less, "where": np.where}
+    for _ in range(40):
+        args = tuple(rng.normal(size=n if i == 0 or rng.random() < 0.5 else None) for i in range(4))
+        instructions, values = [*[("input", i) for i in range(4)], ("constant", 0.0)], [*args, 0.0]
+        for op in map(str, rng.choice(list(functions), 25)):
+            operands = rng.integers(max(len(values) - 7, 0), len(values), getattr(functions[op], "nin", 3))
+            instructions.append((op, *operands.tolist()))
+            values.append(functions[op](*[values[i] for i in operands]) * 1.0)
+        results = rng.integers(0, len(values), 2).tolist()
+        program = Program(instructions, results)
+        got = _core.evaluate(ProgramKernel(lambda *_, p=program: p, 1.0, False), _core.ENERGY, args, ((0,),))
+        assert_array_equal(got, [np.broadcast_to(values[i], n) for i in results])
+
+
+def test_a_long_block_redoes_its_own_samples(isa):
+    y = np.random.default_rng(0).integers(-3, 4, 2**17 + 5).astype(float)
+    value, slope = _core.evaluate(formula(np.abs).kernel, _core.ENERGY, (y, 0.0, 1.0), ((0,),))
+    assert_array_equal([value, slope], [np.abs(y), np.sign(y)])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
-from trace_helpers import every_output, formula, in_u, outputs
+from trace_helpers import Exact, Traced, every_output, formula, in_u, outputs
 
 from gibbs import _core
 
@@ -80,26 +80,6 @@ def test_arithmetic_rounds_as_numpy_does(isa):
     y, f, scale, c = np.random.default_rng(2).uniform(0.5, 2, (4, 1000))
     got = outputs(formula(function, "c").kernel, (y, f, scale, c), [(1,), (3,)])[()]
     assert_array_equal(got, function((y - f) / scale, c))
-
-
-class Exact:
-    """mpmath under NumPy's and SciPy's names."""
-
-    abs, minimum, maximum = abs, min, max
-    gammaln, arctan, arcsinh = map(staticmethod, (mp.loggamma, mp.atan, mp.asinh))
-    logaddexp = staticmethod(lambda a, b: mp.log(mp.exp(a) + mp.exp(b)))
-    xlogy = staticmethod(lambda a, b: a * mp.log(b))
-    xlog1py = staticmethod(lambda a, b: a * mp.log1p(b))
-    expit = staticmethod(lambda x: 1 / (1 + mp.exp(-x)))
-    where = staticmethod(lambda condition, a, b: a if condition else b)
-
-    def __getattr__(self, name):
-        return getattr(mp, name)
-
-
-class Traced:
-    def __getattr__(self, name):
-        return getattr(np, name, None) or getattr(special, name)
 
 
 LOSSES = {

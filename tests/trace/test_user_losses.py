@@ -272,10 +272,10 @@ def test_breakpoints_follow_f_and_the_shapes():
 
 
 def test_overflow_is_told_from_a_wall():
-    loss = gibbs.from_residual(lambda u: np.where(u < 0, np.inf, np.log1p(u * u)))
-    assert [loss._overflows(y, 0.0, 1.0) for y in (-1.0, 1e200)] == [0, 1]
+    loss = gibbs.from_residual(lambda u: np.where(u < 0, np.inf, u * u / 1e100))
+    assert [loss._overflows(y, 0.0, 1.0) for y in (-1.0, 1e200, 1e250)] == [0, 0, 1]
 
 
 def test_underflow_is_told_from_a_wall():
-    loss = gibbs.from_residual(lambda u: -np.log(np.abs(u) ** -3) + np.exp(-u))
+    loss = gibbs.from_residual(lambda u: -np.log(np.exp(-u) ** 3))
     assert [loss._overflows(y, 0.0, 1.0) for y in (1000.0, 1e200)] == [0, 1]

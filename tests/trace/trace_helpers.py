@@ -2,7 +2,9 @@
 
 from itertools import combinations_with_replacement
 
+import mpmath as mp
 import numpy as np
+from scipy import special
 
 from gibbs import _core
 from gibbs._model.trace import Formula, trace
@@ -28,3 +30,23 @@ def in_u(kernel, u, *shapes):
 
 def every_output(n_args):
     return [output for order in range(3) for output in combinations_with_replacement(range(n_args), order)]
+
+
+class Exact:
+    """mpmath under NumPy's and SciPy's names."""
+
+    abs, minimum, maximum = abs, min, max
+    gammaln, arctan, arcsinh = map(staticmethod, (mp.loggamma, mp.atan, mp.asinh))
+    logaddexp = staticmethod(lambda a, b: mp.log(mp.exp(a) + mp.exp(b)))
+    xlogy = staticmethod(lambda a, b: a * mp.log(b))
+    xlog1py = staticmethod(lambda a, b: a * mp.log1p(b))
+    expit = staticmethod(lambda x: 1 / (1 + mp.exp(-x)))
+    where = staticmethod(lambda condition, a, b: a if condition else b)
+
+    def __getattr__(self, name):
+        return getattr(mp, name)
+
+
+class Traced:
+    def __getattr__(self, name):
+        return getattr(np, name, None) or getattr(special, name)

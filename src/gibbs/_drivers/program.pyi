@@ -1,9 +1,15 @@
 from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
 from typing import Any
 
 from gibbs._core import Kernel
 
 MAX_INSTRUCTIONS: int
+
+class Tier(IntEnum):
+    FAST = 0
+    CAREFUL = 1
+    EXTENDED = 2
 
 class Program:
     def __init__(self, instructions: Iterable[tuple[Any, ...]], outputs: Iterable[int]) -> None: ...
@@ -11,5 +17,6 @@ class Program:
 
 class ProgramKernel(Kernel):
     def __init__(
-        self, compiler: Callable[[Sequence[tuple[int, ...]], bool], Program], cost: float, has_float32: bool
+        self, compiler: Callable[[Sequence[tuple[int, ...]], int], Program], cost: float, has_float32: bool
     ) -> None: ...
+    def count_overflows(self, args: Sequence[float]) -> int: ...

@@ -28,8 +28,10 @@ cdef extern from "norm/norm.h" nogil:
         const double* y
         const double* f
         double* length
+        double* shrink
+        bint any_shrunk
 
-    void (*gibbs_row_lengths[])(const gibbs_rows*) noexcept
+    void (*gibbs_row_lengths[])(gibbs_rows*) noexcept
     void (*gibbs_spread_over_rows[])(
         const gibbs_rows*, const double*, const double*, double, double*
     ) noexcept
@@ -39,7 +41,7 @@ cdef extern from "norm/norm.h" nogil:
 # Columns of the scratch space, each GIBBS_BLOCK long. Those from PER_OUTPUT on hold first the second
 # derivatives in the length and each argument, and then log Z's outputs.
 cdef enum:
-    ZEROS, ONES, LENGTH, SLOPE, ACROSS, PER_OUTPUT
+    ZEROS, ONES, LENGTH, SHRINK, SHRUNK_SCALE, SLOPE, ACROSS, PER_OUTPUT
 
 
 @cython.final
@@ -64,7 +66,7 @@ cdef class NormKernel(Kernel):
     cdef int run(self, gibbs_block* block) noexcept nogil:
         cdef gibbs_rows rows = gibbs_rows(
             block.n, block.width, <const double*>block.arg[GIBBS_Y], <const double*>block.arg[GIBBS_F],
-            column(block, LENGTH),
+            column(block, LENGTH), column(block, SHRINK), False,
         )
         gibbs_row_lengths[block.isa](&rows)
         if block.quantity == GIBBS_LOG_PARTITION:
@@ -90,7 +92,7 @@ cdef class NormKernel(Kernel):
                 if block.hess[gibbs_pair(i, j)] != NULL:
                     inner.hess[gibbs_pair(GIBBS_Y, scalar(j))] = column(block, PER_OUTPUT + scalar(j))
                     inner.grad[GIBBS_Y] = slope
-        if self.profile.run(&inner):
+        if self.run_profile(&inner, rows, column(block, SHRUNK_SCALE)):
             return -1
         for i in range(GIBBS_SCALE):
             if block.grad[i] != NULL:
@@ -103,10 +105,31 @@ cdef class NormKernel(Kernel):
                 along = column(block, PER_OUTPUT + scalar(j))
                 for row in range(block.n if j < GIBBS_SCALE else 0):
                     across[row] = slope[row] / rows.length[row] if rows.length[row] else along[row]
+                    if rows.any_shrunk:
+                        across[row] *= rows.shrink[row]
                 gibbs_spread_over_rows[block.isa](
                     rows, along, across if j < GIBBS_SCALE else NULL, sign * direction(i) * direction(j),
                     <double*>block.hess[gibbs_pair(i, j)],
                 )
+        return 0
+
+    cdef int run_profile(self, gibbs_block* inner, gibbs_rows* rows, double* shrunk_scale) noexcept nogil:
+        """The scale shrinks with a length that would overflow, and so does each derivative in either."""
+        cdef const double* scale = <const double*>inner.arg[GIBBS_SCALE]
+        cdef int i, j
+        if not rows.any_shrunk:
+            return self.profile.run(inner)
+        for i in range(rows.n):
+            shrunk_scale[i] = rows.shrink[i] * scale[0 if inner.uniform >> GIBBS_SCALE & 1 else i]
+        inner.arg[GIBBS_SCALE] = shrunk_scale
+        inner.uniform &= ~(1u << GIBBS_SCALE)
+        if self.profile.run(inner):
+            return -1
+        for i in range(GIBBS_SHAPE):
+            apply_shrink(inner.grad[i], rows)
+            apply_shrink(inner.hess[gibbs_pair(i, i)], rows)
+            for j in range(inner.n_args):
+                apply_shrink(inner.hess[gibbs_pair(i, j)], rows)
         return 0
 
     cdef int add_log_z(self, gibbs_block* block) noexcept nogil:
@@ -114,7 +137,7 @@ cdef class NormKernel(Kernel):
         cdef gibbs_block inner = scalar_block(block, GIBBS_LOG_PARTITION, self.radial_offset)
         cdef double sign = -1 if block.quantity == GIBBS_LOG_PROB else 1
         cdef double* ones = column(block, ONES)
-        cdef int i, j, used = PER_OUTPUT
+        cdef int i, j, pair, used = PER_OUTPUT
         for i in range(0 if ones[block.n - 1] else block.n):
             ones[i] = 1
         inner.arg[GIBBS_SCALE] = ones
@@ -125,14 +148,17 @@ cdef class NormKernel(Kernel):
             inner.grad[i] = borrowed(block, inner.grad[i], &used)
             for j in range(i, block.n_args):
                 inner.hess[gibbs_pair(i, j)] = borrowed(block, inner.hess[gibbs_pair(i, j)], &used)
+        if not ~inner.uniform & ((1u << block.n_args) - 1):
+            inner.n = 1  # all samples share their shapes
         if self.radial.run(&inner):
             return -1
         cdef double constant = self.log_area + add_scale_terms(block)
-        combine(block, block.value, inner.value, constant, sign)
+        combine(block, block.value, inner.value, inner.n, constant, sign)
         for i in range(GIBBS_SCALE, block.n_args):
-            combine(block, block.grad[i], inner.grad[i], 0, sign)
+            combine(block, block.grad[i], inner.grad[i], inner.n, 0, sign)
             for j in range(i, block.n_args):
-                combine(block, block.hess[gibbs_pair(i, j)], inner.hess[gibbs_pair(i, j)], 0, sign)
+                pair = gibbs_pair(i, j)
+                combine(block, block.hess[pair], inner.hess[pair], inner.n, 0, sign)
         return 0
 
 
@@ -152,6 +178,12 @@ cdef double add_scale_terms(gibbs_block* block) noexcept nogil:
     for i in range(block.n if value != NULL else 0):
         value[i] += block.width * log(scale[i])
     return 0
+
+
+cdef void apply_shrink(void* output, gibbs_rows* rows) noexcept nogil:
+    cdef int64_t i
+    for i in range(rows.n if output != NULL else 0):
+        (<double*>output)[i] *= rows.shrink[i]
 
 
 cdef inline double* column(gibbs_block* block, int index) noexcept nogil:
@@ -212,7 +244,9 @@ cdef inline void* borrowed(gibbs_block* block, void* output, int* used) noexcept
 
 
 cdef inline void combine(
-    gibbs_block* block, void* output, const void* terms, double constant, double sign
+    gibbs_block* block, void* output, const void* terms, int64_t n_terms, double constant, double sign
 ) noexcept nogil:
+    if terms != NULL and n_terms == 1:
+        constant, terms = (<const double*>terms)[0] + constant, NULL
     if output != NULL:
         gibbs_add_with_sign[block.isa](<double*>output, <const double*>terms, constant, sign, block.n)

@@ -7,10 +7,12 @@
 typedef struct {
     int64_t n, width;
     const double *y, *f;
-    double *length; /* of each row of y - f */
+    double *length; /* of each row of y - f, times its `shrink` */
+    double *shrink; /* 1, or a power of two for a length that would overflow; set only if `any_shrunk` */
+    int any_shrunk;
 } gibbs_rows;
 
-GIBBS_VARIANTS64(gibbs_row_lengths, (const gibbs_rows *rows));
+GIBBS_VARIANTS64(gibbs_row_lengths, (gibbs_rows *rows));
 /* With e the unit vector along y - f, or 0 if there is none: sign * along * e or, given `across`,
  * sign * (along * e^2 + across * (1 - e^2)). */
 GIBBS_VARIANTS64(gibbs_spread_over_rows, (const gibbs_rows *rows, const double *along, const double *across,

@@ -2,6 +2,7 @@
 #ifndef GIBBS_PROGRAM_OPERATIONS_H
 #define GIBBS_PROGRAM_OPERATIONS_H
 
+#include "tiles.h"
 #include "vecmath.h"
 #if GIBBS_BITS == 64
 #include "gamma.h"
@@ -11,7 +12,8 @@
 
 INLINE vec truth(mask m) { return keep(m, splat(1)); }
 INLINE mask is_zero(vec x) { return eq(x, splat(0)); }
-INLINE mask is_positive_normal(vec x) { return mask_and(ge(x, splat(REAL_MIN)), le(x, splat(REAL_MAX))); }
+INLINE mask is_infinite(vec x) { return gt(vabs(x), splat(REAL_MAX)); }
+INLINE mask is_tiny(vec x) { return lt(vabs(x), splat(REAL_MIN)); }
 
 INLINE vec vminimum(vec a, vec b) { return choose(is_nan(a), a, vmin(a, b)); }
 INLINE vec vmaximum(vec a, vec b) { return choose(is_nan(a), a, vmax(a, b)); }
@@ -29,15 +31,21 @@ INLINE vec by_lane(double (*function)(double), vec x) {
     return x;
 }
 
+INLINE vec usual_hypot(vec a, vec b) { return vsqrt(vfma(a, a, b * b)); }
+
+INLINE mask is_extreme_hypot(vec a, vec b) {
+    vec squared = vfma(a, a, b * b);
+    return mask_or(lt(squared, splat(REAL_MIN / REAL_EPSILON)), mask_not(is_finite(squared)));
+}
+
 INLINE vec vhypot(vec a, vec b) {
-    vec squared = vfma(a, a, b * b), length = vsqrt(squared);
-    mask extreme = mask_or(lt(squared, splat(REAL_MIN / REAL_EPSILON)), mask_not(is_finite(squared)));
-    return RARELY(any_lane(extreme)) ? patched(length, extreme, hypot, a, b) : length;
+    mask extreme = is_extreme_hypot(a, b);
+    return any_lane(extreme) ? patched(usual_hypot(a, b), extreme, hypot, a, b) : usual_hypot(a, b);
 }
 
 /* With a = 2^k m, a^b = 2^(b k) exp(b log m). b k is formed exactly, so the error is about 1 + |b| / 2 ULP
- * rather than the |b log a| of exp(b log a). All but moderate powers of a normal a >= 0 go to pow. */
-INLINE vec vpower(vec a, vec b) {
+ * rather than the |b log a| of exp(b log a). */
+INLINE vec usual_power(vec a, vec b) {
     const vec whole = splat(1 / REAL_EPSILON), rounder = splat(1.5 / REAL_EPSILON);
     bits exponent = log_exponent(a);
     vec k = (vec)(exponent | (bits)whole) - (whole + EXPONENT_BIAS);
@@ -47,15 +55,18 @@ INLINE vec vpower(vec a, vec b) {
     vec n = vfma(small, splat(LOG2_E), large + rounder) - rounder;
     vec m, r = exp_reduce(vfma(vfma(b - b_high, k, large - n), splat(LN2), small), &m);
     const vec limit = splat(1.5 * EXPONENT_BIAS);
-    vec result = times_two_to(exp_near_zero(r), vmin(limit, vmax(-limit, n + m)));
-    mask unusual = mask_not(mask_and(is_positive_normal(a), le(vabs(b), splat(64))));
-    if (RARELY(any_lane(unusual))) {
-        mask vanishes = mask_and(is_zero(a), gt(b, splat(0)));
-        result = drop(vanishes, result);
-        unusual = mask_and(unusual, mask_not(vanishes));
-        if (any_lane(unusual)) result = patched(result, unusual, pow, a, b);
-    }
-    return result;
+    return times_two_to(exp_near_zero(r), vmin(limit, vmax(-limit, n + m)));
+}
+
+INLINE mask is_unusual_power(vec a, vec b) {
+    return mask_not(mask_and(is_normal(a), le(vabs(b), splat(64))));
+}
+
+INLINE vec vpower(vec a, vec b) {
+    mask vanishes = mask_and(is_zero(a), gt(b, splat(0)));
+    mask unusual = mask_and(is_unusual_power(a, b), mask_not(vanishes));
+    vec result = drop(vanishes, usual_power(a, b));
+    return any_lane(unusual) ? patched(result, unusual, pow, a, b) : result;
 }
 
 #if GIBBS_BITS == 64

@@ -1,7 +1,8 @@
 """Turns a NumPy function into a kernel with exact derivatives.
 
 ``tracing`` records an ``Expression``. ``compiler`` differentiates it and emits programs for the
-evaluator, and ``switches`` finds its kinks. ``Formula`` holds these together.
+evaluator, with ``watches`` for the samples that need a slower one, and ``switches`` finds its kinks.
+``Formula`` holds these together.
 """
 
 from gibbs._model.trace.expression import Expression

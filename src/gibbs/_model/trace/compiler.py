@@ -3,36 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from gibbs._drivers.program import Program, ProgramKernel
+from gibbs._drivers.program import Program, ProgramKernel, Tier
 from gibbs._model.trace.algebra import CarefulAlgebra, FastAlgebra
 from gibbs._model.trace.derivatives import Differentiator
 from gibbs._model.trace.expression import Expression
-from gibbs._model.trace.graph import SCALE, SHAPE, F, Graph, Node, Y, ancestry, rewritten
-from gibbs._model.trace.kinks import BRANCHES, JUMPS, CarefulDifferentiator
+from gibbs._model.trace.graph import SCALE, SHAPE, Node, Y, ancestry, rewritten
+from gibbs._model.trace.kinks import CarefulDifferentiator
 from gibbs._model.trace.lowering import lower
 from gibbs._model.trace.stable import load
+from gibbs._model.trace.watches import careful_watch, fast_watches
 
 # An output is named by the arguments that it is differentiated in: () is the value.
 Output = tuple[int, ...]
 
-# (outer operation, the inner one's position in it, inner operation). All round as written.
-_FUSED = {
-    ("divide", 0, "subtract"): "subtract_divide",
-    ("divide", 0, "multiply"): "multiply_divide",
-    ("divide", 1, "add"): "add_reciprocal",
-    ("subtract", 0, "multiply"): "multiply_subtract",
-    ("subtract", 0, "log1p_multiply"): "log1p_multiply_subtract",
-    **{("add", i, "multiply"): "multiply_add" for i in (0, 1)},
-    **{
-        ("multiply", i, op): f"{op}_multiply"
-        for i in (0, 1)
-        for op in ("add", "subtract", "multiply", "divide", "log1p", "increment_reciprocal")
-    },
-}
 # Rough nanoseconds per sample, where an operation takes more than the simplest.
 _COSTS = dict.fromkeys(("exp", "expm1", "log", "log1p", "hypot", "xlogy", "xlog1py", "expit", "cosh"), 1.0)
 _COSTS |= dict.fromkeys(("power", "logaddexp", "tanh", "sinh"), 2.0) | {"gammaln": 6.0}
@@ -52,59 +38,72 @@ def make_kernel(
 
 
 def _compile(
-    expression: Expression, is_residual: bool, log_z_at: int | None, wanted: Sequence[Output], careful: bool
+    expression: Expression, is_residual: bool, log_z_at: int | None, wanted: Sequence[Output], tier: int
 ) -> Program:
-    """A fast program, which flags the samples that it may get wrong, or the careful one that redoes them."""
-    graph, value, variable = load(expression, is_residual)
-    nodes = ancestry([value], lambda node: () if node is variable else node.args)
-    arguments = [node for node in nodes if node is variable or node.op == "input"]
-    gathering = FastAlgebra(graph)
-    fast = Differentiator(gathering)
-    derivative: Callable[..., Node] = CarefulDifferentiator(graph, value) if careful else partial(fast, value)
-    m = CarefulAlgebra(graph) if careful else gathering
-    results = [_output(m, derivative, value, variable if is_residual else None, output) for output in wanted]
-    if careful:
-        results = _at_special_values(graph, value, arguments, dict(zip(wanted, results, strict=True)))
-    if log_z_at is not None:
-        results = [
-            m.negative(result) if output else _log_prob(graph, result, graph.input(log_z_at))
-            for output, result in zip(wanted, results, strict=True)
-        ]
-    watches = []
-    if not careful:
-        moved = sum({1 << position for output in wanted for position in output})
-        checked = results if () in wanted else [value, *results]
-        watches = _watches(graph, checked, arguments, [node for node in nodes if node.inputs & moved])
-        fragile = [*fast.divided_powers, *gathering.coefficients_in(ancestry(results))]
-        watches += [graph.node("watch_tiny", x) for x in fragile]
-    lowered = rewritten(results + watches, partial(lower, graph))
+    compilation = _Compilation(expression, is_residual, log_z_at, wanted)
+    results, watches = compilation.fast() if tier == Tier.FAST else compilation.careful(tier == Tier.EXTENDED)
+    lowered = rewritten(results + watches, partial(lower, compilation.graph))
     return _assemble(lowered[: len(results)], lowered[len(results) :])
 
 
-def _log_prob(g: Graph, energy: Node, log_z: Node) -> Node:
-    """Arranged so that a last product and the subtraction fuse."""
-    if energy.op == "multiply" and any(factor.is_steady for factor in energy.args):
-        rest, steady = sorted(energy.args, key=lambda factor: factor.is_steady)
-        return g("subtract", g("multiply", g("negative", steady), rest), log_z)
-    return g("subtract", g("multiply", energy, -1), log_z)
+class _Compilation:
+    """Gives the results of a program, and the watches that flag the samples that it may get wrong."""
 
+    def __init__(
+        self, expression: Expression, is_residual: bool, log_z_at: int | None, wanted: Sequence[Output]
+    ) -> None:
+        self.graph, self._value, variable = load(expression, is_residual)
+        self._u = variable if is_residual else None
+        self._log_z_at = log_z_at
+        self._wanted = wanted
+        self._nodes = ancestry([self._value], lambda node: () if node is variable else node.args)
+        self._arguments = [node for node in self._nodes if node is variable or node.op == "input"]
 
-def _at_special_values(
-    g: Graph, value: Node, arguments: list[Node], results: dict[Output, Node]
-) -> list[Node]:
-    """NaN spoils its whole sample. An infinite y is outside every support, even if the formula is NaN."""
-    spoilt = reduce(partial(g, "maximum"), [g("not_equal", x, x) for x in arguments], g.constant(0))
-    is_outside = g.constant(0)
-    if value.inputs & 1 << Y:
-        is_finite = g("less", g("absolute", value), math.inf)
-        is_outside = g("where", is_finite, 0, g("equal", g("absolute", g.input(Y)), math.inf))
-    is_nan = g("not_equal", value, value)
-    finished = []
-    for output, result in results.items():
-        outside = 0 if output else g("where", is_nan, math.inf, value)
-        inside = g("where", is_nan, math.nan, result)
-        finished.append(g("where", spoilt, math.nan, g("where", is_outside, outside, inside)))
-    return finished
+    def fast(self) -> tuple[list[Node], list[Node]]:
+        m, value = FastAlgebra(self.graph), self._value
+        differentiate = Differentiator(m)
+        results = self._less_log_z(m, self._energies(m, partial(differentiate, value)))
+        moved = sum({1 << position for output in self._wanted for position in output})
+        moving = [node for node in self._nodes if node.inputs & moved]
+        checked = results if () in self._wanted else [value, *results]
+        watches = fast_watches(self.graph, value, checked, self._arguments, moving)
+        fragile = [*differentiate.divided_powers, *m.coefficients_in(ancestry(results))]
+        return results, watches + [self.graph.node("watch_tiny", x) for x in fragile]
+
+    def careful(self, is_extended: bool) -> tuple[list[Node], list[Node]]:
+        g, m, value = self.graph, CarefulAlgebra(self.graph), self._value
+        is_nan = g("not_equal", value, value)
+        energies = self._energies(m, CarefulDifferentiator(g, value))
+        results = [x if x is value else g("where", is_nan, math.nan, x) for x in energies]
+        if is_extended:
+            return self._less_log_z(m, results), []
+        # NaN spoils its whole sample. An infinite y is outside every support, even if the formula is NaN.
+        nans = [g("not_equal", x, x) for x in self._arguments]
+        is_spoilt, is_outside = reduce(partial(g, "maximum"), nans or [m.zero]), self._is_outside()
+        for i, output in enumerate(self._wanted):
+            outside = 0 if output else g("where", is_nan, math.inf, value)
+            results[i] = g("where", is_spoilt, math.nan, g("where", is_outside, outside, results[i]))
+        watch = careful_watch(g, value, energies, self._arguments, g("maximum", is_spoilt, is_outside))
+        return self._less_log_z(m, results), [watch]
+
+    def _energies(self, m: CarefulAlgebra, derivative: Callable[..., Node]) -> list[Node]:
+        return [_output(m, derivative, self._value, self._u, output) for output in self._wanted]
+
+    def _less_log_z(self, m: CarefulAlgebra, energies: list[Node]) -> list[Node]:
+        if self._log_z_at is None:
+            return energies
+        negated_log_z = self.graph("negative", self.graph.input(self._log_z_at))
+        return [
+            m.negative(energy) if output else self.graph("subtract", negated_log_z, energy)
+            for output, energy in zip(self._wanted, energies, strict=True)
+        ]
+
+    def _is_outside(self) -> Node:
+        g = self.graph
+        if not self._value.inputs & 1 << Y:
+            return g.constant(0)
+        is_finite = g("less", g("absolute", self._value), math.inf)
+        return g("where", is_finite, 0, g("equal", g("absolute", g.input(Y)), math.inf))
 
 
 def _output(
@@ -127,51 +126,12 @@ def _output(
     return result
 
 
-def _watches(graph: Graph, results: list[Node], arguments: list[Node], moving: list[Node]) -> list[Node]:
-    """Instructions that flag a sample for a NaN argument, a result that is not finite, or a tied branch."""
-    watches = [graph.node("watch_nan", x) for x in arguments if x.is_steady]
-    finite = list(dict.fromkeys([*results, *(x for x in arguments if x.inputs & (1 << Y | 1 << F))]))
-    for start in range(0, len(finite), 3):
-        watches.append(graph.node("watch_finite", *(finite[start : start + 3] * 3)[:3]))
-    for node in moving:
-        # Comparisons that are themselves compared or combined are tied all the time, and harmlessly.
-        if (
-            node.op in BRANCHES
-            and not all(map(_is_flat, node.args))
-            and len(set(node.args)) == len(node.args)
-        ):
-            watches.append(graph.node("watch_tie", *(*node.args, graph.constant(0))[:2]))
-    return watches
-
-
-def _is_flat(node: Node, depth: int = 4) -> bool:
-    if node.op in ("minimum", "maximum"):
-        return depth > 0 and all(_is_flat(arg, depth - 1) for arg in node.args)
-    return node.is_constant or node.op in JUMPS
-
-
 def _assemble(results: list[Node], watches: list[Node]) -> Program:
-    nodes = ancestry(results + watches)
-    uses = Counter([arg for node in nodes for arg in node.args] + results)
-    forms: dict[Node, tuple[str, tuple[Node, ...]]] = {}
-    for node in nodes:
-        forms[node] = ("multiply", node.args * 2) if node.op == "square" else (node.op, node.args)
-        op, args = forms[node]
-        for position, inner in enumerate(args):
-            fused = _FUSED.get((op, position, forms[inner][0]))
-            # A steady operand stays apart, to be computed once for the block.
-            if fused and uses[inner] == 1 and node.op != "square" and not inner.is_steady:
-                operands = forms.pop(inner)[1]
-                if fused == "add_reciprocal" and any(x.equals(1) for x in operands):
-                    fused, operands = (
-                        "increment_reciprocal",
-                        operands[1:] if operands[0].equals(1) else operands[:1],
-                    )
-                forms[node] = fused, (*operands, args[1 - position])
-                break
-    place = {node: index for index, node in enumerate(forms)}
-    instructions = [
-        (op, *[place[arg] for arg in args]) if args else (op, node.value)
-        for node, (op, args) in forms.items()
-    ]
+    place = {node: index for index, node in enumerate(ancestry(results + watches))}
+    # A watch comes straight after what it watches, while that is still in the evaluator's registers.
+    nodes = sorted(
+        place, key=lambda x: max(map(place.__getitem__, x.args)) if x.op.startswith("watch") else place[x]
+    )
+    place = {node: index for index, node in enumerate(nodes)}
+    instructions = [(x.op, *[place[arg] for arg in x.args]) if x.args else (x.op, x.value) for x in nodes]
     return Program(instructions, [place[result] for result in results])

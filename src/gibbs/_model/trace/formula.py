@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gibbs import _core
+from gibbs._drivers.program import ProgramKernel
 from gibbs._model.trace.compiler import make_kernel
 from gibbs._model.trace.expression import Expression
 from gibbs._model.trace.graph import SCALE, F, Y
@@ -52,7 +52,7 @@ class Formula:
         return hash(self.expression)
 
     @cached_property
-    def kernel(self) -> _core.Kernel:
+    def kernel(self) -> ProgramKernel:
         return make_kernel(self.expression, self.is_residual, has_float32=suits_float32(self.expression))
 
     def log_prob_kernel(self, n_args: int) -> _core.Kernel:
@@ -89,16 +89,9 @@ class Formula:
         args = [np.asarray(arg, float) if i in read else 1.0 for i, arg in enumerate(args)]
         return _core.evaluate(self.kernel, _core.ENERGY, tuple(np.broadcast_arrays(*args)))
 
-    def call(self, *args: Any) -> Any:
-        """The expression as it was written, by NumPy, at ``(u or y, f, scale, *shapes)``."""
-        values: list[Any] = []
-        for op, *rest in self.expression.steps:
-            if op in ("input", "constant"):
-                values.append(np.float64(args[rest[0]] if op == "input" else rest[0]))
-            else:
-                function = getattr(np, op, None) or getattr(importlib.import_module("scipy.special"), op)
-                values.append(np.float64(function(*[values[i] for i in rest])))
-        return values[-1]
+    def count_overflows(self, *args: float) -> int:
+        """How many steps at ``(y, f, scale, *shapes)`` leave even the evaluator's extended range."""
+        return self.kernel.count_overflows(args)
 
     def text(self, names: Mapping[int, str]) -> str:
         return f"lambda {', '.join(names.values())}: {self.expression.text(names)}"

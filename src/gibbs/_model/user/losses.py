@@ -123,17 +123,7 @@ class ScalarUserLoss(UserLoss, ScalarLoss):
 
     def _overflows(self, y: float, f: float, scale: float, *shapes: float) -> int:
         """How many operations overflow at this point, which tells an accident from a deliberate infinity."""
-        events: list[str] = []
-        with np.errstate(all="call", call=lambda kind, _: events.append(kind)):
-            try:
-                self._definition.call(
-                    (np.float64(y) - f) / scale if self._is_residual else y, f, scale, *shapes
-                )
-            except OverflowError:
-                events.append("overflow")
-        # So does an underflow to 0 that is then divided by, or whose log is taken.
-        vanished = "underflow" in events and not {"divide by zero", "invalid value"}.isdisjoint(events)
-        return events.count("overflow") + vanished
+        return self._definition.count_overflows(y, f, scale, *shapes)
 
 
 class ResidualUserLoss(ScalarUserLoss):

@@ -47,11 +47,19 @@ class Untraced:
 
     wells = roots
 
-    def call(self, *args: Any) -> Any:
-        """At one point, ``(u or y, f, scale, *shapes)``, in NumPy's scalars, which report overflow."""
-        return self.caller.on_element(
-            [np.float64(x) for x in (*args[: 1 if self.is_residual else 2], *args[SHAPE:])]
-        )
+    def count_overflows(self, y: float, f: float, scale: float, *shapes: float) -> int:
+        """How many operations overflow at this point, as NumPy's scalars report it."""
+        with np.errstate(all="ignore"):
+            leading = [_residual(np.float64(y), f, scale)] if self.is_residual else [y, f]
+        events = ["overflow"] * bool(np.isinf(leading[0]) and np.isfinite([y, f]).all())
+        with np.errstate(all="call", call=lambda kind, _: events.append(kind)):
+            try:
+                self.caller.on_element([np.float64(x) for x in (*leading, *shapes)])
+            except OverflowError:
+                events.append("overflow")
+        # So does an underflow to 0 that is then divided by, or whose log is taken.
+        vanished = "underflow" in events and not {"divide by zero", "invalid value"}.isdisjoint(events)
+        return events.count("overflow") + vanished
 
     def text(self, names: Mapping[int, str]) -> str:
         return repr(self.function)
@@ -66,7 +74,7 @@ class Untraced:
         is_infinite = np.isinf(args[Y])
         with np.errstate(all="ignore"):
             if self.is_residual:
-                args[Y] = (args[Y] - args[F]) / args[SCALE]
+                args[Y] = _residual(args[Y], args[F], args[SCALE])
             positions = [Y, *([] if self.is_residual else [F]), *range(SHAPE, SHAPE + self.caller.n_shapes)]
             point = _Point(self._values, args[positions], positions)
             if self.is_residual:
@@ -137,6 +145,11 @@ class _Point:
             return self._function(rows, True)
 
         return values
+
+
+def _residual(y: Any, f: Any, scale: Any) -> Any:
+    """y - f may overflow where its halves do not."""
+    return np.where(np.isinf(y - f), (y / 2 - f / 2) / scale * 2, (y - f) / scale)
 
 
 def _through_residual(point: _Point, u: Floats, scale: Floats, output: tuple[int, ...]) -> Floats:
