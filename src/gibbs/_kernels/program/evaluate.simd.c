@@ -33,6 +33,13 @@ INLINE real *operand_of(const machine *m, const gibbs_step *step) {
     return step->area == AREA_UNIFORM ? uniform_operand(m, step) : varying_operand(m, step);
 }
 
+/* Outputs are fetched as they are written, and inputs as a strip starts: all at once would stall. */
+INLINE void prefetch_after(const real *strip, int count) {
+#pragma GCC unroll 8
+    for (size_t byte = 0; byte < count * sizeof(vec); byte += LINE_BYTES)
+        __builtin_prefetch((const void *)((uintptr_t)strip + PREFETCH_BYTES + byte));
+}
+
 static void flag(gibbs_evaluation *run, mask which, int64_t start) {
     if (!any_lane(which)) return;
     if (!run->n_flagged) memset(run->flagged, 0, (size_t)run->n);
@@ -75,6 +82,7 @@ static void step_slowly(const machine *m, const gibbs_step *step, vec *values, i
         case OP_watch_tiny: flag(m->run, is_tiny(a), start); break;
         case OP_watch_tie: flag(m->run, eq(a, load(operand)), start); break;
         case OP_store_finite:
+        case OP_output_finite:
         case OP_watch_finite: flag(m->run, mask_not(is_finite(a)), start); break;
         default: values[j] = splat(NAN); /* Not in this type: the watch on the results sends it to float64. */
         }
@@ -88,7 +96,9 @@ static void step_slowly(const machine *m, const gibbs_step *step, vec *values, i
         __attribute__((unused)) const vec a = held[j], b = load(operand + j * stride); \
         statement;                                                                     \
     }
+#define STORE EACH_VECTOR store(operand + j * LANES, held[j])
 #define APPLY(result) WITH_OPERANDS(held[j] = result)
+/* Leaves the step to step_slowly if any lane is a rare case. */
 #define UNLESS(rare)                                      \
     mask any_rare = first_lanes(0);                       \
     WITH_OPERANDS(any_rare = mask_or(any_rare, rare))     \
@@ -98,6 +108,7 @@ static void step_slowly(const machine *m, const gibbs_step *step, vec *values, i
     EACH_VECTOR if (j) sum += held[j];  \
     if (RARELY(any_lane(mask_not(is_finite(sum))))) goto slowly;
 
+/* A step has a form for an operand that varies and one for a uniform operand, unless it is UNARY. */
 #define LABELS(name, arity) &&name##_varying, &&name##_uniform,
 #define NEXT goto *labels[(++step)->label]
 #define FORM(kind, its_stride, ...)                                      \
@@ -122,15 +133,6 @@ static void step_slowly(const machine *m, const gibbs_step *step, vec *values, i
 INLINE void advance(machine *m, int count) {
     m->start += count * LANES;
     for (int k = AREA_BUFFERS; k < m->n_areas; k++) m->areas[k] += count * LANES;
-}
-
-static void run_strips(machine *m, const gibbs_step *steps) {
-    for (; m->start + STRIP * LANES <= m->run->n; advance(m, STRIP)) {
-        for (int k = AREA_BUFFERS; k < m->n_areas; k++)
-            _Pragma("GCC unroll 16") for (size_t byte = 0; byte < STRIP * sizeof(vec); byte += LINE_BYTES)
-                __builtin_prefetch((const void *)((uintptr_t)m->areas[k] + PREFETCH_BYTES + byte));
-        run_strip(m, steps);
-    }
 }
 
 /* The last few samples go through `copies`, padded with one of them to keep off the rare paths. */
@@ -165,7 +167,10 @@ void TARGET(gibbs_run_schedule)(const gibbs_schedule *schedule, gibbs_evaluation
     for (int k = 0; k < schedule->n_outputs; k++) m.areas[m.n_areas++] = run->output[k];
     run_vector(&m, schedule->once);
     m.start = 0;
-    run_strips(&m, schedule->each);
+    for (; m.start + STRIP * LANES <= run->n; advance(&m, STRIP)) {
+        for (int k = 0; k < schedule->n_varying; k++) prefetch_after(m.areas[AREA_BUFFERS + k], STRIP);
+        run_strip(&m, schedule->each);
+    }
     for (; m.start + LANES <= run->n; advance(&m, 1)) run_vector(&m, schedule->each);
     if (m.start < run->n) run_remainder(&m, schedule, copies);
     if (memory != stack) free(memory);

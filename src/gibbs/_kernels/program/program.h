@@ -46,7 +46,8 @@ typedef struct {
  * operation to it and to at most one operand in memory, or is one of these. `where` takes its last operand
  * from the step after it. */
 #define GIBBS_EXTRA_STEPS(X)                                                                         \
-    X(load, 1) X(store, 1) X(store_finite, 1) /* a store and watch_finite */ X(stop, 0)              \
+    X(load, 1) X(store, 1) X(output, 1) X(stop, 0)                                                   \
+    X(store_finite, 1) X(output_finite, 1) /* followed by watch_finite */                            \
     X(subtract_from, 2) X(divide_into, 2) X(copysign_onto, 2) /* with their operands exchanged */
 enum { OP_LAST = OP_COUNT - 1, GIBBS_EXTRA_STEPS(GIBBS_OPERATION_CODE) STEP_COUNT };
 

@@ -54,7 +54,10 @@ static void choose_steps(scheduler *s, bool varying) {
 }
 
 static void emit(scheduler *s, int32_t op, gibbs_step operand) {
-    if (op == OP_watch_finite && s->next[-1].op == OP_store) op = OP_store_finite, operand = *--s->next;
+    if (op == OP_watch_finite && (s->next[-1].op == OP_store || s->next[-1].op == OP_output)) {
+        operand = *--s->next;
+        op = operand.op == OP_store ? OP_store_finite : OP_output_finite;
+    }
     operand.op = (uint8_t)op;
     operand.label = (uint8_t)(2 * op + (operand.area == AREA_UNIFORM));
     *s->next++ = operand;
@@ -89,7 +92,7 @@ static void place_leaves(scheduler *s) {
 
 static void emit_outputs(scheduler *s, int32_t i) {
     for (int32_t k = 0; k < s->program->n_outputs; k++)
-        if (s->program->outputs[k] == i) emit(s, OP_store, buffer(s->schedule->n_varying + k));
+        if (s->program->outputs[k] == i) emit(s, OP_output, buffer(s->schedule->n_varying + k));
 }
 
 static void emit_instruction(scheduler *s, int32_t i) {
@@ -126,7 +129,7 @@ static void emit_copies(scheduler *s) {
         const int32_t i = s->program->outputs[k];
         if (varies(s, i) && s->program->instructions[i].op != OP_input) continue;
         emit(s, OP_load, s->values[i].place);
-        emit(s, OP_store, buffer(s->schedule->n_varying + k));
+        emit(s, OP_output, buffer(s->schedule->n_varying + k));
     }
 }
 
