@@ -130,6 +130,9 @@ INLINE vec drop(mask m, vec x) { return choose(m, splat(0), x); }
 
 #define SIGN_BIT ((real_bits)1 << (GIBBS_BITS - 1))
 INLINE vec vabs(vec x) { return (vec)((bits)x & ~SIGN_BIT); }
+INLINE vec times_sign_of(vec x, vec sign) { return (vec)((bits)x ^ ((bits)sign & SIGN_BIT)); }
+/* -x, in the form that the compiler merges with times_sign_of. */
+INLINE vec negated(vec x) { return times_sign_of(x, splat(-1)); }
 INLINE vec vcopysign(vec size, vec sign) { return (vec)((bits)vabs(size) | ((bits)sign & SIGN_BIT)); }
 INLINE vec vsign(vec x) { return keep(ne(x, splat(0)), vcopysign(splat(1), x)); }
 INLINE mask is_finite(vec x) { return le(vabs(x), splat(REAL_MAX)); }
@@ -167,9 +170,18 @@ INLINE vec vround(vec x) {
     return choose(lt(vabs(x), whole), vcopysign((vabs(x) + whole) - whole, x), x);
 }
 
+/* floor(log2 |x|), for an x that is not 0 or subnormal. */
+INLINE vec binary_exponent(vec x) {
 #ifdef HAS_MASK_REGISTERS
-/* floor(log2 |x|). */
-INLINE vec binary_exponent(vec x) { return X86(getexp)(x); }
+    return X86(getexp)(x);
+#else
+    const vec whole = splat(1 / REAL_EPSILON);
+    const vec exponent = (vec)((bits)vabs(x) >> MANTISSA_BITS | (bits)whole) - (whole + EXPONENT_BIAS);
+    return choose(is_finite(x), exponent, vabs(x));
+#endif
+}
+
+#ifdef HAS_MASK_REGISTERS
 /* x - floor(x), and 0 for an infinite x. */
 INLINE vec above_floor(vec x) { return X86(reduce)(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
 #endif
@@ -200,13 +212,41 @@ INLINE vec times_two_to_nonpositive(vec x, vec n) {
 #endif
 }
 
-/* table[index], for a whole index from 0 to 15; any other index gives some entry. */
-INLINE vec look_up(const real table[16], vec index) {
-    bits position = (bits)(index + splat(1 / REAL_EPSILON));
+/* x * 2^floor(n), for x near 1. */
+INLINE vec times_two_to_floor(vec x, vec n) {
 #ifdef HAS_MASK_REGISTERS
-    return X86(permutex2var)(load(table), (__m512i)position, load(table + 16 - LANES));
+    return X86(scalef)(x, n);
 #else
-    EACH_LANE(i) index[i] = table[position[i] & 15];
+    return times_two_to(x, vround(n) - keep(gt(vround(n), n), splat(1)));
+#endif
+}
+
+/* The entries at the lowest four bits of `position`. */
+INLINE vec look_up_by_bits(const real table[16], bits position) {
+#if defined(HAS_MASK_REGISTERS) && GIBBS_BITS == 64
+    return _mm512_permutex2var_pd(load(table), (__m512i)position, load(table + 8));
+#elif defined(HAS_MASK_REGISTERS)
+    return _mm512_permutexvar_ps((__m512i)position, load(table));
+#else
+    vec entries = {0};
+    EACH_LANE(i) entries[i] = table[position[i] & 15];
+    return entries;
+#endif
+}
+
+/* The whole number from 0 to 31 that is nearest to x. */
+INLINE vec nearest_table_index(vec x) {
+    const vec whole = splat(1 / REAL_EPSILON);
+    return (vmin(vmax(x, splat(0)), splat(31)) + whole) - whole;
+}
+
+INLINE vec look_up(const real table[32], vec index) {
+    const bits position = (bits)(index + splat(1 / REAL_EPSILON));
+#ifdef HAS_MASK_REGISTERS
+    const vec low = look_up_by_bits(table, position), high = look_up_by_bits(table + 16, position);
+    return choose(lt(index, splat(16)), low, high);
+#else
+    EACH_LANE(i) index[i] = table[position[i] & 31];
     return index;
 #endif
 }

@@ -24,24 +24,25 @@ INLINE curve exponential_moments(vec c, vec end) {
 
 /* With b = |alpha - 2|, w = u^2 / b and L = log(1 + w), rho is b/2 times the integral of exp(alpha t / 2) up
  * to L. Its derivatives in alpha are such integrals too, which do not cancel near alpha = 0 or 2. */
-INLINE rho barron_rho(vec u, vec given_alpha, bool careful) {
+INLINE rho barron_rho(vec u, vec given_alpha, pass *now) {
     mask quadratic = eq(given_alpha, splat(2));
     vec alpha = choose(quadratic, splat(2 - BARRON_STEP_BACK), given_alpha), half = alpha * splat(0.5);
-    vec b = vabs(alpha - 2), root = 1 / vsqrt(b), w = (u * root) * (u * root),
-        level = log1p_square(w, u, root, careful);
-    vec r = 1 / (1 + w), q = w * r, exponent = half * level;
+    vec b = vabs(alpha - 2), root = 1 / vsqrt(b), w = (u * root) * (u * root);
+    vec level = early(now, log1p_square(w, u, root, now)), exponent = half * level;
+    vec r = 1 / (1 + w), q = w * r, power = exp_less(exponent, 0);
     mask usual = le(vabs(exponent), splat(50));
-    vec grown = choose(usual, exp_less(exponent, 1), splat(NAN)), damping = exp_less(exponent, 0) * r,
-        slope = u * damping;
-    if (careful) {
-        usual = mask_and(usual, le(w, splat(REAL_MAX / 8)));
+    vec grown = choose(usual, exp_less(exponent, 1), splat(NAN));
+    vec damping = power * r, slope = power * (u * r);
+    if (now->careful) {
+        usual = mask_and(usual, is_finite(w));
         /* Damping in two steps, so that u times it underflows no sooner than it must. */
         vec step = vexp((half - 1) * splat(0.5) * level);
         grown = choose(usual, grown, vexpm1(exponent)), q = choose(is_finite(w), q, splat(1));
         damping = choose(usual, damping, step * step), slope = choose(usual, slope, u * step * step);
     }
-    vec value = choose(lt(vabs(alpha), splat(1e-30)), b * splat(0.5) * level, b / alpha * grown);
-    if (careful) value = choose(gt(grown, splat(REAL_MAX)), vexp(exponent + vlog(b / alpha)), value);
+    mask logarithmic = lt(vabs(alpha), splat(1e-30));
+    vec value = choose(logarithmic, b * splat(0.5), b / alpha) * choose(logarithmic, level, grown);
+    if (now->careful) value = choose(gt(grown, splat(REAL_MAX)), vexp(exponent + vlog(b / alpha)), value);
 
     curve top = exponential_moments(half, level), middle = exponential_moments(half - 1, level);
     vec squares = top.value - 2 * middle.value + exponential_moments(half - 2, level).value;

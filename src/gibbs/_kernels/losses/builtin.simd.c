@@ -4,19 +4,20 @@
 #include "barron.h"
 #include "binary.h"
 #include "log_cosh.h"
+#include "loops.h"
 #include "piecewise.h"
 #include "poisson.h"
 #include "power.h"
 #include "student_t.h"
 
-#define LOOPS(name, traits)                                                                     \
+#define LOOPS(name, traits)                                                                           \
     static void name##_loops(const gibbs_block *block, const setting *how, int varying, int wanted) { \
-        run_loops(block, how, name##_energy, traits, varying, wanted);                        \
+        run_loops(block, how, name##_energy, traits, varying, wanted);                                \
     }
-#define RESIDUAL_LOOPS(name, traits)                                    \
-    INLINE terms name##_energy(vec y, vec f, divisor scale, vec shape, bool careful) { \
-        return residual_terms(name##_rho, y, f, scale, shape, careful);          \
-    }                                                                   \
+#define RESIDUAL_LOOPS(name, traits)                                                \
+    INLINE terms name##_energy(vec y, vec f, divisor scale, vec shape, pass *now) { \
+        return residual_terms(name##_rho, y, f, scale, shape, now);                 \
+    }                                                                               \
     LOOPS(name, IS_RESIDUAL | traits)
 #if GIBBS_BITS == 64
 #define NORMALISER(name)                                                        \
@@ -44,15 +45,12 @@ typedef struct {
 static const builtin BUILTINS[] = {GIBBS_BUILTINS(WITH_NORMALISER, WITH_NORMALISER, ALONE, ALONE)};
 
 /* log Z is what a loop adds to an energy of 0. */
-INLINE terms no_energy(vec y, vec f, divisor scale, vec shape, bool careful) {
+INLINE terms no_energy(vec y, vec f, divisor scale, vec shape, pass *now) {
     return (terms){.value = keep(is_nan(f), f)};
 }
 
 static void log_partition_loops(const gibbs_block *block, const setting *how, int varying, int wanted) {
-    if (block->n_args > GIBBS_SHAPE)
-        loop(block, how, no_energy, IS_RESIDUAL | HAS_SHAPE, ALL_VARY, EVERYTHING, true);
-    else
-        loop(block, how, no_energy, IS_RESIDUAL, ALL_VARY, EVERYTHING, true);
+    loop_carefully(block, how, no_energy, IS_RESIDUAL | (block->n_args > GIBBS_SHAPE ? HAS_SHAPE : 0));
 }
 
 /* The narrowest loop that gives every output asked for. */

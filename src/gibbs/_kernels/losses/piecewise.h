@@ -1,7 +1,7 @@
 /* The losses that are piecewise polynomials. */
 #include "residual.h"
 
-INLINE rho squared_error_rho(vec u, vec unused, bool careful) {
+INLINE rho squared_error_rho(vec u, vec unused, pass *now) {
     return (rho){.value = u * u, .u = 2 * u, .uu = splat(2)};
 }
 
@@ -9,7 +9,7 @@ INLINE curve squared_error_log_z(vec unused) {
     return (curve){.value = splat(HALF_LOG_2PI - LN2 / 2)};
 }
 
-INLINE rho absolute_error_rho(vec u, vec unused, bool careful) {
+INLINE rho absolute_error_rho(vec u, vec unused, pass *now) {
     return (rho){.value = vabs(u), .u = vsign(u)};
 }
 
@@ -17,7 +17,7 @@ INLINE curve absolute_error_log_z(vec unused) {
     return (curve){.value = splat(LN2)};
 }
 
-INLINE rho huber_rho(vec u, vec delta, bool careful) {
+INLINE rho huber_rho(vec u, vec delta, pass *now) {
     vec core = vmin(delta, vmax(-delta, u));
     mask tail = gt(vabs(u), delta);
     return (rho){.value = core * vfma(splat(-0.5), core, u),
@@ -38,7 +38,7 @@ INLINE curve huber_log_z(vec delta) {
     return (curve){vlog(z) - vlog(shrink), slope, -slope * (2 / delta + delta + slope)};
 }
 
-INLINE rho pinball_rho(vec u, vec tau, bool careful) {
+INLINE rho pinball_rho(vec u, vec tau, pass *now) {
     vec slope = choose(lt(u, splat(0)), tau - 1, keep(gt(u, splat(0)), tau));
     return (rho){.value = u * slope, .u = slope, .t = u, .ut = keep(ne(u, splat(0)), splat(1))};
 }
@@ -49,7 +49,7 @@ INLINE curve pinball_log_z(vec tau) {
                    vfma(tau, tau, (1 - tau) * (1 - tau)) * inverse * inverse};
 }
 
-INLINE rho epsilon_insensitive_rho(vec u, vec epsilon, bool careful) {
+INLINE rho epsilon_insensitive_rho(vec u, vec epsilon, pass *now) {
     mask tail = gt(vabs(u), epsilon);
     return (rho){
         .value = vmax(splat(0), vabs(u) - epsilon), .u = keep(tail, vsign(u)), .t = keep(tail, splat(-1))};

@@ -1,13 +1,13 @@
 #include "gamma.h"
 #include "residual.h"
 
-INLINE rho power_rho(vec u, vec p, bool careful) {
+INLINE rho power_rho(vec u, vec p, pass *now) {
     vec size = vabs(u);
     mask zero = eq(u, splat(0));
-    vec log_size = log_of(choose(zero, splat(1), size), careful),
-        lowered = drop(zero, vexp((p - 1) * log_size));
+    vec log_size = early(now, log_of(choose(zero, splat(1), size), now)),
+        lowered = drop(zero, exp_of((p - 1) * log_size, now));
     vec value = lowered * size;
-    if (careful) value = choose(is_finite(value), value, vexp(p * log_size));
+    if (now->careful) value = choose(is_finite(value), value, vexp(p * log_size));
     vec curve_at_zero =
         choose(eq(p, splat(2)), p, keep(mask_and(gt(p, splat(1)), lt(p, splat(2))), splat(INFINITY)));
     return (rho){.value = value,

@@ -2,7 +2,7 @@
 #ifndef GIBBS_RESIDUAL_H
 #define GIBBS_RESIDUAL_H
 
-#include "pointwise.h"
+#include "formula.h"
 
 /* rho and its derivatives in u and in the shape t. At a kink, `u` is the subgradient nearest to 0.
  * `value` must be NaN where u is. */
@@ -10,16 +10,16 @@ typedef struct {
     vec value, u, uu, t, ut, tt;
 } rho;
 
-INLINE terms residual_terms(rho formula(vec u, vec shape, bool careful), vec y, vec f, divisor scale,
-                            vec shape, bool careful) {
+INLINE terms residual_terms(rho formula(vec u, vec shape, pass *now), vec y, vec f, divisor scale,
+                            vec shape, pass *now) {
     vec u = divide(y - f, scale);
     /* y - f may overflow where its halves do not. */
-    if (careful) u = choose(is_finite(y - f), u, 2 * divide(y * splat(0.5) - f * splat(0.5), scale));
-    rho r = formula(u, shape, careful);
+    if (now->careful) u = choose(is_finite(y - f), u, 2 * divide(y * splat(0.5) - f * splat(0.5), scale));
+    rho r = formula(u, shape, now);
     vec slope = divide(r.u, scale), cross = divide(r.ut, scale), bend = divide(divide(r.uu, scale), scale);
     /* A cusp's curvature is infinite at u = 0, where u times it still vanishes. */
     vec stretch = divide(divide(drop(eq(u, splat(0)), u * r.uu) + r.u, scale), scale);
-    terms t = {.value = r.value, .grad = {slope, -slope, -u * slope, r.t}};
+    terms t = {.value = r.value, .grad = {slope, negated(slope), -u * slope, r.t}};
     HESS(Y, Y) = HESS(F, F) = bend;
     HESS(Y, F) = -bend;
     HESS(Y, SCALE) = -stretch;
@@ -33,9 +33,9 @@ INLINE terms residual_terms(rho formula(vec u, vec shape, bool careful), vec y, 
 }
 
 /* log(1 + w) for w = (u * root)^2, also where w overflows. */
-INLINE vec log1p_square(vec w, vec u, vec root, bool careful) {
-    vec far = careful ? 2 * (vlog(vabs(u)) + vlog(root)) : splat(NAN);
-    return choose(gt(w, splat(REAL_MAX / 8)), far, vlog1p_in_range(w));
+INLINE vec log1p_square(vec w, vec u, vec root, pass *now) {
+    vec near = log1p_unless_extreme(w);
+    return now->careful ? choose(is_finite(near), near, 2 * (vlog(vabs(u)) + vlog(root))) : near;
 }
 
 #endif

@@ -2,12 +2,12 @@
 #include "residual.h"
 
 /* Written in 1 / df, so that df may be infinite. w = u^2 / df, r = 1 / (1 + w) and q = 1 - r. */
-INLINE rho student_t_rho(vec u, vec df, bool careful) {
+INLINE rho student_t_rho(vec u, vec df, pass *now) {
     vec inverse = 1 / df, root = vsqrt(inverse), gain = 1 + inverse, w = (u * root) * (u * root);
-    mask nearly_normal = gt(df, splat(BY_TYPE(1e12, 1e4))), huge = gt(w, splat(REAL_MAX / 8));
-    vec log_term = log1p_square(w, u, root, careful), r = 1 / (1 + w), q = w * r, ur = u * r;
+    mask nearly_normal = gt(df, splat(BY_TYPE(1e12, 1e4))), huge = eq(w, splat(INFINITY));
+    vec log_term = log1p_square(w, u, root, now), r = 1 / (1 + w), q = w * r, ur = u * r;
     vec value = choose(nearly_normal, splat(NAN), (df + 1) * splat(0.5)) * log_term;
-    if (careful) {
+    if (now->careful) {
         /* At such a df, w may underflow. */
         mask quadratic = mask_and(nearly_normal, mask_not(ge(w, splat(REAL_EPSILON / 4))));
         value = choose(quadratic, gain * splat(0.5) * u * u, (df + 1) * splat(0.5) * log_term);
