@@ -251,35 +251,57 @@ INLINE vec look_up(const real table[32], vec index) {
 #endif
 }
 
+/* Lane i of the result is lane index(i, ...) of a followed by b. */
 #if defined(__clang__)
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define SHUFFLE(a, b, index, ...) __builtin_shufflevector(a, b, INDICES(index, 0, __VA_ARGS__))
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (bits){__VA_ARGS__})
+#define SHUFFLE(a, b, index, ...) __builtin_shuffle(a, b, (bits){INDICES(index, 0, __VA_ARGS__)})
 #endif
-#define ZIP2(i) (i), (i) + LANES
-#define ZIP4(i) ZIP2(i), ZIP2((i) + 1)
-#define ZIP8(i) ZIP4(i), ZIP4((i) + 2)
-#define ZIP16(i) ZIP8(i), ZIP8((i) + 4)
+#define INDICES2(index, i, ...) index((i), __VA_ARGS__), index((i + 1), __VA_ARGS__)
+#define INDICES4(index, i, ...) INDICES2(index, i, __VA_ARGS__), INDICES2(index, i + 2, __VA_ARGS__)
+#define INDICES8(index, i, ...) INDICES4(index, i, __VA_ARGS__), INDICES4(index, i + 4, __VA_ARGS__)
+#define INDICES16(index, i, ...) INDICES8(index, i, __VA_ARGS__), INDICES8(index, i + 8, __VA_ARGS__)
 #if LANES == 2
-#define ZIP ZIP2
+#define INDICES INDICES2
 #elif LANES == 4
-#define ZIP ZIP4
+#define INDICES INDICES4
 #elif LANES == 8
-#define ZIP ZIP8
+#define INDICES INDICES8
 #else
-#define ZIP ZIP16
+#define INDICES INDICES16
 #endif
-/* The first (or second) halves of a and b, interleaved. */
-INLINE vec zip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP(0)); }
-INLINE vec zip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP(LANES / 2)); }
+
+/* A half of a and a half of b, interleaved: 0 is the low half and 1 the high. */
+#define ZIPPED(i, a_half, b_half) (i / 2 + (i % 2 ? 2 + b_half : a_half) * LANES / 2)
+INLINE vec zip(vec a, int a_half, vec b, int b_half) {
+    if (a_half) return b_half ? SHUFFLE(a, b, ZIPPED, 1, 1) : SHUFFLE(a, b, ZIPPED, 1, 0);
+    return b_half ? SHUFFLE(a, b, ZIPPED, 0, 1) : SHUFFLE(a, b, ZIPPED, 0, 0);
+}
+INLINE vec zip_low(vec a, vec b) { return zip(a, 0, b, 0); }
+INLINE vec zip_high(vec a, vec b) { return zip(a, 1, b, 1); }
+
+/* Every second lane of a and then of b, starting from lane 0 or 1 of each. */
+#define UNZIPPED(i, a_start, b_start) (2 * i + (i < LANES / 2 ? a_start : b_start))
+INLINE vec unzip(vec a, int a_start, vec b, int b_start) {
+    if (a_start) return b_start ? SHUFFLE(a, b, UNZIPPED, 1, 1) : SHUFFLE(a, b, UNZIPPED, 1, 0);
+    return b_start ? SHUFFLE(a, b, UNZIPPED, 0, 1) : SHUFFLE(a, b, UNZIPPED, 0, 0);
+}
 
 /* The sum, or the largest, of all lanes, in every lane. */
+#define PARTNER(i, span) ((i ^ span) % LANES)
+#define FOLD(x, combine)                                      \
+    x = combine(x, SHUFFLE(x, x, PARTNER, 1));                \
+    if (LANES > 2) x = combine(x, SHUFFLE(x, x, PARTNER, 2)); \
+    if (LANES > 4) x = combine(x, SHUFFLE(x, x, PARTNER, 4)); \
+    if (LANES > 8) x = combine(x, SHUFFLE(x, x, PARTNER, 8))
+INLINE vec vadd(vec a, vec b) { return a + b; }
 INLINE vec spread_sum(vec x) {
-    for (int span = 1; span < LANES; span *= 2) x = zip_low(x, x) + zip_high(x, x);
+    FOLD(x, vadd);
     return x;
 }
+/* No lane may be NaN. */
 INLINE vec spread_max(vec x) {
-    for (int span = 1; span < LANES; span *= 2) x = vmax(zip_low(x, x), zip_high(x, x));
+    FOLD(x, vmax);
     return x;
 }
 INLINE real sum_lanes(vec x) { return spread_sum(x)[0]; }

@@ -236,16 +236,6 @@ INLINE moments in_every_lane(const moments *tile, int lane) {
                      splat(tile->mean[lane])};
 }
 
-/* Lane i of the result is the sum of vector i, which is overwritten. */
-INLINE vec sum_each(vec square[LANES]) {
-#pragma GCC unroll 4
-    for (int count = LANES / 2; count; count /= 2)
-#pragma GCC unroll 8
-        for (int i = 0; i < count; i++)
-            square[i] = zip_low(square[i], square[i + count]) + zip_high(square[i], square[i + count]);
-    return square[0];
-}
-
 /* Rows are summed one by one, but concluded LANES at a time, so that none waits for a logarithm. */
 INLINE void long_rows(const gibbs_logits *all, int quantity) {
     logits row = row_at(all, 0);

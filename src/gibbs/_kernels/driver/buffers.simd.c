@@ -1,11 +1,7 @@
 #include "tiles.h"
 
-typedef double doubles __attribute__((vector_size(GIBBS_VECTOR_BYTES)));
-enum { DOUBLES = GIBBS_VECTOR_BYTES / sizeof(double) };
-
 INLINE doubles load_widened(const real *from) {
-    typedef real narrow __attribute__((vector_size(DOUBLES * sizeof(real))));
-    narrow x;
+    narrowed x;
     memcpy(&x, from, sizeof x);
     return __builtin_convertvector(x, doubles);
 }

@@ -1,7 +1,7 @@
 /* The passes over a design matrix that a Newton step needs: predictions, and weighted cross-products. */
 #include "gram.h"
 
-#include "simd.h"
+#include "tiles.h"
 
 enum { TILE = GIBBS_GRAM_TILE, PANEL = 2 * LANES };
 
@@ -42,11 +42,7 @@ void TARGET(gibbs_predict) GIBBS_PREDICT_PARAMETERS {
                 const vec w = load(coef + j);
                 EACH_LANE(k) sums[k] = vfma(load(scratch + (i + k) * padded + j), w, sums[k]);
             }
-            /* Transposing while adding leaves the total of row k in lane k. */
-            for (int half = LANES / 2; half > 0; half /= 2)
-                for (int k = 0; k < half; k++)
-                    sums[k] = zip_low(sums[k], sums[k + half]) + zip_high(sums[k], sums[k + half]);
-            store_partial(out + first + i, sums[0] + splat(constant), least(LANES, rows - i));
+            store_partial(out + first + i, sum_each(sums) + splat(constant), least(LANES, rows - i));
         }
     }
 }

@@ -4,11 +4,14 @@
 /* exp(f) - y f + log y! cancels at a large rate. With x = rate / y - 1 it is y (x - log1p x) plus what
  * Stirling's series adds to y log y - y. A small count comes here only if f is extreme. */
 INLINE vec poisson_of_large_count(vec y, vec f, vec rate, pass *now) {
-    vec count = vmax(splat(1), y), log_y = log_of(count, now), inverse_y = 1 / count;
-    vec gap = rate - y, x = gap * inverse_y;
-    vec deviance = choose(lt(vabs(x), splat(0.28)), -y * log1p_minus_x_near_zero(x), vfma(y, log_y - f, gap));
-    vec excess = vfma(splat(0.5), log_y, splat(HALF_LOG_2PI)) + stirling_remainder(inverse_y);
-    return choose(mask_or(eq(y, splat(0)), gt(rate, splat(REAL_MAX))), gap, deviance + excess);
+    vec count = vmax(splat(1), y), inverse_y = 1 / count, ratio = rate / count, x = (rate - y) * inverse_y;
+    vec log_ratio = log_unless_extreme(ratio);
+    if (now->careful) log_ratio = choose(is_finite(log_ratio), log_ratio, f - vlog(count));
+    vec deviance = choose(lt(vabs(x), splat(0.28)), -log1p_minus_x_near_zero(x), (ratio - 1) - log_ratio);
+    vec excess = vfma(splat(0.5), f - log_ratio, splat(HALF_LOG_2PI)) + stirling_remainder(inverse_y);
+    mask is_plain = mask_or(eq(y, splat(0)), gt(rate, splat(REAL_MAX)));
+    vec value = choose(is_plain, rate, vfma(y, deviance, excess));
+    return choose(mask_and(eq(f, splat(-INFINITY)), gt(y, splat(0))), splat(INFINITY), value);
 }
 
 INLINE terms poisson_energy(vec y, vec f, divisor scale, vec unused, pass *now) {

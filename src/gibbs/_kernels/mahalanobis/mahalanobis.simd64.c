@@ -2,10 +2,9 @@
  * The lanes are samples, so each step of the two triangular solves is one vector operation. */
 #include "mahalanobis.h"
 
+#include "small.h"
 #include "tiles.h"
 #include "vecmath.h"
-
-enum { SMALL = 8 };
 
 typedef struct {
     const real *first;
@@ -146,7 +145,6 @@ INLINE void subtract(const gibbs_block *block, int64_t offset, int64_t count, in
     const real *y = (const real *)block->arg[GIBBS_Y] + offset,
                *f = (const real *)block->arg[GIBBS_F] + offset;
     const real *grad = block->grad[GIBBS_F] ? (const real *)block->grad[GIBBS_F] + offset : f;
-#pragma GCC unroll 8
     for (int64_t i = 0; i < count; i += LANES) {
         __builtin_prefetch(y + i + ahead), __builtin_prefetch(f + i + ahead),
             __builtin_prefetch(grad + i + ahead);
@@ -192,64 +190,6 @@ INLINE void run(const gibbs_block *block, bool shared) {
                             v + at, inverse_scale + own * room, precision, log_det + log_scales[own]};
             write_tile(block, l, s, work);
         }
-    }
-}
-
-/* The usual training step at a small constant k: value and gradient in f, with one factor and one scale. The
- * solves unroll into registers, and round as `run` does. Returns false, for `run` to take over, if a value is
- * not finite. */
-INLINE bool run_small(const gibbs_block *block, const int64_t k) {
-    const factors l = {block->arg[GIBBS_SHAPE], k, LANES, true, NULL};
-    vec inverse_diagonal[SMALL], inverse_scale[SMALL], poison = splat(0);
-    for (int64_t j = 0; j < k; j++)
-        inverse_diagonal[j] = entry(l, j, j),
-        inverse_scale[j] = splat(((const real *)block->arg[GIBBS_SCALE])[j]);
-    const vec log_det = invert_with_log(inverse_diagonal, k) + splat((real)k * HALF_LOG_2PI);
-    const vec log_z = log_det + invert_with_log(inverse_scale, k);
-    real *value = block->value, *grad = block->grad[GIBBS_F];
-#define UNROLLED _Pragma("GCC unroll 8") for
-    for (int64_t row = 0, n = block->n; row < n; row += LANES) {
-        vec rows[SMALL] = {{0}}, x[SMALL] = {{0}}, negated[SMALL], energy = splat(0);
-        if (n - row >= LANES)
-            subtract(block, row * k, LANES * k, 8 * LANES * k, (real *)rows);
-        else
-            subtract(block, row * k, (n - row) * k, 0, (real *)rows);
-        rows_to_columns((real *)rows, SMALL * LANES / k, k, x);
-        UNROLLED(int64_t i = 0; i < k; i++) {
-            x[i] *= inverse_scale[i];
-            UNROLLED(int64_t j = 0; j < i; j++) x[i] = vfma(entry(l, i, j), negated[j], x[i]);
-            x[i] *= inverse_diagonal[i];
-            negated[i] = -x[i];
-            energy = vfma(x[i], x[i], energy);
-        }
-        poison = vfma(energy, splat(0), poison);
-        store_per_row(value + row, energy * splat(-0.5) - log_z, n - row);
-        if (!grad) continue;
-        UNROLLED(int64_t i = k - 1; i >= 0; i--) {
-            UNROLLED(int64_t j = k - 1; j > i; j--) x[i] = vfma(entry(l, j, i), negated[j], x[i]);
-            x[i] *= inverse_diagonal[i];
-            negated[i] = -x[i];
-        }
-        const vec weight = block->weight ? load_doubles_per_row(block->weight + row, n - row) : splat(1);
-        UNROLLED(int64_t j = 0; j < k; j++) x[j] *= weight * inverse_scale[j];
-        columns_to_rows(x, n - row, k, grad + row * k);
-    }
-    return !any_lane(is_nan(poison));
-}
-
-static bool ran_small(const gibbs_block *block) {
-    const bool plain =
-        block->order < 2 && !block->grad[GIBBS_Y] && !block->grad[GIBBS_SCALE] && !block->grad[GIBBS_SHAPE];
-    if (!plain || block->quantity != GIBBS_LOG_PROB || !(block->uniform >> GIBBS_SCALE & 1)) return false;
-    switch (block->width) {
-        case 2: return run_small(block, 2);
-        case 3: return run_small(block, 3);
-        case 4: return run_small(block, 4);
-        case 5: return run_small(block, 5);
-        case 6: return run_small(block, 6);
-        case 7: return run_small(block, 7);
-        case 8: return run_small(block, 8);
-        default: return false;
     }
 }
 

@@ -1,8 +1,8 @@
 /* The mathematics of softmax, as passes over a stream of vectors.
  *
- * Along a long row the lanes are classes, and are folded after each pass. Short rows are transposed, so that
- * the lanes are rows (`across`) and nothing needs folding. `rare` adds what a plain training step does not
- * need: the gradients in the temperature and in y, and the Hessian.
+ * Along a long row the lanes are classes, and the caller folds them. Short rows are transposed, so that the
+ * lanes are rows (`across`), as they always are in `conclude`. `rare` adds what a plain training step does
+ * not need: the gradients in the temperature and in y, and the Hessian.
  *
  * The largest logit is left out of the sum of exponentials, so that log1p keeps a confident loss accurate.
  */
@@ -11,7 +11,7 @@
 #include "vecmath.h"
 
 /* Vectors that go through exp together, and elements after which a sum moves into double. */
-enum { TOGETHER = 4, RUN = 8 * TOGETHER * LANES };
+enum { TOGETHER = 4, RUN = 16 * TOGETHER * LANES };
 
 /* Sums over the classes, where gap = (logit - top) / temperature, e = exp(gap) and q is a probability in y.
  */
@@ -21,7 +21,7 @@ typedef struct {
     const real *logits, *probabilities;
     real *grad, *grad_y, *hess;
     int64_t length;
-    const real *next_logits, *next_grad; /* to prefetch */
+    const real *next_logits, *next_grad; /* prefetched in different passes, to keep memory busy */
     vec label, label_logit, inverse_scale, weight;
     mask ignored;
     /* Set by each pass for the next. */
@@ -56,7 +56,7 @@ INLINE void find_top(stream *s, bool across) {
         a = vmax(load(x + done), a), b = vmax(load(x + done + LANES), b);
         c = vmax(load(x + done + 2 * LANES), c), d = vmax(load(x + done + 3 * LANES), d);
     }
-    EACH_VECTOR(done, s->length, a = vmax(load_or(x + i, count, -INFINITY), a););
+    EACH_VECTOR(done, s->length, { a = vmax(load_or(x + i, count, -INFINITY), a); });
     a = vmax(vmax(a, b), vmax(c, d));
     s->top = across ? a : spread_max(a);
 }
@@ -81,47 +81,48 @@ INLINE vec add_class(vec logit, vec q, vec top, vec inverse_scale, vec sums[N_SU
 INLINE bool is_needed(int sum, bool soft, bool rare) {
     return sum <= N_AT_TOP || (sum == E_TIMES_GAP ? rare : soft);
 }
+#define EACH_NEEDED_SUM \
+    _Pragma("GCC unroll 8") for (int sum = 0; sum < N_SUMS; sum++) if (is_needed(sum, soft, rare))
 
-/* Takes the sums, and leaves the exponentials in the gradient. */
-INLINE void exponentiate(stream *s, bool soft, bool across, bool rare) {
-    const real *x = s->logits, *q = s->probabilities, *next_logits = s->next_logits,
-               *next_grad = s->next_grad;
+/* The sums, lane by lane, over the elements from `start` to `end`. */
+INLINE void exponentiate_run(const stream *s, int64_t start, int64_t end, vec sums[N_SUMS], bool soft,
+                             bool across) {
+    const real *x = s->logits, *q = s->probabilities, *next_logits = s->next_logits;
     const vec top = s->top, inverse_scale = s->inverse_scale;
-    const int64_t length = s->length;
     real *grad = s->grad;
-    double totals[N_SUMS] = {0};
-    vec sums[N_SUMS];
-    for (int64_t done = 0; done < length;) {
-        const int64_t end = across || done + RUN > length ? length : done + RUN;
 #pragma GCC unroll 8
-        for (int sum = 0; sum < N_SUMS; sum++) sums[sum] = splat(0);
-        for (; done + TOGETHER * LANES <= end; done += TOGETHER * LANES) {
-            vec e[TOGETHER];
+    for (int sum = 0; sum < N_SUMS; sum++) sums[sum] = splat(0);
+    for (; start + TOGETHER * LANES <= end; start += TOGETHER * LANES) {
+        vec e[TOGETHER];
 #pragma GCC unroll 4
-            for (int64_t m = 0, i = done; m < TOGETHER; m++, i += LANES) {
-                if (m * GIBBS_VECTOR_BYTES % 64 == 0) {
-                    __builtin_prefetch(next_logits + i, 0, 2);
-                    __builtin_prefetch(next_grad + i, 0, 2);
-                }
-                e[m] = add_class(load(x + i), soft ? load(q + i) : splat(0), top, inverse_scale, sums);
-            }
+        for (int64_t m = 0, i = start; m < TOGETHER; m++, i += LANES) {
+            if (m * GIBBS_VECTOR_BYTES % 64 == 0) __builtin_prefetch(next_logits + i);
+            e[m] = add_class(load(x + i), soft ? load(q + i) : splat(0), top, inverse_scale, sums);
+        }
 #pragma GCC unroll 4
-            for (int m = 0; m < TOGETHER; m++)
-                if (grad) store(grad + done + m * LANES, e[m]);
-        }
-        EACH_VECTOR(done, end, __builtin_prefetch(next_logits + i, 0, 2);
-                    __builtin_prefetch(next_grad + i, 0, 2);
-                    vec e = add_class(load_or(x + i, count, -INFINITY),
-                                      soft ? load_or(q + i, count, 0) : splat(0), top, inverse_scale, sums);
-                    if (grad) store_per_row(grad + i, e, count););
-        done = end;
-#pragma GCC unroll 8
-        for (int sum = 0; sum < N_SUMS; sum++) {
-            if (!is_needed(sum, soft, rare)) continue;
-            if (!across) totals[sum] += sum_lanes(sums[sum]);
-            s->sums[sum] = across ? sums[sum] : splat((real)totals[sum]);
-        }
+        for (int m = 0; m < TOGETHER; m++)
+            if (grad) store(grad + start + m * LANES, e[m]);
     }
+    EACH_VECTOR(start, end, {
+        __builtin_prefetch(next_logits + i);
+        const vec target = soft ? load_or(q + i, count, 0) : splat(0);
+        const vec e = add_class(load_or(x + i, count, -INFINITY), target, top, inverse_scale, sums);
+        if (grad) store_per_row(grad + i, e, count);
+    });
+}
+
+/* Takes the sums, lane by lane, and leaves the exponentials in the gradient. */
+INLINE void exponentiate(stream *s, bool soft, bool across, bool rare) {
+    double totals[N_SUMS] = {0};
+    vec sums[N_SUMS] = {{0}};
+    const bool is_one_run = across || s->length <= RUN;
+    for (int64_t start = 0; start < s->length; start += RUN) {
+        const int64_t end = is_one_run || start + RUN > s->length ? s->length : start + RUN;
+        exponentiate_run(s, start, end, sums, soft, across);
+        if (is_one_run) break;
+        EACH_NEEDED_SUM totals[sum] += sum_lanes(sums[sum]);
+    }
+    EACH_NEEDED_SUM s->sums[sum] = is_one_run ? sums[sum] : keep(first_lanes(1), splat((real)totals[sum]));
 }
 
 /* From the sums to the value, and to the factors that the derivatives are made of. */
@@ -154,37 +155,50 @@ INLINE void conclude(stream *s, int target, bool rare) {
     s->at_target = gain * (soft ? vfma(mass * share, others, -s->sums[Q_BELOW_TOP]) : share * others);
 }
 
+/* The derivatives of the vector at index i, which is the class `column` if the lanes are rows. */
+INLINE void differentiate_vector(const stream *s, int64_t i, int64_t count, vec column, bool soft,
+                                 bool across, bool rare) {
+    const bool has_grad = !rare || s->grad;
+    const vec x = load_or(s->logits + i, count, -INFINITY), gap = gap_of(x, s->top, s->inverse_scale);
+    const vec e = has_grad ? load_or(s->grad + i, count, 0) : vexp_nonpositive(gap);
+    const vec gain = s->weight * s->inverse_scale;
+    vec g = e * s->to_gradient;
+    if (soft) {
+        mask only_top = mask_and(eq(x, s->top), eq(s->sums[N_AT_TOP], splat(1)));
+        g = choose(only_top, s->at_target, vfma(gain, load_or(s->probabilities + i, count, 0), g));
+    } else if (across) {
+        g = choose(eq(column, s->label), choose(eq(s->label_logit, s->top), s->at_target, g + gain), g);
+    }
+    if (has_grad) store_per_row(s->grad + i, drop(s->silent, g), count);
+    if (rare && s->hess) {
+        vec complement = s->share * choose(eq(x, s->top), s->others, 1 + s->others - e);
+        vec hess = e * s->to_gradient * s->inverse_scale * complement;
+        store_per_row(s->hess + i, drop(s->silent, hess), count);
+    }
+    if (rare && s->grad_y)
+        store_per_row(s->grad_y + i, drop(s->silent, s->weight * (gap - s->log_total)), count);
+}
+
 /* Turns the stored exponentials into derivatives. */
 INLINE void differentiate(const stream *restrict s, bool soft, bool across, bool rare) {
     real *grad = s->grad;
-    const vec to_gradient = s->to_gradient, gain = s->weight * s->inverse_scale;
-    const mask label_on_top = eq(s->label_logit, s->top);
     if (!rare && !grad) return;
-    if (!across && !rare && !soft && !any_lane(s->silent)) {
-        EACH_VECTOR(0, s->length, store_per_row(grad + i, load_or(grad + i, count, 0) * to_gradient, count););
-    } else {
-        vec column = splat(0);
-        EACH_VECTOR(0, s->length,
-            vec x = load_or(s->logits + i, count, -INFINITY), gap = gap_of(x, s->top, s->inverse_scale);
-            vec e = !rare || grad ? load_or(grad + i, count, 0) : vexp_nonpositive(gap), g = e * to_gradient;
-            if (soft) {
-                mask only_top = mask_and(eq(x, s->top), eq(s->sums[N_AT_TOP], splat(1)));
-                g = choose(only_top, s->at_target, vfma(gain, load_or(s->probabilities + i, count, 0), g));
-            } else if (across) {
-                g = choose(eq(column, s->label), choose(label_on_top, s->at_target, g + gain), g);
-            }
+    const bool only_scales = !across && !rare && !soft && !any_lane(s->silent);
+    vec column = splat(0);
+    if (only_scales)
+        EACH_VECTOR(0, s->length, {
+            __builtin_prefetch(s->next_grad + i);
+            store_per_row(grad + i, load_or(grad + i, count, 0) * s->to_gradient, count);
+        });
+    else
+        EACH_VECTOR(0, s->length, {
+            __builtin_prefetch(s->next_grad + i);
+            differentiate_vector(s, i, count, column, soft, across, rare);
             column += 1;
-            if (!rare || grad) store_per_row(grad + i, drop(s->silent, g), count);
-            if (rare && s->hess) {
-                vec complement = s->share * choose(eq(x, s->top), s->others, 1 + s->others - e);
-                store_per_row(s->hess + i, drop(s->silent, e * to_gradient * s->inverse_scale * complement),
-                              count);
-            }
-            if (rare && s->grad_y)
-                store_per_row(s->grad_y + i, drop(s->silent, s->weight * (gap - s->log_total)), count););
-    }
+        });
     if (!soft && !across && grad && !any_lane(s->silent)) {
         real *at_label = grad + (int64_t)s->label[0];
-        *at_label = any_lane(label_on_top) ? s->at_target[0] : *at_label + gain[0];
+        const bool is_on_top = s->label_logit[0] == s->top[0];
+        *at_label = is_on_top ? s->at_target[0] : *at_label + s->weight[0] * s->inverse_scale[0];
     }
 }

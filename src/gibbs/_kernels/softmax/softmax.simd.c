@@ -1,22 +1,29 @@
-/* Feeds the rows of a block to the passes: one long row at a time, or several tiles of short ones. */
+/* Feeds the rows of a block to the passes: a few long rows at a time, or several tiles of short ones. */
 #include "passes.h"
 
 /* Each pass over a tile waits on the one before, so a batch of tiles takes each pass in turn. */
-enum { MOST_ACROSS = 64, MOST_TILES = 8, BATCH_VECTORS = 128 };
+enum { MOST_ACROSS = 64, MOST_TILES = 8, BATCH_VECTORS = 128, BATCH_LOGITS = 8192 / sizeof(real) };
 
-/* Checks the labels of n_rows rows: a vector of them, or one in every lane. A NaN label makes its row NaN. */
+enum { IGNORED = -1, INVALID = -2 };
+
+/* Each label, or else IGNORED, INVALID or NaN. They are told apart before they are rounded to float. */
+INLINE doubles classify(doubles label, int64_t width, double ignored_label) {
+    typedef __typeof__(label < 0) truths;
+    const truths is_ignored = label == ignored_label;
+    const truths is_invalid = (label < 0) | (label >= (double)width) | ((label + 0x1p52) - 0x1p52 < label) |
+                              ((label + 0x1p52) - 0x1p52 > label);
+    const truths checked = (is_invalid & (truths)((doubles){0} + INVALID)) | (~is_invalid & (truths)label);
+    return (doubles)((is_ignored & (truths)((doubles){0} + IGNORED)) | (~is_ignored & checked));
+}
+
+/* A NaN label makes its row NaN. */
 INLINE void read_labels(stream *s, const double *given, int64_t n_rows, int64_t width, double ignored_label,
                         int *bad_target) {
-    widened labels;
-    read_doubles_per_row(given, n_rows, &labels);
-    /* The differences are taken in double, and magnified so that none rounds to 0. */
-    vec label = __builtin_convertvector(labels, vec);
-    vec rounding = __builtin_convertvector((labels - __builtin_convertvector(label, widened)) * 1e300, vec);
-    s->ignored = eq(__builtin_convertvector((labels - ignored_label) * 1e300, vec), splat(0));
-    mask in_range = mask_and(ge(label, splat(0)), lt(label, splat((real)width)));
-    mask valid = mask_and(in_range, mask_and(eq(vround(label), label), eq(rounding, splat(0))));
-    *bad_target |= any_lane(mask_not(mask_or(mask_or(valid, s->ignored), is_nan(label))));
-    s->label = keep(valid, label);
+    const vec label = to_reals(classify(load_doubles(given, 0, n_rows), width, ignored_label),
+                               classify(load_doubles(given, LANES - DOUBLES, n_rows), width, ignored_label));
+    *bad_target |= any_lane(eq(label, splat(INVALID)));
+    s->ignored = eq(label, splat(IGNORED));
+    s->label = vmax(label, splat(0));
     s->inverse_scale = choose(is_nan(label), label, s->inverse_scale);
 }
 
@@ -50,24 +57,57 @@ INLINE void point_ahead(stream *s, const gibbs_block *block, int64_t offset) {
     s->next_grad = block->grad[GIBBS_F] ? row_of(block->grad[GIBBS_F], offset) : s->next_logits;
 }
 
+/* What conclude left in one lane of a tile, for the row that it belongs to. */
+INLINE void take_lane(stream *row, const stream *tile, int lane) {
+#define TAKE(field) row->field = splat(tile->field[lane])
+    TAKE(label), TAKE(label_logit), TAKE(inverse_scale), TAKE(weight), TAKE(top), TAKE(sums[N_AT_TOP]);
+    TAKE(others), TAKE(share), TAKE(log_total), TAKE(to_gradient), TAKE(at_target);
+    row->silent = ne(splat(keep(tile->silent, splat(1))[lane]), splat(0));
+}
+
+INLINE stream long_row(const gibbs_block *block, int64_t row, int64_t rows_ahead, bool soft) {
+    const int64_t offset = row * block->width;
+    stream s;
+    s.logits = row_of(block->arg[GIBBS_F], offset), s.length = block->width;
+    s.probabilities = soft ? row_of(block->arg[GIBBS_Y], offset) : NULL;
+    s.grad = row_of(block->grad[GIBBS_F], offset), s.grad_y = row_of(block->grad[GIBBS_Y], offset);
+    s.hess = row_of(block->hess[gibbs_pair(GIBBS_F, GIBBS_F)], offset);
+    point_ahead(&s, block, offset + rows_ahead * block->width);
+    return s;
+}
+
+/* As many rows as stay in the first cache are concluded together, so that none waits for a logarithm. */
 INLINE void run_long_rows(const gibbs_softmax *options, const gibbs_block *block, int *bad_target, int target,
                           bool rare) {
     const bool soft = target == GIBBS_PROBABILITIES;
-    for (int64_t row = 0; row < block->n; row++) {
-        const int64_t offset = row * block->width;
-        stream s;
-        s.logits = row_of(block->arg[GIBBS_F], offset), s.length = block->width;
-        s.probabilities = soft ? row_of(block->arg[GIBBS_Y], offset) : NULL;
-        s.grad = row_of(block->grad[GIBBS_F], offset), s.grad_y = row_of(block->grad[GIBBS_Y], offset);
-        s.hess = row_of(block->hess[gibbs_pair(GIBBS_F, GIBBS_F)], offset);
-        point_ahead(&s, block, offset + block->width);
-        read_rows(&s, options, block, row, 1, target, bad_target);
-        if (target == GIBBS_LABELS) s.label_logit = splat(s.logits[(int64_t)s.label[0]]);
-        find_top(&s, false);
-        exponentiate(&s, soft, false, rare);
-        conclude(&s, target, rare);
-        write_rows(&s, options, block, row, 1, target, rare, bad_target);
-        if (target != GIBBS_NO_TARGET) differentiate(&s, soft, false, rare);
+    const int64_t batch_rows = at_most_lanes(1 + BATCH_LOGITS / block->width);
+    for (int64_t first = 0; first < block->n; first += batch_rows) {
+        const int count = (int)(block->n - first < batch_rows ? block->n - first : batch_rows);
+        real tops[LANES], label_logits[LANES];
+        vec sums[N_SUMS][LANES];
+        stream tile;
+        read_rows(&tile, options, block, first, count, target, bad_target);
+        for (int i = 0; i < count; i++) {
+            stream s = long_row(block, first + i, batch_rows, soft);
+            find_top(&s, false);
+            tops[i] = s.top[0], label_logits[i] = s.logits[(int64_t)tile.label[i]];
+        }
+        for (int i = 0; i < count; i++) {
+            stream s = long_row(block, first + i, batch_rows, soft);
+            s.top = splat(tops[i]), s.inverse_scale = splat(tile.inverse_scale[i]);
+            exponentiate(&s, soft, false, rare);
+            EACH_NEEDED_SUM sums[sum][i] = s.sums[sum];
+        }
+        tile.top = load_per_row(tops, count), tile.label_logit = load_per_row(label_logits, count);
+        for (int i = count; i < LANES; i++) EACH_NEEDED_SUM sums[sum][i] = sums[sum][count - 1];
+        EACH_NEEDED_SUM tile.sums[sum] = sum_each(sums[sum]);
+        conclude(&tile, target, rare);
+        write_rows(&tile, options, block, first, count, target, rare, bad_target);
+        for (int i = 0; target != GIBBS_NO_TARGET && i < count; i++) {
+            stream s = long_row(block, first + i, batch_rows, soft);
+            take_lane(&s, &tile, i);
+            differentiate(&s, soft, false, rare);
+        }
     }
 }
 
