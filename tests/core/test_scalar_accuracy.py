@@ -185,14 +185,17 @@ def test_infinite_binary_logits(isa):
 
 
 def test_poisson_from_tiny_to_huge_rates(isa):
-    for f in -700.0, -30.0, 0.3, 2.2, 9.0, 25.0:
+    for f in -800.0, -720.0, -700.0, -30.0, 0.3, 2.2, 3.3, 3.5, 9.0, 25.0, 31.7, 300.0:
         rate = np.exp(f)
-        y = np.unique(np.round([*range(12), rate, rate + 3 * rate**0.5, 0.7 * rate, 1.5 * rate]))
+        y = np.unique(np.round([*range(35), rate + 3 * rate**0.5, *rate * np.linspace(0.5, 2, 16)]))
         expected = [-exactly(BY_NAME["poisson"].energy, (k, f, 1)) for k in y]
         # A rounding of the rate moves the answer by that times y - rate.
         allowed = 1e-14 * np.abs(expected) + 1e-15 * np.abs(y - rate)
         assert np.all(np.abs(gibbs.Poisson().given(f).log_prob(y) - expected) <= allowed)
     assert_array_equal(gibbs.Poisson().given([-inf, -inf, 800.0]).log_prob([0, 1, 3]), [0, -inf, -inf])
+    assert_array_equal(
+        gibbs.Poisson().given([-inf, inf, inf]).log_prob([40, 40, np.nan]), [-inf, -inf, np.nan]
+    )
     assert_array_equal(gibbs.Poisson().given([1.0, 1.0]).log_prob_and_grad([-1, 0.5]), [[-inf, -inf], [0, 0]])
 
 

@@ -10,7 +10,7 @@ INLINE vec poisson_of_large_count(vec y, vec f, vec rate, pass *now) {
     vec deviance = choose(lt(vabs(x), splat(0.28)), -log1p_minus_x_near_zero(x), (ratio - 1) - log_ratio);
     vec excess = vfma(splat(0.5), f - log_ratio, splat(HALF_LOG_2PI)) + stirling_remainder(inverse_y);
     mask is_plain = mask_or(eq(y, splat(0)), gt(rate, splat(REAL_MAX)));
-    vec value = choose(is_plain, rate, vfma(y, deviance, excess));
+    vec value = choose(is_plain, rate - y, vfma(y, deviance, excess));
     return choose(mask_and(eq(f, splat(-INFINITY)), gt(y, splat(0))), splat(INFINITY), value);
 }
 

@@ -1,5 +1,6 @@
 /* The arithmetic on the nodes of one panel. */
 #include "rule.h"
+#include "tiles.h"
 #include "vecmath.h"
 
 /* Each node is measured from the nearer end. The ends move inside, to see one side of any jump there. */
@@ -59,13 +60,8 @@ void TARGET(quad_apply)(const double *weight, const double *values, quad_measure
     /* Each merge halves two vectors into one, until every lane holds the total of a vector of its own. */
     vec parts[8] = {sum, size, null[0], null[1], null[2], null[3], splat(0), splat(0)};
     double totals[8];
-    for (int first = 0; first < 2 + NULL_RULES; first += LANES) {
-        vec *part = parts + first;
-        for (int half = LANES / 2; half > 0; half /= 2)
-            for (int k = 0; k < half; k++)
-                part[k] = zip_low(part[k], part[k + half]) + zip_high(part[k], part[k + half]);
-        store(totals + first, part[0]);
-    }
+    for (int first = 0; first < 2 + NULL_RULES; first += LANES)
+        store(totals + first, sum_each(parts + first));
     measure->sum = totals[0];
     measure->size = totals[1];
     measure->error = (fabs(totals[2]) + fabs(totals[3])) + (fabs(totals[4]) + fabs(totals[5]));
