@@ -33,7 +33,9 @@ MAX_ARGS = GIBBS_MAX_ARGS
 
 include "_drivers/core/machine.pxi"
 include "_drivers/core/signature.pxi"
+include "_drivers/core/declarations.pxi"
 include "_drivers/core/blocks.pxi"
+include "_drivers/core/threads.pxi"
 include "_drivers/core/plan.pxi"
 include "_drivers/core/outputs.pxi"
 

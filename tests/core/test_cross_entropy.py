@@ -19,7 +19,7 @@ def widened(logits, extra, with_=-inf, dtype=np.float64):
 
 
 @both_types
-@pytest.mark.parametrize("k", [1, 2, 3, 7, 8, 9, 16, 17, 31, 33, 64, 65, 255, 256, 257, 1000, 5003])
+@pytest.mark.parametrize("k", [*range(1, 18), 31, 33, 64, 65, 255, 256, 257, 1000, 1025, 5003])
 def test_matches_scipy(k, dtype, isa):
     rng = np.random.default_rng(k)
     n = 35 if k < 300 else 5

@@ -11,7 +11,7 @@ def covariances(rng, *shape):
     return root @ np.swapaxes(root, -1, -2) + np.eye(shape[-1])
 
 
-@pytest.mark.parametrize("k", [1, 2, 5, 8, 9, 17, 70])
+@pytest.mark.parametrize("k", [*range(1, 10), 16, 17, 70])
 def test_matches_scipy(k, isa):
     rng = np.random.default_rng(k)
     y, f, scale, cov = *rng.normal(size=(2, 21, k)), rng.uniform(1, 2, k), covariances(rng, 21, k)
@@ -30,6 +30,19 @@ def test_matches_scipy(k, isa):
         assert_allclose(grad, np.einsum("nij,nj->ni", precision, y - f), rtol=1e-10, atol=1e-13)
         assert_array_equal(p.log_prob_and_grad(y)[1], grad)
         assert_allclose(hess, -np.einsum("nii->ni", precision), rtol=1e-10)
+
+
+@pytest.mark.parametrize("k", [3, 8])
+def test_a_sample_does_not_depend_on_its_neighbours(k, isa):
+    rng = np.random.default_rng(k)
+    y, f, weights = *rng.normal(size=(2, 301, k)), rng.random(301)
+    loss, scale = gibbs.Mahalanobis(covariances(rng, k)), rng.uniform(1, 2, k)
+    expected = loss.given(f, scale=scale).log_prob_and_grad(y, weights=weights)
+    f[-1] = np.nan
+    for n in (1, 9, 129, 301):
+        found = loss.given(f[:n], scale=scale).log_prob_and_grad(y[:n], weights=weights[:n])
+        for ours, whole in zip(found, expected, strict=True):
+            assert_array_equal(ours[:300], whole[: min(n, 300)])
 
 
 def test_known_value(isa):

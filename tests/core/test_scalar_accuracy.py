@@ -29,7 +29,7 @@ SHAPES = {
     "student": [1e-6, 1.0, 4.5, 19.5, 20.5, 1e4, 2.0**50],
     "epsilon": [1e-9, 0.4, 1e6],
     "power": [0.05, 0.7, 1.5, 2.0, 3.0],
-    "barron": [-30.0, -2.0, -1e-9, 1e-40, 1e-9, 0.5, 1.0, 2 - 1e-9, 2 + 1e-3, 4.0],
+    "barron": [-30.0, -2.0, -0.14, -1e-9, 1e-40, 1e-9, 0.5, 1.0, 2 - 1e-9, 2 + 1e-3, 4.0],
 }
 SETTINGS = [(name, (value,)) for name, values in SHAPES.items() for value in values]
 SETTINGS += [("squared", ()), ("absolute", ()), ("log_cosh", ())]
@@ -45,7 +45,25 @@ def exactly(function, args, orders=None):
 
 @cache
 def energy_and_slope(name, shape, dtype):
-    sizes = [1e-140, 1e-20, 1e-7, 0.01, 0.7, 3, 9.9, 10.1, 21, 1e3, 1e9, 1e60, 1e153, 1e160, 1e300]
+    sizes = [
+        1e-140,
+        1e-20,
+        1e-7,
+        0.01,
+        0.7,
+        3,
+        9.9,
+        10.1,
+        21,
+        1e3,
+        1e9,
+        1e60,
+        1e150,
+        1e153,
+        1.2e154,
+        1e160,
+        1e300,
+    ]
     with np.errstate(over="ignore"):
         u = np.array([s * sign for s in sizes for sign in (1, -1)]).astype(dtype)
     u = u[np.isfinite(u) & (u != 0)]
@@ -145,6 +163,18 @@ def test_a_sample_does_not_depend_on_its_neighbours(name, dtype, isa):
     for n in (1, 7, 33, 65, 100):
         found = BY_NAME[name].loss.given(f[:n], **options).log_prob_grad_hess(y[:n])
         assert_array_equal(np.array(found)[:, :99], np.array(expected)[:, : min(n, 99)])
+
+
+@pytest.mark.parametrize("name", ["log_cosh", "power", "barron", "binary", "poisson"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_two_passes_agree_with_one_at_the_ends_of_a_strip(name, dtype, isa):
+    y, f, options = BY_NAME[name].draw(512, dtype)
+    y *= 5 if name == "poisson" else 1
+    # A NaN sends its block through the careful loop, which makes one pass.
+    spoilt = BY_NAME[name].loss.given(np.append(f[:-1], dtype(np.nan)), **options).log_prob_and_grad(y)
+    for n in (63, 64, 65, 127, 129, 255, 256, 257, 289, 511):
+        found = BY_NAME[name].loss.given(f[:n], **options).log_prob_and_grad(y[:n])
+        assert_array_equal(found, np.array(spoilt)[:, :n])
 
 
 @pytest.mark.parametrize("scale", [5e-324, 1e-310, 1e-300, 1e300, 1.5e308])

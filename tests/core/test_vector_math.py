@@ -25,9 +25,18 @@ def points(name, dtype, n):
     least, greatest = np.log(float(info.smallest_subnormal)), np.log(float(info.max))
     sizes = np.exp(rng.uniform(least, greatest, n))
     near_one = np.exp(rng.uniform(np.log(float(info.eps)), 0, n))
-    ends = [info.smallest_subnormal, info.tiny, info.max, info.max / 8, info.max / 7.9, 2**0.5, 0.5**0.5]
+    ends = [
+        info.smallest_subnormal,
+        info.tiny,
+        info.max,
+        info.max / 8,
+        info.max / 7.9,
+        info.max / 1.3,
+        2**0.5,
+        0.5**0.5,
+    ]
     if name.startswith("exp"):
-        steps = np.log(2) * (np.arange(-40, 40) + 0.5)
+        steps = np.log(2) * np.outer([1, 1 / 16], np.arange(-40, 40) + 0.5).ravel()
         x = [
             rng.uniform(least - 2, greatest, n),
             rng.uniform(-2, 2, n),
@@ -38,7 +47,10 @@ def points(name, dtype, n):
         ]
         x.append([greatest * (1 - 2 * float(info.eps)), least, 49.99, 50.01, -50.01])
     else:
+        # Errors are largest half way between the entries of a table, and most so beside 1.
+        between = np.arange(33, 128) / 64 * (1 + 1e-3 * rng.uniform(-1, 1, (n // 100, 1)))
         x = [sizes, rng.uniform(0, 3, n), 1 + near_one, 1 - near_one / 2, ends]
+        x.append(between.ravel() - (name == "log1p"))
         x += [-sizes[sizes < 0.9], near_one - 1, rng.uniform(-0.5, 0.5, n)] if name == "log1p" else []
     x = np.concatenate(x).astype(dtype)
     return x[x > -1e4]

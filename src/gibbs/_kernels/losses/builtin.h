@@ -14,9 +14,9 @@
     RESIDUAL(log_cosh, 1.2)                                              \
     SHAPED(student_t, 0.8)                                               \
     SHAPED(power, 1.2)                                                   \
-    SHAPED_WITHOUT_LOG_Z(barron, 2.5)                                    \
+    SHAPED_WITHOUT_LOG_Z(barron, 1.2)                                    \
     DISCRETE(binary_cross_entropy, 1.0)                                  \
-    DISCRETE(poisson, 2.0)
+    DISCRETE(poisson, 1.0)
 
 #define GIBBS_NAME_AND_COST(name, cost) {#name, cost},
 static const struct {
@@ -27,7 +27,8 @@ static const struct {
 #define GIBBS_BUILTIN_COUNT ((int)(sizeof gibbs_builtins / sizeof *gibbs_builtins))
 #define GIBBS_BUILTIN_SCRATCH 64
 
-/* `loss` is an index into gibbs_builtins. */
+/* `loss` is an index into gibbs_builtins. A loss without a formula for log Z may be given one number for it,
+ * as an argument after its shape; no derivative then allows for it. */
 GIBBS_VARIANTS(gibbs_run_builtin, (int loss, const gibbs_block *block));
 
 #endif

@@ -111,6 +111,8 @@ static void run(builtin loss, const gibbs_block *block) {
         how.each = (const real(*)[GIBBS_BLOCK])each;
     } else if (how.normalised) {
         recall_logs(&how, block->scratch, loss.normaliser, block->order);
+    } else if (block->n_args > N_ARGS) {
+        how.log_z[0] = *(const real *)block->arg[N_ARGS];
     }
     loop_function *loops = block->quantity == GIBBS_LOG_PARTITION ? log_partition_loops : loss.loops;
     loops(block, &how, varying, outputs_wanted(block));
