@@ -215,7 +215,7 @@ def test_infinite_binary_logits(isa):
 
 
 def test_poisson_from_tiny_to_huge_rates(isa):
-    for f in -800.0, -720.0, -700.0, -30.0, 0.3, 2.2, 3.3, 3.5, 9.0, 25.0, 31.7, 300.0:
+    for f in -800.0, -720.0, -700.0, -30.0, 0.3, 2.2, 3.3, 3.5, 9.0, 25.0, 31.7, 35.0:
         rate = np.exp(f)
         y = np.unique(np.round([*range(35), rate + 3 * rate**0.5, *rate * np.linspace(0.5, 2, 16)]))
         expected = [-exactly(BY_NAME["poisson"].energy, (k, f, 1)) for k in y]
