@@ -9,7 +9,7 @@
 /* Vectors that are added in `real` before their sum moves to double. */
 #define RUN 64
 _Static_assert(NARROW <= RUN, "a short row is one run");
-#define PREFETCH_DISTANCE (4096 / (int64_t)sizeof(real))
+#define PREFETCH_DISTANCE (8192 / (int64_t)sizeof(real))
 
 typedef double wide __attribute__((vector_size(LANES * sizeof(double))));
 

@@ -35,8 +35,7 @@ INLINE vec divide(vec x, divisor by) { return by.boosted ? x * by.inverse * by.b
  * run again with care. In all other lanes the two must agree to the bit. */
 enum { MOST_EARLY = 2 };
 typedef struct {
-    bool careful;
-    enum { ONLY_PASS, EARLY_PASS, LATE_PASS } which;
+    bool careful, is_early;
     int n_early;
     vec *kept;
 } pass;
@@ -44,9 +43,9 @@ typedef struct {
 /* Has x worked out in a pass of its own, at most MOST_EARLY times in a formula. A processor overlaps two
  * short chains of dependent steps much better than one long one, so mark the first of an exp and a log. */
 INLINE vec early(pass *now, vec x) {
-    if (now->which == ONLY_PASS) return x;
+    if (now->careful) return x;
     vec *kept = now->kept + now->n_early++;
-    return now->which == EARLY_PASS ? (*kept = x) : *kept;
+    return now->is_early ? (*kept = x) : *kept;
 }
 
 typedef terms energy_function(vec y, vec f, divisor scale, vec shape, pass *now);

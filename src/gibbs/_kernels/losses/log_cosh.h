@@ -1,16 +1,14 @@
 #include "residual.h"
 
-/* Beyond this, log cosh u is |u| - log 2 and tanh |u| is 1, to rounding. */
-#define LOG_COSH_LINEAR BY_TYPE(20, 10)
-
-/* With t = exp|u| - 1, cosh u - 1 = t^2 / (2 + 2t), which keeps its accuracy near 0, and sinh |u| is t less
- * that. */
+/* With m = exp(-2 |u|) - 1, log cosh u is |u| + log1p(m / 2). Near 0 that cancels, and -log1p(-tanh^2) / 2
+ * does not. */
 INLINE rho log_cosh_rho(vec u, vec unused, pass *now) {
-    vec core = vmin(splat(LOG_COSH_LINEAR), vabs(u)), grown = expm1_in_range(core), t = early(now, grown);
-    vec excess = early(now, grown * grown / ((1 + grown) + (1 + grown)));
-    vec decay = vexp_nonpositive(-2 * vabs(u));
-    return (rho){.value = vlog1p_in_range(excess) + (vabs(u) - core),
-                 .u = vcopysign(vmin(splat(1), (t - excess) / (1 + excess)), u),
+    vec size = vabs(u), m = early(now, expm1_in_range(vmax(splat(-50), -2 * size)));
+    vec minus_tanh = m / (2 + m), decay = vexp_nonpositive(-2 * size);
+    mask near = lt(size, splat(1));
+    vec log_term = vlog1p_in_range(choose(near, minus_tanh, splat(0.5)) * choose(near, -minus_tanh, m));
+    return (rho){.value = choose(near, splat(-0.5) * log_term, size + log_term),
+                 .u = vcopysign(minus_tanh, u),
                  .uu = 4 * decay / ((1 + decay) * (1 + decay))};
 }
 

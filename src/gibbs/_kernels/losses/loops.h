@@ -93,7 +93,7 @@ INLINE void prefetch_inputs(const operands *in, int64_t first, variant kind) {
 INLINE void start_group(const operands *in, int64_t first, variant kind, vec (*kept)[MOST_EARLY]) {
     pass now;
     EACH_MEMBER {
-        now = (pass){.which = EARLY_PASS, .kept = kept[member]};
+        now = (pass){.is_early = true, .kept = kept[member]};
         terms_at(in, first + member * LANES, kind, &now);
     }
     if (now.n_early) prefetch_inputs(in, first, kind);
@@ -113,8 +113,7 @@ INLINE vec finish_group(const gibbs_block *block, const operands *in, int64_t fi
     vec sum = splat(-0.0);
     pass now;
     EACH_MEMBER {
-        now = (pass){.careful = kind.careful, .which = kept ? LATE_PASS : ONLY_PASS};
-        if (kept) now.kept = kept[member];
+        now = (pass){.careful = kind.careful, .kept = kept[member]};
         all[member] = terms_at(in, first + member * LANES, kind, &now);
         sum += all[member].value;
     }
@@ -137,14 +136,19 @@ INLINE bool loop(const gibbs_block *block, const setting *how, variant kind) {
     const operands in = {block->arg[GIBBS_Y], block->arg[GIBBS_F], block->arg[GIBBS_SCALE],
                          block->arg[GIBBS_SHAPE], block->value, block->grad[GIBBS_F],
                          block->hess[gibbs_pair(GIBBS_F, GIBBS_F)], *how};
-    const int64_t n = block->n, group = group_size(kind), last = n - group * LANES;
+    const int64_t n = block->n, group = group_size(kind) * LANES;
     vec kept[STRIP][MOST_EARLY], sum = splat(0);
-    for (int64_t strip = 0; strip < n; strip += STRIP * LANES) {
-        const int64_t count = n - strip < STRIP * LANES ? (n - strip + LANES - 1) / LANES : STRIP;
-#define EACH_GROUP _Pragma("GCC unroll 1") for (int64_t at = 0; at < count; at += group)
-#define FIRST (strip + at * LANES < last ? strip + at * LANES : last)
-        if (!kind.careful) EACH_GROUP start_group(&in, FIRST, kind, kept + at);
-        EACH_GROUP sum += finish_group(block, &in, FIRST, kind, kind.careful ? NULL : kept + at);
+    for (int64_t start = 0, end; start < n; start = end) {
+        if (n - start < group) start = n - group;
+        end = start + (n - start < STRIP * LANES ? (n - start) / group * group : STRIP * LANES);
+        vec(*at)[MOST_EARLY] = kept;
+#pragma GCC unroll 1
+        for (int64_t first = kind.careful ? end : start; first < end; first += group, at += group / LANES)
+            start_group(&in, first, kind, at);
+        at = kept;
+#pragma GCC unroll 1
+        for (int64_t first = start; first < end; first += group, at += group / LANES)
+            sum += finish_group(block, &in, first, kind, at);
     }
     return !any_lane(mask_not(is_finite(sum)));
 }

@@ -4,8 +4,8 @@
 INLINE rho power_rho(vec u, vec p, pass *now) {
     vec size = vabs(u);
     mask zero = eq(u, splat(0));
-    vec log_size = early(now, log_of(choose(zero, splat(1), size), now)),
-        lowered = drop(zero, exp_of((p - 1) * log_size, now));
+    vec found = early(now, log_of(size, now)), log_size = drop(zero, found);
+    vec lowered = drop(zero, exp_of((p - 1) * found, now));
     vec value = lowered * size;
     if (now->careful) value = choose(is_finite(value), value, vexp(p * log_size));
     vec curve_at_zero =
