@@ -16,6 +16,7 @@ from gibbs._kernels.block cimport (
     GIBBS_BLOCK,
     GIBBS_F,
     GIBBS_ISA_COUNT,
+    GIBBS_LONG_BLOCK,
     GIBBS_MAX_ARGS,
     GIBBS_SHAPE,
     gibbs_block,

@@ -119,6 +119,17 @@ def test_every_first_and_second_derivative(name, shape, isa):
         assert_allclose(found, expected, rtol=1e-9, atol=1e-45)
 
 
+@pytest.mark.parametrize("n", [5, 300])
+def test_barron_subtracts_its_one_log_z_in_the_kernel(n, isa):
+    y = np.append(np.linspace(-9, 9, n), [inf, np.nan])
+    loss, root = gibbs.Barron(2.0), np.hypot(1, y[:n] / 3)
+    assert_allclose(loss.given(0.0).log_prob(y[:n]), -(y[:n] ** 2 + np.log(2 * np.pi)) / 2, rtol=1e-10)
+    # The same object at another alpha: pseudo-Huber, whose Z is 2 e K1(1).
+    expected = -root - float(mp.log(6 * mp.besselk(1, 1))), y[:n] / 9 / root
+    p = loss.given(np.zeros(n + 2), scale=3.0, alpha=1.0)
+    assert_allclose(p.log_prob_and_grad(y), np.hstack([expected, [[-inf, np.nan], [0, np.nan]]]), rtol=1e-10)
+
+
 def test_barron_at_its_special_points(isa):
     u = np.array([0.0, 0.5, -3.0, 1e200])
     assert_allclose(

@@ -148,7 +148,7 @@ cdef class ProgramKernel(Kernel):
         """Gather the flagged samples, run the slower programs on them, and put their results in place."""
         cdef const void* args[GIBBS_MAX_ARGS]
         cdef void* outputs[GIBBS_MAX_OUTPUTS]
-        cdef int places[GIBBS_LONGEST_RUN + 1]
+        cdef int places[GIBBS_LONG_BLOCK + 1]
         cdef gibbs_evaluation careful
         cdef int64_t i, n = 0
         cdef int k, n_outputs = list_outputs(block, request, outputs)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from gibbs._arguments import DeferredArrayError, check_values, dask_adapter
-from gibbs._core import ENERGY, Argument, Kernel, Signature, as_array, evaluate
+from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Argument, Kernel, Signature, as_array, evaluate
 from gibbs._model.distribution import Distribution
 from gibbs._model.dropping import run_dropping
 
@@ -27,6 +27,9 @@ Y, F = Argument("y"), Argument("f")
 SCALE = Argument("scale", TINY, HUGE, "positive and finite")
 BATCH_SCALE = Argument("scale", TINY, HUGE, "positive and finite", per_sample=True)
 VECTOR_Y, VECTOR_F = Argument("y", row_axes=1), Argument("f", row_axes=1)
+_IN_Y_AND_F = frozenset({(0,), (1,), (0, 0), (0, 1), (1, 0), (1, 1)})
+# A larger log Z may cancel against the energy, which the general path has remedies for.
+_MODERATE_LOG_Z = 8
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -157,17 +160,23 @@ class Loss:
         reduce: str | None,
         out: object,
     ) -> Any:
-        if weights is None or quantity == ENERGY or (self._has_formula and self._support is None):
-            kernel = self._kernel(quantity, args)
-            return evaluate(
-                kernel, quantity, args, derivatives, event_ndim, weights, reduce, out, self._signature
-            )
+        options = derivatives, event_ndim, weights, reduce, out, self._signature
+        is_formula = quantity == ENERGY or (self._has_formula and self._support is None)
+        if not is_formula and quantity == LOG_PROB and (known := self._with_known_log_z(args, derivatives)):
+            return evaluate(known[0], quantity, known[1], *options)
+        if is_formula or weights is None:
+            return evaluate(self._kernel(quantity, args), quantity, args, *options)
 
         def run(values: tuple[Values, ...]) -> Any:
-            options = (derivatives, event_ndim, weights, reduce, out, self._signature)
             return evaluate(self._kernel(quantity, values), quantity, values, *options)
 
         return run_dropping(run, self._signature, args, weights, event_ndim, out)
+
+    def _with_known_log_z(
+        self, args: tuple[Values, ...], derivatives: tuple[tuple[int, ...], ...]
+    ) -> tuple[Kernel, tuple[Values, ...]] | None:
+        """Where log Z is one number: a kernel that subtracts it, and the arguments with that number last."""
+        return None
 
     def _some_outcome(self, f: Values) -> Values:
         """A y of no more samples than ``f``, for a quantity that does not depend on y."""
@@ -229,9 +238,11 @@ class ScalarLoss(Loss):
     _unbounded_from: Mapping[str, float] = MappingProxyType({})
     # By shape: a value at which log Z has no derivatives, and the one at which to take them instead.
     _singular_at: Mapping[str, tuple[float, float]] = MappingProxyType({})
-    # A user's function, traced or not, and its declared breakpoints.
-    _definition: Any = None
-    _points: Any = None
+    # The functions of the shapes alone on whose sign the formula branches.
+    _shape_branches: Any = ()
+    _may_be_periodic: Any = False
+    # The shapes of the last call that had one log Z, and that log Z at scale 1.
+    _last_log_z: tuple[tuple[Values, ...] | None, float] = None, math.nan
 
     @property
     def support(self) -> Any:
@@ -250,22 +261,27 @@ class ScalarLoss(Loss):
 
     @property
     def _may_have_breakpoints(self) -> bool:
-        # Only a user's function can give different numbers of them for different arguments.
-        if self._points is not None and self._points.function is not None:
-            return True
         with np.errstate(all="ignore"):
             return bool(self._breakpoints(0.0, **dict.fromkeys(self._shape, 1.0)))
 
-    @property
-    def _may_be_periodic(self) -> bool:
-        if self._definition is None:
-            return False
-        return not self._compiled or any(op in ("sin", "cos") for op, *_ in self._definition.expression.steps)
+    def _log_prob_kernel(self, n_args: int) -> Kernel | None:
+        """One that takes log Z as a further argument, which saves a pass over each output."""
+        return None
 
-    @property
-    def _shape_branches(self) -> Sequence[Any]:
-        """The functions of the shapes alone on whose sign the formula branches."""
-        return getattr(self._definition, "shape_branches", ())
+    def _with_known_log_z(
+        self, args: tuple[Values, ...], derivatives: tuple[tuple[int, ...], ...]
+    ) -> tuple[Kernel, tuple[Values, ...]] | None:
+        is_shared = self._support is None and all(type(x) is float for x in args[2:])
+        if not (is_shared and _IN_Y_AND_F.issuperset(derivatives)):
+            return None
+        if (kernel := self._log_prob_kernel(len(args))) is None:
+            return None
+        shapes, log_z = self._last_log_z
+        if shapes != args[3:]:
+            standard = (0.0, 0.0, 1.0, *args[3:])
+            log_z = float(self._evaluate(LOG_PARTITION, standard, (), 0, None, None, None))
+            self._last_log_z = args[3:], log_z
+        return (kernel, (*args, log_z + math.log(args[2]))) if abs(log_z) < _MODERATE_LOG_Z else None
 
     def _kernel(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
         if self._support is None and (self._has_formula or quantity == ENERGY):

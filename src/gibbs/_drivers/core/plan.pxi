@@ -6,7 +6,6 @@ cdef enum:
     MOST_ELEMENTS = 16384
     VECTOR_ROWS = 16
     # A cheap kernel on this many samples would spend a third of its time starting blocks of the usual length.
-    LONG_BLOCK = 2048
     LONG_BLOCKS_FROM = 1 << 17
     BLOCK_NANOSECONDS = 400_000
     MOST_CHUNKS = 256
@@ -185,7 +184,7 @@ cdef int64_t longest_block(Plan* plan, Kernel kernel) noexcept:
     for i in range(GIBBS_SHAPE, plan.n_args):
         if isnan(plan.inputs[i].number):
             return GIBBS_BLOCK
-    return LONG_BLOCK
+    return GIBBS_LONG_BLOCK
 
 
 cdef divide_into_chunks(Plan* plan, Kernel kernel):

@@ -1,6 +1,6 @@
 cdef extern from "program/program.h" nogil:
     enum:
-        OP_input, OP_constant, OP_COUNT, OP_FIRST_WATCH, GIBBS_MAX_OUTPUTS, GIBBS_LONGEST_RUN
+        OP_input, OP_constant, OP_COUNT, OP_FIRST_WATCH, GIBBS_MAX_OUTPUTS, GIBBS_LONG_BLOCK
 
     const char* gibbs_operation_names[]
     const int gibbs_operation_arities[]
@@ -25,7 +25,7 @@ cdef extern from "program/program.h" nogil:
         void** output
         int64_t n_flagged
         int64_t n_overflows
-        uint8_t flagged[GIBBS_LONGEST_RUN]
+        uint8_t flagged[GIBBS_LONG_BLOCK]
 
     ctypedef struct gibbs_schedule:
         pass

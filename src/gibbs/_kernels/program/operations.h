@@ -59,7 +59,7 @@ INLINE vec usual_power(vec a, vec b) {
 }
 
 INLINE mask is_unusual_power(vec a, vec b) {
-    return mask_not(mask_and(is_normal(a), le(vabs(b), splat(64))));
+    return mask_not(mask_and(is_in_log_range(a), le(vabs(b), splat(64))));
 }
 
 INLINE vec vpower(vec a, vec b) {

@@ -75,15 +75,13 @@ typedef struct {
 /* For the caller to free; NULL if memory ran out. */
 gibbs_schedule *gibbs_schedule_program(const gibbs_program *program, uint32_t uniform);
 
-#define GIBBS_LONGEST_RUN 2048 /* the driver's LONG_BLOCK */
-
 typedef struct {
-    int64_t n; /* at most GIBBS_LONGEST_RUN */
+    int64_t n; /* at most GIBBS_LONG_BLOCK */
     const void *const *arg;
     void *const *output;
     int64_t n_flagged;                  /* set to how many samples were flagged, or to -1 if memory ran out */
     int64_t n_overflows;                /* set by gibbs_run_extended */
-    uint8_t flagged[GIBBS_LONGEST_RUN]; /* set only if there are any */
+    uint8_t flagged[GIBBS_LONG_BLOCK];  /* set only if there are any */
 } gibbs_evaluation;
 
 GIBBS_VARIANTS(gibbs_run_schedule, (const gibbs_schedule *schedule, gibbs_evaluation *evaluation));

@@ -42,7 +42,7 @@ static void RUN_STEPS(const machine *m, const gibbs_step *step) {
     STEP(where, step++; APPLY(choose(is_zero(a), load(operand_of(m, step) + j * stride_of(step)), b)))
     UNARY(exp, APPLY(vexp(a)))
     UNARY(expm1, UNLESS(gt(a, splat(50))) APPLY(vcopysign(expm1_in_range(vmax(splat(-50), a)), a)))
-    UNARY(log, UNLESS(mask_not(is_normal(a))) APPLY(log_of_normal(a, splat(EXPONENT_BIAS))))
+    UNARY(log, UNLESS(mask_not(is_in_log_range(a))) APPLY(log_in_range(a)))
     UNARY(log1p, UNLESS(is_beyond_log1p_range(a)) APPLY(vcopysign(vlog1p_in_range(a), a)))
     STEP(power, UNLESS(is_unusual_power(a, b)) APPLY(usual_power(a, b)))
     STEP(hypot, UNLESS(is_extreme_hypot(a, b)) APPLY(usual_hypot(a, b)))

@@ -19,7 +19,7 @@ INLINE bits log_exponent(vec x) {
 
 /* Each method gives:
  *
- * log_of_normal(x, bias): log(x / 2^(bias - EXPONENT_BIAS)) for x from REAL_MIN to LOG_CEILING.
+ * log_less_shift(x, shift): log(x / 2^shift) for x from REAL_MIN to LOG_CEILING.
  * vlog1p_in_range(x): for x in (-1, LOG_CEILING] or NaN. It uses x itself, which keeps its low bits. */
 #if USES_TABLES
 
@@ -38,8 +38,8 @@ INLINE vec log_from_step(vec step, vec gap, vec shift) {
     return vfma(s * z, POLYNOMIAL(z, LOG_STEP_REMAINDER), s) + log_step;
 }
 
-INLINE vec log_of_normal(vec x, vec bias) {
-    return log_from_step(nearest_step(x), x - nearest_step(x), bias - EXPONENT_BIAS);
+INLINE vec log_less_shift(vec x, vec shift) {
+    return log_from_step(nearest_step(x), x - nearest_step(x), shift);
 }
 
 INLINE vec vlog1p_in_range(vec x) {
@@ -48,10 +48,10 @@ INLINE vec vlog1p_in_range(vec x) {
 
 #else
 
-/* The biased exponent as a number, less `bias`. */
-INLINE vec unbiased(bits exponent, vec bias) {
+/* The biased exponent as a number, less its bias and `shift`. */
+INLINE vec unbiased(bits exponent, vec shift) {
     const vec whole = splat(1 / REAL_EPSILON);
-    return (vec)(exponent | (bits)whole) - (whole + bias);
+    return (vec)(exponent | (bits)whole) - (whole + EXPONENT_BIAS + shift);
 }
 
 /* log(2^k (1 + x)). */
@@ -59,36 +59,36 @@ INLINE vec log_assemble(vec k, vec x) {
     return vfma(k, splat(LN2_HIGH), x + vfma(k, splat(LN2_LOW), log1p_minus_x_near_zero(x)));
 }
 
-INLINE vec log_of_normal(vec x, vec bias) {
+INLINE vec log_less_shift(vec x, vec shift) {
     bits exponent = log_exponent(x);
     vec mantissa = (vec)((bits)x - ((exponent - EXPONENT_BIAS) << MANTISSA_BITS));
-    return log_assemble(unbiased(exponent, bias), mantissa - 1);
+    return log_assemble(unbiased(exponent, shift), mantissa - 1);
 }
 
 INLINE vec vlog1p_in_range(vec x) {
     const bits exponent = log_exponent(1 + x);
     const vec shrink = (vec)((2 * EXPONENT_BIAS - exponent) << MANTISSA_BITS);
-    return log_assemble(unbiased(exponent, splat(EXPONENT_BIAS)), vfma(x, shrink, shrink - 1));
+    return log_assemble(unbiased(exponent, splat(0)), vfma(x, shrink, shrink - 1));
 }
 
 #endif
 
-INLINE mask is_normal(vec x) { return mask_and(ge(x, splat(REAL_MIN)), le(x, splat(LOG_CEILING))); }
+INLINE vec log_in_range(vec x) { return log_less_shift(x, splat(0)); }
+INLINE mask is_in_log_range(vec x) { return mask_and(ge(x, splat(REAL_MIN)), le(x, splat(LOG_CEILING))); }
 
 INLINE vec vlog(vec x) {
-    const vec bias = splat(EXPONENT_BIAS);
-    if (RARELY(any_lane(mask_not(is_normal(x))))) {
+    if (RARELY(any_lane(mask_not(is_in_log_range(x))))) {
         vec shift = choose(lt(x, splat(REAL_MIN)), splat(60), keep(gt(x, splat(LOG_CEILING)), splat(-4)));
-        vec y = choose(le(x, splat(REAL_MAX)), log_of_normal(x * two_to(shift), bias + shift), x);
+        vec y = choose(le(x, splat(REAL_MAX)), log_less_shift(x * two_to(shift), shift), x);
         return choose(le(x, splat(0)), choose(eq(x, splat(0)), splat(-INFINITY), splat(NAN)), y);
     }
-    return log_of_normal(x, bias);
+    return log_in_range(x);
 }
 
 /* vlog(x), or else not finite. The tables need no test above their range, where k overflows. */
 INLINE vec log_unless_extreme(vec x) {
-    const mask usual = USES_TABLES ? ge(x, splat(REAL_MIN)) : is_normal(x);
-    return choose(usual, log_of_normal(x, splat(EXPONENT_BIAS)), splat(NAN));
+    const mask usual = USES_TABLES ? ge(x, splat(REAL_MIN)) : is_in_log_range(x);
+    return choose(usual, log_in_range(x), splat(NAN));
 }
 
 /* The same for log1p, of x >= 0. */

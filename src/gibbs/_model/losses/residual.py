@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gibbs._core import Argument, Signature
+from gibbs._core import Argument, Kernel, Signature
 from gibbs._drivers.builtin import Pointwise
 from gibbs._model.loss import HUGE, SCALE, TINY, F, ScalarLoss, Y, positive, public, shape_property
 
@@ -32,6 +32,9 @@ class ResidualLoss(ScalarLoss):
     def _set_up(self, support: object, **shape: object) -> None:
         self._shape = self._own_shape(shape)
         self._set_support(support)
+
+    def _log_prob_kernel(self, n_args: int) -> Kernel | None:
+        return self._energy if self._shape else None
 
 
 @public

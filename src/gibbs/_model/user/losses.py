@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Argument, Kernel, Signature, evaluate
+from gibbs._core import ENERGY, LOG_PARTITION, Argument, Kernel, Signature
 from gibbs._model.loss import BATCH_SCALE, SCALE, VECTOR_F, VECTOR_Y, F, Loss, ScalarLoss, Y
 from gibbs._model.trace import Formula, Switch
 from gibbs._model.trace.graph import SHAPE
@@ -26,9 +26,6 @@ _WHOLE_LINE = (-np.inf, np.inf)
 _DIMENSIONS_KEPT = 32
 # The integrator takes a limited number, from up to two losses at once, and finds the rest by itself.
 _MAX_FOUND_BREAKPOINTS = 100
-_IN_Y_AND_F = frozenset({(0,), (1,), (0, 0), (0, 1), (1, 0), (1, 1)})
-# A larger log Z may cancel against the energy, which the general path has remedies for.
-_MODERATE_LOG_Z = 8
 
 
 class UserLoss(Loss):
@@ -115,6 +112,21 @@ class ScalarUserLoss(UserLoss, ScalarLoss):
         """The functions whose zeros are its kinks and jumps, or None if these are unknown."""
         return self._definition.switches
 
+    @property
+    def _shape_branches(self) -> Sequence[Formula]:
+        return self._definition.shape_branches if isinstance(self._definition, Formula) else ()
+
+    @property
+    def _may_be_periodic(self) -> bool:
+        if not isinstance(self._definition, Formula):
+            return True
+        return any(operation in ("sin", "cos") for operation, *_ in self._definition.expression.steps)
+
+    @property
+    def _may_have_breakpoints(self) -> bool:
+        # A function can give different numbers of them for different arguments.
+        return self._points.function is not None or super()._may_have_breakpoints
+
     def _breakpoints(self, f: Values, **shape: Values) -> Sequence[Values]:
         shape = self._shape | shape
         declared, values = self._points.at(f, shape, has_f=not self._is_residual), tuple(shape.values())
@@ -128,38 +140,9 @@ class ScalarUserLoss(UserLoss, ScalarLoss):
 
 class ResidualUserLoss(ScalarUserLoss):
     _constructor, _variables = "from_residual", ("u",)
-    # The shapes of the last call, and their log Z at scale 1.
-    _last: tuple[tuple[Values, ...] | None, float] = None, math.nan
 
-    def _evaluate(
-        self,
-        quantity: int,
-        args: tuple[Values, ...],
-        derivatives: tuple[tuple[int, ...], ...],
-        event_ndim: int,
-        weights: object,
-        reduce: str | None,
-        out: object,
-    ) -> Any:
-        """Where log Z is one number, the traced program subtracts it, which saves a pass over each output."""
-        is_plain = quantity == LOG_PROB and self._support is None and _IN_Y_AND_F.issuperset(derivatives)
-        if is_plain and isinstance(self._definition, Formula) and all(type(x) is float for x in args[2:]):
-            log_z = self._standard_log_z(args[SHAPE:])
-            if abs(log_z) < _MODERATE_LOG_Z:
-                kernel = self._definition.log_prob_kernel(len(args))
-                args = (*args, log_z + math.log(float(args[2])))
-                return evaluate(
-                    kernel, quantity, args, derivatives, event_ndim, weights, reduce, out, self._signature
-                )
-        return super()._evaluate(quantity, args, derivatives, event_ndim, weights, reduce, out)
-
-    def _standard_log_z(self, shapes: tuple[Values, ...]) -> float:
-        known, log_z = self._last
-        if known != shapes:
-            args = (0.0, 0.0, 1.0, *shapes)
-            log_z = float(super()._evaluate(LOG_PARTITION, args, (), 0, None, None, None))
-            self._last = shapes, log_z
-        return log_z
+    def _log_prob_kernel(self, n_args: int) -> Kernel | None:
+        return self._definition.log_prob_kernel(n_args) if isinstance(self._definition, Formula) else None
 
 
 class GeneralUserLoss(ScalarUserLoss):
