@@ -55,6 +55,15 @@ def test_determinant_does_not_overflow(isa):
     assert_allclose(p.log_partition(), 10 * np.log(2 * np.pi * 1e200))
 
 
+@pytest.mark.parametrize("n", [1, 20])
+def test_difference_that_overflows_before_it_is_scaled(n, isa):
+    y, wide = np.full((n, 2), 1e308), 1e300 * np.eye(2)
+    for p in gibbs.Mahalanobis().given(-y, scale=1e300), gibbs.Mahalanobis().given(-y, chol=wide):
+        value, grad = p.log_prob_and_grad(y)
+        assert_allclose(value, -4e16 - np.log(2 * np.pi) - 600 * np.log(10), rtol=1e-15)
+        assert_allclose(grad, 2e-292, rtol=1e-15)
+
+
 def test_infinite_outcome(isa):
     p = gibbs.Mahalanobis([[3, 1], [1, 2]]).given(np.zeros((2, 2)))
     value, grad = p.log_prob_and_grad([[np.inf, np.inf], [np.inf, np.nan]])

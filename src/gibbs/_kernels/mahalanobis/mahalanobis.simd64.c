@@ -82,7 +82,7 @@ INLINE vec invert_with_log(vec *values, int64_t k) {
 /* One tile of samples: a vector for each coordinate. */
 typedef struct {
     int64_t row, n_rows;
-    const vec *u, *z, *v, *inverse_scale, *precision;
+    const vec *half_u, *z, *v, *inverse_scale, *precision;
     vec log_z;
 } tile;
 
@@ -110,7 +110,7 @@ INLINE void write_tile(const gibbs_block *block, factors l, tile s, vec *work) {
         /* The solve turns an infinite residual into NaN, so look at what went in. */
         rows_to_columns((const real *)block->arg[GIBBS_Y] + s.row * k, s.n_rows, k, work);
         for (int64_t i = 0; i < k; i++) {
-            has_nan = mask_or(has_nan, is_nan(s.u[i]));
+            has_nan = mask_or(has_nan, is_nan(s.half_u[i]));
             outside = mask_or(outside, mask_not(is_finite(work[i])));
             for (int64_t j = 0; j <= i; j++) has_nan = mask_or(has_nan, is_nan(entry(l, i, j)));
         }
@@ -134,21 +134,21 @@ INLINE void write_tile(const gibbs_block *block, factors l, tile s, vec *work) {
     }
     WRITE_ROWS(block->grad[GIBBS_F], s.v[j])
     WRITE_ROWS(block->grad[GIBBS_Y], -s.v[j])
-    WRITE_ROWS(block->grad[GIBBS_SCALE], vfma(s.v[j], s.u[j], splat(-1)))
+    WRITE_ROWS(block->grad[GIBBS_SCALE], vfma(s.v[j] + s.v[j], s.half_u[j], splat(-1)))
     WRITE_ROWS(block->hess[gibbs_pair(GIBBS_F, GIBBS_F)], -s.precision[j] * s.inverse_scale[j])
     if (block->grad[GIBBS_SHAPE]) add_factor_gradient(l, s, weight, silent, block->grad[GIBBS_SHAPE]);
 }
 
-/* Takes y - f, and meanwhile asks for the memory of the rows `ahead` elements on. */
-INLINE void subtract(const gibbs_block *block, int64_t offset, int64_t count, int64_t ahead,
-                     real *difference) {
-    const real *y = (const real *)block->arg[GIBBS_Y] + offset,
-               *f = (const real *)block->arg[GIBBS_F] + offset;
+/* Takes (y - f) / 2, which cannot overflow, and meanwhile asks for the rows `ahead` elements on. */
+INLINE void half_difference(const gibbs_block *block, int64_t offset, int64_t count, int64_t ahead,
+                            real *half) {
+    const real *y = (const real *)block->arg[GIBBS_Y] + offset;
+    const real *f = (const real *)block->arg[GIBBS_F] + offset;
     const real *grad = block->grad[GIBBS_F] ? (const real *)block->grad[GIBBS_F] + offset : f;
     for (int64_t i = 0; i < count; i += LANES) {
-        __builtin_prefetch(y + i + ahead), __builtin_prefetch(f + i + ahead),
-            __builtin_prefetch(grad + i + ahead);
-        store(difference + i, load_per_row(y + i, count - i) - load_per_row(f + i, count - i));
+        __builtin_prefetch(y + i + ahead), __builtin_prefetch(f + i + ahead);
+        __builtin_prefetch(grad + i + ahead);
+        store(half + i, load_per_row(y + i, count - i) * 0.5 - load_per_row(f + i, count - i) * 0.5);
     }
 }
 
@@ -157,7 +157,7 @@ INLINE void run(const gibbs_block *block, bool shared) {
     const int n_tiles = shared ? GIBBS_MAHALANOBIS_TILES : 1;
     const int64_t k = block->width, room = whole_vectors(k), batch = n_tiles * room;
     const bool one_scale = block->uniform >> GIBBS_SCALE & 1;
-    vec *u = block->scratch, *z = u + batch, *v = z + batch, *inverse_scale = v + batch;
+    vec *half_u = block->scratch, *z = half_u + batch, *v = z + batch, *inverse_scale = v + batch;
     vec *work = inverse_scale + batch, *inverse_diagonal = work + room, *precision = inverse_diagonal + room;
     vec log_det = splat(0), log_scales[GIBBS_MAHALANOBIS_TILES] = {{0}};
     if (block->grad[GIBBS_SHAPE])
@@ -178,16 +178,17 @@ INLINE void run(const gibbs_block *block, bool shared) {
                                 inverse_scale + own * room);
                 log_scales[own] = invert_with_log(inverse_scale + own * room, k);
             }
-            subtract(block, row * k, at_most_lanes(n_rows) * k, 2 * n_tiles * LANES * k, (real *)work);
-            rows_to_columns((real *)work, at_most_lanes(n_rows), k, u + t * room);
-            for (int64_t j = 0; j < k; j++) u[t * room + j] *= inverse_scale[own * room + j];
+            half_difference(block, row * k, at_most_lanes(n_rows) * k, 2 * n_tiles * LANES * k, (real *)work);
+            rows_to_columns((real *)work, at_most_lanes(n_rows), k, half_u + t * room);
+            for (int64_t j = 0; j < k; j++) half_u[t * room + j] *= inverse_scale[own * room + j];
         }
-        solve_lower(l, u, z, 0, n_tiles, room);
+        solve_lower(l, half_u, z, 0, n_tiles, room);
+        EACH_TILE for (int64_t j = 0; j < k; j++) z[t * room + j] += z[t * room + j];
         if (block->order) solve_upper(l, z, v, n_tiles, room);
         for (int64_t t = 0, row = first; t < n_tiles && row < block->n; t++, row += LANES) {
             const int64_t own = one_scale ? 0 : t, at = t * room;
-            const tile s = {row,    block->n - row,             u + at,    z + at,
-                            v + at, inverse_scale + own * room, precision, log_det + log_scales[own]};
+            const tile s = {row, block->n - row, half_u + at, z + at, v + at, inverse_scale + own * room,
+                            precision, log_det + log_scales[own]};
             write_tile(block, l, s, work);
         }
     }

@@ -6,12 +6,11 @@ import os
 import sys
 import warnings
 
-import gibbs
-from gibbs._errors import ConvergenceWarning
+from gibbs import _errors
 
 from .climb import Solution
 
-_PACKAGE = os.path.dirname(gibbs.__file__) + os.sep
+_PACKAGE = os.path.dirname(_errors.__file__) + os.sep
 
 
 def warn(message: str) -> None:
@@ -19,7 +18,7 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+    warnings.warn(message, _errors.ConvergenceWarning, stacklevel=level)
 
 
 def warn_unless_converged(source: str, solution: Solution) -> None:
