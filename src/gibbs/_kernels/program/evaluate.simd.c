@@ -89,14 +89,20 @@ static void step_slowly(const machine *m, const gibbs_step *step, vec *values, i
     }
 }
 
-#define EACH_VECTOR _Pragma("GCC unroll 16") for (int j = 0; j < COUNT; j++)
-/* Runs a statement on each vector `a` of the accumulator, and `b` of the operand. */
-#define WITH_OPERANDS(statement)                                                       \
-    EACH_VECTOR {                                                                      \
-        __attribute__((unused)) const vec a = held[j], b = load(operand + j * stride); \
-        statement;                                                                     \
+/* Written out, since Clang cannot unroll a loop that a computed jump leads straight into. */
+#define VECTOR(number, ...)           \
+    if (number < COUNT) {             \
+        const int j = number % COUNT; \
+        __VA_ARGS__;                  \
     }
-#define STORE EACH_VECTOR store(operand + j * LANES, held[j])
+#define TWO_VECTORS(first, ...) VECTOR(first, __VA_ARGS__) VECTOR((first + 1), __VA_ARGS__)
+#define FOUR_VECTORS(first, ...) TWO_VECTORS(first, __VA_ARGS__) TWO_VECTORS((first + 2), __VA_ARGS__)
+#define EACH_VECTOR(...) FOUR_VECTORS(0, __VA_ARGS__) FOUR_VECTORS(4, __VA_ARGS__)
+_Static_assert(STRIP == 8, "EACH_VECTOR has eight");
+/* Runs a statement on each vector `a` of the accumulator, and `b` of the operand. */
+#define WITH_OPERANDS(statement) \
+    EACH_VECTOR(__attribute__((unused)) const vec a = held[j], b = load(operand + j * stride); statement)
+#define STORE EACH_VECTOR(store(operand + j * LANES, held[j]))
 #define APPLY(result) WITH_OPERANDS(held[j] = result)
 /* Leaves the step to step_slowly if any lane is a rare case. */
 #define UNLESS(rare)                                      \
@@ -105,7 +111,7 @@ static void step_slowly(const machine *m, const gibbs_step *step, vec *values, i
     if (RARELY(any_lane(any_rare))) goto slowly;
 #define UNLESS_SUM_IS_FINITE            \
     vec sum = held[0];                  \
-    EACH_VECTOR if (j) sum += held[j];  \
+    EACH_VECTOR(if (j) sum += held[j])  \
     if (RARELY(any_lane(mask_not(is_finite(sum))))) goto slowly;
 
 /* A step has a form for an operand that varies and one for a uniform operand, unless it is UNARY. */

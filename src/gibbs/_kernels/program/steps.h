@@ -7,7 +7,7 @@ __attribute__((noinline))
 static void RUN_STEPS(const machine *m, const gibbs_step *step) {
     static const void *const labels[2 * STEP_COUNT] = {GIBBS_OPERATIONS(LABELS) GIBBS_EXTRA_STEPS(LABELS)};
     vec held[COUNT], spilled[COUNT];
-    EACH_VECTOR held[j] = splat(0);
+    EACH_VECTOR(held[j] = splat(0))
     goto *labels[step->label];
 
     UNARY(stop, return)
@@ -55,9 +55,9 @@ static void RUN_STEPS(const machine *m, const gibbs_step *step) {
     SLOW(sin) SLOW(cos) SLOW(arctan) SLOW(arcsinh) SLOW(erf) SLOW(erfc)
 
 slowly: /* Through memory, so that no register of the accumulator has to outlive a call. */
-    EACH_VECTOR spilled[j] = held[j];
+    EACH_VECTOR(spilled[j] = held[j])
     step_slowly(m, step, spilled, COUNT);
-    EACH_VECTOR held[j] = spilled[j];
+    EACH_VECTOR(held[j] = spilled[j])
     NEXT;
 }
 
