@@ -188,6 +188,14 @@ def test_two_passes_agree_with_one_at_the_ends_of_a_strip(name, dtype, isa):
         assert_array_equal(found, np.array(spoilt)[:, :n])
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_root_of_the_largest_numbers(dtype, isa):
+    # One at a time, since a neighbour that is not finite would bring the careful loop.
+    p = gibbs.Power(0.5).given(dtype(0))
+    for y in (np.finfo(dtype).max * np.linspace(0.5, 1, 33)).astype(dtype):
+        assert_allclose(p.energy(y), np.sqrt(y), rtol=1000 * np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("scale", [5e-324, 1e-310, 1e-300, 1e300, 1.5e308])
 def test_extreme_scales(scale, isa):
     for given in scale, np.array([scale, scale]):

@@ -8,6 +8,8 @@ INLINE rho power_rho(vec u, vec p, pass *now) {
     vec lowered = drop(zero, exp_of((p - 1) * found, now));
     vec value = lowered * size;
     if (now->careful) value = choose(is_finite(value), value, vexp(p * log_size));
+    /* A quick log may be infinite, which for p < 1 would leave a value of 0. */
+    else value = vfma(log_size, splat(0), value);
     vec curve_at_zero =
         choose(eq(p, splat(2)), p, keep(mask_and(gt(p, splat(1)), lt(p, splat(2))), splat(INFINITY)));
     return (rho){.value = value,
