@@ -33,12 +33,12 @@ if TYPE_CHECKING:
     from gibbs._stats.report import Report
 
 
-def _field(name: str, doc: str) -> Any:
+def _field(name: str) -> Any:
     def get(fit: Fit) -> Any:
         value = getattr(fit._record, name)
         return value.copy() if isinstance(value, np.ndarray | list) else value
 
-    return property(get, doc=doc)
+    return property(get, doc=f"See ``{name}`` among the attributes of `Fit`.")
 
 
 @public
@@ -47,6 +47,25 @@ class Fit:
 
     It refers to its data without copying it, and raises an error if a method needs the data and finds it
     changed. A pickle keeps the estimates and both covariances, and drops the data.
+
+    Attributes
+    ----------
+    loss
+        The loss, with the learned shapes.
+    scale
+        The scale or temperature: a number, one per output, or None if it varies by row.
+    params
+        Intercept and coefficients, output by output; then log scale; then the shapes.
+    names
+        The name of each of `params`.
+    log_likelihood
+        The weighted sum of log p at the estimate, without any penalty.
+    n_obs
+        The number of rows, or the sum of their weights.
+    converged
+        Whether the optimality conditions hold. If not, the fit gave a warning.
+    local
+        True if the likelihood is not known to be concave, so a higher maximum may exist.
 
     Examples
     --------
@@ -70,22 +89,14 @@ class Fit:
         fit._record, fit._evidence = record, evidence
         return fit
 
-    loss = _field("loss", "The loss, with the learned shapes.")
-    scale = _field(
-        "scale", "The scale or temperature: a number, one per output, or None if it varies by row."
-    )
-    params = _field(
-        "params", "Intercept and coefficients, output by output; then log scale; then the shapes."
-    )
-    names = _field("names", "The name of each of `params`.")
-    log_likelihood = _field(
-        "log_likelihood", "The weighted sum of log p at the estimate, without any penalty."
-    )
-    n_obs = _field("n_obs", "The number of rows, or the sum of their weights.")
-    converged = _field("converged", "Whether the optimality conditions hold. If not, the fit gave a warning.")
-    local = _field(
-        "local", "True if the likelihood is not known to be concave, so a higher maximum may exist."
-    )
+    loss = _field("loss")
+    scale = _field("scale")
+    params = _field("params")
+    names = _field("names")
+    log_likelihood = _field("log_likelihood")
+    n_obs = _field("n_obs")
+    converged = _field("converged")
+    local = _field("local")
 
     @property
     def at_boundary(self) -> tuple[str, ...]:
