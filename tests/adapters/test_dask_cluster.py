@@ -1,5 +1,7 @@
 """Fits on two worker processes, with far more data than they may hold."""
 
+import os
+
 import dask
 import dask.array as da
 import numpy as np
@@ -22,8 +24,12 @@ def client():
     # With nothing spilled to disk, a worker that gathered its data would be killed.
     settings = {f"distributed.worker.memory.{step}": False for step in ("target", "spill", "pause")}
     settings |= {"distributed.scheduler.allowed-failures": 0}
-    with dask.config.set(settings), LocalCluster(**options, **local) as cluster, Client(cluster) as client:
-        yield client
+    # AddressSanitizer would hold back almost a worker's whole allowance of freed memory.
+    sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0:malloc_context_size=0"
+    with pytest.MonkeyPatch.context() as patch, dask.config.set(settings):
+        patch.setenv("ASAN_OPTIONS", sanitizer)
+        with LocalCluster(**options, **local) as cluster, Client(cluster) as client:
+            yield client
 
 
 @pytest.mark.parametrize(
