@@ -159,3 +159,23 @@ def test_import_loads_neither_scipy_nor_a_framework():
 def test_subnormals_are_not_flushed():
     assert np.float64(1e-310) * 2 > 0
     assert gibbs.AbsoluteError().given(0.0).energy(1e-310) == 1e-310
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    "loss",
+    [gibbs.Huber(), gibbs.Barron(0.5), gibbs.from_residual(lambda u: np.log1p(u * u) + np.abs(u))],
+    ids=["formula", "integrated", "traced"],
+)
+def test_the_longest_blocks_agree_with_short_ones(loss, dtype):
+    n = 2**19 + 77
+    y, f, scale = np.random.default_rng(0).uniform(0.5, 3, (3, n)).astype(dtype)
+    # Rare cases: many in one block, and one at the end.
+    y[9000:17_000], y[20_000:29_000], y[-1] = np.nan, np.finfo(dtype).max / 4, np.inf
+    for varies in False, True:
+
+        def results(part, varies=varies):
+            return loss.given(f[part], scale=scale[part] if varies else 1.5).log_prob_and_grad(y[part])
+
+        pieces = [results(slice(start, start + 100_000)) for start in range(0, n, 100_000)]
+        np.testing.assert_array_equal(results(slice(None)), np.hstack(pieces))

@@ -14,7 +14,7 @@ enum { GIBBS_BASELINE, GIBBS_AVX2, GIBBS_AVX512, GIBBS_EMULATED512, GIBBS_ISA_CO
 #define GIBBS_MAX_PAIRS (GIBBS_MAX_ARGS * (GIBBS_MAX_ARGS + 1) / 2)
 /* The most samples that a kernel is handed at once, and the most if it asks for long blocks. */
 #define GIBBS_BLOCK 512
-#define GIBBS_LONG_BLOCK 2048
+#define GIBBS_LONG_BLOCK 8192
 
 /* Buffers hold n values (n rows, for an argument with a last axis of its own), are not padded, and
  * outputs never overlap arguments. An output that is not wanted is NULL, the value too. */

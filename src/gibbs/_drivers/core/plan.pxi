@@ -7,6 +7,8 @@ cdef enum:
     VECTOR_ROWS = 16
     # A cheap kernel on this many samples would spend a third of its time starting blocks of the usual length.
     LONG_BLOCKS_FROM = 1 << 17
+    # The longest blocks would push their buffers out of the cache, so they are for calls that need none.
+    LONGEST_BLOCKS_FROM = 1 << 19
     BLOCK_NANOSECONDS = 400_000
     MOST_CHUNKS = 256
     CHUNK_NANOSECONDS = 10_000
@@ -177,6 +179,18 @@ cdef bint is_plain(gibbs_view* view, bint single) noexcept:
     )
 
 
+cdef bint is_unbuffered(Plan* plan) noexcept:
+    """Nothing is then summed either, so no result depends on the length of a block."""
+    cdef int i
+    for i in range(plan.n_inputs):
+        if not (plan.inputs[i].direct or plan.inputs[i].uniform):
+            return False
+    for i in range(plan.n_outputs):
+        if not plan.outputs[i].direct:
+            return False
+    return True
+
+
 cdef int64_t longest_block(Plan* plan, Kernel kernel) noexcept:
     cdef int i
     if not kernel.takes_long_blocks or plan.n < LONG_BLOCKS_FROM:
@@ -184,7 +198,9 @@ cdef int64_t longest_block(Plan* plan, Kernel kernel) noexcept:
     for i in range(GIBBS_SHAPE, plan.n_args):
         if isnan(plan.inputs[i].number):
             return GIBBS_BLOCK
-    return GIBBS_LONG_BLOCK
+    if plan.n >= LONGEST_BLOCKS_FROM and is_unbuffered(plan):
+        return GIBBS_LONG_BLOCK
+    return GIBBS_LONG_BLOCK // 4
 
 
 cdef divide_into_chunks(Plan* plan, Kernel kernel):
@@ -197,7 +213,8 @@ cdef divide_into_chunks(Plan* plan, Kernel kernel):
             row = max(row, plan.inputs[i].row_size)
     cdef double sample_cost = max(kernel.cost, 0.01) * row
     cdef int64_t rows = max(BLOCK_ELEMENTS // row, min(MOST_ELEMENTS // row, VECTOR_ROWS))
-    rows = max(1, min(rows, longest_block(plan, kernel), <int64_t>(BLOCK_NANOSECONDS / sample_cost)))
+    rows = longest_block(plan, kernel) if row == 1 else min(rows, longest_block(plan, kernel))
+    rows = max(1, min(rows, <int64_t>(BLOCK_NANOSECONDS / sample_cost)))
     plan.block_rows = rows if rows < VECTOR_ROWS else rows - rows % VECTOR_ROWS
     plan.nanoseconds = sample_cost * plan.n
 

@@ -140,15 +140,14 @@ INLINE bool loop(const gibbs_block *block, const setting *how, variant kind) {
     vec kept[STRIP][MOST_EARLY], sum = splat(0);
     for (int64_t start = 0, end; start < n; start = end) {
         if (n - start < group) start = n - group;
-        end = start + (n - start < STRIP * LANES ? (n - start) / group * group : STRIP * LANES);
-        vec(*at)[MOST_EARLY] = kept;
+        const int64_t n_groups = (n - start < STRIP * LANES ? n - start : STRIP * LANES) / group;
+        end = start + n_groups * group;
 #pragma GCC unroll 1
-        for (int64_t first = kind.careful ? end : start; first < end; first += group, at += group / LANES)
-            start_group(&in, first, kind, at);
-        at = kept;
+        for (int64_t i = kind.careful ? n_groups : 0; i < n_groups; i++)
+            start_group(&in, start + i * group, kind, kept + i * group_size(kind));
 #pragma GCC unroll 1
-        for (int64_t first = start; first < end; first += group, at += group / LANES)
-            sum += finish_group(block, &in, first, kind, at);
+        for (int64_t i = 0; i < n_groups; i++)
+            sum += finish_group(block, &in, start + i * group, kind, kept + i * group_size(kind));
     }
     return !any_lane(mask_not(is_finite(sum)));
 }
