@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import pytest
-from harness import SETTLE_SECONDS, THREADS, TURNS, Row
+from harness import SETTLE_SECONDS, THREADS, Row
 
 import gibbs
 
@@ -18,6 +18,8 @@ torch = pytest.importorskip("torch")
 from gibbs.torch import NLLLoss  # noqa: E402
 
 F, distributions = torch.nn.functional, torch.distributions
+# Fresh memory can be several times dearer for seconds on end, so two turns are too few.
+TURNS = 5
 
 
 @pytest.fixture(autouse=True)
