@@ -28,8 +28,9 @@ SCALE = Argument("scale", TINY, HUGE, "positive and finite")
 BATCH_SCALE = Argument("scale", TINY, HUGE, "positive and finite", per_sample=True)
 VECTOR_Y, VECTOR_F = Argument("y", row_axes=1), Argument("f", row_axes=1)
 _IN_Y_AND_F = frozenset({(0,), (1,), (0, 0), (0, 1), (1, 0), (1, 1)})
-# A larger log Z may cancel against the energy, which the general path has remedies for.
-_MODERATE_LOG_Z = 8
+# A larger log Z may cancel against the energy by more than a few roundings. The general path, in float64, has
+# remedies for that.
+MODERATE_LOG_Z = 8
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -281,7 +282,7 @@ class ScalarLoss(Loss):
             standard = (0.0, 0.0, 1.0, *args[3:])
             log_z = float(self._evaluate(LOG_PARTITION, standard, (), 0, None, None, None))
             self._last_log_z = args[3:], log_z
-        return (kernel, (*args, log_z + math.log(args[2]))) if abs(log_z) < _MODERATE_LOG_Z else None
+        return (kernel, (*args, log_z + math.log(args[2]))) if abs(log_z) < MODERATE_LOG_Z else None
 
     def _kernel(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
         if self._support is None and (self._has_formula or quantity == ENERGY):

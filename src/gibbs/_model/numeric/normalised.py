@@ -1,26 +1,21 @@
 """Chooses how a loss without a formula gets its log Z: once, from a table or interpolant, or per sample."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gibbs import _core
 from gibbs._core import Kernel
 from gibbs._drivers.quadrature import Partition
 from gibbs._drivers.quadrature_normalised import Normalised
 from gibbs._model.batches import is_float32, without_repeats
+from gibbs._model.loss import MODERATE_LOG_Z, ScalarLoss
 
 from .cache import cached_by_family
 from .integrals import FEW, LEAST_MEMO_SLOTS, count_of, memo_slots, standardises
 from .interpolation import interpolant
 from .problem import FIRST_SHAPE, Problem
 
-if TYPE_CHECKING:
-    from gibbs._model.loss import ScalarLoss
 
-# In float32, a log Z larger than this would cancel against the energy by more than a few roundings.
-MODERATE_LOG_Z = 8.0
-
-
-def normalised_kernel(loss: "ScalarLoss", quantity: int, args: tuple[Any, ...]) -> Kernel:
+def normalised_kernel(loss: ScalarLoss, quantity: int, args: tuple[Any, ...]) -> Kernel:
     """The kernel for a quantity of ``loss`` at ``args`` = (y, f, scale, *shapes)."""
     if quantity == _core.ENERGY:
         return loss._energy if loss.support is None else _energy_on_support(loss)
@@ -40,24 +35,24 @@ def normalised_kernel(loss: "ScalarLoss", quantity: int, args: tuple[Any, ...]) 
 
 
 @cached_by_family(128)
-def _energy_on_support(loss: "ScalarLoss") -> Kernel:
+def _energy_on_support(loss: ScalarLoss) -> Kernel:
     return Normalised(Problem(loss), None, None, False, False)
 
 
 @cached_by_family(128)
-def _partition(loss: "ScalarLoss", thorough: bool, slots: int) -> Partition:
+def _partition(loss: ScalarLoss, thorough: bool, slots: int) -> Partition:
     return Partition(Problem(loss, thorough=thorough), standardises(loss), slots)
 
 
 @cached_by_family(128)
-def _constant(loss: "ScalarLoss", single: bool) -> Kernel:
+def _constant(loss: ScalarLoss, single: bool) -> Kernel:
     partition = _partition(loss, True, LEAST_MEMO_SLOTS)
     kernel = Normalised(partition.problem, partition, partition, standardises(loss), True)
     kernel.has_float32 = single
     return kernel
 
 
-def _suits_float32(loss: "ScalarLoss", args: tuple[Any, ...]) -> bool:
+def _suits_float32(loss: ScalarLoss, args: tuple[Any, ...]) -> bool:
     if not loss._energy.has_float32 or not is_float32(args[1]):
         return False
     standard = (0.0, 0.0, 1.0, *args[FIRST_SHAPE:])
@@ -65,7 +60,7 @@ def _suits_float32(loss: "ScalarLoss", args: tuple[Any, ...]) -> bool:
     return bool(abs(log_z) < MODERATE_LOG_Z)
 
 
-def _table(loss: "ScalarLoss", args: tuple[Any, ...], fallback: Kernel) -> Kernel | None:
+def _table(loss: ScalarLoss, args: tuple[Any, ...], fallback: Kernel) -> Kernel | None:
     if not (loss._is_residual and isinstance(loss.support, tuple)):
         return None
     # Tables are built on this package's integrals, so they cannot be imported with it.

@@ -34,7 +34,6 @@ class UserLoss(Loss):
     _constructor: ClassVar[str]
     _variables: ClassVar[tuple[str, ...]]
     _leading: ClassVar[tuple[Argument, ...]] = (Y, F, SCALE)
-    _support: Any = None
 
     def __init__(
         self,
