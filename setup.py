@@ -1,8 +1,8 @@
 """Builds the extensions. Everything else about the package is in pyproject.toml.
 
 Every .pyx under src/ is an extension. Its line ``# kernels: a b`` links it to the C files in the folders a
-and b of src/gibbs/_kernels. A file ``*.simd.c`` is compiled once per instruction set and floating type, and
-``*.simd64.c`` for double alone.
+and b of src/gibbs/_native/kernels. A file ``*.simd.c`` is compiled once per instruction set and floating
+type, and ``*.simd64.c`` for double alone.
 
 GIBBS_WERROR=1 turns warnings into errors. GIBBS_DEBUG=1 optimises less and keeps line numbers.
 GIBBS_EMULATE_AVX512=1 adds the 512-bit source compiled for the baseline, so that any machine can test it.
@@ -23,7 +23,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import PlatformError
 
-KERNELS = Path("src/gibbs/_kernels")
+KERNELS = Path("src/gibbs/_native/kernels")
 WERROR = os.environ.get("GIBBS_WERROR") == "1"
 EMULATE = os.environ.get("GIBBS_EMULATE_AVX512") == "1"
 DEBUG = os.environ.get("GIBBS_DEBUG") == "1"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import mpmath as mp
 
-HEADER = Path(__file__).parents[1] / "src/gibbs/_kernels/vecmath/coefficients.h"
+HEADER = Path(__file__).parents[1] / "src/gibbs/_native/kernels/vecmath/coefficients.h"
 SIGNIFICANT_BITS = {64: 53, 32: 24}
 # These leave n * LN2_HIGH exact without a fused multiply-add.
 LN2_HIGH_BITS = {64: 32, 32: 12}

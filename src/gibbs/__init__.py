@@ -6,16 +6,15 @@ A `Loss`, given predictions, is a `Distribution`; everything statistical is buil
 import importlib as _importlib
 import typing as _typing
 
-from gibbs._errors import (
+from gibbs._base.errors import (
     ConvergenceWarning,
     IntegrationError,
     NoMaximumError,
     NotNormalizableError,
     SlowLossWarning,
 )
-from gibbs._model.distribution import Distribution
-from gibbs._model.loss import Loss
-from gibbs._model.losses import (
+from gibbs._distribution.distribution import Distribution
+from gibbs._families import (
     AbsoluteError,
     Barron,
     BinaryCrossEntropy,
@@ -31,13 +30,14 @@ from gibbs._model.losses import (
     StudentT,
     logsumexp,
 )
-from gibbs._runtime import build_info, get_num_threads, set_num_threads
+from gibbs._model.loss import Loss
+from gibbs._native.runtime import build_info, get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
-    from gibbs._model.cubature import log_partition
-    from gibbs._model.information import cross_entropy, kl_divergence, surprise
-    from gibbs._model.supports import Finite, Integers
-    from gibbs._model.user import from_loss, from_norm, from_residual
+    from gibbs._algorithms.cubature import log_partition
+    from gibbs._algorithms.information import cross_entropy, kl_divergence, surprise
+    from gibbs._families.user import from_loss, from_norm, from_residual
+    from gibbs._model.support import Finite, Integers
     from gibbs._stats.comparing import (
         Comparison,
         CrossValidation,
@@ -56,10 +56,10 @@ __version__ = "0.1.0"
 
 # These load when first used, which keeps SciPy out of `import gibbs`.
 _LAZY = {
-    "_model.supports": ("Finite", "Integers"),
-    "_model.user": ("from_loss", "from_norm", "from_residual"),
-    "_model.cubature": ("log_partition",),
-    "_model.information": ("cross_entropy", "kl_divergence", "surprise"),
+    "_model.support": ("Finite", "Integers"),
+    "_families.user": ("from_loss", "from_norm", "from_residual"),
+    "_algorithms.cubature": ("log_partition",),
+    "_algorithms.information": ("cross_entropy", "kl_divergence", "surprise"),
     "_stats.fitting": ("Fit", "fit", "fit_model", "fit_noise"),
     "_stats.inference": ("HypothesisTest", "lr_test", "score_test", "vuong_test"),
     "_stats.diagnostics": ("Diagnosis", "diagnose"),

@@ -1,4 +1,4 @@
-from gibbs._kernels.block cimport gibbs_block
+from gibbs._native.kernels.block cimport gibbs_block
 
 
 cdef class Kernel:

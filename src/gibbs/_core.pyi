@@ -1,6 +1,6 @@
 from typing import Any
 
-from gibbs._arguments import Values
+from gibbs._base.arrays import Values
 
 ENERGY: int
 LOG_PROB: int

@@ -12,7 +12,7 @@ from libc.math cimport INFINITY, NAN, fabs, isinf, isnan
 from libc.stdint cimport INT64_MAX, int64_t, uintptr_t
 from libc.string cimport memset
 
-from gibbs._kernels.block cimport (
+from gibbs._native.kernels.block cimport (
     GIBBS_BLOCK,
     GIBBS_F,
     GIBBS_ISA_COUNT,
@@ -25,20 +25,20 @@ from gibbs._kernels.block cimport (
 
 import numpy as np
 
-from gibbs import _arguments
+from gibbs._base import arrays as _arrays
 
 cnp.import_array()
 
 ENERGY, LOG_PROB, LOG_PARTITION = range(3)
 MAX_ARGS = GIBBS_MAX_ARGS
 
-include "_drivers/core/machine.pxi"
-include "_drivers/core/signature.pxi"
-include "_drivers/core/declarations.pxi"
-include "_drivers/core/blocks.pxi"
-include "_drivers/core/threads.pxi"
-include "_drivers/core/plan.pxi"
-include "_drivers/core/outputs.pxi"
+include "_native/core/machine.pxi"
+include "_native/core/signature.pxi"
+include "_native/core/declarations.pxi"
+include "_native/core/blocks.pxi"
+include "_native/core/threads.pxi"
+include "_native/core/plan.pxi"
+include "_native/core/outputs.pxi"
 
 
 cdef class Kernel:

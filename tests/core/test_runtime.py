@@ -8,7 +8,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import gibbs
-from gibbs import _core, _runtime
+from gibbs import _core
+from gibbs._native import runtime
 
 threaded = pytest.mark.skipif(not gibbs.build_info()["openmp"], reason="built without OpenMP")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -92,12 +93,12 @@ def test_cgroup_quota(tmp_path, cgroup, files, expected):
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert _runtime._cgroup_quota(str(tmp_path)) == expected
+    assert runtime._cgroup_quota(str(tmp_path)) == expected
 
 
 def test_quota_limits_the_default(monkeypatch):
-    monkeypatch.setattr(_runtime, "_cgroup_quota", lambda: 1)
-    assert _runtime._allowed_cpus() == 1
+    monkeypatch.setattr(runtime, "_cgroup_quota", lambda: 1)
+    assert runtime._allowed_cpus() == 1
 
 
 @threaded

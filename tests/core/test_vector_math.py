@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gibbs import _core
-from gibbs._drivers.builtin import VectorFunction
+from gibbs._native.builtin import VectorFunction
 
 ROOT = Path(__file__).parents[2]
 each_function = pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p"])

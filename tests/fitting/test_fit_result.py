@@ -16,7 +16,7 @@ from fitting_cases import make_data
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gibbs
-from gibbs._drivers import gram
+from gibbs._native import gram
 from gibbs._stats.fitting.arguments.prepare import Options
 from gibbs._stats.fitting.estimation import estimate_chunked
 from gibbs._stats.fitting.objective.rows import Block, Rows, checksum, sum_block

@@ -18,13 +18,13 @@ include "units.pxi"
 answer = hundreds() + tens_baseline() + units
 """,
     "src/gibbs/units.pxi": "units = 1\n",
-    "src/gibbs/_kernels/toy/toy.h": "int hundreds(void);\nint tens_baseline(void);\n",
-    "src/gibbs/_kernels/toy/plain.c": "#ifndef HUNDREDS\n#define HUNDREDS 100\n#endif\n"
+    "src/gibbs/_native/kernels/toy/toy.h": "int hundreds(void);\nint tens_baseline(void);\n",
+    "src/gibbs/_native/kernels/toy/plain.c": "#ifndef HUNDREDS\n#define HUNDREDS 100\n#endif\n"
     "int hundreds(void) { return HUNDREDS; }\n",
-    "src/gibbs/_kernels/toy/wide.simd64.c": '#include "outer.h"\n'
+    "src/gibbs/_native/kernels/toy/wide.simd64.c": '#include "outer.h"\n'
     "int NAME(GIBBS_TARGET)(void) { return TENS; }\n",
-    "src/gibbs/_kernels/outer.h": '#include "inner.h"\n#define JOIN(t) tens_##t\n#define NAME(t) JOIN(t)\n',
-    "src/gibbs/_kernels/inner.h": "#define TENS 10\n",
+    "src/gibbs/_native/kernels/outer.h": '#include "inner.h"\n#define JOIN(t) tens_##t\n#define NAME(t) JOIN(t)\n',
+    "src/gibbs/_native/kernels/inner.h": "#define TENS 10\n",
 }
 
 
@@ -48,7 +48,7 @@ def test_a_rebuild_follows_headers_includes_and_flags(tmp_path):
 
     assert rebuild() == (111, {"toy.o", "plain.o", "wide.simd64.o"})
     assert rebuild() == (111, set())
-    (folder / "src/gibbs/_kernels/inner.h").write_text("#define TENS 20\n")
+    (folder / "src/gibbs/_native/kernels/inner.h").write_text("#define TENS 20\n")
     assert rebuild() == (121, {"wide.simd64.o"})
     (folder / "src/gibbs/units.pxi").write_text("units = 3\n")
     assert rebuild() == (123, {"toy.o"})

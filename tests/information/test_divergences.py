@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 import gibbs
 from gibbs import cross_entropy
 from gibbs import kl_divergence as kl
-from gibbs._model.information import scalars
+from gibbs._algorithms.information import scalars
 
 inf, nan = np.inf, np.nan
 normal, laplace, student = gibbs.SquaredError().given, gibbs.AbsoluteError().given, gibbs.StudentT().given

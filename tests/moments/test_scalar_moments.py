@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import interpolate, stats
 
 import gibbs
-from gibbs._model.moments import formulas
+from gibbs._algorithms.moments import formulas
 
 inf, nan = np.inf, np.nan
 SUMMARIES = ("mean", "var", "std", "mode", "entropy", "fisher")

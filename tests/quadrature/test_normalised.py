@@ -11,9 +11,9 @@ from scipy import special
 
 import gibbs
 from gibbs import _core
-from gibbs._drivers.quadrature_normalised import Interpolant
-from gibbs._model import numeric
-from gibbs._model.numeric.interpolation import interpolant
+from gibbs._algorithms import integration
+from gibbs._algorithms.integration.interpolation import interpolant
+from gibbs._native.quadrature_normalised import Interpolant
 
 CLOSED_FORMS = [
     (gibbs.SquaredError(), {}),
@@ -113,7 +113,7 @@ def test_the_interpolant_matches_quadrature(isa):
     args = (0.0, 0.0, 1.0, alpha)
     assert isinstance(interpolant(gibbs.Barron(), args, len(alpha)), Interpolant)
     direct = _core.evaluate(
-        numeric.quadrature_kernel(gibbs.Barron()), _core.LOG_PARTITION, args, ((3,), (3, 3))
+        integration.quadrature_kernel(gibbs.Barron()), _core.LOG_PARTITION, args, ((3,), (3, 3))
     )
     for found, expected, tolerance in zip(
         barron_derivatives(alpha), direct, [1e-10, 1e-10, 1e-8], strict=True

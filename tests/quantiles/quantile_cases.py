@@ -5,9 +5,9 @@ import numpy as np
 
 import gibbs
 from gibbs import _core
-from gibbs._drivers import table
-from gibbs._model.quantiles import dispatch, tables
-from gibbs._model.quantiles.integrals import Integrals
+from gibbs._algorithms.quantiles import dispatch, tables
+from gibbs._algorithms.quantiles.integrals import Integrals
+from gibbs._native import table
 
 
 def normal_tail(u):

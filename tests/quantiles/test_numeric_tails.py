@@ -10,8 +10,8 @@ from quantile_cases import OPERATIONS, WITH_FORMULAS, by_formula, by_quadrature,
 from scipy import special, stats
 
 import gibbs
-from gibbs._drivers import table
-from gibbs._model.quantiles import tabulate
+from gibbs._algorithms.quantiles import tabulate
+from gibbs._native import table
 
 TAILS = np.concatenate([10.0 ** -np.array([280, 200, 90, 40, 17, 9, 5, 3, 2.0]), np.linspace(0.03, 0.49, 12)])
 PROBABILITIES = ["cdf", "sf", "log_cdf", "log_sf"]

@@ -7,9 +7,9 @@ from scipy import stats
 
 import gibbs
 from gibbs import _core
-from gibbs._drivers.table import Undecided
-from gibbs._model import numeric
-from gibbs._model.quantiles.partition import LEAST_ON_INTERVAL, interval_partition_kernel
+from gibbs._algorithms import integration
+from gibbs._algorithms.quantiles.partition import LEAST_ON_INTERVAL, interval_partition_kernel
+from gibbs._native.table import Undecided
 
 N = LEAST_ON_INTERVAL + 5
 DERIVATIVES = ((1,), (2,), (1, 1), (1, 2), (2, 2))
@@ -36,7 +36,7 @@ def test_the_table_alone_matches_the_quadrature(loss):
     args = arguments(loss, 3)
     kernel = interval_partition_kernel(loss, args, Undecided())
     got = _core.evaluate(kernel, _core.LOG_PARTITION, args, DERIVATIVES)
-    expected = _core.evaluate(numeric.quadrature_kernel(loss), _core.LOG_PARTITION, args, DERIVATIVES)
+    expected = _core.evaluate(integration.quadrature_kernel(loss), _core.LOG_PARTITION, args, DERIVATIVES)
     assert_allclose(got[0], expected[0], rtol=0, atol=1e-10)
     assert_allclose(got[1:], expected[1:], rtol=1e-8, atol=1e-8)
 
@@ -45,7 +45,7 @@ def test_the_table_alone_matches_the_quadrature(loss):
 @pytest.mark.parametrize("derivatives", [DERIVATIVES, ((1,), (3,), (1, 3))])
 def test_hard_samples_and_shape_derivatives_go_to_the_fallback(spread, derivatives):
     loss = gibbs.Huber(40.0, support=(0, 1))
-    args, quadrature = arguments(loss, spread), numeric.quadrature_kernel(loss)
+    args, quadrature = arguments(loss, spread), integration.quadrature_kernel(loss)
     args[1][7], args[2][100:110] = np.nan, 1e6
     alone = _core.evaluate(interval_partition_kernel(loss, args, Undecided()), _core.LOG_PARTITION, args)
     assert np.isnan(alone).sum() > 1

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 from trace_helpers import every_output, formula, outputs
 
-from gibbs._model.trace import Expression
+from gibbs._expr.expression import Expression
 
 # Each is bounded in slope for moderate arguments, so that errors are not amplified without limit.
 OPERATIONS = {

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from trace_helpers import every_output, formula, in_u, outputs
 
 from gibbs import _core
-from gibbs._drivers.program import Program, ProgramKernel
+from gibbs._native.program import Program, ProgramKernel
 
 Y = ("input", 0)
 

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 from gibbs import _core
-from gibbs._model.trace import Formula, trace
+from gibbs._backends.formula import Formula
+from gibbs._expr.tracing import trace
 
 
 def formula(function, *shapes, residual=True):

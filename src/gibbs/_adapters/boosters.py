@@ -9,7 +9,7 @@ import numpy as np
 
 import gibbs
 from gibbs._adapters import check_loss, checked_scale, public_in
-from gibbs._arguments import at_index, find_first
+from gibbs._base.arrays import at_index, find_first
 from gibbs._core import as_array
 
 # A probability that has rounded to 0 or 1 has no curvature, and a leaf's value is divided by it.

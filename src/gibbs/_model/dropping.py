@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gibbs._arguments import broadcast_shape
+from gibbs._base.arrays import broadcast_shape
+from gibbs._base.errors import IntegrationError
 from gibbs._core import WEIGHTS, Signature
-from gibbs._errors import IntegrationError
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from gibbs._arguments import Values
+    from gibbs._base.arrays import Values
 
 
 def run_dropping(

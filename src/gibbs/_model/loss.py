@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from gibbs._arguments import DeferredArrayError, check_values, dask_adapter
+from gibbs._base.arrays import DeferredArrayError, check_values, dask_adapter
 from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Argument, Kernel, Signature, as_array, evaluate
-from gibbs._model.distribution import Distribution
+from gibbs._distribution.distribution import Distribution
 from gibbs._model.dropping import run_dropping
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from gibbs._arguments import Values
+    from gibbs._base.arrays import Values
 
 PICKLE_FORMAT = 1
 TINY, HUGE = math.ulp(0.0), sys.float_info.max
@@ -252,7 +252,7 @@ class ScalarLoss(Loss):
 
     def _set_support(self, support: object) -> None:
         if support is not None:
-            from gibbs._model.supports import checked_support
+            from gibbs._model.support import checked_support
 
             self._support = checked_support(support)
 
@@ -287,9 +287,9 @@ class ScalarLoss(Loss):
     def _kernel(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
         if self._support is None and (self._has_formula or quantity == ENERGY):
             return self._energy
-        from gibbs._model import numeric
+        from gibbs._algorithms import integration
 
-        return numeric.normalised_kernel(self, quantity, args)
+        return integration.normalised_kernel(self, quantity, args)
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | ({} if self._support is None else {"support": self._support})

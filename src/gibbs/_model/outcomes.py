@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gibbs._model.supports import Finite, is_discrete, support_limits
+from gibbs._model.support import Finite, is_discrete, support_limits
 
 if TYPE_CHECKING:
     from gibbs._model.loss import ScalarLoss

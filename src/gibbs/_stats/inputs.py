@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gibbs._arguments import convert
-from gibbs._model.supports import is_discrete
+from gibbs._base.arrays import convert
+from gibbs._model.support import is_discrete
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]

@@ -6,7 +6,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from gibbs._stats.pickling import Pickled
+from gibbs._base.storage import Pickled
 from gibbs._stats.report import Report
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gibbs._arguments import convert
+from gibbs._base.arrays import convert
 
 Chunks = tuple[tuple[int, ...], ...]
 

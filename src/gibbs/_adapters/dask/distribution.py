@@ -11,10 +11,10 @@ import numpy as np
 
 from gibbs._adapters.dask.arrays import read
 from gibbs._adapters.dask.job import Job
-from gibbs._arguments import broadcast_shape
+from gibbs._base.arrays import broadcast_shape
 from gibbs._core import WEIGHTS
-from gibbs._model.distribution import Distribution
-from gibbs._model.losses.mahalanobis import factorise
+from gibbs._distribution.distribution import Distribution
+from gibbs._families.mahalanobis import factorise
 
 
 def given(loss: Any, f: Any, scale: Any, event_ndim: int, shape: dict[str, Any]) -> LazyDistribution:
@@ -76,7 +76,7 @@ class LazyDistribution(Distribution):
         return self._likelihood("log_prob", y, [("f",), ("f", "f")], **options)
 
     def integrate_partition(self, rtol: float = 1e-10) -> Any:
-        from gibbs._model.numeric import PartitionEstimate
+        from gibbs._algorithms.integration import PartitionEstimate
 
         return PartitionEstimate(
             *Job(self, {}, functools.partial(_integrate, rtol)).run("integrate_partition")

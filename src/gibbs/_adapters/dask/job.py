@@ -11,9 +11,9 @@ import numpy as np
 
 from gibbs._adapters.dask.arrays import Chunks, common_chunks, read
 from gibbs._adapters.dask.tasks import per_chunk
-from gibbs._arguments import broadcast_shape, refuse_row
+from gibbs._base.arrays import broadcast_shape, refuse_row
 from gibbs._core import WEIGHTS, Argument, as_array
-from gibbs._model.distribution import Distribution
+from gibbs._distribution.distribution import Distribution
 
 
 class Job:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gibbs._arguments import broadcast_shape
+from gibbs._base.arrays import broadcast_shape
 from gibbs._core import ENERGY, LOG_PROB, WEIGHTS, as_array
 from gibbs._model.loss import ScalarLoss
 

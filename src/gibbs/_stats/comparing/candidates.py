@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from gibbs._model import losses as built_in
+from gibbs import _families as built_in
 from gibbs._model.loss import Loss
 from gibbs._stats.inputs import Floats, gives_masses, require_finite
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._errors import ConvergenceWarning
-from gibbs._model.distribution import Distribution
+from gibbs._base.errors import ConvergenceWarning
+from gibbs._distribution.distribution import Distribution
 from gibbs._model.loss import Loss
 from gibbs._stats.fitting import fit_noise
 from gibbs._stats.inputs import (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._model.distribution import Distribution
+from gibbs._distribution.distribution import Distribution
 from gibbs._model.loss import Loss, public
 from gibbs._stats import plots
 from gibbs._stats.inputs import (

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from gibbs._errors import NoMaximumError
-from gibbs._model.distribution import Distribution
+from gibbs._base.errors import NoMaximumError
+from gibbs._base.progress import Progress
+from gibbs._distribution.distribution import Distribution
 from gibbs._stats.inputs import (
     Floats,
     Indices,
@@ -22,7 +23,6 @@ from gibbs._stats.inputs import (
     require_count,
     take_rows,
 )
-from gibbs._stats.progress import Progress
 
 from .diagnosis import Diagnosis
 from .evidence import sidak

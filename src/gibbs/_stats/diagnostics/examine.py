@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gibbs._model.losses import logsumexp
+from gibbs._families import logsumexp
 from gibbs._stats.inputs import Floats, Indices, as_floats, first_index, gives_masses, require_finite
 
 from . import residual_checks
@@ -18,7 +18,7 @@ from .evidence import Check, Evidence
 from .residuals import aligned_arguments, quantile_residuals
 
 if TYPE_CHECKING:
-    from gibbs._model.distribution import Distribution
+    from gibbs._distribution.distribution import Distribution
 
 _MOST_OUTPUTS_APART = 8  # beyond this, the outputs are pooled within each group
 _MOST_OUTPUTS_CORRELATED = 2000

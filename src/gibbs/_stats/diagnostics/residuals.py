@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import linalg, special
 
-from gibbs._model.losses import Mahalanobis
+from gibbs._families import Mahalanobis
 from gibbs._stats.inputs import Floats, gives_masses
 
 if TYPE_CHECKING:
-    from gibbs._model.distribution import Distribution
+    from gibbs._distribution.distribution import Distribution
     from gibbs._model.loss import Loss
 
 

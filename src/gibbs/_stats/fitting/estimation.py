@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._arguments import DeferredArrayError, dask_adapter
-from gibbs._errors import NoMaximumError
+from gibbs._base.arrays import DeferredArrayError, dask_adapter
+from gibbs._base.errors import NoMaximumError
+from gibbs._base.progress import Progress
 from gibbs._stats.inputs import RowOrder
-from gibbs._stats.progress import Progress
 
 from .arguments import inputs
 from .arguments.prepare import Options, prepare

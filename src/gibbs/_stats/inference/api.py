@@ -12,7 +12,7 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
-from gibbs._model.losses import Mahalanobis, SquaredError
+from gibbs._families import Mahalanobis, SquaredError
 from gibbs._stats.fitting import Fit
 from gibbs._stats.fitting.arguments.inputs import as_matrix, labels_of
 from gibbs._stats.fitting.arguments.prepare import is_translation_invariant, prepare

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 import scipy.linalg
 
-from gibbs._model.losses import (
+from gibbs._families import (
     AbsoluteError,
     Barron,
     EpsilonInsensitive,

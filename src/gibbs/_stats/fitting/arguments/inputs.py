@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._arguments import check_values, convert
+from gibbs._base.arrays import check_values, convert
+from gibbs._families import Mahalanobis
 from gibbs._model.loss import Loss
-from gibbs._model.losses import Mahalanobis
 from gibbs._stats.fitting.objective.rows import Array, ArrayRows, Block
 
 from .prepare import Options

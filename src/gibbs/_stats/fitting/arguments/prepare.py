@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._errors import NoMaximumError
-from gibbs._model.losses import Mahalanobis
+from gibbs._base.errors import NoMaximumError
+from gibbs._families import Mahalanobis
 from gibbs._stats.fitting.objective.design import CONSTANT, Design, whiten
 from gibbs._stats.fitting.objective.model import GivenMean, LinearMean, Model
 from gibbs._stats.fitting.objective.problem import EPSILON, Problem

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._model.supports import Finite, is_discrete, support_limits
+from gibbs._model.support import Finite, is_discrete, support_limits
 from gibbs._stats.fitting.objective.design import describe_first, require_finite
 from gibbs._stats.fitting.objective.rows import Array, Block, Nothing
 

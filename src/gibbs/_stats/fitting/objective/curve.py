@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._arguments import convert
+from gibbs._base.arrays import convert
 
 from .design import Design
 from .jets import PREDICTION, Jet

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._drivers import gram
+from gibbs._native import gram
 
 from .rows import Array, Block, Nothing, Rows
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._model.losses import Mahalanobis
+from gibbs._families import Mahalanobis
 
 from .design import CONSTANT, Design
 from .jets import PREDICTION, SCALE, SHAPE, Channel, Jet, pair

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._model.losses import Mahalanobis
+from gibbs._families import Mahalanobis
 
 from .jets import Jet
 from .kinks import Kink, find_kinks

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gibbs._drivers import gram
+from gibbs._native import gram
 
 Array: TypeAlias = NDArray[Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._model.losses import Barron, EpsilonInsensitive, Huber, Pinball, Power, StudentT
+from gibbs._families import Barron, EpsilonInsensitive, Huber, Pinball, Power, StudentT
 
 from .rows import Array
 

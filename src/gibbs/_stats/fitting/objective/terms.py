@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gibbs._core import ENERGY, LOG_PROB, evaluate
-from gibbs._model.losses import Mahalanobis
+from gibbs._families import Mahalanobis
 
 from .jets import PREDICTION, SCALE, SHAPE, Channel, Jet, compose, pair
 from .rows import Array

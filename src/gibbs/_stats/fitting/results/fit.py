@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.special
 
+from gibbs._base.progress import Progress
+from gibbs._base.storage import PICKLE_FORMAT, check_format, from_plain, to_plain
 from gibbs._model.loss import public
 from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.inputs import check_same_index, columns_by_name
-from gibbs._stats.pickling import PICKLE_FORMAT, check_format, from_plain, to_plain
-from gibbs._stats.progress import Progress
 
 from . import prediction
 from .evidence import Evidence, check_kind
@@ -28,7 +28,7 @@ from .summary import summarise
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from gibbs._model.distribution import Distribution
+    from gibbs._distribution.distribution import Distribution
     from gibbs._stats.diagnostics import Diagnosis
     from gibbs._stats.report import Report
 

@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse
 import scipy.special
 
-from gibbs._model.losses import Huber
-from gibbs._model.supports import Finite, is_discrete
+from gibbs._families import Huber
+from gibbs._model.support import Finite, is_discrete
 from gibbs._stats.fitting.objective.jets import PREDICTION, Jet, pair
 from gibbs._stats.fitting.objective.kinks import Kink, distances, positions_in_y, speed
 from gibbs._stats.fitting.objective.model import Model

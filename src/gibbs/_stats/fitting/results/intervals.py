@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from gibbs._errors import NoMaximumError
+from gibbs._base.errors import NoMaximumError
+from gibbs._base.progress import Progress
 from gibbs._stats.fitting.arguments.prepare import Options
 from gibbs._stats.fitting.objective.model import LinearMean
 from gibbs._stats.fitting.objective.problem import Problem
@@ -20,7 +21,6 @@ from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.fitting.search.climb import Search, Solution
 from gibbs._stats.fitting.search.convergence import warn
 from gibbs._stats.fitting.search.solve import refine
-from gibbs._stats.progress import Progress
 
 from .evidence import Evidence
 from .record import Record, make_record

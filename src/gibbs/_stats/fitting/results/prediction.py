@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._arguments import DeferredArrayError, dask_adapter
-from gibbs._model.losses import Mahalanobis
+from gibbs._base.arrays import DeferredArrayError, dask_adapter
+from gibbs._families import Mahalanobis
 from gibbs._stats.fitting.arguments.inputs import as_array, as_matrix, labels_of
 from gibbs._stats.fitting.objective.curve import CurveMean
 from gibbs._stats.fitting.objective.design import Design

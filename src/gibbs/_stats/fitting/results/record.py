@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from gibbs._model.losses import Mahalanobis, SquaredError
+from gibbs._base.storage import from_plain, to_plain
+from gibbs._families import Mahalanobis, SquaredError
 from gibbs._stats.fitting.arguments.prepare import Options, is_translation_invariant
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import LinearMean, Model
 from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.fitting.search.climb import Solution
-from gibbs._stats.pickling import from_plain, to_plain
 
 
 @dataclasses.dataclass(frozen=True)

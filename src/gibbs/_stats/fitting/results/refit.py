@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from gibbs._model.distribution import Distribution
+from gibbs._distribution.distribution import Distribution
 from gibbs._stats.fitting.arguments.prepare import count_rows
 from gibbs._stats.fitting.objective.curve import CurveMean
 from gibbs._stats.fitting.objective.rows import Array, ArrayRows, Block

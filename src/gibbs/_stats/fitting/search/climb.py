@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._model.supports import support_limits
+from gibbs._base.progress import Progress
+from gibbs._model.support import support_limits
 from gibbs._stats.fitting.objective.kinks import Kink
 from gibbs._stats.fitting.objective.problem import Point, Problem, Region
 from gibbs._stats.fitting.objective.rows import Array, ArrayRows
-from gibbs._stats.progress import Progress
 
 from . import failures
 from .boundaries import pin_shape

@@ -6,11 +6,11 @@ import os
 import sys
 import warnings
 
-from gibbs import _errors
+from gibbs._base import errors as _errors
 
 from .climb import Solution
 
-_PACKAGE = os.path.dirname(_errors.__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(_errors.__file__)) + os.sep
 
 
 def warn(message: str) -> None:

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from gibbs._errors import NoMaximumError
-from gibbs._model.losses import StudentT
+from gibbs._base.errors import NoMaximumError
+from gibbs._families import StudentT
 from gibbs._stats.fitting.objective.design import describe_first
 from gibbs._stats.fitting.objective.model import LinearMean, Model
 from gibbs._stats.fitting.objective.problem import Problem

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from gibbs._model.losses import AbsoluteError, EpsilonInsensitive, Pinball, Power
+from gibbs._families import AbsoluteError, EpsilonInsensitive, Pinball, Power
 from gibbs._stats.fitting.objective.model import LinearMean, Model
 from gibbs._stats.fitting.objective.problem import EPSILON, Problem
 from gibbs._stats.fitting.objective.rows import Array, Block

@@ -16,7 +16,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from gibbs._errors import IntegrationError
+from gibbs._base.errors import IntegrationError
 from gibbs._stats.fitting.objective.problem import Point, Region
 from gibbs._stats.fitting.objective.rows import Array
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gibbs._errors import IntegrationError, NoMaximumError
+from gibbs._base.errors import IntegrationError, NoMaximumError
+from gibbs._base.progress import Progress
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Array
-from gibbs._stats.progress import Progress
 
 from .climb import Search, Solution
 from .newton import Status

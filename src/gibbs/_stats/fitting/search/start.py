@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._model.losses import SquaredError
+from gibbs._families import SquaredError
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import LinearMean
 from gibbs._stats.fitting.objective.problem import Problem, Region

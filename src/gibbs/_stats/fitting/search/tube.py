@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gibbs._model.losses import EpsilonInsensitive
+from gibbs._families import EpsilonInsensitive
 from gibbs._stats.fitting.objective.design import CONSTANT
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Array, ArrayRows

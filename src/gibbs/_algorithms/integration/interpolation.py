@@ -1,0 +1,129 @@
+"""log Z as a function of one shape that differs from sample to sample: Chebyshev series with a checked error.
+
+The cells are fixed (octaves, halved as needed), so a sample's log Z does not depend on the other samples'
+values, and the series are reused from call to call.
+"""
+
+import itertools
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gibbs import _core
+from gibbs._base.errors import IntegrationError
+from gibbs._core import Kernel
+from gibbs._native.quadrature import Partition
+from gibbs._native.quadrature_normalised import N_TERMS, Interpolant
+
+from .cache import cached_by_family
+from .integrals import LEAST_MEMO_SLOTS
+from .problem import FIRST_SHAPE, Floats, Problem
+
+if TYPE_CHECKING:
+    from gibbs._model.loss import ScalarLoss
+
+LEAST_SAMPLES = 256
+# The octaves stop here on their way to 0, and one cell covers the rest.
+LEAST_OCTAVE = 2.0**-4
+MOST_OCTAVES = 24
+MOST_HALVINGS, MOST_FITS = 19, 48
+# Where integrals fail, halving only serves to save the part of a cell where they do not.
+MOST_HALVINGS_AFTER_FAILURE = 3
+# Of log Z and its first two derivatives, each relative to its size or to 1.
+TOLERANCES = np.array([2e-11, 1e-10, 1e-9])
+
+# Every other point makes the series, and those between check it.
+_POINTS = (1 - np.cos(np.linspace(0, np.pi, 2 * N_TERMS - 1))) / 2
+_PIECE = 1 << 14
+_UNFITTED = np.full((3, N_TERMS), np.nan)
+
+
+def interpolant(loss: "ScalarLoss", args: tuple[Any, ...], n_distinct: int) -> Kernel | None:
+    """A kernel for the standardised log Z, if exactly one shape varies and there are enough samples."""
+    shapes = args[FIRST_SHAPE:]
+    varying = [i for i, shape in enumerate(shapes) if np.size(shape) > 1]
+    if n_distinct < LEAST_SAMPLES or len(varying) != 1 or loss._energy.needs_gil:
+        return None
+    (index,) = varying
+    least, greatest = (float(extreme.reduce(shapes[index], axis=None)) for extreme in (np.fmin, np.fmax))
+    if not (math.isfinite(least) and math.isfinite(greatest)):
+        return None
+    domain = loss._signature.arguments[FIRST_SHAPE + index]
+    edges = tuple(sorted({min(max(edge, domain.low), domain.high) for edge in _octaves(least, greatest)}))
+    fixed = tuple(None if i == index else float(np.ravel(shape)[0]) for i, shape in enumerate(shapes))
+    if not 2 <= len(edges) <= MOST_OCTAVES + 1 or any(value != value for value in fixed):
+        return None
+    return None if _changes_formula(loss, fixed, shapes[index], edges) else _joined(loss, fixed, edges)
+
+
+def _changes_formula(
+    loss: "ScalarLoss", fixed: tuple[float | None, ...], values: Any, edges: tuple[float, ...]
+) -> bool:
+    """Whether a branch on the shapes goes different ways, which the checked points might step over."""
+    for branch in loss._shape_branches:
+        nodes = np.asarray(edges[:-1])[:, None] + np.diff(edges)[:, None] * _POINTS[1:-1]
+        pieces = (values.flat[start : start + _PIECE] for start in range(0, values.size, _PIECE))
+        signs: set[float] = set()
+        for piece in itertools.chain([nodes], pieces):
+            shapes = [piece[~np.isnan(piece)] if value is None else value for value in fixed]
+            found = np.nan_to_num(np.sign(branch.value(0.0, shapes)), nan=2)
+            signs.update(sign for sign in (-1, 0, 1, 2) if np.any(found == sign))
+            if len(signs) > 1:
+                return True
+    return False
+
+
+def _octaves(least: float, greatest: float) -> list[float]:
+    """Edges at 0 and at powers of two, just enough of them to enclose a range."""
+    top = min(math.frexp(max(-least, greatest, LEAST_OCTAVE))[1], 1023)
+    positive = [2.0**power for power in range(int(math.log2(LEAST_OCTAVE)), top + 1)]
+    edges = np.array([*(-edge for edge in reversed(positive)), 0.0, *positive])
+    first = max(int(np.searchsorted(edges, least, "right")) - 1, 0)
+    return edges[first : max(int(np.searchsorted(edges, greatest)), first + 1) + 1].tolist()
+
+
+@cached_by_family(32)
+def _joined(loss: "ScalarLoss", fixed: tuple[float | None, ...], edges: tuple[float, ...]) -> Kernel:
+    cells = [cell for ends in itertools.pairwise(edges) for cell in _cells(loss, fixed, *ends)]
+    fine_edges = np.array([*(low for low, _ in cells), edges[-1]])
+    series = np.ascontiguousarray(np.stack([series for _, series in cells], axis=1))
+    fallback = Partition(Problem(loss), True, LEAST_MEMO_SLOTS)
+    return Interpolant(FIRST_SHAPE + fixed.index(None), fine_edges, series, fallback)
+
+
+@cached_by_family(256)
+def _cells(
+    loss: "ScalarLoss", fixed: tuple[float | None, ...], low: float, high: float
+) -> list[tuple[float, Floats]]:
+    """The lower edge and the series of each part of an octave. A series that failed its check is NaN."""
+    kernel = Partition(Problem(loss, thorough=True), True)
+    cells, pending = [], [(low, high, 0)]
+    for n_fits, (start, stop, halvings) in enumerate(pending):
+        most_halvings = MOST_HALVINGS
+        try:
+            series = _checked_series(kernel, fixed, start, stop) if n_fits < MOST_FITS else None
+        except (ValueError, IntegrationError):
+            # If a sample is affected, its own integral raises this again.
+            series, most_halvings = None, MOST_HALVINGS_AFTER_FAILURE
+        if series is None and halvings < most_halvings and n_fits < MOST_FITS:
+            middle = start / 2 + stop / 2
+            pending += [(start, middle, halvings + 1), (middle, stop, halvings + 1)]
+        else:
+            cells.append((start, _UNFITTED if series is None else series))
+    return sorted(cells, key=lambda cell: cell[0])
+
+
+def _checked_series(
+    kernel: Kernel, fixed: tuple[float | None, ...], low: float, high: float
+) -> Floats | None:
+    x = low + (high - low) * _POINTS
+    which = FIRST_SHAPE + fixed.index(None)
+    args = (0.0, 0.0, 1.0, *(x if value is None else value for value in fixed))
+    exact = np.transpose(_core.evaluate(kernel, _core.LOG_PARTITION, args, ((which,), (which, which))))
+    # At the points as they were rounded, which matters in a narrow cell.
+    basis = np.cos(np.arccos(np.clip(2 * (x - low) / (high - low) - 1, -1, 1))[:, None] * np.arange(N_TERMS))
+    series = np.linalg.solve(basis[::2], exact[::2])
+    sizes = np.maximum(1, np.abs(exact))
+    sizes[:, 0] = np.maximum(1, np.abs(exact[:, 0]) * 1e-3)  # log_prob needs log Z to an absolute error
+    return series.T if np.all(np.abs(basis @ series - exact) <= TOLERANCES * sizes) else None

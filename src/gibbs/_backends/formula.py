@@ -1,0 +1,136 @@
+"""A traced expression with everything that is derived from it, each made when first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gibbs import _core
+from gibbs._backends.compiler import make_kernel
+from gibbs._backends.precision import suits_float32
+from gibbs._expr.expression import Expression
+from gibbs._expr.graph import SCALE, F, Y
+from gibbs._expr.switches import (
+    Switching,
+    find_shape_branches,
+    find_switchings,
+    find_wells,
+    unstandardised,
+)
+from gibbs._native.program import ProgramKernel
+
+_MAX_WELLS = 32
+
+
+class Switch(NamedTuple):
+    """A function of the loss's arguments whose zeros are kinks or, if ``jump``, may be jumps.
+
+    ``roots`` give those zeros in y, if they have a closed form. ``moves`` are the other arguments it reads.
+    """
+
+    kernel: _core.Kernel
+    jump: bool
+    roots: tuple[_core.Kernel, ...] | None
+    moves: frozenset[int]
+
+
+class Formula:
+    """An expression whose first argument is the residual u if ``is_residual``, and otherwise y."""
+
+    def __init__(self, expression: Expression, is_residual: bool) -> None:
+        self.expression = expression
+        self.is_residual = is_residual
+        self._log_prob_kernels: dict[int, _core.Kernel] = {}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Formula) and other.expression == self.expression
+
+    def __hash__(self) -> int:
+        return hash(self.expression)
+
+    @cached_property
+    def kernel(self) -> ProgramKernel:
+        return make_kernel(self.expression, self.is_residual, has_float32=suits_float32(self.expression))
+
+    def log_prob_kernel(self, n_args: int) -> _core.Kernel:
+        """For a log Z that is given as one more argument, and treated as a constant."""
+        if n_args not in self._log_prob_kernels:
+            self._log_prob_kernels[n_args] = make_kernel(
+                self.expression, self.is_residual, has_float32=self.kernel.has_float32, log_z_at=n_args
+            )
+        return self._log_prob_kernels[n_args]
+
+    @cached_property
+    def switches(self) -> tuple[Switch, ...]:
+        return tuple(map(self._switch, self._switchings))
+
+    @cached_property
+    def shape_branches(self) -> list[Formula]:
+        return [Formula(branch, is_residual=False) for branch in find_shape_branches(self.expression)]
+
+    def roots(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
+        """The kinks and jumps that have a closed form, in u or y. NaN stands for one that is absent."""
+        return [root.value(f, shapes) for root in self._roots]
+
+    def wells(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
+        """Other places that a scan for the modes should not step over."""
+        return [well.value(f, shapes) for well in self._wells]
+
+    def value(self, f: Any, shapes: Sequence[Any]) -> Any:
+        """Of an expression in f and the shapes alone."""
+        (op, operand, *_), *rest = self.expression.steps
+        if op == "constant" and not rest:
+            return float(operand)
+        args = [0.0, f, 1.0, *shapes]
+        read = {step[1] for step in self.expression.steps if step[0] == "input"}
+        args = [np.asarray(arg, float) if i in read else 1.0 for i, arg in enumerate(args)]
+        return _core.evaluate(self.kernel, _core.ENERGY, tuple(np.broadcast_arrays(*args)))
+
+    def count_overflows(self, *args: float) -> int:
+        """How many steps at ``(y, f, scale, *shapes)`` leave even the evaluator's extended range."""
+        return self.kernel.count_overflows(args)
+
+    def text(self, names: Mapping[int, str]) -> str:
+        return f"lambda {', '.join(names.values())}: {self.expression.text(names)}"
+
+    def stored(self) -> dict[str, Any]:
+        return {"expression": self.expression.steps}
+
+    def with_shell(self, dimension: int) -> Formula:
+        """Less (dimension - 1) log u, the log of the size of a sphere's shell."""
+        steps, n = self.expression.steps, len(self.expression.steps)
+        shell = (
+            ("input", Y),
+            ("constant", repr(dimension - 1.0)),
+            ("xlogy", n + 1, n),
+            ("subtract", n - 1, n + 2),
+        )
+        return Formula(Expression((*steps, *shell)), self.is_residual)
+
+    @cached_property
+    def _switchings(self) -> list[Switching]:
+        return find_switchings(self.expression)
+
+    @cached_property
+    def _roots(self) -> list[Formula]:
+        roots = dict.fromkeys(root for switching in self._switchings for root in switching.roots or ())
+        return [Formula(root, is_residual=False) for root in roots]
+
+    @cached_property
+    def _wells(self) -> list[Formula]:
+        wells = [Formula(well, is_residual=False) for well in find_wells(self.expression)[:_MAX_WELLS]]
+        return [well for well in wells if well not in self._roots]
+
+    def _switch(self, found: Switching) -> Switch:
+        moves = {i for i in range(F, _core.MAX_ARGS) if found.inputs >> i & 1}
+        roots = found.roots or ()
+        if self.is_residual:
+            moves |= {F, SCALE}
+            roots = tuple(map(unstandardised, roots))
+        kernels = tuple(make_kernel(root, is_residual=False) for root in roots)
+        return Switch(
+            make_kernel(found.function, self.is_residual), found.jump, kernels or None, frozenset(moves)
+        )

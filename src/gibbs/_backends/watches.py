@@ -1,0 +1,89 @@
+"""The watches of a program, which flag the samples that it may get wrong for a slower one to do again."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from gibbs._expr.graph import COMPARISONS, Graph, Node, ancestry, rewritten
+from gibbs._expr.kinks import BRANCHES, JUMPS
+
+# Where an operand that has overflowed would have been brought back into range: its position, by operation.
+_SHRINKING = {
+    "log": 0,
+    "log1p": 0,
+    "sqrt": 0,
+    "arcsinh": 0,
+    "power": 0,
+    "divide": 1,
+    "xlogy": 1,
+    "xlog1py": 1,
+}
+# Operations whose result is finite only if all their operands are.
+_REVEALING = {
+    "add",
+    "subtract",
+    "multiply",
+    "negative",
+    "absolute",
+    "square",
+    "sqrt",
+    "log",
+    "log1p",
+    "hypot",
+}
+
+
+def fast_watches(
+    graph: Graph, value: Node, results: Sequence[Node], arguments: Sequence[Node], moving: Sequence[Node]
+) -> list[Node]:
+    """For a NaN argument, an overflow, a result that is not finite, or a tied branch among the ``moving``."""
+    watches = [graph.node("watch_nan" if x.is_steady else "watch_finite", x) for x in arguments]
+    watches += [graph.node("watch_finite", x) for x in results]
+    watches += [graph.node("watch_infinite", x) for x in _hidden_overflows(value, arguments)]
+    for node in moving:
+        # Comparisons that are themselves compared or combined are tied all the time, and harmlessly.
+        can_tie = node.op in BRANCHES and not all(map(_is_flat, node.args))
+        if can_tie and len(set(node.args)) == len(node.args):
+            watches.append(graph.node("watch_tie", *(*node.args, graph.constant(0))[:2]))
+    return watches
+
+
+def careful_watch(
+    graph: Graph, value: Node, results: Sequence[Node], arguments: Sequence[Node], is_settled: Node
+) -> Node:
+    """For a sample that an overflow may have spoilt, unless it ``is_settled`` by its arguments alone."""
+    alarms = rewritten([value, *results], partial(_without_wall, graph))
+    for x in [*(x for x in arguments if x.args), *_hidden_overflows(value, arguments)]:
+        alarms.append(graph("where", graph("equal", graph("absolute", x), math.inf), math.inf, 0))
+    total = reduce(partial(graph, "add"), dict.fromkeys(alarms))
+    return graph.node("watch_finite", graph("where", is_settled, 0, total))
+
+
+def _hidden_overflows(value: Node, arguments: Sequence[Node]) -> list[Node]:
+    """The nodes whose overflow could leave the value finite and wrong, as in ``u / np.sqrt(1 + u * u)``."""
+
+    def revealed_by(node: Node) -> Sequence[Node]:
+        return node.args if node.op in _REVEALING else node.args[:1] if node.op == "divide" else ()
+
+    seen = {*ancestry([value], revealed_by), *arguments}
+    nodes = ancestry([value], lambda node: () if node in arguments else node.args)
+    shrunk = [node.args[_SHRINKING[node.op]] for node in nodes if node.op in _SHRINKING]
+    # Two infinities compare as equal.
+    shrunk += [x.args[0] for x in nodes if x.op in COMPARISONS and not any(arg.is_steady for arg in x.args)]
+    sizes = [x.args[0] if x.op == "absolute" else x for x in shrunk]
+    return [x for x in dict.fromkeys(sizes) if x.args and x not in seen]
+
+
+def _without_wall(graph: Graph, op: str, *args: Node) -> Node:
+    """An infinity that was written as such is no overflow."""
+    if op == "where":
+        return graph(op, *[0 if math.isinf(x.value) else x for x in args])
+    return graph(op, *args)
+
+
+def _is_flat(node: Node, depth: int = 4) -> bool:
+    if node.op in ("minimum", "maximum"):
+        return depth > 0 and all(_is_flat(arg, depth - 1) for arg in node.args)
+    return node.is_constant or node.op in JUMPS

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, arrays and frames, storage and progress."""

@@ -1,0 +1,1 @@
+"""Expressions: the graph, its operations, tracing and derivatives."""

@@ -1,0 +1,131 @@
+"""What a trace leaves behind: an immutable formula in plain values, to compare, print and pickle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from gibbs._expr.graph import ExpressionTooLargeError, Graph, Node, ancestry
+
+MAX_OPERATIONS = 4096
+TOO_LARGE = (
+    f"the loss is too large to trace: it has more than {MAX_OPERATIONS} operations and constants. "
+    "Simplify it, or start it with `np.asarray(..., dtype=float)` to have it called from Python instead"
+)
+
+_SPECIAL = ("gammaln", "expit", "erf", "erfc")
+_UNARY = "negative absolute sign sqrt square exp expm1 log log1p cosh sinh tanh sin cos arctan arcsinh"
+_BINARY = "add subtract multiply divide power hypot logaddexp minimum maximum less less_equal equal not_equal"
+# Pickles hold these names, so none may be removed or change its meaning.
+ARITY = dict.fromkeys((*_UNARY.split(), *_SPECIAL), 1) | dict.fromkeys(_BINARY.split(), 2)
+ARITY |= {"xlogy": 2, "xlog1py": 2, "where": 3}
+
+_INFIX = {
+    "less": ("<", 0),
+    "less_equal": ("<=", 0),
+    "equal": ("==", 0),
+    "not_equal": ("!=", 0),
+    "add": ("+", 1),
+    "subtract": ("-", 1),
+    "multiply": ("*", 2),
+    "divide": ("/", 2),
+    "power": ("**", 4),
+}
+_NEGATION, _ATOM = 3, 5
+_LONGEST_TEXT = 400
+
+Step = tuple[Any, ...]
+
+
+class Expression(NamedTuple):
+    """Steps in order of evaluation, the last being the result.
+
+    A step is ``("input", position)``, ``("constant", text)`` or ``(operation, *earlier steps' indices)``.
+    Constants are text so that NaN equals itself and -0.0 differs from 0.0.
+    """
+
+    steps: tuple[Step, ...]
+
+    @classmethod
+    def of(cls, result: Node) -> Expression:
+        place: dict[Node, int] = {}
+        steps: list[Step] = []
+        for node in ancestry([result]):
+            place[node] = len(steps)
+            if node.args:
+                steps.append((node.op, *[place[arg] for arg in node.args]))
+            else:
+                steps.append((node.op, repr(node.value) if node.is_constant else int(node.value)))
+        return cls(tuple(steps))
+
+    @classmethod
+    def checked(cls, steps: object, positions: Sequence[int]) -> Expression:
+        """The expression with these untrusted steps, which may read only the arguments at ``positions``."""
+        if not isinstance(steps, tuple) or not steps:
+            raise ValueError("the stored loss is corrupt: its expression is not a tuple of steps")
+        if len(steps) > MAX_OPERATIONS:
+            raise ExpressionTooLargeError(TOO_LARGE)
+        for index, step in enumerate(steps):
+            if not _is_valid(step, index, positions):
+                raise ValueError(
+                    f"the stored loss is corrupt: step {index} of its expression is {step!r:.80}"
+                )
+        return cls(steps)
+
+    def build(self, graph: Graph, apply: Callable[..., Node], inputs: Mapping[int, Node]) -> Node:
+        """The result in ``graph``, made by ``apply(op, *operands)``. ``inputs`` stand in for arguments."""
+        nodes: list[Node] = []
+        for op, *rest in self.steps:
+            if op == "input":
+                nodes.append(inputs.get(rest[0]) or graph.input(rest[0]))
+            elif op == "constant":
+                nodes.append(graph.constant(float(rest[0])))
+            else:
+                nodes.append(apply(op, *[nodes[i] for i in rest]))
+        return nodes[-1]
+
+    def text(self, names: Mapping[int, str]) -> str:
+        """The formula in Python, cut short if it is long."""
+        parts: list[tuple[str, int]] = []
+        for op, *rest in self.steps:
+            if op == "input":
+                part = names[rest[0]], _ATOM
+            elif op == "constant":
+                number = rest[0].removesuffix(".0").replace("inf", "np.inf").replace("nan", "np.nan")
+                part = number, _NEGATION if number.startswith("-") else _ATOM
+            else:
+                part = _phrase(op, [parts[i] for i in rest])
+            parts.append(
+                part if len(part[0]) <= _LONGEST_TEXT else (part[0][:_LONGEST_TEXT] + "...", part[1])
+            )
+        return parts[-1][0]
+
+
+def _is_valid(step: object, index: int, positions: Sequence[int]) -> bool:
+    if not isinstance(step, tuple) or len(step) < 2 or type(step[0]) is not str:
+        return False
+    op, *rest = step
+    if op == "constant":
+        try:
+            return rest == [repr(float(rest[0]))]
+        except (TypeError, ValueError, OverflowError):
+            return False
+    if any(type(i) is not int for i in rest):
+        return False
+    if op == "input":
+        return len(rest) == 1 and rest[0] in positions
+    return ARITY.get(op) == len(rest) and all(0 <= i < index for i in rest)
+
+
+def _phrase(op: str, operands: list[tuple[str, int]]) -> tuple[str, int]:
+    def bound(operand: tuple[str, int], at_least: int) -> str:
+        return operand[0] if operand[1] >= at_least else f"({operand[0]})"
+
+    if op == "negative":
+        return "-" + bound(operands[0], _NEGATION + 1), _NEGATION
+    if op in _INFIX:
+        symbol, rank = _INFIX[op]
+        chains = op in ("add", "subtract", "multiply", "divide")
+        return f"{bound(operands[0], rank + (not chains))} {symbol} {bound(operands[1], rank + 1)}", rank
+    module = "scipy.special" if op in (*_SPECIAL, "xlogy", "xlog1py") else "np"
+    return f"{module}.{'abs' if op == 'absolute' else op}({', '.join(text for text, _ in operands)})", _ATOM

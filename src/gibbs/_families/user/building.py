@@ -1,0 +1,150 @@
+"""Checks the arguments of a user's loss, and makes it from a function or from a pickle's record."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from gibbs._backends.formula import Formula
+from gibbs._base.errors import SlowLossWarning
+from gibbs._core import Argument
+from gibbs._expr.expression import Expression
+from gibbs._expr.graph import SHAPE
+from gibbs._expr.symbol import UntraceableError
+from gibbs._expr.tracing import trace
+from gibbs._families.user.breakpoints import Breakpoints
+from gibbs._families.user.losses import PICKLE_FORMAT, Bounds, NormLoss, UserLoss
+from gibbs._model.loss import frozen
+
+if TYPE_CHECKING:
+    from gibbs._families.user.untraced import Untraced
+
+# A kernel has 16 arguments: y, f, the scale, the shapes, and a few for methods such as log_mass.
+MAX_SHAPES = 10
+RESERVED_NAMES = {"self", "fn", "loss", "y", "f", "scale", "event_ndim", "support", "breakpoints", "bounds"}
+RESERVED_NAMES |= {"learn", "weights", "reduce", "out", "wrt"}
+_SAMPLES = np.array([0.6, 0.3, 0.9, 0.15, 0.45])
+
+_Loss = TypeVar("_Loss", bound=UserLoss)
+
+
+def build(
+    kind: type[_Loss], fn: Any, support: Any, breakpoints: Any, bounds: Any, shape: dict[str, Any]
+) -> _Loss:
+    if isinstance(fn, dict) and "format" in fn:
+        return _restored(kind, fn)
+    if not callable(fn):
+        raise TypeError(f"fn must be a function of ({', '.join([*kind._variables, *shape])}); got {fn!r:.80}")
+    shape, support = _checked_shape(shape), _checked_support(support)
+    bounds = _checked_bounds(bounds, shape)
+    has_f = len(kind._variables) == 2
+    points = Breakpoints.given(breakpoints, shape, has_f)
+    try:
+        (expression,) = trace(fn, range(len(kind._variables)), tuple(shape))
+        return kind(Formula(expression, is_residual=not has_f), shape, bounds, points, support)
+    except UntraceableError as error:
+        reason, cause = str(error), error.__cause__
+    definition = _untraced(fn, has_f, shape, support)
+    # Failing on the samples may only mean that they are outside its domain.
+    failure = definition.caller.failure
+    if failure is not None and type(failure) in (type(cause), TypeError, NameError):
+        raise failure
+    warnings.warn(
+        f"this loss could not be traced, because it {reason}. It will be called from Python, which is much "
+        "slower, and differentiated by finite differences",
+        SlowLossWarning,
+        stacklevel=3,
+    )
+    return kind(definition, shape, bounds, points, support)
+
+
+def _restored(kind: type[_Loss], record: dict[str, Any]) -> _Loss:
+    if record["format"] != PICKLE_FORMAT:
+        raise ValueError(f"this loss was pickled in format {record['format']!r}; upgrade gibbs to read it")
+    has_f = len(kind._variables) == 2
+    try:
+        shape, support = _checked_shape(record["shape"]), _checked_support(record["support"])
+        bounds = _checked_bounds(record["bounds"], shape)
+        points = Breakpoints.restored(record["breakpoints"], shape, has_f)
+        if kind is NormLoss and support is not None:
+            raise TypeError("a loss of the norm has no support")
+        if callable(record.get("function")):
+            return kind(_untraced(record["function"], has_f, shape, support), shape, bounds, points, support)
+        positions = [*range(len(kind._variables)), *range(SHAPE, SHAPE + len(shape))]
+        definition = Formula(Expression.checked(record["expression"], positions), is_residual=not has_f)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ValueError(f"the stored loss is corrupt: {error!r}") from error
+    return kind(definition, shape, bounds, points, support)
+
+
+def _untraced(fn: Callable[..., Any], has_f: bool, shape: Mapping[str, Any], support: Any) -> Untraced:
+    from gibbs._families.user.calling import Caller
+    from gibbs._families.user.untraced import Untraced
+
+    leading = [_outcomes_in(support), _SAMPLES[::-1]] if has_f else [_SAMPLES]
+    samples = np.array(
+        np.broadcast_arrays(*leading, *[np.ravel(value)[0] for value in shape.values()]), float
+    )
+    return Untraced(fn, not has_f, Caller(fn, tuple(shape), samples))
+
+
+def _outcomes_in(support: Any) -> Any:
+    if support is None:
+        return _SAMPLES
+    if hasattr(support, "values"):
+        return np.resize(support.values, len(_SAMPLES))
+    from gibbs._model.support import is_discrete, support_limits
+
+    low, high = support_limits(support)
+    width = min(high - low, len(_SAMPLES))
+    points = np.clip(0, low, high - width) + width * _SAMPLES
+    return np.round(points) if is_discrete(support) else points
+
+
+def _checked_support(support: Any) -> Any:
+    if support is None:
+        return None
+    from gibbs._model.support import checked_support
+
+    return checked_support(support)
+
+
+def _checked_shape(shape: Mapping[str, Any]) -> dict[str, Any]:
+    if len(shape) > MAX_SHAPES:
+        raise ValueError(f"a loss may have at most {MAX_SHAPES} shape parameters; got {len(shape)}")
+    for name, value in shape.items():
+        if name in RESERVED_NAMES:
+            raise ValueError(
+                f"a shape parameter may not be named {name!r}, which is one of gibbs's own arguments"
+            )
+        if not name.isidentifier():
+            raise ValueError(f"a shape parameter's name must be an identifier; got {name!r}")
+        if not np.size(frozen(Argument(name), value)):
+            raise ValueError(f"{name} must be a number or an array of them; got an empty array")
+    return {name: frozen(Argument(name), value) for name, value in shape.items()}
+
+
+def _checked_bounds(bounds: Any, shape: Mapping[str, Any]) -> Bounds:
+    if bounds is None:
+        return {}
+    if not isinstance(bounds, Mapping):
+        raise TypeError(f"bounds must be a dict from a shape's name to (low, high); got {bounds!r}")
+    checked = {}
+    for name, ends in bounds.items():
+        if name not in shape:
+            raise ValueError(
+                f"bounds names {name!r}, which is not a shape parameter ({', '.join(shape) or 'none'})"
+            )
+        try:
+            low, high = ends
+            low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not low < high:
+            raise ValueError(f"bounds[{name!r}] must be (low, high) with low < high; got {ends!r}")
+        checked[name] = low, high
+    return checked

@@ -1,0 +1,103 @@
+"""Make a loss from a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from gibbs._families.user.building import build
+from gibbs._families.user.losses import GeneralUserLoss, NormLoss, ResidualUserLoss
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from gibbs._model.loss import Loss, ScalarLoss
+
+
+def from_residual(
+    fn: Callable[..., Any],
+    *,
+    support: Any = None,
+    breakpoints: ArrayLike | Callable[..., Any] = (),
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    **shape: ArrayLike,
+) -> ScalarLoss:
+    """The loss ℓ = fn(u, **shape) of the residual u = (y − f) / scale.
+
+    ``fn`` is called once with symbolic arguments. If it is written in NumPy's elementwise functions, the loss
+    is compiled, has exact derivatives, and keeps the values that ``fn`` read from outside at that moment. Any
+    other function is called from Python, with a `SlowLossWarning` that says why; see ``loss.compiled``.
+
+    Parameters
+    ----------
+    fn
+        The loss of one sample. It need not be convex, positive or smooth, but on an unbounded support it must
+        grow faster than log|u|, or Z is infinite.
+    support
+        Where y may lie: ``(low, high)``, `Integers` or `Finite`. The default is the whole line.
+    breakpoints
+        The values of u at kinks, jumps or narrow wells, or a function of the shapes that returns them. The
+        kinks and jumps of a compiled loss are found without this.
+    bounds
+        For each shape named, the interval ``(low, high)`` within which it may be learned.
+    **shape
+        Named parameters and their values. They can be replaced in `Loss.given`, differentiated and learned.
+
+    Examples
+    --------
+    >>> loss = gibbs.from_residual(lambda u, c: np.log1p(np.abs(u) ** c), c=2.0)
+    >>> loss
+    from_residual(lambda u, c: np.log1p(np.abs(u) ** c), c=2.0)
+    >>> round(float(np.exp(loss.given(0.0).log_partition())), 9)
+    3.141592654
+    """
+    return build(ResidualUserLoss, fn, support, breakpoints, bounds, shape)
+
+
+def from_loss(
+    fn: Callable[..., Any],
+    *,
+    support: Any = None,
+    breakpoints: ArrayLike | Callable[..., Any] = (),
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    **shape: ArrayLike,
+) -> ScalarLoss:
+    """The loss ℓ = fn(y, f, **shape), which need not be a function of y − f and has no scale.
+
+    Z is integrated or summed for each prediction, so prefer `from_residual` where it applies. The arguments
+    are the same, but ``breakpoints`` are values of y, and as a function they take ``(f, **shape)``.
+
+    Examples
+    --------
+    An exponential distribution with log rate f:
+
+    >>> loss = gibbs.from_loss(lambda y, f: y * np.exp(f), support=(0, np.inf))
+    >>> loss.given([1.0, 2.0]).log_partition().round(9)
+    array([-1., -2.])
+    """
+    return build(GeneralUserLoss, fn, support, breakpoints, bounds, shape)
+
+
+def from_norm(
+    fn: Callable[..., Any],
+    *,
+    breakpoints: ArrayLike | Callable[..., Any] = (),
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    **shape: ArrayLike,
+) -> Loss:
+    """The loss ℓ = fn(r, **shape) of a vector on the last axis, with r = ‖y − f‖₂ / scale.
+
+    Z is one radial integral in any number of dimensions. The scale and shapes broadcast against the batch.
+    The arguments are those of `from_residual`, with ``breakpoints`` as values of r.
+
+    Examples
+    --------
+    >>> p = gibbs.from_norm(lambda r: r).given([0.0, 0.0])
+    >>> float(p.energy([3.0, 4.0])), round(float(np.exp(p.log_partition()) / np.pi), 9)
+    (5.0, 2.0)
+    """
+    return build(NormLoss, fn, None, breakpoints, bounds, shape)
+
+
+# Pickles store these names.
+from_residual.__module__ = from_loss.__module__ = from_norm.__module__ = "gibbs"

@@ -1,0 +1,22 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from gibbs._algorithms.integration.problem import Problem
+from gibbs._core import Kernel
+
+N_TERMS: int
+
+class Normalised(Kernel):
+    def __init__(
+        self,
+        problem: Problem,
+        partition: Kernel | None,
+        precise: Kernel | None,
+        standardises: bool,
+        is_constant: bool,
+    ) -> None: ...
+
+class Interpolant(Kernel):
+    def __init__(
+        self, which: int, edges: NDArray[np.float64], series: NDArray[np.float64], fallback: Kernel
+    ) -> None: ...
