@@ -16,7 +16,7 @@ from .arguments import inputs
 from .arguments.prepare import Options, prepare
 from .objective.curve import CurveMean
 from .objective.design import describe_first
-from .objective.problem import Problem
+from .objective.problem import Problem, typical_size
 from .objective.rows import Array, ArrayRows, Block, Rows
 from .results.evidence import Evidence
 from .results.fit import Fit
@@ -109,7 +109,9 @@ def estimate_curve(
 def _checked_curve(loss: Any, model: Any, jac: Any, w: Array, block: Block) -> CurveMean:
     kept = slice(None) if block.weights is None else block.weights != 0
     y = block.y[kept].astype(np.float64)
-    size = float(np.linalg.norm(y)) if loss._outcome in ("real", "vector") else np.sqrt(len(y))
+    # The norm of y, without any fill values.
+    usual = np.minimum(np.abs(y), 1e6 * typical_size(np.abs(y).ravel()))
+    size = float(np.linalg.norm(usual)) if loss._outcome in ("real", "vector") else np.sqrt(len(y))
     curve = CurveMean(model, jac, w, size if np.isfinite(size) else 0.0)
     curve.kept = kept
     logits = loss._outcome == "class" and block.y.ndim == 1

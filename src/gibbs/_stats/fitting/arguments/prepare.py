@@ -55,10 +55,14 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
         mean = LinearMean(design, width, reference=loss._outcome == "class")
         if options.intercept and is_translation_invariant(loss):
             shift = np.median(sample.y, axis=0)
+            # If most of y is a fill value, taking it away would round off the rest.
+            shift = shift * (np.abs(shift) <= 1e6 * _small_size(sample.y))
 
     scale, scale_design = options.scale, None
     if _learns_scale(options, sample, mean):
         scale_design = CONSTANT if raw.scale_X is None else _design(options, rows, raw, counted, "scale_X")[0]
+        if mean.size and not scale_design.is_constant:
+            _refuse_lone_rows(rows, scale_design, mean)
     elif sample.scale_X is not None and isinstance(loss, Mahalanobis) and options.learn:
         raise ValueError(
             "scale_X cannot go with a learned chol, beside which the scale stays 1; "
@@ -78,7 +82,7 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
         raise ValueError(
             f"y has a typical size of {magnitude}, whose square is out of range; change its units"
         )
-    if counted.count < model.size - mean.size and sample.f is not None and counted.total < model.size:
+    if sample.f is not None and max(counted.count, counted.total) * (width or 1) < model.size:
         raise ValueError(f"too few rows: {counted.count} cannot determine {model.size} parameters")
     return Problem(
         model,
@@ -88,6 +92,7 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
         counted.count,
         magnitude,
         floor,
+        np.atleast_1d(_small_size(sample.y if shift is None else sample.y - shift)),
         options.ridge,
         options.symmetric,
     ), flaw
@@ -117,6 +122,33 @@ def sizes(model: Model, sample: Block) -> tuple[Array, Array]:
     magnitude = size if model.shift is None else typical(y - model.shift)
     floor = 2 * EPSILON * size + (1e-13 * magnitude if model.mean.size else 0)
     return magnitude, np.where(floor > 0, floor, 1e-100)
+
+
+def _small_size(y: Array) -> Array:
+    """Per output, the lowest decile of the values that are not 0."""
+    ordered = np.sort(np.abs(y), axis=0)
+    zeros = np.sum(ordered == 0, axis=0)
+    return np.take_along_axis(ordered, np.minimum(zeros + (len(y) - zeros) // 10, len(y) - 1)[None], 0)[0]
+
+
+def _refuse_lone_rows(rows: Rows, design: Design, mean: Any) -> None:
+    """The predictions can pass through any one row, so a scale that is that row's alone runs to 0."""
+    inverse = np.linalg.inv(rows.sum(functools.partial(_gram, design)))
+    if lone := rows.sum(functools.partial(_lone_rows, design, inverse, mean.design.intercept)):
+        raise NoMaximumError(
+            f"the likelihood has no maximum: the scale runs to 0, because scale_X gives row {lone[0]} a "
+            "scale of its own, and the model can fit one row exactly; pool that row with others"
+        )
+
+
+def _gram(design: Design, block: Block) -> Array:
+    return design.products(block.scale_X, np.ones(len(block)), [])[0]
+
+
+def _lone_rows(design: Design, inverse: Array, intercept: bool, block: Block) -> list[int]:
+    columns = design.dense(block.scale_X, len(block))
+    lone = np.flatnonzero(np.einsum("ij,ij->i", columns @ inverse, columns) > 1 - 1e-9)
+    return [int(block.numbers()[i]) for i in lone if intercept or np.any(np.asarray(block.X)[i])][:1]
 
 
 def _width(loss: Any, sample: Block, counted: Survey, curve: Any) -> int | None:

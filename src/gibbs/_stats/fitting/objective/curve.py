@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +19,11 @@ from .model import View
 from .rows import Array, Block
 
 
+def _generic_move(w: Array) -> Array:
+    """A move of about each parameter's size, in proportions that no symmetry of a model shares."""
+    return np.where(w == 0, 1.0, np.abs(w)) * np.sin(1.0 + np.arange(len(w)) ** 2)
+
+
 class CurveMean:
     """``model(w)`` as the predictions. ``size_of_y`` is the norm of a change in them that is large."""
 
@@ -25,15 +33,49 @@ class CurveMean:
         self.model, self.jac, self.size = model, jac, len(w)
         first = np.asarray(convert("model(w)", model(w.copy())))
         self.shape = first.shape
-        self.epsilon = float(np.finfo(first.dtype if first.dtype.kind == "f" else float).eps)
+        self._start, self._dtype = w, first.dtype if first.dtype.kind == "f" else float
         self.outputs = range(self.shape[1] if len(self.shape) == 2 else 1)
         self.kept: Any = slice(None)  # the rows that count
-        self.exact = True  # else the Hessian leaves out the model's own second derivatives
+        self._is_exact = True
+        self._anchor: Array | None = None
         self._size_of_y = size_of_y
         self._design = Design(np.zeros(self.size), np.eye(self.size), intercept=False)
-        self._steps = np.cbrt(self.epsilon) * np.where(w == 0, 1.0, np.abs(w))
         self._sensitivity = np.zeros(self.size)
         self._latest: dict[str, tuple[bytes, Array]] = {}
+
+    @functools.cached_property
+    def epsilon(self) -> float:
+        """The relative rounding of the predictions, which their type need not show.
+
+        A fourth difference of a smooth function grows with its step, and one of rounding does not.
+        """
+        w, before, least = self._start, 0.0, float(np.finfo(self._dtype).eps)
+        for step in 1e-6 * 4.0 ** np.arange(9):
+            f = np.array([self.call(w + k * step * _generic_move(w))[self.kept] for k in range(1, 6)])
+            size, change, noise = (np.sqrt(np.mean(np.diff(f, order, axis=0) ** 2)) for order in (0, 1, 4))
+            if step > 1e-6 and change > 0 and noise < 100 * least * size:
+                break
+            if before / 2 < noise < min(2 * before, change):
+                return max(least, float(noise / size) / 2)
+            before = noise
+        return least
+
+    @functools.cached_property
+    def _steps(self) -> Array:
+        return np.cbrt(self.epsilon) * np.where(self._start == 0, 1.0, np.abs(self._start))
+
+    def restarted(self, w: Array) -> CurveMean:
+        """The same model, with its rounding and its steps measured at ``w``."""
+        other = CurveMean(self.model, self.jac, w, self._size_of_y)
+        other.kept = self.kept
+        return other
+
+    def linearised(self, anchor: Array | None = None) -> CurveMean:
+        """The same without second derivatives, and with the Jacobian of ``anchor`` everywhere if given."""
+        _ = self._steps  # so that the copy shares them
+        other = copy.copy(self)
+        other._is_exact, other._anchor = False, anchor
+        return other
 
     @property
     def affordable_iterations(self) -> int:
@@ -70,9 +112,8 @@ class CurveMean:
         return self._remembered(self.call, theta)[block.numbers()]
 
     def view(self, theta: Array, block: Block, output: int) -> View:
-        return View(
-            self._design, self._of(self._remembered(self.jacobian, theta), block, output), slice(0, self.size)
-        )
+        slopes = self._remembered(self.jacobian, theta if self._anchor is None else self._anchor)
+        return View(self._design, self._of(slopes, block, output), slice(0, self.size))
 
     def _of(self, array: Array, block: Block, output: int) -> Array:
         rows = slice(block.start, block.start + len(block)) if block.index is None else block.index
@@ -91,9 +132,20 @@ class CurveMean:
         singular = np.linalg.svd(slopes / np.where(sizes > 0, sizes, 1), compute_uv=False)
         return int(np.count_nonzero(singular > max(1e-7, 100 * self.epsilon) * singular[0]))
 
+    def degeneracy(self, w: Array) -> str | None:
+        """How ``w`` has lost its hold on the predictions, other than by a symmetry of the model."""
+        f, slopes = self._remembered(self.call, w)[self.kept], self._remembered(self.jacobian, w)[self.kept]
+        effects = np.linalg.norm(slopes.reshape(-1, self.size), axis=0) * np.maximum(np.abs(w), 1)
+        if (idle := effects <= self.epsilon * np.maximum(np.linalg.norm(f), self._size_of_y)).any():
+            return f"w[{idle.argmax()}] has no effect on the predictions here"
+        with contextlib.suppress(ValueError, ArithmeticError):
+            if (rank := self.rank(w)) < self.size and rank < self.rank(w + 0.1 * _generic_move(w)):
+                return "some of the parameters have the same effect on the predictions here"
+        return None
+
     def curvature(self, theta: Array, block: Block, jet: Jet) -> Any:
         """The model's second derivatives, weighted by the log-likelihood's slope in each prediction."""
-        if not self.exact:
+        if not self._is_exact:
             return 0.0
         slopes = {channel[1]: slope for channel, slope in jet.first.items() if channel[0] == PREDICTION}
 

@@ -113,12 +113,27 @@ def find_kinks(inputs: Inputs) -> tuple[Kink, ...]:
         b = positions[index]
         if any(np.allclose(b, positions[k.index], rtol=1e-12, atol=0, equal_nan=True) for k in found):
             continue
-        if loss._is_residual and not inputs.predictions and b[0] == 0:
+        if not _moves(inputs, f, index):
             continue
         exists = np.isfinite(b)
         if exists.any() and (kink := _probe(inputs, index, b[exists], f[exists])):
             found.append(kink)
     return tuple(found)
+
+
+def _moves(inputs: Inputs, f: Array, index: int) -> bool:
+    """Whether an estimate can carry a row across a breakpoint, as none can across a fixed threshold in y."""
+    loss = inputs.loss
+    if loss._is_residual and inputs.predictions:
+        return True
+    here = _positions(loss, f, inputs.shape)[index]
+    if loss._is_residual and inputs.scale_channel and here != 0:
+        return True
+    changes = [(f + side * 1e-3 * (1 + np.abs(f)), inputs.shape) for side in (-1, 1) if inputs.predictions]
+    changes += [(f, moved(inputs, channel, 1e-3).shape) for channel in inputs.shapes]
+    return any(
+        not np.array_equal(_positions(loss, *change)[index], here, equal_nan=True) for change in changes
+    )
 
 
 def _probe(inputs: Inputs, index: int, b: Array, f: Array) -> Kink | None:
@@ -210,10 +225,11 @@ def _smoothed_energy(inputs: Inputs, kink: Kink, smoothing: Smoothing, order: in
     reach = x.apply(q, slope, curvature) * inverse.reciprocal()
     tilt = (q - x.value * slope) / (2 * q * q)
     share = x.apply((1 + x.value / q) / 2, tilt, -(x.value * curvature / (2 * q) + 2 * tilt * slope) / q)
-    below, above = (
-        kernel_jet(loss, ENERGY, [side, *rest], order, per_row=True)
-        for side in (position - reach, position + reach)
-    )
+    sides = [[side, *rest] for side in (position - reach, position + reach)]
+    if any(np.allclose(position.first.get(channel, 0.0), 1, atol=1e-3) for channel in inputs.predictions):
+        # The kink follows f, so move that instead: y may sit on a threshold, or at an end of its support.
+        sides = [[argument, f + argument - side, *rest[1:]] for side, *_ in sides]
+    below, above = (kernel_jet(loss, ENERGY, side, order, per_row=True) for side in sides)
     return below + share * (above - below)
 
 

@@ -18,6 +18,12 @@ from .rows import Array, ArrayRows, Block, Rows, with_width
 EPSILON = float(np.finfo(float).eps)
 
 
+def typical_size(sizes: Array, tied: float = 0.0) -> float:
+    """The median of the sizes above ``tied``, or 0: neither ties nor wild values move it."""
+    usual = sizes[(sizes > tied) & (sizes < np.inf)]
+    return float(np.partition(usual, len(usual) // 2)[len(usual) // 2]) if len(usual) else 0.0
+
+
 @dataclasses.dataclass
 class Point:
     """A function's value, gradient and negated Hessian at ``theta``."""
@@ -53,9 +59,11 @@ class Problem:
     count: int  # of the rows with a weight above 0
     magnitude: Array  # a typical |y| after the shift, per output
     floor: Array  # a smaller scale cannot be told from the rounding of y, per output
+    fine: Array  # a small |y| after the shift, per output, which no share of wild values inflates
     ridge: float = 0.0
     symmetric: bool = False  # penalise the logits' coefficients about their mean
     spread: Any = 0.0  # a typical change of f, per output, where no learned scale tells
+    zoom: float = 1.0  # the share of the noise's width that matters to f
 
     @property
     def mean_weight(self) -> float:
@@ -118,6 +126,7 @@ class Problem:
         of_f = (
             np.maximum(widths, self.spread) if model.loss._has_scale else self.spread * np.ones(len(widths))
         )
+        of_f = of_f * self.zoom
         if isinstance(model.mean, LinearMean):
             units[: model.mean.size] = np.repeat(of_f[model.mean.outputs], model.mean.design.size)
         elif model.mean.size:
@@ -134,9 +143,14 @@ class Problem:
         if not self.model.mean.size or self.model.loss._outcome not in ("real", "vector"):
             return 0.0
         widths = self.widths(theta) if self.model.loss._has_scale else self.spread
-        return min(
-            1e-2, float(getattr(self.model.mean, "epsilon", EPSILON) * np.max(self.magnitude / widths))
+        mean, size = self.model.mean, self.magnitude
+        f = (
+            theta[: mean.size]
+            if isinstance(mean, LinearMean)
+            else mean.predict(theta[: mean.size], self.sample)
         )
+        size = np.minimum(size, np.abs(f).max() + self.fine)
+        return min(1e-2, float(getattr(mean, "epsilon", EPSILON) * np.max(size / widths)) / self.zoom)
 
     def region(self, theta: Array, constraint: Array | None = None) -> Region:
         model = self.model

@@ -8,16 +8,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from gibbs._base.progress import Progress
 from gibbs._model.support import support_limits
-from gibbs._stats.fitting.objective.kinks import Kink
+from gibbs._stats.fitting.objective.kinks import Kink, Smoothing
 from gibbs._stats.fitting.objective.problem import Point, Problem, Region
 from gibbs._stats.fitting.objective.rows import Array, ArrayRows
 
 from . import failures
 from .boundaries import pin_shape
-from .continuation import NARROWEST, WIDEST, follow_path
+from .continuation import NARROWEST, WIDEST, follow_path, typical_distance
+from .gauss_newton import approach
 from .linear_program import exact_coefficients, linear_pieces, rows_in_program
 from .newton import Outcome, Status, attempt, is_finite, maximise
 from .start import make_possible
@@ -33,6 +35,7 @@ class Solution:
 
     problem: Problem
     outcome: Outcome
+    flaw: str | None = None  # why it is no maximum, although no small step gains
 
     @property
     def theta(self) -> Array:
@@ -71,6 +74,7 @@ class Search:
                 self.problem, theta = pinned
                 outcome = self._climb(theta, 1e-3)
             failures.check_outcome(self.problem, outcome)
+            outcome = self._past_inflections(outcome)
         return Solution(self.problem, outcome)
 
     def roughly(self, theta: Array) -> Solution:
@@ -85,26 +89,73 @@ class Search:
                 outcome = self._newton(theta, region, tolerance=0.1, step_tolerance=0.03, iterations=40)
         return Solution(problem, outcome)
 
-    def from_afar(self, theta: Array) -> Solution:
+    def from_afar(self, theta: Array, relative: bool) -> Solution:
         """Approach by Gauss-Newton steps, which need no second derivatives of the model, and then search."""
-        problem, model = self.problem, self.problem.model
-        region = self._region(theta).holding(slice(model.first_shape, None), theta)
-        model.mean.exact = False
+        problem, own = self.problem, slice(self.problem.model.mean.size)
+        region = self._region(theta).holding(slice(problem.model.first_shape, None), theta)
         with np.errstate(all="ignore"):
             if kinks := self._kinks(theta):
-                outcome = follow_path(problem, theta, region, kinks, WIDEST, 0.4, watch=self._watch)
+                smoothing = Smoothing(kinks, WIDEST * typical_distance(problem, theta, kinks))
+                theta = approach(
+                    problem.with_model(smoothing=smoothing), theta, region, relative, self._watch
+                )
+                rough = problem.with_model(mean=problem.model.mean.linearised())
+                theta = follow_path(rough, theta, region, kinks, WIDEST, 0.4, watch=self._watch).point.theta
             else:
-                outcome = self._newton(theta, region, tolerance=1e-5, step_tolerance=1e-3, iterations=500)
-        model.mean.exact = True
-        model.mean.check_jacobian(outcome.point.theta[: model.mean.size])
-        found = self.run(outcome.point.theta, 0.02)
-        if (
-            found.outcome.status is Status.DRIFT
-            and model.mean.rank(found.theta[: model.mean.size]) < model.mean.size
-        ):
-            # Along a direction that changes no prediction, slope and curvature are both rounding.
-            found.outcome.status = Status.FLAT
+                theta = approach(problem, theta, region, relative, self._watch)
+            mean = problem.model.mean.restarted(theta[own])
+            mean.check_jacobian(theta[own])
+            self.problem = problem.with_model(mean=mean)
+            found = self.run(theta, 0.02)
+            found.flaw = mean.degeneracy(found.theta[own])
+        if found.flaw:
+            found.outcome.status = Status.STALLED
+        elif found.outcome.status is Status.DRIFT:
+            # Along a direction that changes the predictions little or not at all, the steps are rounding.
+            sizes = np.maximum(np.abs(found.theta), problem.units(found.theta))
+            if mean.rank(found.theta[own]) < mean.size:
+                found.outcome.status = Status.FLAT
+            elif (np.abs(found.outcome.step) < 1e-4 * sizes).all():
+                found.outcome.status = Status.MAXIMUM
         return found
+
+    def _past_inflections(self, outcome: Outcome) -> Outcome:
+        """Where the curvature vanishes, derivatives cannot tell a maximum, so search from both sides."""
+        problem = self.problem
+        for _ in range(5):
+            point, region = outcome.point, self._region(outcome.point.theta)
+            if (
+                problem.model.loss._outcome != "real"
+                or self.constraint is not None
+                or point.information is None
+            ):
+                break
+            free, units = region.lower < region.upper, problem.units(point.theta)
+            curvature = (point.information * units * units[:, None])[np.ix_(free, free)] / problem.total
+            curvature[np.diag_indices(len(curvature))] -= 1e-5
+            if outcome.status is Status.STALLED or not free.any() or not lapack.dpotrf(curvature)[1]:
+                break
+            if not np.isfinite(curvature).all() or problem.kinks(point.theta):
+                break
+            values, axes = np.linalg.eigh(curvature)
+            flat, move = axes[:, values <= max(values[0], 0)], np.zeros(len(free))
+            move[free] = (
+                units[free] * (flat @ np.sin(1.0 + np.arange(flat.shape[1]) ** 2)) / flat.shape[1] ** 0.5
+            )
+            found = [outcome]
+            for side in (-1, 1):
+                if there := attempt(
+                    problem, np.clip(point.theta + side * move, region.lower, region.upper), 2
+                ):
+                    found.append(maximise(problem, there, region, iterations=min(self.iterations, 50)))
+            best = max(found, key=lambda other: other.point.value)
+            if best.point.value < point.value + max(1e-6 * problem.mean_weight, 1e-12 * abs(point.value)) + (
+                4 * problem.total * problem.resolution(point.theta)
+            ):
+                break
+            outcome = self._climb(best.point.theta, 1.0)
+            failures.check_outcome(problem, outcome)
+        return outcome
 
     def _region(self, theta: Array) -> Region:
         return self.problem.region(theta, self.constraint).holding(self.held, theta)

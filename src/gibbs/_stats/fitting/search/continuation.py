@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gibbs._stats.fitting.objective.kinks import CORNER, Kink, Smoothing, distances
-from gibbs._stats.fitting.objective.problem import Point, Problem, Region
+from gibbs._stats.fitting.objective.problem import Point, Problem, Region, typical_size
 from gibbs._stats.fitting.objective.rows import Array
 
 from .newton import Outcome, Status, attempt, choose_step, maximise
@@ -21,14 +21,11 @@ _NARROWEST_UNTRACED = 4e-3
 
 def typical_distance(problem: Problem, theta: Array, kinks: tuple[Kink, ...]) -> float:
     """How far from a kink the rows lie, which is the unit of a window's width."""
-    found = np.concatenate(
-        [distances(inputs, kinks) for inputs in problem.model.inputs(theta, problem.sample)]
-    )
-    found = np.sort(found[np.isfinite(found)])
-    if not len(found) or not found[-1]:
-        return 1.0
-    middle = found[len(found) // 2]
-    return float(middle if middle > 1e-6 * found[9 * len(found) // 10] > 0 else found.mean())
+    found = []
+    for inputs, fine in zip(problem.model.inputs(theta, problem.sample), problem.fine, strict=True):
+        gaps = distances(inputs, kinks)
+        found.append(gaps[gaps > 1e-4 * fine / inputs.scale])
+    return typical_size(np.concatenate(found)) or 1.0
 
 
 def follow_path(
@@ -47,11 +44,45 @@ def follow_path(
     A maximum of the smoothed likelihood is one of the exact likelihood with each row in a corner given a
     subgradient, so the optimality conditions hold to within the corner's width.
     """
-    unit = typical_distance(problem, theta, kinks)
+    size, unit = problem.model.mean.size, typical_distance(problem, theta, kinks)
+    for _ in range(20):
+        settled = True
+        if unit > 1e-4 or not size:
+            outcome = _narrow(problem, theta, region, kinks, first, last, unit, watch, iterations)
+        else:
+            # Wild values have made the noise far wider than the usual residual. Then f changes the likelihood
+            # by less than the rounding of the noise's share in it, so the two take turns.
+            zoomed = dataclasses.replace(problem, total=problem.total * unit, zoom=unit)
+            held = region.holding(slice(size, None), theta)
+            outcome = _narrow(zoomed, theta, held, kinks, first, last, unit, watch, iterations)
+            if point := attempt(problem, outcome.point.theta, 2):
+                point = maximise(problem, point, region.holding(slice(size), point.theta), watch=watch).point
+                settled = np.allclose(point.theta[size:], theta[size:], rtol=0, atol=last)
+                outcome = dataclasses.replace(outcome, point=point)
+        theta, before = outcome.point.theta, unit
+        unit = typical_distance(problem, theta, kinks)
+        if settled and unit > 1e-2 * before:
+            return outcome
+    return dataclasses.replace(outcome, status=Status.STALLED)
+
+
+def _narrow(
+    problem: Problem,
+    theta: Array,
+    region: Region,
+    kinks: tuple[Kink, ...],
+    first: float,
+    last: float,
+    unit: float,
+    watch: Callable[[Point], Any] | None,
+    iterations: int,
+) -> Outcome:
     exact = last <= NARROWEST
     last = max(last * min(unit, 1.0) if exact else last * unit, 1e-11 * unit)
     last = max(
-        last, 1e4 * problem.resolution(theta), 0 if problem.model.loss.compiled else _NARROWEST_UNTRACED
+        last,
+        1e4 * problem.resolution(theta) * problem.zoom,
+        0 if problem.model.loss.compiled else _NARROWEST_UNTRACED,
     )
     width, stalls = max(first * unit, last), 0
 
@@ -61,7 +92,7 @@ def follow_path(
     while True:
         level, final = smoothed(width), width <= 1.01 * last
         share, reach = (1e-4, 1e-4) if final and exact else (0.03, np.inf)
-        tolerance = min(1.0, CORNER * width) * share
+        tolerance = min(1.0, CORNER * width / problem.zoom) * share
         point = attempt(level, theta, 2)
         if point is None:
             return Outcome(problem.evaluate(theta, 0), Status.STALLED, np.zeros_like(theta), np.inf)

@@ -24,6 +24,9 @@ def warn(message: str) -> None:
 def warn_unless_converged(source: str, solution: Solution) -> None:
     if solution.outcome.converged:
         return
+    if solution.flaw:
+        warn(f"the search stopped at a degenerate point, not a maximum: {solution.flaw}; try another w0")
+        return
     advice = ""
     if not solution.problem.model.loss.compiled:
         advice = ". The loss is not traced, so its derivatives are rough near a kink: write it in NumPy"

@@ -61,7 +61,9 @@ def check_scale(problem: Problem, theta: Array, *, margin: float = 1.0, every_ro
     if (problem.widths(theta) <= margin * problem.floor).any():
         scale_vanishes(problem)
     if not model.scale_design.is_constant:
-        find = functools.partial(_collapsed_rows, model, theta, np.log(margin * problem.floor))
+        # Newton's method stalls long before the rounding of y if only some rows' scale runs to 0.
+        least = np.maximum(margin * problem.floor, 1e-5 * problem.widths(theta) * (margin > 1))
+        find = functools.partial(_collapsed_rows, model, theta, np.log(least))
         if rows := problem.rows.sum(find) if every_row else find(problem.sample):
             scale_vanishes(problem, f" where scale_X lets the scale differ (as in row {rows[0]})")
 
@@ -75,7 +77,9 @@ def check_outcome(problem: Problem, outcome: Outcome) -> None:
     """Raise if the way that the climb ended shows that there is no maximum."""
     model, theta, status = problem.model, outcome.point.theta, outcome.status
     discrete = model.loss._outcome in ("class", "binary", "count")
-    check_scale(problem, theta, margin=1.0 if outcome.converged else 1e5, every_row=True)
+    check_scale(
+        problem, theta, margin={Status.MAXIMUM: 1.0, Status.FLAT: 2.0}.get(status, 1e5), every_row=True
+    )
     if discrete and model.n_scales:
         _check_temperature(problem, outcome)
     if status is Status.MAXIMUM:

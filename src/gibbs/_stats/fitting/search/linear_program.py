@@ -22,6 +22,7 @@ from .interruptible import interruptibly
 _HIGHS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
 # HiGHS does not hear Ctrl-C. Its time grows as rows × columns², and is about a second at this size.
 _LONG = 150_000_000
+_FAR = 1e6
 
 
 def linear_pieces(problem: Problem, theta: Array, output: int = 0) -> tuple[float, Array, Array] | None:
@@ -71,15 +72,16 @@ def _solve_output(problem: Problem, theta: Array, output: int, kept: Array) -> b
     leftmost, kinks, jumps = pieces
     size, sides = rows_in_program(problem), None
     near = np.zeros((rows.n_rows, len(kinks)), dtype=bool)
-    rounding = 64 * EPSILON * problem.magnitude[output]
+    place, unit, far = model.mean.place(output), np.inf, False
     for _ in range(100):
         table = rows.gather(functools.partial(_offsets, model, theta, output, kinks))
         weight, offsets = table[:, 0], table[:, 1:]
         weight /= weight.mean()
         offsets[weight == 0] = np.inf
+        rounding = 64 * EPSILON * (np.abs(theta[place]).sum() + problem.fine[output])
         if sides is not None:
             crossed = ~near & np.where(sides, offsets < -rounding, offsets > rounding)
-            if not crossed.any():
+            if not (crossed.any() or far or _unit(offsets[near], rounding) < 1e-3 * unit):
                 return True
             # After a long move most of the rows that crossed say nothing about where the optimum is.
             if np.count_nonzero(crossed) <= size:
@@ -92,13 +94,17 @@ def _solve_output(problem: Problem, theta: Array, output: int, kept: Array) -> b
             row, kink = np.nonzero(near)
             columns = model.mean.design.dense(rows.block.take(row).cleaned().X, len(row))
             pull = rows.sum(functools.partial(_pull, model, leftmost, jumps, weight, sides & ~near))
-            move = _solve_dual(columns, offsets[near], jumps[kink] * weight[row], pull, kept)
+            # Only the sign of a far residual matters, and its size would drown the others.
+            unit = _unit(offsets[near], rounding)
+            scaled = np.clip(offsets[near] / unit, -_FAR, _FAR)
+            move = _solve_dual(columns, scaled, jumps[kink] * weight[row], pull, kept)
             if move is not None:
                 break
             if size >= offsets.size:
                 return False
             size *= 4
-        theta[model.mean.place(output)] += move
+        theta[place] += unit * move
+        far = np.abs(columns @ move).max() > _FAR / 2
         del table, weight, offsets
     return False
 
@@ -108,6 +114,12 @@ def _pull(model: Model, leftmost: float, jumps: Array, weight: Array, beyond: Ar
     rows = block.numbers()
     slopes = weight[rows] * (leftmost + np.sum(beyond[rows] * jumps, axis=1))
     return model.mean.design.products(block.X, None, [slopes])[1][0]
+
+
+def _unit(offsets: Array, rounding: float) -> float:
+    """A small distance from a kink, among the rows that are not on one."""
+    sizes = np.sort(np.abs(offsets[np.abs(offsets) > rounding]))
+    return float(sizes[len(sizes) // 10]) if len(sizes) else 1e3 * rounding + 1e-300
 
 
 def _nearest(offsets: Array, size: int) -> Array:
@@ -128,15 +140,13 @@ def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array, 
         # Data with many ties has many copies of each row at the kink.
         merged, copy_of = np.unique(np.column_stack([columns, offsets]), axis=0, return_inverse=True)
         columns, offsets, capacities = merged[:, :-1], merged[:, -1], np.bincount(copy_of.ravel(), capacities)
-    sizes = np.abs(offsets)
-    unit = max(float(np.median(sizes)), 1e-6 * float(sizes.max()), 1e-300)
     bounds = np.column_stack([np.zeros(len(offsets)), capacities])
     if kept.any():
         columns, offsets = np.vstack([columns, kept / np.abs(kept).max()]), np.append(offsets, 0.0)
         bounds = np.vstack([bounds, [-np.inf, np.inf]])
     program = functools.partial(
         scipy.optimize.linprog,
-        -offsets / unit,
+        -offsets,
         A_eq=columns.T,
         b_eq=-pull,
         bounds=bounds,
@@ -144,4 +154,4 @@ def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array, 
         options=_HIGHS,
     )
     result = program() if columns.size * len(pull) < _LONG else interruptibly(program)
-    return -unit * result.eqlin.marginals if result.status == 0 else None
+    return -result.eqlin.marginals if result.status == 0 else None

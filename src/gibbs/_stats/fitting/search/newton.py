@@ -258,10 +258,11 @@ def _search_line(
         point = attempt(objective, move(share), 2 if trial == 0 else 1)
         value = -math.inf if point is None else point.value
         here = math.nan if point is None else float(point.gradient @ direction)
-        # Where rounding hides the gain, the slope still tells.
-        better = value - best.value > 1e-4 * (share - low) * slope or (
-            abs(value - best.value) <= noise and here > -0.9 * slope
-        )
+        rise = value - best.value
+        if abs(rise) <= noise:
+            # Where rounding hides the gain, the slopes still tell.
+            rise = (share - low) * (low_slope + here) / 2 if here > -0.5 * slope else 0.0
+        better = rise > 1e-4 * (share - low) * slope
         if point is not None and better:
             # Far from the maximum of something like exp(x), Newton's steps are much too short.
             hurry = trial < 12 and slope > objective.total and here > 0.25 * low_slope and share < farthest

@@ -27,7 +27,10 @@ def estimate(problem: Problem, report: Progress | None = None, w0: Array | None 
         starts, spread = starting_points(small, w0)
     problem, small = (dataclasses.replace(p, spread=spread) for p in (problem, small))
     if w0 is not None:
-        return Search(problem, report).from_afar(starts[0])
+        first = Search(problem, report).from_afar(starts[0], relative=False)
+        if first.outcome.converged:
+            return first
+        return _best_of([lambda: first, lambda: Search(problem, report).from_afar(starts[0], relative=True)])
     if is_tube(problem) or problem.count <= 2 * small.count:
         return _best_of([functools.partial(Search(problem, report).run, start) for start in starts])
 

@@ -11,7 +11,7 @@ import numpy as np
 from gibbs._families import SquaredError
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import LinearMean
-from gibbs._stats.fitting.objective.problem import Problem, Region
+from gibbs._stats.fitting.objective.problem import Problem, Region, typical_size
 from gibbs._stats.fitting.objective.rows import Array
 
 from .newton import attempt
@@ -35,7 +35,9 @@ def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Arr
         if model.loss._outcome in ("real", "vector") and model.loss._has_scale:
             y = block.y if model.shift is None else block.y - model.shift
             residuals = (y - model.mean.predict(start[: model.mean.size], block)).reshape(len(block), -1)
-            spread = np.maximum([_typical_size(column) for column in residuals.T], 4 * problem.floor)
+            spread = np.maximum(
+                [*map(typical_size, np.abs(residuals.T), 1e-4 * problem.fine)], 4 * problem.floor
+            )
             _start_noise(problem, start, residuals, spread)
         elif model.loss._outcome == "real":
             spread = _width_from_scores(problem, start)
@@ -69,17 +71,9 @@ def make_possible(problem: Problem, theta: Array, region: Region) -> Array | Non
             trial[scales] += growth
             trial[intercepts] += side * math.expm1(growth) * units
             trial = np.clip(trial, region.lower, region.upper)
-            if attempt(problem, trial, 1) is not None:
+            if attempt(problem, trial, 2) is not None:
                 return trial
     return None
-
-
-def _typical_size(residuals: Array) -> float:
-    sizes = np.abs(residuals)
-    middle = float(np.partition(sizes, len(sizes) // 2)[len(sizes) // 2])
-    # With many ties the median says nothing about the others.
-    upper = float(np.partition(sizes, 9 * len(sizes) // 10)[9 * len(sizes) // 10])
-    return middle if middle > 1e-6 * upper else (upper or float(sizes.mean()))
 
 
 def _linear_starts(problem: Problem, theta: Array) -> list[Array]:
@@ -102,7 +96,9 @@ def _linear_starts(problem: Problem, theta: Array) -> list[Array]:
         # A row far out in X would otherwise draw the line to itself, and never look like an outlier.
         reach = columns.reach()
         weights = weights * np.minimum(1, 3 * np.median(reach) / np.maximum(reach, 1e-300)) ** 2
-    robust = np.concatenate([_robust_fit(columns, column, weights) for column in y.T])
+    robust = np.concatenate(
+        [_robust_fit(columns, y[:, j], weights, fine) for j, fine in enumerate(problem.fine)]
+    )
     return [robust] if loss._convex else [robust, plain.T.ravel()]
 
 
@@ -125,19 +121,23 @@ class _Columns:
         return 1 + np.sum((offsets / np.where(sizes > 0, sizes, 1)) ** 2, axis=1)
 
 
-def _robust_fit(columns: _Columns, y: Array, weights: Array) -> Array:
+def _robust_fit(columns: _Columns, y: Array, weights: Array, fine: float) -> Array:
     """Reweighted least squares with Cauchy weights, until the typical residual stops shrinking."""
     coefficients = columns.least_squares(y, weights)
     # With few rows to spare, reweighting would interpolate half of them.
     rank = min(len(y) - 1, (len(y) + columns.design.size) // 2)
     previous = math.inf
+    # Least squares follows a wild value anywhere, and then no line at all is the better start.
+    residuals = y - columns.design.predict(columns.X, len(y), coefficients)
+    if not np.partition(np.abs(residuals), rank)[rank] <= 3 * np.partition(np.abs(y), rank)[rank]:
+        coefficients = np.zeros_like(coefficients)
     for _ in range(50):
         residuals = y - columns.design.predict(columns.X, len(y), coefficients)
         size = np.partition(np.abs(residuals), rank)[rank]
-        if not 1e-6 * np.abs(y[len(y) // 2]) < size < 0.9 * previous:
+        if not 1e-6 * fine < size < 0.9 * previous:
             break
         previous = size
-        trust = 1 / (1 + np.minimum(np.abs(residuals) / (3 * size), 1e150) ** 2)
+        trust = 1 / (1 + (residuals / (3 * size)) ** 2)
         coefficients = coefficients + columns.least_squares(residuals, weights * trust)
     return coefficients
 
@@ -161,7 +161,7 @@ def _width_from_scores(problem: Problem, theta: Array) -> Array:
     model, widths = problem.model, []
     for inputs in model.inputs(theta, dataclasses.replace(problem.sample, weights=None)):
         slopes = [model.terms(inputs, 1, per_row=True).first[channel] for channel in inputs.predictions]
-        size = _typical_size(slopes[0]) if slopes else 1.0
+        size = typical_size(np.abs(slopes[0])) if slopes else 1.0
         widths.append(1 / size if 1e-100 < size < 1e100 else 1.0)
     return np.array(widths)
 
