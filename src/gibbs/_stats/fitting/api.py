@@ -23,6 +23,7 @@ def fit(
     learn: Sequence[str] = (),
     scale_X: ArrayLike | None = None,
     weights: ArrayLike | None = None,
+    weight_kind: str | None = None,
     intercept: bool = True,
     ridge: float = 0.0,
     progress: bool = False,
@@ -45,7 +46,10 @@ def fit(
     scale_X
         Columns of a linear model for log scale, which always has an intercept.
     weights
-        Frequency weights: 2 is a repeated row, and 0 drops it.
+        One for each row. A weight of 0 drops it.
+    weight_kind
+        Under ``"frequency"`` a weight of 2 is a repeated row. Under ``"sampling"`` no error or test depends
+        on the weights' unit. By default whole numbers are frequencies, and any others are sampling weights.
     intercept
         Whether f has one.
     ridge
@@ -76,6 +80,7 @@ def fit(
         learn=learn,
         scale_X=scale_X,
         weights=weights,
+        weight_kind=weight_kind,
         intercept=intercept,
         ridge=ridge,
         progress=progress,
@@ -92,6 +97,7 @@ def fit_model(
     scale: ArrayLike | None = None,
     learn: Sequence[str] = (),
     weights: ArrayLike | None = None,
+    weight_kind: str | None = None,
     progress: bool = False,
 ) -> Fit:
     """Fit a curve or a small network f = model(w) by maximum likelihood, together with its noise.
@@ -115,7 +121,7 @@ def fit_model(
     >>> decay.coef.round(1)
     array([10.1,  0.5])
     """
-    return estimate_curve(loss, model, w0, y, jac, scale, learn, weights, progress)
+    return estimate_curve(loss, model, w0, y, jac, scale, learn, weights, weight_kind, progress)
 
 
 def fit_noise(
@@ -126,6 +132,7 @@ def fit_noise(
     scale: ArrayLike | None = None,
     learn: Sequence[str] = (),
     weights: ArrayLike | None = None,
+    weight_kind: str | None = None,
     progress: bool = False,
 ) -> Fit:
     """Fit the scale and shapes of a loss to any model's predictions ``f``, or a temperature to its logits.
@@ -139,4 +146,6 @@ def fit_noise(
     >>> round(noise.loss.tau, 6), round(noise.scale, 6)
     (0.25, 0.75)
     """
-    return estimate_noise(loss, y, f, scale=scale, learn=learn, weights=weights, progress=progress)
+    return estimate_noise(
+        loss, y, f, scale=scale, learn=learn, weights=weights, weight_kind=weight_kind, progress=progress
+    )

@@ -35,6 +35,7 @@ def estimate_linear(
     learn: Any = (),
     scale_X: Any = None,
     weights: Any = None,
+    weight_kind: str | None = None,
     intercept: bool = True,
     ridge: float = 0.0,
     progress: bool = False,
@@ -55,6 +56,7 @@ def estimate_linear(
         lenient=lenient,
         symmetric=symmetric,
         labels=labels,
+        weight_kind=weight_kind,
     )
     return _estimate("fit", options, progress, X=X, y=y, scale_X=scale_X, weights=weights)
 
@@ -67,12 +69,13 @@ def estimate_noise(
     scale: Any = None,
     learn: Any = (),
     weights: Any = None,
+    weight_kind: str | None = None,
     progress: bool = False,
     lenient: bool = False,
 ) -> Fit:
     """`fit_noise`, with ``lenient`` as in `estimate_linear`."""
     options = inputs.checked_options(
-        loss, learn, scale=scale, lenient=lenient, labels={"y": inputs.labels_of(y)}
+        loss, learn, scale=scale, lenient=lenient, weight_kind=weight_kind, labels={"y": inputs.labels_of(y)}
     )
     return _estimate("fit_noise", options, progress, y=y, f=f, weights=weights)
 
@@ -92,9 +95,20 @@ def _estimate(source: str, options: Options, progress: bool, **arguments: Any) -
 
 
 def estimate_curve(
-    loss: Any, model: Any, w0: Any, y: Any, jac: Any, scale: Any, learn: Any, weights: Any, progress: bool
+    loss: Any,
+    model: Any,
+    w0: Any,
+    y: Any,
+    jac: Any,
+    scale: Any,
+    learn: Any,
+    weights: Any,
+    weight_kind: str | None,
+    progress: bool,
 ) -> Fit:
-    options = inputs.checked_options(loss, learn, scale=scale, labels={"y": inputs.labels_of(y)})
+    options = inputs.checked_options(
+        loss, learn, scale=scale, weight_kind=weight_kind, labels={"y": inputs.labels_of(y)}
+    )
     for name, function in (("model", model), ("jac", jac)):
         if not callable(function) and (name == "model" or function is not None):
             raise TypeError(f"{name} must be a function of w; got {type(function).__name__}")

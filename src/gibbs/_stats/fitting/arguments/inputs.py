@@ -61,6 +61,12 @@ def checked_options(loss: Any, learn: Any, ridge: Any = 0.0, **others: Any) -> O
             raise ValueError(f"{name} can be learned only as a single number, but the loss holds an array")
     if not isinstance(ridge, numbers.Real) or not 0 <= float(ridge) < math.inf:
         raise ValueError(f"ridge must be a finite number, at least 0; got {ridge!r}")
+    if not isinstance(kind := others.get("weight_kind"), str | None) or kind not in (
+        None,
+        "frequency",
+        "sampling",
+    ):
+        raise ValueError(f'weight_kind must be "frequency", "sampling" or None; got {kind!r}')
     if others.get("scale") is not None and not loss._has_scale:
         raise TypeError(f"{loss!r} has no scale; got scale={others['scale']!r}")
     return Options(loss, learn=tuple(dict.fromkeys(names)), ridge=float(ridge), **others)

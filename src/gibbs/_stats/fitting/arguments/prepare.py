@@ -33,6 +33,7 @@ class Options:
     learn: tuple[str, ...] = ()
     intercept: bool = True
     ridge: float = 0.0
+    weight_kind: str | None = None
     lenient: bool = False
     symmetric: bool = False  # the penalty treats the reference class like the others
     labels: dict[str, list[str] | None] = dataclasses.field(default_factory=dict)  # of X, scale_X and y
@@ -95,6 +96,7 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
         np.atleast_1d(_small_size(sample.y if shift is None else sample.y - shift)),
         options.ridge,
         options.symmetric,
+        sampling=options.weight_kind == "sampling" if options.weight_kind else not counted.whole,
     ), flaw
 
 

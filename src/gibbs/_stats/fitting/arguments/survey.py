@@ -18,11 +18,17 @@ class Survey:
     total: float
     count: int
     classes: collections.Counter[int]  # the weight of each class that occurs
+    whole: bool  # every weight is a whole number
 
     def __add__(self, other: Any) -> Survey:
         if isinstance(other, Nothing):
             return self
-        return Survey(self.total + other.total, self.count + other.count, self.classes + other.classes)
+        return Survey(
+            self.total + other.total,
+            self.count + other.count,
+            self.classes + other.classes,
+            self.whole and other.whole,
+        )
 
 
 def survey(loss: Any, block: Block) -> Survey:
@@ -48,7 +54,8 @@ def survey(loss: Any, block: Block) -> Survey:
         _require(y, (y < 0) | (y != np.floor(y)), "y is outside the support: it must hold counts", block)
     elif getattr(loss, "support", None) is not None:
         _require(y, ~_in_support(y, loss.support), f"y is outside the support {loss.support}", block)
-    return Survey(block.total_weight(), len(block), classes)
+    whole = block.weights is None or np.allclose(block.weights, np.rint(block.weights), rtol=1e-12, atol=0)
+    return Survey(block.total_weight(), len(block), classes, whole)
 
 
 def _require(array: Array, wrong: Array, rule: str, block: Block) -> None:

@@ -64,6 +64,7 @@ class Problem:
     symmetric: bool = False  # penalise the logits' coefficients about their mean
     spread: Any = 0.0  # a typical change of f, per output, where no learned scale tells
     zoom: float = 1.0  # the share of the noise's width that matters to f
+    sampling: bool = False  # the weights do not count rows
 
     @property
     def mean_weight(self) -> float:
