@@ -23,6 +23,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint $$(find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 	$(BIN)/mypy
+	PYTHONPATH=src $(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/has-bench build
 	$(RUN) -m pytest bench --report build/bench.json $(ARGS)

@@ -1,12 +1,13 @@
 """Every kind of loss, with an independent formula for its energy. A new loss adds one line to CASES."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import mpmath as mp
 import numpy as np
 
 import gibbs
+from gibbs._model.formulas import Formulas
 
 
 def huber(u, delta):
@@ -48,6 +49,13 @@ def radial(y, f, scale, c):
     return c * mp.log1p((mp.norm(mp.matrix(y) - mp.matrix(f)) / scale) ** 2)
 
 
+def without_formulas(p):
+    """The same distribution, left to the algorithms."""
+    bare = gibbs.Distribution(p.loss, p._args, p._event_ndim)
+    bare._family = replace(p._family, formulas=Formulas())
+    return bare
+
+
 @dataclass
 class Case:
     name: str
@@ -63,9 +71,9 @@ class Case:
         """(y, f, options for `given`), with every y in the support."""
         rng = np.random.default_rng(seed)
         f = rng.normal(size=(n, self.width) if self.width else n)
-        if self.loss._outcome == "class":
+        if self.loss._family.has_classes:
             y = rng.integers(self.width, size=n)
-        elif self.loss._outcome == "binary":
+        elif self.loss._family.has_logits:
             y = rng.uniform(0.01, 0.99, n)
         elif isinstance(self.support, gibbs.Finite):
             y = rng.choice(self.support.values, n)
@@ -73,13 +81,13 @@ class Case:
             y = rng.integers(14, size=n)
         else:
             y = rng.uniform(0.05, 0.95, n) if self.support else f + 2 * rng.normal(size=f.shape)
-        return y.astype(dtype), f.astype(dtype), {"scale": 1.25} if self.loss._has_scale else {}
+        return y.astype(dtype), f.astype(dtype), {"scale": 1.25} if self.loss._family.has_scale else {}
 
     def per_sample(self, n, dtype=np.float64):
         """A scale and shapes that differ from sample to sample."""
         wobble = np.random.default_rng(1).uniform(0.8, 1.1, (2, n))
         options = {name: np.multiply.outer(wobble[0], value) for name, value in self.loss.shape.items()}
-        if self.loss._has_scale:
+        if self.loss._family.has_scale:
             options["scale"] = wobble[1][:, None] if isinstance(self.loss, gibbs.Mahalanobis) else wobble[1]
         return {name: value.astype(dtype) for name, value in options.items()}
 

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate
 
 import gibbs
+from gibbs._algorithms import likelihood
+from gibbs._distribution.likelihood import batch_of
 
 pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 both_types = pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -24,7 +26,7 @@ def tolerance(dtype):
 
 def everything(p, y, **options):
     """The value, and each derivative that a user can ask for."""
-    names = ("f", *["scale"] * p.loss._has_scale, *p.loss.shape)
+    names = ("f", *["scale"] * p.loss._family.has_scale, *p.loss.shape)
     value, grads = p.log_prob_and_grad(y, names, **options)
     return [value, *grads, p.log_prob_grad_hess(y, **options)[2]]
 
@@ -59,14 +61,14 @@ def test_methods_agree(case, dtype, isa):
 def test_density_integrates_to_one(case):
     _, f, options = case.draw(1)
     p, support = case.loss.given(f[0], **options), case.support
-    if case.loss._outcome == "vector":
+    if case.loss._family.has_vectors:
         # In spherical coordinates; each vector loss here falls off along any ray.
         directions, weights = integrate.lebedev_rule(131)
         along_rays = integrate.quad_vec(
             lambda r: r * r * weights @ np.exp(p.log_prob(f[0] + r * directions.T)), 0, np.inf, epsrel=1e-11
         )
         total = along_rays[0]
-    elif case.loss._outcome == "class":
+    elif case.loss._family.has_classes:
         total = np.exp(p.log_prob(np.arange(case.width))).sum()
     elif isinstance(support, gibbs.Finite | gibbs.Integers):
         total = np.exp(p.log_prob(getattr(support, "values", np.arange(200)))).sum()
@@ -97,7 +99,7 @@ def test_derivatives_match_differences(case, isa):
     y, f, _ = case.draw(N)
     args = {"y": y, "f": f} | case.per_sample(N)
     p, rng = at(case, **args)[0], np.random.default_rng(2)
-    continuous = case.loss._outcome != "class" and not np.isin(y, np.arange(-2, 28) / 2).all()
+    continuous = not case.loss._family.has_classes and not np.isin(y, np.arange(-2, 28) / 2).all()
     for name in list(args)[not continuous :]:
         direction = rng.uniform(0.5, 1, args[name].shape)
         direction = np.tril(direction) if name == "chol" else direction
@@ -112,7 +114,13 @@ def test_derivatives_match_differences(case, isa):
     # Fits and their standard errors rest on the other second derivatives, which no public method returns.
     for a, b in combinations_with_replacement([] if case.width else list(args)[1:], 2):
         expected = slope(lambda p, y, a=a: p.log_prob_and_grad(y, a)[1], case, args, b, 1.0, 1e-5)
-        assert_allclose(p._derivatives(y, [(a, b)])[1], expected, rtol=1e-5, atol=1e-5, err_msg=f"{a}, {b}")
+        assert_allclose(
+            likelihood.derivatives(batch_of(p), y, [(a, b)])[1],
+            expected,
+            rtol=1e-5,
+            atol=1e-5,
+            err_msg=f"{a}, {b}",
+        )
 
 
 def test_float32_matches_float64(case, isa):
@@ -230,7 +238,9 @@ def test_any_layout_gives_the_same_bits(case, dtype):
 
 @both_types
 def test_same_bits_on_any_thread_count(case, dtype, set_threads):
-    is_costly = case.name in ("many_classes", "from_norm") or (case.support and case.loss._outcome == "real")
+    is_costly = case.name in ("many_classes", "from_norm") or (
+        case.support and case.loss._family.predicts_number
+    )
     n = 2001 if is_costly else 150_001
     y, f, options = case.draw(n, dtype)
     results = []

@@ -6,6 +6,8 @@ A `Loss`, given predictions, is a `Distribution`; everything statistical is buil
 import importlib as _importlib
 import typing as _typing
 
+from gibbs._algorithms.logsumexp import logsumexp
+from gibbs._base import deferred as _deferred
 from gibbs._base.errors import (
     ConvergenceWarning,
     IntegrationError,
@@ -13,31 +15,27 @@ from gibbs._base.errors import (
     NotNormalizableError,
     SlowLossWarning,
 )
-from gibbs._distribution.distribution import Distribution
-from gibbs._families import (
-    AbsoluteError,
-    Barron,
-    BinaryCrossEntropy,
-    CrossEntropy,
-    EpsilonInsensitive,
-    Huber,
-    LogCosh,
-    Mahalanobis,
-    Pinball,
-    Poisson,
-    Power,
-    SquaredError,
-    StudentT,
-    logsumexp,
-)
-from gibbs._model.loss import Loss
+from gibbs._distribution.distribution import Distribution, Loss
+from gibbs._families.absolute_error import AbsoluteError
+from gibbs._families.barron import Barron
+from gibbs._families.binary_cross_entropy import BinaryCrossEntropy
+from gibbs._families.cross_entropy import CrossEntropy
+from gibbs._families.epsilon_insensitive import EpsilonInsensitive
+from gibbs._families.huber import Huber
+from gibbs._families.log_cosh import LogCosh
+from gibbs._families.mahalanobis import Mahalanobis
+from gibbs._families.pinball import Pinball
+from gibbs._families.poisson import Poisson
+from gibbs._families.power import Power
+from gibbs._families.squared_error import SquaredError
+from gibbs._families.student_t import StudentT
+from gibbs._model.support import Finite, Integers
 from gibbs._native.runtime import build_info, get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
     from gibbs._algorithms.cubature import log_partition
-    from gibbs._algorithms.information import cross_entropy, kl_divergence, surprise
+    from gibbs._families.relations.divergences import cross_entropy, kl_divergence
     from gibbs._families.user import from_loss, from_norm, from_residual
-    from gibbs._model.support import Finite, Integers
     from gibbs._stats.comparing import (
         Comparison,
         CrossValidation,
@@ -51,15 +49,18 @@ if _typing.TYPE_CHECKING:
     from gibbs._stats.diagnostics import Diagnosis, diagnose
     from gibbs._stats.fitting import Fit, fit, fit_model, fit_noise
     from gibbs._stats.inference import HypothesisTest, lr_test, score_test, vuong_test
+    from gibbs._stats.surprise import surprise
 
 __version__ = "0.1.0"
 
+_deferred.plug_in("dask", "gibbs._adapters.dask")
+
 # These load when first used, which keeps SciPy out of `import gibbs`.
 _LAZY = {
-    "_model.support": ("Finite", "Integers"),
     "_families.user": ("from_loss", "from_norm", "from_residual"),
     "_algorithms.cubature": ("log_partition",),
-    "_algorithms.information": ("cross_entropy", "kl_divergence", "surprise"),
+    "_families.relations.divergences": ("cross_entropy", "kl_divergence"),
+    "_stats.surprise": ("surprise",),
     "_stats.fitting": ("Fit", "fit", "fit_model", "fit_noise"),
     "_stats.inference": ("HypothesisTest", "lr_test", "score_test", "vuong_test"),
     "_stats.diagnostics": ("Diagnosis", "diagnose"),

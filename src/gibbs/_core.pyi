@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 from gibbs._base.arrays import Values
@@ -45,13 +46,13 @@ class Signature:
     arguments: tuple[Argument, ...]
     names: tuple[str, ...]
     def __init__(self, *arguments: Argument) -> None: ...
-    def read_given(self, f: object, scale: object, shape: dict[str, Any]) -> tuple[Values, ...]: ...
+    def read_given(self, f: object, scale: object, shape: Mapping[str, object]) -> tuple[Values, ...]: ...
 
 def as_array(name: str, values: object) -> Values: ...
 def evaluate(
     kernel: Kernel,
     quantity: int,
-    args: tuple[Any, ...],
+    args: tuple[object, ...],
     derivatives: tuple[tuple[int, ...], ...] = (),
     event_ndim: int = 0,
     weights: object = None,

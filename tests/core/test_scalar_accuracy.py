@@ -84,7 +84,11 @@ def test_energy_and_slope_over_the_whole_range(name, shape, dtype, isa):
     u, value, slope = energy_and_slope(name, shape, dtype)
     loss = BY_NAME[name].loss
     found = _core.evaluate(
-        loss._energy, _core.ENERGY, (u, dtype(0), 1.0, *shape), ((0,),), signature=loss._signature
+        loss._family.energy.kernel,
+        _core.ENERGY,
+        (u, dtype(0), 1.0, *shape),
+        ((0,),),
+        signature=loss._family.signature,
     )
     for got, expected in zip(found, (value, slope), strict=True):
         with np.errstate(over="ignore"):
@@ -97,7 +101,9 @@ def test_log_z_and_its_derivatives(name, shape, isa):
     loss = BY_NAME[name].loss
     wanted = ((3,), (3, 3)) if shape else ((2,),)
     for args in shape, [np.full(2, value) for value in shape]:
-        found = _core.evaluate(loss._energy, _core.LOG_PARTITION, (0.0, 0.0, 1.0, *args), wanted)
+        found = _core.evaluate(
+            loss._family.energy.kernel, _core.LOG_PARTITION, (0.0, 0.0, 1.0, *args), wanted
+        )
         assert_allclose(found[0], exactly(LOG_Z[name], shape), rtol=1e-13)
         for order in (1, 2) if shape else ():
             assert_allclose(found[order], exactly(LOG_Z[name], shape, [order]), rtol=1e-11, atol=1e-80)
@@ -115,7 +121,7 @@ def test_every_first_and_second_derivative(name, shape, isa):
     for f in -0.2, 7.0:
         point = (0.75, f, 1.5, *shape)
         wanted, expected = all_derivatives(name, point)
-        found = _core.evaluate(BY_NAME[name].loss._energy, _core.ENERGY, point, wanted)[1:]
+        found = _core.evaluate(BY_NAME[name].loss._family.energy.kernel, _core.ENERGY, point, wanted)[1:]
         assert_allclose(found, expected, rtol=1e-9, atol=1e-45)
 
 
@@ -137,7 +143,9 @@ def test_barron_at_its_special_points(isa):
     )
     assert_array_equal(gibbs.Barron(2.0).given(0.0).energy(u), [0, 0.125, 4.5, inf])
     at_two, inside = (
-        _core.evaluate(gibbs.Barron._energy, _core.ENERGY, (3.0, 0.0, 1.0, alpha), ((3,), (3, 3)))[1:]
+        _core.evaluate(
+            gibbs.Barron()._family.energy.kernel, _core.ENERGY, (3.0, 0.0, 1.0, alpha), ((3,), (3, 3))
+        )[1:]
         for alpha in (2.0, 2 - 1e-6)
     )
     assert at_two == inside

@@ -36,7 +36,7 @@ NO_MAXIMUM = {
     "network": (lambda: gibbs.fit_model(BINARY, lambda w: w[0] * F, [1.0], F > 0), "separated"),
     "as many rows": (lambda: gibbs.fit(HUBER, X[:3], Y[:3]), "scale runs to 0.*held-out"),
     "constant y": (lambda: gibbs.fit(HUBER, X, 0 * Y), "scale runs to 0"),
-    "ties under t": (lambda: gibbs.fit(gibbs.StudentT(), X, np.where(FIRST, Y, F)), "runs to 0.*Student"),
+    "ties under t": (lambda: gibbs.fit(gibbs.StudentT(), X, np.where(FIRST, Y, F)), "runs to 0.*heavy tails"),
     "exact curve": (
         lambda: gibbs.fit_model(HUBER, lambda w: np.exp(w[0] * F), [0.1], np.exp(F / 3)),
         "runs to 0",

@@ -133,7 +133,7 @@ def test_nothing_is_touched_past_the_end_of_an_array(case, isa):
         p.log_prob_and_grad(before_a_closed_page(y), out=out)
         for found, right in zip(out, expected, strict=True):
             assert_array_equal(found, right)
-        if case.loss._outcome == "class":
+        if case.loss._family.has_classes:
             assert_array_equal(gibbs.kl_divergence(p, p), gibbs.kl_divergence(plain, plain))
 
 
@@ -166,7 +166,7 @@ def test_a_special_value_leaves_its_neighbours_alone(case, value, place, in_y, d
     y, f, options = case.draw(37, dtype)
     expected = case.loss.given(f, **options).log_prob_and_grad(y)
     with np.errstate(over="ignore"):
-        (y if in_y and case.loss._outcome in ("real", "vector") else f)[place] = value
+        (y if in_y and case.loss._family.predicts_y else f)[place] = value
     try:
         found = case.loss.given(f, **options).log_prob_and_grad(y)
     except (gibbs.IntegrationError, gibbs.NotNormalizableError):

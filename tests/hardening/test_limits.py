@@ -132,7 +132,7 @@ def test_a_grid_too_large_for_memory(case):
 def test_a_batch_too_large_for_memory(case):
     f = case.draw(1)[1][0]
     p = case.loss.given(np.broadcast_to(f, (1 << 45, *f.shape)))
-    moments = [] if case.loss._outcome == "class" else [p.mean, p.var]
+    moments = [] if case.loss._family.has_classes else [p.mean, p.var]
     for method in p.log_partition, p.entropy, p.mode, p.fisher, p.sample, *moments:
         with refused_at_once():
             method()

@@ -23,7 +23,8 @@ answer = hundreds() + tens_baseline() + units
     "int hundreds(void) { return HUNDREDS; }\n",
     "src/gibbs/_native/kernels/toy/wide.simd64.c": '#include "outer.h"\n'
     "int NAME(GIBBS_TARGET)(void) { return TENS; }\n",
-    "src/gibbs/_native/kernels/outer.h": '#include "inner.h"\n#define JOIN(t) tens_##t\n#define NAME(t) JOIN(t)\n',
+    "src/gibbs/_native/kernels/outer.h": '#include "inner.h"\n'
+    "#define JOIN(t) tens_##t\n#define NAME(t) JOIN(t)\n",
     "src/gibbs/_native/kernels/inner.h": "#define TENS 10\n",
 }
 

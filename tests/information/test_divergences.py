@@ -5,13 +5,14 @@ from itertools import pairwise
 import mpmath as mp
 import numpy as np
 import pytest
+from matrix import without_formulas
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
 import gibbs
 from gibbs import cross_entropy
 from gibbs import kl_divergence as kl
-from gibbs._algorithms.information import scalars
+from gibbs._algorithms.special import exp_remainder
 
 inf, nan = np.inf, np.nan
 normal, laplace, student = gibbs.SquaredError().given, gibbs.AbsoluteError().given, gibbs.StudentT().given
@@ -57,12 +58,12 @@ def test_against_quadrature(q, p, points):
 
 
 @pytest.mark.parametrize("loss", [gibbs.SquaredError(), gibbs.AbsoluteError(), gibbs.Poisson()], ids=repr)
-def test_the_integrator_agrees_with_the_formulas(loss, monkeypatch):
+def test_the_integrator_agrees_with_the_formulas(loss):
     f = np.array([1.0, 1 + 1e-6, 1.01, 2.0, -30.0, 12.0])
     scales = {} if loss == gibbs.Poisson() else {"scale": np.array([1.0, 1 - 1e-6, 1.0, 1e-4, 1e5, 2.0])}
     pairs = [(loss.given(1.0), loss.given(f, **scales)), (loss.given(f, **scales), loss.given(1.0))]
     by_formula = [(kl(*pair), cross_entropy(*pair)) for pair in pairs]
-    monkeypatch.setattr(scalars, "KL_FORMULAS", {})
+    pairs = [tuple(map(without_formulas, pair)) for pair in pairs]
     assert_allclose([(kl(*pair), cross_entropy(*pair)) for pair in pairs], by_formula, rtol=1e-8, atol=1e-28)
 
 
@@ -86,9 +87,7 @@ def test_integrals_when_q_is_nearly_p(gap):
     assert_allclose(
         kl(student(0.0, df=1), student(gap, df=1)), np.log1p(gap**2 / 4), rtol=1e-14 / gap + 1e-10
     )
-    assert_allclose(
-        kl(gumbel(0.0), gumbel(gap)), scalars.exp_remainder(np.array(gap)), rtol=1e-14 / gap + 1e-10
-    )
+    assert_allclose(kl(gumbel(0.0), gumbel(gap)), exp_remainder(np.array(gap)), rtol=1e-14 / gap + 1e-10)
 
 
 def test_jumps_that_nearly_coincide():

@@ -6,11 +6,11 @@ import warnings
 import mpmath as mp
 import numpy as np
 import pytest
+from matrix import without_formulas
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import interpolate, stats
 
 import gibbs
-from gibbs._algorithms.moments import formulas
 
 inf, nan = np.inf, np.nan
 SUMMARIES = ("mean", "var", "std", "mode", "entropy", "fisher")
@@ -37,12 +37,11 @@ def untraced(make, *args, **options):
 
 @pytest.mark.parametrize("loss", WITH_FORMULAS, ids=lambda loss: type(loss).__name__)
 @pytest.mark.parametrize("name", ["mean", "var", "entropy", "fisher", "crps"])
-def test_the_integrator_agrees_with_the_formulas(loss, name, monkeypatch):
+def test_the_integrator_agrees_with_the_formulas(loss, name):
     p = loss.given(np.ones((5, np.size([*loss.shape.values()] or 1))), scale=2.5)
     args = [np.array([[-1e4], [-3.0], [1.0], [1.2], [40.0]])] if name == "crps" else []
     by_formula = getattr(p, name)(*args)
-    monkeypatch.setattr(formulas, "FORMULAS", {})
-    assert_allclose(getattr(p, name)(*args), by_formula, rtol=2e-9)
+    assert_allclose(getattr(without_formulas(p), name)(*args), by_formula, rtol=2e-9)
 
 
 @pytest.mark.parametrize(

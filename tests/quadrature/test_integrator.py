@@ -20,7 +20,7 @@ def scanned_densely(loss, f=0.0):
 
 def scanned_per_sample(loss, f=0.0):
     args = (0.0, f, 1.0, *loss.shape.values())
-    return _core.evaluate(integration.quadrature_kernel(loss), _core.LOG_PARTITION, args)
+    return _core.evaluate(integration.quadrature_kernel(loss._family), _core.LOG_PARTITION, args)
 
 
 @pytest.fixture(params=[scanned_densely, scanned_per_sample])

@@ -10,16 +10,18 @@ from scipy import special
 
 import gibbs
 from gibbs import _core
+from gibbs._algorithms import likelihood
+from gibbs._distribution.likelihood import batch_of
 
 
 def derivatives_of_log_z(loss, point, copies):
     """Every derivative in the arguments of `point`; more than a few copies take the per-sample path."""
-    names = loss._signature.names
+    names = loss._family.signature.names
     positions = [names.index(name) for name in point]
     wanted = [(i,) for i in positions] + list(itertools.combinations_with_replacement(positions, 2))
     values = {"y": 0.0, "f": 0.0, "scale": 1.0, **loss.shape}
     args = tuple(np.full(copies, float((values | point)[name])) for name in names)
-    results = loss._evaluate(_core.LOG_PARTITION, args, tuple(wanted), 0, None, None, None)
+    results = likelihood.evaluate(loss._family, _core.LOG_PARTITION, args, tuple(wanted))
     orders = [[pair.count(i) for i in positions] for pair in [(), *wanted]]
     return orders, [result[-1] for result in results]
 
@@ -255,7 +257,7 @@ def test_a_kink_that_rounding_moves_is_still_counted(reach):
         found = loss.given(f).log_prob_grad_hess(1.0)
         np.testing.assert_allclose(found, [-np.log(z), -slope, slope**2 - curve], atol=1e-9)
     p = gibbs.Huber(reach, support=(0, 1)).given(f, scale=0.9991650794931899, delta=np.full(40, reach))
-    assert np.isfinite(p._derivatives(0.5, [("f",), ("delta",), ("f", "delta")])).all()
+    assert np.isfinite(likelihood.derivatives(batch_of(p), 0.5, [("f",), ("delta",), ("f", "delta")])).all()
 
 
 @pytest.mark.parametrize("f", [0.02, 0.05, 0.1, 0.2])

@@ -11,8 +11,9 @@ from scipy import special
 
 import gibbs
 from gibbs import _core
-from gibbs._algorithms import integration
+from gibbs._algorithms import integration, likelihood
 from gibbs._algorithms.integration.interpolation import interpolant
+from gibbs._distribution.likelihood import batch_of
 from gibbs._native.quadrature_normalised import Interpolant
 
 CLOSED_FORMS = [
@@ -74,7 +75,7 @@ def barron_log_z(alpha):
 
 def barron_derivatives(alpha):
     args = (0.0, 0.0, 1.0, alpha)
-    return np.array(gibbs.Barron()._evaluate(_core.LOG_PARTITION, args, ((3,), (3, 3)), 0, None, None, None))
+    return np.array(likelihood.evaluate(gibbs.Barron()._family, _core.LOG_PARTITION, args, ((3,), (3, 3))))
 
 
 def test_barron_at_known_points():
@@ -111,9 +112,9 @@ def test_the_interpolant_matches_quadrature(isa):
         np.nan,
     ]
     args = (0.0, 0.0, 1.0, alpha)
-    assert isinstance(interpolant(gibbs.Barron(), args, len(alpha)), Interpolant)
+    assert isinstance(interpolant(gibbs.Barron()._family, args, len(alpha)), Interpolant)
     direct = _core.evaluate(
-        integration.quadrature_kernel(gibbs.Barron()), _core.LOG_PARTITION, args, ((3,), (3, 3))
+        integration.quadrature_kernel(gibbs.Barron()._family), _core.LOG_PARTITION, args, ((3,), (3, 3))
     )
     for found, expected, tolerance in zip(
         barron_derivatives(alpha), direct, [1e-10, 1e-10, 1e-8], strict=True
@@ -161,7 +162,11 @@ def test_a_users_student_loss_is_the_built_in(dtype, df_shape, per_sample_scale,
     ours = gibbs.from_residual(student, df=4.0).given(f, scale=scale, df=df)
     theirs = gibbs.StudentT().given(f.astype(float), scale=scale, df=df)
     tolerance = 1e-9 if dtype == np.float64 else 3e-5
-    for found, expected in zip(ours._derivatives(y, wanted), theirs._derivatives(y, wanted), strict=True):
+    for found, expected in zip(
+        likelihood.derivatives(batch_of(ours), y, wanted),
+        likelihood.derivatives(batch_of(theirs), y, wanted),
+        strict=True,
+    ):
         assert found.dtype == dtype
         assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
     assert_allclose(ours.log_partition(), theirs.log_partition(), rtol=tolerance, atol=tolerance)

@@ -14,12 +14,12 @@ from gibbs._algorithms import integration
 
 def log_integral(loss, low, high, y=0.0, **options):
     args = (y, 0.0, 1.0, *loss.shape.values(), np.asarray(low, float), np.asarray(high, float))
-    return _core.evaluate(integration.log_integral_kernel(loss, **options), _core.LOG_PARTITION, args)
+    return _core.evaluate(integration.log_integral_kernel(loss._family, **options), _core.LOG_PARTITION, args)
 
 
 def mean(loss, function, **options):
-    g = gibbs.from_loss(lambda y, f: function(y))._energy
-    kernel = integration.expectation_kernel(loss, g, (1, 2), **options)
+    g = gibbs.from_loss(lambda y, f: function(y))._family.energy.kernel
+    kernel = integration.expectation_kernel(loss._family, g, (1, 2), **options)
     return _core.evaluate(kernel, _core.ENERGY, (0.0, 0.0, 1.0, *loss.shape.values()))
 
 
@@ -145,7 +145,7 @@ def test_expectations(loss, function, expected, thorough):
 
 def test_survey_of_two_wells_and_a_heavy_tail():
     loss = gibbs.from_residual(lambda u: np.minimum(0.51 * np.log1p(u * u), (u - 1000) ** 2 + 1))
-    found = integration.survey(loss)
+    found = integration.survey(loss._family)
     assert_allclose(found.modes, [0, 1000], atol=0.2)
     assert_allclose([tail.exponent for tail in found.tails], 1.02)
     masses = [*found.log_masses, *(tail.log_rest for tail in found.tails)]
@@ -153,6 +153,6 @@ def test_survey_of_two_wells_and_a_heavy_tail():
 
 
 def test_survey_masses_are_those_of_its_panels():
-    found = integration.survey(gibbs.AbsoluteError(), f=2.0, support=(-1, inf))
+    found = integration.survey(gibbs.AbsoluteError(support=(-1, inf))._family, f=2.0)
     assert_allclose(np.exp(found.log_masses) / 2, np.diff(stats.laplace(2).cdf(found.edges)), atol=1e-14)
     assert 2.0 in found.breaks

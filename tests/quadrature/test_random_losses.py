@@ -91,6 +91,8 @@ def test_the_parts_of_an_integral_add_up(seed):
     loss = gibbs.from_loss(lambda y, f: energy(np, y), support=support)
     cuts = np.r_[-np.inf, np.sort(np.random.default_rng(seed).standard_cauchy(20)) * unit, np.inf]
     parts = _core.evaluate(
-        integration.log_integral_kernel(loss), _core.LOG_PARTITION, (0.0, 0.0, 1.0, cuts[:-1], cuts[1:])
+        integration.log_integral_kernel(loss._family),
+        _core.LOG_PARTITION,
+        (0.0, 0.0, 1.0, cuts[:-1], cuts[1:]),
     )
     assert np.logaddexp.reduce(parts) == pytest.approx(loss.given(0.0).log_partition(), rel=1e-13, abs=1e-10)

@@ -5,8 +5,9 @@ import numpy as np
 
 import gibbs
 from gibbs import _core
-from gibbs._algorithms.quantiles import dispatch, tables
+from gibbs._algorithms.quantiles import tables
 from gibbs._algorithms.quantiles.integrals import Integrals
+from gibbs._algorithms.quantiles.stated import stated_method
 from gibbs._native import table
 
 
@@ -58,10 +59,10 @@ OPERATIONS = {
 def by_table(p, operation, *points):
     """From the table alone: NaN where it would hand over."""
     f, scale, *shapes = p._args
-    if p.loss._is_residual:
-        kernel = tables.standard_kernel(p.loss, f, scale, tables.single_values(shapes))
+    if p.loss._family.is_residual:
+        kernel = tables.standard_kernel(p.loss._family, f, scale, tables.single_values(shapes))
     else:
-        kernel = tables.own_kernel(p.loss, tables.single_values(p._args))
+        kernel = tables.own_kernel(p.loss._family, tables.single_values(p._args))
     return _core.evaluate(kernel, operation, (points[0], f, scale, *points[1:]))
 
 
@@ -72,11 +73,11 @@ def by_law(law, p, operation, *points):
 
 
 def by_formula(p, operation, *points):
-    return by_law(dispatch.formula_for(p.loss), p, operation, *points)
+    return by_law(stated_method(p.loss._family), p, operation, *points)
 
 
 def by_quadrature(p, operation, *points):
-    return by_law(Integrals(p.loss), p, operation, *points)
+    return by_law(Integrals(p.loss._family), p, operation, *points)
 
 
 def floats(function, points):

@@ -82,9 +82,9 @@ def test_power_near_a_box():
     assert_allclose(p.icdf(p.cdf([-0.5, -1.001])), [-0.5, -1.001], rtol=1e-13)
 
 
-@pytest.mark.parametrize("loss", [loss for loss in WITH_FORMULAS if loss._shape], ids=repr)
+@pytest.mark.parametrize("loss", [loss for loss in WITH_FORMULAS if loss.shape], ids=repr)
 def test_a_shape_per_sample_gives_each_its_own_law(loss):
-    ((name, value),) = loss._shape.items()
+    ((name, value),) = loss.shape.items()
     values, y = value * np.array([1.0, 1.05, 1.1]), np.array([-1.5, 0.2, 1.1])
     together = loss.given(0.0, **{name: values})
     apart = [loss.given(0.0, **{name: v}).cdf(point) for v, point in zip(values, y, strict=True)]

@@ -95,7 +95,7 @@ AWKWARD = {
 def test_awkward_losses(name):
     function, survival, y = AWKWARD[name]
     p, expected = gibbs.from_residual(function).given(0.0), floats(survival, y)
-    assert tabulate.density_table(p.loss, (0.0, 1.0), -np.inf, np.inf) is not None
+    assert tabulate.density_table(p.loss._family, (0.0, 1.0), -np.inf, np.inf) is not None
     assert_allclose(p.sf(y), expected, rtol=1e-10)
     assert_allclose(p.cdf(y), floats(lambda u: 1 - survival(u), y), rtol=1e-10)
     assert_allclose(floats(survival, p.isf(expected)), expected, rtol=1e-10)

@@ -17,7 +17,7 @@ DERIVATIVES = ((1,), (2,), (1, 1), (1, 2), (2, 2))
 
 def arguments(loss, spread):
     rng = np.random.default_rng(0)
-    return (0.0, rng.uniform(-spread, spread, N), rng.uniform(0.3, 2, N), *loss._shape.values())
+    return (0.0, rng.uniform(-spread, spread, N), rng.uniform(0.3, 2, N), *loss.shape.values())
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,11 @@ def arguments(loss, spread):
 )
 def test_the_table_alone_matches_the_quadrature(loss):
     args = arguments(loss, 3)
-    kernel = interval_partition_kernel(loss, args, Undecided())
+    kernel = interval_partition_kernel(loss._family, args, Undecided())
     got = _core.evaluate(kernel, _core.LOG_PARTITION, args, DERIVATIVES)
-    expected = _core.evaluate(integration.quadrature_kernel(loss), _core.LOG_PARTITION, args, DERIVATIVES)
+    expected = _core.evaluate(
+        integration.quadrature_kernel(loss._family), _core.LOG_PARTITION, args, DERIVATIVES
+    )
     assert_allclose(got[0], expected[0], rtol=0, atol=1e-10)
     assert_allclose(got[1:], expected[1:], rtol=1e-8, atol=1e-8)
 
@@ -45,12 +47,14 @@ def test_the_table_alone_matches_the_quadrature(loss):
 @pytest.mark.parametrize("derivatives", [DERIVATIVES, ((1,), (3,), (1, 3))])
 def test_hard_samples_and_shape_derivatives_go_to_the_fallback(spread, derivatives):
     loss = gibbs.Huber(40.0, support=(0, 1))
-    args, quadrature = arguments(loss, spread), integration.quadrature_kernel(loss)
+    args, quadrature = arguments(loss, spread), integration.quadrature_kernel(loss._family)
     args[1][7], args[2][100:110] = np.nan, 1e6
-    alone = _core.evaluate(interval_partition_kernel(loss, args, Undecided()), _core.LOG_PARTITION, args)
+    alone = _core.evaluate(
+        interval_partition_kernel(loss._family, args, Undecided()), _core.LOG_PARTITION, args
+    )
     assert np.isnan(alone).sum() > 1
     got = _core.evaluate(
-        interval_partition_kernel(loss, args, quadrature), _core.LOG_PARTITION, args, derivatives
+        interval_partition_kernel(loss._family, args, quadrature), _core.LOG_PARTITION, args, derivatives
     )
     expected = _core.evaluate(quadrature, _core.LOG_PARTITION, args, derivatives)
     for mine, theirs in zip(got, expected, strict=True):
@@ -70,5 +74,5 @@ def test_truncated_normal_log_density_and_gradient(isa):
 
 def test_no_table_is_made_where_it_cannot_serve():
     loss = gibbs.Huber(support=(0, 1))
-    assert interval_partition_kernel(loss, (0.0, np.zeros(5), 1.0, 1.0), Undecided()) is None
-    assert interval_partition_kernel(loss, (0.0, np.zeros(N), 1.0, np.ones(N)), Undecided()) is None
+    assert interval_partition_kernel(loss._family, (0.0, np.zeros(5), 1.0, 1.0), Undecided()) is None
+    assert interval_partition_kernel(loss._family, (0.0, np.zeros(N), 1.0, np.ones(N)), Undecided()) is None

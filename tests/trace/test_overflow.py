@@ -47,7 +47,7 @@ def test_far_outcomes(name, dtype, far, rtol, isa):
     )
     p = loss.given(np.zeros_like(y))
     assert_allclose(p.energy(y), np.resize(value, 203), rtol=rtol)
-    assert_allclose(in_u(loss._energy, y, 2.5)[1], np.resize(slope, 203), rtol=10 * rtol)
+    assert_allclose(in_u(loss._family.energy.kernel, y, 2.5)[1], np.resize(slope, 203), rtol=10 * rtol)
 
 
 @pytest.mark.parametrize(("dtype", "far", "rtol"), [("f8", 1e200, 1e-13), ("f4", 1e30, 1e-6)])

@@ -11,6 +11,8 @@ from scipy import interpolate, special
 from trace_helpers import every_output, in_u, outputs
 
 import gibbs
+from gibbs._algorithms import likelihood
+from gibbs._distribution.likelihood import batch_of
 
 
 def slow(function, constructor=gibbs.from_residual, **options):
@@ -75,8 +77,8 @@ def test_every_derivative(name, residual):
     constructor = gibbs.from_residual if residual else gibbs.from_loss
     function = SMOOTH[name] if residual else lambda y, f, c: SMOOTH[name](y - f, c) + np.sin(f)
     args = np.random.default_rng(0).uniform([-6, -1, 0.5, 1.2], [6, 1, 2, 3], (300, 4)).T
-    expected = outputs(constructor(function, c=1)._energy, args, every_output(4))
-    got = outputs(slow(on_arrays(function), constructor, c=1)._energy, args, every_output(4))
+    expected = outputs(constructor(function, c=1)._family.energy.kernel, args, every_output(4))
+    got = outputs(slow(on_arrays(function), constructor, c=1)._family.energy.kernel, args, every_output(4))
     for output in got:
         tolerance = [1e-13, 1e-8, 1e-5][len(output)]
         assert_allclose(got[output], expected[output], rtol=tolerance, atol=tolerance, err_msg=str(output))
@@ -97,15 +99,15 @@ def test_every_derivative(name, residual):
     ],
 )
 def test_slopes_beside_kinks_jumps_and_narrow_features(function, points):
-    _, slope, curvature = in_u(slow(on_arrays(function))._energy, points)
-    _, expected_slope, expected_curvature = in_u(gibbs.from_residual(function)._energy, points)
+    _, slope, curvature = in_u(slow(on_arrays(function))._family.energy.kernel, points)
+    _, expected_slope, expected_curvature = in_u(gibbs.from_residual(function)._family.energy.kernel, points)
     assert_allclose(slope, expected_slope, rtol=1e-7, atol=1e-10)
     assert_allclose(curvature, expected_curvature, rtol=1e-4, atol=1e-6)
 
 
 def test_element_by_element_with_a_shape_per_sample():
     args = (np.array([-3, 0.2, 4]), 0, 1, np.array([1, 2, 3]))
-    got = outputs(slow(huber, c=1)._energy, args, [(1,), (3,)])
+    got = outputs(slow(huber, c=1)._family.energy.kernel, args, [(1,), (3,)])
     assert_allclose(list(got.values()), [[2.5, 0.02, 7.5], [1, -0.2, -3], [2, 0, 1]], atol=1e-11)
 
 
@@ -125,7 +127,9 @@ def test_arrays_are_used_where_the_function_takes_them():
 
 def test_differences_stay_inside_the_domain():
     loss = slow(lambda y, f: (math.log(y) - f) ** 2, gibbs.from_loss)
-    assert outputs(loss._energy, (1e-5, 0, 1), [(0,)])[0,] == pytest.approx(2e5 * math.log(1e-5), rel=1e-8)
+    assert outputs(loss._family.energy.kernel, (1e-5, 0, 1), [(0,)])[0,] == pytest.approx(
+        2e5 * math.log(1e-5), rel=1e-8
+    )
 
 
 def test_overflow_is_nan_and_other_errors_reach_the_user():
@@ -136,7 +140,7 @@ def test_overflow_is_nan_and_other_errors_reach_the_user():
 
     loss = slow(function)
     assert_array_equal(loss.given(0.0).energy([0, 800, np.nan]), [1, np.nan, np.nan])
-    assert [loss._overflows(y, 0.0, 1.0) for y in (1.0, 800.0)] == [0, 1]
+    assert [loss._family.energy.count_overflows(y, 0.0, 1.0) for y in (1.0, 800.0)] == [0, 1]
     with pytest.raises(LookupError, match="seven"):
         loss.given(0.0).energy([1, 7])
     with pytest.raises(ValueError, match=r"math domain|nonnegative"):
@@ -150,7 +154,7 @@ def test_the_function_cannot_change_the_callers_arrays():
         return u
 
     y = np.array([1.0, 3.0])
-    assert_allclose(in_u(slow(function)._energy, y), [[1, 9], [2, 6], [2, 2]], rtol=1e-9)
+    assert_allclose(in_u(slow(function)._family.energy.kernel, y), [[1, 9], [2, 6], [2, 2]], rtol=1e-9)
     assert_array_equal(y, [1, 3])
 
 
@@ -168,7 +172,7 @@ def test_it_pickles_if_its_function_does():
 def test_slopes_keep_their_digits_in_any_units(width):
     loss = gibbs.from_loss(lambda y, f: math.pow((y - f) / width, 2))
     wanted = [(0,), (1,), (1, 1)]
-    found = outputs(loss._energy, (2 * width, 0.0, 1.0), wanted)
+    found = outputs(loss._family.energy.kernel, (2 * width, 0.0, 1.0), wanted)
     assert_allclose([found[output] for output in wanted[:2]], [4 / width, -4 / width], rtol=1e-8)
     assert_allclose(found[1, 1], 2 / width**2, rtol=1e-5)
 
@@ -185,7 +189,9 @@ def test_a_gradient_stays_within_the_range_of_an_interpolator():
 def test_derivatives_on_an_interval_match_the_built_in(support, wanted):
     loss = slow(lambda u, df: (df + 1) * math.log(math.hypot(1, u / df**0.5)), df=0.5, support=support)
     found, expected = (
-        each.given([-3.0, 0.2], scale=[0.7, 2.0])._derivatives(0.3, [tuple(w.split()) for w in wanted])
+        likelihood.derivatives(
+            batch_of(each.given([-3.0, 0.2], scale=[0.7, 2.0])), 0.3, [tuple(w.split()) for w in wanted]
+        )
         for each in (loss, gibbs.StudentT(0.5, support=support))
     )
     for one, other in zip(found, expected, strict=True):

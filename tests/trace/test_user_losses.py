@@ -265,17 +265,21 @@ def test_breakpoints_follow_f_and_the_shapes():
         lambda f, **shape: [f - math.fabs(shape["c"]), f + shape["c"]],
     ):
         loss = gibbs.from_loss(smooth, breakpoints=points, c=1, d=0)
-        assert_array_equal(loss._breakpoints(f, c=np.array([1.0, 2.0])), [[-1, 8], [1, 12]])
-    assert gibbs.from_loss(smooth, breakpoints=lambda d: d + 1, c=1, d=2)._breakpoints(f) == [3]
+        assert_array_equal(
+            loss._family.energy.breakpoints(f, loss.shape | {"c": np.array([1.0, 2.0])}), [[-1, 8], [1, 12]]
+        )
+    assert gibbs.from_loss(smooth, breakpoints=lambda d: d + 1, c=1, d=2)._family.energy.breakpoints(
+        f, {"c": 1, "d": 2}
+    ) == [3]
     ragged = gibbs.from_loss(smooth, breakpoints=lambda f: [1, f] if f > 0 else [1], c=1, d=0)
-    assert_array_equal(ragged._breakpoints(f), [[1, 1], [np.nan, 10]])
+    assert_array_equal(ragged._family.energy.breakpoints(f, ragged.shape), [[1, 1], [np.nan, 10]])
 
 
 def test_overflow_is_told_from_a_wall():
     loss = gibbs.from_residual(lambda u: np.where(u < 0, np.inf, u * u / 1e100))
-    assert [loss._overflows(y, 0.0, 1.0) for y in (-1.0, 1e200, 1e250)] == [0, 0, 1]
+    assert [loss._family.energy.count_overflows(y, 0.0, 1.0) for y in (-1.0, 1e200, 1e250)] == [0, 0, 1]
 
 
 def test_underflow_is_told_from_a_wall():
     loss = gibbs.from_residual(lambda u: -np.log(np.exp(-u) ** 3))
-    assert [loss._overflows(y, 0.0, 1.0) for y in (1000.0, 1e200)] == [0, 1]
+    assert [loss._family.energy.count_overflows(y, 0.0, 1.0) for y in (1000.0, 1e200)] == [0, 1]

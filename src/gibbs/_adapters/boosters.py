@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 import gibbs
-from gibbs._adapters import check_loss, checked_scale, public_in
+from gibbs._adapters import checked_scale
 from gibbs._base.arrays import at_index, find_first
+from gibbs._base.storage import public_in
 from gibbs._core import as_array
+from gibbs._model.loss import check_loss, family_of
 
 # A probability that has rounded to 0 or 1 has no curvature, and a leaf's value is divided by it.
 _LEAST_CURVATURE = 1e-16
@@ -93,7 +95,7 @@ def starting_score(loss: gibbs.Loss, y: Any, scale: Any = 1.0, *, weights: Any =
     y = np.atleast_1d(as_array("y", y))
     columns = np.empty((len(y), 0))
     fit = estimate_linear(
-        loss, columns, y, scale=scale if loss._has_scale else None, weights=weights, lenient=True
+        loss, columns, y, scale=scale if family_of(loss).has_scale else None, weights=weights, lenient=True
     )
     start = fit.predict(np.empty((1, 0)))[0]
     return start if start.ndim else float(start)
@@ -103,7 +105,7 @@ def _scale_or_none(loss: gibbs.Loss, scale: Any) -> Any:
     check_loss(loss)
     if scale is None:
         # As in a fit, a temperature is confounded with the scores.
-        return None if loss._has_scale and loss._outcome in ("real", "vector") else 1.0
+        return None if family_of(loss).has_scale and family_of(loss).predicts_y else 1.0
     return checked_scale(loss, scale)
 
 
@@ -120,7 +122,7 @@ class _Callback:
             if y is None or not np.size(y):
                 raise ValueError("the data set has no labels")
         y, f = np.asarray(as_array("y", y)), np.asarray(as_array("f", f), dtype=np.float64)
-        if self._loss._outcome in ("class", "vector") and f.ndim != 2:
+        if not family_of(self._loss).is_scalar and f.ndim != 2:
             raise ValueError(
                 f"{self._loss!r} needs a row of scores per sample, but the booster gave shape {f.shape}: "
                 "set num_class for classes, or use BinaryCrossEntropy for two"
@@ -139,7 +141,7 @@ class _Callback:
             return float(np.mean(np.abs(np.nan_to_num(y - f)))) or 1.0
 
     def _given(self, f: Any, scale: Any) -> Any:
-        has_outputs = np.ndim(f) == 2 and self._loss._outcome not in ("class", "vector")
+        has_outputs = np.ndim(f) == 2 and family_of(self._loss).is_scalar
         return self._loss.given(f, scale=scale, event_ndim=int(has_outputs))
 
     def _plain_scale(self) -> Any:
@@ -161,7 +163,7 @@ class _Objective(_Callback):
                 f"y must be possible under {self._loss!r}; "
                 f"got {y[row]} for a score of {f[row]}{at_index(row)}"
             )
-        is_constant = getattr(self._loss, "_is_residual", False) and self._loss.support is None
+        is_constant = family_of(self._loss).is_location_scale
         curvature = (self._loss.given(0.0, scale=scale) if is_constant else p).fisher()
         if not np.all(np.isfinite(curvature)):
             raise ValueError(
@@ -169,7 +171,7 @@ class _Objective(_Callback):
                 "so it gives a booster no step length"
             )
         unit: Any = 1.0
-        if self._loss._outcome in ("real", "vector"):
+        if family_of(self._loss).predicts_y:
             unit = curvature.mean(axis=0) if np.ndim(curvature) == f.ndim else curvature
             unit = np.where(unit > 0, unit, 1.0)
         gradient /= -unit

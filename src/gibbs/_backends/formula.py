@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gibbs import _core
 from gibbs._backends.compiler import make_kernel
 from gibbs._backends.precision import suits_float32
+from gibbs._core import ENERGY, MAX_ARGS, Kernel, evaluate
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SCALE, F, Y
 from gibbs._expr.switches import (
@@ -31,9 +31,9 @@ class Switch(NamedTuple):
     ``roots`` give those zeros in y, if they have a closed form. ``moves`` are the other arguments it reads.
     """
 
-    kernel: _core.Kernel
+    kernel: Kernel
     jump: bool
-    roots: tuple[_core.Kernel, ...] | None
+    roots: tuple[Kernel, ...] | None
     moves: frozenset[int]
 
 
@@ -43,7 +43,7 @@ class Formula:
     def __init__(self, expression: Expression, is_residual: bool) -> None:
         self.expression = expression
         self.is_residual = is_residual
-        self._log_prob_kernels: dict[int, _core.Kernel] = {}
+        self._log_prob_kernels: dict[int, Kernel] = {}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Formula) and other.expression == self.expression
@@ -55,7 +55,7 @@ class Formula:
     def kernel(self) -> ProgramKernel:
         return make_kernel(self.expression, self.is_residual, has_float32=suits_float32(self.expression))
 
-    def log_prob_kernel(self, n_args: int) -> _core.Kernel:
+    def log_prob_kernel(self, n_args: int) -> Kernel:
         """For a log Z that is given as one more argument, and treated as a constant."""
         if n_args not in self._log_prob_kernels:
             self._log_prob_kernels[n_args] = make_kernel(
@@ -87,7 +87,7 @@ class Formula:
         args = [0.0, f, 1.0, *shapes]
         read = {step[1] for step in self.expression.steps if step[0] == "input"}
         args = [np.asarray(arg, float) if i in read else 1.0 for i, arg in enumerate(args)]
-        return _core.evaluate(self.kernel, _core.ENERGY, tuple(np.broadcast_arrays(*args)))
+        return evaluate(self.kernel, ENERGY, tuple(np.broadcast_arrays(*args)))
 
     def count_overflows(self, *args: float) -> int:
         """How many steps at ``(y, f, scale, *shapes)`` leave even the evaluator's extended range."""
@@ -125,7 +125,7 @@ class Formula:
         return [well for well in wells if well not in self._roots]
 
     def _switch(self, found: Switching) -> Switch:
-        moves = {i for i in range(F, _core.MAX_ARGS) if found.inputs >> i & 1}
+        moves = {i for i in range(F, MAX_ARGS) if found.inputs >> i & 1}
         roots = found.roots or ()
         if self.is_residual:
             moves |= {F, SCALE}

@@ -2,43 +2,38 @@
 
 from __future__ import annotations
 
-import importlib
 import numbers
 import sys
 from collections.abc import Callable, Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from gibbs._base.deferred import refuse_deferred
 
-    from gibbs._core import Argument
-
-    Array = NDArray[Any]
-    Values = Array | float
+Array: TypeAlias = np.ndarray
+Values: TypeAlias = np.ndarray | float
+Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | np.random.Generator | None"
 
 _SCAN_LENGTH = 1 << 14
 # Deciding whether two strided arrays share an element is NP-hard; past this effort, assume that they do.
 _OVERLAP_EFFORT = 100_000
 
 
-class DeferredArrayError(TypeError):
-    """An array is Dask's. A Distribution answers this by becoming lazy; nothing gathers it unasked."""
+class Argument(Protocol):
+    """How an argument broadcasts; the driver's own class says more."""
+
+    name: str
+    row_axes: int
+    per_sample: bool
 
 
-def dask_adapter() -> Any:
-    """Loaded by name, as a plug-in: nothing below the adapters depends on it."""
-    return importlib.import_module("gibbs._adapters.dask")
-
-
-def convert(name: str, values: Any) -> Values:
+def convert(name: str, values: object) -> Values:
     """A float, or an array of booleans, integers or floats, that holds the values."""
     if isinstance(values, int | float):
         return float(values)
-    if type(values).__module__.startswith("dask"):
-        raise DeferredArrayError(f"{name} is a Dask collection, which is not taken here; compute it first")
+    refuse_deferred(name, values)
     masked = sys.modules.get("numpy.ma")
     if masked is not None and isinstance(values, masked.MaskedArray):
         raise TypeError(f"{name} is a masked array; fill it, and give its masked samples a weight of 0")
@@ -57,6 +52,13 @@ def convert(name: str, values: Any) -> Values:
         kind = "text" if array.dtype.kind in "SUT" else str(array.dtype)
         raise TypeError(f"{name} must hold real numbers; got {kind}")
     return array
+
+
+def read_rng(rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"rng must be a seed, a numpy.random.Generator or None; got {rng!r}") from error
 
 
 def find_first(values: Values, is_bad: Callable[[Array], Array]) -> tuple[int, ...] | None:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from gibbs._base.arrays import Array, Values
+from gibbs._base.arrays import Array, Values
 
 _PIECE = 1 << 15
 
 
-def in_pieces(function: Callable[..., Array], *arrays: Array) -> Array:
+def in_pieces(function: Callable[..., Values], *arrays: Array) -> Array:
     """An elementwise function, a piece at a time: temporaries stay in cache, and Ctrl-C is heard."""
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     views = [np.broadcast_to(array, shape) if array.size != 1 else array.reshape(()) for array in arrays]
@@ -53,13 +50,13 @@ def padded(columns: Sequence[Array]) -> Array:
     return table
 
 
-def without_repeats(values: Any) -> Any:
+def without_repeats(values: Values) -> Values:
     """A broadcast view, cut to length 1 along the axes that only repeat it."""
-    if 0 not in getattr(values, "strides", ()):
+    if not isinstance(values, np.ndarray) or 0 not in values.strides:
         return values
     return values[tuple(slice(None) if stride else slice(1) for stride in values.strides)]
 
 
-def is_float32(values: Any) -> bool:
+def is_float32(values: object) -> bool:
     """In either byte order."""
     return isinstance(values, np.ndarray | np.generic) and values.dtype.char == "f"

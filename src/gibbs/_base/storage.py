@@ -1,35 +1,55 @@
-"""Results in a pickle: a format version and built-in types, which no release can make unreadable."""
+"""The storage format of losses, supports, fits, results and criteria.
+
+A pickle holds a format version, built-in types and public names, which no release can make unreadable.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-PICKLE_FORMAT = 1
+FORMAT = 1
+State: TypeAlias = dict[str, Any]
+
+_Thing = TypeVar("_Thing", bound=Callable[..., object])
 
 
-def check_format(state: dict[str, Any], owner: object) -> None:
-    if state.get("format") != PICKLE_FORMAT:
-        kind, found = type(owner).__name__, state.get("format")
-        raise ValueError(f"this {kind} was pickled in format {found!r}; upgrade gibbs to read it")
+def public_in(module: str) -> Callable[[_Thing], _Thing]:
+    """Give a class or a function its public name, which is the one that pickles store."""
+
+    def rename(thing: _Thing) -> _Thing:
+        thing.__module__ = module
+        return thing
+
+    return rename
+
+
+def public(thing: _Thing) -> _Thing:
+    return public_in("gibbs")(thing)
+
+
+def check_format(found: object, what: str) -> None:
+    if found not in range(1, FORMAT + 1):
+        raise ValueError(f"this {what} was saved in format {found!r}; upgrade gibbs to read it")
 
 
 class Pickled:
     """Pickles as its constructor's arguments, whose names are therefore part of the format."""
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> State:
         """A mapping from the user's names must go as pairs: its keys could be those of a plain array."""
         raise NotImplementedError
 
-    def _restore(self, arguments: dict[str, Any]) -> None:
+    def _restore(self, arguments: State) -> None:
         type(self).__init__(self, **arguments)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"format": PICKLE_FORMAT, "fields": to_plain(self._arguments())}
+    def __getstate__(self) -> State:
+        return {"format": FORMAT, "fields": to_plain(self._arguments())}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format(state, self)
+    def __setstate__(self, state: State) -> None:
+        check_format(state.get("format"), type(self).__name__)
         self._restore(from_plain(state["fields"]))
 
 

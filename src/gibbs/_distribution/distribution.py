@@ -1,17 +1,84 @@
-"""A loss given predictions."""
+"""A loss, and the distribution that it is once it is given predictions."""
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
-from gibbs._algorithms.moments import MomentMethods
-from gibbs._algorithms.quantiles import QuantileMethods
-from gibbs._base.arrays import DeferredArrayError, dask_adapter
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gibbs._base.arrays import Values
+from gibbs._base.deferred import DeferredArrayError
+from gibbs._base.storage import State, public
+from gibbs._distribution.likelihood import batch_of
+from gibbs._distribution.probabilities import Probabilities
+from gibbs._distribution.summaries import Summaries
+from gibbs._model.loss import BaseLoss
+
+if TYPE_CHECKING:
+    from gibbs._algorithms.integration import PartitionEstimate
 
 
-class Distribution(QuantileMethods, MomentMethods):
+@public
+class Loss(BaseLoss):
+    """A loss ℓ(y, f). Given predictions, it is the distribution p(y | f) = exp(−ℓ(y, f)) / Z.
+
+    Losses are immutable, comparable and picklable. This is their common base class; to make a loss of your
+    own, use `from_residual`, `from_loss` or `from_norm`.
+    """
+
+    def given(
+        self, f: ArrayLike, *, scale: ArrayLike = 1.0, event_ndim: int = 0, **shape: ArrayLike
+    ) -> Distribution:
+        """The distribution of y for each prediction in ``f``.
+
+        Arrays are neither copied nor scanned here; their values are checked when they are used.
+
+        Parameters
+        ----------
+        f
+            The predictions. If they are float32, so are the results; otherwise results are float64.
+        scale
+            The unit of the residual u = (y − f) / scale, or the temperature of a cross-entropy.
+        event_ndim
+            How many of the last axes form one outcome of independent coordinates, whose values are summed.
+        **shape
+            Replaces a shape parameter of the loss, as a scalar, per output or per sample.
+
+        Examples
+        --------
+        >>> p = gibbs.Huber().given([0.0, 1.0], scale=2.0, delta=[1.0, 3.0])
+        >>> p.energy([6.0, 7.0])
+        array([2.5, 4.5])
+        """
+        if not self._family.has_scale and not (isinstance(scale, int | float) and scale == 1):
+            raise TypeError(f"{self!r} has no scale; got scale={scale!r}")
+        try:
+            args = self._family.signature.read_given(f, scale, self._shape_for(f, shape))
+        except DeferredArrayError as deferred:
+            return deferred.adapter.given(self, f, scale, event_ndim, shape)
+        if event_ndim or type(event_ndim) is not int:
+            event_ndim = self._checked_event_ndim(event_ndim, args)
+        return Distribution(self, args, event_ndim)
+
+    def _checked_event_ndim(self, event_ndim: int, args: tuple[Values, ...]) -> int:
+        try:
+            count = operator.index(event_ndim)
+        except TypeError:
+            raise TypeError(f"event_ndim must be an integer; got {event_ndim!r}") from None
+        most = max(np.ndim(args[0]) - self._family.f.row_axes, 0)
+        if not 0 <= count <= most:
+            raise ValueError(
+                f"event_ndim must be from 0 to {most} for f of shape {np.shape(args[0])}; got {count}"
+            )
+        return count
+
+
+@public
+class Distribution(Probabilities, Summaries):
     """The distribution p(y | f) = exp(−ℓ(y, f)) / Z for each of a batch of predictions.
 
     It is made by `Loss.given`, and is a view of the arrays passed there.
@@ -22,10 +89,17 @@ class Distribution(QuantileMethods, MomentMethods):
     <Distribution of Huber(delta=1.0): batch_shape=(5,), event_shape=(3,)>
     """
 
-    __module__ = "gibbs"
-    __slots__ = ()
+    __slots__ = ("_loss",)
 
-    def integrate_partition(self, rtol: float = 1e-10) -> Any:
+    def __init__(self, loss: Loss, args: tuple[Values, ...], event_ndim: int) -> None:
+        self._loss, self._family, self._args, self._event_ndim = loss, loss._family, args, event_ndim
+
+    @property
+    def loss(self) -> Loss:
+        """The loss that induces this distribution."""
+        return self._loss
+
+    def integrate_partition(self, rtol: float = 1e-10) -> PartitionEstimate:
         """log Z by numeric integration, even where there is a formula.
 
         Returns ``.log_z`` and its absolute ``.error``, which is at most ``rtol * max(1, abs(log_z))``.
@@ -38,20 +112,26 @@ class Distribution(QuantileMethods, MomentMethods):
         """
         from gibbs._algorithms import integration
 
-        return integration.integrate_partition(self, rtol)
+        return integration.integrate_partition(batch_of(self), rtol)
+
+    def __getstate__(self) -> tuple[None, dict[str, object]]:
+        return None, {"_loss": self._loss, "_args": self._args, "_event_ndim": self._event_ndim}
+
+    def __setstate__(self, state: tuple[None, State]) -> None:
+        Distribution.__init__(self, *(state[1][name] for name in ("_loss", "_args", "_event_ndim")))
 
     def __repr__(self) -> str:
         shapes = f"batch_shape={self.batch_shape}, event_shape={self.event_shape}"
         return f"<Distribution of {self._loss!r}: {shapes}>"
 
 
-def _lazy_for_dask(method: Callable[..., Any]) -> Callable[..., Any]:
+def _deferring(method: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(method)
-    def call(self: Distribution, *args: Any, **options: Any) -> Any:
+    def call(self: Distribution, *args: object, **options: object) -> object:
         try:
             return method(self, *args, **options)
-        except DeferredArrayError:
-            return getattr(dask_adapter().lazy(self), method.__name__)(*args, **options)
+        except DeferredArrayError as deferred:
+            return getattr(deferred.adapter.lazy(self), method.__name__)(*args, **options)
 
     return call
 
@@ -60,4 +140,4 @@ for _name in (
     *("energy", "log_prob", "log_prob_and_grad", "log_prob_grad_hess", "crps"),
     *("cdf", "sf", "log_cdf", "log_sf", "icdf", "isf", "log_mass", "interval"),
 ):
-    setattr(Distribution, _name, _lazy_for_dask(getattr(Distribution, _name)))
+    setattr(Distribution, _name, _deferring(getattr(Distribution, _name)))

@@ -1,24 +1,41 @@
-"""The sets that an outcome may range over: the whole line, an interval, integers, or a list of values."""
+"""The sets that an outcome may range over: an interval, integers, a list of values, classes or vectors."""
+
+from __future__ import annotations
 
 import math
 import numbers
-from typing import Any, NoReturn, TypeAlias
+from typing import NoReturn, SupportsFloat, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-PICKLE_VERSION = 1
+from gibbs._base.arrays import Array
+from gibbs._base.storage import FORMAT, State, check_format, public
+
 # Beyond this, neighbouring integers are the same float.
 LARGEST_INTEGER = 2**53 - 1
 
 
-class _DiscreteSupport:
+class Support:
     """An immutable value, given by the constructor's arguments that `_fields` returns."""
 
     __slots__ = ()
+    is_discrete = False
+    """Whether Z is a sum."""
 
-    def _fields(self) -> dict[str, Any]:
-        raise NotImplementedError
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest outcome, which may be infinite."""
+        return -math.inf, math.inf
+
+    def contains(self, y: Array) -> Array:
+        """Which of the numbers are outcomes."""
+        low, high = self.limits
+        inside = (y >= low) & (y <= high)
+        return inside & (y == np.floor(y)) if self.is_discrete else inside
+
+    def _fields(self) -> State:
+        return {}
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable")
@@ -27,28 +44,40 @@ class _DiscreteSupport:
         raise AttributeError(f"{type(self).__name__} is immutable")
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _DiscreteSupport):
+        if not isinstance(other, Support):
             return NotImplemented
-        return self is other or self._fields() == other._fields()
+        return self is other or (self.is_discrete, self._fields()) == (other.is_discrete, other._fields())
 
     def __hash__(self) -> int:
         return hash(tuple(self._fields().values()))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"version": PICKLE_VERSION, **self._fields()}
+    def __getstate__(self) -> State:
+        return {"version": FORMAT, **self._fields()}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         fields = dict(state)
-        version = fields.pop("version")
-        if version > PICKLE_VERSION:
-            raise ValueError(
-                f"this {type(self).__name__} was saved in format {version}, but this release of gibbs "
-                f"reads formats up to {PICKLE_VERSION}; upgrade gibbs"
-            )
+        check_format(fields.pop("version"), type(self).__name__)
         type(self).__init__(self, **fields)
 
 
-class Integers(_DiscreteSupport):
+class Reals(Support):
+    """An interval, with its finite ends. Users write it as ``(low, high)``, and the whole line as None."""
+
+    __slots__ = ("limits",)
+    limits: tuple[float, float]
+
+    def __init__(self, low: float = -math.inf, high: float = math.inf) -> None:
+        object.__setattr__(self, "limits", (float(low) + 0.0, float(high) + 0.0))
+
+    def _fields(self) -> State:
+        return dict(zip(("low", "high"), self.limits, strict=True))
+
+    def __repr__(self) -> str:
+        return repr(self.limits)
+
+
+@public
+class Integers(Support):
     """The whole numbers from ``low`` to ``high``, both included, as the support of a loss.
 
     Z is then the sum of ``exp(-loss)`` over them, and ``log_prob`` is the log of a probability.
@@ -66,7 +95,7 @@ class Integers(_DiscreteSupport):
     -2.458675
     """
 
-    __module__ = "gibbs"
+    is_discrete = True
     __slots__ = ("high", "low")
     low: int | None
     high: int | None
@@ -78,7 +107,12 @@ class Integers(_DiscreteSupport):
         object.__setattr__(self, "low", first)
         object.__setattr__(self, "high", last)
 
-    def _fields(self) -> dict[str, Any]:
+    @property
+    def limits(self) -> tuple[float, float]:
+        low, high = self.low, self.high
+        return -math.inf if low is None else float(low), math.inf if high is None else float(high)
+
+    def _fields(self) -> State:
         return {"low": self.low, "high": self.high}
 
     def __repr__(self) -> str:
@@ -86,7 +120,8 @@ class Integers(_DiscreteSupport):
         return f"Integers({', '.join(ends)})"
 
 
-class Finite(_DiscreteSupport):
+@public
+class Finite(Support):
     """A list of real values, as the support of a loss.
 
     Z is then the sum of ``exp(-loss)`` over them. An outcome must equal one of them exactly.
@@ -104,7 +139,7 @@ class Finite(_DiscreteSupport):
     0.93907
     """
 
-    __module__ = "gibbs"
+    is_discrete = True
     __slots__ = ("_hash", "values")
     values: tuple[float, ...]
     _hash: int
@@ -128,7 +163,14 @@ class Finite(_DiscreteSupport):
         object.__setattr__(self, "values", tuple(array.tolist()))
         object.__setattr__(self, "_hash", hash(self.values))
 
-    def _fields(self) -> dict[str, Any]:
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self.values[0], self.values[-1]
+
+    def contains(self, y: Array) -> Array:
+        return np.isin(y, self.values)
+
+    def _fields(self) -> State:
         return {"values": self.values}
 
     def __hash__(self) -> int:
@@ -138,46 +180,82 @@ class Finite(_DiscreteSupport):
         return f"Finite({list(self.values)})"
 
 
-Support: TypeAlias = tuple[float, float] | Integers | Finite | None
+class Binary(Finite):
+    """0 and 1. A target between them is the share of 1s."""
+
+    __slots__ = ()
+
+    def __init__(self, values: ArrayLike = (0, 1)) -> None:
+        super().__init__(values)
 
 
-def _integer_end(name: str, end: Any, infinity: float) -> int | None:
+class Classes(Support):
+    """The labels of the logits on f's last axis, which have no order. A target may be their probabilities."""
+
+    __slots__ = ()
+    is_discrete = True
+
+
+class Vectors(Support):
+    """Real vectors as long as f's last axis."""
+
+    __slots__ = ()
+
+
+LINE = Reals()
+SupportLike: TypeAlias = tuple[float, float] | Integers | Finite | None
+
+
+def _integer_end(name: str, end: SupportsFloat | None, infinity: float) -> int | None:
     if end is not None and not isinstance(end, numbers.Real):
         raise TypeError(f"{name} must be a whole number or None; got {end!r}")
     if end is None or end == infinity:
         return None
-    number: Any = end
-    if not abs(number) <= LARGEST_INTEGER or number != int(number):
+    if not abs(end) <= LARGEST_INTEGER or end != int(float(end)):  # type: ignore[operator]
         raise ValueError(f"{name} must be None or a whole number below 2**53 in size; got {end!r}")
-    return int(number)
+    return int(float(end))
 
 
-def checked_support(support: Any) -> Support:
-    """A ``support=`` argument in its one normal form, in which the whole line is None."""
-    if support is None or isinstance(support, Integers | Finite):
+def read_support(support: object) -> Support:
+    """From a ``support=`` argument."""
+    if support is None:
+        return LINE
+    if isinstance(support, Integers | Finite):
         return support
     expected = "support must be None, (low, high), gibbs.Integers(low, high) or gibbs.Finite(values)"
     is_sequence = isinstance(support, tuple | list) or (isinstance(support, np.ndarray) and support.ndim == 1)
-    if not is_sequence or not all(isinstance(end, numbers.Real) for end in support):
+    ends = list(support) if is_sequence else [None]  # type: ignore[call-overload]
+    if not all(isinstance(end, numbers.Real) for end in ends):
         raise TypeError(f"{expected}, with inf for an open end of an interval; got {support!r}")
-    if len(support) != 2:
-        raise ValueError(f"{expected}; got {len(support)} numbers")
-    low, high = (float(end) + 0.0 for end in support)
-    if not low < high:
-        raise ValueError(f"support must have low < high; got ({low}, {high})")
-    return None if math.isinf(low) and math.isinf(high) else (low, high)
+    if len(ends) != 2:
+        raise ValueError(f"{expected}; got {len(ends)} numbers")
+    interval = Reals(*ends)
+    if not interval.limits[0] < interval.limits[1]:
+        raise ValueError(f"support must have low < high; got {interval}")
+    return interval
 
 
-def support_limits(support: Support) -> tuple[float, float]:
-    """The least and greatest outcome, which may be infinite."""
-    if isinstance(support, Finite):
-        return support.values[0], support.values[-1]
-    if isinstance(support, Integers):
-        low, high = support.low, support.high
-        return -math.inf if low is None else float(low), math.inf if high is None else float(high)
-    return support or (-math.inf, math.inf)
+def as_argument(support: Support) -> SupportLike:
+    """As users write it, in its one normal form."""
+    if isinstance(support, Binary):
+        return Finite(support.values)
+    return support if isinstance(support, Integers | Finite) else None if support == LINE else support.limits
 
 
-def is_discrete(support: Support) -> bool:
-    """Whether Z is a sum."""
-    return isinstance(support, Integers | Finite)
+def has_float32_outcomes(support: Support) -> bool:
+    """False if rounding would turn one of a discrete support's values into an impossible outcome."""
+    values = np.array(support.values if isinstance(support, Finite) else support.limits)
+    with np.errstate(over="ignore"):
+        return not support.is_discrete or np.array_equal(values.astype(np.float32), values)
+
+
+def keep_inside(outcomes: Array, support: Support) -> None:
+    """Rounding to float32 must not carry an outcome out of its interval."""
+    if support.is_discrete or support == LINE:
+        return
+    low, high = support.limits
+    with np.errstate(over="ignore"):
+        first, last = np.float32(low), np.float32(high)
+    first = np.nextafter(first, np.float32(np.inf)) if float(first) < low else first
+    last = np.nextafter(last, np.float32(-np.inf)) if float(last) > high else last
+    np.clip(outcomes, first, last, out=outcomes)

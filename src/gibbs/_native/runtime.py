@@ -9,7 +9,15 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from gibbs import _core
+from gibbs._core import (
+    available_isas,
+    get_isa,
+    get_threads,
+    has_openmp,
+    note_openmp_default,
+    set_isa,
+    set_threads,
+)
 
 _MOST_THREADS = 1024
 
@@ -33,7 +41,7 @@ def set_num_threads(n: int) -> None:
         raise TypeError(f"n must be an integer; got {n!r}") from None
     if not 1 <= count <= _MOST_THREADS:
         raise ValueError(f"n must be from 1 to {_MOST_THREADS} threads; got {n}")
-    _core.set_threads(count)
+    set_threads(count)
 
 
 def get_num_threads() -> int:
@@ -41,7 +49,7 @@ def get_num_threads() -> int:
 
     By default it is ``OMP_NUM_THREADS``, else what CPU affinity and the cgroup quota allow.
     """
-    return _core.get_threads()
+    return get_threads()
 
 
 def build_info() -> dict[str, Any]:
@@ -52,7 +60,7 @@ def build_info() -> dict[str, Any]:
     >>> sorted(gibbs.build_info())
     ['openmp', 'simd', 'threads']
     """
-    return {"simd": _core.get_isa(), "openmp": _core.has_openmp(), "threads": get_num_threads()}
+    return {"simd": get_isa(), "openmp": has_openmp(), "threads": get_num_threads()}
 
 
 def _words(path: str) -> list[str]:
@@ -96,7 +104,7 @@ def _allowed_cpus() -> int:
 
 
 def _chosen_isa() -> str:
-    available = _core.available_isas()
+    available = available_isas()
     name = os.environ.get("GIBBS_SIMD")
     if not name:
         return [isa for isa in available if isa != "emulated512"][-1]
@@ -105,10 +113,10 @@ def _chosen_isa() -> str:
     return name
 
 
-_core.set_isa(_chosen_isa())
-_core.note_openmp_default(_threads_from_environment())
-_core.set_threads(_threads_from_environment() or _allowed_cpus())
-if not _core.has_openmp() and _threads_from_environment() != 1:
+set_isa(_chosen_isa())
+note_openmp_default(_threads_from_environment())
+set_threads(_threads_from_environment() or _allowed_cpus())
+if not has_openmp() and _threads_from_environment() != 1:
     # pip hides the compiler's output, so the build's own warning may never have been seen.
     warnings.warn(
         "gibbs was built without OpenMP and runs on one thread; set OMP_NUM_THREADS=1 to silence this",

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gibbs._base.arrays import convert
-from gibbs._model.support import is_discrete
+from gibbs._model.loss import BaseLoss, family_of
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -143,6 +143,6 @@ def take_rows(data: Any, rows: Indices) -> Any:
     return data[rows]
 
 
-def gives_masses(loss: Any) -> bool:
+def gives_masses(loss: BaseLoss) -> bool:
     """Whether the loss induces probability masses, rather than densities."""
-    return loss._outcome not in ("real", "vector") or is_discrete(getattr(loss, "support", None))
+    return family_of(loss).support.is_discrete

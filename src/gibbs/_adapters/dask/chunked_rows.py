@@ -14,6 +14,7 @@ import numpy as np
 
 from gibbs._adapters.dask.arrays import Chunks, chunked, common_chunks, read
 from gibbs._adapters.dask.tasks import per_chunk
+from gibbs._model.loss import family_of
 from gibbs._stats.fitting.arguments import inputs
 from gibbs._stats.fitting.objective.rows import Block, Nothing, Rows, spread_positions, sum_block
 
@@ -25,7 +26,7 @@ def rows(loss: Any, **given: Any) -> Rows:
     """Rows from y and any of X, f, scale_X and weights, of which at least one is a Dask collection."""
     arrays = {name: read(name, value) for name, value in given.items() if value is not None}
     y = arrays["y"]
-    if "f" in arrays and loss._outcome == "class":
+    if "f" in arrays and family_of(loss).has_classes:
         y, f, weights = inputs.align(loss, y, arrays["f"], arrays.pop("weights", None))
         arrays |= {"y": y, "f": f} | ({} if weights is None else {"weights": weights})
     if np.ndim(y) not in (1, 2):
@@ -35,7 +36,7 @@ def rows(loss: Any, **given: Any) -> Rows:
     shared = {}
     for name, array in arrays.items():
         shape = np.shape(array)
-        if name == "f" and loss._outcome != "class" and shape != y.shape:
+        if name == "f" and not family_of(loss).has_classes and shape != y.shape:
             if shape not in (y.shape[1:], (), (1, *y.shape[1:])):
                 raise ValueError(f"f has shape {shape}, but y has shape {y.shape}")
             shared[name] = y.shape

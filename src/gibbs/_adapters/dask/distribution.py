@@ -11,29 +11,32 @@ import numpy as np
 
 from gibbs._adapters.dask.arrays import read
 from gibbs._adapters.dask.job import Job
-from gibbs._base.arrays import broadcast_shape
-from gibbs._core import WEIGHTS
+from gibbs._algorithms.likelihood import derivatives
 from gibbs._distribution.distribution import Distribution
-from gibbs._families.mahalanobis import factorise
+from gibbs._distribution.likelihood import batch_of
+from gibbs._model.cholesky import factorise
+from gibbs._model.loss import family_of
 
 
 def given(loss: Any, f: Any, scale: Any, event_ndim: int, shape: dict[str, Any]) -> LazyDistribution:
     """`Loss.given`. Its checks are run on stand-ins of the Dask arrays, which take no memory."""
     named = {name: read(name, value) for name, value in {"f": f, "scale": scale, **shape}.items()}
-    if isinstance(named.get("cov"), da.Array) and "chol" in loss._shape and "chol" not in named:
+    if isinstance(named.get("cov"), da.Array) and family_of(loss).has_covariance and "chol" not in named:
         cov = named.pop("cov")
         named["chol"] = cov.rechunk({-2: -1, -1: -1}).map_blocks(factorise, meta=np.empty((0,) * cov.ndim))
     is_lazy = {name for name, value in named.items() if isinstance(value, da.Array)}
     stand_ins = {name: np.broadcast_to(np.ones((), named[name].dtype), named[name].shape) for name in is_lazy}
     checked = loss.given(event_ndim=event_ndim, **(named | stand_ins))
-    names = loss._signature.names[1:]
-    args = tuple(named[n] if n in is_lazy else value for n, value in zip(names, checked._args, strict=True))
-    return LazyDistribution(loss, args, checked._event_ndim)
+    names = family_of(loss).signature.names[1:]
+    args = tuple(
+        named[n] if n in is_lazy else value for n, value in zip(names, batch_of(checked).args, strict=True)
+    )
+    return LazyDistribution(loss, args, batch_of(checked).event_ndim)
 
 
 def lazy(distribution: Distribution) -> LazyDistribution:
     """An ordinary Distribution, for outcomes or weights that are Dask arrays."""
-    return LazyDistribution(distribution.loss, distribution._args, distribution._event_ndim)
+    return LazyDistribution(distribution.loss, batch_of(distribution).args, batch_of(distribution).event_ndim)
 
 
 def _per_sample(name: str, *point_names: str) -> Any:
@@ -108,11 +111,11 @@ class LazyDistribution(Distribution):
         results = job.run(name, [value_is_of, *(names[0] for names in wanted), *[""] * (reduce == "mean")])
         if reduce != "mean":
             return results
-        value, *derivatives, total = results
+        value, *slopes, total = results
         divisor = da.where(total == 0, 1.0, total)
         return (
             da.where(total == 0, np.nan, value / divisor).astype(value.dtype),
-            *(derivative / divisor.astype(derivative.dtype) for derivative in derivatives),
+            *(slope / divisor.astype(slope.dtype) for slope in slopes),
         )
 
     def __repr__(self) -> str:
@@ -140,15 +143,8 @@ def _likelihood(
 ) -> Any:
     """The value and the derivatives. For a mean they are sums, and the chunk's total weight follows."""
     options: dict[str, Any] = {"weights": weights, "reduce": reduce and "sum"}
-    results = p._derivatives(y, wanted, **options) if wanted else (getattr(p, name)(y, **options),)
+    results = derivatives(batch_of(p), y, wanted, **options) if wanted else (getattr(p, name)(y, **options),)
     if reduce != "mean":
         return results
-    loss, args, event_ndim = p.loss, (y, *p._args), p._event_ndim
-    has_labels = loss._outcome == "class" and np.shape(y) != np.shape(args[1])
-    if has_labels and loss.ignore_index is not None:
-        return *results, loss._counted_weight(args, weights, event_ndim)
-    if loss._outcome == "class" and not has_labels:
-        args = (0.0, *args[1:])
-    weights = 1.0 if weights is None else weights
-    loop = broadcast_shape((*loss._signature.arguments, WEIGHTS), (*args, weights), event_ndim)
-    return *results, np.broadcast_to(weights, loop[: len(loop) - event_ndim]).sum(dtype=np.float64)
+    family, args, event_ndim = batch_of(p)
+    return *results, np.float64(family.energy.total_weight(family.signature, (y, *args), weights, event_ndim))

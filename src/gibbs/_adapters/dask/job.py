@@ -14,6 +14,8 @@ from gibbs._adapters.dask.tasks import per_chunk
 from gibbs._base.arrays import broadcast_shape, refuse_row
 from gibbs._core import WEIGHTS, Argument, as_array
 from gibbs._distribution.distribution import Distribution
+from gibbs._distribution.likelihood import batch_of
+from gibbs._model.loss import family_of
 
 
 class Job:
@@ -22,15 +24,15 @@ class Job:
     def __init__(
         self, p: Distribution, points: dict[str, Any], function: Callable[..., Any], is_outcome: bool = False
     ) -> None:
-        loss, event_ndim = p.loss, p._event_ndim
-        arrays: dict[str, Any] = dict(zip(loss._signature.names[1:], p._args, strict=True))
-        arguments = list(loss._signature.arguments[1:])
+        loss, event_ndim = p.loss, batch_of(p).event_ndim
+        arrays: dict[str, Any] = dict(zip(family_of(loss).signature.names[1:], batch_of(p).args, strict=True))
+        arguments = list(family_of(loss).signature.arguments[1:])
         f = arrays["f"]
         for name, values in points.items():
             # A point may share its name with a shape.
             arrays[f"@{name}"] = values = read(name, values)
-            has_row = loss._outcome == "vector" or (
-                loss._outcome == "class" and np.shape(values) == np.shape(f)
+            has_row = family_of(loss).has_vectors or (
+                family_of(loss).has_classes and np.shape(values) == np.shape(f)
             )
             arguments.append(
                 WEIGHTS if name == "weights" else Argument(name, row_axes=int(is_outcome and has_row))
@@ -81,7 +83,9 @@ def _on_chunk(
     loss: Any, event_ndim: int, function: Callable[..., Any], corner: tuple[int, ...] | None, /, **chunk: Any
 ) -> tuple[Any, ...]:
     arrays = {name: as_array(name.lstrip("@"), values) for name, values in chunk.items()}
-    p = Distribution(loss, tuple(arrays.pop(name) for name in loss._signature.names[1:]), event_ndim)
+    p = Distribution(
+        loss, tuple(arrays.pop(name) for name in family_of(loss).signature.names[1:]), event_ndim
+    )
     try:
         results = function(p, corner or (), **{name[1:]: values for name, values in arrays.items()})
     except ValueError as error:

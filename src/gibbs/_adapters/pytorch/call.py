@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gibbs._algorithms import likelihood
 from gibbs._base.arrays import broadcast_shape
 from gibbs._core import ENERGY, LOG_PROB, WEIGHTS, as_array
-from gibbs._model.loss import ScalarLoss
+from gibbs._distribution.likelihood import batch_of
+from gibbs._model.loss import family_of
 
 
 class Call(NamedTuple):
@@ -65,15 +67,17 @@ class Call(NamedTuple):
         second: Sequence[int],
     ) -> list[Any]:
         """The gradients of ``along · pull_back(first)``: in the ``second`` arrays, then in ``upstream``."""
-        if not isinstance(self.loss, ScalarLoss):
+        if not family_of(self.loss).is_scalar:
             raise NotImplementedError(
                 f"gibbs.torch cannot give the second derivative of {type(self.loss).__name__}, whose "
                 "predictions are rows; only losses on one number can be differentiated twice"
             )
         arguments = self._by_name(arrays)
         y, weights, p = self._split(arguments, self.event_ndim)
-        signature = self.loss._signature
-        shape = broadcast_shape((*signature.arguments, WEIGHTS), (y, *p._args, weights), self.event_ndim)
+        signature = family_of(self.loss).signature
+        shape = broadcast_shape(
+            (*signature.arguments, WEIGHTS), (y, *batch_of(p).args, weights), self.event_ndim
+        )
         batch_shape = shape[: len(shape) - self.event_ndim]
         of_batch = {argument.name for argument in signature.arguments if argument.per_sample} | {"weights"}
 
@@ -95,7 +99,9 @@ class Call(NamedTuple):
         y, weights, p = self._split(spread, 0)
         pairs = sorted({(min(i, j), max(i, j)) for i, j in product(first, second)})
         keys = [*((i,) for i in first), *pairs]
-        results = p._derivatives(y, [[self.names[i] for i in key] for key in keys], weights=weights)
+        results = likelihood.derivatives(
+            batch_of(p), y, [[self.names[i] for i in key] for key in keys], weights=weights
+        )
         found = dict(zip(keys, results[1:], strict=True))
         directions = {i: aligned(self.names[i], v) * factor for i, v in zip(first, along, strict=True)}
         outer = aligned("weights", upstream)
@@ -122,24 +128,18 @@ class Call(NamedTuple):
         self, arguments: dict[str, Any], wanted: Sequence[int], reduce: str | None
     ) -> tuple[Sequence[Any], float]:
         y, weights, p = self._split(arguments, self.event_ndim)
-        derivatives = tuple([(p._position(self.names[i]),) for i in wanted])
+        family, args, event_ndim = batch_of(p)
+        derivatives = tuple([(family.position(self.names[i]),) for i in wanted])
         # For classes the energy is the negated log-probability, which saves a pass over a large gradient.
-        is_energy = self.negate and self.loss._outcome == "class"
-        results = self.loss._evaluate(
-            ENERGY if is_energy else LOG_PROB,
-            (y, *p._args),
-            derivatives,
-            p._event_ndim,
-            weights,
-            reduce,
-            None,
-        )
+        is_energy = self.negate and family.has_classes
+        quantity = ENERGY if is_energy else LOG_PROB
+        results = likelihood.evaluate(family, quantity, (y, *args), derivatives, event_ndim, weights, reduce)
         return results if wanted else (results,), -1.0 if self.negate and not is_energy else 1.0
 
     def _is_per_sample(self, name: str, array: Any, batch_shape: tuple[int, ...]) -> bool:
         if name != "f":
             return False
-        own_axes = self.event_ndim + self.loss._signature.arguments[1].row_axes
+        own_axes = self.event_ndim + family_of(self.loss).signature.arguments[1].row_axes
         return array.shape[: array.ndim - own_axes] == batch_shape
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import inf
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 import gibbs
-from gibbs._adapters import check_loss, checked_scale, public_in
+from gibbs._adapters import checked_scale
 from gibbs._adapters.pytorch import constraints, entry, operators
+from gibbs._base.storage import FORMAT, check_format, public_in
+from gibbs._model.loss import check_loss, family_of, with_shape
 
-_FORMAT = 1
 _REDUCTIONS = {"mean": "mean", "sum": "sum", "none": None}
 
 
@@ -100,20 +100,20 @@ class NLLLoss(nn.Module):
         _reduce(reduction)
         self.reduction, self.event_ndim = reduction, event_ndim
         self._loss, self._key = loss, operators.key_of(loss)
-        self._bounds: dict[str, constraints.Bounds] = {"scale": (0.0, inf)} if loss._has_scale else {}
-        for argument in loss._signature.arguments[3:]:
-            low, high = loss._bounds.get(argument.name, (-inf, inf))
-            self._bounds[argument.name] = None if argument.row_axes == 2 else (float(low), float(high))
+        self._bounds: dict[str, constraints.Bounds] = {
+            parameter.name: None if parameter.is_cholesky else (parameter.link.low, parameter.link.high)
+            for parameter in family_of(loss).parameters[1:]
+        }
         scale = checked_scale(loss, entry.detached(scale))
         self._scale = scale if isinstance(scale, float) else torch.tensor(scale, device="cpu")
         self._learn = tuple(dict.fromkeys([learn] if isinstance(learn, str) else learn or ()))
         for name in self._learn:
             bounds = self._bounds_of(name, "learn")
-            start = constraints.unconstrained(name, scale if name == "scale" else loss._shape[name], bounds)
+            start = constraints.unconstrained(name, scale if name == "scale" else loss.shape[name], bounds)
             start = start.to(device or torch.get_default_device(), dtype or torch.get_default_dtype())
             self.register_parameter(f"raw_{name}", nn.Parameter(start))
         # A tensor, so that the version survives formats that store nothing else.
-        self.register_buffer("format", torch.tensor(_FORMAT, device=device))
+        self.register_buffer("format", torch.tensor(FORMAT, device=device))
 
     def forward(self, input: Tensor, target: Any, *, weights: Any = None, **per_sample: Any) -> Tensor:
         """The negative log-likelihood of ``target`` given the predictions ``input``.
@@ -158,7 +158,9 @@ class NLLLoss(nn.Module):
     @property
     def loss(self) -> gibbs.Loss:
         """The gibbs loss, with its shapes as learned so far."""
-        return self._loss._replace(**{name: self._current(name) for name in self._learn if name != "scale"})
+        return with_shape(
+            self._loss, **{name: self._current(name) for name in self._learn if name != "scale"}
+        )
 
     @property
     def scale(self) -> Any:
@@ -202,7 +204,7 @@ class NLLLoss(nn.Module):
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        _check_format(state_dict.get(prefix + "format", _FORMAT))
+        _check_format(state_dict.get(prefix + "format", FORMAT))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -224,5 +226,4 @@ def _reduce(reduction: str) -> str | None:
 
 def _check_format(saved: Any) -> None:
     # Averaging checkpoints may have made it a float.
-    if round(float(saved)) > _FORMAT:
-        raise ValueError(f"this NLLLoss was saved in format {int(saved)}; upgrade gibbs to read it")
+    check_format(round(float(saved)), "NLLLoss")

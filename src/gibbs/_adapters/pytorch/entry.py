@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gibbs._adapters.pytorch import autograd, operators
 from gibbs._adapters.pytorch.call import Call
+from gibbs._model.loss import family_of
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -28,7 +29,7 @@ def evaluate(
     tensors, constants = {}, {}
     for name, value in arguments.items():
         if isinstance(value, Tensor):
-            if name == "cov" and "chol" in loss._shape and "chol" not in arguments:
+            if name == "cov" and family_of(loss).has_covariance and "chol" not in arguments:
                 # Factorised here, so that the gradient reaches it.
                 name, value = "chol", _factor(widened(value))
             tensors[name] = widened(value)
@@ -36,7 +37,7 @@ def evaluate(
             raise TypeError(f"the predictions must be a tensor; got {type(value).__name__}")
         elif isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
             raise TypeError(f"{name} is a sequence of tensors; join them with torch.stack")
-        elif name != "scale" or loss._has_scale or not isinstance(value, int | float) or value != 1:
+        elif name != "scale" or family_of(loss).has_scale or not isinstance(value, int | float) or value != 1:
             constants[name] = value
     if torch.compiler.is_compiling():
         return operators.apply(

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 import gibbs
-from gibbs._adapters import check_loss, public_in
 from gibbs._adapters.pytorch import entry
+from gibbs._base.storage import public_in
+from gibbs._model.loss import check_loss, family_of
 
 
 @public_in("gibbs.torch")
@@ -119,7 +120,7 @@ def fit_last_layer(
     X = last_layer_features(network, inputs, layer=layer, batch_size=batch_size)
     options = {name: entry.detached(value) for name, value in options.items()}
     y = entry.detached(y)
-    if np.shape(y)[1:] == (1,) and loss._outcome != "vector":
+    if np.shape(y)[1:] == (1,) and not family_of(loss).has_vectors:
         y = np.asarray(y)[:, 0]  # a single output, as networks are trained on it
     return estimate_linear(loss, X, y, lenient=True, **options)
 

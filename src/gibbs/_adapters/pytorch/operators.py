@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gibbs._adapters.pytorch import autograd
 from gibbs._adapters.pytorch.call import Call
+from gibbs._model.loss import family_of
 
 # An operator takes only tensors and plain values, so a loss goes by a key. A compiled graph may outlive
 # whatever made its loss, so the entries stay.
@@ -25,8 +26,8 @@ def key_of(loss: Any) -> str:
     with _LOCK:
         if loss not in _KEYS:
             # Graphs are cached on disk by their text, so this holds all that the result's shape depends on.
-            shapes = [np.shape(value) for value in loss._shape.values()]
-            key = f"{len(_KEYS)} {type(loss).__name__} {loss._outcome} {shapes}"
+            shapes = [np.shape(value) for value in loss.shape.values()]
+            key = f"{len(_KEYS)} {type(loss).__name__} {type(family_of(loss).support).__name__} {shapes}"
             _KEYS[loss], _LOSSES[key] = key, loss
         return _KEYS[loss]
 
@@ -77,14 +78,14 @@ def _results_like(tensors: list[Tensor], wanted: list[int], *options: Any) -> li
 
 
 def _batch_shape(call: Call, tensors: Sequence[Tensor]) -> Any:
-    shapes = {name: np.shape(value) for name, value in call.loss._shape.items()}
+    shapes = {name: np.shape(value) for name, value in call.loss.shape.items()}
     shapes |= {name: tuple(tensor.shape) for name, tensor in zip(call.names, tensors, strict=True)}
-    if call.loss._outcome == "class" and shapes["y"] == shapes["f"]:
+    if family_of(call.loss).has_classes and shapes["y"] == shapes["f"]:
         shapes["y"] = shapes["y"][:-1]
     if "cov" in shapes and "chol" in shapes:
         shapes["chol"] = shapes["cov"]
     batches = [shapes.get("weights", ())]
-    for argument in call.loss._signature.arguments:
+    for argument in family_of(call.loss).signature.arguments:
         shape = shapes.get(argument.name, ())
         own_axes = argument.row_axes + (0 if argument.per_sample else call.event_ndim)
         batches.append(shape[: max(len(shape) - own_axes, 0)])

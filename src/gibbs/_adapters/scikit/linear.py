@@ -12,8 +12,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import gibbs
-from gibbs._adapters import public_in
 from gibbs._adapters.scikit import shared
+from gibbs._base.storage import public_in
+from gibbs._distribution.likelihood import batch_of
+from gibbs._model.loss import family_of
 from gibbs._stats.fitting import estimate_linear
 
 
@@ -92,14 +94,16 @@ class GibbsRegressor(shared.DistributionMixin, RegressorMixin, BaseEstimator):
         if np.isfinite(mean).all():
             return mean
         # A loss on vectors is symmetric about f.
-        return np.where(np.isfinite(mean), mean, p._args[0] if p.event_shape else p.icdf(0.5))
+        return np.where(np.isfinite(mean), mean, batch_of(p).args[0] if p.event_shape else p.icdf(0.5))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        outcome = getattr(self.loss, "_outcome", "real")
+        family = family_of(self.loss) if isinstance(self.loss, gibbs.Loss) else None
         tags.target_tags.multi_output = True
-        tags.target_tags.single_output = outcome != "vector"
-        tags.target_tags.positive_only = outcome in ("count", "binary")
+        tags.target_tags.single_output = not (family and family.has_vectors)
+        tags.target_tags.positive_only = bool(
+            family and not family.predicts_y and family.support.limits[0] >= 0
+        )
         return tags
 
 

@@ -14,8 +14,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 import gibbs
-from gibbs._adapters import public_in
 from gibbs._adapters.scikit import shared
+from gibbs._base.storage import public_in
+from gibbs._model.loss import family_of
 from gibbs._stats.fitting import estimate_noise
 
 
@@ -72,7 +73,7 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the noise and the regressor. Both use the weights; ``groups`` goes to the splitter."""
         loss = shared.regression_loss(self.loss)
-        if loss._outcome not in ("real", "vector"):
+        if not family_of(loss).predicts_y:
             raise ValueError(
                 f"loss must take predictions in the units of y, but {loss!r} has a link function"
             )

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from gibbs._adapters import public_in
 from gibbs._adapters.scikit import shared
 from gibbs._adapters.scikit.linear import GibbsClassifier
+from gibbs._base.storage import public_in
 
 
 @public_in("gibbs.sklearn")

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.utils import check_array
 
 import gibbs
-from gibbs._adapters import check_loss
 from gibbs._core import WEIGHTS
+from gibbs._distribution.likelihood import batch_of
+from gibbs._model.loss import check_loss, family_of, with_shape
 
 
 class DistributionMixin:
@@ -24,9 +25,9 @@ class DistributionMixin:
         super().set_params(**params)  # type: ignore[misc]
         if shapes:
             loss = regression_loss(self.loss)
-            for name in shapes.keys() - loss._shape.keys():
-                raise ValueError(f"loss__{name} is not a shape of {loss!r}; it has {list(loss._shape)}")
-            self.loss = loss._replace(**shapes)
+            for name in shapes.keys() - loss.shape.keys():
+                raise ValueError(f"loss__{name} is not a shape of {loss!r}; it has {list(loss.shape)}")
+            self.loss = with_shape(loss, **shapes)
         return self
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Any, Any]:
@@ -35,8 +36,8 @@ class DistributionMixin:
         Several outputs each get their own. The uncertainty of the fitted parameters is left out.
         """
         p = self.predict_dist(X)
-        if isinstance(p.loss, gibbs.Mahalanobis):  # each output alone is normal
-            p = gibbs.StudentT(df=np.inf).given(p.mean(), scale=p.std())
+        if family_of(p.loss).has_covariance:  # each output alone is normal
+            p = gibbs.SquaredError().given(p.mean(), scale=2**0.5 * p.std())
         return by_output(p).interval(level)
 
     def score_samples(self, X: Any, y: Any = None) -> Any:
@@ -55,7 +56,7 @@ class DistributionMixin:
 
 def by_output(p: gibbs.Distribution) -> gibbs.Distribution:
     """The distribution of each independent coordinate."""
-    return gibbs.Distribution(p.loss, p._args, 0)
+    return gibbs.Distribution(p.loss, batch_of(p).args, 0)
 
 
 def with_columns(X: Any, original: Any) -> Any:
@@ -67,7 +68,7 @@ def regression_loss(loss: Any) -> Any:
     if loss is None:
         return gibbs.SquaredError()
     check_loss(loss)
-    if loss._outcome == "class":
+    if family_of(loss).has_classes:
         raise ValueError(f"loss must be one for regression; for {loss!r} use GibbsClassifier")
     return loss
 

@@ -9,10 +9,8 @@ from .integrals import (
     log_integral_kernel,
     mode_kernel,
     quadrature_kernel,
-    standardises,
 )
 from .layout import Survey, survey
-from .normalised import normalised_kernel
 from .problem import breakpoints_in_y
 
 __all__ = [
@@ -25,8 +23,6 @@ __all__ = [
     "integrate_partition",
     "log_integral_kernel",
     "mode_kernel",
-    "normalised_kernel",
     "quadrature_kernel",
-    "standardises",
     "survey",
 ]

@@ -3,20 +3,18 @@
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gibbs import _core
-from gibbs._base.batches import is_float32
+from gibbs._algorithms.special import log_sphere_area
+from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import IntegrationError
-from gibbs._core import Kernel
+from gibbs._core import LOG_PARTITION, Kernel, evaluate
+from gibbs._model.family import Batch, Family
 from gibbs._native.quadrature import Expectation, Extreme, LogIntegral, Mode, Partition
 
-from .problem import DEFAULT_RTOL, OWN, Floats, Problem, as_rows, breakpoints_in_y
-
-if TYPE_CHECKING:
-    from gibbs._model.loss import ScalarLoss
+from .problem import DEFAULT_RTOL, Problem, as_rows, breakpoints_in_y
 
 # No more distinct integrals than this get the dense scan.
 FEW = 8
@@ -27,18 +25,13 @@ LEAST_MEMO_SLOTS, MOST_MEMO_SLOTS = 64, 1 << 14
 class PartitionEstimate(NamedTuple):
     """log Z by numeric integration, and an estimate of its absolute error."""
 
-    log_z: Any
-    error: Any
+    log_z: Array
+    error: Array
 
 
-def standardises(loss: "ScalarLoss") -> bool:
-    """Whether log Z is log(scale) plus a function of the shapes alone."""
-    return loss._is_residual and loss.support is None
-
-
-def count_of(args: Sequence[Any]) -> int:
+def count_of(args: Sequence[Values]) -> int:
     """How many samples the arguments broadcast to, or at least the largest of them has."""
-    shapes = [arg.shape for arg in args if type(arg) is not float and np.ndim(arg)]
+    shapes = [arg.shape for arg in args if isinstance(arg, np.ndarray) and arg.ndim]
     try:
         return math.prod(shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)) if shapes else 1
     except ValueError:
@@ -52,37 +45,35 @@ def memo_slots(n_distinct: int, n_samples: int) -> int:
     return min(max(LEAST_MEMO_SLOTS, 1 << (4 * n_distinct - 1).bit_length()), MOST_MEMO_SLOTS)
 
 
-def quadrature_kernel(loss: "ScalarLoss") -> Kernel:
+def quadrature_kernel(family: Family) -> Kernel:
     """log Z and its derivatives, by an integral for each sample."""
-    return Partition(Problem(loss))
+    return Partition(Problem(family))
 
 
-def log_integral_kernel(
-    loss: "ScalarLoss", rtol: float = DEFAULT_RTOL, *, support: Any = OWN, anchored: bool = False
-) -> Kernel:
+def log_integral_kernel(family: Family, rtol: float = DEFAULT_RTOL, *, anchored: bool = False) -> Kernel:
     """The log of the integral of exp(-energy) over (low, high], two more arguments after the shapes.
 
     With ``anchored``, the energy at y is added, without the cancellation of doing so afterwards.
     """
-    return LogIntegral(Problem(loss, support, rtol), anchored)
+    return LogIntegral(Problem(family, rtol), anchored)
 
 
-def mode_kernel(loss: "ScalarLoss") -> Kernel:
+def mode_kernel(family: Family) -> Kernel:
     """A point within the highest peak of each sample's density."""
-    return Mode(Problem(loss, thorough=True))
+    return Mode(Problem(family, thorough=True))
 
 
-def extreme_kernel(loss: "ScalarLoss") -> Kernel:
+def extreme_kernel(family: Family) -> Kernel:
     """The least outcome that has a density or, where y is not 0, the greatest."""
-    return Extreme(Problem(loss, thorough=True))
+    return Extreme(Problem(family, thorough=True))
 
 
 def expectation_kernel(
-    loss: "ScalarLoss",
+    family: Family,
     g: Kernel,
     g_args: Sequence[int],
     *,
-    g_breakpoints: Callable[..., Sequence[Any]] | None = None,
+    g_breakpoints: Callable[..., Sequence[Values]] | None = None,
     rtol: float = DEFAULT_RTOL,
     atol: float = 0.0,
     thorough: bool = False,
@@ -93,11 +84,11 @@ def expectation_kernel(
     ``g_breakpoints`` makes of all the arguments after y. A mean that diverges is an infinity, or NaN if it
     does so with both signs.
     """
-    problem = Problem(loss, rtol=rtol, thorough=thorough)
+    problem = Problem(family, rtol=rtol, thorough=thorough)
     n_own = problem.n_args - 1
 
-    def breakpoints(*columns: Floats) -> Floats:
-        points = breakpoints_in_y(loss, *columns[:n_own])
+    def breakpoints(*columns: Array) -> Array:
+        points = breakpoints_in_y(family, *columns[:n_own])
         with np.errstate(all="ignore"):
             return as_rows([*points, *(g_breakpoints(*columns) if g_breakpoints else ())], len(columns[0]))
 
@@ -105,28 +96,28 @@ def expectation_kernel(
     return Expectation(problem, g, g_args, atol)
 
 
-def integrate_partition(distribution: Any, rtol: float = DEFAULT_RTOL) -> PartitionEstimate:
+def integrate_partition(batch: Batch, rtol: float = DEFAULT_RTOL) -> PartitionEstimate:
     """log Z of a distribution, by integration even where there is a formula."""
     if not isinstance(rtol, numbers.Real):
         raise TypeError(f"rtol must be a number; got {rtol!r}")
     if not 0 < rtol < 1:
         raise ValueError(f"rtol must be between 0 and 1; got {rtol!r}")
-    loss = distribution.loss
-    if not (hasattr(loss, "_radial") or hasattr(loss, "_is_residual")):
+    family = batch.family
+    if not (family.radial or family.is_scalar):
         raise TypeError(
-            f"integrate_partition needs a loss on a scalar outcome, or one from from_norm; got {loss!r}, "
-            "whose log_partition() is exact"
+            f"integrate_partition needs a loss on a scalar outcome, or one from from_norm; "
+            f"got {family.name}, whose log_partition() is exact"
         )
-    loop_shape = distribution._loop_shape
-    event_axes = tuple(range(len(distribution.batch_shape), len(loop_shape)))
+    loop_shape = batch.loop_shape
+    event_axes = tuple(range(len(batch.batch_shape), len(loop_shape)))
     tolerance = float(rtol)
     for _ in range(MOST_ATTEMPTS):
-        parts = _estimate_each(distribution, tolerance)
+        parts = _estimate_each(batch, tolerance)
         log_z, error = (np.broadcast_to(part, loop_shape).sum(event_axes) for part in parts)
         # The terms of log Z may cancel, and the errors of an event's coordinates add up.
         excess = np.nanmax(error / (rtol * np.clip(np.abs(log_z), 1, 1e300)), initial=0.0)
         if excess <= 1:
-            dtype = np.float32 if is_float32(distribution._args[0]) else np.float64
+            dtype = np.float32 if batch.is_float32 else np.float64
             return PartitionEstimate(log_z.astype(dtype), error.astype(dtype))
         tolerance /= 16 * excess
     raise IntegrationError(
@@ -134,30 +125,27 @@ def integrate_partition(distribution: Any, rtol: float = DEFAULT_RTOL) -> Partit
     )
 
 
-def _estimate_each(distribution: Any, rtol: float) -> PartitionEstimate:
+def _estimate_each(batch: Batch, rtol: float) -> PartitionEstimate:
     """log Z of each coordinate, in a shape that broadcasts to theirs."""
-    loss = distribution.loss
-    f, scale, *shapes = (np.asarray(arg, float) for arg in distribution._args)
-    loss._signature.arguments[2].check(scale)
-    if hasattr(loss, "_radial"):
+    family = batch.family
+    f, scale, *shapes = (np.asarray(arg, float) for arg in batch.args)
+    family.signature.arguments[2].check(scale)
+    if family.radial:
         dimension = f.shape[-1]
-        log_area = math.log(2) + dimension / 2 * math.log(math.pi) - math.lgamma(dimension / 2)
-        log_z, error = _estimate(loss._radial(dimension), (0.0, 1.0, *shapes), rtol)
-        rest, is_nan = log_area + dimension * np.log(scale), np.isnan(f).any(-1)
-    elif standardises(loss):
-        log_z, error = _estimate(loss, (0.0, 1.0, *shapes), rtol)
+        log_z, error = _estimate(family.radial(dimension), (0.0, 1.0, *shapes), rtol)
+        rest, is_nan = log_sphere_area(dimension) + dimension * np.log(scale), np.isnan(f).any(-1)
+    elif family.is_location_scale:
+        log_z, error = _estimate(family, (0.0, 1.0, *shapes), rtol)
         rest, is_nan = np.log(scale), np.isnan(f)
     else:
-        return _estimate(loss, (f, scale, *shapes), rtol)
+        return _estimate(family, (f, scale, *shapes), rtol)
     rest = np.where(is_nan, np.nan, rest)
     return PartitionEstimate(log_z + rest, error + np.finfo(float).eps * np.abs(rest))
 
 
-def _estimate(loss: "ScalarLoss", parameters: tuple[Any, ...], rtol: float) -> PartitionEstimate:
+def _estimate(family: Family, parameters: tuple[Values, ...], rtol: float) -> PartitionEstimate:
     shape = np.broadcast_shapes(*map(np.shape, parameters))
-    problem = Problem(loss, rtol=rtol, thorough=math.prod(shape) <= FEW)
-    kernel = Partition(problem, standardises(loss), reports_error=True)
+    problem = Problem(family, rtol=rtol, thorough=math.prod(shape) <= FEW)
+    kernel = Partition(problem, family.is_location_scale, reports_error=True)
     args = (np.broadcast_to(0.0, shape), *parameters)
-    return PartitionEstimate(
-        *_core.evaluate(kernel, _core.LOG_PARTITION, args, ((0,),), signature=loss._signature)
-    )
+    return PartitionEstimate(*evaluate(kernel, LOG_PARTITION, args, ((0,),), signature=family.signature))

@@ -6,22 +6,19 @@ values, and the series are reused from call to call.
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
 
 import numpy as np
 
-from gibbs import _core
+from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import IntegrationError
-from gibbs._core import Kernel
+from gibbs._core import LOG_PARTITION, Kernel, evaluate
+from gibbs._model.family import Family
 from gibbs._native.quadrature import Partition
 from gibbs._native.quadrature_normalised import N_TERMS, Interpolant
 
-from .cache import cached_by_family
 from .integrals import LEAST_MEMO_SLOTS
-from .problem import FIRST_SHAPE, Floats, Problem
-
-if TYPE_CHECKING:
-    from gibbs._model.loss import ScalarLoss
+from .problem import FIRST_SHAPE, Problem
 
 LEAST_SAMPLES = 256
 # The octaves stop here on their way to 0, and one cell covers the rest.
@@ -39,29 +36,33 @@ _PIECE = 1 << 14
 _UNFITTED = np.full((3, N_TERMS), np.nan)
 
 
-def interpolant(loss: "ScalarLoss", args: tuple[Any, ...], n_distinct: int) -> Kernel | None:
+def interpolant(family: Family, args: tuple[Values, ...], n_distinct: int) -> Kernel | None:
     """A kernel for the standardised log Z, if exactly one shape varies and there are enough samples."""
     shapes = args[FIRST_SHAPE:]
     varying = [i for i, shape in enumerate(shapes) if np.size(shape) > 1]
-    if n_distinct < LEAST_SAMPLES or len(varying) != 1 or loss._energy.needs_gil:
+    if n_distinct < LEAST_SAMPLES or len(varying) != 1 or family.energy.kernel.needs_gil:
         return None
     (index,) = varying
     least, greatest = (float(extreme.reduce(shapes[index], axis=None)) for extreme in (np.fmin, np.fmax))
     if not (math.isfinite(least) and math.isfinite(greatest)):
         return None
-    domain = loss._signature.arguments[FIRST_SHAPE + index]
+    domain = family.signature.arguments[FIRST_SHAPE + index]
     edges = tuple(sorted({min(max(edge, domain.low), domain.high) for edge in _octaves(least, greatest)}))
     fixed = tuple(None if i == index else float(np.ravel(shape)[0]) for i, shape in enumerate(shapes))
     if not 2 <= len(edges) <= MOST_OCTAVES + 1 or any(value != value for value in fixed):
         return None
-    return None if _changes_formula(loss, fixed, shapes[index], edges) else _joined(loss, fixed, edges)
+    return (
+        None
+        if _changes_formula(family, fixed, np.asarray(shapes[index]), edges)
+        else _joined(family, fixed, edges)
+    )
 
 
 def _changes_formula(
-    loss: "ScalarLoss", fixed: tuple[float | None, ...], values: Any, edges: tuple[float, ...]
+    family: Family, fixed: tuple[float | None, ...], values: Array, edges: tuple[float, ...]
 ) -> bool:
     """Whether a branch on the shapes goes different ways, which the checked points might step over."""
-    for branch in loss._shape_branches:
+    for branch in family.energy.shape_branches:
         nodes = np.asarray(edges[:-1])[:, None] + np.diff(edges)[:, None] * _POINTS[1:-1]
         pieces = (values.flat[start : start + _PIECE] for start in range(0, values.size, _PIECE))
         signs: set[float] = set()
@@ -83,21 +84,21 @@ def _octaves(least: float, greatest: float) -> list[float]:
     return edges[first : max(int(np.searchsorted(edges, greatest)), first + 1) + 1].tolist()
 
 
-@cached_by_family(32)
-def _joined(loss: "ScalarLoss", fixed: tuple[float | None, ...], edges: tuple[float, ...]) -> Kernel:
-    cells = [cell for ends in itertools.pairwise(edges) for cell in _cells(loss, fixed, *ends)]
+@lru_cache(32)
+def _joined(family: Family, fixed: tuple[float | None, ...], edges: tuple[float, ...]) -> Kernel:
+    cells = [cell for ends in itertools.pairwise(edges) for cell in _cells(family, fixed, *ends)]
     fine_edges = np.array([*(low for low, _ in cells), edges[-1]])
     series = np.ascontiguousarray(np.stack([series for _, series in cells], axis=1))
-    fallback = Partition(Problem(loss), True, LEAST_MEMO_SLOTS)
+    fallback = Partition(Problem(family), True, LEAST_MEMO_SLOTS)
     return Interpolant(FIRST_SHAPE + fixed.index(None), fine_edges, series, fallback)
 
 
-@cached_by_family(256)
+@lru_cache(256)
 def _cells(
-    loss: "ScalarLoss", fixed: tuple[float | None, ...], low: float, high: float
-) -> list[tuple[float, Floats]]:
+    family: Family, fixed: tuple[float | None, ...], low: float, high: float
+) -> list[tuple[float, Array]]:
     """The lower edge and the series of each part of an octave. A series that failed its check is NaN."""
-    kernel = Partition(Problem(loss, thorough=True), True)
+    kernel = Partition(Problem(family, thorough=True), True)
     cells, pending = [], [(low, high, 0)]
     for n_fits, (start, stop, halvings) in enumerate(pending):
         most_halvings = MOST_HALVINGS
@@ -114,13 +115,11 @@ def _cells(
     return sorted(cells, key=lambda cell: cell[0])
 
 
-def _checked_series(
-    kernel: Kernel, fixed: tuple[float | None, ...], low: float, high: float
-) -> Floats | None:
+def _checked_series(kernel: Kernel, fixed: tuple[float | None, ...], low: float, high: float) -> Array | None:
     x = low + (high - low) * _POINTS
     which = FIRST_SHAPE + fixed.index(None)
     args = (0.0, 0.0, 1.0, *(x if value is None else value for value in fixed))
-    exact = np.transpose(_core.evaluate(kernel, _core.LOG_PARTITION, args, ((which,), (which, which))))
+    exact = np.transpose(evaluate(kernel, LOG_PARTITION, args, ((which,), (which, which))))
     # At the points as they were rounded, which matters in a narrow cell.
     basis = np.cos(np.arccos(np.clip(2 * (x - low) / (high - low) - 1, -1, 1))[:, None] * np.arange(N_TERMS))
     series = np.linalg.solve(basis[::2], exact[::2])

@@ -1,17 +1,16 @@
 """Where one density has its mass: its panels, wells, kinks and tails."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gibbs import _core
+from gibbs._base.arrays import Array
+from gibbs._core import LOG_PARTITION, evaluate
+from gibbs._model.family import Family
 from gibbs._native.quadrature import Surveyor
 
-from .problem import DEFAULT_RTOL, OWN, Floats, Problem
-
-if TYPE_CHECKING:
-    from gibbs._model.loss import ScalarLoss
+from .problem import DEFAULT_RTOL, Problem
 
 
 class Tail(NamedTuple):
@@ -27,28 +26,27 @@ class Survey(NamedTuple):
 
     log_z: float
     error: float
-    edges: Floats
-    log_masses: Floats
+    edges: Array
+    log_masses: Array
     mode: float
-    modes: Floats
-    breaks: Floats
-    poles: Floats
+    modes: Array
+    breaks: Array
+    poles: Array
     tails: tuple[Tail, Tail]
 
 
 def survey(
-    loss: "ScalarLoss",
+    family: Family,
     f: float = 0.0,
     scale: float = 1.0,
     shapes: Sequence[float] = (),
-    support: Any = OWN,
     rtol: float = DEFAULT_RTOL,
 ) -> Survey:
     """Integrate one density, and report its layout."""
-    problem = Problem(loss, support, rtol, thorough=True)
+    problem = Problem(family, rtol, thorough=True)
     surveyor = Surveyor(problem)
     parameters = tuple(map(float, (f, scale, *shapes)))
-    _core.evaluate(surveyor, _core.LOG_PARTITION, (0.0, *parameters))
+    evaluate(surveyor, LOG_PARTITION, (0.0, *parameters))
     if surveyor.findings is None:
         raise ValueError(f"f and scale must be finite, and no shape may be NaN; got {parameters}")
     panels, result = surveyor.findings["panels"], surveyor.findings["result"]

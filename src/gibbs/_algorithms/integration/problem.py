@@ -2,54 +2,47 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gibbs._model.support import Finite, Integers, support_limits
+from gibbs._base.arrays import Array, Values
+from gibbs._model.family import Family
+from gibbs._model.support import Finite
 from gibbs._native.quadrature import MAX_BREAKPOINTS
 
 from .faults import fault_error
 
-if TYPE_CHECKING:
-    from gibbs._model.loss import ScalarLoss
-
-Floats = NDArray[np.float64]
 DEFAULT_RTOL = 1e-10
 FIRST_SHAPE = 3
-# Stands for the loss's own support, since None is the whole line.
-OWN: Any = object()
 
 
 class Problem:
     """A loss on a support, without the values of its arguments. ``thorough`` means a denser scan."""
 
-    def __init__(
-        self, loss: "ScalarLoss", support: Any = OWN, rtol: float = DEFAULT_RTOL, thorough: bool = False
-    ) -> None:
-        support = loss.support if support is OWN else support
-        self.loss, self.energy, self.is_residual = loss, loss._energy, loss._is_residual
+    def __init__(self, family: Family, rtol: float = DEFAULT_RTOL, thorough: bool = False) -> None:
+        support = family.support
+        self.family, self.energy, self.is_residual = family, family.energy.kernel, family.is_residual
         self.rtol, self.thorough = rtol, thorough
-        self.n_args = FIRST_SHAPE + len(loss._shape)
-        self.limits = support_limits(support)
-        self.kind = {Integers: "integers", Finite: "finite"}.get(type(support), "interval")
+        self.n_args = FIRST_SHAPE + len(family.shapes)
+        self.limits = support.limits
+        self.kind = (
+            "finite" if isinstance(support, Finite) else "integers" if support.is_discrete else "interval"
+        )
         self.values = np.array(support.values if isinstance(support, Finite) else [], float)
 
-        switches = loss._switches or ()
+        switches = family.energy.switches or ()
         unsolved = [switch.kernel for switch in switches if switch.roots is None]
         self.switches = unsolved + [switch.kernel for switch in switches if switch.roots is not None]
         self.n_unsolved = len(unsolved)
-        self.overflows = loss._overflows
-        self.may_be_periodic = loss._may_be_periodic
+        self.overflows = family.energy.count_overflows
+        self.may_be_periodic = family.energy.may_be_periodic
         # Asking for them takes the GIL once a block, which a smooth loss is spared.
-        wanted = self.kind != "finite" and loss._may_have_breakpoints
-        self.breakpoints: Callable[..., Floats] | None = self.own_breakpoints if wanted else None
+        wanted = self.kind != "finite" and family.energy.may_have_breakpoints
+        self.breakpoints: Callable[..., Array] | None = self.own_breakpoints if wanted else None
 
-        position = {name: FIRST_SHAPE + i for i, name in enumerate(loss._shape)}
-        self.unbounded_from = {position[name]: value for name, value in loss._unbounded_from.items()}
-        singular = loss._singular_at
-        self.singular_at = next(((position[name], *values) for name, values in singular.items()), None)
+        shapes = list(enumerate(family.shapes.values(), FIRST_SHAPE))
+        self.unbounded_from = {i: s.unbounded_from for i, s in shapes if s.unbounded_from is not None}
+        self.singular_at = next(((i, *s.singular_at) for i, s in shapes if s.singular_at), None)
 
     @property
     def point_inside(self) -> float:
@@ -63,23 +56,23 @@ class Problem:
             return high - max(1.0, abs(high))
         return low + max(1.0, abs(low)) if math.isinf(high) else low / 2 + high / 2
 
-    def own_breakpoints(self, f: Floats, scale: Floats, *others: Floats) -> Floats:
+    def own_breakpoints(self, f: Array, scale: Array, *others: Array) -> Array:
         """A row for each sample of a block: in u for a residual loss, else in y."""
-        shape = dict(zip(self.loss._shape, others, strict=False))
+        shape = dict(zip(self.family.shapes, others, strict=False))
         with np.errstate(all="ignore"):
-            return as_rows(self.loss._breakpoints(f, **shape), len(f))
+            return as_rows(self.family.energy.breakpoints(f, shape), len(f))
 
     def error(self, fault: str, where: float, detail: float, arguments: list[float], in_u: bool) -> Exception:
         """The exception for a failed integral, at the ``arguments`` f, scale and shapes."""
-        values = dict(zip(["f", "scale", *self.loss._shape], arguments, strict=True))
+        values = dict(zip(["f", "scale", *self.family.shapes], arguments, strict=True))
         if in_u:
             del values["f"]
-        if in_u or not self.loss._has_scale:
+        if in_u or not self.family.has_scale:
             del values["scale"]
         return fault_error(fault, "u" if in_u else "y", where, detail, values, self.rtol)
 
 
-def as_rows(points: Sequence[Any], n_samples: int) -> Floats:
+def as_rows(points: Sequence[Values], n_samples: int) -> Array:
     """Numbers and per-sample arrays as the columns of one array."""
     if len(points) > MAX_BREAKPOINTS:
         raise ValueError(f"breakpoints may hold at most {MAX_BREAKPOINTS} points; got {len(points)}")
@@ -89,8 +82,8 @@ def as_rows(points: Sequence[Any], n_samples: int) -> Floats:
     return rows
 
 
-def breakpoints_in_y(loss: "ScalarLoss", f: Any, scale: Any, *shapes: Any) -> list[Any]:
-    """The known kinks and jumps of a loss, as outcomes. Any may be NaN or infinite."""
+def breakpoints_in_y(family: Family, f: Values, scale: Values, *shapes: Values) -> list[Values]:
+    """The known kinks and jumps of a loss, as outcomes. Values may be NaN or infinite."""
     with np.errstate(all="ignore"):
-        points = loss._breakpoints(f, **dict(zip(loss._shape, shapes, strict=True)))
-        return [f + scale * point for point in points] if loss._is_residual else list(points)
+        points = family.energy.breakpoints(f, dict(zip(family.shapes, shapes, strict=True)))
+        return [f + scale * point for point in points] if family.is_residual else list(points)

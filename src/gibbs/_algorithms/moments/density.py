@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gibbs._algorithms import integration
+from gibbs._algorithms.likelihood import kernel_for
+from gibbs._base.arrays import Array, Values
 from gibbs._base.batches import distinct, same_ndim
 from gibbs._base.errors import IntegrationError
 from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, evaluate
-from gibbs._model.support import is_discrete, support_limits
+from gibbs._model.energy import Results
+from gibbs._model.family import Family
 from gibbs._native.divergence_integrands import Deviation, NormalisedEnergy
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from gibbs._base.arrays import Array, Values
 
 EPS = float(np.finfo(np.float64).eps)
 # An untraced loss's slopes are finite differences.
@@ -30,30 +29,30 @@ _CANCELLING = 8192.0
 class Density:
     """A scalar loss with float64 arguments (f, scale, *shapes) that broadcast as in NumPy."""
 
-    def __init__(self, loss: Any, args: Sequence[Values]) -> None:
-        self.loss = loss
+    def __init__(self, family: Family, args: Sequence[Values]) -> None:
+        self.family = family
         self.args = tuple(np.asarray(arg, dtype=np.float64) for arg in args)
         self.shape = np.broadcast_shapes(*(arg.shape for arg in self.args))
 
     @property
     def limits(self) -> tuple[float, float]:
-        return support_limits(self.loss.support)
+        return self.family.support.limits
 
     @property
     def is_discrete(self) -> bool:
-        return is_discrete(self.loss.support)
+        return self.family.support.is_discrete
 
     def select(self, chosen: Array) -> Density:
         """The samples where ``chosen``, which the arguments broadcast to, in one dimension."""
         shared = chosen.any()  # with nothing chosen, not even a scalar is left to integrate
         return Density(
-            self.loss,
+            self.family,
             [a if shared and not a.ndim else np.broadcast_to(a, chosen.shape)[chosen] for a in self.args],
         )
 
-    def _evaluate(self, quantity: int, y: Values, *derivatives: tuple[int, ...]) -> Any:
+    def _evaluate(self, quantity: int, y: Values, *derivatives: tuple[int, ...]) -> Results:
         args = same_ndim(y, *self.args)
-        kernel = self.loss._energy if quantity == ENERGY else self.loss._kernel(quantity, args)
+        kernel = self.family.energy.kernel if quantity == ENERGY else kernel_for(self.family, quantity, args)
         return evaluate(kernel, quantity, args, derivatives)
 
     def energy(self, y: Values) -> Array:
@@ -65,7 +64,12 @@ class Density:
         return np.asarray(self._evaluate(ENERGY, y, (0,))[1])
 
     def log_prob(self, y: Values) -> Array:
-        return np.asarray(self._evaluate(LOG_PROB, y))
+        log_prob = np.asarray(self._evaluate(LOG_PROB, y))
+        # The kernel reads a target between two outcomes as their shares.
+        is_soft = self.family.has_logits
+        return (
+            np.where(self.family.support.contains(np.asarray(y)), log_prob, -np.inf) if is_soft else log_prob
+        )
 
     @cached_property
     def log_partition(self) -> Array:
@@ -76,7 +80,7 @@ class Density:
         sets, index = distinct([*self.args, *extra])
         # The scan is as dense as for log Z, so that both see the same wells.
         thorough = int(np.prod(self.shape)) <= integration.FEW and sets.shape[1] <= 8 * integration.FEW
-        kernel = integration.expectation_kernel(self.loss, g, tuple(g_args), thorough=thorough, **options)
+        kernel = integration.expectation_kernel(self.family, g, tuple(g_args), thorough=thorough, **options)
         if 2 * sets.shape[1] > index.size:
             return np.asarray(evaluate(kernel, ENERGY, same_ndim(0.0, *self.args, *extra)))
         return np.asarray(evaluate(kernel, ENERGY, (0.0, *sets))[index])
@@ -90,8 +94,8 @@ class Density:
     def surprise(self) -> tuple[Kernel, Array]:
         """An energy, and the constant that makes it −log p."""
         if not self.cancels:
-            return self.loss._energy, self.log_partition
-        kernel = self.loss._kernel(LOG_PROB, same_ndim(0.0, *self.args))
+            return self.family.energy.kernel, self.log_partition
+        kernel = kernel_for(self.family, LOG_PROB, same_ndim(0.0, *self.args))
         return NormalisedEnergy(kernel), 0 * self.log_partition
 
     def deviation(self, centre: Values, unit: Values, squared: bool = False) -> Array:
@@ -113,15 +117,15 @@ class Density:
 
         def breakpoints(*args: Array) -> list[Values]:
             own = args[start : start + len(other.args)]
-            centre = [own[0]] if other.loss._is_residual else []
-            return [*centre, *other.limits, *integration.breakpoints_in_y(other.loss, *own)]
+            centre = [own[0]] if other.family.is_residual else []
+            return [*centre, *other.limits, *integration.breakpoints_in_y(other.family, *own)]
 
         return {"g_breakpoints": breakpoints}
 
     def _frame(self) -> tuple[Values, Values]:
         """A point near the mass and a unit: errors are relative to the spread, and nothing overflows."""
         low, high = self.limits
-        if not self.loss._is_residual:
+        if not self.family.is_residual:
             return float(np.clip(0.0, low, high)), 1.0
         unit = 1.0 if self.is_discrete else np.minimum(self.args[1], high - low)
         return np.clip(self.args[0], low, high), unit
@@ -169,34 +173,34 @@ class Density:
 
     def slope_moment(self, of: Density, centre: Values = 0.0, squared: bool = True) -> Array:
         """E[∂ℓ/∂f − centre], or the mean of its square, for the energy ``of`` this density or another."""
-        rtol, noise = (1e-10, 4 * EPS) if of.loss.compiled else (_DIFFERENCED_RTOL, 1e-9)
+        rtol, noise = (1e-10, 4 * EPS) if of.family.energy.is_compiled else (_DIFFERENCED_RTOL, 1e-9)
         # In this unit the slopes' own noise is within the tolerance, however little they vary.
         centred = bool(np.any(centre))
         unit = np.maximum(noise * np.abs(centre) / np.sqrt(rtol), (1e-40 if centred else 1) / self.args[1])
-        kernel = Deviation(of.loss._energy, slope=True, squared=squared)
+        kernel = Deviation(of.family.energy.kernel, slope=True, squared=squared)
         moment = self.mean_of(kernel, of, centre, unit, rtol=rtol, atol=float(centred))
         return np.asarray(moment * unit * unit if squared else moment * unit)
 
     def slope_variance(self) -> Array:
         """Var[∂ℓ/∂f], which is the Fisher information unless a jump moves with f."""
-        if integration.standardises(self.loss):
+        if self.family.is_location_scale:
             return self.slope_moment(self)
         mean = self.slope_moment(self, squared=False)
         mean = np.where(np.isfinite(mean), mean, 0.0)
         variance = np.array(self.slope_moment(self, mean))
         # Far outside a support the slopes differ by little more than rounding, and are linear in y.
-        steady = (variance < 1e-12 * mean**2) & (self.loss.compiled and not self.is_discrete)
-        if steady.any():
-            part = self.select(steady)
+        is_level = (variance < 1e-12 * mean**2) & (self.family.energy.is_compiled and not self.is_discrete)
+        if is_level.any():
+            part = self.select(is_level)
             unit, spread = part.spread()
-            y = part.mean() + np.zeros(steady.sum())
+            y = part.mean() + np.zeros(is_level.sum())
             linear = np.abs(part._evaluate(ENERGY, y, (0, 1))[1]) * unit * np.sqrt(spread)
-            agrees = np.abs(linear - np.sqrt(variance[steady])) < 1e-10 * np.abs(mean[steady])
-            variance[steady] = np.where(agrees, linear**2, variance[steady])
+            agrees = np.abs(linear - np.sqrt(variance[is_level])) < 1e-10 * np.abs(mean[is_level])
+            variance[is_level] = np.where(agrees, linear**2, variance[is_level])
         return variance
 
-    def surveys(self, sets: Array) -> Any:
+    def surveys(self, sets: Array) -> Iterator[integration.Survey | None]:
         """The integrator's survey for each column of arguments; None for one that has no density."""
         for f, scale, *shapes in sets.T.tolist():
             undefined = not math.isfinite(f) or any(map(math.isnan, (scale, *shapes)))
-            yield None if undefined else integration.survey(self.loss, f, scale, tuple(shapes))
+            yield None if undefined else integration.survey(self.family, f, scale, tuple(shapes))

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gibbs._algorithms import integration
 from gibbs._algorithms.moments.density import EPS, Density
+from gibbs._base.arrays import Array, Values
 from gibbs._base.batches import distinct, padded
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
-
-    from gibbs._base.arrays import Array, Values
 
 # Distances from a possible jump, relative to the size of the numbers there.
 _BESIDE, _NEAR = 1e-13, 1e-10
@@ -28,8 +24,8 @@ def has_moving_jump(density: Density) -> Array:
     for point, size in _possible_jumps(density):
         step, wider = (_step(density, point, size * reach) for reach in (_BESIDE, _NEAR))
         is_jump = (low < point) & (point < high) & (step > 1e-7) & (step > 0.9 * wider)
-        if not density.loss._is_residual:
-            nudged = Density(density.loss, (density.args[0] + 1e-6 * size, *density.args[1:]))
+        if not density.family.is_residual:
+            nudged = Density(density.family, (density.args[0] + 1e-6 * size, *density.args[1:]))
             is_jump &= ~(_step(nudged, point, size * _BESIDE) > step / 2)
         found |= is_jump
     return found
@@ -58,14 +54,14 @@ def _step(density: Density, point: Values, reach: Values) -> Array:
 def _possible_jumps(density: Density) -> Iterator[tuple[Values, Array]]:
     """Each with the size of the numbers that fix its place."""
     # A built-in has no switches, and an untraced loss has None.
-    switches = density.loss._switches
+    switches = density.family.energy.switches
     points: Sequence[Values] = ()
     if switches is None or any(switch.jump and switch.roots is None for switch in switches):
         sets, index = distinct(density.args)
         breaks = [np.empty(0) if survey is None else survey.breaks for survey in density.surveys(sets)]
         points = list(padded(breaks)[:, index])
     elif any(switch.jump for switch in switches):
-        points = integration.breakpoints_in_y(density.loss, *density.args)
+        points = integration.breakpoints_in_y(density.family, *density.args)
     for point in points:
         finite = np.where(np.isfinite(point), point, np.nan)
         yield finite, np.abs(finite) + np.abs(density.args[0]) + 1e-3 * density.args[1]

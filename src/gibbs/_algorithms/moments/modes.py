@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
 
 import numpy as np
 
+from gibbs._algorithms.integration import Survey
 from gibbs._algorithms.moments.density import EPS, Density
+from gibbs._base.arrays import Array, Values
 from gibbs._base.batches import distinct, padded
-from gibbs._families import Barron, ResidualLoss
 from gibbs._model.support import Finite
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from gibbs._base.arrays import Array, Values
 
 _SETS_AT_ONCE = 1024
 _GRID = np.linspace(0, 1, 17)
 
 
 def find_mode(density: Density) -> Array:
-    support = density.loss.support
-    if isinstance(density.loss, ResidualLoss):
+    support = density.family.support
+    if density.family.is_unimodal:
         return _nearest_to_f(density)
     if isinstance(support, Finite):
         return _lowest(density, support.values)
@@ -30,14 +26,15 @@ def find_mode(density: Density) -> Array:
     modes = np.empty(sets.shape[1])
     for start in range(0, len(modes), _SETS_AT_ONCE):
         part = slice(start, start + _SETS_AT_ONCE)
-        modes[part] = _search(Density(density.loss, list(sets[:, part])))
+        modes[part] = _search(Density(density.family, list(sets[:, part])))
     return np.asarray(modes[index])
 
 
 def _nearest_to_f(density: Density) -> Array:
-    """A built-in loss never falls as y moves away from f."""
-    support = density.loss.support
-    if isinstance(density.loss, Barron) and np.any(density.args[2] < 0):
+    """For a loss that never falls as y moves away from f."""
+    support = density.family.support
+    least = [shape.unbounded_from for shape in density.family.shapes.values()]
+    if any(np.any(x < end) for x, end in zip(density.args[2:], least, strict=True) if end is not None):
         _ = density.log_partition  # raises unless the support is bounded
     nearest = np.clip(density.args[0], *density.limits)
     if not density.is_discrete:
@@ -83,7 +80,7 @@ def _search(density: Density) -> Array:
     return best
 
 
-def _wells(survey: Any) -> tuple[Array, Array, Array]:
+def _wells(survey: Survey | None) -> tuple[Array, Array, Array]:
     """For each well: the ends of the panels on either side of it, and its best known point."""
     if survey is None:
         return np.empty(0), np.empty(0), np.empty(0)

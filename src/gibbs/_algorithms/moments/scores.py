@@ -6,20 +6,17 @@ With F the CDF and S = 1 − F, CRPS(y) = ∫ F² left of y + ∫ S² right of y
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from gibbs._algorithms import integration
 from gibbs._algorithms.moments.density import EPS, Density
+from gibbs._base.arrays import Array
 from gibbs._base.batches import distinct
 from gibbs._base.errors import IntegrationError
 from gibbs._core import ENERGY, evaluate
 from gibbs._model.support import Finite
-
-if TYPE_CHECKING:
-    from gibbs._base.arrays import Array
 
 _ORDER = 32
 _SETS_AT_ONCE = 256
@@ -47,10 +44,10 @@ def integrate_crps(density: Density, y: Array) -> Array:
     bounds = np.searchsorted(index.ravel()[order], np.arange(sets.shape[1] + 1))
     outcomes, scores = y.ravel()[order], np.full(y.size, np.nan)
     defined = np.flatnonzero(np.isfinite(sets[0]) & ~np.isnan(sets).any(axis=0))
-    step = 8 if density.is_discrete and not isinstance(density.loss.support, Finite) else _SETS_AT_ONCE
+    step = 8 if density.is_discrete and not isinstance(density.family.support, Finite) else _SETS_AT_ONCE
     for start in range(0, len(defined), step):
         chosen = defined[start : start + step]
-        panels = _Panels(Density(density.loss, list(sets[:, chosen])))
+        panels = _Panels(Density(density.family, list(sets[:, chosen])))
         samples = np.concatenate([np.arange(bounds[k], bounds[k + 1]) for k in chosen])
         owners = np.repeat(np.arange(len(chosen)), bounds[chosen + 1] - bounds[chosen])
         for first in range(0, len(samples), _SAMPLES_AT_ONCE):
@@ -68,8 +65,10 @@ class _Panels:
         count = densities.shape[0]
         # For the left and the right tail: the mass beyond the panels, and the integral of its square.
         self._rest, self._beyond = np.zeros((2, count)), np.zeros((2, count))
-        if isinstance(densities.loss.support, Finite):
-            values = np.array(densities.loss.support.values)
+        smooth: tuple[Array, ...]
+        cells: tuple[Array, ...]
+        if isinstance(densities.family.support, Finite):
+            values = np.array(densities.family.support.values)
             self._log_z = densities.log_partition
             smooth = (np.empty(0, int), np.empty(0), np.empty(0), np.empty((0, _ORDER)))
             ends = np.append(values[1:], values[-1])
@@ -79,7 +78,7 @@ class _Panels:
         self._accumulate(smooth, cells)
 
     def _of(self, owner: Array) -> Density:
-        return Density(self._densities.loss, [arg[owner] for arg in self._densities.args])
+        return Density(self._densities.family, [arg[owner] for arg in self._densities.args])
 
     def _pdf(self, owner: Array, y: Array) -> Array:
         if not y.size:
@@ -90,14 +89,14 @@ class _Panels:
 
     def _survey(self) -> tuple[Array, Array, Array, Array]:
         """The integrator's panels with their owners, and a width for each density."""
-        surveys = list(self._densities.surveys(np.array(self._densities.args)))
+        surveys = list(filter(None, self._densities.surveys(np.array(self._densities.args))))
         self._log_z = np.array([survey.log_z for survey in surveys])
         widths = np.array([np.diff(survey.edges)[np.argmax(survey.log_masses)] for survey in surveys])
         edges = [self._edges(k, survey, widths[k]) for k, survey in enumerate(surveys)]
         owner = np.repeat(np.arange(len(edges)), [len(e) - 1 for e in edges])
         return owner, np.concatenate([e[:-1] for e in edges]), np.concatenate([e[1:] for e in edges]), widths
 
-    def _edges(self, k: int, survey: Any, width: float) -> Array:
+    def _edges(self, k: int, survey: integration.Survey, width: float) -> Array:
         edges = survey.edges
         for side, tail in enumerate(survey.tails):
             self._rest[side, k] = rest = np.exp(tail.log_rest - survey.log_z)
@@ -118,7 +117,9 @@ class _Panels:
         ladder = np.round(ladder) if self._densities.is_discrete else ladder
         return np.union1d(edges, ladder[(edges[0] < ladder) & (ladder < edges[-1])])
 
-    def _refine(self, owner: Array, low: Array, high: Array, widths: Array) -> tuple[Any, Any]:
+    def _refine(
+        self, owner: Array, low: Array, high: Array, widths: Array
+    ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
         """Bisect until each panel is a polynomial, or a few integers. Returns the panels of either kind."""
         nodes, weights, to_series, _, _ = _rule()
         discrete = self._densities.is_discrete
@@ -154,12 +155,12 @@ class _Panels:
         if self._densities.is_discrete:
             low, high = low - 1, high - 1
         density, middle = self._of(owner), low / 2 + high / 2
-        kernel = integration.log_integral_kernel(density.loss, anchored=self._cancels)
+        kernel = integration.log_integral_kernel(density.family, anchored=self._cancels)
         log_integral = evaluate(kernel, ENERGY, (middle, *density.args, low, high))
         log_mass = log_integral + (density.log_prob(middle) if self._cancels else -self._log_z[owner])
         return np.asarray(np.nan_to_num(np.exp(log_mass)))
 
-    def _accumulate(self, smooth: Any, cells: Any) -> None:
+    def _accumulate(self, smooth: tuple[Array, ...], cells: tuple[Array, ...]) -> None:
         _, weights, _, to_running, to_second = _rule()
         values = smooth[3]
         # On long runs of integers, the steps of F are replaced by the curve through their middles.
@@ -199,8 +200,8 @@ class _Panels:
         score = self._at_low[panel] + self._slope[panel] * (inside - low) + np.abs(y - inside)
         if len(self._series) > 1:
             position = 2 * np.nan_to_num((inside - low) / (high - low)) - 1
-            curve = legendre.legval(position, np.take(self._series.T, self._row[panel], axis=1), tensor=False)
-            score += (high - low) * curve
+            bend = legendre.legval(position, np.take(self._series.T, self._row[panel], axis=1), tensor=False)
+            score += (high - low) * bend
         return np.asarray(np.maximum(score, 0))
 
 

@@ -1,20 +1,17 @@
 """Probabilities and quantiles by a quadrature per sample: the last resort, which answers or raises."""
 
+from functools import lru_cache
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gibbs import _core
 from gibbs._algorithms import integration
-from gibbs._algorithms.integration.cache import cached_by_family
+from gibbs._base.arrays import Array
 from gibbs._base.errors import IntegrationError
-from gibbs._model.support import support_limits
+from gibbs._core import ENERGY, LOG_PARTITION, Kernel, evaluate
+from gibbs._model.family import Family
 
-from .law import LARGEST, Columns, Floats, Law, take
-
-if TYPE_CHECKING:
-    from gibbs._model.loss import ScalarLoss
+from .method import LARGEST, Columns, Method, take
 
 MAX_STEPS = 400
 # After this many steps, Newton's method alternates with bisection, which cannot fail.
@@ -23,32 +20,32 @@ TOLERANCE = 2e-12
 LARGE_LOG_Z = 1000.0
 
 
-@cached_by_family(32)
-def _integral_kernels(loss: "ScalarLoss") -> tuple[_core.Kernel, _core.Kernel]:
-    return integration.log_integral_kernel(loss), integration.log_integral_kernel(loss, anchored=True)
+@lru_cache(32)
+def _integral_kernels(family: Family) -> tuple[Kernel, Kernel]:
+    return integration.log_integral_kernel(family), integration.log_integral_kernel(family, anchored=True)
 
 
-class Integrals(Law):
-    def __init__(self, loss: "ScalarLoss") -> None:
-        super().__init__(loss)
-        self.low, self.high = support_limits(loss.support)
-        self.plain, self.anchored = _integral_kernels(loss)
+class Integrals(Method):
+    def __init__(self, family: Family) -> None:
+        super().__init__(family)
+        self.low, self.high = family.support.limits
+        self.plain, self.anchored = _integral_kernels(family)
 
-    def energy(self, y: Floats, parameters: Columns) -> Floats:
-        return _core.evaluate(self.loss._energy, _core.ENERGY, (y, *parameters))
+    def energy(self, y: Array, parameters: Columns) -> Array:
+        return evaluate(self.family.energy.kernel, ENERGY, (y, *parameters))
 
     def log_integral(
-        self, low: Floats | float, high: Floats | float, parameters: Columns, anchors: Floats | None = None
-    ) -> Floats:
+        self, low: Array | float, high: Array | float, parameters: Columns, anchors: Array | None = None
+    ) -> Array:
         """Over (low, high]. A sample that has an anchor has its energies measured from that point's."""
         if anchors is None or np.isnan(anchors).all():
-            return _core.evaluate(self.plain, _core.LOG_PARTITION, (0.0, *parameters, low, high))
+            return evaluate(self.plain, LOG_PARTITION, (0.0, *parameters, low, high))
         args, result = np.broadcast_arrays(anchors, *parameters, low, high), np.empty(len(anchors))
         for kernel, which in ((self.plain, np.isnan(anchors)), (self.anchored, ~np.isnan(anchors))):
-            result[which] = _core.evaluate(kernel, _core.LOG_PARTITION, take(tuple(args), which))
+            result[which] = evaluate(kernel, LOG_PARTITION, take(tuple(args), which))
         return result
 
-    def anchors(self, log_z: Floats, parameters: Columns) -> Floats:
+    def anchors(self, log_z: Array, parameters: Columns) -> Array:
         """A point of high density where log Z is so large that its rounding would show, and NaN elsewhere."""
         anchors, large = np.full(len(log_z), np.nan), np.abs(log_z) > LARGE_LOG_Z
         if large.any():
@@ -56,20 +53,20 @@ class Integrals(Law):
             anchors[large] = self.likely_point(np.clip(own[0], self.low, self.high), log_z[large], own)
         return anchors
 
-    def likely_point(self, guess: Floats, log_z: Floats, parameters: Columns) -> Floats:
+    def likely_point(self, guess: Array, log_z: Array, parameters: Columns) -> Array:
         """The guess, or the mode where the density at the guess is vanishingly small."""
         log_density = -(self.energy(guess, parameters) + log_z)
         unfit = ~(np.abs(log_density) <= LARGE_LOG_Z + 1e-14 * np.abs(log_z))
         if unfit.any():
             args = (0.0, *take(parameters, unfit))
-            guess[unfit] = _core.evaluate(integration.mode_kernel(self.loss), _core.LOG_PARTITION, args)
+            guess[unfit] = evaluate(integration.mode_kernel(self.family), LOG_PARTITION, args)
         return guess
 
-    def log_pieces(self, cuts: Columns, parameters: Columns) -> Floats:
+    def log_pieces(self, cuts: Columns, parameters: Columns) -> Array:
         """The log masses of the pieces that ``cuts`` make of the support, up to a constant per sample."""
 
-        def integrate(which: np.ndarray | slice, anchors: Floats | None) -> Floats:
-            limits: list[Floats | float] = [-np.inf, *take(cuts, which), np.inf]
+        def integrate(which: np.ndarray | slice, anchors: Array | None) -> Array:
+            limits: list[Array | float] = [-np.inf, *take(cuts, which), np.inf]
             own = take(parameters, which)
             return np.array([self.log_integral(low, high, own, anchors) for low, high in pairwise(limits)])
 
@@ -80,15 +77,15 @@ class Integrals(Law):
             pieces[:, large] = integrate(large, anchors[large])
         return pieces
 
-    def log_tails(self, y: Floats, parameters: Columns) -> tuple[Floats, Floats]:
+    def log_tails(self, y: Array, parameters: Columns) -> tuple[Array, Array]:
         below, above = self.log_pieces((y,), parameters)
         return -np.logaddexp(0, above - below), -np.logaddexp(0, below - above)
 
-    def log_mass(self, low: Floats, high: Floats, parameters: Columns) -> Floats:
+    def log_mass(self, low: Array, high: Array, parameters: Columns) -> Array:
         below, inside, above = self.log_pieces((low, high), parameters)
         return 0.0 - np.logaddexp(0, np.logaddexp(below, above) - inside)
 
-    def quantile(self, q: Floats, upper: bool, parameters: Columns) -> Floats:
+    def quantile(self, q: Array, upper: bool, parameters: Columns) -> Array:
         """Newton's method in a bracket, on x = ±y with the sign that makes the smaller tail the lower."""
         sign = np.where((q > 0.5) != upper, -1.0, 1.0)
         end, other_end = np.where(sign > 0, self.low, -self.high), np.where(sign > 0, self.high, -self.low)
@@ -140,7 +137,7 @@ class Integrals(Law):
             x, below, above, log_below, sign, end, target, start, unit = take(state, ~done)
         raise IntegrationError(f"the search for the quantile at {q[active[0]]} did not converge")
 
-    def starting_point(self, parameters: Columns) -> Floats:
+    def starting_point(self, parameters: Columns) -> Array:
         """The prediction if it lies inside the support, else a point near the closer end."""
         f, scale = parameters[:2]
         inset = np.minimum(
@@ -150,8 +147,8 @@ class Integrals(Law):
 
 
 def _newton_point(
-    x: Floats, log_mass: Floats, target: Floats, reach: Floats, end: Floats, start: Floats, unit: Floats
-) -> Floats:
+    x: Array, log_mass: Array, target: Array, reach: Array, end: Array, start: Array, unit: Array
+) -> Array:
     """One step, in variables that make the usual tails straight. ``reach`` is the mass over the density."""
     # Beside a finite end, the mass is a power of the distance from it.
     distance = x - end
@@ -165,7 +162,7 @@ def _newton_point(
     return np.where(np.isfinite(end), bounded, np.where(np.abs(turn) < 1e-3, x + step, unbounded))
 
 
-def _bisection_point(below: Floats, above: Floats, start: Floats, unit: Floats, by_exponent: bool) -> Floats:
+def _bisection_point(below: Array, above: Array, start: Array, unit: Array, by_exponent: bool) -> Array:
     """A point inside the bracket, if it has one. Toward an infinite end, distances are squared."""
     known = np.where(np.isinf(below), above, below)
     distance = np.abs(known - start) / unit

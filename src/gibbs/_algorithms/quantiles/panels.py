@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
+from gibbs._base.arrays import Array
 from gibbs._native.table import TERMS
 
-from .law import Floats
-
-Energy = Callable[[Floats], Floats]
+Energy = Callable[[Array], Array]
 
 NODES = 16
 # Chebyshev's extreme points, which include the ends: no kink can hide between the last node and an edge.
@@ -43,23 +42,23 @@ class Panels(NamedTuple):
     On a resolved one the density is ``exp(-floor)`` times the Chebyshev series in ``series``.
     """
 
-    left: Floats
-    right: Floats
+    left: Array
+    right: Array
     kind: np.ndarray
-    floor: Floats
-    rise: Floats
-    series: Floats
+    floor: Array
+    rise: Array
+    series: Array
 
     def take(self, which: np.ndarray) -> "Panels":
         return Panels(*(column[which] for column in self))
 
 
-def transform(matrix: np.ndarray, rows: Floats) -> Floats:
+def transform(matrix: np.ndarray, rows: Array) -> Array:
     """``rows @ matrix.T`` without BLAS, whose rounding may depend on its number of threads."""
     return np.einsum("ij,kj->ki", matrix, rows)
 
 
-def running_mean_matrix() -> Floats:
+def running_mean_matrix() -> Array:
     """Takes a Chebyshev series to the powers of t in its mean over [-1, t]."""
     matrix = np.zeros((TERMS, TERMS))
     for degree in range(TERMS):
@@ -68,7 +67,7 @@ def running_mean_matrix() -> Floats:
     return matrix
 
 
-def resolve(energy: Energy, edges: Floats, singular: Floats, log_z: float) -> Panels | None:
+def resolve(energy: Energy, edges: Array, singular: Array, log_z: float) -> Panels | None:
     """Divide the panels between ``edges`` until each is resolved, rough or negligible; None if too many.
 
     ``singular`` holds the points at which the density may have a cusp or a pole.
@@ -118,7 +117,7 @@ def resolve(energy: Energy, edges: Floats, singular: Floats, log_z: float) -> Pa
     return _merge_unresolved(panels.take(np.argsort(panels.left)), singular)
 
 
-def _fit(energy: Energy, left: Floats, right: Floats) -> tuple[Floats, Floats, Floats]:
+def _fit(energy: Energy, left: Array, right: Array) -> tuple[Array, Array, Array]:
     """The least energy on each panel, how far it rises from there, and the series of the density."""
     width = right - left
     x = left[:, None] + width[:, None] * ((ABSCISSAS + 1) / 2)
@@ -138,9 +137,7 @@ def _fit(energy: Energy, left: Floats, right: Floats) -> tuple[Floats, Floats, F
     return floor, energies.max(axis=1) - floor, transform(TO_CHEBYSHEV, moved)
 
 
-def _divide_evenly(
-    left: Floats, right: Floats, parts: np.ndarray, error: Floats
-) -> tuple[Floats, Floats, Floats]:
+def _divide_evenly(left: Array, right: Array, parts: np.ndarray, error: Array) -> tuple[Array, Array, Array]:
     parent = np.repeat(np.arange(len(left)), parts)
     ends = np.cumsum(parts)
     place = np.arange(len(parent)) - (ends - parts)[parent]
@@ -151,8 +148,8 @@ def _divide_evenly(
 
 
 def _grade(
-    left: float, right: float, error: float, singular: Floats, halvings: int
-) -> tuple[Floats, Floats, Floats]:
+    left: float, right: float, error: float, singular: Array, halvings: int
+) -> tuple[Array, Array, Array]:
     """Pieces that halve toward each end that is singular."""
     distances = (right - left) * 0.5 ** np.arange(1, halvings + 1)
     cuts = [np.array([left, left + distances[0], right])]
@@ -164,7 +161,7 @@ def _grade(
     return edges[:-1], edges[1:], np.full(len(edges) - 1, error)
 
 
-def _cut_at_worst(energy: Energy, left: Floats, right: Floats) -> tuple[Floats, Floats, Floats]:
+def _cut_at_worst(energy: Energy, left: Array, right: Array) -> tuple[Array, Array, Array]:
     """Follow the roughest quarter down to a kink or jump that nobody declared, and cut only around it."""
     quarters = np.linspace(left, right, 5, axis=1)
     errors = np.full((len(left), 6), np.inf)
@@ -188,7 +185,7 @@ def _cut_at_worst(energy: Energy, left: Floats, right: Floats) -> tuple[Floats, 
     return starts[starts < stops], stops[starts < stops], errors[starts < stops]
 
 
-def _merge_unresolved(panels: Panels, singular: Floats) -> Panels:
+def _merge_unresolved(panels: Panels, singular: Array) -> Panels:
     """Join neighbours of which nothing is known but their mass, or that they have none."""
     shapeless = (panels.kind == NEGLIGIBLE) | ((panels.kind == ROUGH) & ~(panels.rise < 1))
     starts = np.append(True, (panels.kind[1:] != panels.kind[:-1]) | ~shapeless[1:] | ~shapeless[:-1])

@@ -1,17 +1,13 @@
 """Probabilities and quantiles on ``Integers`` and ``Finite`` supports."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from gibbs._base.arrays import Array
+from gibbs._model.family import Family
 from gibbs._model.support import Finite
 
-from .counts import DiscreteLaw, least_whole_number
 from .integrals import LARGE_LOG_Z, Integrals
-from .law import Columns, Floats, groups, take
-
-if TYPE_CHECKING:
-    from gibbs._model.loss import ScalarLoss
+from .method import Columns, groups, least_whole_number, take
 
 # How many values are listed for one sample, and at most for a distribution that many samples share.
 WINDOW, SHARED_WINDOW = 64, 1 << 16
@@ -19,23 +15,23 @@ SHARED = 64
 ROWS_AT_ONCE = 1024
 
 
-class Sums(DiscreteLaw, Integrals):
+class Sums(Integrals):
     """Searches run over whole numbers k: the outcomes themselves, or positions among a Finite's values."""
 
-    def __init__(self, loss: "ScalarLoss") -> None:
-        super().__init__(loss)
-        self.values = np.array(loss.support.values) if isinstance(loss.support, Finite) else None
+    def __init__(self, family: Family) -> None:
+        super().__init__(family)
+        self.values = np.array(family.support.values) if isinstance(family.support, Finite) else None
         self.first: float = self.low if self.values is None else 0
         self.last: float = self.high if self.values is None else len(self.values) - 1
 
-    def outcome(self, k: Floats) -> Floats:
+    def outcome(self, k: Array) -> Array:
         return k if self.values is None else self.values[k.astype(np.intp)]
 
-    def position(self, y: Floats) -> np.ndarray:
+    def position(self, y: Array) -> np.ndarray:
         """The k of the last outcome that is at most y."""
         return np.floor(y) if self.values is None else np.searchsorted(self.values, y, "right") - 1.0
 
-    def log_tails(self, y: Floats, parameters: Columns) -> tuple[Floats, Floats]:
+    def log_tails(self, y: Array, parameters: Columns) -> tuple[Array, Array]:
         k = self.position(y)
         source = np.arange(len(y))
         for indices, _ in groups(parameters, SHARED):
@@ -46,22 +42,22 @@ class Sums(DiscreteLaw, Integrals):
         tails[:, distinct] = super().log_tails(y[distinct], take(parameters, distinct))
         return tails[0, source], tails[1, source]
 
-    def quantile(self, q: Floats, upper: bool, parameters: Columns) -> Floats:
+    def quantile(self, q: Array, upper: bool, parameters: Columns) -> Array:
         guess, _ = self.look_up(1 - q if upper else q, parameters)
         return self.outcome(self.search(guess, q, upper, parameters))
 
-    def draw(self, uniform: Floats, parameters: Columns) -> Floats:
+    def draw(self, uniform: Array, parameters: Columns) -> Array:
         k, listed = self.look_up(uniform, parameters)
         k[~listed] = self.search(k[~listed], uniform[~listed], False, take(parameters, ~listed))
         return self.outcome(k)
 
-    def search(self, start: Floats, q: Floats, upper: bool, parameters: Columns) -> Floats:
-        def is_enough(k: Floats, i: np.ndarray) -> np.ndarray:
+    def search(self, start: Array, q: Array, upper: bool, parameters: Columns) -> Array:
+        def is_enough(k: Array, i: np.ndarray) -> np.ndarray:
             return self.is_enough(self.outcome(k), q[i], upper, take(parameters, i))
 
         return least_whole_number(is_enough, start, self.first, self.last)
 
-    def look_up(self, q: Floats, parameters: Columns) -> tuple[Floats, np.ndarray]:
+    def look_up(self, q: Array, parameters: Columns) -> tuple[Array, np.ndarray]:
         """Quantiles, to within rounding, from a list of likely outcomes; and whether each was in its list."""
         k, listed = np.empty(len(q)), np.empty(len(q), bool)
         alone = np.ones(len(q), bool)
@@ -86,10 +82,10 @@ class Sums(DiscreteLaw, Integrals):
             k[indices], listed[indices] = _place_in_list(first, width, passed)
         return k, listed & (np.abs(k) < 2.0**52)
 
-    def near_prediction(self, parameters: Columns, back: int) -> Floats:
+    def near_prediction(self, parameters: Columns, back: int) -> Array:
         return np.clip(self.position(parameters[0]) - back, self.first, self.last)
 
-    def running_sums(self, first: Floats, width: int, parameters: Columns) -> Floats:
+    def running_sums(self, first: Array, width: int, parameters: Columns) -> Array:
         """Per sample, the CDF just before ``first`` and at the ``width`` outcomes from there on."""
         outcomes = self.outcome(first[:, None] + np.arange(width))
         log_terms = -self.energy(outcomes, tuple(column[:, None] for column in parameters))
@@ -100,6 +96,6 @@ class Sums(DiscreteLaw, Integrals):
         return np.exp(np.column_stack([before, log_terms]) - log_z[:, None]).cumsum(axis=1)
 
 
-def _place_in_list(first: Floats, width: int, passed: np.ndarray) -> tuple[Floats, np.ndarray]:
+def _place_in_list(first: Array, width: int, passed: np.ndarray) -> tuple[Array, np.ndarray]:
     """The k at which a level has ``passed`` so many running sums, and whether that is inside the list."""
     return first + np.clip(passed - 1, 0, width - 1), (passed > 0) & (passed <= width)

@@ -1,20 +1,18 @@
 """Chooses the table that serves a set of samples."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from gibbs import _core
+from gibbs._base.arrays import Array, Values
 from gibbs._base.batches import without_repeats
-from gibbs._model.support import support_limits
+from gibbs._core import evaluate
+from gibbs._model.family import Family
 from gibbs._native.table import DensityTable, TableKernel
 
-from .law import QUANTILES, Columns, Floats, Law, groups, take
+from .method import QUANTILES, Columns, Method, groups, take
 from .tabulate import density_table
-
-if TYPE_CHECKING:
-    from gibbs._model.loss import ScalarLoss
 
 # A table costs about as much as this many quantiles, or probabilities, by quadrature.
 QUANTILES_PER_TABLE, PROBABILITIES_PER_TABLE = 64, 256
@@ -24,7 +22,7 @@ def repays_table(operation: int) -> int:
     return QUANTILES_PER_TABLE if operation in QUANTILES else PROBABILITIES_PER_TABLE
 
 
-def single_values(arrays: Any) -> tuple[float, ...] | None:
+def single_values(arrays: Sequence[Values]) -> tuple[float, ...] | None:
     """The values, if each array holds just one."""
     if any(np.size(array) != 1 for array in arrays):
         return None
@@ -32,21 +30,23 @@ def single_values(arrays: Any) -> tuple[float, ...] | None:
     return None if any(map(math.isnan, values)) else values
 
 
-def standard_table(loss: "ScalarLoss", f: Any, scale: Any, shapes: tuple[float, ...]) -> DensityTable | None:
+def standard_table(
+    family: Family, f: Values, scale: Values, shapes: tuple[float, ...]
+) -> DensityTable | None:
     """The table of u = (y - f) / scale, as far as these samples reach."""
     left = right = math.inf
-    if loss.support is not None:
-        low, high = loss.support
+    if not family.is_on_line:
+        low, high = family.support.limits
         least_scale = _extreme(np.fmin, scale)
         if not least_scale > 0:
             return None
         left = _rounded_up((_extreme(np.fmax, f) - low) / least_scale)
         right = _rounded_up((high - _extreme(np.fmin, f)) / least_scale)
-    return density_table(loss, (0.0, 1.0, *shapes), -left, right)
+    return density_table(family, (0.0, 1.0, *shapes), -left, right)
 
 
-def _extreme(which: np.ufunc, values: Any) -> float:
-    if type(values) is float:
+def _extreme(which: np.ufunc, values: Values) -> float:
+    if isinstance(values, float):
         return values
     # A broadcast view may be far too long to scan, and its repeats add nothing.
     return float(which.reduce(without_repeats(values), axis=None)) if values.size else math.nan
@@ -59,34 +59,36 @@ def _rounded_up(reach: float) -> float:
     return 64.0 ** max(math.frexp(reach)[1] // 6 + 1, 1) if reach < 1e100 else math.inf
 
 
-def standard_kernel(loss: "ScalarLoss", f: Any, scale: Any, shapes: tuple[float, ...]) -> TableKernel | None:
-    table = standard_table(loss, f, scale, shapes)
-    return None if table is None else TableKernel(table, *support_limits(loss.support), True)
+def standard_kernel(
+    family: Family, f: Values, scale: Values, shapes: tuple[float, ...]
+) -> TableKernel | None:
+    table = standard_table(family, f, scale, shapes)
+    return None if table is None else TableKernel(table, *family.support.limits, True)
 
 
-def own_kernel(loss: "ScalarLoss", parameters: tuple[float, ...]) -> TableKernel | None:
+def own_kernel(family: Family, parameters: tuple[float, ...]) -> TableKernel | None:
     """From the table of y itself, which serves one value of every parameter."""
-    table = density_table(loss, parameters, *support_limits(loss.support))
-    return None if table is None else TableKernel(table, *support_limits(loss.support), False)
+    table = density_table(family, parameters, *family.support.limits)
+    return None if table is None else TableKernel(table, *family.support.limits, False)
 
 
-class SharedTables(Law):
+class SharedTables(Method):
     """A table for each large group of samples with equal shapes or, if not ``standard``, equal parameters."""
 
-    def __init__(self, loss: "ScalarLoss", standard: bool) -> None:
-        super().__init__(loss)
+    def __init__(self, family: Family, standard: bool) -> None:
+        super().__init__(family)
         self.standard = standard
 
-    def answer(self, operation: int, points: Columns, parameters: Columns) -> Floats:
+    def answer(self, operation: int, points: Columns, parameters: Columns) -> Array:
         result = np.full(len(points[0]), np.nan)
         keys = parameters[2:] if self.standard else parameters
         for indices, values in groups(keys or (np.zeros(len(result)),), repays_table(operation)):
             own = take(parameters, indices)
             if self.standard:
-                kernel = standard_kernel(self.loss, own[0], own[1], values[: len(keys)])
+                kernel = standard_kernel(self.family, own[0], own[1], values[: len(keys)])
             else:
-                kernel = own_kernel(self.loss, values)
+                kernel = own_kernel(self.family, values)
             if kernel is not None:
                 first, *rest = take(points, indices)
-                result[indices] = _core.evaluate(kernel, operation, (first, own[0], own[1], *rest))
+                result[indices] = evaluate(kernel, operation, (first, own[0], own[1], *rest))
         return result

@@ -1,15 +1,17 @@
 """Builds the table of one density, and remembers the latest ones."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gibbs import _core
 from gibbs._algorithms import integration
+from gibbs._algorithms.special import LN2
+from gibbs._base.arrays import Array
+from gibbs._core import ENERGY, LOG_PARTITION, evaluate
+from gibbs._model.family import Family
+from gibbs._model.support import Reals
 from gibbs._native.table import GUESS_TERMS, TERMS, TOTAL_BITS, DensityTable
 
-from .law import LN2, Floats
 from .panels import (
     DEPTH,
     NARROWEST,
@@ -25,9 +27,6 @@ from .panels import (
     transform,
 )
 
-if TYPE_CHECKING:
-    from gibbs._model.loss import ScalarLoss
-
 # The integrator takes a heavy tail from FAR times the spread on or, if draws can land there, from FARTHEST.
 FAR, FARTHEST = 2.0**100, 2.0**480
 LOG_RAREST_DRAW = -45.0
@@ -39,12 +38,12 @@ CACHED_TABLES = 16
 
 @lru_cache(maxsize=CACHED_TABLES)
 def density_table(
-    loss: "ScalarLoss", parameters: tuple[float, ...], low: float, high: float
+    family: Family, parameters: tuple[float, ...], low: float, high: float
 ) -> DensityTable | None:
     """The table of exp(-loss) for y in (low, high) at ``parameters`` = (f, scale, *shapes), or None."""
     try:
         with np.errstate(all="ignore"):
-            return build_table(loss, parameters, low, high)
+            return build_table(family, parameters, low, high)
     except Exception:
         # The range may be wider than any sample needs, and the loss undefined or not normalisable there.
         # A failure that does concern a sample is raised again by the quadrature that takes over.
@@ -52,15 +51,15 @@ def density_table(
 
 
 def build_table(
-    loss: "ScalarLoss", parameters: tuple[float, ...], low: float, high: float
+    family: Family, parameters: tuple[float, ...], low: float, high: float
 ) -> DensityTable | None:
     """As `density_table`, but every time, and raising what the loss or the integrator raises."""
 
-    def energy(y: Floats) -> Floats:
-        return _core.evaluate(loss._energy, _core.ENERGY, (y, *parameters))
+    def energy(y: Array) -> Array:
+        return evaluate(family.energy.kernel, ENERGY, (y, *parameters))
 
-    support = None if np.isinf(low) and np.isinf(high) else (low, high)
-    survey = integration.survey(loss, parameters[0], parameters[1], parameters[2:], support=support)
+    family = family.on(Reals(low, high))
+    survey = integration.survey(family, parameters[0], parameters[1], parameters[2:])
     edges, open_ends = _first_edges(energy, survey, (low, high))
     singular = np.concatenate([survey.breaks, survey.poles, [0.0, low, high]])
     panels = resolve(energy, edges, singular, survey.log_z)
@@ -71,9 +70,9 @@ def build_table(
     rough, floor = np.flatnonzero(panels.kind == ROUGH), panels.floor.copy()
     # A few at a time, since an integral that fails is slow to do so.
     for start in range(0, len(rough), 16):
-        some, integral = rough[start : start + 16], integration.log_integral_kernel(loss, support=support)
+        some, integral = rough[start : start + 16], integration.log_integral_kernel(family)
         args = (0.0, *parameters, panels.left[some], panels.right[some])
-        floor[some] = -_core.evaluate(integral, _core.LOG_PARTITION, args)
+        floor[some] = -evaluate(integral, LOG_PARTITION, args)
     masses, log_total = _masses(panels._replace(floor=floor))
     # Two independent integrations of one density: if they differ, one has missed something.
     if not abs(log_total - survey.log_z) <= 1e-9 + 2 * survey.error:
@@ -83,7 +82,7 @@ def build_table(
 
 def _first_edges(
     energy: Energy, survey: integration.Survey, limits: tuple[float, float]
-) -> tuple[Floats, list[bool]]:
+) -> tuple[Array, list[bool]]:
     """Edges that reach as far as there is mass, and for each side whether mass is left beyond them."""
     landmarks, mode = np.concatenate([survey.edges, survey.modes, survey.breaks]), survey.mode
     # Right beside a pole or 0, one rough panel does better than many.
@@ -133,7 +132,7 @@ def _with_tails(panels: Panels, limits: tuple[float, float], open_ends: list[boo
     return Panels(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
-def _masses(panels: Panels) -> tuple[Floats, float]:
+def _masses(panels: Panels) -> tuple[Array, float]:
     """Masses that add up to 2^TOTAL_BITS, and the log of their true sum. A rough panel's is exp(-floor)."""
     resolved = panels.kind == RESOLVED
     sizes = np.where(resolved, (panels.right - panels.left) * np.einsum("ij,j", panels.series, TO_MEAN), 1.0)
@@ -149,7 +148,7 @@ def _masses(panels: Panels) -> tuple[Floats, float]:
     return masses / total, float(np.log(total) + exponents[heaviest] * LN2 - floor[heaviest])
 
 
-def _assemble(panels: Panels, masses: Floats, log_total: float) -> DensityTable:
+def _assemble(panels: Panels, masses: Array, log_total: float) -> DensityTable:
     edges = np.append(panels.left, panels.right[-1])
     widths = np.diff(edges)
     # A rough panel is read as flat, which is nearly right if its energy barely changes.
@@ -176,7 +175,7 @@ def _assemble(panels: Panels, masses: Floats, log_total: float) -> DensityTable:
     )
 
 
-def _inverse_guesses(means: Floats) -> Floats:
+def _inverse_guesses(means: Array) -> Array:
     """Per panel, the powers of (2 share - 1) in a polynomial that is close to position / share."""
     mean = transform(np.vander(2 * GUESS_NODES - 1, TERMS, increasing=True), means).T.copy()
     nodes, differences = 2 * GUESS_NODES[:, None] * mean - 1, 1 / mean

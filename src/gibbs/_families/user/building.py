@@ -5,20 +5,22 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from gibbs._backends.formula import Formula
+from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import SlowLossWarning
-from gibbs._core import Argument
+from gibbs._base.storage import State, check_format
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SHAPE
 from gibbs._expr.symbol import UntraceableError
 from gibbs._expr.tracing import trace
 from gibbs._families.user.breakpoints import Breakpoints
-from gibbs._families.user.losses import PICKLE_FORMAT, Bounds, NormLoss, UserLoss
-from gibbs._model.loss import frozen
+from gibbs._families.user.losses import Bounds, NormLoss, UserLoss
+from gibbs._model.parameter import Parameter
+from gibbs._model.support import LINE, Finite, Support, read_support
 
 if TYPE_CHECKING:
     from gibbs._families.user.untraced import Untraced
@@ -33,14 +35,19 @@ _Loss = TypeVar("_Loss", bound=UserLoss)
 
 
 def build(
-    kind: type[_Loss], fn: Any, support: Any, breakpoints: Any, bounds: Any, shape: dict[str, Any]
+    kind: type[_Loss],
+    fn: object,
+    on: object,
+    breakpoints: object,
+    limits: object,
+    given: Mapping[str, object],
 ) -> _Loss:
     if isinstance(fn, dict) and "format" in fn:
         return _restored(kind, fn)
     if not callable(fn):
-        raise TypeError(f"fn must be a function of ({', '.join([*kind._variables, *shape])}); got {fn!r:.80}")
-    shape, support = _checked_shape(shape), _checked_support(support)
-    bounds = _checked_bounds(bounds, shape)
+        raise TypeError(f"fn must be a function of ({', '.join([*kind._variables, *given])}); got {fn!r:.80}")
+    shape, support = _checked_shape(given), read_support(on)
+    bounds = _checked_bounds(limits, shape)
     has_f = len(kind._variables) == 2
     points = Breakpoints.given(breakpoints, shape, has_f)
     try:
@@ -62,15 +69,14 @@ def build(
     return kind(definition, shape, bounds, points, support)
 
 
-def _restored(kind: type[_Loss], record: dict[str, Any]) -> _Loss:
-    if record["format"] != PICKLE_FORMAT:
-        raise ValueError(f"this loss was pickled in format {record['format']!r}; upgrade gibbs to read it")
+def _restored(kind: type[_Loss], record: State) -> _Loss:
+    check_format(record["format"], "loss")
     has_f = len(kind._variables) == 2
     try:
-        shape, support = _checked_shape(record["shape"]), _checked_support(record["support"])
+        shape, support = _checked_shape(record["shape"]), read_support(record["support"])
         bounds = _checked_bounds(record["bounds"], shape)
         points = Breakpoints.restored(record["breakpoints"], shape, has_f)
-        if kind is NormLoss and support is not None:
+        if kind is NormLoss and support != LINE:
             raise TypeError("a loss of the norm has no support")
         if callable(record.get("function")):
             return kind(_untraced(record["function"], has_f, shape, support), shape, bounds, points, support)
@@ -81,7 +87,9 @@ def _restored(kind: type[_Loss], record: dict[str, Any]) -> _Loss:
     return kind(definition, shape, bounds, points, support)
 
 
-def _untraced(fn: Callable[..., Any], has_f: bool, shape: Mapping[str, Any], support: Any) -> Untraced:
+def _untraced(
+    fn: Callable[..., object], has_f: bool, shape: Mapping[str, Values], support: Support
+) -> Untraced:
     from gibbs._families.user.calling import Caller
     from gibbs._families.user.untraced import Untraced
 
@@ -92,28 +100,18 @@ def _untraced(fn: Callable[..., Any], has_f: bool, shape: Mapping[str, Any], sup
     return Untraced(fn, not has_f, Caller(fn, tuple(shape), samples))
 
 
-def _outcomes_in(support: Any) -> Any:
-    if support is None:
+def _outcomes_in(support: Support) -> Array:
+    if support == LINE:
         return _SAMPLES
-    if hasattr(support, "values"):
+    if isinstance(support, Finite):
         return np.resize(support.values, len(_SAMPLES))
-    from gibbs._model.support import is_discrete, support_limits
-
-    low, high = support_limits(support)
+    low, high = support.limits
     width = min(high - low, len(_SAMPLES))
     points = np.clip(0, low, high - width) + width * _SAMPLES
-    return np.round(points) if is_discrete(support) else points
+    return np.round(points) if support.is_discrete else points
 
 
-def _checked_support(support: Any) -> Any:
-    if support is None:
-        return None
-    from gibbs._model.support import checked_support
-
-    return checked_support(support)
-
-
-def _checked_shape(shape: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_shape(shape: Mapping[str, object]) -> dict[str, Values]:
     if len(shape) > MAX_SHAPES:
         raise ValueError(f"a loss may have at most {MAX_SHAPES} shape parameters; got {len(shape)}")
     for name, value in shape.items():
@@ -123,12 +121,12 @@ def _checked_shape(shape: Mapping[str, Any]) -> dict[str, Any]:
             )
         if not name.isidentifier():
             raise ValueError(f"a shape parameter's name must be an identifier; got {name!r}")
-        if not np.size(frozen(Argument(name), value)):
+        if not np.size(Parameter(name).frozen(value)):
             raise ValueError(f"{name} must be a number or an array of them; got an empty array")
-    return {name: frozen(Argument(name), value) for name, value in shape.items()}
+    return {name: Parameter(name).frozen(value) for name, value in shape.items()}
 
 
-def _checked_bounds(bounds: Any, shape: Mapping[str, Any]) -> Bounds:
+def _checked_bounds(bounds: object, shape: Mapping[str, Values]) -> Bounds:
     if bounds is None:
         return {}
     if not isinstance(bounds, Mapping):

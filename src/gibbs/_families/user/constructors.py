@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from gibbs._base.storage import public
 from gibbs._families.user.building import build
 from gibbs._families.user.losses import GeneralUserLoss, NormLoss, ResidualUserLoss
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from gibbs._model.loss import Loss, ScalarLoss
+    from gibbs._distribution.distribution import Loss
+    from gibbs._families.base import ScalarLoss
+    from gibbs._model.support import SupportLike
 
 
+@public
 def from_residual(
-    fn: Callable[..., Any],
+    fn: Callable[..., object],
     *,
-    support: Any = None,
-    breakpoints: ArrayLike | Callable[..., Any] = (),
+    support: SupportLike = None,
+    breakpoints: ArrayLike | Callable[..., object] = (),
     bounds: Mapping[str, tuple[float, float]] | None = None,
     **shape: ArrayLike,
 ) -> ScalarLoss:
@@ -54,11 +58,12 @@ def from_residual(
     return build(ResidualUserLoss, fn, support, breakpoints, bounds, shape)
 
 
+@public
 def from_loss(
-    fn: Callable[..., Any],
+    fn: Callable[..., object],
     *,
-    support: Any = None,
-    breakpoints: ArrayLike | Callable[..., Any] = (),
+    support: SupportLike = None,
+    breakpoints: ArrayLike | Callable[..., object] = (),
     bounds: Mapping[str, tuple[float, float]] | None = None,
     **shape: ArrayLike,
 ) -> ScalarLoss:
@@ -78,10 +83,11 @@ def from_loss(
     return build(GeneralUserLoss, fn, support, breakpoints, bounds, shape)
 
 
+@public
 def from_norm(
-    fn: Callable[..., Any],
+    fn: Callable[..., object],
     *,
-    breakpoints: ArrayLike | Callable[..., Any] = (),
+    breakpoints: ArrayLike | Callable[..., object] = (),
     bounds: Mapping[str, tuple[float, float]] | None = None,
     **shape: ArrayLike,
 ) -> Loss:
@@ -97,7 +103,3 @@ def from_norm(
     (5.0, 2.0)
     """
     return build(NormLoss, fn, None, breakpoints, bounds, shape)
-
-
-# Pickles store these names.
-from_residual.__module__ = from_loss.__module__ = from_norm.__module__ = "gibbs"

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import importlib
-import math
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from gibbs._backends.formula import Formula, Switch
-from gibbs._core import ENERGY, LOG_PARTITION, Argument, Kernel, Signature
+from gibbs._backends.formula import Formula
+from gibbs._base.arrays import Values
+from gibbs._base.storage import FORMAT, State
+from gibbs._distribution.distribution import Loss
 from gibbs._expr.graph import SHAPE
+from gibbs._families.base import ScalarLoss
 from gibbs._families.user.breakpoints import Breakpoints
-from gibbs._model.loss import BATCH_SCALE, SCALE, VECTOR_F, VECTOR_Y, F, Loss, ScalarLoss, Y
+from gibbs._families.user.energy import NormEnergy, UserEnergy
+from gibbs._model.family import Family
+from gibbs._model.parameter import IDENTITY, SCALE, VECTOR_F, F, Link, Parameter
+from gibbs._model.support import Support, Vectors, as_argument
 
 if TYPE_CHECKING:
-    from gibbs._base.arrays import Values
     from gibbs._families.user.untraced import Untraced
 
-PICKLE_FORMAT = 1
 Bounds = Mapping[str, tuple[float, float]]
-_WHOLE_LINE = (-np.inf, np.inf)
-_DIMENSIONS_KEPT = 32
-# The integrator takes a limited number, from up to two losses at once, and finds the rest by itself.
-_MAX_FOUND_BREAKPOINTS = 100
 
 
 class UserLoss(Loss):
@@ -33,35 +31,35 @@ class UserLoss(Loss):
 
     _constructor: ClassVar[str]
     _variables: ClassVar[tuple[str, ...]]
-    _leading: ClassVar[tuple[Argument, ...]] = (Y, F, SCALE)
 
     def __init__(
         self,
         definition: Formula | Untraced,
-        shape: Mapping[str, Any],
+        shape: Mapping[str, Values],
         bounds: Bounds,
         points: Breakpoints,
-        support: Any,
+        support: Support,
     ) -> None:
-        self._definition = definition
-        self._compiled = isinstance(definition, Formula)
-        self._signature = Signature(*self._leading, *map(Argument, shape))
-        self._shape = self._own_shape(shape)
-        self._bounds = {name: bounds.get(name, _WHOLE_LINE) for name in shape}
-        self._points = points
-        self._support = support
+        self._definition, self._points, self._support = definition, points, as_argument(support)
+        shapes = [Parameter(name, link=Link(*bounds.get(name, IDENTITY))) for name in shape]
+        self._family = self._family_on(support, shapes)
+        self._shape = self._frozen(shape)
 
-    def _arguments(self) -> dict[str, Any]:
-        shapes = {name: np.asarray(value).tolist() for name, value in self._shape.items()}
-        return {"fn": self._definition, **self._options(), "breakpoints": self._points, **shapes}
+    def _family_on(self, support: Support, shapes: list[Parameter]) -> Family:
+        is_residual = self._definition.is_residual
+        parameters = (F, *[SCALE] * is_residual, *shapes)
+        energy = UserEnergy(self._definition, self._points, shapes)
+        return Family(self._constructor, support, parameters, energy, is_residual=is_residual)
 
-    def _options(self) -> dict[str, Any]:
-        return {"support": self._support, "bounds": tuple(self._bounds.items())}
+    def _arguments(self) -> State:
+        options = {"support": self._support, "bounds": tuple(self._limited().items())}
+        return {"fn": self._definition, **options, "breakpoints": self._points, **super()._arguments()}
 
     def _limited(self) -> Bounds:
-        return {name: ends for name, ends in self._bounds.items() if ends != _WHOLE_LINE}
+        links = {name: shape.link for name, shape in self._family.shapes.items()}
+        return {name: (link.low, link.high) for name, link in links.items() if link != IDENTITY}
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Values:
         if name in self._shape:
             return self._shape[name]
         raise AttributeError(f"a loss made by {self._constructor} has no attribute {name!r}")
@@ -78,12 +76,12 @@ class UserLoss(Loss):
         options = "".join(f", {name}={text}" for name, text in parts.items() if text)
         return f"{self._constructor}({self._definition.text(names)}{options})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # The public constructor reads this record in place of a function.
         record = {
-            "format": PICKLE_FORMAT,
+            "format": FORMAT,
             **self._definition.stored(),
-            "shape": {name: np.asarray(value).tolist() for name, value in self._shape.items()},
+            "shape": super()._arguments(),
             "bounds": self._limited(),
             "breakpoints": self._points.stored(),
             "support": self._support,
@@ -101,84 +99,18 @@ def _literal(value: object) -> str:
     return repr(value).replace("inf", "np.inf")
 
 
-class ScalarUserLoss(UserLoss, ScalarLoss):
-    @property
-    def _energy(self) -> Kernel:  # type: ignore[override]
-        return self._definition.kernel
-
-    @property
-    def _switches(self) -> tuple[Switch, ...] | None:
-        """The functions whose zeros are its kinks and jumps, or None if these are unknown."""
-        return self._definition.switches
-
-    @property
-    def _shape_branches(self) -> Sequence[Formula]:
-        return self._definition.shape_branches if isinstance(self._definition, Formula) else ()
-
-    @property
-    def _may_be_periodic(self) -> bool:
-        if not isinstance(self._definition, Formula):
-            return True
-        return any(operation in ("sin", "cos") for operation, *_ in self._definition.expression.steps)
-
-    @property
-    def _may_have_breakpoints(self) -> bool:
-        # A function can give different numbers of them for different arguments.
-        return self._points.function is not None or super()._may_have_breakpoints
-
-    def _breakpoints(self, f: Values, **shape: Values) -> Sequence[Values]:
-        shape = self._shape | shape
-        declared, values = self._points.at(f, shape, has_f=not self._is_residual), tuple(shape.values())
-        found = [*self._definition.roots(f, values), *self._definition.wells(f, values)]
-        return [*declared, *found[:_MAX_FOUND_BREAKPOINTS]]
-
-    def _overflows(self, y: float, f: float, scale: float, *shapes: float) -> int:
-        """How many operations overflow at this point, which tells an accident from a deliberate infinity."""
-        return self._definition.count_overflows(y, f, scale, *shapes)
-
-
-class ResidualUserLoss(ScalarUserLoss):
+class ResidualUserLoss(UserLoss, ScalarLoss):
     _constructor, _variables = "from_residual", ("u",)
 
-    def _log_prob_kernel(self, n_args: int) -> Kernel | None:
-        return self._definition.log_prob_kernel(n_args) if isinstance(self._definition, Formula) else None
 
-
-class GeneralUserLoss(ScalarUserLoss):
+class GeneralUserLoss(UserLoss, ScalarLoss):
     _constructor, _variables = "from_loss", ("y", "f")
-    _is_residual = _has_scale = False
 
 
 class NormLoss(UserLoss):
     _constructor, _variables = "from_norm", ("r",)
-    _leading = (VECTOR_Y, VECTOR_F, BATCH_SCALE)
-    _outcome = "vector"
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        # Shared with the losses that differ only in their shapes' values, and so are the integrals' caches.
-        self._shell = lru_cache(_DIMENSIONS_KEPT)(self._definition.with_shell)
-
-    def _radial(self, dimension: int) -> ResidualUserLoss:
-        """The scalar loss that induces the distribution of ‖u‖ in so many dimensions."""
-        radial = object.__new__(ResidualUserLoss)
-        signature = Signature(Y, F, SCALE, *self._signature.arguments[SHAPE:])
-        vars(radial).update(
-            vars(self), _definition=self._shell(dimension), _signature=signature, _support=(0.0, np.inf)
-        )
-        return radial
-
-    @property
-    def _profile(self) -> ResidualUserLoss:
-        """ρ as a scalar loss on the positive half-line."""
-        return self._radial(1)
-
-    def _kernel(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
-        from gibbs._native.program_norm import NormKernel
-
-        dimension = np.shape(args[1])[-1] if np.ndim(args[1]) else 0
-        if quantity == ENERGY or not dimension:  # the driver refuses an f without a last axis
-            return NormKernel(self._definition.kernel, len(args))
-        radial = self._radial(dimension)._kernel(LOG_PARTITION, (0.0, 0.0, 1.0, *args[SHAPE:]))
-        log_area = math.log(2) + dimension / 2 * math.log(math.pi) - math.lgamma(dimension / 2)
-        return NormKernel(self._definition.kernel, len(args), radial, log_area)
+    def _family_on(self, support: Support, shapes: list[Parameter]) -> Family:
+        parameters = (VECTOR_F, SCALE._replace(per_sample=True), *shapes)
+        energy = NormEnergy(self._definition, self._points, shapes)
+        return Family(self._constructor, Vectors(), parameters, energy, radial=energy.radial)

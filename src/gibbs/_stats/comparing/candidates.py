@@ -4,8 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from gibbs import _families as built_in
-from gibbs._model.loss import Loss
+from gibbs._distribution.distribution import Loss
+from gibbs._families import (
+    absolute_error,
+    barron,
+    epsilon_insensitive,
+    huber,
+    log_cosh,
+    mahalanobis,
+    pinball,
+    power,
+    squared_error,
+    student_t,
+)
+from gibbs._model.loss import family_of
 from gibbs._stats.inputs import Floats, gives_masses, require_finite
 
 Candidates = Mapping[str, Loss] | Iterable[Loss] | Loss
@@ -24,7 +36,7 @@ def read_candidates(
     _add(named, extra, "extra")
     if not named:
         raise ValueError("losses is empty")
-    if all(loss._outcome == "class" for loss in named.values()):
+    if all(family_of(loss).has_classes for loss in named.values()):
         if f.ndim != 2 or len(f) != len(y):
             raise ValueError(f"f must hold a row of logits for each of the {len(y)} rows of y, not {f.shape}")
     elif f.shape != y.shape:
@@ -36,13 +48,13 @@ def read_candidates(
         raise TypeError(
             f"learn must map a candidate's name to its shapes, as {{'Huber': []}}, not be {learn!r}"
         )
-    shapes = {name: list(loss._shape) for name, loss in named.items()}
+    shapes = {name: list(loss.shape) for name, loss in named.items()}
     for name, chosen in (learn or {}).items():
         if name not in named:
             raise ValueError(f"learn names {name!r}, which is not among the candidates {list(named)}")
         shapes[name] = [chosen] if isinstance(chosen, str) else list(chosen)
-        if not set(shapes[name]) <= set(named[name]._shape):
-            raise ValueError(f"learn[{name!r}] is {chosen!r}, but its shapes are {list(named[name]._shape)}")
+        if not set(shapes[name]) <= set(named[name].shape):
+            raise ValueError(f"learn[{name!r}] is {chosen!r}, but its shapes are {list(named[name].shape)}")
     return {name: (loss, shapes[name]) for name, loss in named.items()}
 
 
@@ -58,17 +70,17 @@ def incomparable(losses: Mapping[str, Loss]) -> dict[str, str]:
 
 def _defaults(y: Floats) -> list[Loss]:
     scalar: list[Loss] = [
-        built_in.SquaredError(),
-        built_in.AbsoluteError(),
-        built_in.Huber(),
-        built_in.Pinball(),
-        built_in.LogCosh(),
-        built_in.StudentT(),
-        built_in.EpsilonInsensitive(),
-        built_in.Power(),
-        built_in.Barron(),
+        squared_error.SquaredError(),
+        absolute_error.AbsoluteError(),
+        huber.Huber(),
+        pinball.Pinball(),
+        log_cosh.LogCosh(),
+        student_t.StudentT(),
+        epsilon_insensitive.EpsilonInsensitive(),
+        power.Power(),
+        barron.Barron(),
     ]
-    return scalar if y.ndim == 1 else [*scalar, built_in.Mahalanobis()]
+    return scalar if y.ndim == 1 else [*scalar, mahalanobis.Mahalanobis()]
 
 
 def _add(named: dict[str, Loss], losses: Candidates, argument: str) -> None:
@@ -80,7 +92,7 @@ def _add(named: dict[str, Loss], losses: Candidates, argument: str) -> None:
         ]
     for name, loss in pairs:
         if not isinstance(loss, Loss):
-            raise TypeError(f"{argument} must hold losses, such as gibbs.Huber(), not {loss!r}")
+            raise TypeError(f"{argument} must hold losses, not {loss!r}")
         unique, count = name, 1
         while unique in named:
             count += 1

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from gibbs._model.loss import public
+from gibbs._base.storage import public
 from gibbs._stats import plots
 from gibbs._stats.inputs import Floats, Indices, least, require_count
 from gibbs._stats.report import Report, Table, number, probability

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._base.errors import ConvergenceWarning
-from gibbs._distribution.distribution import Distribution
-from gibbs._model.loss import Loss
+from gibbs._distribution.distribution import Distribution, Loss
+from gibbs._model.loss import family_of
 from gibbs._stats.fitting import fit_noise
 from gibbs._stats.inputs import (
     Floats,
@@ -144,11 +144,13 @@ class _Folds(NamedTuple):
 
 def _cross_fit(loss: Loss, learn: Sequence[str], y: Floats, f: Floats, folds: _Folds) -> Fitted:
     """Fit to all the rows, and score each fold, in the order of ``folds``, by a fit to the others."""
-    if not loss._has_scale and not learn:  # nothing to fit
+    if not family_of(loss).has_scale and not learn:  # nothing to fit
         whole = Fitted(loss, None, 0, _per_row(loss.given(folds.f), folds.y))
     else:
         fit = fit_noise(loss, y, f, learn=learn)
-        whole = Fitted(fit.loss, fit.scale if loss._has_scale else None, len(fit.params), np.empty(len(y)))
+        whole = Fitted(
+            fit.loss, fit.scale if family_of(loss).has_scale else None, len(fit.params), np.empty(len(y))
+        )
         for test in map(slice, folds.edges, folds.edges[1:]):
             # Each fold starts from the shapes as given. The fit to all rows has seen its test rows.
             fit = fit_noise(loss, np.delete(folds.y, test, 0), np.delete(folds.f, test, 0), learn=learn)

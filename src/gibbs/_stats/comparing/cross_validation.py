@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._model.loss import public
+from gibbs._base.storage import public
 from gibbs._stats import plots
 from gibbs._stats.inputs import Floats, Indices, Seed, encode_groups, own_generator
 from gibbs._stats.report import Report, Table, number

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._distribution.distribution import Distribution
-from gibbs._model.loss import Loss, public
+from gibbs._base.storage import public
+from gibbs._distribution.distribution import Distribution, Loss
+from gibbs._model.loss import family_of
 from gibbs._stats import plots
 from gibbs._stats.inputs import (
     Floats,
@@ -86,7 +87,7 @@ class Ranking(Comparison):
         self._require_names(name)
         loss, scale = self.losses[name], self.scales[name]
         options: dict[str, Any] = {} if scale is None else {"scale": scale}
-        if self._y.ndim == 2 and loss._outcome not in ("vector", "class"):
+        if self._y.ndim == 2 and family_of(loss).is_scalar:
             options["event_ndim"] = 1
         return loss.given(f, **options)
 
@@ -142,7 +143,7 @@ class Ranking(Comparison):
 
     def _cautions(self) -> list[str]:
         """Faults of the errors that a shape can exploit, and so win for the wrong reason."""
-        if not getattr(self.loss, "_is_residual", False) or getattr(self.loss, "support", None) is not None:
+        if not family_of(self.loss).is_location_scale:
             return []
         errors = (self._y - self._f).reshape(len(self._y), -1)
         notes = []
@@ -196,4 +197,4 @@ def _short(value: Any) -> str:
 
 
 def _shapes(loss: Loss) -> str:
-    return ", ".join(f"{name}={_short(value)}" for name, value in loss._shape.items())
+    return ", ".join(f"{name}={_short(value)}" for name, value in loss.shape.items())

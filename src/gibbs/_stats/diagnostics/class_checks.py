@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-from gibbs._families import CrossEntropy
+from gibbs._families.cross_entropy import CrossEntropy
 from gibbs._stats.inputs import Floats, Indices
 
 from .covariates import Covariate, bin_count, equal_count_bins

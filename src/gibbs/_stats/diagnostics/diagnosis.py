@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from gibbs._model.loss import public
-from gibbs._stats import plots
+from gibbs._base.storage import public
+from gibbs._stats.diagnostics import plots
 from gibbs._stats.inputs import Indices, least
 from gibbs._stats.report import Report, Table, probability
 from gibbs._stats.result import Result

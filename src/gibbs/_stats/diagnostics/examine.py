@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gibbs._families import logsumexp
+from gibbs._algorithms.logsumexp import logsumexp
+from gibbs._distribution.likelihood import batch_of
+from gibbs._model.loss import family_of
+from gibbs._model.parameter import LOG
+from gibbs._model.support import Binary
 from gibbs._stats.inputs import Floats, Indices, as_floats, first_index, gives_masses, require_finite
 
 from . import residual_checks
@@ -31,7 +35,7 @@ def examine(p: Distribution, y: ArrayLike, by: Any, rng: np.random.Generator) ->
     require_finite(np.atleast_1d(outcomes), "y")
     if max(log_prob.size, outcomes.size) < 3:
         raise ValueError(f"diagnose needs at least 3 outcomes, but y has {log_prob.size}")
-    coordinates = 1 if p.loss._outcome == "class" else math.prod(p.event_shape)
+    coordinates = 1 if family_of(p.loss).has_classes else math.prod(p.event_shape)
     if outcomes.size < log_prob.size * coordinates:
         raise ValueError(
             f"y of shape {outcomes.shape} is repeated to match p, of shape {p.batch_shape + p.event_shape}, "
@@ -41,7 +45,7 @@ def examine(p: Distribution, y: ArrayLike, by: Any, rng: np.random.Generator) ->
         raise ValueError(
             f"p gives NaN at index {first_index(np.isnan(log_prob))}: check its f, scale and shapes"
         )
-    examiner = _examine_classes if p.loss._outcome in ("class", "binary") else _examine_numbers
+    examiner = _examine_classes if family_of(p.loss).has_logits else _examine_numbers
     evidence = examiner(p, outcomes, log_prob, by, rng)
     impossible = np.count_nonzero(log_prob == -np.inf)
     if impossible:
@@ -52,8 +56,8 @@ def examine(p: Distribution, y: ArrayLike, by: Any, rng: np.random.Generator) ->
 def _examine_numbers(
     p: Distribution, y: Floats, log_prob: Floats, by: Any, rng: np.random.Generator
 ) -> Evidence:
-    if p.loss._outcome != "count":  # a log rate of -inf is a count that is surely 0
-        require_finite(np.atleast_1d(p._args[0]), "the prediction f")
+    if family_of(p.loss).f.link != LOG:  # a log rate of -inf is a count that is surely 0
+        require_finite(np.atleast_1d(batch_of(p).args[0]), "the prediction f")
     residuals = quantile_residuals(p, y, rng)
     # Keep the moments finite. A residual is infinite at or beyond the end of the support.
     z = np.clip(np.nan_to_num(residuals, posinf=40.0, neginf=-40.0), -1e50, 1e50).ravel()
@@ -82,7 +86,7 @@ def _examine_numbers(
 
 def _own_covariates(p: Distribution, shape: tuple[int, ...]) -> dict[str, NDArray[Any]]:
     """Return the prediction, and the scale if each row has its own."""
-    f, scale = p._args[:2]
+    f, scale = batch_of(p).args[:2]
     named = {"prediction": np.broadcast_to(f, shape).ravel()}
     if np.shape(scale) == shape and shape:
         named["scale"] = np.ravel(scale)
@@ -104,7 +108,7 @@ def _groupings(named: dict[str, NDArray[Any]], parts: dict[str, Any], *, chosen:
 def _examine_classes(
     p: Distribution, y: Floats, log_prob: Floats, by: Any, rng: np.random.Generator
 ) -> Evidence:
-    one_hot = p.loss._outcome == "class" and y.shape == np.shape(p._args[0])
+    one_hot = family_of(p.loss).has_classes and y.shape == np.shape(batch_of(p).args[0])
     logits, labels = _logits_and_labels(p, y, one_hot)
     kept: Indices = np.flatnonzero(labels.ravel() != getattr(p.loss, "ignore_index", None))
     if len(kept) < 3:
@@ -135,12 +139,12 @@ def _examine_classes(
 def _logits_and_labels(p: Distribution, y: Floats, one_hot: bool) -> tuple[Floats, Indices]:
     """Return logits over the temperature, with the classes on the last axis, and each row's label."""
     f, temperature = aligned_arguments(p)
-    if (one_hot or p.loss._outcome == "binary") and (soft := (y != 0) & (y != 1)).any():
+    if (one_hot or isinstance(family_of(p.loss).support, Binary)) and (soft := (y != 0) & (y != 1)).any():
         index = first_index(soft)
         raise ValueError(
             f"y is {y[index]} at index {index}: diagnose needs observed classes, not probabilities"
         )
-    if p.loss._outcome == "binary":
+    if isinstance(family_of(p.loss).support, Binary):
         logit, y = np.broadcast_arrays(f / temperature, y)
         return np.stack([np.minimum(-logit, 0.0), np.minimum(logit, 0.0)], axis=-1), y.astype(np.intp)
     labels = y.argmax(axis=-1) if one_hot else y.astype(np.intp)

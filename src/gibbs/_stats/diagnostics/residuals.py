@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 from scipy import linalg, special
 
-from gibbs._families import Mahalanobis
+from gibbs._algorithms.quantiles import dispatch
+from gibbs._distribution.distribution import Distribution
+from gibbs._distribution.likelihood import batch_of
+from gibbs._model.loss import family_of
+from gibbs._native.table import CDF, LOG_SF
 from gibbs._stats.inputs import Floats, gives_masses
-
-if TYPE_CHECKING:
-    from gibbs._distribution.distribution import Distribution
-    from gibbs._model.loss import Loss
 
 
 def quantile_residuals(p: Distribution, y: Floats, rng: np.random.Generator) -> Floats:
     """Return a residual for each coordinate of each real or counted outcome."""
-    if isinstance(p.loss, Mahalanobis):
+    if family_of(p.loss).has_covariance:
         return _whitened(p, y)
-    if p.loss._outcome == "vector":
+    if family_of(p.loss).has_vectors:
         return _radial(p, y)
-    coordinates = _in_double(p.loss, *p._args)
+    f, *others = batch_of(p).args
+    coordinates = Distribution(p.loss, (np.asarray(f, float), *others), 0)
     if not gives_masses(p.loss):
         return normal_score(coordinates.log_cdf(y), coordinates.log_sf(y))
     below = coordinates.log_cdf(np.nextafter(y, -np.inf))
@@ -46,22 +45,11 @@ def randomised_score(
 
 def aligned_arguments(p: Distribution) -> list[Floats]:
     """Return f, the scale and the shapes, with event axes added to those that broadcast against the batch."""
-    return [
-        np.asarray(values, float).reshape(np.shape(values) + (1,) * p._event_ndim * argument.per_sample)
-        for argument, values in zip(p.loss._signature.arguments[1:], p._args, strict=True)
-    ]
-
-
-def _in_double(loss: Loss, f: Any, scale: Any, *shapes: Any) -> Distribution:
-    """Return the distribution of single coordinates, in float64."""
-    arguments = dict(zip(loss._shape, shapes, strict=False))
-    if loss._has_scale:
-        arguments["scale"] = scale
-    return loss.given(np.asarray(f, float), **arguments)
+    return [np.asarray(values, float) for values in batch_of(p).aligned()]
 
 
 def _whitened(p: Distribution, y: Floats) -> Floats:
-    f, scale, chol = p._args
+    f, scale, chol = batch_of(p).args
     u = (y - f) / scale
     if np.ndim(chol) == 2:
         return linalg.solve_triangular(chol, u.reshape(-1, u.shape[-1]).T, lower=True).T.reshape(u.shape)
@@ -74,8 +62,11 @@ def _radial(p: Distribution, y: Floats) -> Floats:
     error = y - f
     k = error.shape[-1]
     length = np.linalg.norm(error, axis=-1)
-    law = _in_double(p.loss._radial(k), 0.0, 1.0, *shapes)
-    cdf, log_sf = law.cdf(length / scale), law.log_sf(length / scale)
+    radial = family_of(p.loss).radial
+    assert radial
+    cdf, log_sf = (
+        dispatch.evaluate(radial(k), (0.0, 1.0, *shapes), tail, length / scale) for tail in (CDF, LOG_SF)
+    )
     upper = np.where(log_sf > -700, special.gammainccinv(k / 2, np.exp(log_sf)), -log_sf)
     normal_length = np.sqrt(2 * np.where(cdf < 0.5, special.gammaincinv(k / 2, cdf), upper))
     return error * (normal_length / np.where(length > 0, length, 1.0))[..., None]

@@ -11,7 +11,7 @@ from .results.fit import Fit
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from gibbs._model.loss import Loss
+    from gibbs._distribution.distribution import Loss
 
 
 def fit(

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._base.arrays import DeferredArrayError, dask_adapter
+from gibbs._base.deferred import DeferredArrayError
 from gibbs._base.errors import NoMaximumError
 from gibbs._base.progress import Progress
+from gibbs._model.loss import family_of
 from gibbs._stats.inputs import RowOrder
 
 from .arguments import inputs
@@ -83,10 +84,10 @@ def estimate_noise(
 def _estimate(source: str, options: Options, progress: bool, **arguments: Any) -> Fit:
     try:
         arrays = inputs.as_arrays(**arguments)
-    except DeferredArrayError:
-        arrays = None
+    except DeferredArrayError as deferred:
+        arrays, adapter = None, deferred.adapter
     if arrays is None:
-        return estimate_chunked(options, dask_adapter().rows(options.loss, **arguments), progress)
+        return estimate_chunked(options, adapter.rows(options.loss, **arguments), progress)
     y, weights = arrays.pop("y"), arrays.pop("weights", None)
     if "f" in arrays:
         y, arrays["f"], weights = inputs.align(options.loss, y, arrays["f"], weights)
@@ -125,10 +126,10 @@ def _checked_curve(loss: Any, model: Any, jac: Any, w: Array, block: Block) -> C
     y = block.y[kept].astype(np.float64)
     # The norm of y, without any fill values.
     usual = np.minimum(np.abs(y), 1e6 * typical_size(np.abs(y).ravel()))
-    size = float(np.linalg.norm(usual)) if loss._outcome in ("real", "vector") else np.sqrt(len(y))
+    size = float(np.linalg.norm(usual)) if family_of(loss).predicts_y else np.sqrt(len(y))
     curve = CurveMean(model, jac, w, size if np.isfinite(size) else 0.0)
     curve.kept = kept
-    logits = loss._outcome == "class" and block.y.ndim == 1
+    logits = family_of(loss).has_classes and block.y.ndim == 1
     if curve.shape[: len(curve.shape) - logits] != block.y.shape:
         wanted = f"({len(block)}, classes)" if logits else block.y.shape
         raise ValueError(f"model(w) must have shape {wanted} to match y; got {curve.shape}")
@@ -192,13 +193,13 @@ def _run(
 def _regularised(options: Options, problem: Problem, wide: bool) -> Options:
     """Options under which the maximum exists: a fixed scale and shapes, or else a slight penalty."""
     model = problem.model
-    if model.loss._outcome in ("class", "binary") and model.n_scales:
+    if model.family.has_logits and model.n_scales:
         return dataclasses.replace(options, scale=1.0)
     if model.size > model.mean.size:
         scale = 10 * np.ptp(problem.sample.y) if wide else 1e5 * problem.floor
         scale = (
-            float(np.max(scale)) if model.width is None or model.loss._outcome != "real" or wide else scale
+            float(np.max(scale)) if model.width is None or not model.family.predicts_number or wide else scale
         )
-        return dataclasses.replace(options, scale=scale if model.loss._has_scale else None, learn=())
+        return dataclasses.replace(options, scale=scale if model.family.has_scale else None, learn=())
     sizes = np.linalg.svd(model.mean.design.transform, compute_uv=False)
     return dataclasses.replace(options, ridge=1e-6 * problem.total / float(np.median(sizes)) ** 2)

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
-from gibbs._families import Mahalanobis, SquaredError
+from gibbs._model.loss import family_of
 from gibbs._stats.fitting import Fit
 from gibbs._stats.fitting.arguments.inputs import as_matrix, labels_of
 from gibbs._stats.fitting.arguments.prepare import is_translation_invariant, prepare
@@ -162,7 +162,7 @@ def _enlarged(small: Fit, big_X: Any) -> tuple[Problem, Array, Array]:
 
 def _score_slope(problem: Problem, theta: Array, kind: str) -> Array:
     loss, first = problem.model.loss, problem.model.mean.size
-    if kind == "model" and loss._outcome == "real":
+    if kind == "model" and family_of(loss).predicts_number:
         # Away from its maximum, the larger model's observed information need not be positive.
         return information.expected_information(problem, theta)
     if kinks := information.sharp_kinks(problem, theta):
@@ -171,7 +171,7 @@ def _score_slope(problem: Problem, theta: Array, kind: str) -> Array:
             raise ValueError('too few rows lie near the kink to estimate the density there; use kind="model"')
         return slope
     slope = problem.evaluate(theta, 2).information
-    if isinstance(loss, SquaredError | Mahalanobis) and is_translation_invariant(loss):
+    if family_of(loss).is_quadratic and is_translation_invariant(loss):
         # This block is a multiple of the score itself, so its mean is zero under the null.
         slope[:first, first:] = slope[first:, :first] = 0
     return slope

@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 import scipy.linalg
 
-from gibbs._families import (
-    AbsoluteError,
-    Barron,
-    EpsilonInsensitive,
-    Huber,
-    Mahalanobis,
-    Pinball,
-    Power,
-    SquaredError,
-    StudentT,
-)
+from gibbs._families.relations.nesting import special_case
+from gibbs._model.loss import family_of
 from gibbs._stats.fitting import Fit
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.jets import PREDICTION
@@ -29,17 +19,6 @@ from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Array, Block
 from gibbs._stats.fitting.search.climb import Solution
 
-# The shape at which the second family becomes the first, up to its scale.
-_SPECIAL_CASES: dict[tuple[type, type], dict[str, float]] = {
-    (SquaredError, StudentT): {"df": math.inf},
-    (SquaredError, Huber): {"delta": math.inf},
-    (SquaredError, Power): {"p": 2.0},
-    (SquaredError, Barron): {"alpha": 2.0},
-    (AbsoluteError, Pinball): {"tau": 0.5},
-    (AbsoluteError, Power): {"p": 1.0},
-    (AbsoluteError, EpsilonInsensitive): {"epsilon": 0.0},
-    (AbsoluteError, Huber): {"delta": 0.0},
-}
 Columns = Callable[[Block], Array]
 # A column is made from others if no more than this share of it is left over.
 SPANNED = 1e-5
@@ -76,25 +55,20 @@ def restricted_shapes(small: Fit, big: Fit) -> dict[str, bool]:
             refuse("they have different losses or different fixed scales")
     if getattr(inner, "support", None) != getattr(outer, "support", None):
         refuse("their supports differ")
-    if isinstance(outer, Mahalanobis) and learned and isinstance(inner, Mahalanobis | SquaredError):
+    if family_of(outer).has_covariance and learned and family_of(inner).is_quadratic:
         if small._record.scale is None:
             refuse("its scale varies by row")
         return {}
-    same_family = type(inner) is type(outer) and inner._shape.keys() == outer._shape.keys()
-    if inner == outer or (same_family and outer._replace(**inner._shape) == inner):
-        values = inner._shape
-    elif (type(inner), type(outer)) in _SPECIAL_CASES:
-        values = _SPECIAL_CASES[type(inner), type(outer)]
-    else:
+    if (values := special_case(inner, outer)) is None:
         refuse(f"{inner!r} is not a special case of {outer!r}")
     for name in values.keys() - set(learned):
-        if name in small._record.learn or not np.array_equal(values[name], outer._shape[name]):
-            refuse(f"big holds {name} fixed at {outer._shape[name]}, and small does not")
+        if name in small._record.learn or not np.array_equal(values[name], outer.shape[name]):
+            refuse(f"big holds {name} fixed at {outer.shape[name]}, and small does not")
     for name in learned:
         if np.ndim(values[name]):
             refuse(f"its {name} differs by output, and big learns one for all")
     return {
-        name: values[name] in outer._bounds.get(name, ())
+        name: values[name] in family_of(outer).shapes[name].link
         for name in learned
         if name not in small._record.learn
     }
@@ -147,7 +121,7 @@ def _jacobian(solution: Solution) -> Columns:
             view = model.view(solution.theta, own, (PREDICTION, j))
             out[j][:, view.place] = view.dense(len(block))
         # A constant added to every logit changes nothing.
-        return np.concatenate(out - out[0] if model.loss._outcome == "class" else out)
+        return np.concatenate(out - out[0] if model.family.has_classes else out)
 
     return stacked
 
@@ -157,7 +131,7 @@ def _predictions(solution: Solution, block: Block) -> Array:
     model = solution.problem.model
     f = model.mean.predict(solution.theta[: model.mean.size], _same_rows(solution, block))
     f = np.reshape(f if model.shift is None else f + model.shift, (len(block), -1))
-    return f - f[:, :1] if model.loss._outcome == "class" else f
+    return f - f[:, :1] if model.family.has_classes else f
 
 
 def _is_in_tangent_plane(small: Solution, big: Solution) -> bool:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from gibbs._base.arrays import check_values, convert
-from gibbs._families import Mahalanobis
-from gibbs._model.loss import Loss
+from gibbs._model.loss import check_loss, family_of
 from gibbs._stats.fitting.objective.rows import Array, ArrayRows, Block
 
 from .prepare import Options
@@ -43,21 +42,19 @@ def labels_of(values: Any) -> list[str] | None:
 
 
 def checked_options(loss: Any, learn: Any, ridge: Any = 0.0, **others: Any) -> Options:
-    if not isinstance(loss, Loss):
-        hint = f": write {loss.__name__}()" if isinstance(loss, type) and issubclass(loss, Loss) else ""
-        raise TypeError(f"loss must be a gibbs loss, such as gibbs.Huber(){hint}; got {loss!r}")
+    check_loss(loss)
     try:
         names = (learn,) if isinstance(learn, str) else tuple(learn or ())
     except TypeError:
         raise TypeError(f"learn must be a list of names; got {learn!r}") from None
-    if isinstance(loss, Mahalanobis):
+    if family_of(loss).has_covariance:
         names = tuple("chol" if name == "cov" else name for name in names)
     for name in names:
         if name == "scale":
             raise ValueError("learn names shapes only: the scale is learned unless scale= fixes it")
-        if not isinstance(name, str) or name not in loss._shape:
-            raise ValueError(f"learn names {name!r}, but this loss's shapes are {list(loss._shape)}")
-        if name != "chol" and np.ndim(loss._shape[name]):
+        if not isinstance(name, str) or name not in loss.shape:
+            raise ValueError(f"learn names {name!r}, but this loss's shapes are {list(loss.shape)}")
+        if name != "chol" and np.ndim(loss.shape[name]):
             raise ValueError(f"{name} can be learned only as a single number, but the loss holds an array")
     if not isinstance(ridge, numbers.Real) or not 0 <= float(ridge) < math.inf:
         raise ValueError(f"ridge must be a finite number, at least 0; got {ridge!r}")
@@ -67,7 +64,7 @@ def checked_options(loss: Any, learn: Any, ridge: Any = 0.0, **others: Any) -> O
         "sampling",
     ):
         raise ValueError(f'weight_kind must be "frequency", "sampling" or None; got {kind!r}')
-    if others.get("scale") is not None and not loss._has_scale:
+    if others.get("scale") is not None and not family_of(loss).has_scale:
         raise TypeError(f"{loss!r} has no scale; got scale={others['scale']!r}")
     return Options(loss, learn=tuple(dict.fromkeys(names)), ridge=float(ridge), **others)
 
@@ -86,7 +83,7 @@ def split_scale(loss: Any, scale: Any, n: int, y_shape: tuple[int, ...]) -> tupl
     if scale is None:
         return None, None
     array = as_array("scale", scale)
-    by_output = len(y_shape) == 2 and (loss._outcome in ("real", "binary") or isinstance(loss, Mahalanobis))
+    by_output = len(y_shape) == 2 and (family_of(loss).is_scalar or family_of(loss).has_covariance)
     if array.ndim == 0 or (by_output and array.shape == y_shape[1:]):
         check_values("scale", array, lambda s: ~((s > 0) & (s < np.inf)), "positive and finite")
         return (array.astype(np.float64) if array.ndim else float(array)), None
@@ -107,7 +104,7 @@ def gather(loss: Any, y: Array, weights: Any, **arrays: Array | None) -> ArrayRo
     for name, array in (arrays | {"weights": weights}).items():
         if array is not None and len(array) != len(y):
             raise ValueError(f"{name} has {len(array)} rows, but y has {len(y)}")
-    if loss._outcome == "class":
+    if family_of(loss).has_classes:
         y, weights = _class_targets(loss, y, weights)
     _check_shapes(loss, y)
     named: dict[str, Any] = arrays
@@ -132,8 +129,11 @@ def _class_targets(loss: Any, y: Array, weights: Any) -> tuple[Array, Any]:
 
 
 def _check_shapes(loss: Any, y: Array) -> None:
-    for name, value in loss._shape.items():
-        allowed = [(), y.shape[1:] * (2 if isinstance(loss, Mahalanobis) else loss._outcome == "real")]
+    for name, value in loss.shape.items():
+        allowed = [
+            (),
+            y.shape[1:] * (2 if family_of(loss).has_covariance else family_of(loss).predicts_number),
+        ]
         if np.shape(value) not in allowed:
             raise ValueError(
                 f"the loss's {name} has shape {np.shape(value)}, which does not suit y of shape {y.shape}: "
@@ -143,7 +143,7 @@ def _check_shapes(loss: Any, y: Array) -> None:
 
 def align(loss: Any, y: Array, f: Array, weights: Any, name: str = "f") -> tuple[Array, Array, Any]:
     """Outcomes and predictions row by row. Logits may have any leading axes, which become the rows."""
-    if loss._outcome == "class":
+    if family_of(loss).has_classes:
         if f.ndim < 2 or y.shape not in (f.shape, f.shape[:-1]):
             raise ValueError(
                 f"{name} must hold logits on a last axis, for y of shape {y.shape}; got {f.shape}"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gibbs._base.errors import NoMaximumError
-from gibbs._families import Mahalanobis
+from gibbs._model.loss import family_of
 from gibbs._stats.fitting.objective.design import CONSTANT, Design, whiten
 from gibbs._stats.fitting.objective.model import GivenMean, LinearMean, Model
 from gibbs._stats.fitting.objective.problem import EPSILON, Problem
@@ -53,7 +53,7 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
     flaw = shift = None
     if sample.X is not None:
         design, flaw = _design(options, rows, raw, counted, "X")
-        mean = LinearMean(design, width, reference=loss._outcome == "class")
+        mean = LinearMean(design, width, reference=family_of(loss).has_classes)
         if options.intercept and is_translation_invariant(loss):
             shift = np.median(sample.y, axis=0)
             # If most of y is a fill value, taking it away would round off the rest.
@@ -64,7 +64,7 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
         scale_design = CONSTANT if raw.scale_X is None else _design(options, rows, raw, counted, "scale_X")[0]
         if mean.size and not scale_design.is_constant:
             _refuse_lone_rows(rows, scale_design, mean)
-    elif sample.scale_X is not None and isinstance(loss, Mahalanobis) and options.learn:
+    elif sample.scale_X is not None and family_of(loss).has_covariance and options.learn:
         raise ValueError(
             "scale_X cannot go with a learned chol, beside which the scale stays 1; "
             "fit the covariance first, then pass that fit's loss with scale_X"
@@ -77,7 +77,7 @@ def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, s
     magnitude, floor = sizes(model, sample)
     if (
         mean.size
-        and loss._outcome in ("real", "vector")
+        and family_of(loss).predicts_y
         and any(size > 1e140 or 0 < size < 1e-130 for size in magnitude)
     ):
         raise ValueError(
@@ -108,7 +108,7 @@ def count_rows(loss: Any, rows: Rows) -> Survey:
 
 
 def is_translation_invariant(loss: Any) -> bool:
-    return loss._outcome == "vector" or (getattr(loss, "_is_residual", False) and loss.support is None)
+    return family_of(loss).has_vectors or (family_of(loss).is_location_scale)
 
 
 def sizes(model: Model, sample: Block) -> tuple[Array, Array]:
@@ -156,7 +156,7 @@ def _lone_rows(design: Design, inverse: Array, intercept: bool, block: Block) ->
 def _width(loss: Any, sample: Block, counted: Survey, curve: Any) -> int | None:
     """The length of a row of predictions."""
     y = sample.y
-    if loss._outcome == "class":
+    if family_of(loss).has_classes:
         if sample.X is None:
             width = (curve.shape if sample.f is None else sample.f.shape)[1]
             if max(counted.classes) >= width:
@@ -169,18 +169,18 @@ def _width(loss: Any, sample: Block, counted: Survey, curve: Any) -> int | None:
                 f"class {absent} never occurs in y, so its logit runs to -inf; number them 0, 1, 2, ..."
             )
         return width
-    if loss._outcome == "vector" and y.ndim != 2:
+    if family_of(loss).has_vectors and y.ndim != 2:
         raise ValueError(f"{type(loss).__name__} needs y of shape (n, k); got {y.ndim} dimension")
     return y.shape[1] if y.ndim == 2 else None
 
 
 def _learns_scale(options: Options, sample: Block, mean: Any) -> bool:
     loss = options.loss
-    if options.scale is not None or sample.scale is not None or not loss._has_scale:
+    if options.scale is not None or sample.scale is not None or not family_of(loss).has_scale:
         return False
-    if loss._outcome in ("class", "binary"):
+    if family_of(loss).has_logits:
         return mean.size == 0
-    return not (isinstance(loss, Mahalanobis) and options.learn)
+    return not (family_of(loss).has_covariance and options.learn)
 
 
 def _design(

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._model.support import Finite, is_discrete, support_limits
+from gibbs._model.loss import family_of
+from gibbs._model.support import Binary
 from gibbs._stats.fitting.objective.design import describe_first, require_finite
 from gibbs._stats.fitting.objective.rows import Array, Block, Nothing
 
@@ -39,21 +40,19 @@ def survey(loss: Any, block: Block) -> Survey:
     if block.scale is not None:
         require_finite(block.scale, "scale", block)
         _require(block.scale, block.scale <= 0, "scale must be positive", block)
-    y = block.y
+    y, family = block.y, family_of(loss)
     require_finite(y, "y", block)
-    if block.f is not None and loss._outcome == "class":
+    if block.f is not None and family.has_classes:
         _require(block.f, ~(block.f < np.inf), "f must hold logits that are finite or -inf", block)
     elif block.f is not None:
         require_finite(block.f, "f", block)
     classes: collections.Counter[int] = collections.Counter()
-    if loss._outcome == "class":
+    if family.has_classes:
         classes = _count_classes(block)
-    elif loss._outcome == "binary":
+    elif isinstance(family.support, Binary):
         _require(y, (y < 0) | (y > 1), "y must be in [0, 1]", block)
-    elif loss._outcome == "count":
-        _require(y, (y < 0) | (y != np.floor(y)), "y is outside the support: it must hold counts", block)
-    elif getattr(loss, "support", None) is not None:
-        _require(y, ~_in_support(y, loss.support), f"y is outside the support {loss.support}", block)
+    elif not family.is_on_line and family.is_scalar:
+        _require(y, ~family.support.contains(y), f"y is outside the support {family.support}", block)
     whole = block.weights is None or np.allclose(block.weights, np.rint(block.weights), rtol=1e-12, atol=0)
     return Survey(block.total_weight(), len(block), classes, whole)
 
@@ -61,14 +60,6 @@ def survey(loss: Any, block: Block) -> Survey:
 def _require(array: Array, wrong: Array, rule: str, block: Block) -> None:
     if wrong.any():
         raise ValueError(f"{rule}, but {describe_first(array, wrong, block)}")
-
-
-def _in_support(y: Array, support: Any) -> Array:
-    if isinstance(support, Finite):
-        return np.isin(y, support.values)
-    low, high = support_limits(support)
-    inside = (y >= low) & (y <= high)
-    return inside & (y == np.floor(y)) if is_discrete(support) else inside
 
 
 def _count_classes(block: Block) -> collections.Counter[int]:

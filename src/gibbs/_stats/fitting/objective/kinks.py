@@ -17,6 +17,7 @@ import numpy as np
 import scipy.optimize
 
 from gibbs._core import ENERGY, LOG_PARTITION, Kernel, evaluate
+from gibbs._model.loss import family_of
 
 from .jets import Channel, Jet, compose
 from .rows import Array
@@ -44,11 +45,12 @@ class Smoothing:
 
 
 def _positions(loss: Any, f: Any, shape: dict[str, Any]) -> list[Any]:
-    if not loss._is_residual:
-        return [*loss._breakpoints(f, **shape), 0.0]
-    unsolved = [switch.kernel for switch in getattr(loss, "_switches", None) or () if switch.roots is None]
+    energy = family_of(loss).energy
+    if not family_of(loss).is_residual:
+        return [*energy.breakpoints(f, shape), 0.0]
+    unsolved = [switch.kernel for switch in energy.switches or () if switch.roots is None]
     roots = [root for kernel in unsolved for root in _roots(kernel, *map(float, shape.values()))]
-    return [*loss._breakpoints(0.0, **shape), *roots, 0.0]
+    return [*energy.breakpoints(0.0, shape), *roots, 0.0]
 
 
 @functools.lru_cache(maxsize=64)
@@ -69,13 +71,17 @@ def _roots(switch: Kernel, *shapes: float) -> list[float]:
 
 
 def _argument(inputs: Inputs) -> Array:
-    return (inputs.y - inputs.f) / inputs.scale if inputs.loss._is_residual else inputs.y
+    return (inputs.y - inputs.f) / inputs.scale if family_of(inputs.loss).is_residual else inputs.y
 
 
 def positions_in_y(inputs: Inputs) -> list[Any]:
     """Every place where the loss may not be smooth."""
     positions = _positions(inputs.loss, inputs.f, inputs.shape)
-    return [inputs.f + inputs.scale * b for b in positions] if inputs.loss._is_residual else positions[:-1]
+    return (
+        [inputs.f + inputs.scale * b for b in positions]
+        if family_of(inputs.loss).is_residual
+        else positions[:-1]
+    )
 
 
 def speed(inputs: Inputs, kinks: Sequence[Kink], channel: Channel) -> float:
@@ -84,7 +90,7 @@ def speed(inputs: Inputs, kinks: Sequence[Kink], channel: Channel) -> float:
     step, fastest = 1e-5 * natural_step(inputs, channel), 0.0
     for kink in kinks:
         b = positions[kink.index]
-        y = inputs.f + inputs.scale * b if inputs.loss._is_residual else b + np.zeros(len(inputs.y))
+        y = inputs.f + inputs.scale * b if family_of(inputs.loss).is_residual else b + np.zeros(len(inputs.y))
         rates = distances(moved(dataclasses.replace(inputs, y=y), channel, step), [kink]) / step
         if np.isfinite(rates).any():
             fastest = max(fastest, float(np.median(rates[np.isfinite(rates)])))
@@ -103,11 +109,13 @@ def distances(inputs: Inputs, kinks: Sequence[Kink]) -> Array:
 def find_kinks(inputs: Inputs) -> tuple[Kink, ...]:
     """Probe the loss at its breakpoints, and keep the kinks that move with an estimated parameter."""
     loss = inputs.loss
-    if loss._outcome != "real" or not (inputs.predictions or inputs.scale_channel or inputs.shapes):
+    if not family_of(loss).predicts_number or not (
+        inputs.predictions or inputs.scale_channel or inputs.shapes
+    ):
         return ()
-    f = np.zeros(1) if loss._is_residual else inputs.f[:: max(1, len(inputs.f) // 8)]
+    f = np.zeros(1) if family_of(loss).is_residual else inputs.f[:: max(1, len(inputs.f) // 8)]
     positions = [np.broadcast_to(b, f.shape) for b in _positions(loss, f, inputs.shape)]
-    indices = [*range(len(positions) - 1), *([-1] if loss._is_residual else [])]
+    indices = [*range(len(positions) - 1), *([-1] if family_of(loss).is_residual else [])]
     found: list[Kink] = []
     for index in indices:
         b = positions[index]
@@ -124,10 +132,10 @@ def find_kinks(inputs: Inputs) -> tuple[Kink, ...]:
 def _moves(inputs: Inputs, f: Array, index: int) -> bool:
     """Whether an estimate can carry a row across a breakpoint, as none can across a fixed threshold in y."""
     loss = inputs.loss
-    if loss._is_residual and inputs.predictions:
+    if family_of(loss).is_residual and inputs.predictions:
         return True
     here = _positions(loss, f, inputs.shape)[index]
-    if loss._is_residual and inputs.scale_channel and here != 0:
+    if family_of(loss).is_residual and inputs.scale_channel and here != 0:
         return True
     changes = [(f + side * 1e-3 * (1 + np.abs(f)), inputs.shape) for side in (-1, 1) if inputs.predictions]
     changes += [(f, moved(inputs, channel, 1e-3).shape) for channel in inputs.shapes]
@@ -214,7 +222,7 @@ def _inverse_width(position: Jet, others: Sequence[Jet], width: float) -> Jet:
 def _smoothed_energy(inputs: Inputs, kink: Kink, smoothing: Smoothing, order: int) -> Jet:
     loss, arguments = inputs.loss, inputs.jets(order)
     argument, f = arguments[:2]
-    if loss._is_residual:
+    if family_of(loss).is_residual:
         argument, f = (argument - f) * arguments[SCALE_SLOT].reciprocal(), Jet(0.0)
     rest = [f, Jet(1.0), *arguments[SHAPE_SLOT:]]
     positions = {other: _position_jet(inputs, other, [Jet(0.0), *rest], order) for other in smoothing.kinks}

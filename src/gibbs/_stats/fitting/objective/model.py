@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._families import Mahalanobis
+from gibbs._model.family import Family
+from gibbs._model.loss import family_of
 
 from .design import CONSTANT, Design
 from .jets import PREDICTION, SCALE, SHAPE, Channel, Jet, pair
@@ -92,15 +93,19 @@ class Model:
     pinned: dict[int, float] = dataclasses.field(default_factory=dict)  # shapes held at a boundary
     smoothing: Smoothing | None = None
 
+    @property
+    def family(self) -> Family:
+        return family_of(self.loss)
+
     @functools.cached_property
     def is_scalar(self) -> bool:
-        return self.loss._outcome not in ("class", "vector")
+        return self.family.is_scalar
 
     @functools.cached_property
     def n_scales(self) -> int:
         if self.scale_design is None:
             return 0
-        return (self.width or 1) if self.loss._outcome == "real" else 1
+        return (self.width or 1) if self.family.predicts_number else 1
 
     @functools.cached_property
     def first_shape(self) -> int:
@@ -113,9 +118,9 @@ class Model:
     @property
     def working_width(self) -> int:
         """About how many values a row needs while its derivatives are summed."""
-        if self.loss._outcome == "vector":
+        if self.family.has_vectors:
             return (self.width or 1) * ((self.width or 1) + len(self.coordinates))
-        return self.mean.size if self.loss._outcome == "class" else 0
+        return self.mean.size if self.family.has_classes else 0
 
     @property
     def score_width(self) -> int:
@@ -133,7 +138,7 @@ class Model:
             for i, coordinate in enumerate(self.coordinates)
         ]
         shape = shape_values(self.loss, self.coordinates, values)
-        if isinstance(self.loss, Mahalanobis):
+        if self.family.has_covariance:
             return {"chol": np.eye(self.width or 1)} if shape["chol"] is None else shape
         return {name: value if isinstance(value, float) else value[output] for name, value in shape.items()}
 
@@ -159,7 +164,7 @@ class Model:
             channel = (SCALE, min(j, self.n_scales - 1)) if self.n_scales else None
             scale = np.exp(self.log_scale(theta, block, channel[1])) if channel else fixed
             if not self.is_scalar:
-                if isinstance(self.loss, Mahalanobis) and np.ndim(scale) == 1 and scale is not self.scale:
+                if self.family.has_covariance and np.ndim(scale) == 1 and scale is not self.scale:
                     scale = scale[:, None]
                 outputs = [(PREDICTION, output) for output in self.mean.outputs]
                 yield Inputs(self.loss, y, f, scale, shape, weights, outputs, channel, shapes)
@@ -172,7 +177,7 @@ class Model:
 
     def terms(self, inputs: Inputs, order: int, per_row: bool = False) -> Jet:
         if not self.is_scalar:
-            return (class_terms if self.loss._outcome == "class" else vector_terms)(inputs, order, per_row)
+            return (class_terms if self.family.has_classes else vector_terms)(inputs, order, per_row)
         if not inputs.predictions and _is_extreme(inputs):
             return self._rescaled_terms(inputs, order, per_row)
         if self.smoothing is not None:

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._families import Mahalanobis
-
 from .jets import Jet
 from .kinks import Kink, find_kinks
 from .model import LinearMean, Model
@@ -116,7 +114,7 @@ class Problem:
             scale = np.median(np.asarray(self.sample.scale), axis=0)
         else:
             scale = model.scale
-        if isinstance(model.loss, Mahalanobis):
+        if model.family.has_covariance:
             scale = scale * np.diagonal(model.shape(theta)["chol"])
         return scale * np.ones(model.width or 1)
 
@@ -125,7 +123,7 @@ class Problem:
         model, units = self.model, np.ones(self.model.size)
         widths = self.widths(theta)
         of_f = (
-            np.maximum(widths, self.spread) if model.loss._has_scale else self.spread * np.ones(len(widths))
+            np.maximum(widths, self.spread) if model.family.has_scale else self.spread * np.ones(len(widths))
         )
         of_f = of_f * self.zoom
         if isinstance(model.mean, LinearMean):
@@ -141,9 +139,9 @@ class Problem:
 
     def resolution(self, theta: Array) -> float:
         """The rounding error of a residual, as a share of the noise's width."""
-        if not self.model.mean.size or self.model.loss._outcome not in ("real", "vector"):
+        if not self.model.mean.size or not self.model.family.predicts_y:
             return 0.0
-        widths = self.widths(theta) if self.model.loss._has_scale else self.spread
+        widths = self.widths(theta) if self.model.family.has_scale else self.spread
         mean, size = self.model.mean, self.magnitude
         f = (
             theta[: mean.size]
@@ -166,6 +164,6 @@ class Problem:
         return Region(lower, upper, stride, leaps, constraint).holding(held, theta)
 
     def kinks(self, theta: Array) -> tuple[Kink, ...]:
-        if self.model.loss._outcome != "real":
+        if not self.model.family.predicts_number:
             return ()
         return find_kinks(next(self.model.inputs(theta, self.sample.take(slice(0, 256)))))

@@ -9,22 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._families import Barron, EpsilonInsensitive, Huber, Pinball, Power, StudentT
+from gibbs._model.loss import family_of
 
 from .rows import Array
 
 # The search stops a millionth short of a bound, or at a million; the bound itself is then tried.
 _REACH = math.log(1e6)
-_LIMITS = {
-    Huber: (1e-3, 1e6),
-    StudentT: (1e-2, 1e6),
-    Power: (1 + 1e-6, 1e3),
-    EpsilonInsensitive: (1e-6, 1e4),
-}
-# Nearer to a bound the likelihood can be too flat to lead back from it, so no search starts there.
-_MODERATE = {Huber: (0.05, 3.0), StudentT: (0.3, 100.0)}
-# These keep a slope all the way to their limits, so an earlier estimate is a safe start wherever it is.
-_NEVER_FLAT = (StudentT, Barron, Power, Pinball)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +71,7 @@ class Coordinate:
 
 def coordinates(loss: Any, learn: Sequence[str], width: int) -> tuple[Coordinate, ...]:
     """The coordinates of the shapes in ``learn``, for outcomes of ``width`` values."""
-    if list(learn) == ["chol"] and loss._outcome == "vector" and "chol" in loss._shape:
+    if list(learn) == ["chol"] and family_of(loss).has_vectors and family_of(loss).has_covariance:
         return tuple(
             Coordinate("chol", 0.0 if i == j else -math.inf, math.inf, entry=(i, j))
             for i in range(width)
@@ -91,21 +81,20 @@ def coordinates(loss: Any, learn: Sequence[str], width: int) -> tuple[Coordinate
 
 
 def _coordinate(loss: Any, name: str) -> Coordinate:
-    low, high = map(float, loss._bounds.get(name, (-math.inf, math.inf)))
+    shape = family_of(loss).shapes[name]
+    low, high = shape.link
     plain = Coordinate(name, low, high)
     if plain.is_linear:
         return plain
-    given = plain.internal(float(loss._shape[name]))
+    given = plain.internal(float(loss.shape[name]))
     # With one bound there is no natural unit, so the given value supplies it.
     middle = given if math.isfinite(given) and math.isinf(high - low) else 0.0
     limits, moderate = (middle - _REACH, middle + _REACH), (middle - 3, middle + 3)
-    if type(loss) in _LIMITS:
-        limits, moderate = _to_internal(plain, _LIMITS[type(loss)]), (-3.0, 3.0)
-    if type(loss) in _MODERATE:
-        moderate = _to_internal(plain, _MODERATE[type(loss)])
-    return dataclasses.replace(
-        plain, limits=limits, moderate=moderate, flattens=type(loss) not in _NEVER_FLAT
-    )
+    if shape.search:
+        limits, moderate = _to_internal(plain, shape.search), (-3.0, 3.0)
+    if shape.starts:
+        moderate = _to_internal(plain, shape.starts)
+    return dataclasses.replace(plain, limits=limits, moderate=moderate, flattens=shape.flattens)
 
 
 def _to_internal(coordinate: Coordinate, values: tuple[float, float]) -> tuple[float, float]:
@@ -114,7 +103,7 @@ def _to_internal(coordinate: Coordinate, values: tuple[float, float]) -> tuple[f
 
 def shape_values(loss: Any, learned: Sequence[Coordinate], values: Sequence[float]) -> dict[str, Any]:
     """All the loss's shapes by name, with the learned ones set to ``values``."""
-    shape = dict(loss._shape)
+    shape = dict(loss.shape)
     if learned and learned[-1].entry is not None:
         factor: Array = np.zeros((learned[-1].entry[0] + 1,) * 2)
         factor[np.tril_indices(len(factor))] = values

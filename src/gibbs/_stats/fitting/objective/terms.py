@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from gibbs._algorithms.likelihood import kernel_for
 from gibbs._core import ENERGY, LOG_PROB, evaluate
-from gibbs._families import Mahalanobis
+from gibbs._model.loss import family_of
 
 from .jets import PREDICTION, SCALE, SHAPE, Channel, Jet, compose, pair
 from .rows import Array
@@ -46,7 +47,7 @@ class Inputs:
     @property
     def is_on_line(self) -> bool:
         """Whether a scalar loss is one of the residual on the whole line, so that f only shifts it."""
-        return self.loss._is_residual and self.loss.support is None
+        return family_of(self.loss).is_location_scale
 
     def jets(self, order: int) -> list[Jet]:
         """A scalar loss's arguments as functions of the channels."""
@@ -72,7 +73,11 @@ class Inputs:
 
     def given(self, **changes: Any) -> Any:
         """The distribution of these rows."""
-        arguments = {"f": self.f, **({"scale": self.scale} if self.loss._has_scale else {}), **self.shape}
+        arguments = {
+            "f": self.f,
+            **({"scale": self.scale} if family_of(self.loss).has_scale else {}),
+            **self.shape,
+        }
         arguments |= changes
         return self.loss.given(arguments.pop("f"), **arguments)
 
@@ -89,9 +94,15 @@ def kernel_jet(
         args = [np.broadcast_to(arg, rows) if slot in slots else arg for slot, arg in enumerate(args)]
     wanted = (*((slot,) for slot in slots), *pairs)
     # Smoothing needs the energy between and beyond the points of the support too.
-    kernel = loss._energy if quantity == ENERGY else loss._kernel(quantity, tuple(args))
+    kernel = (
+        family_of(loss).energy.kernel
+        if quantity == ENERGY
+        else kernel_for(family_of(loss), quantity, tuple(args))
+    )
     reduce = None if per_row else "sum"
-    result = evaluate(kernel, quantity, tuple(args), wanted, 0, weights, reduce, None, loss._signature)
+    result = evaluate(
+        kernel, quantity, tuple(args), wanted, 0, weights, reduce, None, family_of(loss).signature
+    )
     if not slots:
         return Jet(result)
     first = dict(zip(slots, result[1 : 1 + len(slots)], strict=True))
@@ -143,7 +154,7 @@ def _vector_gradient(inputs: Inputs, per_row: bool) -> Jet:
     n = len(inputs.y)
     arguments = {"f": inputs.f} if inputs.predictions else {}
     if inputs.scale_channel is not None:
-        column = (n, 1) if isinstance(inputs.loss, Mahalanobis) else (n,)
+        column = (n, 1) if family_of(inputs.loss).has_covariance else (n,)
         arguments["scale"] = np.broadcast_to(inputs.scale, column) if per_row else inputs.scale
     for coordinate, _, _ in inputs.shapes.values():
         value = inputs.shape[coordinate.name]
@@ -181,7 +192,7 @@ def _by_differences(
 
 def natural_step(inputs: Inputs, channel: Channel) -> Any:
     """A move in a channel that changes the distribution by about its own width."""
-    factor = inputs.shape["chol"] if isinstance(inputs.loss, Mahalanobis) else None
+    factor = inputs.shape["chol"] if family_of(inputs.loss).has_covariance else None
     if channel[0] == PREDICTION:
         if factor is None:
             return inputs.scale

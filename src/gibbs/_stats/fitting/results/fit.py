@@ -12,8 +12,7 @@ import numpy as np
 import scipy.special
 
 from gibbs._base.progress import Progress
-from gibbs._base.storage import PICKLE_FORMAT, check_format, from_plain, to_plain
-from gibbs._model.loss import public
+from gibbs._base.storage import FORMAT, check_format, from_plain, public, to_plain
 from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.inputs import check_same_index, columns_by_name
 
@@ -325,10 +324,10 @@ class Fit:
 
     def __getstate__(self) -> dict[str, Any]:
         results = to_plain(self._evidence.portable())
-        return {"format": PICKLE_FORMAT, "estimates": self._record.state(), "results": results}
+        return {"format": FORMAT, "estimates": self._record.state(), "results": results}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format(state, self)
+        check_format(state.get("format"), "Fit")
         self._record, self._evidence = Record.from_state(state["estimates"]), Evidence()
         self._evidence.known = from_plain(state["results"])
 

@@ -10,8 +10,7 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
-from gibbs._base.storage import Pickled
-from gibbs._model.loss import public
+from gibbs._base.storage import Pickled, public
 from gibbs._stats.fitting.arguments.inputs import as_array
 from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.report import Report, Table, number, probability

@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse
 import scipy.special
 
-from gibbs._families import Huber
-from gibbs._model.support import Finite, is_discrete
+from gibbs._model.loss import family_of
+from gibbs._model.support import Finite
 from gibbs._stats.fitting.objective.jets import PREDICTION, Jet, pair
 from gibbs._stats.fitting.objective.kinks import Kink, distances, positions_in_y, speed
 from gibbs._stats.fitting.objective.model import Model
@@ -28,10 +28,10 @@ _MOST_OUTCOMES = 2000
 def sharp_kinks(problem: Problem, theta: Array) -> tuple[Kink, ...]:
     """The kinks that leave no observed information to speak of."""
     model = problem.model
-    if isinstance(model.loss, Huber) and model.mean.size:
+    if (width := model.family.formulas.rounded_width) and model.mean.size:
         centre = (Kink(-1, True, False),)
         # Its quadratic part then holds hardly more rows than the fit has placed there.
-        if model.shape(theta)["delta"] < 0.02 * typical_distance(problem, theta, centre):
+        if width(*model.shape(theta).values()) < 0.02 * typical_distance(problem, theta, centre):
             return centre
     return tuple(kink for kink in problem.kinks(theta) if kink.sharp)
 
@@ -103,11 +103,11 @@ def _expected_terms(inputs: Inputs) -> Jet:
 
 def _outcomes(rows: Inputs) -> Iterator[tuple[Array, Array]]:
     """Outcomes and their probabilities, of shape (some, rows), that stand for each row's distribution."""
-    n, support = len(rows.f), rows.loss.support
+    n, support = len(rows.f), family_of(rows.loss).support
     scale = rows.scale[None] if np.ndim(rows.scale) else rows.scale
     distribution = dataclasses.replace(rows, f=rows.f[None], scale=scale).given()
     batch = max(1, (1 << 16) // n)
-    if is_discrete(support):
+    if support.is_discrete:
         low, high = distribution.icdf(1e-10), distribution.icdf(1 - 1e-10)
         count = len(support.values) if isinstance(support, Finite) else int((high - low).max()) + 1
         if count <= _MOST_OUTCOMES:
@@ -168,7 +168,7 @@ def _differenced_terms(kinks: tuple[Kink, ...], width: float, inputs: Inputs) ->
     typical = np.median(gaps[np.isfinite(gaps)]) if np.isfinite(gaps).any() else 0.0
     for a in sorted(jet.first):
         unit = natural_step(inputs, a)
-        if a[0] == PREDICTION and inputs.loss._is_residual:
+        if a[0] == PREDICTION and family_of(inputs.loss).is_residual:
             step = width * unit
         elif (rate := speed(inputs, kinks, a)) == 0:
             step = 1e-5 * unit

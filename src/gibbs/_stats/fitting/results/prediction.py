@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._base.arrays import DeferredArrayError, dask_adapter
-from gibbs._families import Mahalanobis
+from gibbs._base.deferred import DeferredArrayError, adapter_of
+from gibbs._model.loss import family_of
 from gibbs._stats.fitting.arguments.inputs import as_array, as_matrix, labels_of
 from gibbs._stats.fitting.objective.curve import CurveMean
 from gibbs._stats.fitting.objective.design import Design
@@ -41,7 +41,7 @@ def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
     try:
         matrix = as_matrix(name, values)
     except DeferredArrayError:
-        matrix = dask_adapter().as_matrix(name, values)
+        matrix = adapter_of(values).as_matrix(name, values)
     if matrix.shape[1] != len(design.centre):
         raise ValueError(f"{name} must have shape (n, {len(design.centre)}); got {np.shape(values)}")
     return matrix
@@ -49,7 +49,7 @@ def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
 
 def _by_pieces(matrix: Any, columns: int, function: Any) -> Array:
     if not isinstance(matrix, np.ndarray):
-        return dask_adapter().map_rows(
+        return adapter_of(matrix).map_rows(
             functools.partial(_by_pieces, columns=columns, function=function), matrix, columns
         )
     out = np.empty((len(matrix), columns))
@@ -91,7 +91,7 @@ def distribution(record: Record, f: Any, scale_X: Any, scale: Any) -> Any:
         raise ValueError(
             "this fit needs scale= for the new rows" if scale is None else "this fit has its own scale"
         )
-    by_output = record.width is not None and loss._outcome not in ("class", "vector")
+    by_output = record.width is not None and family_of(loss).is_scalar
     if modelled:
         assert design is not None
         first = record.mean.size
@@ -108,7 +108,7 @@ def distribution(record: Record, f: Any, scale_X: Any, scale: Any) -> Any:
     else:
         with contextlib.suppress(DeferredArrayError):  # which makes the distribution lazy
             scale = as_array("scale", scale)
-    if record.scale is None and scale.ndim == 1 and (by_output or isinstance(loss, Mahalanobis)):
+    if record.scale is None and scale.ndim == 1 and (by_output or family_of(loss).has_covariance):
         scale = scale[:, None]
     return loss.given(f, scale=scale, event_ndim=int(by_output))
 

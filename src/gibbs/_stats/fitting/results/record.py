@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from gibbs._base.storage import from_plain, to_plain
-from gibbs._families import Mahalanobis, SquaredError
+from gibbs._model.loss import family_of, with_shape
 from gibbs._stats.fitting.arguments.prepare import Options, is_translation_invariant
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import LinearMean, Model
@@ -47,7 +47,7 @@ class Record:
     @property
     def mean(self) -> LinearMean:
         assert self.design is not None
-        return LinearMean(self.design, self.width, self.loss._outcome == "class")
+        return LinearMean(self.design, self.width, family_of(self.loss).has_classes)
 
     def state(self) -> dict[str, Any]:
         return to_plain({name: vars(v) if isinstance(v, Design) else v for name, v in vars(self).items()})
@@ -79,7 +79,7 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
     shape = model.shape(theta)
     return Record(
         source=source,
-        loss=model.loss._replace(**{name: shape[name] for name in options.learn}),
+        loss=with_shape(model.loss, **{name: shape[name] for name in options.learn}),
         learn=list(options.learn),
         names=_names(model, options),
         params=params,
@@ -111,7 +111,7 @@ def _scale(model: Model, theta: Array) -> Any:
     if not model.scale_design.is_constant:
         return None
     scales = np.exp(theta[model.mean.size : model.first_shape])
-    return scales if model.width is not None and model.loss._outcome == "real" else float(scales[0])
+    return scales if model.width is not None and model.family.predicts_number else float(scales[0])
 
 
 def _names(model: Model, options: Options) -> list[str]:
@@ -121,7 +121,7 @@ def _names(model: Model, options: Options) -> list[str]:
 
     outputs = [""]
     if model.width is not None:
-        labels, letter = options.labels.get("y"), "class" if model.loss._outcome == "class" else "y"
+        labels, letter = options.labels.get("y"), "class" if model.family.has_classes else "y"
         if labels is None or len(labels) != model.width:
             labels = [f"{letter}{j}" for j in range(model.width)]
         outputs = [f"{label}:" for label in labels]
@@ -137,7 +137,7 @@ def _names(model: Model, options: Options) -> list[str]:
             if model.scale_design.is_constant
             else [f":{c}" for c in columns("scale_X", "z", model.scale_design)]
         )
-        prefixes = outputs if model.loss._outcome == "real" else [""]
+        prefixes = outputs if model.family.predicts_number else [""]
         names += [f"{prefix}log_scale{term}" for prefix in prefixes for term in terms]
     return names + [coordinate.label for coordinate in model.coordinates]
 
@@ -145,14 +145,14 @@ def _names(model: Model, options: Options) -> list[str]:
 def _is_global(model: Model, options: Options) -> bool:
     """Whether the log-likelihood is concave in some coordinates, such as coef / scale and 1 / scale."""
     loss = model.loss
-    if hasattr(model.mean, "curvature") or not loss._convex:
+    if hasattr(model.mean, "curvature") or not family_of(loss).is_convex(*loss.shape.values()):
         return False
-    if model.coordinates and not isinstance(loss, Mahalanobis):
+    if model.coordinates and not family_of(loss).has_covariance:
         return False
     if model.scale_design is not None and not model.scale_design.is_constant:
         return False
     if options.ridge and model.size > model.mean.size:
         return False
-    if isinstance(loss, SquaredError) and model.mean.size:
+    if model.family.is_quadratic and model.mean.size:
         return True
-    return loss._outcome != "real" or is_translation_invariant(loss)
+    return not family_of(loss).predicts_number or is_translation_invariant(loss)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.special
 
+from gibbs._model.loss import family_of
 from gibbs._stats.inputs import encode_labels
 from gibbs._stats.report import Report, Table, number, probability
 
@@ -59,10 +60,10 @@ def _whole(value: float) -> float:
 
 def _short(loss: Any) -> str:
     """The loss, with its shapes rounded."""
-    if "chol" in loss._shape:
+    if family_of(loss).has_covariance:
         return type(loss).__name__
     text = repr(loss)
-    for name, value in loss._shape.items():
+    for name, value in loss.shape.items():
         text = text.replace(f"{name}={value!r}", f"{name}={value:.4g}") if isinstance(value, float) else text
     return text.replace("float('inf')", "inf")
 
@@ -107,9 +108,9 @@ def _criteria(fit: Fit) -> list[tuple[str, str]]:
 
 def _noise(fit: Fit) -> list[tuple[str, str]]:
     loss, record = fit.loss, fit._record
-    if not loss._has_scale:
+    if not family_of(loss).has_scale:
         return []
-    if loss._outcome in ("class", "binary"):
+    if family_of(loss).has_logits:
         return [("Temperature", number(fit.scale))] if record.n_scales else []
     if fit.scale is None:
         return [("Scale", "varies by row")]

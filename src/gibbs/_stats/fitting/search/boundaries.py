@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from gibbs._model.loss import with_shape
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Array
 
@@ -52,7 +53,7 @@ def _is_plateau(problem: Problem, outcome: Outcome, i: int) -> bool:
 
 def _accepts(loss: Any, name: str, value: float) -> bool:
     try:
-        loss._replace(**{name: value})
+        with_shape(loss, **{name: value})
     except ValueError:
         return False
     return True

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gibbs._base.progress import Progress
-from gibbs._model.support import support_limits
 from gibbs._stats.fitting.objective.kinks import Kink, Smoothing
 from gibbs._stats.fitting.objective.problem import Point, Problem, Region
 from gibbs._stats.fitting.objective.rows import Array, ArrayRows
@@ -125,7 +124,7 @@ class Search:
         for _ in range(5):
             point, region = outcome.point, self._region(outcome.point.theta)
             if (
-                problem.model.loss._outcome != "real"
+                not problem.model.family.predicts_number
                 or self.constraint is not None
                 or point.information is None
             ):
@@ -210,7 +209,7 @@ class Search:
         if not isinstance(problem.rows, ArrayRows):
             raise ValueError(
                 f"{problem.model.loss!r} has a kink, and fitting it needs the rows in memory; "
-                "use a smooth loss such as Huber, or compute the arrays first"
+                "use a smooth loss, or compute the arrays first"
             )
         if attempt(problem, theta, 0) is None:
             inside = make_possible(problem, theta, region)
@@ -260,11 +259,11 @@ class Search:
     def _wide_scales(self, theta: Array, factor: float = 10.0) -> list[int]:
         """The places of the scales that have grown far beyond the range of y, on a bounded support."""
         model, y = self.problem.model, self.problem.sample.y
-        if not model.n_scales or model.loss._outcome != "real" or model.loss.support is None:
+        if not model.n_scales or not model.family.predicts_number or model.loss.support is None:
             return []
         if self.constraint is not None or (self.held and self._stops_when_wide):
             return []
-        low, high = support_limits(model.loss.support)
+        low, high = model.family.support.limits
         ends = [end for end in (low, high) if math.isfinite(end)]
         reach = max([*ends, y.max()]) - min([*ends, y.min()])
         places = [model.scale_place(j).start for j in range(model.n_scales)]

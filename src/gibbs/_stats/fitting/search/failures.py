@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 
 from gibbs._base.errors import NoMaximumError
-from gibbs._families import StudentT
+from gibbs._model.parameter import LOG
 from gibbs._stats.fitting.objective.design import describe_first
 from gibbs._stats.fitting.objective.model import LinearMean, Model
 from gibbs._stats.fitting.objective.problem import Problem
@@ -20,7 +20,7 @@ from .newton import Outcome, Status, attempt
 def is_canonical(problem: Problem) -> bool:
     """Whether the log-likelihood is strictly concave, so that it is flat only on the way to infinity."""
     model = problem.model
-    return isinstance(model.mean, LinearMean) and model.loss._outcome in ("class", "binary", "count")
+    return isinstance(model.mean, LinearMean) and not model.family.predicts_y
 
 
 def scale_vanishes(problem: Problem, where: str = "") -> NoReturn:
@@ -30,8 +30,8 @@ def scale_vanishes(problem: Problem, where: str = "") -> NoReturn:
     else:
         cause = "the predictions equal y in every row, or in enough of them"
         cure = "fit the noise on held-out rows"
-    if isinstance(problem.model.loss, StudentT):
-        cause += " (Student's t needs only a share df / (df + 1) of the rows to be fitted exactly)"
+    if not problem.model.family.is_convex(*problem.model.loss.shape.values()):
+        cause += " (a loss with heavy tails needs only a share of the rows to be fitted exactly)"
     raise NoMaximumError(f"the likelihood has no maximum: the scale runs to 0, because {cause}; {cure}")
 
 
@@ -46,7 +46,7 @@ def scale_diverges(problem: Problem) -> NoReturn:
 def check_scale(problem: Problem, theta: Array, *, margin: float = 1.0, every_row: bool = False) -> None:
     """Raise if the noise has become narrower than ``margin`` times the rounding of y."""
     model = problem.model
-    if model.loss._outcome not in ("real", "vector"):
+    if not model.family.predicts_y:
         return
     if model.coordinates and model.coordinates[0].entry is not None:
         factor = model.shape(theta)["chol"]
@@ -76,7 +76,7 @@ def _collapsed_rows(model: Model, theta: Array, floor: Array, block: Block) -> l
 def check_outcome(problem: Problem, outcome: Outcome) -> None:
     """Raise if the way that the climb ended shows that there is no maximum."""
     model, theta, status = problem.model, outcome.point.theta, outcome.status
-    discrete = model.loss._outcome in ("class", "binary", "count")
+    discrete = not model.family.predicts_y
     check_scale(
         problem, theta, margin={Status.MAXIMUM: 1.0, Status.FLAT: 2.0}.get(status, 1e5), every_row=True
     )
@@ -89,7 +89,7 @@ def check_outcome(problem: Problem, outcome: Outcome) -> None:
         certain or (is_canonical(problem) and outcome.shortfall < 1e-6 * problem.total)
     ):
         cause = "the classes are separated, wholly or in part: some direction of f gets none of them wrong"
-        if model.loss._outcome == "count":
+        if model.family.f.link == LOG:
             cause = "the zero counts are separated from the others, so their rate runs to 0"
         raise NoMaximumError(
             f"the likelihood has no maximum: {cause}, and the coefficients run to infinity along it"

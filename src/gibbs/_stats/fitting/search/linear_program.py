@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from gibbs._families import AbsoluteError, EpsilonInsensitive, Pinball, Power
 from gibbs._stats.fitting.objective.model import LinearMean, Model
 from gibbs._stats.fitting.objective.problem import EPSILON, Problem
 from gibbs._stats.fitting.objective.rows import Array, Block
@@ -28,16 +27,10 @@ _FAR = 1e6
 def linear_pieces(problem: Problem, theta: Array, output: int = 0) -> tuple[float, Array, Array] | None:
     """The loss's leftmost slope, its kinks and the slope that each adds; None if no program applies."""
     model = problem.model
-    loss, shape = model.loss, model.shape(theta, output)
-    if not isinstance(model.mean, LinearMean) or problem.ridge or getattr(loss, "support", ()) is not None:
+    pieces = model.family.formulas.linear_pieces
+    if not pieces or not isinstance(model.mean, LinearMean) or problem.ridge:
         return None
-    if isinstance(loss, Pinball):
-        return shape["tau"] - 1, np.zeros(1), np.ones(1)
-    if isinstance(loss, EpsilonInsensitive) and shape["epsilon"] > 0:
-        return -1.0, np.array([-1.0, 1.0]) * shape["epsilon"], np.ones(2)
-    if isinstance(loss, AbsoluteError | EpsilonInsensitive) or (isinstance(loss, Power) and shape["p"] == 1):
-        return -1.0, np.zeros(1), np.full(1, 2.0)
-    return None
+    return pieces(*model.shape(theta, output).values())
 
 
 def rows_in_program(problem: Problem) -> int:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gibbs._families import SquaredError
+from gibbs._model.loss import family_of
+from gibbs._model.parameter import LOG
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import LinearMean
 from gibbs._stats.fitting.objective.problem import Problem, Region, typical_size
@@ -23,7 +24,7 @@ def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Arr
     theta = np.zeros(model.size)
     for i, coordinate in enumerate(model.coordinates, model.first_shape):
         if coordinate.entry is None:
-            theta[i] = coordinate.start(float(model.loss._shape[coordinate.name]))
+            theta[i] = coordinate.start(float(model.loss.shape[coordinate.name]))
     means: list[Any] = _linear_starts(problem, theta) if isinstance(model.mean, LinearMean) else [w0]
     if problem.ridge and model.size > model.mean.size:
         means.insert(0, _without_slopes(problem))
@@ -32,26 +33,26 @@ def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Arr
         start = theta.copy()
         if mean is not None:
             start[: model.mean.size] = mean
-        if model.loss._outcome in ("real", "vector") and model.loss._has_scale:
+        if model.family.predicts_y and model.family.has_scale:
             y = block.y if model.shift is None else block.y - model.shift
             residuals = (y - model.mean.predict(start[: model.mean.size], block)).reshape(len(block), -1)
             spread = np.maximum(
                 [*map(typical_size, np.abs(residuals.T), 1e-4 * problem.fine)], 4 * problem.floor
             )
             _start_noise(problem, start, residuals, spread)
-        elif model.loss._outcome == "real":
+        elif model.family.predicts_number:
             spread = _width_from_scores(problem, start)
         if model.n_scales:
             _search_scale(problem, start)
         starts.append(start)
-    return starts, spread if model.loss._outcome != "real" or not model.n_scales else np.zeros_like(spread)
+    return starts, spread if not model.family.predicts_number or not model.n_scales else np.zeros_like(spread)
 
 
 def _without_slopes(problem: Problem) -> Array:
     """With wide noise a penalty outweighs the data, so there may be a second maximum near zero slopes."""
     model, y = problem.model, problem.sample.y
     theta = np.zeros((len(model.mean.outputs), model.mean.design.size))
-    if model.mean.design.intercept and model.shift is None and model.loss._has_scale:
+    if model.mean.design.intercept and model.shift is None and model.family.has_scale:
         theta[:, 0] = np.median(y, axis=0)
     return theta.ravel()
 
@@ -59,7 +60,7 @@ def _without_slopes(problem: Problem) -> Array:
 def make_possible(problem: Problem, theta: Array, region: Region) -> Array | None:
     """Widen and shift the noise until no row is impossible, for a loss that is infinite beyond some point."""
     model = problem.model
-    if model.loss._outcome not in ("real", "vector") or region.constraint is not None:
+    if not model.family.predicts_y or region.constraint is not None:
         return None
     scales = [model.scale_place(j).start for j in range(model.n_scales)]
     linear = isinstance(model.mean, LinearMean) and model.mean.design.intercept
@@ -81,25 +82,25 @@ def _linear_starts(problem: Problem, theta: Array) -> list[Array]:
     loss, design = model.loss, model.mean.design
     weights = np.ones(len(block)) if block.weights is None else block.weights / block.weights.mean()
     y = (block.y if model.shift is None else block.y - model.shift).reshape(len(block), -1)
-    if loss._outcome in ("class", "binary"):
+    if family_of(loss).has_logits:
         return [np.zeros(model.mean.size)]
     columns = _Columns(design, block.X)
-    if loss._outcome == "count":
+    if family_of(loss).f.link == LOG:
         level = np.log(np.average(y, axis=0, weights=weights) + 0.1 / len(y))
         return [columns.least_squares(np.broadcast_to(level, y.shape), weights).T.ravel()]
     plain = columns.least_squares(y, weights)
-    if loss._outcome == "real" and not loss._is_residual:
+    if family_of(loss).predicts_number and not family_of(loss).is_residual:
         return [_best_link(problem, theta, columns, y, weights)]
-    if isinstance(loss, SquaredError) or "chol" in loss._shape:
+    if model.family.is_quadratic:
         return [plain.T.ravel()]
-    if not loss._convex:
+    if not family_of(loss).is_convex(*loss.shape.values()):
         # A row far out in X would otherwise draw the line to itself, and never look like an outlier.
         reach = columns.reach()
         weights = weights * np.minimum(1, 3 * np.median(reach) / np.maximum(reach, 1e-300)) ** 2
     robust = np.concatenate(
         [_robust_fit(columns, y[:, j], weights, fine) for j, fine in enumerate(problem.fine)]
     )
-    return [robust] if loss._convex else [robust, plain.T.ravel()]
+    return [robust] if family_of(loss).is_convex(*loss.shape.values()) else [robust, plain.T.ravel()]
 
 
 @dataclasses.dataclass
@@ -185,7 +186,7 @@ def _search_scale(problem: Problem, theta: Array) -> None:
     model = problem.model
     places = [model.scale_place(j).start for j in range(model.n_scales)]
     best = _value(problem, theta)
-    if model.loss._outcome in ("class", "binary") or getattr(model.loss, "support", None) is not None:
+    if model.family.has_logits or getattr(model.loss, "support", None) is not None:
         # The likelihood may rise for ever, and far out it is too flat to tell why.
         reach = 2.0 if math.isfinite(best) else 60.0
     else:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from gibbs._families import EpsilonInsensitive
 from gibbs._stats.fitting.objective.design import CONSTANT
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Array, ArrayRows
@@ -18,8 +17,7 @@ from gibbs._stats.fitting.objective.rows import Array, ArrayRows
 def is_tube(problem: Problem) -> bool:
     model = problem.model
     return (
-        isinstance(model.loss, EpsilonInsensitive)
-        and model.loss.support is None
+        model.family.formulas.flat_width is not None
         and model.mean.size == 0
         and model.width is None
         and model.scale_design is CONSTANT

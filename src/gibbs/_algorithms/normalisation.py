@@ -1,0 +1,68 @@
+"""Chooses how a loss without a formula gets its log Z: once, from a table or interpolant, or per sample."""
+
+from functools import lru_cache
+
+from gibbs._base.arrays import Values
+from gibbs._base.batches import is_float32, without_repeats
+from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, evaluate
+from gibbs._model.energy import MODERATE_LOG_Z
+from gibbs._model.family import Family
+from gibbs._native.quadrature import Partition
+from gibbs._native.quadrature_normalised import Normalised
+
+from .integration.integrals import FEW, LEAST_MEMO_SLOTS, count_of, memo_slots
+from .integration.interpolation import interpolant
+from .integration.problem import FIRST_SHAPE, Problem
+
+
+def normalised_kernel(family: Family, quantity: int, args: tuple[Values, ...]) -> Kernel:
+    """The kernel for a quantity of a family at ``args`` = (y, f, scale, *shapes)."""
+    if quantity == ENERGY:
+        return _energy_on_support(family)
+    in_u = family.is_location_scale
+    first = FIRST_SHAPE if in_u else 1
+    compact = args[:first] + tuple(map(without_repeats, args[first:]))
+    n_distinct = count_of(compact[first:])
+    if n_distinct == 1:
+        return _constant(family, in_u and quantity == LOG_PROB and _suits_float32(family, compact))
+    slots = memo_slots(n_distinct, count_of(args))
+    if slots <= LEAST_MEMO_SLOTS:
+        partition = _partition(family, n_distinct <= FEW, slots)
+    else:
+        partition = Partition(Problem(family), in_u, slots)
+    shortcut = interpolant(family, compact, n_distinct) if in_u else _table(family, compact, partition)
+    return Normalised(partition.problem, shortcut or partition, partition, in_u, False)
+
+
+@lru_cache(128)
+def _energy_on_support(family: Family) -> Kernel:
+    return Normalised(Problem(family), None, None, False, False)
+
+
+@lru_cache(128)
+def _partition(family: Family, thorough: bool, slots: int) -> Partition:
+    return Partition(Problem(family, thorough=thorough), family.is_location_scale, slots)
+
+
+@lru_cache(128)
+def _constant(family: Family, in_float32: bool) -> Kernel:
+    partition = _partition(family, True, LEAST_MEMO_SLOTS)
+    kernel = Normalised(partition.problem, partition, partition, family.is_location_scale, True)
+    kernel.has_float32 = in_float32
+    return kernel
+
+
+def _suits_float32(family: Family, args: tuple[Values, ...]) -> bool:
+    if not family.energy.kernel.has_float32 or not is_float32(args[1]):
+        return False
+    standard = (0.0, 0.0, 1.0, *args[FIRST_SHAPE:])
+    log_z = evaluate(_constant(family, False), LOG_PARTITION, standard, signature=family.signature)
+    return bool(abs(log_z) < MODERATE_LOG_Z)
+
+
+def _table(family: Family, args: tuple[Values, ...], fallback: Kernel) -> Kernel | None:
+    if not (family.is_residual and not family.support.is_discrete):
+        return None
+    from gibbs._algorithms.quantiles.partition import interval_partition_kernel
+
+    return interval_partition_kernel(family, args, fallback)

@@ -1,0 +1,70 @@
+"""Special functions in the forms that keep their digits, for the algorithms and the families' formulas."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from gibbs._base.arrays import Array, Values
+from gibbs._base.lazy import special
+
+LN2 = math.log(2)
+
+
+def log_complement(log_p: Array) -> Array:
+    """log(1 - p)."""
+    return np.where(log_p < -LN2, np.log1p(-np.exp(log_p)), np.log(-np.expm1(log_p)))
+
+
+def exp_remainder(x: Array) -> Array:
+    """exp(x) − 1 − x, without cancellation."""
+    series = np.ones_like(x)
+    for k in range(11, 2, -1):
+        series = 1 + series * x / k
+    return np.where(np.abs(x) < 0.1, series * x * x / 2, np.where(x == np.inf, x, np.expm1(x) - x))
+
+
+def log_ratio(a: Array, b: Array) -> Array:
+    """log(a / b), accurate near 1 and beyond overflow."""
+    return np.where(np.abs(a - b) < b / 2, np.log1p((a - b) / b), np.log(a) - np.log(b))
+
+
+def log_sphere_area(dimension: int) -> float:
+    """Of the unit sphere in a space of so many dimensions."""
+    return LN2 + dimension / 2 * math.log(math.pi) - math.lgamma(dimension / 2)
+
+
+def spread_from_log(scale: Values, log_variance: Array) -> tuple[Array, Array]:
+    """A unit and the variance in it, from the logarithm of the variance at scale 1."""
+    huge = log_variance > 600
+    unit = np.where(huge, np.exp(np.log(scale) + log_variance / 2), scale)
+    return unit, np.where(huge, 1.0, np.exp(log_variance))
+
+
+@cache
+def _laguerre_rule() -> tuple[tuple[float, float], ...]:
+    return tuple(zip(*special.roots_laguerre(32), strict=True))
+
+
+def laguerre(factor: Callable[[float], Array]) -> Array:
+    """The integral of exp(-s) factor(s) over s > 0: a far tail, whose factor barely changes."""
+    return np.asarray(sum(weight * factor(node) for node, weight in _laguerre_rule()))
+
+
+def log_gamma_tails(a: Array, x: Array, log_front: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """log P(a, x) and log Q(a, x). ``log_front(which)`` gives log(x^a exp(-x) / Γ(a)) for those samples."""
+    gap = x - a
+    far = np.isfinite(x) & (((np.abs(gap) > 30) & (gap * gap > 16 * x)) | ((x < 1e-3) & (a >= 1)))
+    is_upper = x > np.where(a < 1, np.exp(-LN2 / a) * 0.75, a - 0.3)
+    log_small = np.empty(len(x))
+    for which, tail in ((is_upper & ~far, special.gammaincc), (~is_upper & ~far, special.gammainc)):
+        log_small[which] = np.log(tail(a[which], x[which]))
+    if far.any():
+        gap, x = gap[far], x[far]
+        rest = laguerre(lambda s: np.exp(-x * (np.expm1(s / gap) - s / gap)))
+        log_small[far] = log_front(far) + np.log(rest / np.abs(gap))
+    log_large = log_complement(log_small)
+    return np.where(is_upper, log_large, log_small), np.where(is_upper, log_small, log_large)

@@ -1,0 +1,1 @@
+"""What holds between two families: divergences and nesting."""

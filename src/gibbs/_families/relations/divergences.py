@@ -1,0 +1,102 @@
+"""The public divergences: they check the pair, and choose how to compute."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gibbs._algorithms import divergence
+from gibbs._algorithms.laws import law_of
+from gibbs._algorithms.laws.law import finish
+from gibbs._algorithms.laws.scalar import ScalarLaw
+from gibbs._algorithms.logits import logit_divergence
+from gibbs._base.arrays import Array, broadcast_shape
+from gibbs._core import Argument
+from gibbs._distribution.distribution import Distribution
+from gibbs._distribution.likelihood import batch_of
+from gibbs._families.relations import foreign, vectors
+from gibbs._model.family import Batch
+from gibbs._native.divergence import CROSS_ENTROPY, KL
+
+_BATCHES = (Argument("q's batch"), Argument("p's batch"))
+
+
+def kl_divergence(q: object, p: Distribution) -> Array:
+    """KL(q ‖ p) = E_q[log q − log p] for each sample, in nats.
+
+    It is never negative, keeps its relative accuracy when q is nearly p, and is infinite where q has mass
+    outside p's support or tails too heavy for p's.
+
+    Parameters
+    ----------
+    q
+        The distribution that the outcomes follow: a Distribution, or one from ``scipy.stats``.
+    p
+        The model: a Distribution over the same kind of outcome. The two batches broadcast.
+
+    Examples
+    --------
+    >>> teacher = gibbs.CrossEntropy().given([[0.0, 0.0, -np.inf]])
+    >>> student = gibbs.CrossEntropy().given([[0.0, 0.0, np.log(2)]])
+    >>> gibbs.kl_divergence(teacher, student).round(6)
+    array([0.693147])
+    """
+    return _divergence(KL, q, p)
+
+
+def cross_entropy(q: object, p: Distribution) -> Array:
+    """H(q, p) = −E_q[log p] = H(q) + KL(q ‖ p) for each sample, in nats.
+
+    The arguments are those of `kl_divergence`.
+
+    Examples
+    --------
+    >>> q, p = gibbs.AbsoluteError().given(0.0), gibbs.AbsoluteError().given(0.0, scale=0.5)
+    >>> round(float(gibbs.cross_entropy(q, p)), 12)
+    2.0
+    """
+    return _divergence(CROSS_ENTROPY, q, p)
+
+
+def _kind(batch: Batch) -> str:
+    if batch.family.has_classes:
+        return f"one of {np.shape(np.atleast_1d(batch.args[0]))[-1]} classes"
+    return "a discrete number" if batch.family.support.is_discrete else "continuous"
+
+
+def _divergence(quantity: int, q: object, p: Distribution) -> Array:
+    if not isinstance(p, Distribution):
+        raise TypeError(f"p must be a Distribution, as from loss.given(f); got {type(p).__name__}")
+    return _between(
+        quantity,
+        batch_of(q if isinstance(q, Distribution) else foreign.from_scipy(q, batch_of(p))),
+        batch_of(p),
+    )
+
+
+def _between(quantity: int, q: Batch, p: Batch) -> Array:
+    by_logits = q.family.has_logits and p.family.has_logits and q.family.is_scalar == p.family.is_scalar
+    if by_logits and q.event_ndim == p.event_ndim and np.shape(q.args[0]) == np.shape(p.args[0]):
+        # The usual case, which needs none of the checks below.
+        return logit_divergence(quantity, q.args, p.args, q.family.is_scalar, q.event_ndim)
+    if _kind(q) != _kind(p):
+        raise TypeError(
+            f"q and p must be over the same kind of outcome; q's is {_kind(q)} and p's is {_kind(p)}"
+        )
+    if q.event_shape != p.event_shape:
+        raise ValueError(f"q and p must have one event_shape; got {q.event_shape} and {p.event_shape}")
+    shape = q.batch_shape
+    if shape != p.batch_shape:
+        shape = broadcast_shape(_BATCHES, [np.broadcast_to(0.0, d.batch_shape) for d in (q, p)])
+    if by_logits:
+        return logit_divergence(quantity, q.args, p.args, q.family.is_scalar, q.event_ndim)
+
+    has_vectors = q.family.has_vectors or p.family.has_vectors
+    shape += p.event_shape[:-1] if has_vectors else p.event_shape
+    np.empty(shape)  # a grid too large for memory fails now, not after its integrals
+    with np.errstate(all="ignore"):
+        first, second = law_of(q), law_of(p)
+        if isinstance(first, ScalarLaw) and isinstance(second, ScalarLaw):
+            values = divergence.divergence(quantity, first, second)
+        else:
+            values = vectors.divergence(quantity, first, second)
+        return finish(values, shape, len(p.event_shape) - has_vectors, q.is_float32 and p.is_float32)

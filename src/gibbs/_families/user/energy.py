@@ -1,0 +1,87 @@
+"""The energy of a user's function, traced or not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gibbs._algorithms.likelihood import kernel_for
+from gibbs._algorithms.special import log_sphere_area
+from gibbs._backends.formula import Formula, Switch
+from gibbs._base.arrays import Values
+from gibbs._core import ENERGY, LOG_PARTITION, Kernel
+from gibbs._expr.graph import SHAPE
+from gibbs._families.user.breakpoints import Breakpoints
+from gibbs._model.energy import Energy
+from gibbs._model.family import Family
+from gibbs._model.parameter import SCALE, F, Parameter
+from gibbs._model.support import Reals
+
+if TYPE_CHECKING:
+    from gibbs._families.user.untraced import Untraced
+
+_DIMENSIONS_KEPT = 32
+# The integrator takes a limited number, from up to two losses at once, and finds the rest by itself.
+_MAX_FOUND_BREAKPOINTS = 100
+
+
+class UserEnergy(Energy):
+    def __init__(
+        self, definition: Formula | Untraced, points: Breakpoints, shapes: Sequence[Parameter]
+    ) -> None:
+        self.definition, self.points, self.shapes = definition, points, shapes
+        self.is_compiled, self.count_overflows = isinstance(definition, Formula), definition.count_overflows
+
+    @cached_property
+    def kernel(self) -> Kernel:  # type: ignore[override]
+        return self.definition.kernel
+
+    @cached_property
+    def switches(self) -> Sequence[Switch] | None:  # type: ignore[override]
+        return self.definition.switches
+
+    @cached_property
+    def shape_branches(self) -> Sequence[Formula]:  # type: ignore[override]
+        return self.definition.shape_branches if isinstance(self.definition, Formula) else ()
+
+    @cached_property
+    def may_be_periodic(self) -> bool:  # type: ignore[override]
+        if not isinstance(self.definition, Formula):
+            return True
+        return any(operation in ("sin", "cos") for operation, *_ in self.definition.expression.steps)
+
+    @cached_property
+    def may_have_breakpoints(self) -> bool:  # type: ignore[override]
+        # A function can give different numbers of them for different arguments.
+        ones = {shape.name: 1.0 for shape in self.shapes}
+        with np.errstate(all="ignore"):
+            return self.points.function is not None or bool(self.breakpoints(0.0, ones))
+
+    def breakpoints(self, f: Values, shape: Mapping[str, Values]) -> Sequence[Values]:
+        declared, values = self.points.at(f, shape, not self.definition.is_residual), tuple(shape.values())
+        found = [*self.definition.roots(f, values), *self.definition.wells(f, values)]
+        return [*declared, *found[:_MAX_FOUND_BREAKPOINTS]]
+
+    def log_prob_kernel(self, n_args: int) -> Kernel | None:
+        return self.definition.log_prob_kernel(n_args) if isinstance(self.definition, Formula) else None
+
+
+class NormEnergy(UserEnergy):
+    """Of the length of a vector. Its log Z is one integral over that length."""
+
+    @lru_cache(_DIMENSIONS_KEPT)  # noqa: B019
+    def radial(self, dimension: int) -> Family:
+        energy = UserEnergy(self.definition.with_shell(dimension), self.points, self.shapes)
+        return Family("from_norm", Reals(0.0), (F, SCALE, *self.shapes), energy, is_residual=True)
+
+    def kernel_for(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
+        from gibbs._native.program_norm import NormKernel
+
+        dimension = np.shape(args[1])[-1] if np.ndim(args[1]) else 0
+        if quantity == ENERGY or not dimension:  # the driver refuses an f without a last axis
+            return NormKernel(self.kernel, len(args))
+        radial = kernel_for(self.radial(dimension), LOG_PARTITION, (0.0, 0.0, 1.0, *args[SHAPE:]))
+        return NormKernel(self.kernel, len(args), radial, log_sphere_area(dimension))

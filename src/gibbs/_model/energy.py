@@ -1,0 +1,73 @@
+"""How a family's ℓ is evaluated, and what is known of its form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from gibbs._base.arrays import Values, broadcast_shape
+from gibbs._core import WEIGHTS, Kernel, Signature, evaluate
+
+if TYPE_CHECKING:
+    from gibbs._backends.formula import Formula, Switch
+
+# Each derivative is given by the positions of one or two of the arguments (y, f, scale, *shapes).
+Derivatives: TypeAlias = tuple[tuple[int, ...], ...]
+# The value or, if there are derivatives, a tuple of it and them.
+Results: TypeAlias = Any
+# A larger log Z may cancel against the energy by more than a few roundings. The general path, in float64, has
+# remedies for that.
+MODERATE_LOG_Z = 8
+
+
+class Energy:
+    """The values here are those of a smooth loss with no walls."""
+
+    # Gives ℓ and its derivatives, whatever the support.
+    kernel: Kernel
+    # Whether `kernel_for` gives log Z and log p too, on the family's own support.
+    has_log_z = False
+    is_compiled = True
+    may_be_periodic = False
+    may_have_breakpoints = False
+    # The functions whose zeros are kinks and jumps beyond `breakpoints`, or None if these are unknown.
+    switches: Sequence[Switch] | None = ()
+    # The functions of the shapes alone on whose sign the formula branches.
+    shape_branches: Sequence[Formula] = ()
+    # Counts the operations that overflow at (y, f, scale, *shapes), which tells an accident from a wall.
+    count_overflows: Callable[..., int] | None = None
+
+    def breakpoints(self, f: Values, shape: Mapping[str, Values]) -> Sequence[Values]:
+        """The known kinks and jumps: in u for a residual loss, else in y."""
+        return ()
+
+    def kernel_for(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
+        return self.kernel
+
+    def log_prob_kernel(self, n_args: int) -> Kernel | None:
+        """One that takes log Z as a further argument, which saves a pass over each output."""
+        return None
+
+    def evaluate(
+        self,
+        quantity: int,
+        args: tuple[Values, ...],
+        derivatives: Derivatives,
+        event_ndim: int,
+        weights: object,
+        reduce: str | None,
+        out: object,
+        signature: Signature,
+    ) -> Results:
+        kernel = self.kernel_for(quantity, args)
+        return evaluate(kernel, quantity, args, derivatives, event_ndim, weights, reduce, out, signature)
+
+    def total_weight(
+        self, signature: Signature, args: tuple[Values, ...], weights: object, event_ndim: int
+    ) -> float:
+        """What a mean over the samples divides by."""
+        read = WEIGHTS.read(1.0 if weights is None else weights)
+        shape = broadcast_shape((*signature.arguments, WEIGHTS), (*args, read), event_ndim)
+        return float(np.broadcast_to(read, shape[: len(shape) - event_ndim]).sum(dtype=np.float64))
