@@ -99,3 +99,4 @@ def test_special_values(name, dtype, isa):
 def test_coefficients_are_the_generators():
     generator = runpy.run_path(str(ROOT / "tools/make_coefficients.py"))
     assert generator["header"]() == generator["HEADER"].read_text()
+    assert generator["module"]() == generator["MODULE"].read_text()

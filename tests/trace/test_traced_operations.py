@@ -15,10 +15,11 @@ POINTS = np.concatenate([SPECIAL, np.random.default_rng(0).normal(0, 3, 23)])
 
 UNARY = "negative positive absolute fabs sign sqrt square reciprocal exp exp2 expm1 log log2 log10 log1p"
 UNARY += " cosh sinh tanh sin cos tan arctan arcsinh arctanh cbrt deg2rad isnan isinf isfinite logical_not"
-UNARY_SPECIAL = "gammaln expit log_expit logit erf erfc ndtr entr"
+UNARY += " floor ceil rint trunc"
+UNARY_SPECIAL = "log_ndtr gammaln expit log_expit logit erf erfc ndtr entr"
 BINARY = "add subtract multiply divide power float_power hypot logaddexp logaddexp2 minimum maximum fmin fmax"
 BINARY += " less less_equal greater greater_equal equal not_equal heaviside copysign"
-BINARY += " logical_and logical_or logical_xor"
+BINARY += " logical_and logical_or logical_xor remainder"
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def swallowing(u):
         (lambda u: math.hypot(u, 1), "turns a value into a float"),
         (swallowing, "turns a value into a float"),
         (lambda u: np.interp(u, [-9, 0, 9], [9, 0, 9], period=20), "calls np.interp"),
-        (lambda u: np.floor(u) ** 2, "calls floor"),
+        (lambda u: np.arctan2(u, 2) ** 2, "calls arctan2"),
         (lambda u: np.log(special.i0(u)), "calls i0"),
         (lambda u: u * u + np.zeros(u.shape), r"reads the attribute \.shape"),
         (interpolate.CubicSpline([-9, -1, 0, 9], [5, 1, 0, 7]), "turns a value into a float"),

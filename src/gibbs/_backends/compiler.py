@@ -6,23 +6,18 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from gibbs._backends.lowering import lower
 from gibbs._backends.watches import careful_watch, fast_watches
 from gibbs._expr.algebra import CarefulAlgebra, FastAlgebra
 from gibbs._expr.derivatives import Differentiator
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SCALE, SHAPE, Node, Y, ancestry, rewritten
 from gibbs._expr.kinks import CarefulDifferentiator
+from gibbs._expr.operations import OPERATIONS, lower
 from gibbs._expr.stable import load
 from gibbs._native.program import Program, ProgramKernel, Tier
 
 # An output is named by the arguments that it is differentiated in: () is the value.
 Output = tuple[int, ...]
-
-# Rough nanoseconds per sample, where an operation takes more than the simplest.
-_COSTS = dict.fromkeys(("exp", "expm1", "log", "log1p", "hypot", "xlogy", "xlog1py", "expit", "cosh"), 1.0)
-_COSTS |= dict.fromkeys(("power", "logaddexp", "tanh", "sinh"), 2.0) | {"gammaln": 6.0}
-_COSTS |= dict.fromkeys(("sin", "cos", "arctan", "arcsinh", "erf", "erfc"), 20.0)
 
 
 def make_kernel(
@@ -32,7 +27,7 @@ def make_kernel(
 
     Given the position of an argument that holds log Z, it is the kernel of -expression - log Z instead.
     """
-    cost = 0.5 + sum(_COSTS.get(step[0], 0.1) for step in expression.steps)
+    cost = 0.5 + sum(OPERATIONS[op].cost if op in OPERATIONS else 0.1 for op, *_ in expression.steps)
     compiler = partial(_compile, expression, is_residual, log_z_at)
     return ProgramKernel(compiler, cost, has_float32)
 
@@ -67,7 +62,7 @@ class _Compilation:
         moving = [node for node in self._nodes if node.inputs & moved]
         checked = results if () in self._wanted else [value, *results]
         watches = fast_watches(self.graph, value, checked, self._arguments, moving)
-        fragile = [*differentiate.divided_powers, *m.coefficients_in(ancestry(results))]
+        fragile = [*m.divided_powers, *m.coefficients_in(ancestry(results))]
         return results, watches + [self.graph.node("watch_tiny", x) for x in fragile]
 
     def careful(self, is_extended: bool) -> tuple[list[Node], list[Node]]:

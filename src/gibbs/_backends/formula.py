@@ -13,6 +13,7 @@ from gibbs._backends.precision import suits_float32
 from gibbs._core import ENERGY, MAX_ARGS, Kernel, evaluate
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SCALE, F, Y
+from gibbs._expr.operations import Trait, having
 from gibbs._expr.switches import (
     Switching,
     find_shape_branches,
@@ -64,7 +65,10 @@ class Formula:
         return self._log_prob_kernels[n_args]
 
     @cached_property
-    def switches(self) -> tuple[Switch, ...]:
+    def switches(self) -> tuple[Switch, ...] | None:
+        """None if its jumps cannot be listed."""
+        if having(Trait.STAIRCASE).intersection(step[0] for step in self.expression.steps):
+            return None
         return tuple(map(self._switch, self._switchings))
 
     @cached_property

@@ -5,21 +5,12 @@ from __future__ import annotations
 import math
 
 from gibbs._expr.expression import Expression
-from gibbs._expr.graph import COMPARISONS, Node, ancestry
+from gibbs._expr.graph import Node, ancestry
+from gibbs._expr.operations import Trait, having
 from gibbs._expr.stable import load
 
-_PIECEWISE_LINEAR = COMPARISONS | {
-    "add",
-    "subtract",
-    "negative",
-    "absolute",
-    "sign",
-    "minimum",
-    "maximum",
-    "where",
-}
-_WELL_CONDITIONED = _PIECEWISE_LINEAR | {"input", "constant", "multiply", "divide", "square", "sqrt", "hypot"}
-_WELL_CONDITIONED |= {"power", "log1p", "logaddexp", "logcosh", "tanh", "expm1", "cosh"}
+_PIECEWISE_LINEAR, _WELL_CONDITIONED = having(Trait.PIECEWISE_LINEAR), having(Trait.WELL_CONDITIONED)
+_SIZES = having(Trait.NON_NEGATIVE | Trait.EVEN) - {"sqrt"}
 
 
 def suits_float32(expression: Expression) -> bool:
@@ -30,7 +21,7 @@ def suits_float32(expression: Expression) -> bool:
     curved: set[Node] = set()
     falling: set[Node] = set()
     for node in ancestry([load(expression, is_residual=False)[1]]):
-        if node.op not in _WELL_CONDITIONED:
+        if node.args and node.op not in _WELL_CONDITIONED:
             return False
         if node.is_constant and math.isfinite(node.value) and node.value and not 1e-9 < abs(node.value) < 1e9:
             return False
@@ -41,7 +32,7 @@ def suits_float32(expression: Expression) -> bool:
         if not is_linear or curved.intersection(node.args):
             curved.add(node)
         is_signed = node.op in ("negative", "subtract") or node.value < 0 or falling.intersection(node.args)
-        if is_signed and node.op not in ("absolute", "square", "hypot", "logcosh", "cosh"):
+        if is_signed and node.op not in _SIZES:
             falling.add(node)
         if node.op in ("add", "subtract") and node in curved and node in falling:
             return False

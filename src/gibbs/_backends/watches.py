@@ -8,31 +8,10 @@ from functools import partial, reduce
 
 from gibbs._expr.graph import COMPARISONS, Graph, Node, ancestry, rewritten
 from gibbs._expr.kinks import BRANCHES, JUMPS
+from gibbs._expr.operations import OPERATIONS, Trait, having
 
-# Where an operand that has overflowed would have been brought back into range: its position, by operation.
-_SHRINKING = {
-    "log": 0,
-    "log1p": 0,
-    "sqrt": 0,
-    "arcsinh": 0,
-    "power": 0,
-    "divide": 1,
-    "xlogy": 1,
-    "xlog1py": 1,
-}
-# Operations whose result is finite only if all their operands are.
-_REVEALING = {
-    "add",
-    "subtract",
-    "multiply",
-    "negative",
-    "absolute",
-    "square",
-    "sqrt",
-    "log",
-    "log1p",
-    "hypot",
-}
+_SHRINKING = {name: row.shrinks for name, row in OPERATIONS.items() if row.shrinks is not None}
+_REVEALING = having(Trait.REVEALS)
 
 
 def fast_watches(

@@ -15,6 +15,9 @@ class CarefulAlgebra:
         self.zero = graph.constant(0)
         self.one = graph.constant(1)
 
+    def __call__(self, op: str, *operands: Node | float) -> Node:
+        return self.graph(op, *operands)
+
     def add(self, a: Node, b: Node) -> Node:
         if a is self.zero or b is self.zero:
             return b if a is self.zero else a
@@ -37,6 +40,12 @@ class CarefulAlgebra:
     def times(self, number: float, a: Node) -> Node:
         return self.multiply(self.graph.constant(number), a)
 
+    def sign(self, a: Node) -> Node:
+        return self.graph("sign", a)
+
+    def power_less_one(self, power: Node) -> Node:
+        return self.graph("power", power.args[0], power.args[1] - 1)
+
 
 class FastAlgebra(CarefulAlgebra):
     """Plain arithmetic that gathers the factors which are steady over samples into one coefficient.
@@ -49,6 +58,8 @@ class FastAlgebra(CarefulAlgebra):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self._factors: dict[Node, tuple[Node, Node]] = {}
+        # Powers whose slope was got by dividing by their base, which fails once they underflow.
+        self.divided_powers: dict[Node, None] = {}
 
     def add(self, a: Node, b: Node) -> Node:
         if a is self.zero or b is self.zero:
@@ -79,6 +90,13 @@ class FastAlgebra(CarefulAlgebra):
             return a
         (p, x), (q, y) = self._split(a), self._split(b)
         return self._join(self.graph("divide", p, q), self.graph("divide", x, y))
+
+    def sign(self, a: Node) -> Node:
+        return self.graph("copysign", 1, a)
+
+    def power_less_one(self, power: Node) -> Node:
+        self.divided_powers[power] = None
+        return self.divide(power, power.args[0])
 
     def coefficients_in(self, nodes: list[Node]) -> list[Node]:
         """The gathered coefficients that these nodes apply, which may underflow before the products do."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gibbs._expr.graph import ExpressionTooLargeError, Graph, Node, ancestry
+from gibbs._expr.operations import OPERATIONS
 
 MAX_OPERATIONS = 4096
 TOO_LARGE = (
@@ -13,28 +14,10 @@ TOO_LARGE = (
     "Simplify it, or start it with `np.asarray(..., dtype=float)` to have it called from Python instead"
 )
 
-_SPECIAL = ("gammaln", "expit", "erf", "erfc")
-_UNARY = "negative absolute sign sqrt square exp expm1 log log1p cosh sinh tanh sin cos arctan arcsinh"
-_BINARY = "add subtract multiply divide power hypot logaddexp minimum maximum less less_equal equal not_equal"
-# Pickles hold these names, so none may be removed or change its meaning.
-ARITY = dict.fromkeys((*_UNARY.split(), *_SPECIAL), 1) | dict.fromkeys(_BINARY.split(), 2)
-ARITY |= {"xlogy": 2, "xlog1py": 2, "where": 3}
-
-_INFIX = {
-    "less": ("<", 0),
-    "less_equal": ("<=", 0),
-    "equal": ("==", 0),
-    "not_equal": ("!=", 0),
-    "add": ("+", 1),
-    "subtract": ("-", 1),
-    "multiply": ("*", 2),
-    "divide": ("/", 2),
-    "power": ("**", 4),
-}
 _NEGATION, _ATOM = 3, 5
 _LONGEST_TEXT = 400
 
-Step = tuple[Any, ...]
+Step = tuple[str, *tuple[int, ...]] | tuple[str, str]
 
 
 class Expression(NamedTuple):
@@ -55,7 +38,7 @@ class Expression(NamedTuple):
             if node.args:
                 steps.append((node.op, *[place[arg] for arg in node.args]))
             else:
-                steps.append((node.op, repr(node.value) if node.is_constant else int(node.value)))
+                steps.append((node.op, repr(node.value)) if node.is_constant else (node.op, int(node.value)))
         return cls(tuple(steps))
 
     @classmethod
@@ -77,11 +60,11 @@ class Expression(NamedTuple):
         nodes: list[Node] = []
         for op, *rest in self.steps:
             if op == "input":
-                nodes.append(inputs.get(rest[0]) or graph.input(rest[0]))
+                nodes.append(inputs.get(int(rest[0])) or graph.input(int(rest[0])))
             elif op == "constant":
                 nodes.append(graph.constant(float(rest[0])))
             else:
-                nodes.append(apply(op, *[nodes[i] for i in rest]))
+                nodes.append(apply(op, *[nodes[int(i)] for i in rest]))
         return nodes[-1]
 
     def text(self, names: Mapping[int, str]) -> str:
@@ -89,12 +72,12 @@ class Expression(NamedTuple):
         parts: list[tuple[str, int]] = []
         for op, *rest in self.steps:
             if op == "input":
-                part = names[rest[0]], _ATOM
+                part = names[int(rest[0])], _ATOM
             elif op == "constant":
-                number = rest[0].removesuffix(".0").replace("inf", "np.inf").replace("nan", "np.nan")
+                number = str(rest[0]).removesuffix(".0").replace("inf", "np.inf").replace("nan", "np.nan")
                 part = number, _NEGATION if number.startswith("-") else _ATOM
             else:
-                part = _phrase(op, [parts[i] for i in rest])
+                part = _phrase(op, [parts[int(i)] for i in rest])
             parts.append(
                 part if len(part[0]) <= _LONGEST_TEXT else (part[0][:_LONGEST_TEXT] + "...", part[1])
             )
@@ -114,7 +97,8 @@ def _is_valid(step: object, index: int, positions: Sequence[int]) -> bool:
         return False
     if op == "input":
         return len(rest) == 1 and rest[0] in positions
-    return ARITY.get(op) == len(rest) and all(0 <= i < index for i in rest)
+    row = OPERATIONS.get(op)
+    return bool(row and row.module and row.arity == len(rest)) and all(0 <= i < index for i in rest)
 
 
 def _phrase(op: str, operands: list[tuple[str, int]]) -> tuple[str, int]:
@@ -123,9 +107,10 @@ def _phrase(op: str, operands: list[tuple[str, int]]) -> tuple[str, int]:
 
     if op == "negative":
         return "-" + bound(operands[0], _NEGATION + 1), _NEGATION
-    if op in _INFIX:
-        symbol, rank = _INFIX[op]
+    row = OPERATIONS[op]
+    if row.infix:
+        symbol, rank = row.infix
         chains = op in ("add", "subtract", "multiply", "divide")
         return f"{bound(operands[0], rank + (not chains))} {symbol} {bound(operands[1], rank + 1)}", rank
-    module = "scipy.special" if op in (*_SPECIAL, "xlogy", "xlog1py") else "np"
+    module = row.module or "special"
     return f"{module}.{'abs' if op == 'absolute' else op}({', '.join(text for text, _ in operands)})", _ATOM

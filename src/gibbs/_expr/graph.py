@@ -14,17 +14,32 @@ COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 _COMMUTATIVE = frozenset({"add", "multiply", "multiply_zero", "hypot", "equal", "not_equal"})
 
 
+def _operator(op: str, reflected: bool = False) -> Callable[[Node, Node | float], Node]:
+    return lambda a, b: a.graph(op, b, a) if reflected else a.graph(op, a, b)
+
+
 class Node:
-    """One operation. ``inputs`` has bit i set if it depends on argument i."""
+    """One operation. ``inputs`` has bit i set if it depends on argument i. Its operators make more nodes."""
 
-    __slots__ = ("args", "index", "inputs", "op", "value")
+    __slots__ = ("args", "graph", "index", "inputs", "op", "value")
 
-    def __init__(self, op: str, args: tuple[Node, ...], value: float, index: int, inputs: int) -> None:
+    def __init__(self, graph: Graph, op: str, args: tuple[Node, ...], value: float, index: int, inputs: int):
+        self.graph = graph
         self.op = op
         self.args = args
         self.value = value  # a constant's value or an input's position; else NaN
         self.index = index  # operands have lower indices than their users
         self.inputs = inputs
+
+    __add__, __sub__, __mul__, __truediv__ = map(_operator, ("add", "subtract", "multiply", "divide"))
+    __rsub__, __rtruediv__ = _operator("subtract", True), _operator("divide", True)
+    __lt__, __gt__, __ge__ = _operator("less"), _operator("less", True), _operator("less_equal", True)
+
+    def __neg__(self) -> Node:
+        return self.graph("negative", self)
+
+    def __abs__(self) -> Node:
+        return self.graph("absolute", self)
 
     @property
     def is_constant(self) -> bool:
@@ -53,6 +68,9 @@ class Graph:
     def constant(self, value: float) -> Node:
         value = float(value)
         return self._intern(("constant", value.hex()), "constant", (), value, 0)
+
+    def lift(self, x: Node | float) -> Node:
+        return x if isinstance(x, Node) else self.constant(x)
 
     def node(self, op: str, *args: Node) -> Node:
         """The operation exactly as given."""
@@ -104,7 +122,7 @@ class Graph:
         if node is None:
             if len(self._nodes) >= self._limit:
                 raise ExpressionTooLargeError(self._complaint)
-            node = self._nodes[key] = Node(op, args, value, len(self._nodes), inputs)
+            node = self._nodes[key] = Node(self, op, args, value, len(self._nodes), inputs)
         return node
 
 

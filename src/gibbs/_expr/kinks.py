@@ -7,10 +7,10 @@ from functools import partial
 
 from gibbs._expr.algebra import CarefulAlgebra
 from gibbs._expr.derivatives import Differentiator
-from gibbs._expr.graph import COMPARISONS, Graph, Node, ancestry, rewritten
+from gibbs._expr.graph import Graph, Node, ancestry, rewritten
+from gibbs._expr.operations import Trait, having
 
-JUMPS = COMPARISONS | {"sign"}
-BRANCHES = JUMPS | {"absolute", "minimum", "maximum"}
+JUMPS, BRANCHES = having(Trait.JUMP), having(Trait.JUMP | Trait.KINK)
 # Branches that meet to within their rounding make a kink, not a jump.
 _CONTINUITY = 1e-12
 

@@ -10,16 +10,13 @@ from gibbs._expr.derivatives import Differentiator
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import COMPARISONS, SCALE, F, Graph, Node, Y, ancestry
 from gibbs._expr.kinks import BRANCHES, JUMPS
+from gibbs._expr.operations import OPERATIONS, Trait, having
 from gibbs._expr.stable import load
 
 _MAX_ROOTS = 32  # of one switch
 _MAX_DEPTH = 40
-_INVERSES = {"negative": "negative", "exp": "log", "log": "exp", "expm1": "log1p", "log1p": "expm1"}
-_INVERSES |= {"sinh": "arcsinh", "arcsinh": "sinh"}
-_NEVER_NEGATIVE = frozenset({"absolute", "square", "sqrt", "hypot", "logcosh"})
-_POSITIVE = frozenset({"exp", "cosh", "expit"})
-_EVEN = frozenset({"square", "hypot", "cosh", "logcosh"})
-_KEEP_ZERO = frozenset({"absolute", "square", "sqrt", "sign", "tanh", "arctan", "erf", "logcosh"})
+_NEVER_NEGATIVE, _POSITIVE = having(Trait.NON_NEGATIVE), having(Trait.POSITIVE)
+_EVEN, _KEEP_ZERO = having(Trait.EVEN), having(Trait.KEEPS_ZERO)
 
 
 class Switching(NamedTuple):
@@ -149,8 +146,8 @@ class _Solver:
             return [(a, target)]
         if target.equals(0) and op == "multiply":
             return [(a, target), (b, target)]
-        if op in _INVERSES:
-            return [(a, g(_INVERSES[op], target))]
+        if inverse := OPERATIONS[op].inverse:
+            return [(a, g(inverse, target))]
         if op == "sqrt":
             return [(a, g("square", self._unless_negative(target)))]
         if op in ("absolute", "square"):

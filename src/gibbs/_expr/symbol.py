@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NoReturn
+import sys
+from collections.abc import Callable, Mapping
+from typing import NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
 
-from gibbs._expr import vocabulary
-from gibbs._expr.expression import ARITY, MAX_OPERATIONS, TOO_LARGE
+from gibbs._expr.expression import MAX_OPERATIONS, TOO_LARGE
 from gibbs._expr.graph import COMPARISONS, Graph, Node
+from gibbs._expr.operations import OPERATIONS
 
 # On booleans NumPy's + is "or" and its * is "and".
 _ON_BOOLEANS = {"add": "maximum", "multiply": "minimum", "maximum": "maximum", "minimum": "minimum"}
@@ -25,10 +27,19 @@ def _advice(name: str) -> str:
     return ", though it is the loss of one sample: leave sums to reduce= or event_ndim=" * is_reduction
 
 
-class Recording:
-    """The graph of one trace, and the first thing that it had to refuse."""
+def _is_genuine(ufunc: np.ufunc) -> bool:
+    """Whether it is NumPy's or SciPy's, not another library's of the same name."""
+    homes = np, sys.modules.get("scipy.special")
+    return any(getattr(home, ufunc.__name__, None) is ufunc for home in homes)
 
-    def __init__(self) -> None:
+
+class Recording:
+    """The graph of one trace, the functions that it spells out, and the first thing that it refused."""
+
+    def __init__(
+        self, ufuncs: Mapping[str, Callable[..., Symbol]], functions: Mapping[object, Callable[..., object]]
+    ) -> None:
+        self.ufuncs, self.functions = ufuncs, functions
         self.graph = Graph(MAX_OPERATIONS, TOO_LARGE)
         # Kept because the function may catch the exception and carry on down another path.
         self.refusal: str | None = None
@@ -80,30 +91,37 @@ class Symbol(NDArrayOperatorsMixin):
         self._is_boolean = is_boolean
         self._mask = mask
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: Any) -> Symbol:
+    @staticmethod
+    def apply(op: str, *operands: Symbol | float) -> Symbol:
+        return next(x for x in operands if isinstance(x, Symbol))._recording.apply(op, *operands)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Symbol:
         recording, name = self._recording, ufunc.__name__
         if method != "__call__":
             recording.refuse(f"calls {name}.{method}")
-        (out,) = options.pop("out", (None,))
+        (out,) = options.pop("out", (None,))  # type: ignore[misc]
         chosen = options.pop("where", True)
         if options.pop("dtype", None) not in (None, float, np.float64) or options:
             recording.refuse(f"passes options to {name}")
-        if not vocabulary.is_genuine(ufunc) or not (name in ARITY or name in vocabulary.UFUNCS):
+        is_operation = name in OPERATIONS and OPERATIONS[name].module is not None
+        if not _is_genuine(ufunc) or not (is_operation or name in recording.ufuncs):
             recording.refuse(f"calls {name}")
-        if name in ARITY:
+        if is_operation:
             result = recording.apply(name, *inputs)
         else:
-            result = vocabulary.UFUNCS[name](*map(recording.lift, inputs))
+            result = recording.ufuncs[name](*map(recording.lift, inputs))
         if out is None and chosen is True:
             return result
         if not isinstance(out, Symbol):
             recording.refuse(f"has {name} write into an array")
         return out._assign(result if chosen is True else recording.apply("where", chosen, result, out))
 
-    def __array_function__(self, function: Callable[..., Any], _: object, args: Any, options: Any) -> Any:
-        if function not in vocabulary.FUNCTIONS:
+    def __array_function__(
+        self, function: Callable[..., object], _: object, args: tuple[object, ...], options: dict[str, object]
+    ) -> object:
+        if function not in self._recording.functions:
             self._recording.refuse(f"calls np.{function.__name__}{_advice(function.__name__)}")
-        return vocabulary.FUNCTIONS[function](self._recording, *args, **options)
+        return self._recording.functions[function](self._recording, *args, **options)
 
     def __getitem__(self, mask: object) -> Symbol:
         return Symbol(self._recording, self._node, self._is_boolean, self._checked_mask(mask))
@@ -127,7 +145,7 @@ class Symbol(NDArrayOperatorsMixin):
         self._node = value._node
         return self
 
-    def astype(self, dtype: Any, copy: bool = True) -> Symbol:
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> Symbol:
         kind = np.dtype(dtype)
         if kind.kind == "b":
             return self != 0
@@ -135,13 +153,16 @@ class Symbol(NDArrayOperatorsMixin):
             self._recording.refuse(f"converts a value to {kind}")
         return Symbol(self._recording, self._node, False, self._mask)
 
-    def clip(self, min: object = None, max: object = None) -> Symbol:
-        return vocabulary.clip(self._recording, self, min, max)
+    def clip(self, min: object = None, max: object = None) -> object:
+        return self._recording.functions[np.clip](self._recording, self, min, max)
+
+    def round(self, decimals: int = 0) -> object:
+        return self._recording.functions[np.round](self._recording, self, decimals)
 
     def copy(self) -> Symbol:
         return Symbol(self._recording, self._node, self._is_boolean, self._mask)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., object]:
         if name.startswith("_"):
             raise AttributeError(name)
         if isinstance(ufunc := getattr(np, name, None), np.ufunc):

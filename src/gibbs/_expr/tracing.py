@@ -9,6 +9,7 @@ import numpy as np
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SHAPE, ExpressionTooLargeError
 from gibbs._expr.symbol import Recording, Symbol, UntraceableError
+from gibbs._expr.vocabulary import FUNCTIONS, UFUNCS
 
 
 def trace(
@@ -18,7 +19,7 @@ def trace(
 
     Raises UntraceableError with the reason. If that is an exception of the function's own, it is the cause.
     """
-    recording = Recording()
+    recording = Recording(UFUNCS, FUNCTIONS)
     graph = recording.graph
     arguments = [Symbol(recording, graph.input(position)) for position in positions]
     keywords = {name: Symbol(recording, graph.input(SHAPE + i)) for i, name in enumerate(shapes)}

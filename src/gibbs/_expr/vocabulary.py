@@ -3,37 +3,26 @@
 from __future__ import annotations
 
 import math
-import sys
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-if TYPE_CHECKING:
-    from gibbs._expr.symbol import Recording, Symbol
+from gibbs._expr.symbol import Recording, Symbol
 
+_call = Symbol.apply
 # Every piece is evaluated for every sample, so a longer table is quicker in NumPy's own search.
 _MAX_KNOTS = 64
-
-
-def is_genuine(ufunc: np.ufunc) -> bool:
-    """Whether it is NumPy's or SciPy's, not another library's of the same name."""
-    return any(
-        getattr(home, ufunc.__name__, None) is ufunc for home in (np, sys.modules.get("scipy.special"))
-    )
-
-
-def _call(op: str, first: Symbol, *others: object) -> Symbol:
-    return first._recording.apply(op, first, *others)
 
 
 def _truth(x: Symbol) -> Symbol:
     return x if x._is_boolean else x != 0
 
 
-def _on_booleans(function: Callable[..., Any]) -> Callable[..., Any]:
-    def checked(*operands: Symbol) -> Any:
+def _on_booleans(function: Callable[..., Symbol]) -> Callable[..., Symbol]:
+    def checked(*operands: Symbol) -> Symbol:
         if not all(x._is_boolean for x in operands):
             operands[0]._recording.refuse("applies a bitwise operator to numbers")
         return function(*operands)
@@ -41,32 +30,22 @@ def _on_booleans(function: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-def _huber(delta: Any, r: Any) -> Any:
-    inside = np.where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta))
-    return np.where(delta < 0, np.inf, inside)
+def _huber(delta: Symbol, r: Symbol) -> Symbol:
+    inside = _call("where", abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta))
+    return _call("where", delta < 0, np.inf, inside)
 
 
-def _pseudo_huber(delta: Any, r: Any) -> Any:
+def _pseudo_huber(delta: Symbol, r: Symbol) -> Symbol:
     # The usual difference of a root and 1 cancels for small r.
-    return np.where(delta < 0, np.inf, delta * r * (r / (np.hypot(delta, r) + delta)))
+    return _call("where", delta < 0, np.inf, delta * r * (r / (_call("hypot", delta, r) + delta)))
 
 
-def _log_ndtr(x: Any) -> Any:
-    tail = 0.5 * _call("erfc", np.where(x > 0, x, -x) * math.sqrt(0.5))
-    # Before erfc underflows, its asymptotic series is exact to rounding.
-    inverse_square, series = 1 / (x * x), 0.0
-    for odd in range(19, 0, -2):
-        series = -odd * inverse_square * (1 + series)
-    far = np.log1p(series) - 0.5 * x * x - np.log(-x) - 0.5 * math.log(2 * math.pi)
-    return np.where(x > 0, np.log1p(-tail), np.where(x > -20, np.log(tail), far))
+def _relative_entropy(x: Symbol, y: Symbol) -> Symbol:
+    edge = _call("where", (x == 0) & (y >= 0), 0.0, np.inf)
+    return _call("where", (x > 0) & (y > 0), x * np.log(x / y), edge)
 
 
-def _relative_entropy(x: Any, y: Any) -> Any:
-    edge = np.where((x == 0) & (y >= 0), 0.0, np.inf)
-    return np.where((x > 0) & (y > 0), x * np.log(x / y), edge)
-
-
-UFUNCS: dict[str, Callable[..., Any]] = {
+UFUNCS: dict[str, Callable[..., Symbol]] = {
     "positive": lambda x: x.copy(),
     "conjugate": lambda x: x.copy(),
     "fabs": np.absolute,
@@ -81,6 +60,9 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "arctanh": lambda x: 0.5 * (np.log1p(x) - np.log1p(-x)),
     "deg2rad": lambda x: x * (math.pi / 180),
     "radians": lambda x: x * (math.pi / 180),
+    "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
+    "fmod": lambda a, b: np.sign(a) * (abs(a) % abs(b)),
+    "floor_divide": lambda a, b: np.rint((a - a % b) / b),
     "greater": lambda a, b: np.less(b, a),
     "greater_equal": lambda a, b: np.less_equal(b, a),
     "fmin": lambda a, b: np.where(np.isnan(a), b, np.where(np.isnan(b), a, np.minimum(a, b))),
@@ -103,8 +85,6 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "log_expit": lambda x: -np.logaddexp(0, -x),
     "logit": lambda p: np.log(p / (1 - p)),
     "ndtr": lambda x: 0.5 * _call("erfc", x * -math.sqrt(0.5)),
-    "log_ndtr": _log_ndtr,
-    "betaln": lambda a, b: _call("gammaln", a) + _call("gammaln", b) - _call("gammaln", a + b),
     "entr": lambda x: np.where(x < 0, -np.inf, -_call("xlogy", x, x)),
     "rel_entr": _relative_entropy,
     "kl_div": lambda x, y: _relative_entropy(x, y) - x + y,
@@ -117,7 +97,7 @@ def _where(recording: Recording, condition: object, *branches: object) -> Symbol
     return recording.apply("where", _truth(recording.lift(condition)), *branches)
 
 
-def clip(
+def _clip(
     recording: Recording, a: object, a_min: object = None, a_max: object = None, **ends: object
 ) -> Symbol:
     low, high = ends.pop("min", a_min), ends.pop("max", a_max)
@@ -137,7 +117,12 @@ def _select(
 
 
 def _piecewise(
-    recording: Recording, x: Symbol, condlist: Any, funclist: Sequence[Any], *args: object, **options: object
+    recording: Recording,
+    x: Symbol,
+    condlist: object,
+    funclist: Sequence[object],
+    *args: object,
+    **options: object,
 ) -> Symbol:
     conditions = condlist if isinstance(condlist, list | tuple) else [condlist]
     pieces = [piece(x.copy(), *args, **options) if callable(piece) else piece for piece in funclist]
@@ -146,7 +131,7 @@ def _piecewise(
     return _select(recording, conditions[::-1], pieces[::-1], default)
 
 
-def _full_like(recording: Recording, a: object, fill_value: object, dtype: Any = None) -> Symbol:
+def _full_like(recording: Recording, a: object, fill_value: object, dtype: DTypeLike | None = None) -> Symbol:
     like, filled = recording.lift(a), recording.lift(fill_value)
     if dtype is None:
         dtype = bool if like._is_boolean else float
@@ -159,12 +144,31 @@ def _filler(value: float) -> Callable[..., Symbol]:
     return lambda recording, a, dtype=None: _full_like(recording, a, value, dtype)
 
 
+def _round(recording: Recording, a: object, decimals: int = 0) -> Symbol:
+    x, factor = recording.lift(a), 10.0 ** abs(decimals)
+    return _call("rint", x * factor) / factor if decimals >= 0 else _call("rint", x / factor) * factor
+
+
+def _isin(recording: Recording, element: object, test_elements: ArrayLike, *, invert: bool = False) -> Symbol:
+    values = np.unique(test_elements)
+    if values.dtype.kind not in "biuf" or not 0 < len(values) <= _MAX_KNOTS:
+        recording.refuse(f"calls np.isin with other than 1 to {_MAX_KNOTS} numbers")
+    found = reduce(operator.or_, [recording.lift(element) == value for value in values])
+    return ~found if invert else found
+
+
 def _polyval(recording: Recording, p: Sequence[object], x: object) -> Symbol:
     return reduce(lambda total, term: total * x + term, map(recording.lift, p))
 
 
 def _interp(
-    recording: Recording, x: object, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+    recording: Recording,
+    x: object,
+    xp: ArrayLike,
+    fp: Sequence[object],
+    left: object = None,
+    right: object = None,
+    period: object = None,
 ) -> Symbol:
     knots = np.asarray(xp)
     if period is not None or knots.dtype.kind not in "iuf" or knots.ndim != 1 or len(knots) != len(fp):
@@ -183,11 +187,14 @@ def _interp(
     return result if right is None else _where(recording, point > knots[-1], right, result)
 
 
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+FUNCTIONS: dict[object, Callable[..., object]] = {
     np.where: _where,
-    np.clip: clip,
+    np.clip: _clip,
     np.select: _select,
     np.piecewise: _piecewise,
+    np.round: _round,
+    np.around: _round,
+    np.isin: _isin,
     np.polyval: _polyval,
     np.interp: _interp,
     np.full_like: _full_like,

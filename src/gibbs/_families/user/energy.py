@@ -49,7 +49,7 @@ class UserEnergy(Energy):
 
     @cached_property
     def may_be_periodic(self) -> bool:  # type: ignore[override]
-        if not isinstance(self.definition, Formula):
+        if not isinstance(self.definition, Formula) or self.switches is None:
             return True
         return any(operation in ("sin", "cos") for operation, *_ in self.definition.expression.steps)
 

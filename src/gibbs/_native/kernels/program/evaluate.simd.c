@@ -66,6 +66,7 @@ static void step_slowly(const machine *m, const gibbs_step *step, vec *values, i
         case OP_log1p: values[j] = vlog1p(a); break;
         case OP_power: values[j] = vpower(a, load(operand)); break;
         case OP_hypot: values[j] = vhypot(a, load(operand)); break;
+        case OP_remainder: values[j] = vremainder(a, load(operand)); break;
 #if GIBBS_BITS == 64
         case OP_gammaln: values[j] = whole_line_gammaln(a); break;
         case OP_digamma: values[j] = whole_line_digamma(a); break;

@@ -32,6 +32,7 @@ INLINE extended of_one(int op, extended a, int64_t *n_overflows) {
     case OP_sign: return isnan(a.fraction) ? a : widen((a.fraction > 0) - (a.fraction < 0));
     case OP_square: return product(a, a);
     case OP_sqrt: return root(a);
+    case OP_floor: return is_huge(a) ? a : widen(floor(saturated(a)));
     case OP_exp: return exponential(a);
     case OP_expm1:
         return is_minute(a) ? a : narrow(a) > 700 ? exponential(a) : widen(ON_DOUBLE(vexpm1, narrow(a)));
@@ -63,6 +64,7 @@ INLINE extended of_two(int op, extended a, extended b) {
     case OP_multiply_zero: return a.fraction == 0 || b.fraction == 0 ? zero : product(a, b);
     case OP_divide_zero: return a.fraction == 0 ? zero : quotient(a, b);
     case OP_power: return raised(a, b);
+    case OP_remainder: return widen(floored_remainder(narrow(a), narrow(b)));
     case OP_copysign: return with_fraction(a, copysign(a.fraction, b.fraction));
     }
     double x, y, exponent = aligned(a, b, &x, &y);

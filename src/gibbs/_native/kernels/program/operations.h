@@ -31,6 +31,28 @@ INLINE vec by_lane(double (*function)(double), vec x) {
     return x;
 }
 
+INLINE vec vfloor(vec x) {
+#if defined(X86) && GIBBS_VECTOR_BYTES > 16
+    return X86(floor)(x);
+#else
+    return vround(x) - truth(gt(vround(x), x));
+#endif
+}
+
+/* With the divisor's sign, as Python's. */
+static inline double floored_remainder(double a, double b) {
+    const double r = fmod(a, b);
+    return r == 0 ? copysign(0, b) : (r < 0) != (b < 0) ? r + b : r;
+}
+
+/* A positive whole divisor times the quotient of a moderate number is exact. */
+INLINE vec vremainder(vec a, vec b) {
+    const vec r = a - vfloor(a / b) * b, usual = r + keep(lt(r, splat(0)), b);
+    const mask is_moderate = lt(vabs(a) + b, splat(0.5 / REAL_EPSILON));
+    const mask other = mask_not(mask_and(is_moderate, mask_and(gt(b, splat(0)), eq(vfloor(b), b))));
+    return any_lane(other) ? patched(usual, other, floored_remainder, a, b) : usual;
+}
+
 INLINE vec usual_hypot(vec a, vec b) { return vsqrt(vfma(a, a, b * b)); }
 
 INLINE mask is_extreme_hypot(vec a, vec b) {

@@ -7,11 +7,11 @@
 /* Each operation and its number of operands. */
 #define GIBBS_OPERATIONS(X)                                                                          \
     X(input, 0) X(constant, 0)                                                                       \
-    X(negative, 1) X(absolute, 1) X(sign, 1) X(square, 1) X(sqrt, 1)                                 \
+    X(negative, 1) X(absolute, 1) X(sign, 1) X(square, 1) X(sqrt, 1) X(floor, 1)                     \
     X(exp, 1) X(expm1, 1) X(log, 1) X(log1p, 1) X(gammaln, 1) X(digamma, 1) X(trigamma, 1)           \
     X(sin, 1) X(cos, 1) X(arctan, 1) X(arcsinh, 1) X(erf, 1) X(erfc, 1)                              \
     X(add, 2) X(subtract, 2) X(multiply, 2) X(divide, 2) X(multiply_zero, 2) X(divide_zero, 2)       \
-    X(power, 2) X(hypot, 2) X(copysign, 2) X(minimum, 2) X(maximum, 2)                               \
+    X(power, 2) X(hypot, 2) X(copysign, 2) X(minimum, 2) X(maximum, 2) X(remainder, 2)               \
     X(less, 2) X(less_equal, 2) X(equal, 2) X(not_equal, 2) X(where, 3)                              \
     X(watch_nan, 1) X(watch_tiny, 1) X(watch_tie, 2) X(watch_finite, 1) X(watch_infinite, 1)
 

@@ -23,6 +23,7 @@ static void RUN_STEPS(const machine *m, const gibbs_step *step) {
     UNARY(sign, APPLY(choose(is_nan(a), a, vsign(a))))
     UNARY(square, APPLY(a * a))
     UNARY(sqrt, APPLY(vsqrt(a)))
+    UNARY(floor, APPLY(vfloor(a)))
     STEP(add, APPLY(a + b))
     STEP(subtract, APPLY(a - b))
     STEP(subtract_from, APPLY(b - a))
@@ -51,7 +52,7 @@ static void RUN_STEPS(const machine *m, const gibbs_step *step) {
     UNARY(watch_infinite, UNLESS(is_infinite(a)))
     UNARY(watch_tiny, UNLESS(is_tiny(a)))
     STEP(watch_tie, UNLESS(eq(a, b)))
-    SLOW(gammaln) SLOW(digamma) SLOW(trigamma)
+    SLOW(gammaln) SLOW(digamma) SLOW(trigamma) SLOW(remainder)
     SLOW(sin) SLOW(cos) SLOW(arctan) SLOW(arcsinh) SLOW(erf) SLOW(erfc)
 
 slowly: /* Through memory, so that no register of the accumulator has to outlive a call. */

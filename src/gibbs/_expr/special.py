@@ -1,0 +1,44 @@
+"""What a family's expression may call beside NumPy: SciPy's functions without SciPy, and stable forms.
+
+At least one argument of each must be symbolic. Their derivatives are as accurate as their values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gibbs._expr.symbol import Symbol
+
+
+def _operation(op: str) -> Callable[..., Symbol]:
+    return lambda *operands: Symbol.apply(op, *operands)
+
+
+# As in scipy.special.
+betaln, erf, erfc, expit = map(_operation, ("betaln", "erf", "erfc", "expit"))
+gammaln, log_ndtr, xlog1py, xlogy = map(_operation, ("gammaln", "log_ndtr", "xlog1py", "xlogy"))
+
+logcosh = _operation("logcosh")
+log1pmx = _operation("log1pmx")  # log1p(x) − x
+expm1mx = _operation("expm1mx")  # expm1(x) − x
+log1p_scaled = _operation("log1p_scaled")  # (x, n): n log1p(x / n), which is x at n = inf
+expm1_scaled = _operation("expm1_scaled")  # (x, c): expm1(c x) / c, which is x at c = 0
+logistic_loss = _operation("logistic_loss")  # (x, y): softplus(x) − y x
+poisson_deviance = _operation("poisson_deviance")  # (y, mean): y log(y / mean) + mean − y
+stirling = _operation("stirling")  # log Γ(x) − ((x − ½) log x − x + ½ log 2π), for x > 0
+log_gamma_ratio = _operation("log_gamma_ratio")  # (x, a): log Γ(x + a) − log Γ(x) − a log x; 0 at x = inf
+log_factorial = _operation("log_factorial")  # of a count; generated C looks up those below 32
+# (a, b): the value of a and the derivatives of b, an equal formula that cancels only in its value.
+with_derivatives_of = _operation("with_derivatives_of")
+# (a, b): a, or else b where a is NaN, as at an infinite argument. It costs generated C nothing.
+with_limit = _operation("with_limit")
+
+
+def exprel(x: Symbol) -> Symbol:
+    """expm1(x) / x."""
+    return expm1_scaled(1.0, x)
+
+
+def softplus(x: Symbol) -> Symbol:
+    """log(1 + exp(x))."""
+    return Symbol.apply("logaddexp", 0.0, x)
