@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import gibbs
 from gibbs._adapters import checked_scale
-from gibbs._base.arrays import at_index, find_first
+from gibbs._base.arrays import Array, Values, at_index, find_first
 from gibbs._base.storage import public_in
 from gibbs._core import as_array
 from gibbs._model.loss import check_loss, family_of
 
 # A probability that has rounded to 0 or 1 has no curvature, and a leaf's value is divided by it.
 _LEAST_CURVATURE = 1e-16
+Score = float | tuple[str, float] | tuple[str, float, bool]
+
+
+@runtime_checkable
+class DataSet(Protocol):
+    """LightGBM's Dataset or XGBoost's DMatrix."""
+
+    def get_label(self) -> Array | None: ...
+    def get_weight(self) -> Array | None: ...
 
 
 @public_in("gibbs.boosting")
-def objective(loss: gibbs.Loss, scale: Any = 1.0) -> Callable[..., tuple[Any, Any]]:
+def objective(loss: gibbs.Loss, scale: ArrayLike | None = 1.0) -> Callable[..., tuple[Array, Array]]:
     """The negative log-likelihood's gradient, with the Fisher information as its curvature.
 
     The second derivative of a robust or kinked loss is zero or negative, which ruins a Newton step; the
@@ -48,7 +58,7 @@ def objective(loss: gibbs.Loss, scale: Any = 1.0) -> Callable[..., tuple[Any, An
 
 
 @public_in("gibbs.boosting")
-def metric(loss: gibbs.Loss, scale: Any = 1.0, name: str = "nll") -> Callable[..., Any]:
+def metric(loss: gibbs.Loss, scale: ArrayLike | None = 1.0, name: str = "nll") -> Callable[..., Score]:
     """The weighted mean negative log-likelihood of raw scores, in nats. Lower is better.
 
     Under an `objective` from here the booster gives it raw scores. Under its own logistic, softmax or Poisson
@@ -74,7 +84,9 @@ def metric(loss: gibbs.Loss, scale: Any = 1.0, name: str = "nll") -> Callable[..
 
 
 @public_in("gibbs.boosting")
-def starting_score(loss: gibbs.Loss, y: Any, scale: Any = 1.0, *, weights: Any = None) -> Any:
+def starting_score(
+    loss: gibbs.Loss, y: ArrayLike, scale: ArrayLike | None = 1.0, *, weights: ArrayLike | None = None
+) -> Values:
     """The best constant prediction: XGBoost's ``base_score``, and each row's ``init_score`` in LightGBM.
 
     Neither finds its own start for a custom objective, and a robust loss pulls only weakly from far away. It
@@ -93,15 +105,19 @@ def starting_score(loss: gibbs.Loss, y: Any, scale: Any = 1.0, *, weights: Any =
 
     scale = _scale_or_none(loss, scale)
     y = np.atleast_1d(as_array("y", y))
-    columns = np.empty((len(y), 0))
     fit = estimate_linear(
-        loss, columns, y, scale=scale if family_of(loss).has_scale else None, weights=weights, lenient=True
+        loss,
+        np.empty((len(y), 0)),
+        y,
+        scale=scale if family_of(loss).has_scale else None,
+        weights=weights,
+        lenient=True,
     )
     start = fit.predict(np.empty((1, 0)))[0]
     return start if start.ndim else float(start)
 
 
-def _scale_or_none(loss: gibbs.Loss, scale: Any) -> Any:
+def _scale_or_none(loss: gibbs.Loss, scale: ArrayLike | None) -> Values | None:
     check_loss(loss)
     if scale is None:
         # As in a fit, a temperature is confounded with the scores.
@@ -110,18 +126,19 @@ def _scale_or_none(loss: gibbs.Loss, scale: Any) -> Any:
 
 
 class _Callback:
-    def __init__(self, loss: gibbs.Loss, scale: Any) -> None:
-        self._scale = _scale_or_none(loss, scale)
-        self._loss: Any = loss
+    def __init__(self, loss: gibbs.Loss, scale: ArrayLike | None) -> None:
+        self._loss, self._scale = loss, _scale_or_none(loss, scale)
 
-    def _read(self, first: Any, second: Any, weights: Any) -> tuple[Any, Any, Any, Any]:
+    def _read(
+        self, first: ArrayLike, second: ArrayLike | DataSet, weights: Array | None
+    ) -> tuple[Array, Array, Array | None, Values]:
         """y, f, the weights and the scale, from ``(scores, data set)`` or from ``(y, scores)``."""
-        y, f = first, second
-        if hasattr(second, "get_label"):
-            y, f, weights = second.get_label(), first, second.get_weight()
-            if y is None or not np.size(y):
+        labels: object = first
+        if isinstance(second, DataSet):
+            labels, weights, second = second.get_label(), second.get_weight(), first
+            if labels is None or not np.size(labels):
                 raise ValueError("the data set has no labels")
-        y, f = np.asarray(as_array("y", y)), np.asarray(as_array("f", f), dtype=np.float64)
+        y, f = np.asarray(as_array("y", labels)), np.asarray(as_array("f", second), dtype=np.float64)
         if not family_of(self._loss).is_scalar and f.ndim != 2:
             raise ValueError(
                 f"{self._loss!r} needs a row of scores per sample, but the booster gave shape {f.shape}: "
@@ -133,18 +150,18 @@ class _Callback:
             weights = None
         return y, f, weights, self._best_scale(y, f, weights) if self._scale is None else self._scale
 
-    def _best_scale(self, y: Any, f: Any, weights: Any) -> Any:
+    def _best_scale(self, y: Array, f: Array, weights: Array | None) -> Values:
         try:
             return gibbs.fit_noise(self._loss, y, f, weights=weights).scale
         except gibbs.NoMaximumError:
             # So many rows are fitted exactly that the scale runs to 0; the rest still need a step.
             return float(np.mean(np.abs(np.nan_to_num(y - f)))) or 1.0
 
-    def _given(self, f: Any, scale: Any) -> Any:
+    def _given(self, f: Array, scale: Values) -> gibbs.Distribution:
         has_outputs = np.ndim(f) == 2 and family_of(self._loss).is_scalar
         return self._loss.given(f, scale=scale, event_ndim=int(has_outputs))
 
-    def _plain_scale(self) -> Any:
+    def _plain_scale(self) -> object:
         return None if self._scale is None else np.asarray(self._scale).tolist()
 
 
@@ -152,7 +169,9 @@ class _Objective(_Callback):
     __name__ = "gibbs"
 
     # LightGBM counts these parameters, and XGBoost looks for the last one's name.
-    def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> tuple[Any, Any]:
+    def __call__(
+        self, first: ArrayLike, second: ArrayLike | DataSet, sample_weight: Array | None = None
+    ) -> tuple[Array, Array]:
         y, f, weights, scale = self._read(first, second, sample_weight)
         p = self._given(f, scale)
         total, gradient = p.log_prob_and_grad(y, weights=weights, reduce="sum")
@@ -170,7 +189,7 @@ class _Objective(_Callback):
                 f"the Fisher information of {self._loss!r} is not finite, as at a jump or a sharp cusp, "
                 "so it gives a booster no step length"
             )
-        unit: Any = 1.0
+        unit: Values = 1.0
         if family_of(self._loss).predicts_y:
             unit = curvature.mean(axis=0) if np.ndim(curvature) == f.ndim else curvature
             unit = np.where(unit > 0, unit, 1.0)
@@ -180,7 +199,7 @@ class _Objective(_Callback):
             curvature = curvature * np.reshape(weights, (-1,) + (1,) * (f.ndim - 1))
         return gradient, np.broadcast_to(curvature, f.shape).astype(np.float32, order="C")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return objective, (self._loss, self._plain_scale())
 
     def __repr__(self) -> str:
@@ -188,19 +207,25 @@ class _Objective(_Callback):
 
 
 class _Metric(_Callback):
-    def __init__(self, loss: gibbs.Loss, scale: Any, name: str) -> None:
+    def __init__(self, loss: gibbs.Loss, scale: ArrayLike | None, name: str) -> None:
         super().__init__(loss, scale)
         self.__name__ = name
 
     # LightGBM's estimators pass the weights and groups by position, and XGBoost's pass the weights by name.
-    def __call__(self, first: Any, second: Any, *from_lightgbm: Any, sample_weight: Any = None) -> Any:
+    def __call__(
+        self,
+        first: ArrayLike,
+        second: ArrayLike | DataSet,
+        *from_lightgbm: Array | None,
+        sample_weight: Array | None = None,
+    ) -> Score:
         y, f, weights, scale = self._read(first, second, from_lightgbm[0] if from_lightgbm else sample_weight)
         value = -float(self._given(f, scale).log_prob(y, weights=weights, reduce="mean"))
         if hasattr(second, "num_row"):
             return self.__name__, value
         return (self.__name__, value, False) if from_lightgbm or hasattr(second, "get_label") else value
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return metric, (self._loss, self._plain_scale(), self.__name__)
 
     def __repr__(self) -> str:

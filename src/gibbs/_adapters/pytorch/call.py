@@ -4,32 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gibbs._algorithms import likelihood
-from gibbs._base.arrays import broadcast_shape
+from gibbs._base.arrays import Array, Values, broadcast_shape
 from gibbs._core import ENERGY, LOG_PROB, WEIGHTS, as_array
+from gibbs._distribution.distribution import Loss
 from gibbs._distribution.likelihood import batch_of
+from gibbs._model.family import Batch
 from gibbs._model.loss import family_of
 
 
 class Call(NamedTuple):
     """All but the tensors, which are the arguments in ``names``. ``negate`` makes the result a loss."""
 
-    loss: Any
+    loss: Loss
     names: tuple[str, ...]
-    constants: dict[str, Any]
+    constants: dict[str, ArrayLike]
     event_ndim: int
     reduce: str | None
     negate: bool
 
-    def evaluate(self, arrays: Sequence[Any], wanted: Sequence[int]) -> tuple[Sequence[Any], float]:
+    def evaluate(self, arrays: Sequence[Array], wanted: Sequence[int]) -> tuple[Sequence[Array], float]:
         """The value and its gradients in the ``wanted`` arrays, and the sign that all still need."""
         return self._evaluate(self._by_name(arrays), wanted, self.reduce)
 
-    def pull_back(self, arrays: Sequence[Any], wanted: Sequence[int], upstream: Any) -> list[Any]:
+    def pull_back(self, arrays: Sequence[Array], wanted: Sequence[int], upstream: Array) -> list[Array]:
         """The gradients of the sum of ``upstream * value``."""
         if self.reduce is not None:
             (_, *gradients), sign = self.evaluate(arrays, wanted)
@@ -37,9 +40,9 @@ class Call(NamedTuple):
         arguments = self._by_name(arrays)
         own_weights = arguments.get("weights")
 
-        def weighted(weights: Any, factor: Any) -> list[Any]:
+        def weighted(weights: Values, factor: Values) -> list[Array]:
             if own_weights is not None:
-                weights = weights * own_weights
+                weights = weights * np.asarray(own_weights)
             (_, *gradients), sign = self._evaluate(arguments | {"weights": weights}, wanted, "sum")
             return [_scaled(gradient, sign * factor) for gradient in gradients]
 
@@ -60,12 +63,12 @@ class Call(NamedTuple):
 
     def pull_back_twice(
         self,
-        arrays: Sequence[Any],
+        arrays: Sequence[Array],
         first: Sequence[int],
-        upstream: Any,
-        along: Sequence[Any],
+        upstream: Array,
+        along: Sequence[Array],
         second: Sequence[int],
-    ) -> list[Any]:
+    ) -> list[Array]:
         """The gradients of ``along · pull_back(first)``: in the ``second`` arrays, then in ``upstream``."""
         if not family_of(self.loss).is_scalar:
             raise NotImplementedError(
@@ -73,21 +76,19 @@ class Call(NamedTuple):
                 "predictions are rows; only losses on one number can be differentiated twice"
             )
         arguments = self._by_name(arrays)
-        y, weights, p = self._split(arguments, self.event_ndim)
-        signature = family_of(self.loss).signature
-        shape = broadcast_shape(
-            (*signature.arguments, WEIGHTS), (y, *batch_of(p).args, weights), self.event_ndim
-        )
+        y, weights, batch = self._split(arguments, self.event_ndim)
+        signature, each = batch.family.signature, 1.0 if weights is None else weights
+        shape = broadcast_shape((*signature.arguments, WEIGHTS), (y, *batch.args, each), self.event_ndim)
         batch_shape = shape[: len(shape) - self.event_ndim]
         of_batch = {argument.name for argument in signature.arguments if argument.per_sample} | {"weights"}
 
-        def aligned(name: str, array: Any) -> Any:
+        def aligned(name: str, array: ArrayLike) -> Array:
             padding = self.event_ndim if name in of_batch and np.ndim(array) else 0
             return np.reshape(array, np.shape(array) + (1,) * padding)
 
         factor = -1.0 if self.negate else 1.0
         if self.reduce == "mean":
-            total = np.broadcast_to(1.0 if weights is None else weights, batch_shape).sum(dtype=np.float64)
+            total = np.broadcast_to(each, batch_shape).sum(dtype=np.float64)
             factor /= float(total) or np.nan
         # With every array as large as the result, no derivative is summed over samples.
         spread = {
@@ -96,12 +97,10 @@ class Call(NamedTuple):
             else value
             for name, value in arguments.items()
         }
-        y, weights, p = self._split(spread, 0)
+        y, weights, batch = self._split(spread, 0)
         pairs = sorted({(min(i, j), max(i, j)) for i, j in product(first, second)})
         keys = [*((i,) for i in first), *pairs]
-        results = likelihood.derivatives(
-            batch_of(p), y, [[self.names[i] for i in key] for key in keys], weights=weights
-        )
+        results = likelihood.derivatives(batch, y, [[self.names[i] for i in key] for key in keys], weights)
         found = dict(zip(keys, results[1:], strict=True))
         directions = {i: aligned(self.names[i], v) * factor for i, v in zip(first, along, strict=True)}
         outer = aligned("weights", upstream)
@@ -116,19 +115,19 @@ class Call(NamedTuple):
             slopes = sum(v * found[i,] for i, v in directions.items())
             return [*gradients, _summed(slopes, outer.shape).reshape(upstream.shape)]
 
-    def _by_name(self, arrays: Sequence[Any]) -> dict[str, Any]:
+    def _by_name(self, arrays: Sequence[Array]) -> dict[str, ArrayLike]:
         return dict(zip(self.names, arrays, strict=True), **self.constants)
 
-    def _split(self, arguments: dict[str, Any], event_ndim: int) -> tuple[Any, Any, Any]:
+    def _split(self, arguments: dict[str, ArrayLike], event_ndim: int) -> tuple[Values, Values | None, Batch]:
         rest = arguments.copy()
         y, weights = as_array("y", rest.pop("y")), rest.pop("weights", None)
-        return y, weights, self.loss.given(event_ndim=event_ndim, **rest)
+        batch = batch_of(self.loss.given(event_ndim=event_ndim, **rest))
+        return y, None if weights is None else WEIGHTS.read(weights), batch
 
     def _evaluate(
-        self, arguments: dict[str, Any], wanted: Sequence[int], reduce: str | None
-    ) -> tuple[Sequence[Any], float]:
-        y, weights, p = self._split(arguments, self.event_ndim)
-        family, args, event_ndim = batch_of(p)
+        self, arguments: dict[str, ArrayLike], wanted: Sequence[int], reduce: str | None
+    ) -> tuple[Sequence[Array], float]:
+        y, weights, (family, args, event_ndim) = self._split(arguments, self.event_ndim)
         derivatives = tuple([(family.position(self.names[i]),) for i in wanted])
         # For classes the energy is the negated log-probability, which saves a pass over a large gradient.
         is_energy = self.negate and family.has_classes
@@ -136,14 +135,12 @@ class Call(NamedTuple):
         results = likelihood.evaluate(family, quantity, (y, *args), derivatives, event_ndim, weights, reduce)
         return results if wanted else (results,), -1.0 if self.negate and not is_energy else 1.0
 
-    def _is_per_sample(self, name: str, array: Any, batch_shape: tuple[int, ...]) -> bool:
-        if name != "f":
-            return False
-        own_axes = self.event_ndim + family_of(self.loss).signature.arguments[1].row_axes
-        return array.shape[: array.ndim - own_axes] == batch_shape
+    def _is_per_sample(self, name: str, array: Array, batch_shape: tuple[int, ...]) -> bool:
+        own_axes = self.event_ndim + family_of(self.loss).f.row_axes
+        return name == "f" and array.shape[: array.ndim - own_axes] == batch_shape
 
 
-def _scaled(gradient: Any, factor: Any) -> Any:
+def _scaled(gradient: Array, factor: Values) -> Array:
     """Multiply a fresh gradient, in place, by a number or by one for each of its leading elements."""
     gradient = np.asarray(gradient)
     if np.ndim(factor) or factor != 1:
@@ -154,7 +151,7 @@ def _scaled(gradient: Any, factor: Any) -> Any:
     return gradient
 
 
-def _summed(terms: Any, shape: tuple[int, ...]) -> Any:
+def _summed(terms: Values, shape: tuple[int, ...]) -> Array:
     """Undo a broadcast from ``shape``."""
     padded = (1,) * (np.ndim(terms) - len(shape)) + shape
-    return np.sum(terms, axis=tuple(i for i, n in enumerate(padded) if n == 1), dtype=np.float64)
+    return np.asarray(np.sum(terms, tuple(i for i, n in enumerate(padded) if n == 1), np.float64))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,9 @@ from torch import Tensor, nn
 import gibbs
 from gibbs._adapters import checked_scale
 from gibbs._adapters.pytorch import constraints, entry, operators
-from gibbs._base.storage import FORMAT, check_format, public_in
+from gibbs._adapters.pytorch.entry import Input
+from gibbs._base.arrays import Values
+from gibbs._base.storage import FORMAT, State, check_format, public_in
 from gibbs._model.loss import check_loss, family_of, with_shape
 
 _REDUCTIONS = {"mean": "mean", "sum": "sum", "none": None}
@@ -20,7 +21,7 @@ _REDUCTIONS = {"mean": "mean", "sum": "sum", "none": None}
 
 @public_in("gibbs.torch")
 def log_prob(
-    loss: gibbs.Loss, y: Any, f: Tensor, *, scale: Any = 1.0, event_ndim: int = 0, **shape: Any
+    loss: gibbs.Loss, y: Input, f: Tensor, *, scale: Input = 1.0, event_ndim: int = 0, **shape: Input
 ) -> Tensor:
     """``loss.given(f, scale=scale, **shape).log_prob(y)``, differentiable in every tensor argument.
 
@@ -90,9 +91,9 @@ class NLLLoss(nn.Module):
         learn: str | Iterable[str] = (),
         reduction: str = "mean",
         *,
-        scale: Any = 1.0,
+        scale: Input = 1.0,
         event_ndim: int = 0,
-        device: Any = None,
+        device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
@@ -115,7 +116,9 @@ class NLLLoss(nn.Module):
         # A tensor, so that the version survives formats that store nothing else.
         self.register_buffer("format", torch.tensor(FORMAT, device=device))
 
-    def forward(self, input: Tensor, target: Any, *, weights: Any = None, **per_sample: Any) -> Tensor:
+    def forward(
+        self, input: Tensor, target: Input, *, weights: Input | None = None, **per_sample: Input
+    ) -> Tensor:
         """The negative log-likelihood of ``target`` given the predictions ``input``.
 
         Parameters
@@ -163,11 +166,11 @@ class NLLLoss(nn.Module):
         )
 
     @property
-    def scale(self) -> Any:
+    def scale(self) -> Values:
         """The scale as learned so far: a float, or an array if it started as one."""
         return self._current("scale")
 
-    def given(self, input: Tensor, **per_sample: Any) -> gibbs.Distribution:
+    def given(self, input: Tensor, **per_sample: Input) -> gibbs.Distribution:
         """The fitted `gibbs.Distribution` of the targets, for intervals, samples and diagnostics.
 
         It works on NumPy arrays and has no gradient. It is a view of ``input`` and ``per_sample``.
@@ -186,7 +189,7 @@ class NLLLoss(nn.Module):
             )
         return self._bounds[name]
 
-    def _values(self, per_sample: dict[str, Any]) -> dict[str, Any]:
+    def _values(self, per_sample: dict[str, Input]) -> dict[str, Input]:
         values = {"scale": self._scale}
         for name in self._learn:
             values[name] = constraints.constrained(getattr(self, f"raw_{name}"), self._bounds[name])
@@ -194,24 +197,22 @@ class NLLLoss(nn.Module):
             raise TypeError("the predictions and outcomes are called input and target here, not f and y")
         return values | per_sample
 
-    def _current(self, name: str) -> Any:
+    def _current(self, name: str) -> Values:
         value = self._scale
         if name in self._learn:
             value = constraints.constrained(getattr(self, f"raw_{name}").cpu().double(), self._bounds[name])
         array = np.array(entry.detached(value))
         return array if array.ndim else float(array)
 
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
-    ) -> None:
+    def _load_from_state_dict(self, state_dict: State, prefix: str, *args: object) -> None:
         _check_format(state_dict.get(prefix + "format", FORMAT))
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         # The key holds in this process only.
         return {name: value for name, value in super().__getstate__().items() if name != "_key"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         if not state["_buffers"]["format"].is_meta:
             _check_format(state["_buffers"]["format"])
         super().__setstate__(state)
@@ -224,6 +225,6 @@ def _reduce(reduction: str) -> str | None:
     return _REDUCTIONS[reduction]
 
 
-def _check_format(saved: Any) -> None:
+def _check_format(saved: Tensor | int) -> None:
     # Averaging checkpoints may have made it a float.
     check_format(round(float(saved)), "NLLLoss")

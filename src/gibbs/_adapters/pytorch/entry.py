@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypeAlias
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gibbs._adapters.pytorch import autograd, operators
 from gibbs._adapters.pytorch.call import Call
+from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
+
+Input: TypeAlias = "Tensor | ArrayLike"
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -17,13 +21,18 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype.itemsize < 4 and tensor.is_floating_point() else tensor
 
 
-def detached(value: Any) -> Any:
+def detached(value: Input) -> ArrayLike:
     """A tensor as a NumPy array, and anything else as it is."""
     return widened(value).numpy(force=True) if isinstance(value, Tensor) else value
 
 
 def evaluate(
-    loss: Any, key: str | None, arguments: dict[str, Any], event_ndim: int, reduce: str | None, negate: bool
+    loss: Loss,
+    key: str | None,
+    arguments: dict[str, Input],
+    event_ndim: int,
+    reduce: str | None,
+    negate: bool,
 ) -> Tensor:
     """``arguments`` are f, which comes first, y, and any of the scale, the shapes and the weights."""
     tensors, constants = {}, {}

@@ -10,14 +10,19 @@ from torch import Tensor, nn
 
 import gibbs
 from gibbs._adapters.pytorch import entry
+from gibbs._base.arrays import Array
 from gibbs._base.storage import public_in
 from gibbs._model.loss import check_loss, family_of
 
 
 @public_in("gibbs.torch")
 def last_layer_features(
-    network: nn.Module, inputs: Any, *, layer: nn.Module | str | None = None, batch_size: int = 1024
-) -> Any:
+    network: nn.Module,
+    inputs: Tensor | tuple[Tensor, ...],
+    *,
+    layer: nn.Module | str | None = None,
+    batch_size: int = 1024,
+) -> Array:
     """What a network feeds to its last layer, as a NumPy array with a row for each sample.
 
     The network runs in evaluation mode without gradients, and is left as it was found.
@@ -51,7 +56,7 @@ def last_layer_features(
         )
     latest: list[Tensor] = []
 
-    def keep(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def keep(module: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
         # A copy, since the layer or a later one may work in place.
         latest[:] = [(args or tuple(kwargs.values()))[0].clone()]
 
@@ -86,8 +91,8 @@ def last_layer_features(
 def fit_last_layer(
     loss: gibbs.Loss,
     network: nn.Module,
-    inputs: Any,
-    y: Any,
+    inputs: Tensor | tuple[Tensor, ...],
+    y: entry.Input,
     *,
     layer: nn.Module | str | None = None,
     batch_size: int = 1024,

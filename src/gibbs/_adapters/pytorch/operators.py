@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 from gibbs._adapters.pytorch import autograd
 from gibbs._adapters.pytorch.call import Call
+from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
 
 # An operator takes only tensors and plain values, so a loss goes by a key. A compiled graph may outlive
 # whatever made its loss, so the entries stay.
-_KEYS: dict[Any, str] = {}
-_LOSSES: dict[str, Any] = {}
+_KEYS: dict[Loss, str] = {}
+_LOSSES: dict[str, Loss] = {}
 _LOCK = threading.Lock()
+_Options = tuple[str, str, int, str, bool]
 
 
-def key_of(loss: Any) -> str:
+def key_of(loss: Loss) -> str:
     """The same text for equal losses."""
     with _LOCK:
         if loss not in _KEYS:
@@ -33,11 +37,11 @@ def key_of(loss: Any) -> str:
 
 
 @torch.compiler.assume_constant_result
-def _key_while_tracing(loss: Any, identity: int) -> str:
+def _key_while_tracing(loss: Loss, identity: int) -> str:
     return key_of(loss)
 
 
-def traced_key(loss: Any) -> str:
+def traced_key(loss: Loss) -> str:
     # Taking the id makes the compiled code check that it is run with this very loss.
     return _key_while_tracing(loss, id(loss))
 
@@ -53,9 +57,9 @@ def _log_prob(
     """The value, and the ``wanted`` gradients up to the sign that comes last."""
     call = _call(key, names, event_ndim, reduce, negate)
     (value, *gradients), sign = call.evaluate(autograd.on_host(tensors), wanted)
-    value = autograd.beside(value if sign == 1 else -value, tensors[0])
+    result = autograd.as_value(value, sign, tensors[0])
     placed = [autograd.like(gradient, tensors[i]) for i, gradient in zip(wanted, gradients, strict=True)]
-    return [value, *placed, value.new_full((), sign)]
+    return [result, *placed, result.new_full((), sign)]
 
 
 @torch.library.custom_op("gibbs::log_prob_backward", mutates_args=())
@@ -70,14 +74,14 @@ def _gradients_like(tensors: list[Tensor], wanted: list[int], *options: object) 
     return [tensors[i].new_empty(tensors[i].shape) for i in wanted]
 
 
-def _results_like(tensors: list[Tensor], wanted: list[int], *options: Any) -> list[Tensor]:
+def _results_like(tensors: list[Tensor], wanted: list[int], *options: *_Options) -> list[Tensor]:
     call, f = _call(*options), tensors[0]
     dtype = torch.float32 if f.dtype == torch.float32 else torch.float64
     value = f.new_empty(() if call.reduce else _batch_shape(call, tensors), dtype=dtype)
     return [value, *_gradients_like(tensors, wanted), value.new_empty(())]
 
 
-def _batch_shape(call: Call, tensors: Sequence[Tensor]) -> Any:
+def _batch_shape(call: Call, tensors: Sequence[Tensor]) -> torch.Size:
     shapes = {name: np.shape(value) for name, value in call.loss.shape.items()}
     shapes |= {name: tuple(tensor.shape) for name, tensor in zip(call.names, tensors, strict=True)}
     if family_of(call.loss).has_classes and shapes["y"] == shapes["f"]:
@@ -92,7 +96,9 @@ def _batch_shape(call: Call, tensors: Sequence[Tensor]) -> Any:
     return torch.broadcast_shapes(*batches)
 
 
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+def _set_up(
+    ctx: FunctionCtx, inputs: tuple[list[Tensor], list[int], *_Options], output: list[Tensor]
+) -> None:
     tensors, ctx.ready, *ctx.options = inputs
     ctx.count = len(tensors)
     ctx.wanted = [i for i, tensor in enumerate(tensors) if tensor.requires_grad]
@@ -101,12 +107,14 @@ def _set_up(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.save_for_backward(*tensors, *output[1:])
 
 
-def _backward(ctx: Any, upstreams: list[Tensor]) -> tuple[Any, ...]:
+def _backward(ctx: FunctionCtx, upstreams: list[Tensor]) -> tuple[object, ...]:
     saved, upstream, wanted = ctx.saved_tensors, upstreams[0], ctx.wanted
     tensors = [*saved[: ctx.count], upstream]
     gradients: Sequence[Tensor]
     if torch.is_grad_enabled():
-        gradients = autograd.differentiate(_call(*ctx.options), (tuple(wanted),), tensors)
+        gradients = autograd.Derivative(partial(autograd.run, _call(*ctx.options)), (tuple(wanted),))(
+            *tensors
+        )
     elif ctx.ready == wanted:
         factor = upstream * saved[-1]
         gradients = [gradient * factor.to(gradient.device) for gradient in saved[ctx.count : -1]]
@@ -121,7 +129,7 @@ _log_prob.register_autograd(_backward, setup_context=_set_up)
 _log_prob_backward.register_fake(_gradients_like)
 
 
-def _as_tensor(value: Any) -> Tensor:
+def _as_tensor(value: ArrayLike) -> Tensor:
     if isinstance(value, int | float):
         # Unlike a constructor, arithmetic lets the number vary without a new graph.
         return torch.ones((), dtype=torch.float64, device="cpu") * value
@@ -133,7 +141,7 @@ def _as_tensor(value: Any) -> Tensor:
 def apply(
     key: str,
     given: dict[str, Tensor],
-    constants: dict[str, Any],
+    constants: dict[str, ArrayLike],
     event_ndim: int,
     reduce: str | None,
     negate: bool,

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from collections.abc import Sequence
+from functools import partial
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import column_or_1d
+from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import gibbs
 from gibbs._adapters.scikit import shared
+from gibbs._base.arrays import Array
 from gibbs._base.storage import public_in
 from gibbs._distribution.likelihood import batch_of
 from gibbs._model.loss import family_of
@@ -57,8 +61,8 @@ class GibbsRegressor(shared.DistributionMixin, RegressorMixin, BaseEstimator):
         self,
         loss: gibbs.Loss | None = None,
         *,
-        scale: Any = None,
-        learn: Any = (),
+        scale: ArrayLike | None = None,
+        learn: Sequence[str] = (),
         ridge: float = 0.0,
         fit_intercept: bool = True,
     ) -> None:
@@ -68,22 +72,21 @@ class GibbsRegressor(shared.DistributionMixin, RegressorMixin, BaseEstimator):
         self.ridge = ridge
         self.fit_intercept = fit_intercept
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. A weight of 2 is a repeated row."""
         loss = shared.regression_loss(self.loss)
-        matrix, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
-        X = shared.with_columns(matrix, X)
-        self.fit_ = _fit_linear(self, loss, X, y, sample_weight, scale=self.scale, learn=self.learn)
+        X, y = shared.validated(self, X, y, multi_output=True, y_numeric=True)
+        self.fit_ = _fit_linear(self, loss, X, y, sample_weight, self.scale, self.learn)
         self.coef_, self.intercept_ = self.fit_.coef.T, self.fit_.intercept
         self.loss_, self.scale_ = self.fit_.loss, self.fit_.scale
         return self
 
-    def predict_dist(self, X: Any) -> gibbs.Distribution:
+    def predict_dist(self, X: ArrayLike) -> gibbs.Distribution:
         """The `gibbs.Distribution` of y for each row."""
         check_is_fitted(self)
         return self.fit_.given(validate_data(self, X, reset=False))
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: ArrayLike) -> Array:
         """The mean of each row's distribution, or its median where the tails are too heavy for a mean.
 
         Under an asymmetric loss, a bounded support or a link, as in `gibbs.Poisson`, that is not the linear
@@ -96,7 +99,7 @@ class GibbsRegressor(shared.DistributionMixin, RegressorMixin, BaseEstimator):
         # A loss on vectors is symmetric about f.
         return np.where(np.isfinite(mean), mean, batch_of(p).args[0] if p.event_shape else p.icdf(0.5))
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         family = family_of(self.loss) if isinstance(self.loss, gibbs.Loss) else None
         tags.target_tags.multi_output = True
@@ -143,10 +146,9 @@ class GibbsClassifier(ClassifierMixin, BaseEstimator):
         self.ridge = ridge
         self.fit_intercept = fit_intercept
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. A weight of 2 is a repeated row; a class with no weight gets probability 0."""
-        matrix, y = validate_data(self, X, y)
-        X = shared.with_columns(matrix, X)
+        X, y = shared.validated(self, X, y)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         weights = shared.checked_weights(sample_weight, len(y))
@@ -156,8 +158,10 @@ class GibbsClassifier(ClassifierMixin, BaseEstimator):
                 f"y must have at least 2 classes with a weight; got 1 class, {classes[present][0]!r}"
             )
         labels = np.maximum(np.cumsum(present) - 1, 0)[labels]
-        self.fit_ = _fit_linear(self, gibbs.CrossEntropy(), X, labels, weights, symmetric=True)
-        rows = np.vstack([np.zeros(X.shape[1] + 1), np.column_stack([self.fit_.intercept, self.fit_.coef.T])])
+        self.fit_ = _fit_linear(self, gibbs.CrossEntropy(), X, labels, weights)
+        rows = np.vstack(
+            [np.zeros(self.n_features_in_ + 1), np.column_stack([self.fit_.intercept, self.fit_.coef.T])]
+        )
         if len(classes) == 2:
             table = rows[1:]
         else:
@@ -166,34 +170,34 @@ class GibbsClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, self.intercept_, self.coef_ = classes, table[:, 0], table[:, 1:]
         return self
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: ArrayLike) -> Array:
         """The logit of each class; for two classes, that of the second relative to the first."""
         check_is_fitted(self)
         logits = validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
         return logits[:, 0] if len(self.classes_) == 2 else logits
 
-    def _logits(self, X: Any) -> Any:
+    def _logits(self, X: ArrayLike) -> Array:
         scores = self.decision_function(X)
         return scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: ArrayLike) -> Array:
         """The most probable class of each row."""
         best = self._logits(X).argmax(axis=1)
         return self.classes_[best]
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: ArrayLike) -> Array:
         """The probability of each of ``classes_``."""
         return softmax(self._logits(X), axis=1)
 
-    def predict_log_proba(self, X: Any) -> Any:
+    def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
         return log_softmax(self._logits(X), axis=1)
 
-    def predict_dist(self, X: Any) -> gibbs.Distribution:
+    def predict_dist(self, X: ArrayLike) -> gibbs.Distribution:
         """The `gibbs.Distribution` of each row's position in ``classes_``."""
         return gibbs.CrossEntropy().given(self._logits(X))
 
-    def score_samples(self, X: Any, y: Any = None) -> Any:
+    def score_samples(self, X: ArrayLike, y: ArrayLike | None = None) -> Array:
         """The log-probability of each row's label: −inf for one that is not in ``classes_``.
 
         Without ``y``, as scikit-learn calls it, this is the value that the model expects: minus the entropy.
@@ -201,16 +205,26 @@ class GibbsClassifier(ClassifierMixin, BaseEstimator):
         p = self.predict_dist(X)
         if y is None:
             return -p.entropy()
-        y = column_or_1d(y)
-        if y.shape != p.batch_shape:
-            raise ValueError(f"y has {len(y)} rows, but X has {p.batch_shape[0]}")
-        matches = y[:, None] == self.classes_
+        labels = column_or_1d(y)
+        if labels.shape != p.batch_shape:
+            raise ValueError(f"y has {len(labels)} rows, but X has {p.batch_shape[0]}")
+        matches = labels[:, None] == self.classes_
         return np.where(matches.any(axis=1), p.log_prob(matches.argmax(axis=1)), -np.inf)
 
 
-def _fit_linear(model: Any, loss: Any, X: Any, y: Any, sample_weight: Any, **options: Any) -> gibbs.Fit:
+def _fit_linear(
+    model: GibbsRegressor | GibbsClassifier,
+    loss: gibbs.Loss,
+    X: ArrayLike,
+    y: Array,
+    sample_weight: ArrayLike | None,
+    scale: ArrayLike | None = None,
+    learn: Sequence[str] = (),
+) -> gibbs.Fit:
     if not isinstance(model.fit_intercept, bool | np.bool_):
         raise TypeError(f"fit_intercept must be True or False; got {model.fit_intercept!r}")
-    options |= {"ridge": model.ridge, "intercept": model.fit_intercept, "lenient": True}
     weights = shared.checked_weights(sample_weight, len(y))
-    return estimate_linear(loss, X, y, weights=weights, **options)._detached()
+    estimate = partial(estimate_linear, intercept=model.fit_intercept, ridge=model.ridge, lenient=True)
+    return shared.without_data(
+        estimate(loss, X, y, scale=scale, learn=learn, weights=weights, symmetric=family_of(loss).has_classes)
+    )

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import BaseCrossValidator, check_cv
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
+from sklearn.utils import Tags, _safe_indexing, check_array, get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 import gibbs
 from gibbs._adapters.scikit import shared
+from gibbs._base.arrays import Array
 from gibbs._base.storage import public_in
 from gibbs._model.loss import family_of
 from gibbs._stats.fitting import estimate_noise
@@ -57,11 +60,11 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         loss: gibbs.Loss | None = None,
         *,
-        learn: Any = (),
-        cv: Any = 5,
+        learn: Sequence[str] = (),
+        cv: int | BaseCrossValidator | Iterable[tuple[Array, Array]] = 5,
         n_jobs: int | None = None,
     ) -> None:
         self.estimator = estimator
@@ -70,7 +73,13 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
         self.cv = cv
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit the noise and the regressor. Both use the weights; ``groups`` goes to the splitter."""
         loss = shared.regression_loss(self.loss)
         if not family_of(loss).predicts_y:
@@ -79,9 +88,9 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
             )
         if y is None:
             raise ValueError("NoiseRegressor requires y to be passed, but the target y is None")
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        y = np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
         weights = shared.checked_weights(sample_weight, len(y))
-        X, y, groups = indexable(X, y, groups)
+        X, _, groups = indexable(X, y, groups)
         folds = list(check_cv(self.cv).split(X, y, groups))
         self.estimator_ = _fitted_clone(self.estimator, X, y, weights)
         predict = delayed(_held_out_predictions)
@@ -91,9 +100,9 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
             # A row that is held out several times still counts once.
             weights = (1.0 if weights is None else weights[rows]) / np.bincount(rows)[rows]
         held_out = y[rows].reshape(f.shape)
-        self.fit_ = estimate_noise(
-            loss, held_out, f, learn=self.learn, weights=weights, lenient=True
-        )._detached()
+        self.fit_ = shared.without_data(
+            estimate_noise(loss, held_out, f, learn=self.learn, weights=weights, lenient=True)
+        )
         self.loss_, self.scale_ = self.fit_.loss, self.fit_.scale
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
@@ -101,17 +110,17 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
                 setattr(self, name, getattr(self.estimator_, name))
         return self
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: ArrayLike) -> Array:
         """The regressor's own predictions f."""
         check_is_fitted(self, "fit_")
         return self.estimator_.predict(X)
 
-    def predict_dist(self, X: Any) -> gibbs.Distribution:
+    def predict_dist(self, X: ArrayLike) -> gibbs.Distribution:
         """The `gibbs.Distribution` of y for each row."""
         f = self.predict(X)
         return self.fit_.given(f)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
         tags.regressor_tags = inner.regressor_tags or tags.regressor_tags
@@ -119,7 +128,7 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
         return tags
 
 
-def _fitted_clone(estimator: Any, X: Any, y: Any, weights: Any) -> Any:
+def _fitted_clone(estimator: BaseEstimator, X: ArrayLike, y: Array, weights: Array | None) -> BaseEstimator:
     if weights is None:
         return clone(estimator).fit(X, y)
     keyword, last = "", estimator
@@ -129,7 +138,9 @@ def _fitted_clone(estimator: Any, X: Any, y: Any, weights: Any) -> Any:
     return clone(estimator).fit(X, y, **{keyword + "sample_weight": weights})
 
 
-def _held_out_predictions(estimator: Any, X: Any, y: Any, weights: Any, train: Any, test: Any) -> Any:
+def _held_out_predictions(
+    estimator: BaseEstimator, X: ArrayLike, y: Array, weights: Array | None, train: Array, test: Array
+) -> Array:
     """One fold. Unlike ``cross_val_predict``, this lets folds overlap or leave rows out."""
     if get_tags(estimator).input_tags.pairwise:
         X = _safe_indexing(X, train, axis=1)

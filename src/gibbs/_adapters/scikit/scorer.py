@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from gibbs._adapters.scikit import shared
@@ -13,7 +13,9 @@ from gibbs._base.storage import public_in
 
 
 @public_in("gibbs.sklearn")
-def log_likelihood_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+def log_likelihood_scorer(
+    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+) -> float:
     """The mean log-likelihood of held-out rows, for ``scoring=``. Higher is better.
 
     Unlike an error, it ranks whole distributions, so a grid search can choose the loss itself. ``estimator``

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
 
 import gibbs
+from gibbs._base.arrays import Array
 from gibbs._core import WEIGHTS
 from gibbs._distribution.likelihood import batch_of
 from gibbs._model.loss import check_loss, family_of, with_shape
@@ -16,10 +21,10 @@ from gibbs._model.loss import check_loss, family_of, with_shape
 class DistributionMixin:
     """The methods of a regressor that follow from its ``predict_dist``."""
 
-    predict_dist: Any
-    loss: Any
+    predict_dist: Callable[[ArrayLike], gibbs.Distribution]
+    loss: gibbs.Loss | None
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: ArrayLike) -> Self:
         """As for any estimator. A shape of the loss is named as in ``loss__delta``."""
         shapes = {key[len("loss__") :]: params.pop(key) for key in list(params) if key.startswith("loss__")}
         super().set_params(**params)  # type: ignore[misc]
@@ -30,7 +35,7 @@ class DistributionMixin:
             self.loss = with_shape(loss, **shapes)
         return self
 
-    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Any, Any]:
+    def predict_interval(self, X: ArrayLike, level: float = 0.95) -> tuple[Array, Array]:
         """``(low, high)``: the equal-tailed interval that holds ``level`` of each row's distribution.
 
         Several outputs each get their own. The uncertainty of the fitted parameters is left out.
@@ -40,7 +45,7 @@ class DistributionMixin:
             p = gibbs.SquaredError().given(p.mean(), scale=2**0.5 * p.std())
         return by_output(p).interval(level)
 
-    def score_samples(self, X: Any, y: Any = None) -> Any:
+    def score_samples(self, X: ArrayLike, y: ArrayLike | None = None) -> Array:
         """The log-likelihood of each row's ``y``.
 
         Without ``y``, as scikit-learn calls it, this is the value that the model expects: minus the entropy.
@@ -48,7 +53,7 @@ class DistributionMixin:
         p = self.predict_dist(X)
         if y is None:
             return -p.entropy()
-        y, shape = check_array(y, ensure_2d=False, input_name="y"), p.batch_shape + p.event_shape
+        y, shape = np.asarray(check_array(y, ensure_2d=False, input_name="y")), p.batch_shape + p.event_shape
         if y.shape != shape and not (y.size == len(y) == shape[0] == np.prod(shape)):
             raise ValueError(f"y must have the shape of the predictions, {shape}; got {y.shape}")
         return p.log_prob(y.reshape(shape))
@@ -59,12 +64,22 @@ def by_output(p: gibbs.Distribution) -> gibbs.Distribution:
     return gibbs.Distribution(p.loss, batch_of(p).args, 0)
 
 
-def with_columns(X: Any, original: Any) -> Any:
-    """A validated X with the column names that it had as a pandas data frame, for the fit's summary."""
-    return type(original)(X, columns=original.columns, copy=False) if hasattr(original, "iloc") else X
+def validated(model: BaseEstimator, X: ArrayLike, y: ArrayLike, **options: bool) -> tuple[ArrayLike, Array]:
+    """X keeps the column names that it had as a pandas data frame, for the fit's summary."""
+    matrix, outcomes = validate_data(model, X, y, **options)
+    if hasattr(X, "iloc") and hasattr(X, "columns"):
+        matrix = type(X)(matrix, columns=X.columns, copy=False)  # type: ignore[call-arg,call-overload]
+    return matrix, outcomes
 
 
-def regression_loss(loss: Any) -> Any:
+def without_data(fit: gibbs.Fit) -> gibbs.Fit:
+    """The fit as a pickle holds it."""
+    stored = object.__new__(gibbs.Fit)
+    stored.__setstate__(fit.__getstate__())
+    return stored
+
+
+def regression_loss(loss: gibbs.Loss | None) -> gibbs.Loss:
     if loss is None:
         return gibbs.SquaredError()
     check_loss(loss)
@@ -73,7 +88,7 @@ def regression_loss(loss: Any) -> Any:
     return loss
 
 
-def checked_weights(sample_weight: Any, n_rows: int) -> Any:
+def checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
     if sample_weight is None:
         return None
     if np.isscalar(sample_weight):
