@@ -1,5 +1,6 @@
 """Dask arrays give lazy results, equal to those of the same arrays in memory."""
 
+import inspect
 import pickle
 
 import dask
@@ -126,9 +127,13 @@ def test_summaries(name):
 
 
 def test_every_public_method_is_lazy():
-    lazy = type(gibbs.Huber().given(cut(normal(3))))
-    methods = [name for name in dir(gibbs.Distribution) if callable(getattr(gibbs.Distribution, name))]
-    assert [name for name in methods if not name.startswith("_") and name not in vars(lazy)] == []
+    p = gibbs.Huber().given(cut(normal(3)))
+    for name, method in inspect.getmembers(gibbs.Distribution, inspect.isfunction):
+        if not name.startswith("_"):
+            points = [0.5 for a in inspect.signature(method).parameters.values() if a.default is a.empty]
+            with dask.config.set(scheduler=refuse_to_compute):
+                found = getattr(p, name)(*points[1:])
+            assert isinstance(found[0] if isinstance(found, tuple) else found, da.Array), name
 
 
 def test_probabilities_and_quantiles():
@@ -187,7 +192,7 @@ def test_misuse_is_refused_at_once_and_a_bad_value_when_computed():
         (lambda: p.log_prob(f, out=np.empty(10)), TypeError, "out cannot"),
         (lambda: p.log_prob(f, reduce="max"), ValueError, "reduce must"),
         (lambda: p.log_prob_and_grad(f, wrt="df"), ValueError, "wrt must"),
-        (lambda: p.cdf(), TypeError, r"takes the arguments \(y\)"),
+        (lambda: p.cdf(), TypeError, "missing 1 required"),
         (lambda: gibbs.Huber().given(f, df=f), TypeError, "not a shape"),
         (lambda: gibbs.Huber().given(f, scale=-1), ValueError, "scale must be positive"),
         (lambda: gibbs.CrossEntropy().given(f).cdf(0), TypeError, "no order"),

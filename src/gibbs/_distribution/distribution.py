@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -123,21 +121,3 @@ class Distribution(Probabilities, Summaries):
     def __repr__(self) -> str:
         shapes = f"batch_shape={self.batch_shape}, event_shape={self.event_shape}"
         return f"<Distribution of {self._loss!r}: {shapes}>"
-
-
-def _deferring(method: Callable[..., object]) -> Callable[..., object]:
-    @functools.wraps(method)
-    def call(self: Distribution, *args: object, **options: object) -> object:
-        try:
-            return method(self, *args, **options)
-        except DeferredArrayError as deferred:
-            return getattr(deferred.adapter.lazy(self), method.__name__)(*args, **options)
-
-    return call
-
-
-for _name in (
-    *("energy", "log_prob", "log_prob_and_grad", "log_prob_grad_hess", "crps"),
-    *("cdf", "sf", "log_cdf", "log_sf", "icdf", "isf", "log_mass", "interval"),
-):
-    setattr(Distribution, _name, _deferring(getattr(Distribution, _name)))

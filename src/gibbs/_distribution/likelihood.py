@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from numpy.typing import ArrayLike
 
-from gibbs._algorithms.likelihood import derivatives, evaluate, log_partition
+from gibbs._algorithms.likelihood import evaluate, log_partition
 from gibbs._base.arrays import Array, Values
+from gibbs._base.deferred import DeferredArrayError
 from gibbs._core import ENERGY, LOG_PROB, as_array
-from gibbs._model.energy import Results
+from gibbs._model.energy import Derivatives, Results
 from gibbs._model.family import Batch, Family
 
 _GRAD_F, _GRAD_AND_HESS_F = ((1,),), ((1,), (1, 1))
+_Answer = TypeVar("_Answer")
 
 
 class Likelihood:
@@ -46,8 +49,7 @@ class Likelihood:
         >>> gibbs.SquaredError().given([0.0, 1.0]).energy([3.0, 3.0])
         array([9., 4.])
         """
-        args = (as_array("y", y), *self._args)
-        return evaluate(self._family, ENERGY, args, (), self._event_ndim, weights, reduce, out)
+        return self._evaluate(ENERGY, y, (), weights, reduce, out)
 
     def log_prob(
         self,
@@ -75,8 +77,7 @@ class Likelihood:
         >>> gibbs.AbsoluteError().given([0.0, 1.0], scale=0.5).log_prob([1.0, 3.0])
         array([-2., -4.])
         """
-        args = (as_array("y", y), *self._args)
-        return evaluate(self._family, LOG_PROB, args, (), self._event_ndim, weights, reduce, out)
+        return self._evaluate(LOG_PROB, y, (), weights, reduce, out)
 
     def log_partition(self) -> Array:
         """log Z of each sample, by formula where there is one and else by numeric integration.
@@ -86,7 +87,7 @@ class Likelihood:
         >>> float(gibbs.AbsoluteError().given(0.0, scale=0.5).log_partition())
         0.0
         """
-        return log_partition(batch_of(self))
+        return self._apply("log_partition", log_partition)
 
     def log_prob_and_grad(
         self,
@@ -118,8 +119,7 @@ class Likelihood:
         """
         if isinstance(wrt, str):
             wanted = _GRAD_F if wrt == "f" else ((self._family.position(wrt),),)
-            args = (as_array("y", y), *self._args)
-            return evaluate(self._family, LOG_PROB, args, wanted, self._event_ndim, weights, reduce, out)
+            return self._evaluate(LOG_PROB, y, wanted, weights, reduce, out)
         if not isinstance(wrt, tuple | list) or not wrt:
             raise TypeError(f"wrt must be a name or a tuple of names; got {wrt!r}")
         flat_out = None
@@ -127,7 +127,8 @@ class Likelihood:
             if not isinstance(out, tuple) or len(out) != 2 or not isinstance(out[1], tuple | list | None):
                 raise ValueError("out must be (logp, gradients), with an array for each name in wrt")
             flat_out = (out[0], *([None] * len(wrt) if out[1] is None else out[1]))
-        results = derivatives(batch_of(self), y, [(name,) for name in wrt], weights, reduce, flat_out)
+        positions = tuple((self._family.position(name),) for name in wrt)
+        results = self._evaluate(LOG_PROB, y, positions, weights, reduce, flat_out)
         return results[0], results[1:]
 
     def log_prob_grad_hess(
@@ -145,10 +146,30 @@ class Likelihood:
         >>> gibbs.BinaryCrossEntropy().given([0.0]).log_prob_grad_hess([1])[1:]
         (array([0.5]), array([-0.25]))
         """
-        args = (as_array("y", y), *self._args)
-        return evaluate(
-            self._family, LOG_PROB, args, _GRAD_AND_HESS_F, self._event_ndim, weights, reduce, out
-        )
+        return self._evaluate(LOG_PROB, y, _GRAD_AND_HESS_F, weights, reduce, out)
+
+    def _evaluate(
+        self,
+        quantity: int,
+        y: ArrayLike,
+        wanted: Derivatives,
+        weights: ArrayLike | None,
+        reduce: str | None,
+        out: object,
+    ) -> Results:
+        """Where an outcome meets the kernels."""
+        try:
+            args = (as_array("y", y), *self._args)
+            return evaluate(self._family, quantity, args, wanted, self._event_ndim, weights, reduce, out)
+        except DeferredArrayError as deferred:
+            return deferred.adapter.evaluate(self, quantity, y, wanted, weights, reduce, out)
+
+    def _apply(self, name: str, function: Callable[..., _Answer], /, **points: ArrayLike) -> _Answer:
+        """Every other method: a picklable function of the batch, and of points that broadcast against it."""
+        try:
+            return function(batch_of(self), *points.values())
+        except DeferredArrayError as deferred:
+            return deferred.adapter.apply(self, name, function, **points)
 
 
 def batch_of(p: Likelihood) -> Batch:

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._base.arrays import Array
-from gibbs._distribution.likelihood import Likelihood, batch_of
+from gibbs._distribution.likelihood import Likelihood
+from gibbs._model.family import Batch
+
+
+def _summary(name: str, batch: Batch, *y: ArrayLike) -> Array:
+    from gibbs._algorithms.laws import law_of
+
+    # Infinite and undefined moments are answers, not accidents.
+    with np.errstate(all="ignore"):
+        return law_of(batch).summary(name, *y)
 
 
 class Summaries(Likelihood):
     __slots__ = ()
 
-    def _summary(self, name: str, *args: ArrayLike) -> Array:
-        from gibbs._algorithms.laws import law_of
-
-        # Infinite and undefined moments are answers, not accidents.
-        with np.errstate(all="ignore"):
-            return law_of(batch_of(self)).summary(name, *args)
+    def _summary(self, name: str, **y: ArrayLike) -> Array:
+        return self._apply(name, partial(_summary, name), **y)
 
     def mean(self) -> Array:
         """E[y], of shape batch + event. On a bounded support or under an asymmetric loss it is not f.
@@ -93,4 +100,4 @@ class Summaries(Likelihood):
         >>> gibbs.AbsoluteError().given(0.0).crps([0.0, 100.0])
         array([ 0.25, 99.25])
         """
-        return self._summary("crps", y)
+        return self._summary("crps", y=y)

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gibbs._base.arrays import convert
+from gibbs._base.arrays import Array, Seed, convert, read_rng
 from gibbs._model.loss import BaseLoss, family_of
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
-Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
@@ -42,7 +41,7 @@ def require_finite(values: Floats, name: str) -> None:
         raise ValueError(f"{name} is {values[index]} at index {index} ({bad.sum()} such values in all)")
 
 
-def require_count(value: Any, name: str, least: int) -> int:
+def require_count(value: object, name: str, least: int) -> int:
     """Return ``value`` if it is a whole number of at least ``least``."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
@@ -51,7 +50,7 @@ def require_count(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
-def encode_labels(labels: ArrayLike, name: str) -> tuple[NDArray[Any], Indices]:
+def encode_labels(labels: ArrayLike, name: str) -> tuple[Array, Indices]:
     """Return the distinct labels of a vector, and each element's place among them."""
     array = np.asarray(labels)
     if array.dtype.kind == "O":
@@ -73,7 +72,7 @@ def encode_groups(groups: ArrayLike, n: int) -> Indices:
     return encode_labels(groups, "groups")[1]
 
 
-def check_clusters(codes: Indices, weights: Any = None) -> None:
+def check_clusters(codes: Indices, weights: Array | None = None) -> None:
     """Refuse groups whose totals cannot show the noise of the whole.
 
     The totals are measured about the estimate, which follows a dominant group, so its own noise goes unseen.
@@ -95,10 +94,10 @@ def own_generator(rng: Seed) -> np.random.Generator:
     People simulate data with seed 0 and then pass ``rng=0``. Using that stream itself would make our random
     numbers the very ones that produced the data.
     """
-    return np.random.default_rng(np.random.default_rng(rng).integers(2**63, size=4))
+    return np.random.default_rng(read_rng(rng).integers(2**63, size=4))
 
 
-def check_same_index(**arguments: Any) -> None:
+def check_same_index(**arguments: object) -> None:
     """Rows are matched by position, so pandas objects in different orders would be mixed up."""
     RowOrder().check(**arguments)
 
@@ -127,7 +126,7 @@ class RowOrder:
         return RowOrder(indices)
 
 
-def columns_by_name(by: Any) -> dict[str, Any]:
+def columns_by_name(by: object) -> dict[str, object]:
     """Return ``by``, or each of its columns if it is a dict, under the name that a message gives it."""
     return {f"by[{name!r}]": column for name, column in by.items()} if isinstance(by, dict) else {"by": by}
 

@@ -54,7 +54,7 @@ def densities(axes: Axes, errors: Floats, curves: Mapping[str, Callable[[Floats]
     axes.legend(frameon=False, fontsize="small")
 
 
-def folds(axes: Axes, means: list[float], stderrs: list[float], overall: float) -> None:
+def folds(axes: Axes, means: Floats, stderrs: Floats, overall: float) -> None:
     """Each fold's held-out log-likelihood."""
     axes.axhline(overall, color=MODEL, linewidth=1, label="all rows")
     axes.errorbar(range(len(means)), means, stderrs, fmt="o", color=DATA, capsize=3, label="fold ± 1 std err")

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Mapping, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeAlias
 
-from gibbs._base.storage import Pickled
+from gibbs._base.storage import Pickled, State
 from gibbs._stats.report import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
+    from pandas import DataFrame
 
+Canvas: TypeAlias = "Figure | SubFigure"
 SIGNIFICANCE = 0.05  # where the printed sentences draw the line
 
 
@@ -31,14 +34,14 @@ class Result(Pickled):
     def _report(self) -> Report:
         raise NotImplementedError
 
-    def _table(self) -> list[dict[str, Any]]:
+    def _table(self) -> Sequence[Mapping[str, object]]:
         """Return the rows of the main table, whose first column names the row."""
         raise NotImplementedError
 
-    def _values(self) -> dict[str, Any]:
+    def _values(self) -> State:
         return {}
 
-    def _draw(self, figure: Figure | SubFigure) -> None:
+    def _draw(self, figure: Canvas) -> None:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -47,11 +50,11 @@ class Result(Pickled):
     def _repr_html_(self) -> str | None:
         return self._report()._repr_html_()
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> State:
         """Return the result as plain Python values. ``"table"`` holds the main table, a dict for each row."""
         return {**self._values(), "table": self._table()}
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> DataFrame:
         """Return the main table as a pandas DataFrame."""
         frame = _optional("pandas", "to_frame()").DataFrame(self._table())
         return frame.set_index(frame.columns[0])

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gibbs._core import as_array
 from gibbs._distribution.distribution import Distribution
 from gibbs._distribution.likelihood import batch_of
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 _NATS_IN = {"nats": 1.0, "bits": math.log(2)}
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
-from gibbs._base.arrays import convert
+from gibbs._base.arrays import Array, convert
 
 Chunks = tuple[tuple[int, ...], ...]
 
 
-def read(name: str, values: Any) -> Any:
+def read(name: str, values: da.Array) -> da.Array:
     """A Dask array of real numbers and of known shape, or else what any other argument becomes."""
     if not dask.is_dask_collection(values):
         return convert(name, values)
@@ -34,7 +33,7 @@ def read(name: str, values: Any) -> Any:
     return values
 
 
-def common_chunks(arrays: Sequence[Any], shape: tuple[int, ...]) -> Chunks:
+def common_chunks(arrays: Sequence[da.Array], shape: tuple[int, ...]) -> Chunks:
     """Chunks of the leading axes, of this ``shape``, that cut wherever one of the Dask arrays is cut."""
     chunks = []
     for axis, length in enumerate(shape):
@@ -44,7 +43,7 @@ def common_chunks(arrays: Sequence[Any], shape: tuple[int, ...]) -> Chunks:
     return tuple(chunks)
 
 
-def chunked(array: Any, chunks: Chunks) -> da.Array:
+def chunked(array: da.Array | Array, chunks: Chunks) -> da.Array:
     """The array with these chunks on its leading axes, unless it broadcasts there, and the rest whole."""
     own = tuple(
         chunks[axis] if axis < len(chunks) and length == sum(chunks[axis]) else (length,)

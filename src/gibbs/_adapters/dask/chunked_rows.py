@@ -6,23 +6,28 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 
 from gibbs._adapters.dask.arrays import Chunks, chunked, common_chunks, read
-from gibbs._adapters.dask.tasks import per_chunk
+from gibbs._adapters.dask.tasks import Corner, per_chunk
+from gibbs._base.arrays import Array
+from gibbs._base.storage import State
+from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
 from gibbs._stats.fitting.arguments import inputs
 from gibbs._stats.fitting.objective.rows import Block, Nothing, Rows, spread_positions, sum_block
 
 # How many chunks' sums one task adds.
 _FAN_IN = 16
+_Sum = TypeVar("_Sum")
 
 
-def rows(loss: Any, **given: Any) -> Rows:
+def rows(loss: Loss, **given: object) -> Rows:
     """Rows from y and any of X, f, scale_X and weights, of which at least one is a Dask collection."""
     arrays = {name: read(name, value) for name, value in given.items() if value is not None}
     y = arrays["y"]
@@ -54,12 +59,12 @@ def rows(loss: Any, **given: Any) -> Rows:
 
 
 class ChunkedRows(Rows):
-    def __init__(self, loss: Any, arrays: dict[str, da.Array], chunks: Chunks) -> None:
+    def __init__(self, loss: Loss, arrays: dict[str, da.Array], chunks: Chunks) -> None:
         self._loss, self._arrays, self._chunks = loss, arrays, chunks
         self._samples: dict[int, Block] = {}
         self.n_rows = sum(chunks[0])
 
-    def sum(self, function: Callable[[Block], Any]) -> Any:
+    def sum(self, function: Callable[[Block], _Sum]) -> _Sum:
         parts = self._tasks(functools.partial(sum_block, function), self._arrays)
         add = dask.delayed(_add)
         while len(parts) > 1:
@@ -96,8 +101,8 @@ class ChunkedRows(Rows):
             self._tasks(_count, {n: a for n, a in self._arrays.items() if n in ("y", "weights")})
         )
 
-    def _tasks(self, function: Callable[[Block], Any], arrays: dict[str, da.Array]) -> list[Any]:
-        on_chunk = functools.partial(_on_chunk, self._loss, function, np.geterr())
+    def _tasks(self, function: Callable[[Block], object], arrays: dict[str, da.Array]) -> list[Delayed]:
+        on_chunk = functools.partial(_on_chunk, self._loss, function, dict(np.geterr()))
         return list(per_chunk(on_chunk, arrays, self._chunks, "gibbs-rows").to_delayed())
 
 
@@ -109,8 +114,8 @@ class _Failure:
 
 
 def _on_chunk(
-    loss: Any, function: Callable[[Block], Any], errstate: Any, corner: tuple[int], **chunk: Any
-) -> Any:
+    loss: Loss, function: Callable[[Block], object], errstate: State, corner: Corner, **chunk: Array
+) -> object:
     try:
         arrays = inputs.as_arrays(**chunk)
         block = inputs.gather(loss, arrays.pop("y"), arrays.pop("weights", None), **arrays).block
@@ -121,13 +126,13 @@ def _on_chunk(
         return _Failure(error.with_traceback(None))
 
 
-def _add(*parts: Any) -> Any:
+def _add(*parts: object) -> object:
     failures = [part for part in parts if isinstance(part, _Failure)]
     sums = [part for part in parts if not isinstance(part, Nothing)]
     return failures[0] if failures else functools.reduce(operator.add, sums or parts)
 
 
-def _computed(tasks: list[Any]) -> tuple[Any, ...]:
+def _computed(tasks: list[Delayed]) -> tuple[Any, ...]:
     results = dask.compute(*tasks)
     for result in results:
         if isinstance(result, _Failure):
@@ -139,6 +144,6 @@ def _count(block: Block) -> int:
     return len(block) if block.weights is None else int(np.count_nonzero(block.weights))
 
 
-def _take(wanted: dict[int, Any], block: Block) -> Block:
+def _take(wanted: dict[int, Array], block: Block) -> Block:
     ranks = wanted[block.start]
     return block.take(ranks if block.weights is None else np.flatnonzero(block.weights)[ranks])

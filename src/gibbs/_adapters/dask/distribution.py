@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import dask.array as da
 import numpy as np
 
 from gibbs._adapters.dask.arrays import read
 from gibbs._adapters.dask.job import Job
-from gibbs._algorithms.likelihood import derivatives
-from gibbs._distribution.distribution import Distribution
+from gibbs._adapters.dask.tasks import Corner
+from gibbs._algorithms import likelihood
+from gibbs._algorithms.integration import PartitionEstimate, integrate_partition
+from gibbs._base.arrays import Array, Seed, Values, read_rng
+from gibbs._core import ENERGY
+from gibbs._distribution.distribution import Distribution, Loss
 from gibbs._distribution.likelihood import batch_of
 from gibbs._model.cholesky import factorise
+from gibbs._model.energy import Derivatives, Results
+from gibbs._model.family import Batch
 from gibbs._model.loss import family_of
 
 
-def given(loss: Any, f: Any, scale: Any, event_ndim: int, shape: dict[str, Any]) -> LazyDistribution:
+def given(
+    loss: Loss, f: object, scale: object, event_ndim: int, shape: dict[str, object]
+) -> LazyDistribution:
     """`Loss.given`. Its checks are run on stand-ins of the Dask arrays, which take no memory."""
     named = {name: read(name, value) for name, value in {"f": f, "scale": scale, **shape}.items()}
     if isinstance(named.get("cov"), da.Array) and family_of(loss).has_covariance and "chol" not in named:
@@ -34,117 +41,83 @@ def given(loss: Any, f: Any, scale: Any, event_ndim: int, shape: dict[str, Any])
     return LazyDistribution(loss, args, batch_of(checked).event_ndim)
 
 
-def lazy(distribution: Distribution) -> LazyDistribution:
-    """An ordinary Distribution, for outcomes or weights that are Dask arrays."""
-    return LazyDistribution(distribution.loss, batch_of(distribution).args, batch_of(distribution).event_ndim)
+def evaluate(
+    p: Distribution,
+    quantity: int,
+    y: object,
+    wanted: Derivatives,
+    weights: object,
+    reduce: str | None,
+    out: object,
+) -> Results:
+    if out is not None:
+        raise TypeError("out cannot be used with Dask arrays; store the result with dask.array.store")
+    if reduce not in (None, "sum", "mean"):
+        raise ValueError(f'reduce must be None, "sum" or "mean"; got {reduce!r}')
+    points = {"y": y} | ({} if weights is None else {"weights": weights})
+    job = Job(p, points, partial(_likelihood, quantity, wanted, reduce), is_outcome=True)
+    names = [family_of(p.loss).signature.names[positions[0]] for positions in wanted]
+    summed_to = [None if reduce is None else "", *names, *[""] * (reduce == "mean")]
+    results = job.run("energy" if quantity == ENERGY else "log_prob", summed_to)
+    if reduce == "mean":
+        value, *slopes, total = results
+        divisor = da.where(total == 0, 1.0, total)
+        mean = da.where(total == 0, np.nan, value / divisor).astype(value.dtype)
+        results = mean, *(slope / divisor.astype(slope.dtype) for slope in slopes)
+    return results if wanted else results[0]
 
 
-def _per_sample(name: str, *point_names: str) -> Any:
-    """The lazy form of a method that gives an array, or a tuple of them, with the batch's leading axes."""
-
-    @functools.wraps(getattr(Distribution, name))
-    def method(self: LazyDistribution, *args: Any, **kwargs: Any) -> Any:
-        points = dict(zip(point_names, args, strict=False)) | kwargs
-        if len(args) + len(kwargs) != len(point_names) or set(points) != set(point_names):
-            raise TypeError(f"{name}() takes the arguments ({', '.join(point_names)})")
-        results = Job(self, points, functools.partial(_call, name)).run(name)
-        return results if len(results) > 1 else results[0]
-
-    return method
+def apply(p: Distribution, name: str, function: Callable[..., object], /, **points: object) -> Results:
+    results = Job(p, points, partial(_anywhere, function)).run(name)
+    return results if len(results) > 1 else results[0]
 
 
 class LazyDistribution(Distribution):
     __slots__ = ()
+    _evaluate, _apply = evaluate, apply
 
-    log_partition, entropy, fisher = map(_per_sample, ("log_partition", "entropy", "fisher"))
-    mean, var, std, mode = map(_per_sample, ("mean", "var", "std", "mode"))
-    cdf, sf, log_cdf, log_sf, crps = (_per_sample(n, "y") for n in ("cdf", "sf", "log_cdf", "log_sf", "crps"))
-    icdf, isf = _per_sample("icdf", "q"), _per_sample("isf", "q")
-    interval, log_mass = _per_sample("interval", "level"), _per_sample("log_mass", "low", "high")
+    def integrate_partition(self, rtol: float = 1e-10) -> PartitionEstimate:
+        return PartitionEstimate(*apply(self, "integrate_partition", partial(_integrate, rtol)))
 
-    def energy(self, y: Any, **options: Any) -> Any:
-        return self._likelihood("energy", y, (), **options)[0]
-
-    def log_prob(self, y: Any, **options: Any) -> Any:
-        return self._likelihood("log_prob", y, (), **options)[0]
-
-    def log_prob_and_grad(self, y: Any, wrt: str | Sequence[str] = "f", **options: Any) -> tuple[Any, Any]:
-        if not isinstance(wrt, str) and (not isinstance(wrt, tuple | list) or not wrt):
-            raise TypeError(f"wrt must be a name or a tuple of names; got {wrt!r}")
-        names = [wrt] if isinstance(wrt, str) else wrt
-        value, *gradients = self._likelihood("log_prob", y, [(name,) for name in names], **options)
-        return value, gradients[0] if isinstance(wrt, str) else tuple(gradients)
-
-    def log_prob_grad_hess(self, y: Any, **options: Any) -> Any:
-        return self._likelihood("log_prob", y, [("f",), ("f", "f")], **options)
-
-    def integrate_partition(self, rtol: float = 1e-10) -> Any:
-        from gibbs._algorithms.integration import PartitionEstimate
-
-        return PartitionEstimate(
-            *Job(self, {}, functools.partial(_integrate, rtol)).run("integrate_partition")
-        )
-
-    def sample(self, size: Any = (), rng: Any = None) -> Any:
-        seed = np.random.default_rng(rng).integers(2**63, size=2).tolist()
-        (draws,) = Job(self, {}, functools.partial(_draw, size, seed)).run("sample")
+    def sample(self, size: int | tuple[int, ...] = (), rng: Seed = None) -> da.Array:
+        seed = read_rng(rng).integers(2**63, size=2).tolist()
+        (draws,) = Job(self, {}, partial(_draw, size, seed)).run("sample")
         n_axes, n_batch = np.size(size), len(self.batch_shape)
         return da.moveaxis(draws, range(n_batch, n_batch + n_axes), range(n_axes))
-
-    def _likelihood(
-        self,
-        name: str,
-        y: Any,
-        wanted: Sequence[tuple[str, ...]],
-        *,
-        weights: Any = None,
-        reduce: str | None = None,
-        out: object = None,
-    ) -> tuple[Any, ...]:
-        if out is not None:
-            raise TypeError("out cannot be used with Dask arrays; store the result with dask.array.store")
-        if reduce not in (None, "sum", "mean"):
-            raise ValueError(f'reduce must be None, "sum" or "mean"; got {reduce!r}')
-        points = {"y": y} | ({} if weights is None else {"weights": weights})
-        job = Job(self, points, functools.partial(_likelihood, name, wanted, reduce), is_outcome=True)
-        value_is_of = None if reduce is None else ""
-        results = job.run(name, [value_is_of, *(names[0] for names in wanted), *[""] * (reduce == "mean")])
-        if reduce != "mean":
-            return results
-        value, *slopes, total = results
-        divisor = da.where(total == 0, 1.0, total)
-        return (
-            da.where(total == 0, np.nan, value / divisor).astype(value.dtype),
-            *(slope / divisor.astype(slope.dtype) for slope in slopes),
-        )
 
     def __repr__(self) -> str:
         return super().__repr__().replace("<Distribution", "<Lazy Distribution", 1)
 
 
-def _call(name: str, p: Distribution, corner: object, **points: Any) -> Any:
-    return getattr(p, name)(**points)
+def _anywhere(function: Callable[..., object], p: Distribution, corner: Corner, *points: Values) -> object:
+    return function(batch_of(p), *points)
 
 
-def _integrate(rtol: float, p: Distribution, corner: object) -> Any:
-    found = p.integrate_partition(rtol)
+def _integrate(rtol: float, batch: Batch) -> tuple[Values, Values]:
+    found = integrate_partition(batch, rtol)
     return found.log_z, found.error
 
 
-def _draw(size: Any, seed: list[int], p: Distribution, corner: tuple[int, ...]) -> Any:
+def _draw(size: int | tuple[int, ...], seed: list[int], p: Distribution, corner: Corner) -> Array:
     """Draws from a stream of the chunk's own, with the batch's axes first."""
-    draws = p.sample(size, np.random.default_rng(np.random.SeedSequence(seed, spawn_key=corner)))
+    draws = p.sample(size, np.random.SeedSequence(seed, spawn_key=corner))
     n_axes, n_batch = np.size(size), len(p.batch_shape)
     return np.moveaxis(draws, range(n_axes), range(n_batch, n_batch + n_axes))
 
 
 def _likelihood(
-    name: str, wanted: Any, reduce: str | None, p: Distribution, corner: object, y: Any, weights: Any = None
-) -> Any:
+    quantity: int,
+    wanted: Derivatives,
+    reduce: str | None,
+    p: Distribution,
+    corner: Corner,
+    y: Values,
+    weights: Values | None = None,
+) -> Results:
     """The value and the derivatives. For a mean they are sums, and the chunk's total weight follows."""
-    options: dict[str, Any] = {"weights": weights, "reduce": reduce and "sum"}
-    results = derivatives(batch_of(p), y, wanted, **options) if wanted else (getattr(p, name)(y, **options),)
+    family, args, event_ndim = batch_of(p)
+    results = likelihood.evaluate(family, quantity, (y, *args), wanted, event_ndim, weights, reduce and "sum")
     if reduce != "mean":
         return results
-    family, args, event_ndim = batch_of(p)
-    return *results, np.float64(family.energy.total_weight(family.signature, (y, *args), weights, event_ndim))
+    total = family.energy.total_weight(family.signature, (y, *args), weights, event_ndim)
+    return *(results if wanted else [results]), np.float64(total)

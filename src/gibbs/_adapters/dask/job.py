@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from gibbs._adapters.dask.arrays import Chunks, common_chunks, read
-from gibbs._adapters.dask.tasks import per_chunk
-from gibbs._base.arrays import broadcast_shape, refuse_row
+from gibbs._adapters.dask.tasks import Corner, per_chunk
+from gibbs._base.arrays import Array, Values, broadcast_shape, refuse_row
 from gibbs._core import WEIGHTS, Argument, as_array
-from gibbs._distribution.distribution import Distribution
+from gibbs._distribution.distribution import Distribution, Loss
 from gibbs._distribution.likelihood import batch_of
 from gibbs._model.loss import family_of
 
@@ -22,18 +21,20 @@ class Job:
     """A function of each chunk's Distribution and of the ``points``, which broadcast against the batch."""
 
     def __init__(
-        self, p: Distribution, points: dict[str, Any], function: Callable[..., Any], is_outcome: bool = False
+        self,
+        p: Distribution,
+        points: dict[str, object],
+        function: Callable[..., object],
+        is_outcome: bool = False,
     ) -> None:
-        loss, event_ndim = p.loss, batch_of(p).event_ndim
-        arrays: dict[str, Any] = dict(zip(family_of(loss).signature.names[1:], batch_of(p).args, strict=True))
-        arguments = list(family_of(loss).signature.arguments[1:])
+        family, args, event_ndim = batch_of(p)
+        arrays: dict[str, da.Array] = dict(zip(family.signature.names[1:], args, strict=True))
+        arguments = list(family.signature.arguments[1:])
         f = arrays["f"]
         for name, values in points.items():
             # A point may share its name with a shape.
             arrays[f"@{name}"] = values = read(name, values)
-            has_row = family_of(loss).has_vectors or (
-                family_of(loss).has_classes and np.shape(values) == np.shape(f)
-            )
+            has_row = family.has_vectors or (family.has_classes and np.shape(values) == np.shape(f))
             arguments.append(
                 WEIGHTS if name == "weights" else Argument(name, row_axes=int(is_outcome and has_row))
             )
@@ -53,9 +54,9 @@ class Job:
             if np.ndim(array) or isinstance(array, da.Array) or name == "f":
                 own = np.shape(array)[len(self.batch_shape) :] if np.ndim(array) else (1,) * n_own
                 empty[name] = np.empty((0, *own), np.result_type(array))
-        self.function = functools.partial(_on_chunk, loss, event_ndim, function)
+        self.function = functools.partial(_on_chunk, p.loss, event_ndim, function)
         # An empty batch shows the types and trailing axes of the results, and refuses a misuse at once.
-        self.examples = self.function(None, **empty)
+        self.examples = self.function((), **empty)
 
     def run(self, label: str, summed_to: Sequence[str | None] | None = None) -> tuple[da.Array, ...]:
         """The results. Each is per sample, or summed to the shape of an argument, or (for "") to a number."""
@@ -80,22 +81,20 @@ class Job:
 
 
 def _on_chunk(
-    loss: Any, event_ndim: int, function: Callable[..., Any], corner: tuple[int, ...] | None, /, **chunk: Any
-) -> tuple[Any, ...]:
+    loss: Loss, event_ndim: int, function: Callable[..., object], corner: Corner, /, **chunk: Values
+) -> tuple[Array, ...]:
     arrays = {name: as_array(name.lstrip("@"), values) for name, values in chunk.items()}
-    p = Distribution(
-        loss, tuple(arrays.pop(name) for name in family_of(loss).signature.names[1:]), event_ndim
-    )
+    args = tuple(map(arrays.pop, family_of(loss).signature.names[1:]))
     try:
-        results = function(p, corner or (), **{name[1:]: values for name, values in arrays.items()})
+        results = function(Distribution(loss, args, event_ndim), corner, *arrays.values())
     except ValueError as error:
-        if corner and any(corner):
+        if any(corner):
             error.add_note(f"An index here counts from the start of the chunk at {corner} of the batch.")
         raise
     return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
 
 
-def _part(joint: da.Array, position: int, chunks: Chunks, own: tuple[int, ...], dtype: Any) -> da.Array:
+def _part(joint: da.Array, position: int, chunks: Chunks, own: tuple[int, ...], dtype: np.dtype) -> da.Array:
     """One of the results that each block of ``joint`` holds, with its ``own`` axes after the batch's."""
     batch_axes, own_axes = range(len(chunks)), range(len(chunks), len(chunks) + len(own))
     return da.blockwise(
@@ -110,7 +109,7 @@ def _part(joint: da.Array, position: int, chunks: Chunks, own: tuple[int, ...], 
     )
 
 
-def _pick(position: int, ndim: int, dtype: Any, results: tuple[Any, ...]) -> Any:
+def _pick(position: int, ndim: int, dtype: np.dtype, results: tuple[Array, ...]) -> Array:
     result = results[position]
     if dtype.kind == "i" and result.dtype.kind == "f":
         raise ValueError(

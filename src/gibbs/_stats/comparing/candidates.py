@@ -84,16 +84,12 @@ def _defaults(y: Floats) -> list[Loss]:
 
 
 def _add(named: dict[str, Loss], losses: Candidates, argument: str) -> None:
-    if isinstance(losses, Mapping):
-        pairs = [(str(name), loss) for name, loss in losses.items()]
-    else:
-        pairs = [
-            (type(loss).__name__, loss) for loss in (losses if isinstance(losses, Iterable) else [losses])
-        ]
+    listed = losses if isinstance(losses, Iterable) else [losses]
+    pairs = losses.items() if isinstance(losses, Mapping) else [(type(one).__name__, one) for one in listed]
     for name, loss in pairs:
         if not isinstance(loss, Loss):
             raise TypeError(f"{argument} must hold losses, not {loss!r}")
-        unique, count = name, 1
+        unique, count = str(name), 1
         while unique in named:
             count += 1
             unique = f"{name} {count}"

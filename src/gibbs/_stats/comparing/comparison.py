@@ -5,23 +5,23 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from gibbs._base.storage import public
+from gibbs._base.storage import State, public
 from gibbs._stats import plots
 from gibbs._stats.inputs import Floats, Indices, least, require_count
 from gibbs._stats.report import Report, Table, number, probability
-from gibbs._stats.result import SIGNIFICANCE, Result
+from gibbs._stats.result import SIGNIFICANCE, Canvas, Result
 
 from .paired import Difference, PairedTest, Scores, holm
 from .score_table import read_scores
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure, SubFigure
+    from matplotlib.axes import Axes
 
 
 def compare(
@@ -170,11 +170,11 @@ class Comparison(Result):
         rows = self.n * test.row_variance / allowed if allowed > 0 else math.inf
         return max(math.ceil(rows), 2) if math.isfinite(rows) else math.inf
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> State:
         runs = [[name, scores.runs] for name, scores in self._scores.items()]
         return {"runs": runs, "groups": self._groups, "rows": self._rows}
 
-    def _restore(self, arguments: dict[str, Any]) -> None:
+    def _restore(self, arguments: State) -> None:
         super()._restore(arguments | {"runs": dict(arguments["runs"])})
 
     def _require_names(self, *names: str | None) -> None:
@@ -226,7 +226,7 @@ class Comparison(Result):
             "share of the noise, so they and the p-values may be too small."
         )
 
-    def _table(self) -> list[dict[str, Any]]:
+    def _table(self) -> list[dict[str, object]]:
         return [
             {
                 "name": name,
@@ -244,19 +244,14 @@ class Comparison(Result):
         means = self._scores[name].run_means
         return float(means.std(ddof=1)) if len(means) > 1 else None
 
-    def _values(self) -> dict[str, Any]:
+    def _values(self) -> State:
         return {"best": self.best, "n": self.n}
 
     def _cells(self, name: str) -> list[object]:
-        cells: list[object] = [name, _nats(self.log_likelihood[name])]
+        mean, gap, stderr = (_nats(of[name]) for of in (self.log_likelihood, self.difference, self.stderr))
         if name == self.best:
-            return [*cells, "best", None, None]
-        return [
-            *cells,
-            _nats(self.difference[name]),
-            _nats(self.stderr[name]),
-            probability(self.pvalue[name]),
-        ]
+            return [name, mean, "best", None, None]
+        return [name, mean, gap, stderr, probability(self.pvalue[name])]
 
     def _report(self) -> Report:
         header = ["model", "log-lik/row", "difference", "std err", "p (Holm)"]
@@ -309,15 +304,13 @@ class Comparison(Result):
             )
         return text
 
-    def _margins(self) -> list[float]:
-        return [0.0] + [self._tests[self.best, name].margin() for name in self.names[1:]]
-
-    def _draw_ranking(self, axes: Any) -> None:
+    def _draw_ranking(self, axes: Axes) -> None:
         best_mean = self.log_likelihood[self.best]
         runs = [self._scores[name].run_means - best_mean for name in self.names]
-        plots.ranking(axes, self.names, list(self.difference.values()), self._margins(), runs)
+        margins = [0.0] + [self._tests[self.best, name].margin() for name in self.names[1:]]
+        plots.ranking(axes, self.names, list(self.difference.values()), margins, runs)
 
-    def _draw(self, figure: Figure | SubFigure) -> None:
+    def _draw(self, figure: Canvas) -> None:
         self._draw_ranking(figure.subplots())
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._base.arrays import Seed
 from gibbs._base.errors import ConvergenceWarning
 from gibbs._distribution.distribution import Distribution, Loss
 from gibbs._model.loss import family_of
@@ -16,7 +17,6 @@ from gibbs._stats.fitting import fit_noise
 from gibbs._stats.inputs import (
     Floats,
     Indices,
-    Seed,
     as_floats,
     check_clusters,
     check_same_index,
@@ -29,10 +29,6 @@ from gibbs._stats.inputs import (
 from .candidates import Candidates, incomparable, read_candidates
 from .folds import assign_folds
 from .ranking import Fitted, Ranking
-
-if TYPE_CHECKING:
-    pass
-
 
 # Fitting d parameters to half the rows costs d/n nats per row: from this n on, far less than the noise.
 _ROWS_FOR_TWO_FOLDS = 20_000
@@ -148,9 +144,8 @@ def _cross_fit(loss: Loss, learn: Sequence[str], y: Floats, f: Floats, folds: _F
         whole = Fitted(loss, None, 0, _per_row(loss.given(folds.f), folds.y))
     else:
         fit = fit_noise(loss, y, f, learn=learn)
-        whole = Fitted(
-            fit.loss, fit.scale if family_of(loss).has_scale else None, len(fit.params), np.empty(len(y))
-        )
+        scale = fit.scale if family_of(loss).has_scale else None
+        whole = Fitted(fit.loss, scale, fit.n_params, np.empty(len(y)))
         for test in map(slice, folds.edges, folds.edges[1:]):
             # Each fold starts from the shapes as given. The fit to all rows has seen its test rows.
             fit = fit_noise(loss, np.delete(folds.y, test, 0), np.delete(folds.f, test, 0), learn=learn)

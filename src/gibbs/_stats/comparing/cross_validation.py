@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._base.storage import public
+from gibbs._base.arrays import Array, Seed
+from gibbs._base.storage import State, public
 from gibbs._stats import plots
-from gibbs._stats.inputs import Floats, Indices, Seed, encode_groups, own_generator
+from gibbs._stats.inputs import Floats, Indices, encode_groups, own_generator
 from gibbs._stats.report import Report, Table, number
-from gibbs._stats.result import Result
+from gibbs._stats.result import Canvas, Result
 
-from .folds import Train, count_rows, make_splits, train_and_score
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure, SubFigure
+from .folds import Splits, Train, count_rows, make_splits, train_and_score
 
 
 def cross_validate(
-    train: Train, X: Any, y: Any, *, cv: Any = 5, groups: ArrayLike | None = None, rng: Seed = None
+    train: Train, X: object, y: object, *, cv: Splits = 5, groups: ArrayLike | None = None, rng: Seed = None
 ) -> CrossValidation:
     """Score each row by a model that was trained without it.
 
@@ -73,15 +71,8 @@ def cross_validate(
         np.add.at(total, test, log_prob)
         np.add.at(times, test, 1)
         mean, stderr = mean_and_stderr(log_prob)
-        folds.append(
-            {
-                "fold": index,
-                "n_train": len(training),
-                "n_test": len(test),
-                "log_likelihood": mean,
-                "stderr": stderr,
-            }
-        )
+        counts = {"fold": index, "n_train": len(training), "n_test": len(test)}
+        folds.append(counts | {"log_likelihood": mean, "stderr": stderr})
     rows = np.flatnonzero(times)
     result = (total[rows] / times[rows]).view(CrossValidation)
     result.rows, result._n_data, result._folds = rows, n, folds
@@ -110,7 +101,7 @@ class CrossValidation(Result, np.ndarray):  # type: ignore[misc]
 
     rows: Indices
     _n_data: int
-    _folds: list[dict[str, Any]]
+    _folds: list[dict[str, float]]
     _groups: Indices | None
 
     @property
@@ -121,25 +112,25 @@ class CrossValidation(Result, np.ndarray):  # type: ignore[misc]
     def __getitem__(self, index: Any) -> Any:
         return np.asarray(self)[index]
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(self, array: Array, context: object = None, return_scalar: bool = False) -> Any:
         if array is self:  # an operation in place
             return self
         return array[()] if array.ndim == 0 else np.asarray(array)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if not self._is_whole:
             return np.asarray(self).__reduce__()  # type: ignore[return-value]
         return CrossValidation, (self.shape,), self.__getstate__()
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> State:
         known = {"rows": self.rows, "n_data": self._n_data, "folds": self._folds, "groups": self._groups}
         return {"log_prob": np.asarray(self), **known}
 
-    def _restore(self, arguments: dict[str, Any]) -> None:
+    def _restore(self, arguments: State) -> None:
         self[...], self.rows = arguments["log_prob"], arguments["rows"]
         self._n_data, self._folds, self._groups = arguments["n_data"], arguments["folds"], arguments["groups"]
 
-    def __deepcopy__(self, memo: Any = None) -> CrossValidation:
+    def __deepcopy__(self, memo: object = None) -> CrossValidation:
         other = self.copy()
         other.__dict__.update(copy.deepcopy(self.__dict__))
         return other
@@ -154,10 +145,10 @@ class CrossValidation(Result, np.ndarray):  # type: ignore[misc]
     def _repr_html_(self) -> str | None:
         return super()._repr_html_() if self._is_whole else None
 
-    def _table(self) -> list[dict[str, Any]]:
+    def _table(self) -> list[dict[str, object]]:
         return [dict(fold) for fold in self._folds]
 
-    def _values(self) -> dict[str, Any]:
+    def _values(self) -> State:
         return {"log_likelihood": float(self.mean()), "rows": self.rows.tolist(), "log_prob": self.tolist()}
 
     def _report(self) -> Report:
@@ -174,6 +165,6 @@ class CrossValidation(Result, np.ndarray):  # type: ignore[misc]
             f"Not finite: {bad.size} rows. The first is row {self.rows[bad[0]]}." if bad.size else None,
         )
 
-    def _draw(self, figure: Figure | SubFigure) -> None:
-        means, stderrs = ([fold[key] for fold in self._folds] for key in ("log_likelihood", "stderr"))
+    def _draw(self, figure: Canvas) -> None:
+        means, stderrs = np.transpose([(fold["log_likelihood"], fold["stderr"]) for fold in self._folds])
         plots.folds(figure.subplots(), means, stderrs, float(self.mean()))

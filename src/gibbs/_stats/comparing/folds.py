@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Protocol, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._distribution.distribution import Distribution
 from gibbs._stats.inputs import (
     Floats,
     Indices,
@@ -19,10 +20,19 @@ from gibbs._stats.inputs import (
     take_rows,
 )
 
-Train = Callable[[Any, Any], Callable[[Any], Any]]
+Pairs: TypeAlias = Iterable[tuple[ArrayLike, ArrayLike]]
+Train: TypeAlias = Callable[..., Callable[..., Distribution]]
 
 
-def count_rows(X: Any, y: Any) -> int:
+class Splitter(Protocol):
+    @property
+    def split(self) -> Callable[..., Pairs]: ...
+
+
+Splits: TypeAlias = int | Splitter | Pairs
+
+
+def count_rows(X: object, y: object) -> int:
     """Return the number of rows, which must be the same in both."""
     counts = []
     for name, data in (("X", X), ("y", y)):
@@ -55,7 +65,7 @@ def assign_folds(n: int, k: int, groups: Indices | None, rng: np.random.Generato
 
 
 def make_splits(
-    cv: Any, X: Any, y: Any, groups: ArrayLike | None, rng: np.random.Generator
+    cv: Splits, X: object, y: object, groups: ArrayLike | None, rng: np.random.Generator
 ) -> list[tuple[Indices, Indices]]:
     """Return the training and test rows of each split."""
     n = count_rows(X, y)
@@ -71,7 +81,7 @@ def make_splits(
         )
     if hasattr(cv, "split"):
         cv = cv.split(X, y) if groups is None else cv.split(X, y, groups)
-    splits = [(_checked_rows(train, n), _checked_rows(test, n)) for train, test in cv]
+    splits = [(_checked_rows(train, n), _checked_rows(test, n)) for train, test in cast("Pairs", cv)]
     if not splits:
         raise ValueError("cv gave no splits. A generator can be used only once: pass a list, or the splitter")
     for index, (train, test) in enumerate(splits):
@@ -87,18 +97,13 @@ def _checked_rows(rows: ArrayLike, n: int) -> Indices:
     array = np.asarray(rows)
     if array.dtype == bool and array.shape == (n,):
         array = np.flatnonzero(array)
-    if (
-        array.ndim != 1
-        or array.size == 0
-        or array.dtype.kind not in "iu"
-        or array.min() < 0
-        or array.max() >= n
-    ):
+    is_vector = array.ndim == 1 and array.size and array.dtype.kind in "iu"
+    if not is_vector or array.min() < 0 or array.max() >= n:
         raise ValueError(f"each side of a split of cv must be a non-empty vector of row numbers in [0, {n})")
     return array.astype(np.intp, copy=False)
 
 
-def train_and_score(train: Train, X: Any, y: Any, rows: Indices, *scored: Indices) -> list[Floats]:
+def train_and_score(train: Train, X: object, y: object, rows: Indices, *scored: Indices) -> list[Floats]:
     """Train on ``rows``, and return the log-probability of each row in each set of ``scored``."""
     if not callable(train):
         raise TypeError(f"train must be a function of (X, y), not {type(train).__name__}")
@@ -111,7 +116,7 @@ def train_and_score(train: Train, X: Any, y: Any, rows: Indices, *scored: Indice
     return [_log_prob_per_row(predict(take_rows(X, part)), take_rows(y, part), len(part)) for part in scored]
 
 
-def _log_prob_per_row(p: Any, y: Any, n: int) -> Floats:
+def _log_prob_per_row(p: Distribution, y: ArrayLike, n: int) -> Floats:
     if not hasattr(p, "log_prob"):
         raise TypeError(
             "the function that train returns must give a Distribution, such as loss.given(f, scale=s), "

@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._base.storage import public
+from gibbs._base.arrays import Seed
+from gibbs._base.storage import State, public
 from gibbs._stats import plots
-from gibbs._stats.inputs import Floats, Indices, Seed, as_floats, own_generator
+from gibbs._stats.inputs import Floats, Indices, as_floats, own_generator
 from gibbs._stats.report import Report, Table, number
-from gibbs._stats.result import Result
+from gibbs._stats.result import Canvas, Result
 
 from .cross_validation import mean_and_stderr
-from .folds import Train, make_splits, train_and_score
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure, SubFigure
+from .folds import Splits, Train, make_splits, train_and_score
 
 
 def learning_curve(
     train: Train,
-    X: Any,
-    y: Any,
+    X: object,
+    y: object,
     *,
     sizes: ArrayLike | None = None,
-    cv: Any = 5,
+    cv: Splits = 5,
     groups: ArrayLike | None = None,
     rng: Seed = None,
 ) -> LearningCurve:
@@ -124,29 +120,30 @@ class LearningCurve(Result):
         self.train, self.train_stderr = np.transpose([mean_and_stderr(folds) for folds in train])
         self.held_out, self.held_out_stderr = np.transpose([mean_and_stderr(folds) for folds in held_out])
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> State:
         by_fold = {"train": self._train_by_fold, "held_out": self._held_out_by_fold}
         return {"sizes": self.sizes, **by_fold, "refusal": self._refusal}
 
-    def _table(self) -> list[dict[str, Any]]:
+    def _table(self) -> list[dict[str, object]]:
         names = ("train", "train_stderr", "held_out", "held_out_stderr")
         return [
             {"size": int(size), **{name: float(getattr(self, name)[step]) for name in names}}
             for step, size in enumerate(self.sizes)
         ]
 
-    def _values(self) -> dict[str, Any]:
+    def _values(self) -> State:
         return {"folds": self._held_out_by_fold.shape[1]}
 
     def _report(self) -> Report:
         folds = self._held_out_by_fold.shape[1]
-        rows = [
-            [
-                row["size"],
-                *(f"{value:.4f}" for value in (*list(row.values())[1:], row["held_out"] - row["train"])),
-            ]
-            for row in self._table()
-        ]
+        columns = (
+            self.train,
+            self.train_stderr,
+            self.held_out,
+            self.held_out_stderr,
+            self.held_out - self.train,
+        )
+        rows = [[size, *map("{:.4f}".format, row)] for size, *row in zip(self.sizes, *columns, strict=True)]
         return Report(
             f"Surprise in nats per row (lower is better), over {folds} {'fold' if folds == 1 else 'folds'}",
             Table(["training rows", "training", "std err", "held out", "std err", "gap"], rows, left=()),
@@ -165,7 +162,7 @@ class LearningCurve(Result):
             f"{'rose' if change > 0 else 'fell'} by {number(abs(change), 3)} ± {number(stderr, 2)}."
         )
 
-    def _draw(self, figure: Figure | SubFigure) -> None:
+    def _draw(self, figure: Canvas) -> None:
         curves = {
             "training": (self.train, self.train_stderr),
             "held out": (self.held_out, self.held_out_stderr),

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._base.storage import public
+from gibbs._base.arrays import Values
+from gibbs._base.storage import State, public
 from gibbs._distribution.distribution import Distribution, Loss
 from gibbs._model.loss import family_of
 from gibbs._stats import plots
-from gibbs._stats.inputs import (
-    Floats,
-    Indices,
-    gives_masses,
-)
+from gibbs._stats.inputs import Floats, Indices, gives_masses
 from gibbs._stats.report import Report, Table, number
+from gibbs._stats.result import Canvas
 
 from .comparison import Comparison
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure, SubFigure
 
 _SAME_DENSITY = 1e-6  # nats in every row
 
@@ -33,7 +29,7 @@ class Fitted(NamedTuple):
     """
 
     loss: Loss
-    scale: Any
+    scale: Values | None
     parameters: int
     log_prob: Floats
 
@@ -86,12 +82,10 @@ class Ranking(Comparison):
         name = self.best if name is None else name
         self._require_names(name)
         loss, scale = self.losses[name], self.scales[name]
-        options: dict[str, Any] = {} if scale is None else {"scale": scale}
-        if self._y.ndim == 2 and family_of(loss).is_scalar:
-            options["event_ndim"] = 1
-        return loss.given(f, **options)
+        by_output = self._y.ndim == 2 and family_of(loss).is_scalar
+        return loss.given(f, scale=1.0 if scale is None else scale, event_ndim=int(by_output))
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> State:
         fitted = [
             [name, Fitted(self.losses[name], self.scales[name], self._parameters[name], scores.rows)]
             for name, scores in self._scores.items()
@@ -99,15 +93,15 @@ class Ranking(Comparison):
         rows = {"groups": self._groups, "rows": self._rows, "y": self._y, "f": self._f}
         return {"fitted": fitted, "failed": list(self.failed.items()), **rows}
 
-    def _restore(self, arguments: dict[str, Any]) -> None:
+    def _restore(self, arguments: State) -> None:
         fitted = {name: Fitted(**fields) for name, fields in arguments.pop("fitted")}
         Ranking.__init__(self, fitted, dict(arguments.pop("failed")), **arguments)
 
-    def _table(self) -> list[dict[str, Any]]:
+    def _table(self) -> list[dict[str, object]]:
         rows = super()._table()
         for row in rows:
             del row["runs"], row["run_std"]
-            name = row["name"]
+            name = str(row["name"])
             row.update(
                 loss=repr(self.losses[name]), scale=np.asarray(self.scales[name]).tolist(), failed=None
             )
@@ -166,7 +160,7 @@ class Ranking(Comparison):
             )
         return notes
 
-    def _draw(self, figure: Figure | SubFigure) -> None:
+    def _draw(self, figure: Canvas) -> None:
         if self._y.ndim == 2 or gives_masses(self.loss):  # no single density of y - f to draw
             super()._draw(figure)
             return
@@ -176,7 +170,7 @@ class Ranking(Comparison):
         drawn = list(dict.fromkeys([self.best, *usual, *self.names]))[:4]
         plots.densities(right, self._y - self._f, {name: self._error_density(name) for name in drawn})
 
-    def _error_density(self, name: str) -> Any:
+    def _error_density(self, name: str) -> Callable[[Floats], Floats]:
         """Return the density of y - f, averaged over predictions since it may depend on them."""
         f = self._f[:200, None]
         return lambda errors: np.exp(self.given(f, name).log_prob(f + errors)).mean(axis=0)
@@ -186,12 +180,12 @@ def _same(a: Floats, b: Floats) -> bool:
     return all(np.abs(a[:stop] - b[:stop]).max() < _SAME_DENSITY for stop in (100, None))
 
 
-def _short(value: Any) -> str:
+def _short(value: Values | None) -> str:
     if value is None:
         return ""
     if np.size(value) == 1:
         return number(float(np.asarray(value).item()))
-    if np.ndim(value) == 1 and len(value) <= 4:
+    if isinstance(value, np.ndarray) and value.ndim == 1 and len(value) <= 4:
         return f"[{', '.join(map(number, value))}]"
     return f"<{'×'.join(map(str, np.shape(value)))}>"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,7 +42,7 @@ def read_scores(
     for name, values in runs.items():
         _refuse_non_finite(name, values, rows)
 
-    def on_held_out_rows(values: ArrayLike) -> Any:
+    def on_held_out_rows(values: ArrayLike) -> ArrayLike:
         """Accept a value for every row of the data, though a splitter held out only some."""
         if origin is not None and np.shape(values) == (origin._n_data,):
             return np.asarray(values)[rows]
@@ -67,12 +66,15 @@ def read_scores(
     return runs, codes, rows
 
 
-def _split_runs(values: Any) -> list[Any]:
-    is_list_of_runs = isinstance(values, list | tuple) and len(values) > 0 and np.ndim(values[0]) > 0
-    return list(values) if is_list_of_runs else [values]
+def _split_runs(values: ArrayLike) -> list[ArrayLike]:
+    if isinstance(values, list | tuple) and values and np.ndim(values[0]):
+        return list(values)
+    return [values]
 
 
-def _check_row_order(parts: Mapping[str, list[Any]], terms: Mapping[str, Any], groups: Any) -> None:
+def _check_row_order(
+    parts: Mapping[str, list[ArrayLike]], terms: Mapping[str, ArrayLike], groups: object
+) -> None:
     named = {
         f"models[{name!r}]" + f"[{index}]" * (len(runs) > 1): run
         for name, runs in parts.items()
@@ -83,7 +85,7 @@ def _check_row_order(parts: Mapping[str, list[Any]], terms: Mapping[str, Any], g
     check_same_index(**named, groups=groups)
 
 
-def _common_origin(parts: Mapping[str, list[Any]]) -> CrossValidation | None:
+def _common_origin(parts: Mapping[str, list[ArrayLike]]) -> CrossValidation | None:
     """Return a cross-validation among the inputs, having checked that they all held out the same rows."""
     found = [
         (name, run)
@@ -100,7 +102,7 @@ def _common_origin(parts: Mapping[str, list[Any]]) -> CrossValidation | None:
     return max((run for _, run in found), key=lambda run: run._groups is not None, default=None)
 
 
-def _stack_runs(name: str, parts: list[Any]) -> Floats:
+def _stack_runs(name: str, parts: list[ArrayLike]) -> Floats:
     arrays = [as_floats(part, f"models[{name!r}]") for part in parts]
     if len({array.shape for array in arrays}) > 1:
         raise ValueError(f"the runs of {name!r} differ in length: {[array.size for array in arrays]}")

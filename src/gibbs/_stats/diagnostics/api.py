@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from gibbs._base.arrays import Array, Seed
 from gibbs._base.errors import NoMaximumError
 from gibbs._base.progress import Progress
 from gibbs._distribution.distribution import Distribution
 from gibbs._stats.inputs import (
     Floats,
     Indices,
-    Seed,
     check_same_index,
     columns_by_name,
     first_index,
@@ -24,12 +23,13 @@ from gibbs._stats.inputs import (
     take_rows,
 )
 
+from .covariates import By
 from .diagnosis import Diagnosis
 from .evidence import sidak
 from .examine import examine
 
 
-def diagnose(p: Distribution, y: ArrayLike, *, by: Any = None, rng: Seed = None) -> Diagnosis:
+def diagnose(p: Distribution, y: ArrayLike, *, by: By = None, rng: Seed = None) -> Diagnosis:
     """Check whether held-out outcomes follow the distribution that a model gives them.
 
     If they do, ``cdf(y)`` is uniform, overall and within any group of the inputs. The rows are taken to be
@@ -65,16 +65,16 @@ def diagnose(p: Distribution, y: ArrayLike, *, by: Any = None, rng: Seed = None)
     check_same_index(y=y, **columns_by_name(by))
     evidence = examine(p, y, by, own_generator(rng))
     adjusted = [sidak(check.pvalue, len(evidence.checks)) for check in evidence.checks]
-    return Diagnosis(evidence, adjusted, _model_name(p))
+    return Diagnosis(evidence, adjusted, type(p.loss).__name__)
 
 
 def diagnose_estimated(
     p: Distribution,
     y: ArrayLike,
-    refit: Callable[[Any, Indices | None], Distribution],
+    refit: Callable[[Array, Indices | None], Distribution],
     *,
     weights: ArrayLike | None = None,
-    by: Any = None,
+    by: By = None,
     n_resamples: int = 199,
     rng: Seed = None,
     progress: bool = False,
@@ -108,10 +108,10 @@ def diagnose_estimated(
             f"only {len(table) - 1} of {n_resamples} simulated data sets have a maximum of the likelihood, "
             "too few to calibrate the checks: use gibbs.diagnose on held-out rows"
         )
-    return Diagnosis(evidence, _calibrated(np.array(table)), _model_name(p), len(table) - 1, rows)
+    return Diagnosis(evidence, _calibrated(np.array(table)), type(p.loss).__name__, len(table) - 1, rows)
 
 
-def _simulate(p: Distribution, residuals: Floats, rng: np.random.Generator) -> Any:
+def _simulate(p: Distribution, residuals: Floats, rng: np.random.Generator) -> Array:
     """Draw an outcome for each row, though the rows may share one prediction, or be ignored."""
     shared = residuals.shape[: residuals.ndim - len(p.batch_shape) - len(p.event_shape)]
     simulated = p.sample(shared, rng)
@@ -144,13 +144,13 @@ def _repeated_rows(weights: Floats) -> Indices:
     return np.repeat(np.arange(len(weights)), weights.astype(np.intp))
 
 
-def _repeated_by(by: Any, rows: Indices, n: int) -> Any:
+def _repeated_by(by: By, rows: Indices, n: int) -> By:
     if isinstance(by, dict):
-        return {name: _repeated_by(column, rows, n) for name, column in by.items()}
-    if by is not None and np.shape(by)[:1] != (n,):
+        return {name: _repeated(column, rows, n) for name, column in by.items()}
+    return None if by is None else _repeated(by, rows, n)
+
+
+def _repeated(by: ArrayLike, rows: Indices, n: int) -> ArrayLike:
+    if np.shape(by)[:1] != (n,):
         raise ValueError(f"by must have a value for each of the {n} rows, not shape {np.shape(by)}")
-    return None if by is None else take_rows(by, rows)
-
-
-def _model_name(p: Distribution) -> str:
-    return type(p.loss).__name__
+    return take_rows(by, rows)

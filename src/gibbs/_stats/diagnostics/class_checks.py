@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-from gibbs._families.cross_entropy import CrossEntropy
+from gibbs._algorithms.logsumexp import logsumexp
 from gibbs._stats.inputs import Floats, Indices
 
 from .covariates import Covariate, bin_count, equal_count_bins
-from .evidence import Check, sidak
+from .evidence import Bin, Check, Group, sidak
 from .residuals import randomised_score
 
 _MOST_CLASSES_COUNTED = 100
@@ -46,7 +45,7 @@ class Forecasts:
             below, above = (np.log(probs.sum(axis=1, where=side)) for side in (before, after))
         return randomised_score(below, self.observed, above, rng)
 
-    def reliability(self) -> tuple[Check, list[dict[str, Any]]]:
+    def reliability(self) -> tuple[Check, list[Bin]]:
         """Compare predicted with observed frequency in bins of equal count."""
         codes = np.unique(self.chance, return_inverse=True)[1]
         codes = equal_count_bins(codes, bin_count(len(codes)))[codes]
@@ -55,7 +54,7 @@ class Forecasts:
         error = sum(row["n"] * abs(row["observed"] - row["predicted"]) for row in rows) / len(codes)
         return Check("reliability", "calibration error", error, None, pvalue), rows
 
-    def reliability_by(self, covariate: Covariate) -> tuple[Check, list[dict[str, Any]]]:
+    def reliability_by(self, covariate: Covariate) -> tuple[Check, list[Group]]:
         """Test whether the groups are miscalibrated in different ways. A fault they share is not counted."""
         deviance, freedom, rows = self._frequencies(covariate.codes)
         shared = self._frequencies(np.zeros_like(covariate.codes))[0]
@@ -67,7 +66,7 @@ class Forecasts:
             [{"by": covariate.name, "group": label, **row} for label, row in named],
         )
 
-    def _frequencies(self, codes: Indices) -> tuple[float, float, list[dict[str, Any]]]:
+    def _frequencies(self, codes: Indices) -> tuple[float, float, list[Bin]]:
         """Return the groups' total deviance, its degrees of freedom, and each group's frequencies."""
         chance, happened = self.chance, self.happened
         counts = np.bincount(codes)
@@ -86,11 +85,11 @@ class Forecasts:
     def temperature(self) -> Check:
         """Test, by likelihood ratio, whether dividing the logits by a temperature would fit better."""
         possible = np.isfinite(self.observed)
-        log_probs, labels = self.log_probs[possible], self.labels[possible]
+        log_probs, observed = self.log_probs[possible], self.observed[possible]
 
         def surprise(log_temperature: float) -> float:
-            p = CrossEntropy().given(log_probs, scale=math.exp(log_temperature))
-            return -float(p.log_prob(labels, reduce="sum"))
+            factor = math.exp(-log_temperature)
+            return float(np.sum(logsumexp(factor * log_probs) - factor * observed))
 
         best = optimize.minimize_scalar(surprise, bounds=(-7, 7), method="bounded", options={"xatol": 1e-5})
         gain = surprise(0.0) - best.fun
@@ -108,10 +107,8 @@ class Forecasts:
         tested = [1] if self.classes == 2 else range(self.classes)
         deviances = {c: count_deviances(self.log_probs[:, c], self.labels == c, one_group)[0] for c in tested}
         worst = max(deviances, key=deviances.__getitem__)
-        observed, predicted = (
-            float(np.mean(self.labels == worst)),
-            float(np.exp(self.log_probs[:, worst]).mean()),
-        )
+        observed = float(np.mean(self.labels == worst))
+        predicted = float(np.exp(self.log_probs[:, worst]).mean())
         pvalue = sidak(float(special.chdtrc(1, deviances[worst])), len(tested))
         return [Check("class shares", f"share of class {worst}", observed, predicted, pvalue)]
 

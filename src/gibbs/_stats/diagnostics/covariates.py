@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
+from gibbs._base.arrays import Array
 from gibbs._stats.inputs import Floats, Indices, encode_labels, first_index
 from gibbs._stats.report import number
 
+By: TypeAlias = ArrayLike | dict[str, ArrayLike] | None
 _MOST_BINS = 10
 _ROWS_PER_BIN = 25
 
@@ -24,7 +26,7 @@ class Covariate(NamedTuple):
     values: Floats | None  # each member's value, where the groups have an order
 
 
-def read_by(by: Any, shape: tuple[int, ...]) -> dict[str, NDArray[Any]]:
+def read_by(by: Any, shape: tuple[int, ...]) -> dict[str, Array]:
     """Return each covariate in ``by`` under its name, with one value per outcome of this shape, flattened."""
     if hasattr(by, "columns") or isinstance(by, dict):
         columns = {str(name): by[name] for name in getattr(by, "columns", by)}
@@ -39,7 +41,7 @@ def read_by(by: Any, shape: tuple[int, ...]) -> dict[str, NDArray[Any]]:
     return {name: _per_outcome(column, shape, name) for name, column in columns.items()}
 
 
-def _per_outcome(column: Any, shape: tuple[int, ...], name: str) -> NDArray[Any]:
+def _per_outcome(column: ArrayLike, shape: tuple[int, ...], name: str) -> Array:
     label = "by" if name == "covariate" else f"by ({name})"
     if isinstance(column, np.ma.MaskedArray) or np.iscomplexobj(column):
         raise TypeError(f"{label} must hold labels or real numbers, not masked or complex values")
@@ -61,7 +63,7 @@ def _per_outcome(column: Any, shape: tuple[int, ...], name: str) -> NDArray[Any]
     return np.broadcast_to(values.reshape(values.shape + (1,) * (len(shape) - values.ndim)), shape).ravel()
 
 
-def group_rows(name: str, values: NDArray[Any], members: slice | Indices) -> Covariate | None:
+def group_rows(name: str, values: Array, members: slice | Indices) -> Covariate | None:
     """Group the members by their values. Return None if that leaves nothing to compare."""
     values = values[members]
     distinct, codes = encode_labels(values, f"by ({name})")
@@ -91,7 +93,7 @@ def bin_count(n: int) -> int:
     return min(max(n // _ROWS_PER_BIN, 2), _MOST_BINS)
 
 
-def _bins(distinct: NDArray[Any], codes: Indices) -> tuple[Indices, list[str]]:
+def _bins(distinct: Array, codes: Indices) -> tuple[Indices, list[str]]:
     bin_of_value = equal_count_bins(codes, bin_count(len(codes)))
     ends = np.cumsum(np.bincount(bin_of_value))
     starts = [0, *ends[:-1]]
@@ -101,7 +103,7 @@ def _bins(distinct: NDArray[Any], codes: Indices) -> tuple[Indices, list[str]]:
     return bin_of_value[codes], labels
 
 
-def _label(value: Any) -> str:
+def _label(value: object) -> str:
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))
     return number(float(value)) if isinstance(value, np.floating) else str(value)

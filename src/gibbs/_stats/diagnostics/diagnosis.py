@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 from scipy import special
 
-from gibbs._base.storage import public
+from gibbs._base.storage import State, public
 from gibbs._stats.diagnostics import plots
 from gibbs._stats.inputs import Indices, least
 from gibbs._stats.report import Report, Table, probability
-from gibbs._stats.result import Result
+from gibbs._stats.result import Canvas, Result
 
 from .advice import findings
 from .covariates import Covariate
 from .evidence import Check, Evidence
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure, SubFigure
 
 _MOST_GROUPS_SHOWN = 12
 
@@ -84,34 +79,27 @@ class Diagnosis(Result):
         self.n = len(checked)
         worst = checked[least(log_prob.ravel()[checked], 10)]
         indices = [tuple(map(int, np.unravel_index(flat, log_prob.shape))) for flat in worst]
-        self.surprising_rows: dict[Any, float] = {}
+        self.surprising_rows: dict[int | tuple[int, ...], float] = {}
         for index in indices:
             named = index if rows is None else (int(rows[index[0]]), *index[1:])
             self.surprising_rows[named[0] if len(named) == 1 else named] = -float(log_prob[index])
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> State:
         found = {"evidence": vars(self._evidence), "adjusted": self._adjusted}
         return found | {"model": self._model, "n_resamples": self._n_resamples, "rows": self._rows}
 
-    def _restore(self, arguments: dict[str, Any]) -> None:
+    def _restore(self, arguments: State) -> None:
         evidence = Evidence(**arguments["evidence"])
         evidence.checks = [Check(**fields) for fields in arguments["evidence"]["checks"]]
         evidence.covariates = [Covariate(**fields) for fields in arguments["evidence"]["covariates"]]
         super()._restore(arguments | {"evidence": evidence})
 
-    def _table(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "check": check.name,
-                "measure": check.measure,
-                "value": check.value,
-                "expected": check.expected,
-                "pvalue": self.pvalues[check.name],
-            }
-            for check in self._evidence.checks
-        ]
+    def _table(self) -> list[dict[str, object]]:
+        columns = "check", "measure", "value", "expected", "pvalue"
+        rows = [(c.name, c.measure, c.value, c.expected, self.pvalues[c.name]) for c in self._evidence.checks]
+        return [dict(zip(columns, row, strict=True)) for row in rows]
 
-    def _values(self) -> dict[str, Any]:
+    def _values(self) -> State:
         plain = ("pvalue", "verdict", "n", "skew", "tail_excess", "calibration_error")
         return {
             **{name: getattr(self, name) for name in plain},
@@ -122,7 +110,10 @@ class Diagnosis(Result):
         }
 
     def _report(self) -> Report:
-        checks = [[*list(row.values())[:-1], probability(row["pvalue"])] for row in self._table()]
+        checks = [
+            [c.name, c.measure, c.value, c.expected, probability(self.pvalues[c.name])]
+            for c in self._evidence.checks
+        ]
         intervals = ", ".join(f"{level:.0%}: {share:.1%}" for level, share in self.coverage.items())
         surprising = ", ".join(f"{row} ({nats:.3g})" for row, nats in list(self.surprising_rows.items())[:5])
         further = [f"Also, {sentence[0].lower()}{sentence[1:]}" for sentence in self._findings[1:]]
@@ -168,7 +159,7 @@ class Diagnosis(Result):
         hidden = len(rows) - _MOST_GROUPS_SHOWN
         return [table, f"{hidden} more groups are in .groups."] if hidden > 0 else [table]
 
-    def _draw(self, figure: Figure | SubFigure) -> None:
+    def _draw(self, figure: Canvas) -> None:
         z = self.residuals[~np.isnan(self.residuals)]
         figure.suptitle(self._report().title)
         if self._evidence.outcome == "class":

@@ -7,11 +7,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from gibbs._stats.inputs import Floats
 
 from .covariates import Covariate
+
+# The rows of two tables: of a covariate's groups, and of predicted and observed frequencies.
+Group: TypeAlias = dict[str, object]
+Bin: TypeAlias = dict[str, float]
 
 
 class Check(NamedTuple):
@@ -38,9 +42,9 @@ class Evidence:
     log_prob: Floats
     checks: list[Check]
     covariates: list[Covariate]
-    groups: list[dict[str, Any]]
+    groups: list[Group]
     coverage: dict[float, float] = field(default_factory=dict)
-    reliability: list[dict[str, Any]] = field(default_factory=list)
+    reliability: list[Bin] = field(default_factory=list)
     binary: bool = False
 
     def value(self, kind: str) -> float | None:

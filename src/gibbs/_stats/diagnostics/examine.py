@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from gibbs._algorithms.logsumexp import logsumexp
+from gibbs._base.arrays import Array
+from gibbs._distribution.distribution import Distribution
 from gibbs._distribution.likelihood import batch_of
 from gibbs._model.loss import family_of
 from gibbs._model.parameter import LOG
@@ -17,18 +18,15 @@ from gibbs._stats.inputs import Floats, Indices, as_floats, first_index, gives_m
 
 from . import residual_checks
 from .class_checks import Forecasts
-from .covariates import Covariate, group_rows, read_by
+from .covariates import By, Covariate, group_rows, read_by
 from .evidence import Check, Evidence
 from .residuals import aligned_arguments, quantile_residuals
-
-if TYPE_CHECKING:
-    from gibbs._distribution.distribution import Distribution
 
 _MOST_OUTPUTS_APART = 8  # beyond this, the outputs are pooled within each group
 _MOST_OUTPUTS_CORRELATED = 2000
 
 
-def examine(p: Distribution, y: ArrayLike, by: Any, rng: np.random.Generator) -> Evidence:
+def examine(p: Distribution, y: ArrayLike, by: By, rng: np.random.Generator) -> Evidence:
     """Return the residuals of ``y`` under ``p``, and the result of each check."""
     log_prob = np.asarray(p.log_prob(y), float)  # also refuses bad labels, shapes and scales
     outcomes = as_floats(y, "y")
@@ -54,7 +52,7 @@ def examine(p: Distribution, y: ArrayLike, by: Any, rng: np.random.Generator) ->
 
 
 def _examine_numbers(
-    p: Distribution, y: Floats, log_prob: Floats, by: Any, rng: np.random.Generator
+    p: Distribution, y: Floats, log_prob: Floats, by: By, rng: np.random.Generator
 ) -> Evidence:
     if family_of(p.loss).f.link != LOG:  # a log rate of -inf is a count that is surely 0
         require_finite(np.atleast_1d(batch_of(p).args[0]), "the prediction f")
@@ -84,7 +82,7 @@ def _examine_numbers(
     return Evidence(outcome, residuals, log_prob, checks, covariates, groups, coverage=coverage)
 
 
-def _own_covariates(p: Distribution, shape: tuple[int, ...]) -> dict[str, NDArray[Any]]:
+def _own_covariates(p: Distribution, shape: tuple[int, ...]) -> dict[str, Array]:
     """Return the prediction, and the scale if each row has its own."""
     f, scale = batch_of(p).args[:2]
     named = {"prediction": np.broadcast_to(f, shape).ravel()}
@@ -93,7 +91,7 @@ def _own_covariates(p: Distribution, shape: tuple[int, ...]) -> dict[str, NDArra
     return named
 
 
-def _groupings(named: dict[str, NDArray[Any]], parts: dict[str, Any], *, chosen: bool) -> list[Covariate]:
+def _groupings(named: dict[str, Array], parts: dict[str, slice], *, chosen: bool) -> list[Covariate]:
     found = [
         group_rows(name + suffix, values, members)
         for name, values in named.items()
@@ -106,7 +104,7 @@ def _groupings(named: dict[str, NDArray[Any]], parts: dict[str, Any], *, chosen:
 
 
 def _examine_classes(
-    p: Distribution, y: Floats, log_prob: Floats, by: Any, rng: np.random.Generator
+    p: Distribution, y: Floats, log_prob: Floats, by: By, rng: np.random.Generator
 ) -> Evidence:
     one_hot = family_of(p.loss).has_classes and y.shape == np.shape(batch_of(p).args[0])
     logits, labels = _logits_and_labels(p, y, one_hot)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
 
 from gibbs._stats.diagnostics.covariates import Covariate
+from gibbs._stats.diagnostics.evidence import Bin
 from gibbs._stats.inputs import Floats
 from gibbs._stats.plots import BAND, BARS, DATA, MODEL, literal
 
@@ -94,7 +95,7 @@ def _group_ranges(axes: Axes, z: Floats, position: Floats, covariate: Covariate)
         axes.set_xticks(range(count), map(literal, covariate.labels), rotation=0 if count < 6 else 90)
 
 
-def reliability(axes: Axes, bins: list[dict[str, Any]], event: str) -> None:
+def reliability(axes: Axes, bins: list[Bin], event: str) -> None:
     """Observed against predicted frequency, with the range that a calibrated model would give."""
     from scipy.stats import binom
 

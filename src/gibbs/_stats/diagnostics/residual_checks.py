@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy import special, stats
@@ -11,7 +10,7 @@ from scipy import special, stats
 from gibbs._stats.inputs import Floats
 
 from .covariates import Covariate
-from .evidence import Check, sidak
+from .evidence import Check, Group, sidak
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 
@@ -81,7 +80,7 @@ def correlation_check(z: Floats) -> Check:
     return Check("correlation", "strongest correlation", float(r[np.abs(r).argmax()]), 0.0, float(pvalue))
 
 
-def group_checks(z: Floats, covariate: Covariate) -> tuple[list[Check], list[dict[str, Any]]]:
+def group_checks(z: Floats, covariate: Covariate) -> tuple[list[Check], list[Group]]:
     """Test that every group has the same location and spread, and describe each group.
 
     The tests use ranks, so a wrong shape that all groups share is not mistaken for a difference between them.

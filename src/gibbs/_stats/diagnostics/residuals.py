@@ -10,18 +10,18 @@ from gibbs._distribution.distribution import Distribution
 from gibbs._distribution.likelihood import batch_of
 from gibbs._model.loss import family_of
 from gibbs._native.table import CDF, LOG_SF
-from gibbs._stats.inputs import Floats, gives_masses
+from gibbs._stats.inputs import Floats
 
 
 def quantile_residuals(p: Distribution, y: Floats, rng: np.random.Generator) -> Floats:
     """Return a residual for each coordinate of each real or counted outcome."""
-    if family_of(p.loss).has_covariance:
+    family, (f, *others), _ = batch_of(p)
+    if family.has_covariance:
         return _whitened(p, y)
-    if family_of(p.loss).has_vectors:
+    if family.has_vectors:
         return _radial(p, y)
-    f, *others = batch_of(p).args
     coordinates = Distribution(p.loss, (np.asarray(f, float), *others), 0)
-    if not gives_masses(p.loss):
+    if not family.support.is_discrete:
         return normal_score(coordinates.log_cdf(y), coordinates.log_sf(y))
     below = coordinates.log_cdf(np.nextafter(y, -np.inf))
     return randomised_score(below, coordinates.log_prob(y), coordinates.log_sf(y), rng)
