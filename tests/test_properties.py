@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import mpmath as mp
 import numpy as np
 import pytest
-from matrix import CASES
+from matrix import CASES, without_formulas
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate
 
@@ -266,3 +266,17 @@ def test_loss_is_a_value(case):
         with pytest.raises(AttributeError):
             setattr(loss, name, 2.0)
     assert loss.compiled
+
+
+def test_formulas_agree_with_the_algorithms(case):
+    family = case.loss._family
+    y, f, _ = case.draw(3)
+    p, levels = case.loss.given(f, **case.per_sample(3)), np.array([0.03, 0.4, 0.99])
+    calls = dict.fromkeys(("mean", "var", "std", "mode", "entropy", "fisher"), ())
+    calls |= dict.fromkeys(("log_cdf", "log_sf", "crps"), (y,)) | dict.fromkeys(("icdf", "isf"), (levels,))
+    calls["log_mass"] = (y - 1.5, y + 0.25)
+    if not (family.is_scalar and any(family.formulas)):
+        pytest.skip("one method alone applies")
+    for name, args in calls.items():
+        expected = getattr(without_formulas(p), name)(*args)
+        assert_allclose(getattr(p, name)(*args), expected, rtol=2e-9, atol=1e-10, err_msg=name)
