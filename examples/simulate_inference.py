@@ -1,105 +1,159 @@
-"""How often the tests reject a true null hypothesis at 5%, and how often 95% intervals cover the truth.
+"""How often the default tests reject a true null hypothesis at 5%, and their power beside the exact tests'.
 
 Usage: python examples/simulate_inference.py [repeats]
 
-Each data set has two columns, of which the second has no effect. It prints the tables of docs/inference.md.
+Each data set has an intercept and three columns, of which the last two have no effect. A Wald test of one
+coefficient rejects just when its interval misses the truth. It prints the tables of docs/inference.md.
 """
 
 import sys
+import warnings
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 
 import gibbs
 
-N = 500
-GROUPS = np.arange(N) // 5
-
-
-def assumed(loss):
-    return lambda rng, X: loss.given(X[:, 0]).sample(rng=rng)
-
-
-def varying_scale(rng, X):
-    return X[:, 0] + (0.25 + np.abs(X[:, 1])) * rng.standard_normal(N)
-
-
-def clustered(rng, X):
-    X[:, 1] = X[GROUPS, 1]
-    return X[:, 0] + rng.standard_normal(N)[GROUPS] + rng.standard_normal(N)
-
-
-def overdispersed(rng, X):
-    return rng.poisson(np.exp(X[:, 0] / 2) * rng.gamma(1.0, size=N))
-
-
-def binary(rng, X):
-    return rng.random(N) < scipy.special.expit(X[:, 0])
-
-
-# The loss, how y is drawn, and the groups of dependent rows.
-CASES = {
-    "Student's t, as assumed": (gibbs.StudentT(), assumed(gibbs.StudentT()), None),
-    "Logistic, as assumed": (gibbs.BinaryCrossEntropy(), binary, None),
-    "Median, as assumed": (gibbs.AbsoluteError(), assumed(gibbs.AbsoluteError()), None),
-    "Least squares, varying scale": (gibbs.SquaredError(), varying_scale, None),
-    "Median, varying scale": (gibbs.AbsoluteError(), varying_scale, None),
-    "Poisson, overdispersed": (gibbs.Poisson(), overdispersed, None),
-    "Huber, clustered rows": (gibbs.Huber(), clustered, GROUPS),
+LOSSES = {
+    "Least squares": gibbs.SquaredError(),
+    "Huber": gibbs.Huber(1.345),
+    "Student's t": gibbs.StudentT(4.0),
+    "Median": gibbs.AbsoluteError(),
+    "Logistic": gibbs.BinaryCrossEntropy(),
+    "Poisson": gibbs.Poisson(),
 }
+NULL = ["x1", "x2"]
 
 
-def rejections(rng, loss, draw, groups):
-    X = rng.standard_normal((N, 2))
-    y = draw(rng, X)
-    small, big = gibbs.fit(loss, X[:, 0], y), gibbs.fit(loss, X, y)
+class Design(NamedTuple):
+    rows: int
+    wrong: bool = False  # a varying scale, the wrong link, or overdispersion
+    skewed: bool = False  # lognormal columns
+    members: int = 0  # of each of two rare categories
+    clusters: int = 0  # which share a part of their noise, all of x1 and half of x2's variance
+
+
+DESIGNS = {
+    **{f"{n} rows": Design(n) for n in (15, 30, 100, 500)},
+    **{f"{n} rows, wrong noise": Design(n, wrong=True) for n in (15, 30, 100, 500)},
+    **{f"{n} rows, skewed columns": Design(n, skewed=True) for n in (30, 100)},
+    **{f"Categories of {m} in 100 rows": Design(100, members=m) for m in (1, 3, 10)},
+    **{f"{g} clusters of 10 rows": Design(10 * g, clusters=g) for g in (3, 5, 10, 50)},
+}
+# The other tests take a second fit, so they get fewer designs.
+ALL_TESTS = ("30 rows", "100 rows, wrong noise", "10 clusters of 10 rows")
+
+
+def draw(rng, loss, design):
+    n, groups = design.rows, None
+    X = rng.standard_normal((n, 3))
+    f = X[:, 0] / 2
+    if design.skewed:
+        X[:, 1:] = np.exp(X[:, 1:])
+    if design.members:
+        X[:, 1:] = np.arange(n)[:, None] // design.members == [0, 1]
+    if design.clusters:
+        groups = np.arange(n) % design.clusters
+        shared = rng.standard_normal((3, design.clusters))[:, groups]
+        X[:, 1], X[:, 2], f = shared[0], X[:, 2] + shared[1], f + shared[2] / 2
+    if not design.wrong:
+        y = loss.given(f + (loss == LOSSES["Poisson"])).sample(rng=rng)
+    elif loss == LOSSES["Poisson"]:
+        y = rng.poisson(np.exp(f + 1) * rng.gamma(2.0, 0.5, n))
+    elif loss == LOSSES["Logistic"]:
+        y = rng.random(n) < scipy.special.ndtr(f + X[:, 0] ** 2 / 2 - 0.5)
+    else:
+        y = f + np.hypot(X[:, 1], X[:, 2]) * rng.standard_normal(n)
+    return X, y, groups
+
+
+def p_values(rng, loss, design, all_tests):
+    """Wald's for each null column and for both; then the likelihood ratio's and the score's for both."""
+    X, y, groups = draw(rng, loss, design)
+    big = gibbs.fit(loss, X, y)
+    calls = [lambda names=names: big.wald_test(names, groups=groups) for names in (*NULL, NULL)]
+    if all_tests:
+        small = gibbs.fit(loss, X[:, 0], y)
+        calls += [
+            lambda: gibbs.lr_test(small, big, groups=groups),
+            lambda: gibbs.score_test(small, X, groups=groups),
+        ]
+    return [unless_refused(call) for call in calls]
+
+
+def unless_refused(call):
+    try:
+        return call().pvalue
+    except ValueError:
+        return np.nan
+
+
+def sizes(loss, design, repeats, all_tests=False, seed=0):
+    """Per cent rejected of the tests that ran: one coefficient, both, and any others. And the share that ran."""
+    rng, found = np.random.default_rng(seed), np.full((repeats, 3 + 2 * all_tests), np.nan)
+    for row in found:
+        try:
+            row[:] = p_values(rng, loss, design, all_tests)
+        except gibbs.NoMaximumError:
+            continue
+    rejected, ran = (
+        np.add.reduceat(a.sum(0), [0, *range(2, a.shape[1])]) for a in (found < 0.05, found >= 0)
+    )
+    return 100 * rejected / np.where(ran > repeats / 10, ran, np.nan), ran[0] / 2 / repeats
+
+
+def power(rng, n):
+    """Whether the default and the exact test of least squares find a slope, and then two of them."""
+    X = rng.standard_normal((n, 3))
+    fit = gibbs.fit(gibbs.SquaredError(), X, X.sum(axis=1) * 2.5 / np.sqrt(n - 4) + rng.standard_normal(n))
     return [
-        test.pvalue < 0.05
-        for options in ({"kind": "model"}, {"kind": "sandwich", "groups": groups})
-        for test in (
-            gibbs.lr_test(small, big, **options),
-            big.wald_test("x1", **options),
-            gibbs.score_test(small, X, **options),
-        )
+        fit.wald_test(names, kind=kind).pvalue < 0.05
+        for names in ("x1", NULL)
+        for kind in ("sandwich", "model")
     ]
 
 
-def vuong_rejects(rng):
-    X = rng.standard_normal((N, 2))
-    y = X.sum(axis=1) + rng.standard_t(4, N)
-    return gibbs.vuong_test(*(gibbs.fit(gibbs.Huber(), column, y) for column in X.T)).pvalue < 0.05
+def cell(rates):
+    """Rates outside 3% to 7% are bold."""
+    return " / ".join(
+        "–" if r != r else f"{r:.1f}" if 3 <= round(r, 1) <= 7 else f"**{r:.1f}**" for r in rates
+    )
 
 
-def coverage(rng, draw):
-    X = rng.standard_normal((N, 2))
-    fit = gibbs.fit(gibbs.Huber(), X, draw(rng, X))
-    ways = [
-        {"kind": "model"},
-        {"method": "profile"},
-        {},
-        {"method": "bootstrap", "n_resamples": 79, "rng": rng},
-    ]
-    return [low < 0 < high for way in ways for low, high in fit.conf_int(which=["x1"], **way)]
-
-
-def print_rates(name, outcomes):
-    rates = " | ".join(f"{100 * rate:.1f}" for rate in np.atleast_1d(np.mean(outcomes, 0)))
-    print(f"| {name} | {rates} |", flush=True)
+def show(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def main(repeats):
-    print(f"Rejections in {repeats} data sets, %: likelihood ratio, Wald, score; by model, then by sandwich")
-    for seed, (name, case) in enumerate(CASES.items()):
-        rng = np.random.default_rng(seed)
-        print_rates(name, [rejections(rng, *case) for _ in range(repeats)])
-    print_rates("Vuong, two equally good columns", [vuong_rejects(rng) for _ in range(repeats)])
-    print(f"Coverage in {repeats // 2} data sets, %: Wald by model, profile, Wald by sandwich, bootstrap")
-    for name, draw in (
-        ("Huber, as assumed", assumed(gibbs.Huber())),
-        ("Huber, varying scale", varying_scale),
-    ):
-        print_rates(name, [coverage(rng, draw) for _ in range(repeats // 2)])
+    gibbs.set_num_threads(1)
+    warnings.simplefilter("ignore", gibbs.ConvergenceWarning)
+    others, refused = {}, []
+    show("Wald: one / both", *LOSSES)
+    for seed, (name, design) in enumerate(DESIGNS.items()):
+        found = [
+            sizes(loss, design, repeats, name in ALL_TESTS, [seed, i])
+            for i, loss in enumerate(LOSSES.values())
+        ]
+        show(name, *(cell(rates[:2]) for rates, _ in found))
+        others[name] = [cell(rates[2:]) for rates, _ in found]
+        refused += [
+            f"{loss}, {name}: {1 - ran:.0%}"
+            for loss, (_, ran) in zip(LOSSES, found, strict=True)
+            if ran < 0.97
+        ]
+    show("Likelihood ratio / score", *LOSSES)
+    for name in ALL_TESTS:
+        show(name, *others[name])
+    print("No fit or no test:", *refused, sep="\n  ")
+    show("Power", "One, default", "One, exact", "Both, default", "Both, exact")
+    rng = np.random.default_rng(0)
+    for n in (15, 30, 100, 500):
+        show(
+            f"{n} rows",
+            *(f"{100 * rate:.0f}" for rate in np.mean([power(rng, n) for _ in range(repeats)], 0)),
+        )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 400)

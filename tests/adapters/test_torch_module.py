@@ -168,7 +168,7 @@ def test_a_last_layer_fit_is_least_squares_on_the_features_even_with_a_dead_unit
         design = sm.add_constant(features[:, alive])
         expected = sm.OLS(y.numpy(), design).fit(cov_type="HC0").get_prediction(design)
         np.testing.assert_allclose(fit.predict(features), expected.predicted_mean, atol=1e-9)
-        np.testing.assert_allclose(fit.prediction_stderr(features), expected.se_mean, rtol=1e-7)
+        np.testing.assert_allclose(fit.prediction_stderr(features, "HC0"), expected.se_mean, rtol=1e-7)
 
     check(fit_last_layer(gibbs.SquaredError(), network, x, y), [0, 1, 2, 3])
     with torch.no_grad():

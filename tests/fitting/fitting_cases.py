@@ -7,6 +7,7 @@ import scipy.optimize
 import scipy.special
 
 import gibbs
+from gibbs._stats.inputs import gives_masses
 
 RESIDUAL = [
     gibbs.SquaredError(),
@@ -84,7 +85,14 @@ def assert_covariances(fit, log_prob, rtol=2e-4):
     hessian = differences(lambda x: differences(log_prob, x, 1e-4).sum(axis=0), fit.params, 1e-4)
     inverse = np.linalg.inv(-hessian)
     np.testing.assert_allclose(fit.scores(), scores, rtol=1e-5, atol=1e-6)
-    for kind, expected in (("model", inverse), ("sandwich", inverse @ scores.T @ scores @ inverse)):
+    inflation, coefficients = (
+        1.0,
+        fit.coef.size + sum(n.endswith("intercept") and "scale" not in n for n in fit.names),
+    )
+    if not gives_masses(fit.loss) and fit.n_params > coefficients:
+        outputs = np.size(fit.scale) if fit.coef.ndim == 1 else fit.coef.shape[1]
+        inflation = fit.n_obs / (fit.n_obs - coefficients / outputs)
+    for kind, expected in (("model", inflation * inverse), ("HC0", inverse @ scores.T @ scores @ inverse)):
         size = np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
         np.testing.assert_allclose(fit.cov(kind) / size, expected / size, atol=rtol)
     optimism = np.trace(inverse @ scores.T @ scores)

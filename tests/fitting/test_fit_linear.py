@@ -177,7 +177,7 @@ def test_expected_information_of_the_pinball_loss():
     design = np.column_stack([np.ones(len(X)), X])
     expected = np.zeros((4, 4))
     expected[:3, :3], expected[3, 3] = fit.scale**2 / 0.21 * np.linalg.inv(design.T @ design), 1 / len(X)
-    assert_allclose(fit.cov("model"), expected, atol=1e-10)
+    assert_allclose(fit.cov("model") * (1 - 3 / len(X)), expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("support", [(0, 1), gibbs.Integers(0)], ids=str)
@@ -189,7 +189,9 @@ def test_expected_information_on_a_support_matches_simulated_scores(support):
     _, (by_f, by_scale) = loss.given(f, scale=scale).log_prob_and_grad(draws, ("f", "scale"))
     scores = np.stack([by_f, by_f * X[:60, 0], by_f * X[:60, 1], by_scale * scale]).reshape(4, -1)
     assert_allclose(
-        fit.stderr("model"), np.sqrt(np.linalg.inv(scores @ scores.T / 1000).diagonal()), rtol=0.04
+        fit.stderr("model"),
+        np.sqrt(np.linalg.inv(scores @ scores.T / 1000).diagonal() * (60 / 57 if support == (0, 1) else 1)),
+        rtol=0.04,
     )
 
 
@@ -255,12 +257,12 @@ def test_a_weight_is_a_repeated_row(loss, y):
     assert_allclose(weighted.params, repeated.params, rtol=1e-7)
     assert_allclose([weighted.log_likelihood, weighted.bic], [repeated.log_likelihood, repeated.bic])
     assert_allclose(weighted.cov("model"), repeated.cov("model"), rtol=1e-5, atol=1e-8)
-    if not isinstance(loss, gibbs.AbsoluteError):
-        groups = np.arange(len(y)) % 13
-        assert_allclose(weighted.cov(), repeated.cov(), rtol=1e-5, atol=1e-8)
-        assert_allclose(
-            weighted.cov(groups=groups), repeated.cov(groups=groups.repeat(weights)), rtol=1e-5, atol=1e-8
-        )
+    groups = np.arange(len(y)) % 13
+    assert_allclose(weighted.cov(), repeated.cov(), rtol=1e-5, atol=1e-8)
+    assert_allclose(
+        weighted.conf_int(groups=groups), repeated.conf_int(groups=groups.repeat(weights)), rtol=1e-5
+    )
+    assert_allclose(weighted.conf_int(), repeated.conf_int(), rtol=1e-5)
     tiny = gibbs.fit(loss, X, y, weights=1e-12 * weights, learn=list(loss.shape))
     assert_allclose(tiny.params, repeated.params, rtol=1e-7)
 

@@ -103,8 +103,8 @@ def test_reference_fits(engel, case):
     if learn:
         assert_allclose(fit.loss.df, 3.2498416329494693, rtol=1e-8)
     if model:
-        assert_allclose(fit.stderr("model")[:3], model, rtol=1e-5)
-        assert_allclose(fit.stderr()[:3], sandwich, rtol=1e-5)
+        assert_allclose(fit.stderr("model")[:3] * np.sqrt(1 - 2 / len(y)), model, rtol=1e-5)
+        assert_allclose(fit.stderr("HC0")[:3], sandwich, rtol=1e-5)
 
 
 def test_swiss_shares_are_too_spread_for_a_truncated_normal():
@@ -117,9 +117,7 @@ def test_longley_has_its_certified_values():
     data = sm.datasets.longley.load()
     fit = gibbs.fit(gibbs.SquaredError(), data.exog, data.endog)
     assert_allclose(fit.params[:2], [-3482258.63459582, 15.0618722713733], rtol=1e-10)
-    assert_allclose(
-        fit.stderr("model")[:2] * np.sqrt(16 / 9), [890420.383607373, 84.9149257747669], rtol=1e-7
-    )
+    assert_allclose(fit.stderr("model")[:2], [890420.383607373, 84.9149257747669], rtol=1e-7)
 
 
 CASES = {
@@ -144,14 +142,13 @@ def test_agrees_with_statsmodels(name):
     assert_allclose(fit.params[:d], plain.params.T.ravel(), rtol=1e-8)
     assert_allclose(fit.coef, plain.params[1:], rtol=1e-8)
     assert_allclose(fit.log_likelihood, plain.llf, rtol=1e-10)
-    # statsmodels does not count the scale, and divides the residual variance by n - p.
+    # statsmodels does not count the scale.
     assert_allclose(fit.aic - 2 * (fit.n_params - d), plain.aic, rtol=1e-10)
     assert_allclose(fit.bic - np.log(len(y)) * (fit.n_params - d), plain.bic, rtol=1e-10)
-    correction = np.sqrt(1 - d / len(y)) if family is sm.OLS else 1
-    assert_allclose(fit.stderr("model")[:d], correction * plain.bse.T.ravel(), rtol=1e-6)
-    assert_allclose(fit.stderr()[:d], model.fit(cov_type="HC0", **options).bse.T.ravel(), rtol=1e-5)
+    assert_allclose(fit.stderr("model")[:d], plain.bse.T.ravel(), rtol=1e-6)
+    assert_allclose(fit.stderr("HC0")[:d], model.fit(cov_type="HC0", **options).bse.T.ravel(), rtol=1e-5)
     clustered = model.fit(cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False}, **options)
-    assert_allclose(fit.stderr(groups=groups)[:d], clustered.bse.T.ravel(), rtol=1e-5)
+    assert_allclose(fit.stderr("HC0", groups)[:d], clustered.bse.T.ravel(), rtol=1e-5)
     if family is not sm.OLS:
         expected = model.score_obs(plain.params.T.ravel())
         assert_allclose(fit.scores(), expected, rtol=1e-6, atol=1e-8)
@@ -191,4 +188,4 @@ def test_score_test_of_least_squares_is_n_r_squared(engel):
     # Wooldridge's robust form regresses ones on the residuals times the new columns' own residuals.
     extra = X[:, 1:] - restricted.model.exog @ np.linalg.lstsq(restricted.model.exog, X[:, 1:])[0]
     robust = len(y) - sm.OLS(np.ones(len(y)), extra * restricted.resid[:, None]).fit().ssr
-    assert_allclose(gibbs.score_test(small, X).statistic, robust, rtol=1e-6)
+    assert_allclose(gibbs.score_test(small, X, "HC0").statistic, robust, rtol=1e-6)

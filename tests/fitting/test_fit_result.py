@@ -101,11 +101,15 @@ def test_a_pickle_keeps_the_estimates_and_drops_the_data(name):
     fit, new = FITS[name]()
     saved = pickle.dumps(fit, protocol=2)
     modules = {argument.split()[0] for op, argument, _ in pickletools.genops(saved) if op.name == "GLOBAL"}
-    assert modules == {"gibbs"} and len(saved) < 6000
+    assert modules == {"gibbs"} and len(saved) < 8000
     again = pickle.loads(pickle.dumps(pickle.loads(saved)))
     assert (again.names, again.loss, again.aic, again.tic) == (fit.names, fit.loss, fit.aic, fit.tic)
-    for kind in ("model", "sandwich"):
+    for kind in ("model", "sandwich", "HC0", "HC1", "HC3"):
         assert_array_equal(again.cov(kind), fit.cov(kind))
+        assert_array_equal(again.conf_int(kind=kind), fit.conf_int(kind=kind))
+        assert_allclose(
+            again.wald_test(fit.names[0], kind=kind).pvalue, fit.wald_test(fit.names[0], kind=kind).pvalue
+        )
     assert_array_equal(again.given(new).sample(rng=0), fit.given(new).sample(rng=0))
     assert str(again.summary()) == str(fit.summary())
     for call in (
@@ -189,7 +193,7 @@ def test_a_refit_equals_a_fresh_fit(rows):
         gibbs.fit_model(gibbs.LogCosh(), lambda w: X @ w, [0, 0], Y),
     ):
         assert_allclose(
-            refitted(fit._record, fit._evidence, y, rows).log_prob(y),
+            refitted(fit._evidence, y, rows).log_prob(y),
             expected.given(x).log_prob(y),
             rtol=1e-6,
         )

@@ -54,6 +54,7 @@ def test_loss(path, name):
 def test_fit(path, name):
     fit = opened(path.read_bytes())
     assert fit.names[0] in str(fit.summary())
+    assert ("HC0" in fit.summary()) == (path.parent.name == "0.1.0")
     for generation in fit, opened(pickle.dumps(fit)):
         assert_as_saved(path, fit_answers(name, generation))
 

@@ -187,7 +187,7 @@ def _run(
     if curve is None and problem.count <= LARGE:
         solution.refresh()
     warn_unless_converged(source, solution)
-    return Fit._of(make_record(source, options, solution), Evidence(options, solution))
+    return Fit._of(Evidence(make_record(source, options, solution), options, solution))
 
 
 def _regularised(options: Options, problem: Problem, wide: bool) -> Options:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.linalg
@@ -19,29 +18,32 @@ from gibbs._stats.fitting.arguments.prepare import is_translation_invariant, pre
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.fitting.results import information
-from gibbs._stats.fitting.results.evidence import check_kind
-from gibbs._stats.fitting.results.hypothesis import HypothesisTest, quadratic_test
+from gibbs._stats.fitting.results.covariance import Covariance
+from gibbs._stats.fitting.results.dependence import Dependence, Groups
+from gibbs._stats.fitting.results.hypothesis import HypothesisTest, describe, quadratic_test
+from gibbs._stats.fitting.results.reference import Reference, upper_tail
+from gibbs._stats.fitting.results.sandwich import POWERS, Sandwich
 from gibbs._stats.inputs import gives_masses
 
-from . import nesting
+from . import nesting, vuong
 from .weighted_chi_squared import weighted_tail
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-def lr_test(small: Fit, big: Fit, kind: str = "sandwich", groups: ArrayLike | None = None) -> HypothesisTest:
+def lr_test(
+    small: Fit, big: Fit, kind: str = "sandwich", groups: Groups = None, *, lags: int | None = None
+) -> HypothesisTest:
     """Test a fit against a larger one that contains it, by twice the gain in log-likelihood.
 
     Parameters
     ----------
     small, big
         Fits to the same y. ``big`` adds columns, a model of the scale, or learned shapes.
-    kind
-        With ``"model"`` the statistic is taken to be χ², which needs the noise to be as assumed. With
-        ``"sandwich"`` it is a weighted sum of χ², which does not.
-    groups
-        A label per row. Rows of one group may be dependent.
+    kind, groups, lags
+        As in `Fit.cov`. Under ``"model"`` the reference is χ², or the exact F for least squares. Under a
+        sandwich it is a weighted sum of χ², which allows for the wrong noise.
 
     Examples
     --------
@@ -51,8 +53,9 @@ def lr_test(small: Fit, big: Fit, kind: str = "sandwich", groups: ArrayLike | No
     >>> round(gibbs.lr_test(line, parabola, kind="model").statistic, 2)
     3.25
     """
-    check_kind(kind, groups)
     _check_comparable(small=small, big=big)
+    evidence, record = big._evidence, big._record
+    dependence = _shared_dependence(big, small, groups, lags, kind)
     _check_unpenalised(small=small, big=big)
     df = big.n_params - small.n_params
     if df < 1:
@@ -60,35 +63,72 @@ def lr_test(small: Fit, big: Fit, kind: str = "sandwich", groups: ArrayLike | No
     shapes = nesting.restricted_shapes(small, big)
     for fit in (small, big):
         fit._evidence.require_regular()
-    weights = np.ones(df)
-    if kind == "sandwich" or (small._evidence.has_rows and big._evidence.has_rows):
-        rows = nesting.restrictions(small._evidence.solution(), big._evidence.solution(), shapes)
-        if kind == "sandwich" and len(rows):
-            small._evidence.options.row_order.check(groups=groups)
-            robust, plain = (
-                rows @ m @ rows.T for m in (big._evidence.covariance(kind, groups), big._evidence.bread())
-            )
-            size = np.outer(plain.diagonal(), plain.diagonal()) ** 0.5
-            weights[: len(rows)] = scipy.linalg.eigvalsh(robust / size, plain / size)
-    statistic = 2 * (big.log_likelihood - small.log_likelihood)
-    rounding = 1e-6 + 1e-12 * abs(big.log_likelihood)
+    in_mean = df == record.n_coefficients - small._record.n_coefficients
+    weights, reference = np.ones(df), Reference()
+    if kind != "model" or (small._evidence.has_rows and evidence.has_rows):
+        rows = nesting.restrictions(small._evidence.solution(), evidence.solution(), shapes)
+        if kind != "model" and len(rows):
+            weights[: len(rows)], reference = _variance_ratios(big, rows, kind, dependence)
+    if kind == "model" and in_mean and record.learns_noise:
+        weights, reference = (
+            weights * evidence.inflation(),
+            Reference(trace_df=evidence.residual_df() * record.n_outputs),
+        )
+    statistic = 2 * (big.log_likelihood - small.log_likelihood) / record.weight_unit
+    rounding = 1e-6 + 1e-12 * abs(big.log_likelihood) / record.weight_unit
     if statistic < -(1e-3 if any(shapes.values()) else 0) - rounding:
         nesting.refuse(
             f"its log-likelihood is higher by {-statistic / 2:.3g} (or big is at a poor local maximum)"
         )
     statistic = statistic if statistic > rounding or not any(shapes.values()) else 0.0
     statistic = max(statistic, 0.0)
-    pvalue = weighted_tail(statistic, weights)
-    reference = f"chi-squared({df})" if (weights == 1).all() else f"a weighted sum of {df} chi-squared(1)"
+    gain, denominator = statistic, reference.trace_df
+    text = (
+        describe(df, math.inf)
+        if np.ptp(weights) == 0 and kind == "model"
+        else f"a weighted sum of {df} chi-squared(1)"
+    )
+    if denominator < math.inf:
+        text = (
+            f"F({df}, {denominator:.4g})"
+            if kind == "model"
+            else f"{text}, over a variance with {denominator:.4g} degrees of freedom"
+        )
+        if in_mean and record.learns_noise:
+            # The gain at big's own scale. Small's scale has grown to hide some of it.
+            n = record.n_obs * record.n_outputs
+            gain = n * math.expm1(min(statistic / n, 500))
+            text += ", after a monotone change"
+    pvalue = weighted_tail(gain, weights, denominator)
     if any(shapes.values()):
         # Under the null, half of all estimates end on the boundary and gain nothing.
-        pvalue = (pvalue + weighted_tail(statistic, weights[:-1])) / 2
-        reference += ", mixed equally with one term fewer, as the null is on a boundary"
-    return HypothesisTest(statistic, pvalue, df, "Likelihood-ratio test", reference)
+        pvalue = (pvalue + weighted_tail(gain, weights[:-1], denominator)) / 2
+        text += ", mixed equally with one term fewer, as the null is on a boundary"
+    return HypothesisTest(statistic, pvalue, df, "Likelihood-ratio test", text)
+
+
+def _variance_ratios(big: Fit, rows: Array, kind: str, dependence: Dependence) -> tuple[Array, Reference]:
+    """The eigenvalues of the restrictions' covariance over their inverse information, less the scatter of noise."""
+    covariance = big._evidence.covariance(kind, dependence)
+    robust, reference = covariance.among(rows), covariance.reference(rows)
+    plain = rows @ big._evidence.bread(kind) @ rows.T * big._record.weight_unit
+    size = np.outer(plain.diagonal(), plain.diagonal()) ** 0.5
+    ratios = scipy.linalg.eigvalsh(robust / size, plain / size)
+    mean = ratios.mean()
+    if (scatter := np.sum((ratios - mean) ** 2)) > 0:
+        ratios = mean + (ratios - mean) * math.sqrt(max(0.0, 1 - reference.scatter * mean**2 / scatter))
+    return ratios, reference
+
+
+def _shared_dependence(
+    fit: Fit, other: Fit, groups: Groups, lags: int | None, kind: str = "sandwich"
+) -> Dependence:
+    other._evidence.dependence(groups, lags, kind)
+    return fit._evidence.dependence(groups, lags, kind)
 
 
 def score_test(
-    small: Fit, big_X: ArrayLike, kind: str = "sandwich", groups: ArrayLike | None = None
+    small: Fit, big_X: ArrayLike, kind: str = "sandwich", groups: Groups = None, *, lags: int | None = None
 ) -> HypothesisTest:
     """Test whether more columns would improve a linear fit, without fitting them.
 
@@ -98,7 +138,7 @@ def score_test(
         A result of `fit`.
     big_X
         Its columns together with the new ones, for the same rows.
-    kind, groups
+    kind, groups, lags
         As in `Fit.cov`.
 
     Examples
@@ -108,8 +148,8 @@ def score_test(
     >>> round(gibbs.score_test(line, np.column_stack([x, x**2]), kind="model").statistic, 2)
     2.67
     """
-    check_kind(kind, groups)
     _check_comparable(small=small)
+    dependence = small._evidence.dependence(groups, lags, kind)
     _check_unpenalised(small=small)
     if small._record.design is None:
         raise ValueError("score_test needs a linear model from gibbs.fit; fit both models and use lr_test")
@@ -119,22 +159,42 @@ def score_test(
     noise = np.eye(model.size)[model.mean.size :, information.free_parameters(model)[model.mean.size :]]
     old = scipy.linalg.block_diag(directions, noise)
     new = np.pad(nesting.complement(directions), ((0, len(noise)), (0, 0)))
-    slope = _score_slope(problem, theta, kind)
+    sandwich = Sandwich(problem, theta, information.sharp_kinks(problem, theta), directions.shape[1])
+    slope = _score_slope(sandwich, kind)
     inverse = information.invert(old.T @ slope @ old, np.arange(old.shape[1]))
     if inverse is None:
         raise ValueError("the information matrix is singular at small's estimate; fit big_X and use lr_test")
     # The new columns' scores, less the part that refitting the old parameters would absorb.
     efficient = new.T - new.T @ slope @ old @ inverse @ old.T
-    if kind == "sandwich":
-        slope = information.score_products(
-            problem, theta, None if groups is None else small._evidence.group_codes(groups)
+    weighting, q = sandwich.weighting, len(efficient)
+    free = weighting.n - model.mean.size / len(model.mean.outputs)
+    if kind in POWERS:
+        # As Wald's test of the step that the working model would take.
+        root = new.T @ sandwich.working.root
+        bread = new @ root @ root.T @ efficient
+        covariance, step = (
+            sandwich.corrected(kind, dependence, bread),
+            new.T @ bread @ sandwich.working.gradient,
         )
-    return quadratic_test(
-        "Score test", efficient @ problem.evaluate(theta, 1).gradient, efficient @ slope @ efficient.T
-    )
+        return quadratic_test("Score test", step, covariance.among(new.T), covariance.reference(new.T))
+    if free <= 0 and (kind == "HC1" or small._record.learns_noise):
+        raise ValueError(
+            "big_X has a column for every observation, and leaves no residual degrees of freedom"
+        )
+    variance = slope * weighting.unit if kind == "model" else sandwich.meat(dependence, kind == "HC1")
+    if kind == "HC1":
+        variance = variance * (weighting.n - bool(dependence.groups)) / free
+    score = efficient @ problem.evaluate(theta, 1).gradient
+    test = quadratic_test("Score test", score, Covariance(variance).among(efficient), Reference())
+    if kind != "model" or not small._record.learns_noise:
+        return test
+    # For least squares the statistic is n R², and this is its exact F.
+    n, df = (count * len(model.mean.outputs) for count in (weighting.n, free))
+    pvalue = upper_tail(df * test.statistic / (n - test.statistic), q, df) if test.statistic < n else 0.0
+    return dataclasses.replace(test, pvalue=pvalue, reference=f"F({q}, {df:.4g}), after a monotone change")
 
 
-def _enlarged(small: Fit, big_X: Any) -> tuple[Problem, Array, Array]:
+def _enlarged(small: Fit, big_X: ArrayLike) -> tuple[Problem, Array, Array]:
     """The problem with more columns, small's estimate in it, and the directions in which small can move."""
     solution, options = small._evidence.solution(), small._evidence.options
     options.row_order.check(big_X=big_X)
@@ -160,16 +220,19 @@ def _enlarged(small: Fit, big_X: Any) -> tuple[Problem, Array, Array]:
     return problem, theta, directions
 
 
-def _score_slope(problem: Problem, theta: Array, kind: str) -> Array:
+def _score_slope(sandwich: Sandwich, kind: str) -> Array:
+    problem, theta = sandwich.problem, sandwich.theta
     loss, first = problem.model.loss, problem.model.mean.size
-    if kind == "model" and family_of(loss).predicts_number:
+    if (
+        kind == "model"
+        and family_of(loss).is_scalar
+        and not family_of(loss).has_logits
+        and (sandwich.kinks or len(theta) > first or not family_of(loss).is_convex(*loss.shape.values()))
+    ):
         # Away from its maximum, the larger model's observed information need not be positive.
         return information.expected_information(problem, theta)
-    if kinks := information.sharp_kinks(problem, theta):
-        slope = information.differenced_information(problem, theta, kinks)
-        if slope is None:
-            raise ValueError('too few rows lie near the kink to estimate the density there; use kind="model"')
-        return slope
+    if sandwich.kinks:
+        return sandwich.kinked_slope(kind)
     slope = problem.evaluate(theta, 2).information
     if family_of(loss).is_quadratic and is_translation_invariant(loss):
         # This block is a multiple of the score itself, so its mean is zero under the null.
@@ -178,19 +241,20 @@ def _score_slope(problem: Problem, theta: Array, kind: str) -> Array:
 
 
 def vuong_test(
-    a: Fit, b: Fit, *, correction: str | None = None, groups: ArrayLike | None = None
+    a: Fit, b: Fit, *, correction: str | None = None, groups: Groups = None, lags: int | None = None
 ) -> HypothesisTest:
     """Test whether two models that are not nested are equally far from the truth, in KL divergence.
 
-    The statistic is standard normal if they are, and positive if ``a`` is nearer. The p-value is two-sided.
-    Fits that can be seen to be nested are refused: use `lr_test` for those.
+    The statistic is about standard normal if they are, and positive if ``a`` is nearer. The p-value is two-sided.
+    Fits that can be seen to be nested are refused: use `lr_test` for those. So are fits that differ by no more
+    than two estimates of one model could.
 
     Parameters
     ----------
     correction
         ``"aic"`` or ``"bic"`` charges each model for its parameters as that criterion does.
-    groups
-        A label per row. Rows of one group may be dependent.
+    groups, lags
+        As in `Fit.cov`.
 
     Examples
     --------
@@ -204,18 +268,9 @@ def vuong_test(
         raise ValueError(f'correction must be None, "aic" or "bic"; got {correction!r}')
     _check_comparable(a=a, b=b)
     extra = a._evidence.degrees_of_freedom() - b._evidence.degrees_of_freedom()
-    first, second = (fit._evidence.solution() for fit in (a, b))
-    problem = first.problem
-    gains = np.subtract(
-        *(
-            s.problem.memory.gather(functools.partial(s.problem.model.log_probs, s.theta))
-            for s in (first, second)
-        )
-    )
-    weights = np.ones(len(gains)) if problem.memory.block.weights is None else problem.memory.block.weights
-    total = weights @ gains
-    deviations = gains - total / problem.total
-    if weights @ deviations**2 <= 1e-14 * problem.total:
+    dependence = _shared_dependence(a, b, groups, lags)
+    gains = vuong.Gains(a._evidence, b._evidence, dependence)
+    if gains.spread <= 1e-14 * gains.n:
         raise ValueError("a and b give every row the same probability, so there is nothing to test")
     for (inner, small), (outer, big) in itertools.permutations({"a": a, "b": b}.items()):
         if nesting.is_nested(small, big):
@@ -223,20 +278,26 @@ def vuong_test(
                 f"{inner} is nested in {outer}, so Vuong's statistic is not normal; "
                 f"use lr_test({inner}, {outer}), or compare on held-out rows"
             )
-    if groups is None:
-        variance = weights @ deviations**2
-    else:
-        b._evidence.options.row_order.check(groups=groups)
-        variance = np.sum(np.bincount(a._evidence.group_codes(groups), weights * deviations) ** 2)
-    charge = {None: 0.0, "aic": 1.0, "bic": math.log(problem.total) / 2}[correction]
-    statistic = float((total - charge * extra) / math.sqrt(variance))
-    pvalue = float(2 * scipy.special.ndtr(-abs(statistic)))
+    if (chance := gains.overlap()) > 0.05:
+        raise ValueError(
+            f"a and b overlap: they differ by no more than two estimates of one model could (p = {chance:.2g} in "
+            "Vuong's variance test), and the statistic is then not normal. The data cannot tell them apart"
+        )
+    if not gains.variance > 0:
+        raise ValueError("the variance of the gains is not positive, as it can be with few groups")
+    charge = {None: 0.0, "aic": 1.0, "bic": math.log(gains.n) / 2}[correction]
+    statistic, df = float((gains.total - charge * extra) / math.sqrt(gains.variance)), gains.df
+    pvalue = upper_tail(statistic**2 * df / (df + 1), 1, df)
     return HypothesisTest(
-        statistic, pvalue, None, "Vuong test", "standard normal; positive favours the first"
+        statistic,
+        pvalue,
+        None,
+        "Vuong test",
+        f"{math.sqrt(1 + 1 / df):.4g} × t({df:.4g}); positive favours the first",
     )
 
 
-def _check_comparable(**fits: Any) -> None:
+def _check_comparable(**fits: Fit) -> None:
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
             raise TypeError(f"{name} must be a Fit; got {type(fit).__name__}")
@@ -247,7 +308,8 @@ def _check_comparable(**fits: Any) -> None:
         return
     first, second = fits.values()
     both = " and ".join(fits)
-    if first._evidence.outcomes() != second._evidence.outcomes():
+    units = [fit._record.n_obs for fit in (first, second)]
+    if first._evidence.outcomes() != second._evidence.outcomes() or not math.isclose(*units):
         raise ValueError(
             f"{both} were fitted to different y, or with different weights, so they do not compare"
         )

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from gibbs._base.storage import State
 from gibbs._stats.fitting.arguments.prepare import Options
 from gibbs._stats.fitting.objective.curve import CurveMean
 from gibbs._stats.fitting.objective.kinks import Kink
 from gibbs._stats.fitting.objective.rows import Array, ArrayRows, Block, checksum
 from gibbs._stats.fitting.search.climb import Solution
 from gibbs._stats.fitting.search.newton import Status
-from gibbs._stats.inputs import check_clusters, encode_groups
 
 from . import information
+from .covariance import Covariance, check_kind
+from .dependence import Dependence, Groups
+from .record import Record
+from .sandwich import POWERS, Sandwich
 
-KINDS = ("sandwich", "model")
+_Result = TypeVar("_Result")
 _SINGULAR = (
     "the information matrix is singular{why}, so there are no standard errors, information criteria or "
     "chi-squared tests. Predictions and the log-likelihood stand. To compare models, use gibbs.compare on "
@@ -28,10 +33,12 @@ _SINGULAR = (
 
 
 class Evidence:
-    def __init__(self, options: Options | None = None, solution: Solution | None = None) -> None:
-        self._options, self._solution = options, solution
+    def __init__(
+        self, record: Record, options: Options | None = None, solution: Solution | None = None
+    ) -> None:
+        self.record, self._options, self._solution = record, options, solution
         # Results by name. A string is the reason why there is none.
-        self.known: dict[str, Any] = {}
+        self.known: State = {}
         if solution is not None:
             self._checksums = self._current_checksums()
             mean = solution.problem.model.mean
@@ -75,7 +82,7 @@ class Evidence:
             )
         return solution
 
-    def _once(self, name: str, compute: Callable[[], Any]) -> Any:
+    def _once(self, name: str, compute: Callable[[], _Result | str]) -> _Result:
         if name not in self.known:
             self.known[name] = compute()
         if isinstance(self.known[name], str):
@@ -98,7 +105,7 @@ class Evidence:
             if (rank := model.mean.rank(theta[: model.mean.size])) < model.mean.size:
                 why = f" (the model's {model.mean.size} parameters move its predictions in {rank} directions)"
                 return _SINGULAR.format(why=why)
-        if self.kinks and not problem.ridge and getattr(model.loss, "support", None) is None:
+        if self.kinks and not problem.ridge and model.family.is_on_line:
             return model.size
         inverse = self._model_inverse()
         if inverse is None:
@@ -114,7 +121,13 @@ class Evidence:
                 matrix = np.zeros((len(theta), len(theta)))
             elif (matrix := outcome.point.information) is None:
                 matrix = self.solution().problem.evaluate(theta, 2).information
-            self.known["inverse"] = information.invert(matrix, information.free_parameters(problem.model))
+            free = information.free_parameters(problem.model)
+            inverse, is_linear = information.invert(matrix, free), self.record.design is not None
+            if inverse is None and is_linear and problem.model.family.is_location_scale and not self.kinks:
+                inverse = information.invert(
+                    information.with_flats_filled(self.solution().problem, theta), free
+                )
+            self.known["inverse"] = inverse
         return self.known["inverse"]
 
     def require_regular(self) -> bool:
@@ -128,45 +141,89 @@ class Evidence:
         self.require_regular()
         return self._once("model", lambda: _or_singular(self._model_inverse()))
 
-    def bread(self) -> Array:
+    @functools.cached_property
+    def _sandwich(self) -> Sandwich:
+        solution = self._unchecked
+        return Sandwich(solution.problem, solution.theta, self.kinks, solution.problem.model.mean.size)
+
+    def sandwich(self) -> Sandwich:
+        self.solution()
+        return self._sandwich
+
+    @property
+    def is_uncorrected(self) -> bool:
+        """Whether it comes from a pickle of a release that made no corrections."""
+        return self._solution is None and "sandwich" not in self.known
+
+    def residual_df(self) -> float:
+        """The observations less the coefficients of one output."""
+        record = self.record
+        fitted = self.degrees_of_freedom() - (len(record.theta) - record.n_mean)
+        return record.n_obs - fitted / record.n_outputs
+
+    def inflation(self) -> float:
+        """n / (n − p)."""
+        if self.residual_df() <= 0:
+            raise ValueError(f"the {self.record.n_obs:g} observations leave no residual degrees of freedom")
+        return self.record.n_obs / self.residual_df()
+
+    def bread(self, kind: str = "HC0") -> Array:
         """The inverse of the scores' slope, which holds whatever the noise is."""
         self.require_regular()
+        name = "steady bread" if kind == "sandwich" else "bread"
+        if name not in self.known and (self._solution is None or not self.kinks):
+            return self.model_covariance()
 
         def compute() -> Array | str:
-            if not self.kinks:
-                return self.model_covariance()
-            problem, theta = self.solution().problem, self._unchecked.theta
-            slope = information.differenced_information(problem, theta, self.kinks)
-            if slope is None:
-                return 'too few rows lie near the kink to estimate the density there; use kind="model"'
-            return _or_singular(information.invert(slope, information.free_parameters(problem.model)))
+            free = information.free_parameters(self._unchecked.problem.model)
+            return _or_singular(information.invert(self.sandwich().kinked_slope(kind), free))
 
-        return self._once("bread", compute)
+        return self._once(name, compute)
 
-    def group_codes(self, groups: Any) -> Array:
-        """Number the groups of the fit's rows from 0, having checked that they can cluster an error."""
-        rows = self._unchecked.problem.memory
-        self.options.row_order.check(groups=groups)
-        codes = encode_groups(groups, rows.n_rows)
-        check_clusters(codes, rows.block.weights)
-        return codes
+    def meat(self) -> Array:
+        return self._once("meat", lambda: self.sandwich().meat(Dependence()))
 
-    def meat(self, groups: Any = None) -> Array:
-        def compute() -> Array:
-            solution = self.solution()
-            codes = None if groups is None else self.group_codes(groups)
-            return information.score_products(solution.problem, solution.theta, codes)
+    def criterion(self, name: str) -> float:
+        """AIC, BIC or TIC, with sampling weights scaled to a mean of 1."""
+        record = self.record
+        if name == "tic":
+            charge = 2 * (np.sum(self.bread() * self.meat()) / record.weight_unit + len(record.at_boundary))
+        else:
+            charge = self.degrees_of_freedom() * (2 if name == "aic" else math.log(record.n_obs))
+        return float(charge - 2 * record.log_likelihood / record.weight_unit)
 
-        return self._once("meat", compute) if groups is None else compute()
+    def dependence(self, groups: Groups, lags: int | None = None, kind: str = "sandwich") -> Dependence:
+        """Check the arguments that choose a covariance."""
+        check_kind(kind, groups, lags)
+        if groups is None and lags is None:
+            return Dependence()
+        return Dependence.of(self._unchecked.problem.memory, self.options.row_order, groups, lags)
 
-    def covariance(self, kind: str, groups: Any = None) -> Array:
-        """In the solver's coordinates, with zeros for a shape at a boundary."""
-        check_kind(kind, groups)
+    def covariance(self, kind: str, dependence: Dependence = Dependence()) -> Covariance:  # noqa: B008
         if kind == "model":
-            return self.model_covariance()
-        bread = self.bread()
-        product = bread @ self.meat(groups) @ bread
-        return (product + product.T) / 2
+            matrix = self.model_covariance() * self.record.weight_unit
+            if self.is_uncorrected or not self.record.learns_noise:
+                return Covariance(matrix)
+            return Covariance(matrix * self.inflation(), df=self.residual_df())
+        kind = "HC0" if kind == "sandwich" and self.is_uncorrected else kind
+        if kind not in POWERS:
+            bread = self.bread()
+            meat = self.sandwich().meat(dependence, kind == "HC1") if dependence else self.meat()
+            return Covariance(bread @ meat @ bread * (self.hc1_factor(dependence) if kind == "HC1" else 1))
+        if dependence:
+            return self._corrected(kind, dependence)
+        if self._solution is None and kind in self.known:
+            return Covariance(**self._once(kind, dict))
+        return self._once(kind, lambda: self._corrected(kind, dependence))
+
+    def hc1_factor(self, dependence: Dependence) -> float:
+        return self.inflation() * (1 - bool(dependence.groups) / self.record.n_obs)
+
+    def _corrected(self, kind: str, dependence: Dependence) -> Covariance:
+        bread = self.bread(kind)
+        if not dependence and self.residual_df() < 1e-6:
+            return Covariance(self.model_covariance() * self.record.weight_unit)
+        return self.sandwich().corrected(kind, dependence, bread)
 
     def outcomes(self) -> list[int]:
         """Equal for two fits to the same y with the same weights."""
@@ -177,22 +234,35 @@ class Evidence:
 
         return self._once("outcomes", compute)
 
-    def portable(self) -> dict[str, Any]:
+    def portable(self) -> State:
         """Everything that can be had without the data, computed now."""
-        results: dict[str, Any] = {}
-        steps: dict[str, Callable[[], Any]] = {
+        if self._solution is None:
+            return self.known
+
+        def stored(kind: str) -> State:
+            if kind not in self.known:
+                self.bread(kind)
+                self.sandwich().sum_rows(list(POWERS.values()))
+            found, slopes = self.covariance(kind), self.record.slopes
+            return {"matrix": found.matrix, "df": found.parameter_dfs(slopes, list(range(len(slopes))))}
+
+        def meat() -> Array:
+            self.bread()
+            return self.meat()
+
+        steps: dict[str, Callable[[], object]] = {
             "outcomes": self.outcomes,
             "degrees_of_freedom": self.degrees_of_freedom,
             "regular": self.require_regular,
             "model": self.model_covariance,
-            "bread": self.bread,
-            "meat": self.meat,
+            **({"bread": self.bread} if self.kinks else {}),
+            "meat": meat,
+            **{kind: functools.partial(stored, kind) for kind in POWERS},
         }
+        results: State = {}
         for name, compute in steps.items():
             try:
-                results[name] = (
-                    results["bread"] if name == "meat" and isinstance(results["bread"], str) else compute()
-                )
+                results[name] = compute()
             except ValueError as error:
                 results[name] = str(error)
         return results
@@ -200,13 +270,6 @@ class Evidence:
 
 def _or_singular(inverse: Array | None) -> Array | str:
     return _SINGULAR.format(why="") if inverse is None else inverse
-
-
-def check_kind(kind: str, groups: Any) -> None:
-    if not isinstance(kind, str) or kind not in KINDS:
-        raise ValueError(f'kind must be "sandwich" or "model"; got {kind!r}')
-    if groups is not None and kind == "model":
-        raise ValueError('groups needs kind="sandwich": the model takes its rows to be independent')
 
 
 def _outcome_checksum(block: Block) -> int:

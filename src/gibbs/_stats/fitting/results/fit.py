@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
-import math
 import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import scipy.special
 
 from gibbs._base.progress import Progress
-from gibbs._base.storage import FORMAT, check_format, from_plain, public, to_plain
+from gibbs._base.storage import FORMAT, State, check_format, from_plain, public, to_plain
 from gibbs._stats.fitting.objective.rows import Array
-from gibbs._stats.inputs import check_same_index, columns_by_name
+from gibbs._stats.inputs import as_floats, check_same_index, columns_by_name
 
 from . import prediction
-from .evidence import Evidence, check_kind
+from .covariance import Covariance
+from .dependence import Groups
+from .evidence import Evidence
 from .hypothesis import HypothesisTest, wald
-from .intervals import bootstrap_intervals, profile_intervals
+from .intervals import bootstrap_intervals, parameter_errors, profile_intervals, wald_intervals
+from .prediction import NewRows
+from .prediction_interval import interval_end
 from .record import Record
 from .refit import refitted
 from .summary import summarise
@@ -27,13 +29,14 @@ from .summary import summarise
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from gibbs._base.arrays import Seed, Values
     from gibbs._distribution.distribution import Distribution
     from gibbs._stats.diagnostics import Diagnosis
     from gibbs._stats.report import Report
 
 
 def _field(name: str) -> Any:
-    def get(fit: Fit) -> Any:
+    def get(fit: Fit) -> object:
         value = getattr(fit._record, name)
         return value.copy() if isinstance(value, np.ndarray | list) else value
 
@@ -45,7 +48,7 @@ class Fit:
     """A maximum-likelihood estimate, made by `fit`, `fit_model` or `fit_noise`.
 
     It refers to its data without copying it, and raises an error if a method needs the data and finds it
-    changed. A pickle keeps the estimates and both covariances, and drops the data.
+    changed. A pickle keeps the estimates and their covariances, and drops the data.
 
     Attributes
     ----------
@@ -60,7 +63,7 @@ class Fit:
     log_likelihood
         The weighted sum of log p at the estimate, without any penalty.
     n_obs
-        The number of rows, or the sum of their weights.
+        The number of rows, or the sum of their frequency weights.
     converged
         Whether the optimality conditions hold. If not, the fit gave a warning.
     local
@@ -73,7 +76,7 @@ class Fit:
     >>> fit.names
     ['intercept', 'x0', 'log_scale']
     >>> fit.params.round(3), fit.stderr("model").round(3)
-    (array([ 0.417,  2.131, -0.309]), array([0.335, 0.08 , 0.25 ]))
+    (array([ 0.417,  2.131, -0.309]), array([0.387, 0.093, 0.289]))
     """
 
     _record: Record
@@ -83,9 +86,9 @@ class Fit:
         raise TypeError("a Fit is made by gibbs.fit, gibbs.fit_model or gibbs.fit_noise")
 
     @classmethod
-    def _of(cls, record: Record, evidence: Evidence) -> Fit:
+    def _of(cls, evidence: Evidence) -> Fit:
         fit = object.__new__(cls)
-        fit._record, fit._evidence = record, evidence
+        fit._record, fit._evidence = evidence.record, evidence
         return fit
 
     loss = _field("loss")
@@ -113,32 +116,31 @@ class Fit:
         return prediction.split_coefficients(self._record)[1]
 
     @property
-    def intercept(self) -> Any:
+    def intercept(self) -> Values:
         """A number, or one per column of `coef`; zero if none was fitted."""
         return prediction.split_coefficients(self._record)[0]
 
     @property
     def aic(self) -> float:
         """−2 log L + 2d. Under a ridge penalty, d is the effective number of parameters."""
-        return -2 * self.log_likelihood + 2 * self._evidence.degrees_of_freedom()
+        return self._evidence.criterion("aic")
 
     @property
     def bic(self) -> float:
         """−2 log L + d log n."""
-        return -2 * self.log_likelihood + math.log(self.n_obs) * self._evidence.degrees_of_freedom()
+        return self._evidence.criterion("bic")
 
     @property
     def tic(self) -> float:
         """−2 log L + 2 tr(H⁻¹J): AIC without the assumption that the noise is as modelled."""
-        optimism = np.sum(self._evidence.bread() * self._evidence.meat()) + len(self.at_boundary)
-        return float(-2 * self.log_likelihood + 2 * optimism)
+        return self._evidence.criterion("tic")
 
-    def predict(self, X_new: Any) -> Array:
+    def predict(self, X_new: NewRows) -> Array:
         """The predictions f for new rows of X; after `fit_model`, those of a new ``model(w)``."""
         return prediction.predict(self._record, X_new)
 
     def given(
-        self, X_new: Any, *, scale_X: ArrayLike | None = None, scale: ArrayLike | None = None
+        self, X_new: NewRows, *, scale_X: ArrayLike | None = None, scale: ArrayLike | None = None
     ) -> Distribution:
         """The fitted distribution of y for new rows. It leaves out the uncertainty of the estimates.
 
@@ -156,29 +158,60 @@ class Fit:
         array([-2.3863])
         """
         check_same_index(X_new=X_new, scale_X=scale_X, scale=scale)
-        f = prediction.predict(self._record, X_new) if self._record.source != "fit_noise" else X_new
-        return prediction.distribution(self._record, f, scale_X, scale)
+        return prediction.distribution(self._record, self._predictions(X_new), scale_X, scale)
 
-    def cov(self, kind: str = "sandwich", groups: ArrayLike | None = None) -> Array:
-        """The covariance of `params`, with no small-sample correction.
+    def prediction_interval(
+        self,
+        X_new: NewRows,
+        level: float = 0.95,
+        *,
+        scale_X: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
+    ) -> tuple[Array, Array]:
+        """``(low, high)`` for a new y, counting the error of the estimates. The arguments are those of `given`.
+
+        It trusts the fitted noise. For least squares it is the exact t interval, and a discrete y's includes its ends.
+
+        Examples
+        --------
+        >>> fit = gibbs.fit(gibbs.SquaredError(), np.arange(8.0), [1, 2, 5, 7, 8, 11, 13, 16])
+        >>> np.round(fit.prediction_interval([8.0]), 2).ravel()
+        array([15.6 , 19.33])
+        """
+        _check_level(level)
+        check_same_index(X_new=X_new, scale_X=scale_X, scale=scale)
+        record, f = self._record, self._predictions(X_new)
+        plain = Covariance(self._evidence.model_covariance() * record.weight_unit)
+        if record.source == "fit_noise":
+            f, error = as_floats(f, "X_new"), np.zeros(())
+        else:
+            error = prediction.standard_errors(record, plain, X_new)
+        given = functools.partial(prediction.distribution, scale_X=scale_X, scale=scale, joint=False)
+        low, high = (interval_end(self._evidence, given, f, error, level, side) for side in (-1, 1))
+        return low, high
+
+    def cov(self, kind: str = "sandwich", groups: Groups = None, *, lags: int | None = None) -> Array:
+        """The covariance of `params`, with NaN for a shape at a boundary or what the groups cannot estimate.
 
         Parameters
         ----------
         kind
-            ``"sandwich"`` holds whatever the noise is; ``"model"`` only if it is as the loss assumes.
+            ``"sandwich"`` holds whatever the noise is, and is corrected for leverage. ``"HC0"``, ``"HC1"`` and
+            ``"HC3"`` are the classical sandwiches. ``"model"`` holds only if the noise is as the loss assumes.
         groups
-            A label per row. Rows of one group may be dependent.
+            A label per row: rows of one group may be dependent. ``(a, b)`` clusters in two ways.
+        lags
+            Rows up to this far apart may be dependent, with Newey and West's weights.
         """
-        slopes = self._record.slopes
-        found = slopes @ self._evidence.covariance(kind, groups) @ slopes.T
-        found = (found + found.T) / 2
-        unknown = self._boundary_places()
-        found[unknown] = found[:, unknown] = np.nan
+        covariance, slopes = self._covariance(kind, groups, lags), self._record.slopes
+        errors, found = self._errors(covariance), slopes @ covariance.matrix @ slopes.T
+        found = (found + found.T) / 2 + 0 * errors + 0 * errors[:, None]
+        np.fill_diagonal(found, errors**2)
         return found
 
-    def stderr(self, kind: str = "sandwich", groups: ArrayLike | None = None) -> Array:
+    def stderr(self, kind: str = "sandwich", groups: Groups = None, *, lags: int | None = None) -> Array:
         """The standard error of each of `params`. The arguments are those of `cov`."""
-        return np.sqrt(np.maximum(self.cov(kind, groups).diagonal(), 0))
+        return self._errors(self._covariance(kind, groups, lags))
 
     def scores(self) -> Array:
         """The gradient of each row's log-probability by `params`, unweighted, in shape (n, d).
@@ -188,9 +221,11 @@ class Fit:
         solution = self._evidence.solution()
         return prediction.natural_scores(self._record, solution.problem, solution.theta)
 
-    def prediction_stderr(self, X_new: Any, kind: str = "sandwich", groups: ArrayLike | None = None) -> Array:
+    def prediction_stderr(
+        self, X_new: NewRows, kind: str = "sandwich", groups: Groups = None, *, lags: int | None = None
+    ) -> Array:
         """The standard error of `predict`, from the uncertainty of the coefficients alone."""
-        return prediction.standard_errors(self._record, self._evidence.covariance(kind, groups), X_new)
+        return prediction.standard_errors(self._record, self._covariance(kind, groups, lags), X_new)
 
     def conf_int(
         self,
@@ -198,10 +233,11 @@ class Fit:
         method: str = "wald",
         *,
         kind: str | None = None,
-        groups: ArrayLike | None = None,
+        groups: Groups = None,
+        lags: int | None = None,
         which: Sequence[str | int] | None = None,
         n_resamples: int = 999,
-        rng: Any = None,
+        rng: Seed = None,
         progress: bool = False,
     ) -> Array:
         """A confidence interval for each of `params`, in shape (d, 2).
@@ -209,10 +245,10 @@ class Fit:
         Parameters
         ----------
         method
-            ``"wald"`` is the estimate ± z standard errors. ``"profile"`` inverts the likelihood-ratio test:
+            ``"wald"`` is the estimate ± t standard errors. ``"profile"`` inverts the likelihood-ratio test:
             it follows a skewed likelihood and keeps within bounds, but trusts the model. ``"bootstrap"``
             gives percentiles of refits to ``n_resamples`` resamples of the rows, drawn with ``rng``.
-        kind
+        kind, lags
             For ``"wald"``, as in `cov`. By default the sandwich.
         groups
             Clusters the standard errors, or has the bootstrap resample whole groups.
@@ -225,61 +261,78 @@ class Fit:
         >>> np.exp(fit.conf_int(method="profile")).round(2)
         array([[1.52, 6.55]])
         """
-        z, wanted = _critical_value(level), self._places(which)
+        _check_level(level)
+        wanted = self._places(which)
         if method == "wald":
-            errors = self.stderr("sandwich" if kind is None else kind, groups)
-            return (self.params[:, None] + z * errors[:, None] * [-1, 1])[wanted]
+            covariance, slopes = (
+                self._covariance("sandwich" if kind is None else kind, groups, lags),
+                self._record.slopes,
+            )
+            if which is not None:
+                covariance.variances(slopes[wanted], what=repr(which))
+            errors, dfs = self._errors(covariance)[wanted], covariance.parameter_dfs(slopes, wanted)
+            return wald_intervals(self.params[wanted], errors, dfs, level)
         if method not in ("profile", "bootstrap"):
             raise ValueError(f'method must be "wald", "profile" or "bootstrap"; got {method!r}')
         if kind not in (None, "model" if method == "profile" else "sandwich"):
             raise ValueError(f'kind={kind!r} does not apply to method="{method}"')
-        solution = self._evidence.solution()
+        self._evidence.solution()
         self._evidence.degrees_of_freedom()
+        dependence = self._evidence.dependence(groups, lags)
         with Progress(method, progress) as report:
-            if method == "profile":
-                if groups is not None or self._record.ridge:
-                    raise ValueError(
-                        'a profile allows neither groups nor a ridge penalty; use method="bootstrap"'
-                    )
-                return profile_intervals(
-                    solution, self._record, self._evidence.model_covariance(), wanted, z, report
+            if method == "bootstrap":
+                return bootstrap_intervals(self._evidence, level, dependence, n_resamples, rng, report)[
+                    wanted
+                ]
+            if dependence or self._record.ridge:
+                raise ValueError(
+                    'a profile allows neither groups, lags nor a ridge penalty; use method="bootstrap"'
                 )
-            return bootstrap_intervals(self._evidence, level, groups, n_resamples, rng, report)[wanted]
+            return profile_intervals(self._evidence, wanted, level, report)
 
     def wald_test(
-        self, R: Any, q: ArrayLike = 0, kind: str = "sandwich", groups: ArrayLike | None = None
+        self,
+        R: ArrayLike,
+        q: ArrayLike = 0,
+        kind: str = "sandwich",
+        groups: Groups = None,
+        *,
+        lags: int | None = None,
     ) -> HypothesisTest:
         """Test that ``R @ params = q``.
 
         ``R`` has a row per restriction and a column for each of `params`, or for the coefficients alone. It
-        may also be the names of some parameters. ``kind`` and ``groups`` are as in `cov`.
+        may also be the names of some parameters. The other arguments are as in `cov`.
 
         Examples
         --------
         >>> fit = gibbs.fit(gibbs.SquaredError(), np.arange(8.0), [1, 2, 5, 7, 8, 11, 13, 16])
         >>> round(fit.wald_test("x0", 2.0, kind="model").pvalue, 2)
-        0.1
+        0.21
         """
-        named = isinstance(R, str) or (isinstance(R, list | tuple) and bool(R) and isinstance(R[0], str))
-        matrix = np.eye(self.n_params)[self._places(R)] if named else R
-        return wald(self._record, self._evidence.covariance(kind, groups), matrix, q, self._boundary_places())
+        if isinstance(R, str) or (isinstance(R, list | tuple) and R and isinstance(R[0], str)):
+            R = np.eye(self.n_params)[self._places(R)]
+        return wald(self._record, self._covariance(kind, groups, lags), R, q)
 
-    def summary(self, kind: str = "sandwich", groups: ArrayLike | None = None, level: float = 0.95) -> Report:
+    def summary(
+        self, kind: str = "sandwich", groups: Groups = None, level: float = 0.95, *, lags: int | None = None
+    ) -> Report:
         """A table of the estimates with their errors, tests and intervals, for the terminal or a notebook."""
-        check_kind(kind, groups)
-        _critical_value(level)
-        return summarise(self, kind, groups, level)
+        _check_level(level)
+        return summarise(self._evidence, kind, self._evidence.dependence(groups, lags, kind), level)
 
     def diagnose(
-        self, *, by: ArrayLike | None = None, n_resamples: int = 199, rng: Any = None, progress: bool = False
+        self, *, by: ArrayLike | None = None, n_resamples: int = 199, rng: Seed = None, progress: bool = False
     ) -> Diagnosis:
         """`gibbs.diagnose` on the training rows, with a parametric bootstrap to allow for the estimation."""
         from gibbs._stats.diagnostics import diagnose_estimated  # slow to load, and most fits never need it
 
         problem = self._evidence.solution().problem
+        if problem.sampling:
+            raise ValueError("diagnose needs weights that count whole rows, but these are sampling weights")
         self._evidence.options.row_order.check(**columns_by_name(by))
         block, p = problem.memory.block, prediction.on_training_rows(self._record, problem)
-        refit = functools.partial(refitted, self._record, self._evidence)
+        refit = functools.partial(refitted, self._evidence)
         return diagnose_estimated(
             p,
             block.y,
@@ -296,24 +349,33 @@ class Fit:
         fit.__setstate__(self.__getstate__())
         return fit
 
-    def _places(self, which: Any) -> list[int]:
+    def _predictions(self, X_new: NewRows) -> Array:
+        return cast("Array", X_new) if self._record.source == "fit_noise" else self.predict(X_new)
+
+    def _covariance(self, kind: str, groups: Groups, lags: int | None) -> Covariance:
+        return self._evidence.covariance(kind, self._evidence.dependence(groups, lags, kind))
+
+    def _errors(self, covariance: Covariance) -> Array:
+        record = self._record
+        errors = parameter_errors(record, covariance)
+        if np.isnan(errors[: record.n_coefficients or None]).all():
+            covariance.variances(record.slopes, what="any coefficient")
+        return errors
+
+    def _places(self, which: Sequence[str | int] | int | None) -> list[int]:
         names = self._record.names
         if which is None:
             return list(range(len(names)))
         places = []
-        keys: Any = [which] if isinstance(which, str | int) else which
+        keys: Sequence[str | int] = [which] if isinstance(which, str | int) else which
         for key in keys:
-            if isinstance(key, numbers.Integral) and -len(names) <= int(key) < len(names):
+            if isinstance(key, int | np.integer) and -len(names) <= int(key) < len(names):
                 places.append(int(key) % len(names))
-            elif names.count(key) == 1:
-                places.append(names.index(key))
+            elif names.count(str(key)) == 1:
+                places.append(names.index(str(key)))
             else:
                 raise ValueError(f"{key!r} does not pick out one parameter; the names are {names}")
         return places
-
-    def _boundary_places(self) -> list[int]:
-        names = self._record.names
-        return [len(names) - 1 - names[::-1].index(name) for name in self.at_boundary]
 
     def __repr__(self) -> str:
         facts = [f"{self.n_params} parameters", f"log-likelihood {self.log_likelihood:.6g}"]
@@ -322,23 +384,23 @@ class Fit:
             facts.append("not converged")
         return f"<Fit of {self.loss!r}: {', '.join(facts)}>"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         results = to_plain(self._evidence.portable())
         return {"format": FORMAT, "estimates": self._record.state(), "results": results}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         check_format(state.get("format"), "Fit")
-        self._record, self._evidence = Record.from_state(state["estimates"]), Evidence()
+        self._record = Record.from_state(state["estimates"])
+        self._evidence = Evidence(self._record)
         self._evidence.known = from_plain(state["results"])
 
     def __copy__(self) -> Fit:
         return self
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Fit:
+    def __deepcopy__(self, memo: dict[int, object]) -> Fit:
         return self
 
 
-def _critical_value(level: float) -> float:
+def _check_level(level: float) -> None:
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise ValueError(f"level must be between 0 and 1; got {level!r}")
-    return float(scipy.special.ndtri((1 + level) / 2))

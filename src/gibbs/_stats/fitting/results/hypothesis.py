@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.linalg
 import scipy.special
 
-from gibbs._base.storage import Pickled, public
+from gibbs._base.storage import Pickled, State, public
 from gibbs._stats.fitting.arguments.inputs import as_array
 from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.report import Report, Table, number, probability
 
+from .covariance import Covariance
 from .information import invert
 from .record import Record
+from .reference import Reference, from_marginals, upper_tail
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 @public
@@ -50,25 +55,31 @@ class HypothesisTest(Pickled):
     def _repr_html_(self) -> str:
         return self._report()._repr_html_()
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> State:
         return vars(self)
 
 
-def quadratic_test(name: str, deviation: Array, covariance: Array) -> HypothesisTest:
-    """The χ² test that a normal vector has mean zero."""
-    df = len(deviation)
-    inverse = invert(covariance, np.arange(df))
-    if inverse is None:
+def quadratic_test(name: str, deviation: Array, covariance: Array, reference: Reference) -> HypothesisTest:
+    """The test that a normal vector has mean zero, given an estimate of its covariance."""
+    q = len(deviation)
+    inverse = invert(covariance, np.arange(q))
+    if inverse is None or reference.df < 0.5:
         raise ValueError(
-            f"the covariance of the {df} restrictions is singular, as with too few rows or groups; test fewer"
+            f"the covariance of the {q} restrictions is singular or too noisy to invert, as with too few rows "
+            "or groups; test fewer"
         )
     statistic = float(deviation @ inverse @ deviation)
-    return HypothesisTest(
-        statistic, float(scipy.special.chdtrc(df, statistic)), df, name, f"chi-squared({df})"
-    )
+    pvalue = upper_tail(statistic * reference.factor, q, reference.df)
+    return HypothesisTest(statistic, pvalue, q, name, describe(q, reference.df, reference.factor))
 
 
-def wald(record: Record, covariance: Array, R: Any, q: Any, at_boundary: Sequence[int]) -> HypothesisTest:
+def describe(q: int, df: float, factor: float = 1.0) -> str:
+    if df == math.inf:
+        return f"chi-squared({q})"
+    return f"{q / factor:.4g} × " * (q > 1) + f"F({q}, {df:.4g})"
+
+
+def wald(record: Record, covariance: Covariance, R: ArrayLike, q: ArrayLike) -> HypothesisTest:
     matrix, d = np.atleast_2d(as_array("R", R)).astype(np.float64), len(record.params)
     if matrix.ndim != 2 or not matrix.size or matrix.shape[1] not in (d, record.n_coefficients):
         raise ValueError(
@@ -82,7 +93,7 @@ def wald(record: Record, covariance: Array, R: Any, q: Any, at_boundary: Sequenc
         )
     if not (np.isfinite(matrix).all() and np.isfinite(target).all()):
         raise ValueError("R and q must be finite")
-    for i in at_boundary:
+    for i in record.boundary_places:
         if matrix[:, i].any():
             raise ValueError(
                 f"{record.names[i]} is at a boundary, where Wald's test does not hold; use lr_test"
@@ -92,11 +103,16 @@ def wald(record: Record, covariance: Array, R: Any, q: Any, at_boundary: Sequenc
     used = matrix.any(axis=0)
     deviation = matrix[:, used] @ record.params[used] - target
     # With an offset column the restrictions are nearly parallel, so make them orthogonal before squaring.
-    spread = np.sqrt(covariance.diagonal().clip(0))
+    spread = np.sqrt(covariance.matrix.diagonal().clip(0))
     spread[spread == 0] = 1
     basis, triangle = np.linalg.qr((matrix @ record.slopes * spread).T)
     if triangle.shape[0] < len(matrix) or not triangle.diagonal().all():
         raise ValueError("R restricts coefficients that the data does not determine")
     basis /= spread[:, None]
     deviation = scipy.linalg.solve_triangular(triangle, deviation, trans="T")
-    return quadratic_test("Wald test", deviation, basis.T @ covariance @ basis)
+    among = covariance.among(basis.T)
+    if isinstance(covariance.df, np.ndarray):
+        reference = from_marginals(covariance.df[used], len(matrix))
+    else:
+        reference = covariance.reference(basis.T)
+    return quadratic_test("Wald test", deviation, among, reference)

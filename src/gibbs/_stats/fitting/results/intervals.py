@@ -1,4 +1,4 @@
-"""Confidence intervals that refit the model: by profile likelihood and by the bootstrap."""
+"""Confidence intervals: Wald's, and those that refit the model, by profile likelihood and by the bootstrap."""
 
 from __future__ import annotations
 
@@ -7,35 +7,55 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import scipy.optimize
+import scipy.special
 
+from gibbs._base.arrays import Seed
 from gibbs._base.errors import NoMaximumError
 from gibbs._base.progress import Progress
 from gibbs._stats.fitting.arguments.prepare import Options
 from gibbs._stats.fitting.objective.model import LinearMean
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array
+from gibbs._stats.fitting.objective.rows import Array, ArrayRows
 from gibbs._stats.fitting.search.climb import Search, Solution
 from gibbs._stats.fitting.search.convergence import warn
 from gibbs._stats.fitting.search.solve import refine
 
+from .covariance import Covariance
+from .dependence import Dependence
 from .evidence import Evidence
 from .record import Record, make_record
+from .scores import Weighting
 
 
-def profile_intervals(
-    solution: Solution, record: Record, covariance: Array, wanted: Sequence[int], z: float, report: Progress
-) -> Array:
-    """Where twice the fall in the maximised log-likelihood reaches z²."""
+def parameter_errors(record: Record, covariance: Covariance) -> Array:
+    errors = np.sqrt(covariance.variances(record.slopes))
+    errors[record.boundary_places] = np.nan
+    return errors
+
+
+def wald_intervals(estimates: Array, errors: Array, dfs: Array, level: float) -> Array:
+    half = -scipy.special.stdtrit(dfs, (1 - level) / 2) * errors
+    return estimates[:, None] + half[:, None] * [-1, 1]
+
+
+def profile_intervals(evidence: Evidence, wanted: Sequence[int], level: float, report: Progress) -> Array:
+    """Where twice the fall in the maximised log-likelihood reaches the critical value of `lr_test`."""
+    solution, record, covariance = evidence.solution(), evidence.record, evidence.model_covariance()
+    cutoffs = [scipy.special.chdtri(1, 1 - level)] * 2
+    if record.learns_noise:
+        n, df = record.n_obs * record.n_outputs, evidence.residual_df() * record.n_outputs
+        cutoffs[True] = n * math.log1p(
+            scipy.special.stdtrit(df, (1 - level) / 2) ** 2 * evidence.inflation() / n
+        )
     out, doubts = np.empty((len(wanted), 2)), set()
     for row, i in enumerate(wanted):
         report(f"{record.names[i]}, {row + 1} of {len(wanted)}")
         for column, sign in enumerate((-1, 1)):
             profile = _Profile(solution, record, covariance, i, sign)
-            out[row, column] = profile.end(z)
+            out[row, column] = profile.end(math.sqrt(cutoffs[i < record.n_coefficients] * record.weight_unit))
             doubts |= profile.doubts
     for doubt in sorted(doubts):
         warn(doubt)
@@ -112,13 +132,17 @@ class _Profile:
 
 
 def bootstrap_intervals(
-    evidence: Evidence, level: float, groups: Any, n_resamples: int, rng: Any, report: Progress
+    evidence: Evidence, level: float, dependence: Dependence, n_resamples: int, rng: Seed, report: Progress
 ) -> Array:
     """Percentiles of the refits. They are order statistics, since a shape may be infinite in some."""
     if not isinstance(n_resamples, numbers.Integral) or n_resamples < 2:
         raise ValueError(f"n_resamples must be a whole number, at least 2; got {n_resamples!r}")
     solution, generator = evidence.solution(), np.random.default_rng(rng)
-    codes = None if groups is None else evidence.group_codes(groups)
+    if len(dependence.groups) > 1 or dependence.lags:
+        raise ValueError(
+            'the bootstrap resamples rows or one set of groups; for two, or for lags, use method="wald"'
+        )
+    codes = dependence.groups[0] if dependence else None
     estimates = _bootstrap_estimates(solution, evidence.options, codes, n_resamples, generator, report)
     rank = max(0, math.floor((len(estimates) + 1) * (1 - level) / 2 + 1e-9) - 1)
     return np.sort(estimates, axis=0)[[rank, -1 - rank]].T
@@ -133,13 +157,13 @@ def _bootstrap_estimates(
     report: Progress,
 ) -> Array:
     """The parameters refitted to resamples of the rows or of whole groups, each a set of weights."""
-    problem, rows = solution.problem, solution.problem.memory
-    draw = _resampler(rows.block.weights, rows.n_rows, groups, rng)
+    problem = solution.problem
+    draw = _resampler(problem, groups, rng)
     estimates, reason = [], ""
     for done in range(n_resamples):
         report(f"resample {done + 1} of {n_resamples}")
-        weights = draw()
-        resample = rows.replace(weights=weights)
+        resample = draw()
+        weights = np.asarray(resample.block.weights)
         sample = resample.sample(len(problem.sample)).cleaned()
         changed = dataclasses.replace(
             problem,
@@ -177,16 +201,31 @@ def _determines_coefficients(problem: Problem) -> bool:
     return problem.count > 0 and np.linalg.eigvalsh(square)[0] > 1e-10 * problem.total
 
 
-def _resampler(
-    weights: Array | None, n: int, groups: Array | None, rng: np.random.Generator
-) -> Callable[[], Array]:
-    base = np.ones(n) if weights is None else weights.astype(np.float64)
-    if groups is not None:
-        present = np.unique(groups[base > 0])
-        return lambda: (
-            base * np.bincount(rng.choice(present, len(present)), minlength=groups.max() + 1)[groups]
+def _resampler(problem: Problem, groups: Array | None, rng: np.random.Generator) -> Callable[[], ArrayRows]:
+    rows, weighting = problem.memory, Weighting.of(problem)
+    base = np.ones(rows.n_rows) if rows.block.weights is None else rows.block.weights.astype(np.float64)
+    kept, total = np.flatnonzero(base), round(base.sum())
+    if groups is None and weighting.sampling:
+        groups = np.arange(len(kept))
+    if groups is None and total < 2:
+        raise ValueError(
+            f"the bootstrap reads these weights as counts of rows, but they sum to {base.sum():g}"
         )
-    total = base.sum()
-    if round(total) < 2:
-        raise ValueError(f"the bootstrap reads weights as counts of rows, but they sum to {total:g}")
-    return lambda: rng.multinomial(round(total), base / total) * (total / round(total))
+
+    def draw() -> ArrayRows:
+        weights, y = base.copy(), rows.block.y
+        if groups is not None:
+            count = groups.max() + 1
+            weights[kept] *= np.bincount(rng.choice(count, count), minlength=count)[groups]
+            return rows.replace(weights=weights)
+        counts = rng.multinomial(total, base / base.sum())
+        if weighting.shares and (y[kept] % 1).any():
+            y, drawn = y.astype(np.float64), np.flatnonzero(counts)
+            if problem.model.family.has_classes:
+                hits = rng.multinomial(counts[drawn], y[drawn] / y[drawn].sum(axis=1, keepdims=True)).T
+            else:
+                hits = rng.binomial(counts[drawn], y[drawn].T)
+            y[drawn] = (hits / counts[drawn]).T
+        return rows.replace(y=y, weights=counts * (base.sum() / total))
+
+    return draw

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,10 +19,20 @@ from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Array, Block, with_width
 
+from .covariance import Covariance
 from .record import Record
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
-def split_coefficients(record: Record) -> tuple[Any, Array]:
+    from gibbs._base.arrays import Values
+    from gibbs._distribution.distribution import Distribution
+
+# Rows of X, predictions, or a function of w, as the fit's source has it.
+NewRows: TypeAlias = "ArrayLike | Callable[[Array], ArrayLike]"
+
+
+def split_coefficients(record: Record) -> tuple[Values, Array]:
     """The intercept and the other coefficients."""
     values = record.params[: record.n_coefficients].copy()
     if record.design is None:
@@ -47,7 +59,7 @@ def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
     return matrix
 
 
-def _by_pieces(matrix: Any, columns: int, function: Any) -> Array:
+def _by_pieces(matrix: Array, columns: int, function: Callable[[Block], Array]) -> Array:
     if not isinstance(matrix, np.ndarray):
         return adapter_of(matrix).map_rows(
             functools.partial(_by_pieces, columns=columns, function=function), matrix, columns
@@ -58,7 +70,7 @@ def _by_pieces(matrix: Any, columns: int, function: Any) -> Array:
     return out
 
 
-def predict(record: Record, X: Any) -> Array:
+def predict(record: Record, X: NewRows) -> Array:
     if record.design is None:
         return _curve(record, X).call(record.params[: record.n_coefficients])
     theta = record.theta[: record.mean.size]
@@ -72,7 +84,7 @@ def predict(record: Record, X: Any) -> Array:
     return f[:, 0] if record.width is None else f
 
 
-def _curve(record: Record, model: Any) -> CurveMean:
+def _curve(record: Record, model: NewRows) -> CurveMean:
     if record.source == "fit_noise":
         raise ValueError("fit_noise estimates no predictions; pass yours to given(f)")
     if not callable(model):
@@ -82,7 +94,9 @@ def _curve(record: Record, model: Any) -> CurveMean:
     return CurveMean(model, None, record.params[: record.n_coefficients])
 
 
-def distribution(record: Record, f: Any, scale_X: Any, scale: Any) -> Any:
+def distribution(
+    record: Record, f: Array, scale_X: ArrayLike | None, scale: ArrayLike | None, joint: bool = True
+) -> Distribution:
     loss, design = record.loss, record.scale_design
     modelled = design is not None and record.scale is None
     if modelled != (scale_X is not None):
@@ -108,12 +122,12 @@ def distribution(record: Record, f: Any, scale_X: Any, scale: Any) -> Any:
     else:
         with contextlib.suppress(DeferredArrayError):  # which makes the distribution lazy
             scale = as_array("scale", scale)
-    if record.scale is None and scale.ndim == 1 and (by_output or family_of(loss).has_covariance):
-        scale = scale[:, None]
-    return loss.given(f, scale=scale, event_ndim=int(by_output))
+    if record.scale is None and np.ndim(scale) == 1 and (by_output or family_of(loss).has_covariance):
+        scale = np.reshape(scale, (-1, 1))
+    return loss.given(f, scale=scale, event_ndim=int(by_output and joint))
 
 
-def on_training_rows(record: Record, problem: Problem) -> Any:
+def on_training_rows(record: Record, problem: Problem) -> Distribution:
     block = problem.memory.block
     f = block.f
     if f is None:
@@ -121,22 +135,20 @@ def on_training_rows(record: Record, problem: Problem) -> Any:
     return distribution(record, f, block.scale_X if record.scale is None else None, block.scale)
 
 
-def standard_errors(record: Record, covariance: Array, X: Any) -> Array:
+def standard_errors(record: Record, covariance: Covariance, X: NewRows) -> Array:
     if record.design is None:
         d = record.n_coefficients
         slopes = _curve(record, X).jacobian(record.params[:d])
-        return np.sqrt(np.maximum(np.sum(slopes @ covariance[:d, :d] * slopes, axis=-1), 0))
-    mean, design = record.mean, record.design
+        return np.sqrt(covariance.variances(slopes, slice(d), "these predictions"))
+    mean, design, covariance = record.mean, record.design, dataclasses.replace(covariance, references=())
 
     def variances(block: Block) -> Array:
         columns, out = design.dense(block.X, len(block)), np.zeros((len(block), record.width or 1))
         for j in mean.outputs:
-            out[:, j] = np.sum(columns @ covariance[mean.place(j), mean.place(j)] * columns, axis=1)
+            out[:, j] = covariance.variances(columns, mean.place(j), "these predictions")
         return out
 
-    errors = np.sqrt(
-        np.maximum(_by_pieces(new_rows(record, "X", X, design), record.width or 1, variances), 0)
-    )
+    errors = np.sqrt(_by_pieces(new_rows(record, "X", X, design), record.width or 1, variances))
     return errors[:, 0] if record.width is None else errors
 
 
@@ -150,7 +162,7 @@ def _natural_scores(model: Model, record: Record, theta: Array, block: Block) ->
     scores = model.scores(theta, block)
     parts, first = [], 0
 
-    def by_columns(design: Design, matrix: Any, count: int) -> None:
+    def by_columns(design: Design, matrix: Array | None, count: int) -> None:
         # A channel's score times the whitened columns is known, and it is wanted times the raw ones.
         nonlocal first
         white = design.dense(matrix, len(block))

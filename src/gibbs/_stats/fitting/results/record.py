@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from gibbs._base.storage import from_plain, to_plain
+from gibbs._base.arrays import Values
+from gibbs._base.storage import State, from_plain, to_plain
+from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of, with_shape
 from gibbs._stats.fitting.arguments.prepare import Options, is_translation_invariant
 from gibbs._stats.fitting.objective.design import Design
@@ -16,13 +17,15 @@ from gibbs._stats.fitting.objective.model import LinearMean, Model
 from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.fitting.search.climb import Solution
 
+from .scores import Weighting
+
 
 @dataclasses.dataclass(frozen=True)
 class Record:
     """The field names are part of the pickle format."""
 
     source: str  # the function that made the fit
-    loss: Any
+    loss: Loss
     learn: list[str]
     names: list[str]
     params: Array
@@ -31,8 +34,8 @@ class Record:
     n_coefficients: int
     width: int | None
     design: Design | None
-    shift: Any
-    scale: Any  # as Fit.scale
+    shift: Values | None
+    scale: Values | None  # as Fit.scale
     n_scales: int
     scale_design: Design | None
     labels: dict[str, list[str] | None]
@@ -43,17 +46,37 @@ class Record:
     converged: bool
     local: bool
     at_boundary: list[str]
+    weight_kind: str | None = None
+    weight_unit: float = 1.0  # the weight of one observation
 
     @property
     def mean(self) -> LinearMean:
         assert self.design is not None
         return LinearMean(self.design, self.width, family_of(self.loss).has_classes)
 
-    def state(self) -> dict[str, Any]:
+    @property
+    def n_mean(self) -> int:
+        """How many of the solver's coordinates belong to the predictions."""
+        return self.n_coefficients if self.design is None else self.mean.size
+
+    @property
+    def n_outputs(self) -> int:
+        return self.width or 1 if self.design is None else len(self.mean.outputs)
+
+    @property
+    def learns_noise(self) -> bool:
+        """Whether the spread of a continuous y is estimated, as in least squares."""
+        return len(self.theta) > self.n_mean and not family_of(self.loss).support.is_discrete
+
+    @property
+    def boundary_places(self) -> list[int]:
+        return [len(self.names) - 1 - self.names[::-1].index(name) for name in self.at_boundary]
+
+    def state(self) -> State:
         return to_plain({name: vars(v) if isinstance(v, Design) else v for name, v in vars(self).items()})
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Record:
+    def from_state(cls, state: State) -> Record:
         fields = from_plain(state)
         for name in ("design", "scale_design"):
             fields[name] = fields[name] and Design(**fields[name])
@@ -76,7 +99,7 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
     n_coefficients = len(blocks[0]) * (len(model.mean.outputs) if linear else 1)
     if model.shift is not None:
         params[: n_coefficients : len(blocks[0])] += model.shift
-    shape = model.shape(theta)
+    shape, weighting = model.shape(theta), Weighting.of(problem)
     return Record(
         source=source,
         loss=with_shape(model.loss, **{name: shape[name] for name in options.learn}),
@@ -96,16 +119,22 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
         log_likelihood=float(
             solution.outcome.point.value + (theta @ problem.penalty() @ theta / 2 if problem.ridge else 0)
         ),
-        n_obs=problem.total,
+        n_obs=float(weighting.n),
         n_rows=problem.rows.n_rows,
         ridge=problem.ridge,
         converged=solution.outcome.converged,
         local=not _is_global(model, options),
         at_boundary=[model.coordinates[i].label for i in sorted(model.pinned)],
+        weight_kind="sampling"
+        if problem.sampling
+        else None
+        if problem.total == problem.count
+        else "frequency",
+        weight_unit=weighting.unit,
     )
 
 
-def _scale(model: Model, theta: Array) -> Any:
+def _scale(model: Model, theta: Array) -> Values | None:
     if model.scale_design is None:
         return model.scale
     if not model.scale_design.is_constant:

@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 from gibbs._distribution.distribution import Distribution
 from gibbs._stats.fitting.arguments.prepare import count_rows
 from gibbs._stats.fitting.objective.curve import CurveMean
-from gibbs._stats.fitting.objective.rows import Array, ArrayRows, Block
+from gibbs._stats.fitting.objective.rows import Array, ArrayRows
 from gibbs._stats.fitting.search.convergence import warn_unless_converged
 from gibbs._stats.fitting.search.solve import refine
 
 from .evidence import Evidence
 from .prediction import on_training_rows
-from .record import Record, make_record
+from .record import make_record
 
 
-def refitted(record: Record, evidence: Evidence, y: Array, index: Array | None) -> Distribution:
+def refitted(evidence: Evidence, y: Array, index: Array | None) -> Distribution:
     """The distribution fitted to ``y``: on all the rows, or on those in ``index`` without weights."""
-    solution = evidence.solution()
+    solution, record = evidence.solution(), evidence.record
     problem, block = solution.problem, solution.problem.memory.block
     if index is not None:
-        arrays: dict[str, Any] = {
-            name: array[index] for name, array in block.arrays().items() if name != "weights"
-        }
-        block = Block(**arrays)
+        block = dataclasses.replace(block.take(index), weights=None, index=None)
         if isinstance(mean := problem.model.mean, CurveMean):
             problem = problem.with_model(mean=mean.on_rows(index, solution.theta[: mean.size]))
     rows = ArrayRows(dataclasses.replace(block, y=y))

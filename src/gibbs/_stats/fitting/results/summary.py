@@ -3,54 +3,68 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.special
 
+from gibbs._base.arrays import Values
+from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
-from gibbs._stats.inputs import encode_labels
+from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.report import Report, Table, number, probability
 
-if TYPE_CHECKING:
-    from .fit import Fit
+from .dependence import Dependence
+from .evidence import Evidence
+from .intervals import parameter_errors, wald_intervals
+from .record import Record
 
 _TITLES = {"fit": "Linear model", "fit_model": "Model", "fit_noise": "Noise"}
 
 
-def summarise(fit: Fit, kind: str, groups: Any, level: float) -> Report:
-    record = fit._record
-    notes = []
+def summarise(evidence: Evidence, kind: str, dependence: Dependence, level: float) -> Report:
+    record, notes = evidence.record, []
+    facts: list[tuple[str, object]] = [
+        ("Observations", _whole(record.n_obs)),
+        *([("Weights", record.weight_kind)] if record.weight_kind else []),
+        ("Parameters", len(record.params)),
+        ("Log-likelihood", f"{record.log_likelihood:.3f}"),
+        *_criteria(evidence),
+        *_noise(record),
+    ]
     try:
-        fit._evidence.bread() if kind == "sandwich" else fit._evidence.model_covariance()
+        covariance = evidence.covariance(kind, dependence)
     except ValueError as refusal:
         notes.append(f"No standard errors: {refusal}.")
-        table = Table(["", "estimate"], zip(fit.names, fit.params, strict=True))
+        table = Table(["", "estimate"], zip(record.names, record.params, strict=True))
     else:
-        table = _coefficients(fit, kind, groups, level)
-    clustered = "" if groups is None else f", clustered in {len(encode_labels(groups, 'groups')[0])} groups"
-    facts = [
-        ("Observations", _whole(fit.n_obs)),
-        ("Parameters", fit.n_params),
-        ("Log-likelihood", f"{fit.log_likelihood:.3f}"),
-        *_criteria(fit),
-        *_noise(fit),
-        *([] if notes else [("Covariance", kind + clustered)]),
-    ]
+        errors = parameter_errors(record, covariance)
+        dfs = covariance.parameter_dfs(record.slopes, list(range(len(errors))))
+        table = _coefficients(record, errors, dfs, level)
+        name = "HC0" if kind == "sandwich" and evidence.is_uncorrected else kind
+        facts.append(("Covariance", f"{name}{dependence}"))
+        if len(shown := dfs[np.isfinite(dfs + errors)]):
+            ends = dict.fromkeys(
+                f"{df:.{int(df < 100)}f}".removesuffix(".0") for df in (shown.min(), shown.max())
+            )
+            facts.append(("Reference", f"t with {' to '.join(ends)} degrees of freedom"))
+        try:
+            covariance.variances(record.slopes, what="those left blank")
+        except ValueError as refusal:
+            notes.append(f"Some standard errors are missing: {refusal}.")
     if record.ridge:
         notes.append(
             f"The coefficients are shrunk by a ridge penalty of {record.ridge:g}. Intervals do not allow for "
             "that bias, and the criteria count effective parameters."
         )
-    if not fit.converged:
+    if not record.converged:
         notes.append("The search did not converge: this is not a maximum.")
-    elif fit.local:
+    elif record.local:
         notes.append("The likelihood is not known to be concave, so this is a local maximum.")
     notes += [
         f"{name} ran to the boundary of its range. It has no standard error, and the others take it as known."
-        for name in fit.at_boundary
+        for name in record.at_boundary
     ]
-    title = f"{_TITLES[record.source]} by maximum likelihood: {_short(fit.loss)}"
+    title = f"{_TITLES[record.source]} by maximum likelihood: {_short(record.loss)}"
     return Report(title, Table(None, facts, left=(0, 1)), table, *notes)
 
 
@@ -58,7 +72,7 @@ def _whole(value: float) -> float:
     return int(value) if value == int(value) else value
 
 
-def _short(loss: Any) -> str:
+def _short(loss: Loss) -> str:
     """The loss, with its shapes rounded."""
     if family_of(loss).has_covariance:
         return type(loss).__name__
@@ -68,58 +82,57 @@ def _short(loss: Any) -> str:
     return text.replace("float('inf')", "inf")
 
 
-def _coefficients(fit: Fit, kind: str, groups: Any, level: float) -> Table:
-    record = fit._record
-    errors, z = fit.stderr(kind, groups), scipy.special.ndtri((1 + level) / 2)
-    rows: list[list[Any]] = []
-    for i, (name, value, error) in enumerate(zip(fit.names, fit.params, errors, strict=True)):
+def _coefficients(record: Record, errors: Array, dfs: Array, level: float) -> Table:
+    rows: list[list[object]] = []
+    intervals = wald_intervals(record.params, errors, dfs, level)
+    for i, (name, value, error) in enumerate(zip(record.names, record.params, errors, strict=True)):
+        row: list[object] = [name, number(value, 5), error, None, None, *intervals[i]]
         if math.isnan(error):
-            rows.append([name, number(value, 5), "at boundary", None, None, None, None])
-            continue
+            row[2:] = ["at boundary" if i in record.boundary_places else None, *[None] * 4]
         # Nobody asks whether a shape is 0, or whether the scale is 1.
-        tested = error > 0 and (i < record.n_coefficients or _is_scale_slope(fit, i))
-        test = (
-            [f"{value / error:.2f}", probability(2 * scipy.special.ndtr(-abs(value / error)))]
-            if tested
-            else [None] * 2
-        )
-        rows.append([name, number(value, 5), error, *test, value - z * error, value + z * error])
-    tail = (1 - level) / 2
-    return Table(["", "estimate", "std. error", "z", "P>|z|", f"[{tail:.4g}", f"{1 - tail:.4g}]"], rows)
+        elif error > 0 and (i < record.n_coefficients or _is_scale_slope(record, i)):
+            row[3:5] = (
+                f"{value / error:.2f}",
+                probability(2 * scipy.special.stdtr(dfs[i], -abs(value / error))),
+            )
+        rows.append(row)
+    tail, t = (1 - level) / 2, "t" if np.isfinite(dfs).any() else "z"
+    return Table(["", "estimate", "std. error", t, f"P>|{t}|", f"[{tail:.4g}", f"{1 - tail:.4g}]"], rows)
 
 
-def _is_scale_slope(fit: Fit, i: int) -> bool:
-    record = fit._record
+def _is_scale_slope(record: Record, i: int) -> bool:
     if record.scale_design is None:
         return False
     output, column = divmod(i - record.n_coefficients, 1 + len(record.scale_design.centre))
     return output < record.n_scales and column > 0
 
 
-def _criteria(fit: Fit) -> list[tuple[str, str]]:
+def _criteria(evidence: Evidence) -> list[tuple[str, str]]:
     found = []
     for name in ("aic", "bic", "tic"):
         try:
-            found.append((name.upper(), f"{getattr(fit, name):.3f}"))
+            found.append((name.upper(), f"{evidence.criterion(name):.3f}"))
         except ValueError:
             continue
     return found
 
 
-def _noise(fit: Fit) -> list[tuple[str, str]]:
-    loss, record = fit.loss, fit._record
+def _noise(record: Record) -> list[tuple[str, str]]:
+    loss = record.loss
     if not family_of(loss).has_scale:
         return []
-    if family_of(loss).has_logits:
-        return [("Temperature", number(fit.scale))] if record.n_scales else []
-    if fit.scale is None:
+    if family_of(loss).has_logits and not record.n_scales:
+        return []
+    if record.scale is None:
         return [("Scale", "varies by row")]
-    text = _listed(fit.scale) + ("" if record.n_scales else ", fixed")
+    if family_of(loss).has_logits:
+        return [("Temperature", _listed(record.scale))]
+    text = _listed(record.scale) + ("" if record.n_scales else ", fixed")
     if getattr(loss, "support", None) is not None:
         return [("Scale", f"{text} (the standard deviation of the noise depends on f)")]
-    deviation = loss.given(np.zeros(record.width or ()), scale=fit.scale).std()
+    deviation = loss.given(np.zeros(record.width or ()), scale=record.scale).std()
     return [("Scale", f"{text} (standard deviation of the noise: {_listed(deviation)})")]
 
 
-def _listed(values: Any) -> str:
+def _listed(values: Values) -> str:
     return ", ".join("undefined" if math.isnan(value) else number(value) for value in np.ravel(values))
