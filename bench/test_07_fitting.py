@@ -135,6 +135,17 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("name", ["least squares", *CASES])
+def test_summary(race, data, name):
+    make = CASES.get(name, lambda data: gibbs.fit(gibbs.SquaredError(), data.X, data.y))
+    fit, seconds = min((timed_once(lambda: make(data)) for _ in range(3)), key=lambda run: run[1])
+    # With this many rows the correction is slight.
+    np.testing.assert_allclose(fit.stderr(), fit.stderr("HC0"), rtol=0.05 if name == "median" else 1e-3)
+    # A fit keeps what it has computed, so each summary needs a new one.
+    ratio = min(timed_once(make(data).summary)[1] for _ in range(3)) / seconds
+    race.note(f"summary(), {name}", f"{ratio:.1f} times the fit", within=ratio <= 3)
+
+
 def test_memory_and_growth(race, data):
     large = make_data(10 * N)
     for name, fit in CASES.items():

@@ -90,7 +90,7 @@ def unless_refused(call):
 
 
 def sizes(loss, design, repeats, all_tests=False, seed=0):
-    """Per cent rejected of the tests that ran: one coefficient, both, and any others. And the share that ran."""
+    """Per cent rejected, of one coefficient, of both and in any other tests; and the share that ran."""
     rng, found = np.random.default_rng(seed), np.full((repeats, 3 + 2 * all_tests), np.nan)
     for row in found:
         try:
@@ -156,4 +156,4 @@ def main(repeats):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 400)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 250)

@@ -1,4 +1,4 @@
-"""The corrected sandwich against its definition and statsmodels; weights, refusals and prediction intervals."""
+"""The corrected sandwich against its definition and statsmodels; weights, refusals and predictions."""
 
 import pickle
 import runpy

@@ -108,7 +108,7 @@ def lr_test(
 
 
 def _variance_ratios(big: Fit, rows: Array, kind: str, dependence: Dependence) -> tuple[Array, Reference]:
-    """The eigenvalues of the restrictions' covariance over their inverse information, less the scatter of noise."""
+    """The restrictions' covariance over their inverse information: its eigenvalues, less their noise."""
     covariance = big._evidence.covariance(kind, dependence)
     robust, reference = covariance.among(rows), covariance.reference(rows)
     plain = rows @ big._evidence.bread(kind) @ rows.T * big._record.weight_unit
@@ -184,7 +184,7 @@ def score_test(
     variance = slope * weighting.unit if kind == "model" else sandwich.meat(dependence, kind == "HC1")
     if kind == "HC1":
         variance = variance * (weighting.n - bool(dependence.groups)) / free
-    score = efficient @ problem.evaluate(theta, 1).gradient
+    score = efficient @ sandwich.gradient()
     test = quadratic_test("Score test", score, Covariance(variance).among(efficient), Reference())
     if kind != "model" or not small._record.learns_noise:
         return test
@@ -223,12 +223,7 @@ def _enlarged(small: Fit, big_X: ArrayLike) -> tuple[Problem, Array, Array]:
 def _score_slope(sandwich: Sandwich, kind: str) -> Array:
     problem, theta = sandwich.problem, sandwich.theta
     loss, first = problem.model.loss, problem.model.mean.size
-    if (
-        kind == "model"
-        and family_of(loss).is_scalar
-        and not family_of(loss).has_logits
-        and (sandwich.kinks or len(theta) > first or not family_of(loss).is_convex(*loss.shape.values()))
-    ):
+    if kind == "model" and family_of(loss).is_scalar and (family_of(loss).predicts_y or len(theta) > first):
         # Away from its maximum, the larger model's observed information need not be positive.
         return information.expected_information(problem, theta)
     if sandwich.kinks:
@@ -245,9 +240,9 @@ def vuong_test(
 ) -> HypothesisTest:
     """Test whether two models that are not nested are equally far from the truth, in KL divergence.
 
-    The statistic is about standard normal if they are, and positive if ``a`` is nearer. The p-value is two-sided.
-    Fits that can be seen to be nested are refused: use `lr_test` for those. So are fits that differ by no more
-    than two estimates of one model could.
+    The statistic is about standard normal if they are, and positive if ``a`` is nearer. The p-value is
+    two-sided. Fits that can be seen to be nested are refused: use `lr_test` for those. So are fits that
+    differ by no more than two estimates of one model could.
 
     Parameters
     ----------
@@ -280,8 +275,8 @@ def vuong_test(
             )
     if (chance := gains.overlap()) > 0.05:
         raise ValueError(
-            f"a and b overlap: they differ by no more than two estimates of one model could (p = {chance:.2g} in "
-            "Vuong's variance test), and the statistic is then not normal. The data cannot tell them apart"
+            "a and b overlap: they differ by no more than two estimates of one model could "
+            f"(p = {chance:.2g} in Vuong's variance test), so the data cannot tell them apart"
         )
     if not gains.variance > 0:
         raise ValueError("the variance of the gains is not positive, as it can be with few groups")

@@ -1,4 +1,4 @@
-"""One fit's gain in log-probability over another's, row by row, and whether it is more than estimation noise."""
+"""One fit's gains in log-probability over another's, and whether they are more than estimation noise."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .weighted_chi_squared import weighted_tail
 
 
 class Gains:
-    """The gains' ``total`` and its ``variance``, with ``df`` degrees of freedom; their ``spread`` about their mean."""
+    """The gains' ``total`` and its ``variance``, with ``df`` degrees of freedom, and their ``spread``."""
 
     def __init__(self, a: Evidence, b: Evidence, dependence: Dependence) -> None:
         self._evidence, self._solutions = (a, b), (a.solution(), b.solution())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 import scipy.sparse
@@ -40,7 +40,7 @@ class Dependence:
             raise ValueError("give groups or lags, not both: groups allows any dependence within a group")
         two_way = isinstance(groups, tuple | list) and len(groups) == 2 and np.ndim(groups[0]) > 0
         found, weights = [], rows.block.weights
-        for labels in groups if two_way and isinstance(groups, tuple | list) else [groups]:
+        for labels in cast("list[ArrayLike]", groups if two_way else [groups]):
             order.check(groups=labels)
             codes = encode_groups(labels, rows.n_rows)
             check_clusters(codes, weights)
@@ -124,7 +124,7 @@ class Clustering:
 
 
 def _orthogonal(part: Part, rows: Array, present: Array, weighted: bool) -> Part:
-    """Each cluster as orthogonal rows with the same information, of which there are at most as many as columns."""
+    """Each cluster as orthogonal rows with the same information, no more of them than there are columns."""
     z = part.columns[rows]
     z[~present] = 0
     z = z.reshape(len(rows), math.prod(z.shape[1:3]), -1)

@@ -223,7 +223,10 @@ class Evidence:
         bread = self.bread(kind)
         if not dependence and self.residual_df() < 1e-6:
             return Covariance(self.model_covariance() * self.record.weight_unit)
-        return self.sandwich().corrected(kind, dependence, bread)
+        found = self.sandwich().corrected(kind, dependence, bread)
+        if not dependence and not self.kinks:
+            self._once("meat", lambda: self._sandwich.meat(dependence))
+        return found
 
     def outcomes(self) -> list[int]:
         """Equal for two fits to the same y with the same weights."""
@@ -242,7 +245,7 @@ class Evidence:
         def stored(kind: str) -> State:
             if kind not in self.known:
                 self.bread(kind)
-                self.sandwich().sum_rows(list(POWERS.values()))
+                self.sandwich().sum_rows([0.0, *POWERS.values()])
             found, slopes = self.covariance(kind), self.record.slopes
             return {"matrix": found.matrix, "df": found.parameter_dfs(slopes, list(range(len(slopes))))}
 

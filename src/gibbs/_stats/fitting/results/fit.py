@@ -76,7 +76,7 @@ class Fit:
     >>> fit.names
     ['intercept', 'x0', 'log_scale']
     >>> fit.params.round(3), fit.stderr("model").round(3)
-    (array([ 0.417,  2.131, -0.309]), array([0.387, 0.093, 0.289]))
+    (array([ 0.417,  2.131, -0.309]), array([0.387, 0.092, 0.289]))
     """
 
     _record: Record
@@ -168,15 +168,15 @@ class Fit:
         scale_X: ArrayLike | None = None,
         scale: ArrayLike | None = None,
     ) -> tuple[Array, Array]:
-        """``(low, high)`` for a new y, counting the error of the estimates. The arguments are those of `given`.
+        """``(low, high)`` for a new y, counting the error of the estimates. Arguments are as in `given`.
 
-        It trusts the fitted noise. For least squares it is the exact t interval, and a discrete y's includes its ends.
+        It trusts the fitted noise. For least squares it is the exact t interval.
 
         Examples
         --------
         >>> fit = gibbs.fit(gibbs.SquaredError(), np.arange(8.0), [1, 2, 5, 7, 8, 11, 13, 16])
         >>> np.round(fit.prediction_interval([8.0]), 2).ravel()
-        array([15.6 , 19.33])
+        array([15.61, 19.32])
         """
         _check_level(level)
         check_same_index(X_new=X_new, scale_X=scale_X, scale=scale)
@@ -196,8 +196,8 @@ class Fit:
         Parameters
         ----------
         kind
-            ``"sandwich"`` holds whatever the noise is, and is corrected for leverage. ``"HC0"``, ``"HC1"`` and
-            ``"HC3"`` are the classical sandwiches. ``"model"`` holds only if the noise is as the loss assumes.
+            ``"sandwich"`` holds whatever the noise is, and is corrected for leverage. ``"HC0"``, ``"HC1"``
+            and ``"HC3"`` are the classical ones. ``"model"`` holds only if the noise is as the loss assumes.
         groups
             A label per row: rows of one group may be dependent. ``(a, b)`` clusters in two ways.
         lags
@@ -343,11 +343,6 @@ class Fit:
             rng=rng,
             progress=progress,
         )
-
-    def _detached(self) -> Fit:
-        fit = object.__new__(Fit)
-        fit.__setstate__(self.__getstate__())
-        return fit
 
     def _predictions(self, X_new: NewRows) -> Array:
         return cast("Array", X_new) if self._record.source == "fit_noise" else self.predict(X_new)

@@ -65,8 +65,8 @@ def quadratic_test(name: str, deviation: Array, covariance: Array, reference: Re
     inverse = invert(covariance, np.arange(q))
     if inverse is None or reference.df < 0.5:
         raise ValueError(
-            f"the covariance of the {q} restrictions is singular or too noisy to invert, as with too few rows "
-            "or groups; test fewer"
+            f"the covariance of the {q} restrictions is singular or too noisy to invert, as with too few "
+            "rows or groups; test fewer"
         )
     statistic = float(deviation @ inverse @ deviation)
     pvalue = upper_tail(statistic * reference.factor, q, reference.df)

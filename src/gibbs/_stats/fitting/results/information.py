@@ -55,7 +55,7 @@ def invert(information: Array, free: Array) -> Array | None:
 
 
 def with_flats_filled(problem: Problem, theta: Array) -> Array:
-    """The observed information, with the expected one where all the rows lie on a straight part of the loss."""
+    """The observed information, or the expected one where all the rows lie on a straight part of the loss."""
     own = slice(problem.model.mean.size)
     observed, expected = (
         problem.evaluate(theta, 2).information,

@@ -1,4 +1,4 @@
-"""Confidence intervals: Wald's, and those that refit the model, by profile likelihood and by the bootstrap."""
+"""Confidence intervals: Wald's, the profile likelihood's and the bootstrap's."""
 
 from __future__ import annotations
 

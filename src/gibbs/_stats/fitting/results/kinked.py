@@ -26,7 +26,7 @@ _PULL = 0.7
 
 
 class Neighbourhood:
-    """The rows by their distance from a kink, on which a fit puts one for each of its ``fitted`` coefficients."""
+    """The rows by their distance from a kink, on which a fit puts one for each ``fitted`` coefficient."""
 
     def __init__(self, problem: Problem, theta: Array, kinks: tuple[Kink, ...], fitted: int) -> None:
         self.problem, self.theta, self.kinks = problem, theta, kinks
@@ -46,16 +46,16 @@ class Neighbourhood:
                 problem.total > problem.count and not problem.sampling
             )
             raise ValueError(
-                f"y is heavily tied: {tied / count.sum():.0%} of the rows lie exactly on the fit, so there is no "
-                "density there, and the estimates move in jumps. Use a smooth loss, or a model of discrete "
-                f"outcomes{counted}"
+                f"y is heavily tied: {tied / count.sum():.0%} of the rows lie exactly on the fit, so there "
+                "is no density there, and the estimates move in jumps. Use a smooth loss, or a model of "
+                f"discrete outcomes{counted}"
             )
         placed = self.gaps[np.cumsum(count) < fitted + 0.5]
         self.touching = max(rounding, placed.max(initial=0.0))
         self.on_kink = self.gaps <= self.touching
         if self.on_kink.all():
             raise ValueError(_TOO_FEW)
-        # Rows that the fit put there say nothing about the density. Any others do.
+        # Rows that the fit put there say nothing about the density. Tied rows do.
         self.credit = max(0.0, 1 - fitted / max(count[self.on_kink].sum(), 1))
         z = scipy.special.ndtri(model.shape(theta).get("tau", 0.5) if len(kinks) == 1 else 0.5)
         z = z if np.isfinite(z) else 0.0
@@ -98,7 +98,7 @@ class Neighbourhood:
 
 @dataclasses.dataclass(frozen=True)
 class Density:
-    """Over all rows and relative to their information: the curvature's mean and noise, and the squared score."""
+    """Relative to the rows' information: their curvature's mean and noise, and their mean squared score."""
 
     width: float
     credit: float
@@ -119,7 +119,7 @@ class Density:
         return cls(width, credit, mean, float(noise), float(np.average(squares, weights=weights * off)))
 
     def pull(self, leverage: Array) -> Array:
-        """The weight of the pooled value: the fewer rows are like this one, the less it can say for itself."""
+        """The weight of the pooled value: the fewer rows are like this one, the less its own can say."""
         doubt = _PULL * self.noise * leverage + 1e-9 * (leverage > 0.5)
         return doubt / (doubt + (1 - leverage).clip(0))
 

@@ -74,7 +74,7 @@ class WorkingModel:
         return dataclasses.replace(self, step=self.root @ (self.gradient @ self.root))
 
     def terms(self, block: Block) -> list[Term]:
-        found = []
+        found: list[Term] = []
         for channel, score in scores_of(self.model, self.theta, block, 1 + self.observed).items():
             slope, information, on_kink = score.slope, np.ones(len(block)), None
             if channel[0] == PREDICTION:
@@ -172,6 +172,8 @@ def joined(pieces: list[Units]) -> Units:
 
 def correction(leverage: Array, power: float) -> Array:
     """(1 − h)^−power, and 0 where the residual says nothing."""
+    if not power:
+        return np.ones(leverage.shape)
     return (leverage <= SATURATED) / (1 - np.minimum(leverage, SATURATED)) ** power
 
 
@@ -189,7 +191,7 @@ def saturated_directions(root: Array, units: Units, wanted: Array | bool = True)
 
 
 def pooled_dispersion(working: WorkingModel, sample: Block) -> tuple[Array, float]:
-    """By pair of parameters, the variance of a lone row's estimate in working units, and its degrees of freedom.
+    """The variance of a lone row's estimate in working units, by pair of parameters; and its df.
 
     The other rows show it. For a discrete outcome it is the model's, unless they show that to be too small.
     """

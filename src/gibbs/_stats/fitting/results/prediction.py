@@ -122,6 +122,7 @@ def distribution(
     else:
         with contextlib.suppress(DeferredArrayError):  # which makes the distribution lazy
             scale = as_array("scale", scale)
+    assert scale is not None
     if record.scale is None and np.ndim(scale) == 1 and (by_output or family_of(loss).has_covariance):
         scale = np.reshape(scale, (-1, 1))
     return loss.given(f, scale=scale, event_ndim=int(by_output and joint))

@@ -1,8 +1,8 @@
 """An interval for a new y that counts the error of the estimates. For least squares it is the exact one.
 
-On the scale of normal scores, the new noise and the error of f are two standard normal coordinates, and an end
-of the interval is the farthest y on a circle in their plane. The error of the scale and the shapes widens the
-circle as Student's t does.
+As normal scores, the new noise and the error of f are two standard normal coordinates, and an end of the
+interval is the farthest y on a circle in their plane. The error of the scale and the shapes widens the circle
+as Student's t does.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def interval_end(
     level: float,
     side: int,
 ) -> Array:
-    """The lower end for ``side`` −1, and the upper for 1. ``error`` is that of f, by the plain information."""
+    """The lower end for ``side`` −1, and the upper for 1. ``error`` is f's, by the information alone."""
     record, tail = evidence.record, (1 - level) / 2
     inflation = evidence.inflation() if record.learns_noise else 1.0
 

@@ -1,7 +1,7 @@
 """The t or F distribution that allows for the noise of an estimated covariance.
 
 The noise is worked out for the working model of `leverage`, as Bell and McCaffrey (2002) and Pustejovsky and
-Tipton (2018) do. In their terms, the units i and j share Q = −Tᵢ Tⱼᵀ, and no sum here needs a matrix of pairs.
+Tipton (2018) do. In their terms, units i and j share Q = −Tᵢ Tⱼᵀ, so no sum needs a matrix of pairs.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from gibbs._stats.fitting.objective.rows import Array
 
 # Beyond this leverage, a residual is mere rounding.
 SATURATED = 1 - 1e-6
-# Pairs are summed exactly for the units of highest leverage, within this many operations, and bounded for others.
+# Within this many operations, the pairs of highest leverage are summed exactly. The others are bounded.
 _WORK, _SLIGHT = 1e8, 1e-3
 
 

@@ -30,6 +30,8 @@ class Sandwich:
     def __init__(self, problem: Problem, theta: Array, kinks: tuple[Kink, ...], fitted: int) -> None:
         self.problem, self.theta, self.kinks, self.fitted = problem, theta, kinks, fitted
         self.weighting = Weighting.of(problem)
+        # The rounding of a residual decides its score at a kink, and the weights' unit must not.
+        self._zeroes_kinks = bool(kinks) and problem.sampling
         self._rows: dict[float, tuple[Array, Units]] = {}
 
     @functools.cached_property
@@ -49,16 +51,24 @@ class Sandwich:
     def kinked_slope(self, kind: str) -> Array:
         return self._steady[0] if kind == "sandwich" and self.fitted else self.neighbourhood.powell()
 
+    def gradient(self) -> Array:
+        return self.working.gradient if self._zeroes_kinks else self.problem.evaluate(self.theta, 1).gradient
+
     def meat(self, dependence: Dependence, by_count: bool = False) -> Array:
         """J as it stands."""
         problem, model = self.problem, self.problem.model
+        if not dependence and (self._zeroes_kinks or (0 in self._rows and not self.kinks)):
+            self.sum_rows([0.0])
+            return self._rows[0.0][0]
         if not dependence:
             return problem.rows.sum(
                 with_width(model.score_width, score_products, model, self.theta, self.weighting)
             )
         block = problem.memory.block.cleaned()
-        scores = model.scores(self.theta, block)
-        scores *= np.multiply(*self.weighting.split(block))[:, None]
+        if self._zeroes_kinks:
+            scores = Clustering(self.working, block).scores
+        else:
+            scores = model.scores(self.theta, block) * np.multiply(*self.weighting.split(block))[:, None]
         return dependence.products(scores, block.numbers(), by_count)
 
     def sum_rows(self, powers: Sequence[float]) -> None:
@@ -78,7 +88,7 @@ class Sandwich:
         return found if kind == "sandwich" else dataclasses.replace(found, references=(), floor=None)
 
     def _independent(self, power: float, dependence: Dependence, bread: Array) -> Covariance:
-        self.sum_rows([power])
+        self.sum_rows([power, 0.0])  # the second is cheap here, and a summary's TIC needs it
         (meat, units), root, model = self._rows[power], self.working.root, self.problem.model
         lone, df = self._lone(saturated_directions(root, units))
         free = max(1.0, self.weighting.n - model.mean.size / max(len(model.mean.outputs), 1))
@@ -120,7 +130,7 @@ class Sandwich:
         return Covariance(np.sum(matrices, axis=0), tuple(references), floor, blind)
 
     def _lone(self, moves: Array) -> tuple[Array, float]:
-        """The covariance from the rows that the fit passes through whatever their y, and its degrees of freedom."""
+        """The covariance from rows that are fitted whatever their y, and its degrees of freedom."""
         if not len(moves):
             return np.zeros((moves.shape[1],) * 2), math.inf
         dispersion, df = pooled_dispersion(self.working, self.problem.sample)

@@ -88,8 +88,8 @@ class Weighting:
         if not self.shares or (y == np.floor(y)).all():
             yield 1.0, block
         elif model.family.has_classes:
-            for share, outcome in zip(y.T, np.eye(y.shape[1]), strict=True):
-                yield share, dataclasses.replace(block, y=np.where(share[:, None] > 0, outcome, y))
+            for share, label in zip(y.T, np.eye(y.shape[1]), strict=True):
+                yield share, dataclasses.replace(block, y=np.where(share[:, None] > 0, label, y))
         else:
             table = y.reshape(len(y), -1)
             for j, share in enumerate(table.T):
