@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
 
 import numpy as np
 import scipy.linalg
 
 from gibbs._stats.fitting.objective.rows import Array
 
-from .reference import Reference
+from .reference import Reference, Satterthwaite
 
 KINDS = ("sandwich", "model", "HC0", "HC1", "HC3")
 _UNSEEN = (
@@ -34,7 +33,7 @@ class Covariance:
     """Contrasts are rows. A shape at a boundary has zeros."""
 
     matrix: Array
-    references: tuple[Callable[[Array], Reference], ...] = ()  # of which the most cautious holds
+    references: tuple[Satterthwaite, ...] = ()  # of which the most cautious holds
     floor: Array | None = None  # no contrast has a lower variance than by this
     blind: tuple[Array, Array] | None = (
         None  # the working covariance that the groups cannot see, and all of it
@@ -43,13 +42,14 @@ class Covariance:
 
     def reference(self, contrasts: Array) -> Reference:
         if self.references:
-            return min(reference(contrasts) for reference in self.references)
+            return min(next(reference(contrasts, len(contrasts))) for reference in self.references)
         df = float(np.min(self.df, initial=math.inf))
         return Reference(df, trace_df=df)
 
     def parameter_dfs(self, slopes: Array, wanted: list[int]) -> Array:
         if self.references:
-            return np.array([self.reference(slopes[[i]]).df for i in wanted])
+            runs = [slopes[wanted[first : first + 64]] for first in range(0, len(wanted), 64)]
+            return np.min([[r.df for run in runs for r in each(run, 1)] for each in self.references], axis=0)
         return np.broadcast_to(self.df, len(slopes))[wanted]
 
     def variances(self, contrasts: Array, place: slice = slice(None), what: str | None = None) -> Array:

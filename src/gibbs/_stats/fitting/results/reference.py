@@ -7,8 +7,9 @@ Tipton (2018) do. In their terms, units i and j share Q = −Tᵢ Tⱼᵀ, so no
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -69,17 +70,34 @@ class Satterthwaite:
     batches: Sequence[Units]
     pooled_df: float = math.inf  # of the variance that stands in where the leverage is 1
     limits: tuple[float, float] = (1.0, math.inf)
+    caution: float = 0.0  # at 1, a joint test has Hotelling's reference
 
-    def __call__(self, contrasts: Array) -> Reference:
-        q, white = len(contrasts), contrasts @ self.root
-        sizes = np.abs(white).max(axis=1, keepdims=True)
-        if not sizes.all():
-            return Reference()
-        white = white / sizes
-        used = [i for i, p in enumerate(self.batches[0].parts) if np.abs(white[:, p.place]).max() > 1e-9]
+    def __call__(self, contrasts: Array, q: int) -> Iterator[Reference]:
+        """A reference for each run of ``q`` contrasts. They meet the rows together, in one product."""
+        places = [part.place for part in self.batches[0].parts]
+        whites = {
+            i: contrasts[:, place] @ self.root[place, place]
+            for i, place in enumerate(places)
+            if contrasts[:, place].any()
+        }
+        shares = {i: np.abs(white).max(axis=1) for i, white in whites.items()}
+        sizes = functools.reduce(np.maximum, shares.values(), np.zeros(len(contrasts)))
+        loads = [
+            {i: _loads(units.parts[i], white / sizes.clip(1e-300)[:, None]) for i, white in whites.items()}
+            for units in self.batches
+        ]
+        for run in (slice(first, first + q) for first in range(0, len(contrasts), q)):
+            used = [i for i, share in shares.items() if (share[run] > 1e-9 * sizes[run]).any()]
+            if sizes[run].all():
+                yield self._reference(
+                    used, [np.hstack([batch[i][..., run] for i in used]) for batch in loads]
+                )
+            else:
+                yield Reference()
+
+    def _reference(self, used: list[int], loads: list[Array]) -> Reference:
+        q, counts = loads[0].shape[2], [units.count for units in self.batches]
         parts = [[units.parts[i] for i in used] for units in self.batches]
-        counts = [units.count for units in self.batches]
-        loads = [np.hstack([_loads(part, white) for part in batch]) for batch in parts]
         leverages = [np.hstack([part.leverage for part in batch]) for batch in parts]
         values, vectors = np.linalg.eigh(sum(map(_total, counts, loads)))
         standard = vectors / np.sqrt(values.clip(1e-15 * values[-1]))
@@ -101,8 +119,9 @@ class Satterthwaite:
                 crossed.append((count[top], _tails(batch, top, a[top] / np.sqrt(1 - h[top])[..., None])))
         pairs = rest + (_pairs(*map(np.concatenate, zip(*crossed, strict=True))) if crossed else 0)
         stand_in = np.array([np.sum(pooled**2), np.sum(pooled**2), np.trace(pooled) ** 2]) / self.pooled_df
-        nested = min(1.0, pairs[0] / bound[0]) if bound[0] > 0 else 1.0
-        return _matched(q, own + pairs + stand_in, nested, self.limits)
+        # Rows of a category reach the bound, and keep each direction's noise apart from the others'.
+        nested = pairs[0] / bound[0] if bound[0] > 0 else 1.0
+        return _matched(q, own + pairs + stand_in, min(1.0, max(nested, self.caution)), self.limits)
 
 
 def from_marginals(dfs: Array, q: int) -> Reference:
@@ -112,17 +131,17 @@ def from_marginals(dfs: Array, q: int) -> Reference:
     return _matched(q, np.full(3, total), 0.0, (1.0, math.inf))
 
 
-def _matched(q: int, sums: Array, nested: float, limits: tuple[float, float]) -> Reference:
+def _matched(q: int, sums: Array, caution: float, limits: tuple[float, float]) -> Reference:
     """From the sums over all pairs of (tr Q)², tr(Q Q) and tr(Q Qᵀ).
 
     Hotelling's reference with η degrees of freedom matches the covariance's total variance. But that is a sum
-    of more than η terms of low rank, and so is more rarely near singular: the terms are counted, unless the
-    units are ``nested`` in categories, which keep each direction's noise apart.
+    of more than η terms of low rank, and so is more rarely near singular: the terms are counted, as
+    far as ``caution`` is below 1.
     """
     if sums[0] < 1e-15:
         return Reference()
     eta = min(max(q * (q + 1) / (sums[0] + sums[1]), limits[0]), limits[1])
-    terms = max(eta, min(eta + (q * q / sums[0] - eta) * (1 - nested**2), limits[1]))
+    terms = max(eta, min(eta + (q * q / sums[0] - eta) * (1 - caution**2), limits[1]))
     trace_df = min(max(q * q / sums[2], limits[0]), q * limits[1])
     used = (q - 1) / terms
     scatter = max(q * (q + 1) / eta - 2 * q / trace_df, 0.0)
@@ -132,7 +151,7 @@ def _matched(q: int, sums: Array, nested: float, limits: tuple[float, float]) ->
 
 
 def _loads(part: Part, contrasts: Array) -> Array:
-    flat = part.columns.reshape(-1, part.columns.shape[2]) @ contrasts[:, part.place].T
+    flat = part.columns.reshape(-1, part.columns.shape[2]) @ contrasts.T
     return flat.reshape(*part.leverage.shape, -1) * np.sqrt(part.variance)[..., None]
 
 

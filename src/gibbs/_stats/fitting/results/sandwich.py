@@ -77,7 +77,8 @@ class Sandwich:
             density = self._steady[1] if self.kinks and self.fitted else None
             sums = functools.partial(_corrected_products, self.working, density, wanted, self.problem.count)
             meats, pieces = self.problem.rows.sum(with_width(self.problem.model.score_width, sums))
-            self._rows |= {power: (meat, joined(pieces)) for power, meat in zip(wanted, meats, strict=True)}
+            units = joined(pieces)
+            self._rows |= {power: (meat, units) for power, meat in zip(wanted, meats, strict=True)}
 
     def corrected(self, kind: str, dependence: Dependence, bread: Array) -> Covariance:
         """Each score is enlarged by what the fit took from it. Only the default has a t or F reference."""
@@ -98,7 +99,9 @@ class Sandwich:
             own = units.parts[0].variance[:, 0]
             least = max(1.0, free * (units.count @ own) ** 2 / (units.count @ own**2) / units.count.sum())
         limits = least, max(free, least) if df < math.inf else math.inf
-        return Covariance(bread @ meat @ bread.T + lone, (Satterthwaite(root, [units], df, limits),))
+        return Covariance(
+            bread @ meat @ bread.T + lone, (Satterthwaite(root, [units], df, limits, self._caution(bread)),)
+        )
 
     def _lagged(self, power: float, dependence: Dependence, bread: Array) -> Covariance:
         block, root = self.problem.memory.block.cleaned(), self.working.root
@@ -108,7 +111,7 @@ class Sandwich:
         # The estimate is an average of those clustered by runs of lags + 1 rows, and about as far off.
         runs = max(1, round(len(block) / (dependence.lags + 1)))
         _, batches = clustering.corrected(np.arange(len(block)) * runs // len(block), power)
-        reference = Satterthwaite(root, [units for _, units in batches], 1.0)
+        reference = Satterthwaite(root, [units for _, units in batches], 1.0, caution=self._caution(bread))
         return Covariance(bread @ dependence.products(scores, times) @ bread.T + lone, (reference,))
 
     def _clustered(self, power: float, dependence: Dependence, bread: Array) -> Covariance:
@@ -123,11 +126,22 @@ class Sandwich:
             if sign > 0:
                 moves = np.vstack([saturated_directions(root, u, ~single[i]) for i, u in batches])
                 unseen += moves.T @ moves / self.weighting.unit
-                references.append(Satterthwaite(root, [units for _, units in batches], df))
+                references.append(
+                    Satterthwaite(root, [units for _, units in batches], df, caution=self._caution(bread))
+                )
         # Two-way clustering allows for more dependence than either way, so it cannot truly give less.
         floor = (matrices[0] + matrices[1]) / 2 if len(matrices) > 1 else None
         blind = (unseen, root @ root.T) if unseen.any() else None
         return Covariance(np.sum(matrices, axis=0), tuple(references), floor, blind)
+
+    def _caution(self, bread: Array) -> float:
+        """A bread that is not the working model's, as under a robust loss, has a noise of its own."""
+        size = self.problem.model.mean.size
+        if self.kinks or not 0 < size == self.fitted:
+            return 0.0
+        inverse = np.linalg.inv(self.working.root[:size, :size])
+        white = inverse @ bread[:size, :size] @ inverse.T
+        return float(10 * np.linalg.norm(white / white.diagonal().mean() - np.eye(size)) / math.sqrt(size))
 
     def _lone(self, moves: Array) -> tuple[Array, float]:
         """The covariance from rows that are fitted whatever their y, and its degrees of freedom."""
