@@ -87,7 +87,7 @@ def assert_covariances(fit, log_prob, rtol=2e-4):
     np.testing.assert_allclose(fit.scores(), scores, rtol=1e-5, atol=1e-6)
     inflation, coefficients = (
         1.0,
-        fit.coef.size + sum(n.endswith("intercept") and "scale" not in n for n in fit.names),
+        fit.coef.size + sum(n.endswith("intercept") and "log_" not in n for n in fit.names),
     )
     if not gives_masses(fit.loss) and fit.n_params > coefficients:
         outputs = np.size(fit.scale) if fit.coef.ndim == 1 else fit.coef.shape[1]

@@ -108,6 +108,11 @@ def test_a_peak_that_starts_outside_the_data_is_not_converged(loss):
     assert not fit.converged
 
 
+def test_a_maximum_where_the_model_has_no_slope():
+    fit = gibbs.fit_model(SQUARED, lambda w: w[0] ** 2 * T, [1.0], NOISE[: len(T)] - T)
+    assert fit.converged and abs(fit.coef[0]) < 1e-8
+
+
 def decay(w):
     return w[0] * np.exp(-w[1] * T) + w[2]
 

@@ -17,9 +17,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gibbs
 from gibbs._native import gram
-from gibbs._stats.fitting.arguments.prepare import Options
+from gibbs._stats.fitting.arguments.options import Options
 from gibbs._stats.fitting.estimation import estimate_chunked
-from gibbs._stats.fitting.objective.rows import Block, Rows, checksum, sum_block
+from gibbs._stats.fitting.objective.rows import Block, Nothing, Rows, checksum, sum_block
 from gibbs._stats.fitting.results.refit import refitted
 from gibbs._stats.fitting.search import linear_program
 
@@ -215,7 +215,7 @@ class Chunks(Rows):
     def sum(self, function):
         function = pickle.loads(pickle.dumps(function))
         parts = [sum_block(function, self.whole.take(slice(i, i + 70))) for i in range(0, self.n_rows, 70)]
-        return sum((pickle.loads(pickle.dumps(part)) for part in parts[1:]), parts[0])
+        return sum((pickle.loads(pickle.dumps(p)) for p in parts if not isinstance(p, Nothing)), Nothing())
 
     def sample(self, size):
         return self.whole.take(slice(0, min(size, 60)))
@@ -223,14 +223,12 @@ class Chunks(Rows):
 
 def test_chunked_rows_give_the_fit_in_memory():
     weights = np.where((np.arange(len(Y)) // 70) == 1, 0, 1 + DATA.labels)
-    chunked = estimate_chunked(
-        Options(gibbs.StudentT(), learn=("df",)), Chunks(y=Y, X=X, weights=weights), False
-    )
+    chunked = estimate_chunked(Options(gibbs.StudentT(), learn=("df",)), Chunks(y=Y, X=X, weights=weights))
     expected = gibbs.fit(gibbs.StudentT(), X, Y, learn=["df"], weights=weights)
     assert_allclose([chunked.params, chunked.stderr()], [expected.params, expected.stderr()], rtol=1e-7)
     assert chunked._evidence.outcomes() == expected._evidence.outcomes()
     with pytest.raises(ValueError, match="kink"):
-        estimate_chunked(Options(gibbs.AbsoluteError()), Chunks(y=Y, X=X), False)
+        estimate_chunked(Options(gibbs.AbsoluteError()), Chunks(y=Y, X=X))
 
 
 @pytest.mark.parametrize(("n", "p"), [(1, 1), (47, 3), (49, 16), (100, 17), (5000, 33), (700, 128)])

@@ -17,6 +17,7 @@ class NoMaximumError(ValueError):
     """The likelihood has no maximum."""
 
     __module__ = "gibbs"
+    scale_diverges = False
 
 
 class ConvergenceWarning(UserWarning):

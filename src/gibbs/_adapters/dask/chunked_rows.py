@@ -87,10 +87,8 @@ class ChunkedRows(Rows):
         tasks = self._tasks(functools.partial(_take, wanted), self._arrays)
         needed = [task for task, start in zip(tasks, starts, strict=True) if len(wanted[start])]
         blocks = _computed(needed or tasks[:1])
-        joined: dict[str, Any] = {
-            name: np.concatenate([getattr(b, name) for b in blocks]) for name in blocks[0].arrays()
-        }
-        return Block(**joined, index=np.concatenate([block.numbers() for block in blocks]))
+        joined = {name: np.concatenate([getattr(b, name) for b in blocks]) for name in blocks[0].arrays()}
+        return Block.of(joined, index=np.concatenate([block.numbers() for block in blocks]))
 
     @functools.cached_property
     def _counts(self) -> tuple[int, ...]:

@@ -1,17 +1,15 @@
 """The three ways to fit."""
 
-from __future__ import annotations
+from collections.abc import Sequence
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from numpy.typing import ArrayLike
 
-from .estimation import estimate_curve, estimate_linear, estimate_noise
+from gibbs._distribution.distribution import Loss
+
+from .arguments.options import Options
+from .estimation import estimate_arrays, estimate_nonlinear
+from .objective.nonlinear import Function
 from .results.fit import Fit
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from gibbs._distribution.distribution import Loss
 
 
 def fit(
@@ -72,28 +70,17 @@ def fit(
     >>> round(line.intercept, 9), line.coef.round(9)
     (1.0, array([2.]))
     """
-    return estimate_linear(
-        loss,
-        X,
-        y,
-        scale=scale,
-        learn=learn,
-        scale_X=scale_X,
-        weights=weights,
-        weight_kind=weight_kind,
-        intercept=intercept,
-        ridge=ridge,
-        progress=progress,
-    )
+    options = Options(loss, scale, learn, weight_kind, progress, intercept, ridge)
+    return estimate_arrays(options, X=X, y=y, scale_X=scale_X, weights=weights)
 
 
 def fit_model(
     loss: Loss,
-    model: Callable[[Any], ArrayLike],
+    model: Function,
     w0: ArrayLike,
     y: ArrayLike,
     *,
-    jac: Callable[[Any], ArrayLike] | None = None,
+    jac: Function | None = None,
     scale: ArrayLike | None = None,
     learn: Sequence[str] = (),
     weights: ArrayLike | None = None,
@@ -121,7 +108,8 @@ def fit_model(
     >>> decay.coef.round(1)
     array([10.1,  0.5])
     """
-    return estimate_curve(loss, model, w0, y, jac, scale, learn, weights, weight_kind, progress)
+    options = Options(loss, scale, learn, weight_kind, progress)
+    return estimate_nonlinear(options, model, jac, w0, y=y, weights=weights)
 
 
 def fit_noise(
@@ -146,6 +134,4 @@ def fit_noise(
     >>> round(noise.loss.tau, 6), round(noise.scale, 6)
     (0.25, 0.75)
     """
-    return estimate_noise(
-        loss, y, f, scale=scale, learn=learn, weights=weights, weight_kind=weight_kind, progress=progress
-    )
+    return estimate_arrays(Options(loss, scale, learn, weight_kind, progress), y=y, f=f, weights=weights)

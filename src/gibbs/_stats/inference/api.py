@@ -11,12 +11,12 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
+from gibbs._base.arrays import Array
 from gibbs._model.loss import family_of
 from gibbs._stats.fitting import Fit
 from gibbs._stats.fitting.arguments.inputs import as_matrix, labels_of
 from gibbs._stats.fitting.arguments.prepare import is_translation_invariant, prepare
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.fitting.results import information
 from gibbs._stats.fitting.results.covariance import Covariance
 from gibbs._stats.fitting.results.dependence import Dependence, Groups
@@ -156,7 +156,7 @@ def score_test(
     small._evidence.require_regular()
     problem, theta, directions = _enlarged(small, big_X)
     model = problem.model
-    noise = np.eye(model.size)[model.mean.size :, information.free_parameters(model)[model.mean.size :]]
+    noise = np.eye(model.size)[model.mean.size :, model.free[model.mean.size :]]
     old = scipy.linalg.block_diag(directions, noise)
     new = np.pad(nesting.complement(directions), ((0, len(noise)), (0, 0)))
     sandwich = Sandwich(problem, theta, information.sharp_kinks(problem, theta), directions.shape[1])

@@ -9,15 +9,16 @@ from typing import Any, NoReturn
 import numpy as np
 import scipy.linalg
 
+from gibbs._base.arrays import Array
 from gibbs._families.relations.nesting import special_case
 from gibbs._model.loss import family_of
 from gibbs._stats.fitting import Fit
 from gibbs._stats.fitting.objective.design import Design
-from gibbs._stats.fitting.objective.jets import PREDICTION
-from gibbs._stats.fitting.objective.model import LinearMean
+from gibbs._stats.fitting.objective.predictors import Linear
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array, Block
-from gibbs._stats.fitting.search.climb import Solution
+from gibbs._stats.fitting.objective.rows import Block
+from gibbs._stats.fitting.objective.taylor import PREDICTION
+from gibbs._stats.fitting.search.local_search import Solution
 
 Columns = Callable[[Block], Array]
 # A column is made from others if no more than this share of it is left over.
@@ -156,7 +157,7 @@ def _within(big: Solution, inner: Columns, outer: Columns, what: str) -> Array:
 
 def _mean_directions(small: Solution, big: Solution) -> Array:
     inner, outer = small.problem.model.mean, big.problem.model.mean
-    if isinstance(inner, LinearMean) and isinstance(outer, LinearMean):
+    if isinstance(inner, Linear) and isinstance(outer, Linear):
         found = _within(
             big, columns_of(small, inner.design, "X"), columns_of(big, outer.design, "X"), "its columns"
         )
@@ -171,7 +172,7 @@ def _mean_directions(small: Solution, big: Solution) -> Array:
         return regress(big.problem, _jacobian(small), _jacobian(big))[0]
     if small.problem.memory.sum(lambda block: np.count_nonzero(np.isinf(np.asarray(block.f)))):
         refuse("it masks classes")
-    if isinstance(outer, LinearMean):
+    if isinstance(outer, Linear):
         _within(
             big, functools.partial(_predictions, small), columns_of(big, outer.design, "X"), "its predictions"
         )
@@ -181,21 +182,21 @@ def _mean_directions(small: Solution, big: Solution) -> Array:
 def _scale_directions(small: Solution, big: Solution) -> Array:
     inner, outer = small.problem.model, big.problem.model
     fixed: Any = small.problem.memory.block.scale
-    if outer.scale_design is None:
+    if not outer.scale.size:
         if not np.array_equal(fixed, np.asarray(big.problem.memory.block.scale)):
             refuse("they have different fixed scales")
         return np.empty((0, 0))
-    columns = columns_of(big, outer.scale_design, "scale_X")
-    if inner.scale_design is not None:
+    columns = columns_of(big, outer.scale.design, "scale_X")
+    if inner.scale.size:
         found = _within(
-            big, columns_of(small, inner.scale_design, "scale_X"), columns, "its model of log scale"
+            big, columns_of(small, inner.scale.design, "scale_X"), columns, "its model of log scale"
         )
-        return np.kron(np.eye(outer.n_scales), found)
+        return np.kron(np.eye(len(outer.scale.outputs)), found)
     if fixed is not None:
         _within(
             big, lambda block: np.log(fixed[block.numbers()]).reshape(len(block), -1), columns, "its scale"
         )
-    return np.empty((outer.first_shape - outer.mean.size, 0))
+    return np.empty((outer.scale.size, 0))
 
 
 def restrictions(small: Solution, big: Solution, shapes: dict[str, bool]) -> Array:
@@ -204,7 +205,7 @@ def restrictions(small: Solution, big: Solution, shapes: dict[str, bool]) -> Arr
     if (small.problem.model.width or 1) != (model.width or 1):
         refuse("they have different numbers of classes")
     blocks = [_mean_directions(small, big)]
-    if model.coordinates and model.coordinates[0].entry is not None:
+    if model.learns_covariance:
 
         def noise_scores(solution: Solution) -> Columns:
             own = solution.problem.model
@@ -212,7 +213,7 @@ def restrictions(small: Solution, big: Solution, shapes: dict[str, bool]) -> Arr
 
         blocks.append(regress(big.problem, noise_scores(small), noise_scores(big))[0])
     else:
-        kept = [shapes.get(c.name, True) or i in model.pinned for i, c in enumerate(model.coordinates)]
+        kept = [shapes.get(p.name, True) or p.name in model.pinned for p in model.shapes if p.size]
         blocks += [_scale_directions(small, big), np.eye(len(kept))[:, kept]]
     return scipy.linalg.block_diag(*map(complement, blocks)).T
 

@@ -7,7 +7,7 @@ import dataclasses
 import numpy as np
 import scipy.linalg
 
-from gibbs._stats.fitting.objective.rows import Array
+from gibbs._base.arrays import Array
 from gibbs._stats.fitting.results.dependence import Dependence
 from gibbs._stats.fitting.results.evidence import Evidence
 from gibbs._stats.fitting.results.scores import Weighting

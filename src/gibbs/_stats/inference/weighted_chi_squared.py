@@ -9,7 +9,7 @@ import scipy.integrate
 import scipy.optimize
 import scipy.special
 
-from gibbs._stats.fitting.objective.rows import Array
+from gibbs._base.arrays import Array
 from gibbs._stats.fitting.results.reference import upper_tail
 
 

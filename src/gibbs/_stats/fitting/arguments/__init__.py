@@ -1,1 +1,1 @@
-"""From the caller's ``inputs``, through a ``survey`` of their values, to ``prepare`` a problem."""
+"""From the ``options`` and ``inputs``, through a ``survey`` of the rows, to ``prepare`` a problem."""

@@ -1,217 +1,151 @@
 """Turn a loss, its options and some rows into a Problem, refusing what cannot be fitted."""
 
-from __future__ import annotations
-
-import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import NoMaximumError
+from gibbs._distribution.distribution import Loss
+from gibbs._model.family import Family
 from gibbs._model.loss import family_of
+from gibbs._model.parameter import IDENTITY, LOG, SCALE, F
 from gibbs._stats.fitting.objective.design import CONSTANT, Design, whiten
-from gibbs._stats.fitting.objective.model import GivenMean, LinearMean, Model
-from gibbs._stats.fitting.objective.problem import EPSILON, Problem
-from gibbs._stats.fitting.objective.rows import Array, Block, Nothing, Rows
-from gibbs._stats.fitting.objective.shapes import coordinates
-from gibbs._stats.inputs import RowOrder
+from gibbs._stats.fitting.objective.model import Model
+from gibbs._stats.fitting.objective.nonlinear import Nonlinear
+from gibbs._stats.fitting.objective.predictors import EPSILON, Constant, Fixed, Linear, Predictor
+from gibbs._stats.fitting.objective.problem import Problem
+from gibbs._stats.fitting.objective.rows import Block, Rows
 
-from .survey import Survey, survey
+from .options import Options
+from .survey import Survey, count_rows
 
 _SAMPLE_ROWS = 4096
+_Designs = Callable[[str], tuple[Design, object]]
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """What the caller asked for, checked. ``scale`` is None if it is to be learned or comes with the rows."""
-
-    loss: Any
-    scale: Any = None
-    learn: tuple[str, ...] = ()
-    intercept: bool = True
-    ridge: float = 0.0
-    weight_kind: str | None = None
-    lenient: bool = False
-    symmetric: bool = False  # the penalty treats the reference class like the others
-    labels: dict[str, list[str] | None] = dataclasses.field(default_factory=dict)  # of X, scale_X and y
-    row_order: RowOrder = dataclasses.field(default_factory=RowOrder)
-
-
-def prepare(options: Options, rows: Rows, curve: Any = None) -> tuple[Problem, str | None]:
+def prepare(options: Options, rows: Rows, nonlinear: Nonlinear | None = None) -> tuple[Problem, str | None]:
     """The problem, and what is degenerate about its columns if that was let through."""
-    loss = options.loss
-    counted = count_rows(loss, rows)
-    raw = rows.sample(_SAMPLE_ROWS)
+    loss, family = options.loss, family_of(options.loss)
+    counted, raw = count_rows(loss, rows), rows.sample(_SAMPLE_ROWS)
     if raw.X is not None and 32 * raw.X.shape[1] > _SAMPLE_ROWS:
         raw = rows.sample(32 * raw.X.shape[1])
-    sample = raw.cleaned()
-    width = _width(loss, sample, counted, curve)
-    mean: Any = curve or GivenMean()
-    flaw = shift = None
+    sample, design_of = raw.cleaned(), functools.partial(_design, options, rows, raw, counted)
+    width = _width(family, sample, counted, nonlinear)
+    mean: Predictor = nonlinear or Fixed(F, width=width, by_row=True)
+    y, flaw, shift = sample.y.reshape(len(sample), -1), None, None
+    magnitude, fine = size, _ = _sizes(y)
     if sample.X is not None:
-        design, flaw = _design(options, rows, raw, counted, "X")
-        mean = LinearMean(design, width, reference=family_of(loss).has_classes)
+        design, flaw = design_of("X")
+        mean = Linear(F, design, width, reference=family.has_classes)
         if options.intercept and is_translation_invariant(loss):
-            shift = np.median(sample.y, axis=0)
+            shift = np.median(y, axis=0)
             # If most of y is a fill value, taking it away would round off the rest.
-            shift = shift * (np.abs(shift) <= 1e6 * _small_size(sample.y))
-
-    scale, scale_design = options.scale, None
-    if _learns_scale(options, sample, mean):
-        scale_design = CONSTANT if raw.scale_X is None else _design(options, rows, raw, counted, "scale_X")[0]
-        if mean.size and not scale_design.is_constant:
-            _refuse_lone_rows(rows, scale_design, mean)
-    elif sample.scale_X is not None and family_of(loss).has_covariance and options.learn:
-        raise ValueError(
-            "scale_X cannot go with a learned chol, beside which the scale stays 1; "
-            "fit the covariance first, then pass that fit's loss with scale_X"
-        )
-    elif sample.scale_X is not None:
-        raise ValueError("scale_X models a learned scale, but here the scale is fixed or the loss has none")
-    elif scale is None and sample.scale is None:
-        scale = 1.0
-    model = Model(loss, mean, width, scale, scale_design, coordinates(loss, options.learn, width or 1), shift)
-    magnitude, floor = sizes(model, sample)
-    if (
-        mean.size
-        and family_of(loss).predicts_y
-        and any(size > 1e140 or 0 < size < 1e-130 for size in magnitude)
-    ):
+            shift *= np.abs(shift) <= 1e6 * fine
+            (magnitude, fine), shift = _sizes(y - shift), shift if width else shift[0]
+    model = Model(loss, mean, tuple(_noise(options, mean, sample, design_of)), width, shift)
+    if mean.size and family.predicts_y and any(m > 1e140 or 0 < m < 1e-130 for m in magnitude):
         raise ValueError(
             f"y has a typical size of {magnitude}, whose square is out of range; change its units"
         )
-    if sample.f is not None and max(counted.count, counted.total) * (width or 1) < model.size:
+    if not mean.size and max(counted.count, counted.total) * (width or 1) < model.size:
         raise ValueError(f"too few rows: {counted.count} cannot determine {model.size} parameters")
-    return Problem(
-        model,
-        rows,
-        sample,
-        counted.total,
-        counted.count,
-        magnitude,
-        floor,
-        np.atleast_1d(_small_size(sample.y if shift is None else sample.y - shift)),
-        options.ridge,
-        options.symmetric,
-        sampling=options.weight_kind == "sampling" if options.weight_kind else not counted.whole,
-    ), flaw
+    floor = 2 * EPSILON * size + 1e-13 * magnitude * bool(mean.size)
+    floor = np.where(floor > 0, floor, 1e-100) if family.predicts_y else np.full(len(size), 1e-13)
+    sampling = options.weight_kind == "sampling" if options.weight_kind else not counted.whole
+    sizes = counted.total, counted.count, magnitude, fine, floor
+    return Problem(model, rows, sample, *sizes, options.ridge, options.symmetric, sampling), flaw
 
 
-def count_rows(loss: Any, rows: Rows) -> Survey:
-    counted = rows.sum(functools.partial(survey, loss))
-    if isinstance(counted, Nothing):
-        raise ValueError("too few rows: there is none with a weight above 0")
-    return counted
+def is_translation_invariant(loss: Loss) -> bool:
+    return family_of(loss).has_vectors or family_of(loss).is_location_scale
 
 
-def is_translation_invariant(loss: Any) -> bool:
-    return family_of(loss).has_vectors or (family_of(loss).is_location_scale)
+def _sizes(y: Array) -> tuple[Array, Array]:
+    """Per output, the upper quartile of |y| or else its largest, and the lowest decile of those above 0."""
+    ordered, n = np.sort(np.abs(y), axis=0), len(y)
+    usual, zeros = ordered[3 * n // 4], np.sum(ordered == 0, axis=0)
+    fine = ordered[np.minimum(zeros + (n - zeros) // 10, n - 1), np.arange(y.shape[1])]
+    return np.where(usual > 0, usual, ordered[-1]), fine
 
 
-def sizes(model: Model, sample: Block) -> tuple[Array, Array]:
-    """Per output: a typical size of y after the shift, and the least scale that its rounding allows."""
-    y = sample.y.reshape(len(sample), -1)
-
-    def typical(values: Array) -> Array:
-        ordered = np.sort(np.abs(values), axis=0)
-        usual = ordered[3 * len(ordered) // 4]
-        return np.where(usual > 0, usual, ordered[-1])
-
-    size = typical(y)
-    magnitude = size if model.shift is None else typical(y - model.shift)
-    floor = 2 * EPSILON * size + (1e-13 * magnitude if model.mean.size else 0)
-    return magnitude, np.where(floor > 0, floor, 1e-100)
-
-
-def _small_size(y: Array) -> Array:
-    """Per output, the lowest decile of the values that are not 0."""
-    ordered = np.sort(np.abs(y), axis=0)
-    zeros = np.sum(ordered == 0, axis=0)
-    return np.take_along_axis(ordered, np.minimum(zeros + (len(y) - zeros) // 10, len(y) - 1)[None], 0)[0]
-
-
-def _refuse_lone_rows(rows: Rows, design: Design, mean: Any) -> None:
-    """The predictions can pass through any one row, so a scale that is that row's alone runs to 0."""
-    inverse = np.linalg.inv(rows.sum(functools.partial(_gram, design)))
-    if lone := rows.sum(functools.partial(_lone_rows, design, inverse, mean.design.intercept)):
-        raise NoMaximumError(
-            f"the likelihood has no maximum: the scale runs to 0, because scale_X gives row {lone[0]} a "
-            "scale of its own, and the model can fit one row exactly; pool that row with others"
-        )
-
-
-def _gram(design: Design, block: Block) -> Array:
-    return design.products(block.scale_X, np.ones(len(block)), [])[0]
+def _noise(options: Options, mean: Predictor, sample: Block, design_of: _Designs) -> Iterator[Predictor]:
+    """Of the scale, then of the learned shapes, then of the others."""
+    family, learned, width = family_of(options.loss), list(options.learn), mean.width
+    scale, learns_covariance = family.scale or SCALE, family.has_covariance and options.learn
+    given: dict[str, Values] = {"scale": 1.0, **options.loss.shape}
+    by_row = {*sample.others}
+    if sample.scale is not None:
+        given["scale"], by_row = np.median(sample.scale, axis=0), by_row | {"scale"}
+    elif options.scale is not None:
+        given["scale"] = np.array(options.scale, float)[()]
+    elif family.has_scale and (scale.learned or not mean.size) and not learns_covariance:
+        learned.append("scale")
+    for name in dict.fromkeys(["scale", *options.learn, *family.shapes]):
+        parameter, has_matrix = family.shapes.get(name, scale), sample.get(f"{name}_X") is not None
+        if has_matrix and name not in learned:
+            why = "stays 1 beside a learned chol" if learns_covariance else "is fixed, or the loss has none"
+            raise ValueError(f"{name}_X models a learned {name}, but here it {why}")
+        if name not in learned:
+            value = np.eye(width or 1) if given[name] is None else given[name]
+            yield Fixed(parameter, given=value, by_row=name in by_row)
+        elif parameter.is_cholesky:
+            for i, j in np.transpose(np.tril_indices(width or 1)).tolist():
+                yield Constant(parameter._replace(link=LOG if i == j else IDENTITY), entry=(i, j))
+        else:
+            # Each output has its own scale, and they share the shapes.
+            own = width if name == "scale" and family.is_scalar and not family.has_logits else None
+            p = Constant(scale, width=own) if name == "scale" else Constant.at(parameter, float(given[name]))
+            design = design_of(f"{name}_X")[0] if has_matrix else CONSTANT
+            yield p if design.is_constant else Linear(parameter, design, own, start=p.start)
 
 
-def _lone_rows(design: Design, inverse: Array, intercept: bool, block: Block) -> list[int]:
-    columns = design.dense(block.scale_X, len(block))
-    lone = np.flatnonzero(np.einsum("ij,ij->i", columns @ inverse, columns) > 1 - 1e-9)
-    return [int(block.numbers()[i]) for i in lone if intercept or np.any(np.asarray(block.X)[i])][:1]
-
-
-def _width(loss: Any, sample: Block, counted: Survey, curve: Any) -> int | None:
+def _width(family: Family, sample: Block, counted: Survey, nonlinear: Nonlinear | None) -> int | None:
     """The length of a row of predictions."""
     y = sample.y
-    if family_of(loss).has_classes:
-        if sample.X is None:
-            width = (curve.shape if sample.f is None else sample.f.shape)[1]
-            if max(counted.classes) >= width:
-                raise ValueError(f"y holds the label {max(counted.classes)}, but there are {width} logits")
-            return width
-        width = y.shape[1] if y.ndim == 2 else max(2, max(counted.classes) + 1)
-        absent = next(j for j in itertools.count() if j not in counted.classes)
-        if absent < width:
-            raise NoMaximumError(
-                f"class {absent} never occurs in y, so its logit runs to -inf; number them 0, 1, 2, ..."
-            )
+    if family.has_vectors and y.ndim != 2:
+        raise ValueError(f"{family.name} needs y of shape (n, k); got {y.ndim} dimension")
+    if not family.has_classes:
+        return y.shape[1] if y.ndim == 2 else None
+    if sample.X is None:
+        width = (nonlinear or sample["f"]).shape[1]
+        if max(counted.classes) >= width:
+            raise ValueError(f"y holds the label {max(counted.classes)}, but there are {width} logits")
         return width
-    if family_of(loss).has_vectors and y.ndim != 2:
-        raise ValueError(f"{type(loss).__name__} needs y of shape (n, k); got {y.ndim} dimension")
-    return y.shape[1] if y.ndim == 2 else None
-
-
-def _learns_scale(options: Options, sample: Block, mean: Any) -> bool:
-    loss = options.loss
-    if options.scale is not None or sample.scale is not None or not family_of(loss).has_scale:
-        return False
-    if family_of(loss).has_logits:
-        return mean.size == 0
-    return not (family_of(loss).has_covariance and options.learn)
+    width = y.shape[1] if y.ndim == 2 else max(2, max(counted.classes) + 1)
+    if (absent := next(j for j in itertools.count() if j not in counted.classes)) < width:
+        raise NoMaximumError(
+            f"class {absent} never occurs in y, so its logit runs to -inf; number them 0, 1, 2, ..."
+        )
+    return width
 
 
 def _design(
     options: Options, rows: Rows, raw: Block, counted: Survey, name: str
 ) -> tuple[Design, str | None]:
-    matrix = getattr(raw, name)
-    intercept = options.intercept or name == "scale_X"
-    size = matrix.shape[1] + intercept
-    if size == 0:
+    matrix, is_mean, flaw = raw[name], name == "X", None
+    intercept = bool(options.intercept) or not is_mean
+    tolerated = is_mean and (options.ridge > 0 or options.lenient)
+    if (size := matrix.shape[1] + intercept) == 0:
         raise ValueError("X has no columns and intercept is False, so there is nothing to predict with")
-    tolerated = name == "X" and (options.ridge > 0 or options.lenient)
-    flaw = None
     if counted.count < size:
         flaw = f"too few rows: {counted.count} cannot determine the {size} coefficients of {name}"
         if not tolerated:
-            raise ValueError(flaw + ("; use fewer columns, or a ridge penalty" if name == "X" else ""))
+            raise ValueError(flaw + "; use fewer columns, or a ridge penalty" * is_mean)
     precision = max(EPSILON, float(np.finfo(matrix.dtype).eps) / 8 if matrix.dtype.char == "f" else 0)
     design, dependent = whiten(rows, raw.cleaned(), name, intercept, counted.total, precision)
     if dependent and flaw is None:
-        flaw = _collinear(name, dependent, options.labels.get(name), intercept)
+        labels = options.labels.get(name)
+        column, *others = (f"{j} ({labels[j]!r})" if labels else str(j) for j in dependent)
+        cause = "is constant, and so collinear with the intercept" if intercept else "is all zeros"
+        if others:
+            listed = ", ".join(others[:8]) + ", ..." * (len(others) > 8)
+            cause = f"is collinear with column{'s' * (len(others) > 1)} {listed}"
+        flaw = f"column {column} of {name} {cause}"
         if not tolerated:
-            raise ValueError(flaw + ("; drop it, or add a ridge penalty" if name == "X" else "; drop it"))
+            raise ValueError(f"{flaw}; drop it" + ", or add a ridge penalty" * is_mean)
     if design.size == 0:
         raise ValueError("X is all zeros and intercept is False, so there is nothing to predict with")
     return design, None if options.ridge else flaw
-
-
-def _collinear(name: str, dependent: Sequence[int], labels: Sequence[str] | None, intercept: bool) -> str:
-    column, *others = (f"{j} ({labels[j]!r})" if labels else str(j) for j in dependent)
-    if not others:
-        cause = "is constant, and so collinear with the intercept" if intercept else "is all zeros"
-        return f"column {column} of {name} {cause}"
-    listed = ", ".join(others[:8]) + (", ..." if len(others) > 8 else "")
-    return f"column {column} of {name} is collinear with column{'s' * (len(others) > 1)} {listed}"

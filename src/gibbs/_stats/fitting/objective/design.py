@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from gibbs._base.arrays import Array, Values
 from gibbs._native import gram
 
-from .rows import Array, Block, Nothing, Rows
+from .rows import Block, Rows
 
 # Wider matrices go to BLAS, for which centring a copy of each piece is a small share of the work.
 _WIDEST_FOR_KERNEL = 128
@@ -46,43 +46,41 @@ class Design:
         top = np.concatenate([[1.0], -self.centre @ self.transform])
         return np.vstack([top, np.column_stack([np.zeros(len(self.transform)), self.transform])])
 
-    def dense(self, X: Any, n: int) -> Array:
+    def dense(self, X: Array | None, n: int) -> Array:
         """The columns themselves, for ``n`` rows."""
         out = np.ones((n, self.size))
-        if self.transform.size:
+        if X is not None and self.transform.size:
             out[:, int(self.intercept) :] = (X - self.centre) @ self.transform
         return out
 
-    def predict(self, X: Any, n: int, theta: Array) -> Array:
+    def predict(self, X: Array | None, n: int, theta: Array) -> Array:
         constant = float(theta[0]) if self.intercept else 0.0
-        if not self.transform.size or not n:
+        if X is None or not self.transform.size or not n:
             return np.full(n, constant)
         slopes = theta[int(self.intercept) :]
         if self.ill_conditioned:
             return (X - self.centre) @ self.transform @ slopes + constant
         return gram.predict(X, self.centre, self.transform @ slopes, constant)
 
-    def products(self, X: Any, weight: Array | None, vectors: Sequence[Array]) -> tuple[Any, Array]:
-        """``D.T @ diag(weight) @ D`` (None without a weight) and ``vectors @ D``, for these columns D."""
-        first = int(self.intercept)
-        vectors = [*vectors, weight] if weight is not None else list(vectors)
-        rows = np.empty((len(vectors), self.size))
+    def products(
+        self, X: Array | None, weight: Values | None, vectors: Sequence[Values]
+    ) -> tuple[Array, Array]:
+        """``D.T @ diag(weight) @ D`` (unset without a weight) and ``vectors @ D``, for these columns D."""
+        first, vectors = int(self.intercept), [*vectors] if weight is None else [*vectors, weight]
+        rows, square = np.empty((len(vectors), self.size)), np.empty((self.size, self.size))
         if self.intercept:
-            rows[:, 0] = [vector.sum() for vector in vectors]
-        square = np.empty((self.size, self.size))
-        if self.transform.size:
+            rows[:, 0] = [np.add.reduce(vector) for vector in vectors]
+        if X is not None and self.transform.size:
+            centre: Values = self.centre
+            transform = self.transform
             if self.ill_conditioned:
-                inner, rows[:, first:] = cross_products(
-                    (X - self.centre) @ self.transform, 0, weight, vectors
-                )
-            else:
-                inner, sums = cross_products(X, self.centre, weight, vectors)
-                rows[:, first:] = sums @ self.transform
-                inner = None if weight is None else self.transform.T @ inner @ self.transform
+                X, centre, transform = (X - centre) @ transform, 0.0, np.eye(transform.shape[1])
+            inner, sums = cross_products(X, centre, weight, vectors)
+            rows[:, first:] = sums @ transform
             if weight is not None:
-                square[first:, first:] = inner
+                square[first:, first:] = transform.T @ inner @ transform
         if weight is None:
-            return None, rows
+            return square, rows
         if self.intercept:
             square[0] = square[:, 0] = rows[-1]
         return square, rows[:-1]
@@ -91,17 +89,19 @@ class Design:
 CONSTANT = Design(np.empty(0), np.empty((0, 0)))
 
 
-def cross_products(X: Array, centre: Any, weight: Array | None, vectors: list[Array]) -> tuple[Any, Array]:
+def cross_products(
+    X: Array, centre: Values, weight: Values | None, vectors: Sequence[Values]
+) -> tuple[Array, Array]:
     """``A.T @ diag(weight) @ A`` and ``vectors @ A``, for ``A = X - centre``."""
     if X.shape[1] <= _WIDEST_FOR_KERNEL:
         weight = None if weight is None else np.ascontiguousarray(weight)
         return gram.cross_products(X, centre, weight, [np.ascontiguousarray(v) for v in vectors])
     A = X - centre
-    rows = np.reshape(vectors, (len(vectors), len(A))) @ A
+    rows = np.array(vectors).reshape(len(vectors), len(A)) @ A
     if weight is None:
-        return None, rows
+        return np.empty(0), rows
     for sign in (-1, 1):
-        if (sign * weight >= 0).all():
+        if np.all(sign * weight >= 0):
             # A matrix times its own transpose takes half the work.
             A *= np.sqrt(sign * weight)[:, None]
             return sign * (A.T @ A), rows
@@ -116,7 +116,7 @@ def whiten(
     Also returns the first column that depends on those before it, followed by them: an empty list if there
     is none.
     """
-    X = getattr(sample, name)
+    X = sample[name]
     p = X.shape[1]
     centre = _typical_row(X) if intercept and p else np.zeros(p)
     if p == 0:
@@ -130,7 +130,8 @@ def whiten(
     if np.isfinite(about_mean).all() and spread.min() > 1e-140:
         rounding = 8 * precision * (1 + np.abs(centre) / spread).max()
         if np.linalg.eigvalsh(about_mean)[0] > max(p / _WORST_CONDITION, rounding**2):
-            inverse = _invert_upper(np.linalg.cholesky(correlation).T)
+            # A triangular solve would wake the BLAS threads, which then spin on the kernels' cores.
+            inverse = np.linalg.inv(np.linalg.cholesky(correlation).T)
             return Design(centre, inverse / spread[:, None], intercept), []
     triangle = rows.sum(functools.partial(_Triangle.of, name, centre, intercept)).matrix / np.sqrt(total)
     return _whiten_by_triangle(triangle, centre, intercept, precision)
@@ -149,28 +150,14 @@ def _typical_row(X: Array) -> Array:
 
 
 def _second_moments(name: str, centre: Array, block: Block) -> Array:
-    X = getattr(block, name)
+    X = block[name]
     weights = np.ones(len(block)) if block.weights is None else block.weights
     out = np.empty((len(centre) + 1, len(centre) + 1))
     out[1:, 1:], sums = cross_products(X, centre, weights, [weights])
     out[0] = out[:, 0] = np.concatenate([[weights.sum()], sums[0]])
     if not np.isfinite(out).all():
-        require_finite(X, name, block)
+        block.require_finite(X, name)
     return out
-
-
-def require_finite(array: Array, name: str, block: Block) -> None:
-    """Raise an error that names the first NaN or infinity of one of a block's arrays."""
-    finite = np.isfinite(array)
-    if not finite.all():
-        raise ValueError(f"{name} must be finite, but {describe_first(array, ~finite, block)}")
-
-
-def describe_first(array: Array, wrong: Array, block: Block) -> str:
-    """Name the first wrong value, by its row in the whole data."""
-    where = tuple(np.argwhere(wrong)[0])
-    column = f", column {where[1]}" if len(where) > 1 else ""
-    return f"row {block.numbers()[where[0]]}{column} is {array[where]}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,15 +168,13 @@ class _Triangle:
 
     @classmethod
     def of(cls, name: str, centre: Array, intercept: bool, block: Block) -> _Triangle:
-        A = getattr(block, name) - centre
+        A = block[name] - centre
         A = np.column_stack([np.ones(len(A)), A]) if intercept else A
         if block.weights is not None:
             A *= np.sqrt(block.weights)[:, None]
         return cls(_triangle_of(A))
 
-    def __add__(self, other: Any) -> _Triangle:
-        if isinstance(other, Nothing):
-            return self
+    def __add__(self, other: _Triangle) -> _Triangle:
         return _Triangle(_triangle_of(np.vstack([self.matrix, other.matrix])))
 
 
@@ -206,7 +191,7 @@ def _whiten_by_triangle(
     _, singular, right = np.linalg.svd(scaled[:, varies])
     rank = int(np.count_nonzero(singular > 1))
     if rank == p:
-        inverse = _invert_upper(_triangle_of(triangle[:, first:]))
+        inverse = np.linalg.inv(_triangle_of(triangle[:, first:]))
         return Design(centre, inverse, intercept, ill_conditioned=True), []
     units, transform = rounding[varies, None], np.zeros((p, rank))
     null = np.linalg.qr(np.where(np.abs(right[rank:]) > 1e-12, right[rank:], 0).T / units)[0]
@@ -231,8 +216,3 @@ def _first_dependency(scaled: Array) -> list[int]:
 
 def _triangle_of(matrix: Array) -> Array:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
-
-
-def _invert_upper(triangle: Array) -> Array:
-    # A triangular solve would wake the BLAS threads, which then spin on the cores that the kernels need.
-    return np.linalg.inv(triangle)

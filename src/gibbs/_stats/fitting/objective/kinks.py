@@ -5,23 +5,19 @@ smoothed energy is the straight line through the energies at b - q and b + q, re
 knowledge of the loss's slopes, never evaluates it at the kink, and works for cusps and jumps too.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.optimize
 
+from gibbs._base.arrays import Array, Values
 from gibbs._core import ENERGY, LOG_PARTITION, Kernel, evaluate
-from gibbs._model.loss import family_of
 
-from .jets import Channel, Jet, compose
-from .rows import Array
-from .terms import F_SLOT, SCALE_SLOT, SHAPE_SLOT, Inputs, kernel_jet, moved, natural_step, scalar_terms
+from .taylor import Channel, Taylor, compose
+from .terms import F_SLOT, SCALE_SLOT, SHAPE_SLOT, Inputs, kernel_terms, moved, natural_step, scalar_terms
 
 # The rounded corner is this share of the window. The rest gives Newton's method warning of a kink ahead.
 CORNER = 0.05
@@ -44,11 +40,12 @@ class Smoothing:
     width: float
 
 
-def _positions(loss: Any, f: Any, shape: dict[str, Any]) -> list[Any]:
-    energy = family_of(loss).energy
-    if not family_of(loss).is_residual:
-        return [*energy.breakpoints(f, shape), 0.0]
-    unsolved = [switch.kernel for switch in energy.switches or () if switch.roots is None]
+def _positions(inputs: Inputs) -> list[Values]:
+    energy, shape = inputs.family.energy, inputs.shape
+    if not inputs.family.is_residual:
+        return [*energy.breakpoints(inputs.f, shape), 0.0]
+    switches = () if any(map(np.ndim, shape.values())) else energy.switches or ()
+    unsolved = [switch.kernel for switch in switches if switch.roots is None]
     roots = [root for kernel in unsolved for root in _roots(kernel, *map(float, shape.values()))]
     return [*energy.breakpoints(0.0, shape), *roots, 0.0]
 
@@ -56,42 +53,39 @@ def _positions(loss: Any, f: Any, shape: dict[str, Any]) -> list[Any]:
 @functools.lru_cache(maxsize=64)
 def _roots(switch: Kernel, *shapes: float) -> list[float]:
     """Where a traced loss changes branch, if no formula says: the first three on each side of u = 0."""
+
+    def at(u: Values) -> Values:
+        return evaluate(switch, ENERGY, (u, 0.0, 1.0, *shapes))
+
     roots = []
-    for sign in (-1, 1):
-        grid = sign * np.geomspace(1e-8, 1e8, 1025)
-        signs = np.sign(evaluate(switch, ENERGY, (grid, 0.0, 1.0, *shapes)))
+    for grid in np.outer([-1, 1], np.geomspace(1e-8, 1e8, 1025)):
+        signs = np.sign(np.asarray(at(grid)))
         changes = np.flatnonzero((signs[:-1] * signs[1:] <= 0) & (signs[:-1] != 0))[:3]
-        roots += [
-            scipy.optimize.brentq(
-                lambda u: evaluate(switch, ENERGY, (u, 0.0, 1.0, *shapes)), *grid[i : i + 2], xtol=1e-300
-            )
-            for i in changes
-        ] + [np.nan] * (3 - len(changes))
+        roots += [scipy.optimize.brentq(at, *grid[i : i + 2], xtol=1e-300) for i in changes]
+        roots += [np.nan] * (3 - len(changes))
     return roots
 
 
 def _argument(inputs: Inputs) -> Array:
-    return (inputs.y - inputs.f) / inputs.scale if family_of(inputs.loss).is_residual else inputs.y
+    return (inputs.y - inputs.f) / inputs.scale if inputs.family.is_residual else inputs.y
 
 
-def positions_in_y(inputs: Inputs) -> list[Any]:
+def _in_y(inputs: Inputs, position: Values) -> Values:
+    return inputs.f + inputs.scale * position if inputs.family.is_residual else position
+
+
+def positions_in_y(inputs: Inputs) -> list[Values]:
     """Every place where the loss may not be smooth."""
-    positions = _positions(inputs.loss, inputs.f, inputs.shape)
-    return (
-        [inputs.f + inputs.scale * b for b in positions]
-        if family_of(inputs.loss).is_residual
-        else positions[:-1]
-    )
+    return [_in_y(inputs, b) for b in _positions(inputs)[: None if inputs.family.is_residual else -1]]
 
 
 def speed(inputs: Inputs, kinks: Sequence[Kink], channel: Channel) -> float:
     """How fast a row at a kink leaves it as a channel moves, at the fastest kink."""
-    positions = _positions(inputs.loss, inputs.f, inputs.shape)
+    positions = _positions(inputs)
     step, fastest = 1e-5 * natural_step(inputs, channel), 0.0
     for kink in kinks:
-        b = positions[kink.index]
-        y = inputs.f + inputs.scale * b if family_of(inputs.loss).is_residual else b + np.zeros(len(inputs.y))
-        rates = distances(moved(dataclasses.replace(inputs, y=y), channel, step), [kink]) / step
+        y = _in_y(inputs, positions[kink.index]) + np.zeros(len(inputs.y))
+        rates = distances(moved(inputs.with_values(y=y), channel, step), [kink]) / step
         if np.isfinite(rates).any():
             fastest = max(fastest, float(np.median(rates[np.isfinite(rates)])))
     return fastest
@@ -99,7 +93,7 @@ def speed(inputs: Inputs, kinks: Sequence[Kink], channel: Channel) -> float:
 
 def distances(inputs: Inputs, kinks: Sequence[Kink]) -> Array:
     """Each row's distance from its nearest kink."""
-    argument, positions = _argument(inputs), _positions(inputs.loss, inputs.f, inputs.shape)
+    argument, positions = _argument(inputs), _positions(inputs)
     nearest = np.full(len(inputs.y), np.inf)
     for kink in kinks:
         nearest = np.fmin(nearest, np.abs(argument - positions[kink.index]))
@@ -108,50 +102,41 @@ def distances(inputs: Inputs, kinks: Sequence[Kink]) -> Array:
 
 def find_kinks(inputs: Inputs) -> tuple[Kink, ...]:
     """Probe the loss at its breakpoints, and keep the kinks that move with an estimated parameter."""
-    loss = inputs.loss
-    if not family_of(loss).predicts_number or not (
-        inputs.predictions or inputs.scale_channel or inputs.shapes
-    ):
-        return ()
-    f = np.zeros(1) if family_of(loss).is_residual else inputs.f[:: max(1, len(inputs.f) // 8)]
-    positions = [np.broadcast_to(b, f.shape) for b in _positions(loss, f, inputs.shape)]
-    indices = [*range(len(positions) - 1), *([-1] if family_of(loss).is_residual else [])]
+    is_residual = inputs.family.is_residual
+    rows = inputs.take(slice(0, 1) if is_residual else slice(0, None, max(1, len(inputs.f) // 8)))
+    if is_residual:
+        rows.f, rows.scale = np.zeros(1), 1.0
+    positions = [b + np.zeros(len(rows.f)) for b in _positions(rows)]
     found: list[Kink] = []
-    for index in indices:
+    for index in [*range(len(positions) - 1), *[-1] * is_residual] if inputs.estimated else ():
         b = positions[index]
         if any(np.allclose(b, positions[k.index], rtol=1e-12, atol=0, equal_nan=True) for k in found):
             continue
-        if not _moves(inputs, f, index):
-            continue
         exists = np.isfinite(b)
-        if exists.any() and (kink := _probe(inputs, index, b[exists], f[exists])):
+        kink = _probe(rows if exists.all() else rows.take(exists), index, b[exists]) if exists.any() else None
+        if kink and ((is_residual and inputs.predictions) or _moves(rows, index)):
             found.append(kink)
     return tuple(found)
 
 
-def _moves(inputs: Inputs, f: Array, index: int) -> bool:
+def _moves(rows: Inputs, index: int) -> bool:
     """Whether an estimate can carry a row across a breakpoint, as none can across a fixed threshold in y."""
-    loss = inputs.loss
-    if family_of(loss).is_residual and inputs.predictions:
-        return True
-    here = _positions(loss, f, inputs.shape)[index]
-    if family_of(loss).is_residual and inputs.scale_channel and here != 0:
-        return True
-    changes = [(f + side * 1e-3 * (1 + np.abs(f)), inputs.shape) for side in (-1, 1) if inputs.predictions]
-    changes += [(f, moved(inputs, channel, 1e-3).shape) for channel in inputs.shapes]
-    return any(
-        not np.array_equal(_positions(loss, *change)[index], here, equal_nan=True) for change in changes
-    )
+    here = _in_y(rows, _positions(rows)[index])
+    for channel, step in itertools.product(rows.estimated, (-1e-3, 1e-3)):
+        there = moved(rows, channel, step * (1 + np.abs(rows.f).max() * (channel in rows.predictions)))
+        if not np.array_equal(_in_y(there, _positions(there)[index]), here, equal_nan=True):
+            return True
+    return False
 
 
-def _probe(inputs: Inputs, index: int, b: Array, f: Array) -> Kink | None:
+def _probe(rows: Inputs, index: int, b: Array) -> Kink | None:
     """If the loss is smooth, its changes of slope across a small and a large gap are in proportion."""
     unit = np.maximum(1.0, 1e-3 * np.abs(b))
     gaps = np.array([1e-6, 1e-2])[:, None, None] * unit
     points = b + np.array([-2.0, -1.0, 1.0, 2.0])[:, None] * gaps
-    args = (points.ravel(), np.broadcast_to(f, points.shape).ravel(), 1.0, *inputs.shape.values())
-    energy = kernel_jet(inputs.loss, ENERGY, [Jet(arg) for arg in args], 0, per_row=True).value
-    energy = energy.reshape(points.shape)
+    values = (rows.named | {"y": points}).values()
+    args = [Taylor(np.broadcast_to(a, points.shape).ravel() if np.ndim(a) else a) for a in values]
+    energy = np.reshape(kernel_terms(rows.family, ENERGY, args, 0, None, True).value, points.shape)
     energy = np.where(np.isfinite(energy).all(axis=(0, 1)), energy, 0.0)
     left, right = energy[:, 1] - energy[:, 0], energy[:, 3] - energy[:, 2]
     rounding = 1e-14 * (1 + np.abs(energy[0]).max(axis=0))
@@ -165,15 +150,12 @@ def _probe(inputs: Inputs, index: int, b: Array, f: Array) -> Kink | None:
     return Kink(index, bool(jump or (bent & (near > 0.011 * far)).any()), bool(jump or cusp))
 
 
-def smoothed_terms(inputs: Inputs, smoothing: Smoothing, order: int) -> Jet:
+def smoothed_terms(inputs: Inputs, smoothing: Smoothing, order: int) -> Taylor:
     """Like `scalar_terms`, summed, with the kinks rounded off."""
-    loss = inputs.loss
-    positions = _positions(loss, inputs.f, inputs.shape)
-    argument = _argument(inputs)
-    windows = []
+    positions, argument, windows = _positions(inputs), _argument(inputs), []
     for kink in smoothing.kinks:
-        others = [Jet(positions[other.index]) for other in smoothing.kinks if other is not kink]
-        inverse = _inverse_width(Jet(positions[kink.index]), others, smoothing.width).value
+        others = [Taylor(positions[other.index]) for other in smoothing.kinks if other is not kink]
+        inverse = _inverse_width(Taylor(positions[kink.index]), others, smoothing.width).value
         windows.append(np.flatnonzero(np.abs(argument - positions[kink.index]) * inverse < 1))
     weights = np.ones(len(argument)) if inputs.weights is None else inputs.weights.copy()
     for rows in windows:
@@ -187,45 +169,45 @@ def smoothed_terms(inputs: Inputs, smoothing: Smoothing, order: int) -> Jet:
     return total
 
 
-def _subtract(total: Jet, part: Jet, rows: Array, weights: Array | None) -> None:
+def _subtract(total: Taylor, part: Taylor, rows: Array, weights: Array | None) -> None:
     """Take away ``part``, which covers ``rows``, from entries that are per row or summed."""
-    if weights is not None:
-        part = part.map(lambda entry: entry * weights)
-    total.value = total.value - np.sum(part.value)
-    for entries, removed in ((total.first, part.first), (total.second, part.second)):
-        for key in entries.keys() & removed.keys():
-            if np.ndim(entries[key]):
-                entries[key][rows] -= removed[key]
-            else:
-                entries[key] = entries[key] - np.sum(removed[key])
+
+    def less(entry: Values, removed: Values) -> Values:
+        removed = removed if weights is None else removed * weights
+        if not np.ndim(entry):
+            return entry - np.sum(removed)
+        np.asarray(entry)[rows] -= removed
+        return entry
+
+    total.value = less(total.value, part.value)
+    total.first |= {key: less(total.first[key], part.first[key]) for key in total.first.keys() & part.first}
+    total.second |= {k: less(total.second[k], part.second[k]) for k in total.second.keys() & part.second}
 
 
-def _log_partition(inputs: Inputs, order: int) -> Jet:
-    arguments = inputs.jets(order)
+def _log_partition(inputs: Inputs, order: int) -> Taylor:
+    arguments = inputs.expansions(order)
     if inputs.is_on_line:
-        arguments[F_SLOT] = Jet(inputs.f)
-    return kernel_jet(inputs.loss, LOG_PARTITION, arguments, order, inputs.weights, per_row=False)
+        arguments[F_SLOT] = Taylor(inputs.f)
+    return kernel_terms(inputs.family, LOG_PARTITION, arguments, order, inputs.weights, per_row=False)
 
 
-def _inverse_width(position: Jet, others: Sequence[Jet], width: float) -> Jet:
+def _inverse_width(position: Taylor, others: Sequence[Taylor], width: float) -> Taylor:
     """One over a window's width. It narrows smoothly as another kink nears, so that no two overlap."""
-    inverse = Jet(1 / width)
+    inverse = Taylor(1 / width)
     for other in others:
         gap = position - other
         size = np.where(np.isfinite(gap.value), np.maximum(np.abs(gap.value), 1e-100), np.inf)
-        inverse = inverse + gap.apply(
-            2 / size, -2 * np.copysign(size**-2, np.nan_to_num(gap.value)), 4 / size**3
-        )
+        inverse += gap.apply(2 / size, -2 * np.copysign(size**-2, np.nan_to_num(gap.value)), 4 / size**3)
     return inverse
 
 
-def _smoothed_energy(inputs: Inputs, kink: Kink, smoothing: Smoothing, order: int) -> Jet:
-    loss, arguments = inputs.loss, inputs.jets(order)
+def _smoothed_energy(inputs: Inputs, kink: Kink, smoothing: Smoothing, order: int) -> Taylor:
+    family, arguments = inputs.family, inputs.expansions(order)
     argument, f = arguments[:2]
-    if family_of(loss).is_residual:
-        argument, f = (argument - f) * arguments[SCALE_SLOT].reciprocal(), Jet(0.0)
-    rest = [f, Jet(1.0), *arguments[SHAPE_SLOT:]]
-    positions = {other: _position_jet(inputs, other, [Jet(0.0), *rest], order) for other in smoothing.kinks}
+    if family.is_residual:
+        argument, f = (argument - f) * arguments[SCALE_SLOT].reciprocal(), Taylor(0.0)
+    rest = [f, Taylor(1.0), *arguments[SHAPE_SLOT:]]
+    positions = {other: _position(inputs, other, [Taylor(0.0), *rest], order) for other in smoothing.kinks}
     position = positions.pop(kink)
     inverse = _inverse_width(position, list(positions.values()), smoothing.width)
     x = (argument - position) * inverse
@@ -237,11 +219,11 @@ def _smoothed_energy(inputs: Inputs, kink: Kink, smoothing: Smoothing, order: in
     if any(np.allclose(position.first.get(channel, 0.0), 1, atol=1e-3) for channel in inputs.predictions):
         # The kink follows f, so move that instead: y may sit on a threshold, or at an end of its support.
         sides = [[argument, f + argument - side, *rest[1:]] for side, *_ in sides]
-    below, above = (kernel_jet(loss, ENERGY, side, order, per_row=True) for side in sides)
+    below, above = (kernel_terms(family, ENERGY, side, order, None, True) for side in sides)
     return below + share * (above - below)
 
 
-def _rounded_size(x: Array) -> tuple[Array, Array, Array]:
+def _rounded_size(x: Values) -> tuple[Values, Values, Values]:
     """A convex hyperbola-like curve that meets |x| at ±1 to second order, and its two derivatives."""
     size = np.abs(x)
     root = np.sqrt(x * x + CORNER**2)
@@ -255,20 +237,17 @@ def _rounded_size(x: Array) -> tuple[Array, Array, Array]:
     return size + excess * taper, np.copysign(slope, x), curvature
 
 
-def _position_jet(inputs: Inputs, kink: Kink, arguments: Sequence[Jet], order: int) -> Jet:
+def _position(inputs: Inputs, kink: Kink, arguments: Sequence[Taylor], order: int) -> Taylor:
     """Where a kink is, with derivatives by central differences, as breakpoints may be any function."""
-    values = [jet.value for jet in arguments]
-    slots = [slot for slot, jet in enumerate(arguments) if jet.first]
-    steps = {
-        slot: 1e-5 * np.maximum(np.abs(values[slot]), 1e-3 if slot == F_SLOT else 1e-9) for slot in slots
-    }
+    values = [argument.value for argument in arguments]
+    slots = [slot for slot, argument in enumerate(arguments) if argument.first]
+    steps = {i: 1e-5 * np.maximum(np.abs(values[i]), 1e-3 if i == F_SLOT else 1e-9) for i in slots}
 
-    def at(*moves: tuple[int, int]) -> Any:
+    def at(*moves: tuple[int, int]) -> Values:
         point = list(values)
         for slot, sign in moves:
             point[slot] = point[slot] + sign * steps[slot]
-        shape = dict(zip(inputs.shape, point[SHAPE_SLOT:], strict=True))
-        return _positions(inputs.loss, point[F_SLOT], shape)[kink.index]
+        return _positions(inputs.with_values(**dict(zip(inputs.named, point, strict=True))))[kink.index]
 
     centre = at()
     first = {i: np.nan_to_num((at((i, 1)) - at((i, -1))) / (2 * steps[i])) for i in slots}

@@ -1,19 +1,22 @@
-"""A model together with its data: the objective that the solver climbs."""
+"""A model together with its data: the objective of the search."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .jets import Jet
-from .kinks import Kink, find_kinks
-from .model import LinearMean, Model
-from .rows import Array, ArrayRows, Block, Rows, with_width
+from gibbs._base.arrays import Array, Values
+from gibbs._model.parameter import IDENTITY
 
-EPSILON = float(np.finfo(float).eps)
+from .kinks import Kink, find_kinks
+from .model import Model
+from .nonlinear import Nonlinear
+from .predictors import EPSILON
+from .rows import ArrayRows, Block, Rows, with_width
+from .taylor import Taylor
+from .terms import Inputs
 
 
 def typical_size(sizes: Array, tied: float = 0.0) -> float:
@@ -24,28 +27,28 @@ def typical_size(sizes: Array, tied: float = 0.0) -> float:
 
 @dataclasses.dataclass
 class Point:
-    """A function's value, gradient and negated Hessian at ``theta``."""
+    """A function's value, gradient and negated Hessian at ``theta``. Without a Hessian, that is 0-d."""
 
     theta: Array
     value: float
     gradient: Array
-    information: Any = None
+    information: Array
 
 
 @dataclasses.dataclass(frozen=True)
 class Region:
-    """Where the parameters may go, and how far in one step. They keep ``constraint @ theta`` as it starts."""
+    """Where theta may go, and how far in one step. It keeps ``constraint @ theta`` as it starts."""
 
     lower: Array
     upper: Array
     stride: Array
-    leaps: Array  # a limit of these is a maximum if the function is higher there and still rising
+    keeps_slope: Array  # a limit of these is a maximum if the function is higher there and still rising
     constraint: Array | None = None
 
-    def holding(self, index: Any, theta: Array) -> Region:
+    def holding(self, index: int | slice | Sequence[int] | Array, theta: Array) -> Region:
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[index] = upper[index] = theta[index]
-        return dataclasses.replace(self, lower=lower, upper=upper)
+        return Region(lower, upper, self.stride, self.keeps_slope, self.constraint)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,13 +59,13 @@ class Problem:
     total: float
     count: int  # of the rows with a weight above 0
     magnitude: Array  # a typical |y| after the shift, per output
-    floor: Array  # a smaller scale cannot be told from the rounding of y, per output
-    fine: Array  # a small |y| after the shift, per output, which no share of wild values inflates
+    fine: Array  # a small one, which no share of wild values inflates
+    floor: Array  # a smaller scale cannot be told from the rounding of y
     ridge: float = 0.0
     symmetric: bool = False  # penalise the logits' coefficients about their mean
-    spread: Any = 0.0  # a typical change of f, per output, where no learned scale tells
-    zoom: float = 1.0  # the share of the noise's width that matters to f
     sampling: bool = False  # the weights do not count rows
+    spread: Values = 0.0  # a typical change of f, per output, where no learned scale tells
+    zoom: float = 1.0  # the share of the noise's width that matters to f
 
     @property
     def mean_weight(self) -> float:
@@ -75,8 +78,8 @@ class Problem:
             raise ValueError("this needs the rows in memory, but the fit was made from chunked arrays")
         return self.rows
 
-    def with_model(self, **changes: Any) -> Problem:
-        return dataclasses.replace(self, model=dataclasses.replace(self.model, **changes))
+    def with_model(self, **changes: object) -> Problem:
+        return dataclasses.replace(self, model=dataclasses.replace(self.model, **changes))  # type: ignore[arg-type]
 
     def on_sample(self, sample: Block) -> Problem:
         """The same problem on fewer rows, with the penalty in proportion."""
@@ -91,79 +94,69 @@ class Problem:
             slopes = mean.design.to_natural()[int(mean.design.intercept) :]
             outputs = np.eye(len(mean.outputs))
             if self.symmetric and mean.reference and len(outputs) > 1:
-                outputs -= 1 / mean.width
-            out[: mean.size, : mean.size] = np.kron(outputs, self.ridge * slopes.T @ slopes)
+                outputs -= 1 / (len(outputs) + 1)
+            out[mean.span, mean.span] = np.kron(outputs, self.ridge * slopes.T @ slopes)
         return out
 
-    def evaluate(self, theta: Array, order: int, terms: Callable[..., Jet] | None = None) -> Point:
+    def evaluate(self, theta: Array, order: int, terms: Callable[[Inputs], Taylor] | None = None) -> Point:
         sums = with_width(self.model.working_width, self.model.sums, theta, order, terms)
         value, gradient, information = self.rows.sum(sums)
         if self.ridge:
             penalty = self.penalty()
             pull = penalty @ theta
-            value, gradient, information = value - pull @ theta / 2, gradient - pull, information + penalty
-        return Point(theta, value, gradient, information if order == 2 else None)
+            value, gradient = value - pull @ theta / 2, gradient - pull
+            information = information + penalty if order == 2 else information
+        return Point(theta, value, gradient, np.asarray(information))
 
     def widths(self, theta: Array) -> Array:
         """A typical width of each output's noise."""
         model = self.model
-        if model.n_scales:
-            logs = [theta[model.scale_place(j).start] for j in range(model.n_scales)]
-            scale = np.exp(np.clip(logs, -700, 700))
-        elif model.scale is None:
-            scale = np.median(np.asarray(self.sample.scale), axis=0)
-        else:
-            scale = model.scale
-        if model.family.has_covariance:
-            scale = scale * np.diagonal(model.shape(theta)["chol"])
-        return scale * np.ones(model.width or 1)
+        ones = np.ones(model.width or 1)
+        factor = np.diagonal(model.shape(theta)["chol"]) if model.family.has_covariance else ones
+        return model.scale.typical(theta) * factor
 
     def units(self, theta: Array) -> Array:
-        """For each parameter, a change that moves the typical row's distribution by about its own width."""
-        model, units = self.model, np.ones(self.model.size)
-        widths = self.widths(theta)
-        of_f = (
-            np.maximum(widths, self.spread) if model.family.has_scale else self.spread * np.ones(len(widths))
-        )
-        of_f = of_f * self.zoom
-        if isinstance(model.mean, LinearMean):
-            units[: model.mean.size] = np.repeat(of_f[model.mean.outputs], model.mean.design.size)
-        elif model.mean.size:
-            units[: model.mean.size] = model.mean.units(theta[: model.mean.size], of_f)
-        for i, coordinate in enumerate(model.coordinates, model.first_shape):
-            if coordinate.is_linear:
-                units[i] = (
-                    max(1.0, abs(theta[i])) if coordinate.entry is None else widths[coordinate.entry[0]]
-                )
+        """For each coefficient, a change that moves the typical row's distribution by about its own width."""
+        model, mean, widths = self.model, self.model.mean, self.widths(theta)
+        units = np.ones(model.size)
+        of_f = self.zoom * np.maximum(widths * model.family.has_scale, self.spread)
+        if isinstance(mean, Nonlinear):
+            units[mean.span] = mean.units(theta[mean.span], of_f)
+        else:
+            units[mean.span] = np.repeat(of_f[mean.outputs], mean.design.size)
+        for p in model.shapes:
+            if p.size and p.parameter.link == IDENTITY:
+                units[p.span] = widths[p.entry[0]] if p.entry else max(1.0, abs(theta[p.first]))
         return units
 
     def resolution(self, theta: Array) -> float:
         """The rounding error of a residual, as a share of the noise's width."""
-        if not self.model.mean.size or not self.model.family.predicts_y:
+        model, mean = self.model, self.model.mean
+        if not mean.size or not model.family.predicts_y:
             return 0.0
-        widths = self.widths(theta) if self.model.family.has_scale else self.spread
-        mean, size = self.model.mean, self.magnitude
-        f = (
-            theta[: mean.size]
-            if isinstance(mean, LinearMean)
-            else mean.predict(theta[: mean.size], self.sample)
-        )
-        size = np.minimum(size, np.abs(f).max() + self.fine)
-        return min(1e-2, float(getattr(mean, "epsilon", EPSILON) * np.max(size / widths)) / self.zoom)
+        # In a whitened design, the coefficients have the size of f.
+        f, epsilon = theta[mean.span], EPSILON
+        if isinstance(mean, Nonlinear):
+            f, epsilon = mean.predict(theta, self.sample), mean.epsilon
+        size = np.minimum(self.magnitude, np.abs(f).max() + self.fine)
+        widths = self.widths(theta) if model.family.has_scale else self.spread
+        return min(1e-2, float(epsilon * (size / widths).max()) / self.zoom)
 
     def region(self, theta: Array, constraint: Array | None = None) -> Region:
         model = self.model
         lower, upper, stride = np.full((3, model.size), [[-np.inf], [np.inf], [np.inf]])
-        leaps = np.zeros(model.size, dtype=bool)
-        for i, coordinate in enumerate(model.coordinates, model.first_shape):
-            (lower[i], upper[i]), leaps[i] = coordinate.limits, not coordinate.flattens
-            if not coordinate.is_linear and coordinate.entry is None:
+        keeps_slope = np.zeros(model.size, dtype=bool)
+        for p in model.shapes:
+            if p.parameter.link != IDENTITY and p.entry is None:
                 # A long step could pass the maximum and land where the likelihood is flat.
-                stride[i] = 1.25
-        held = [model.first_shape + i for i in model.pinned]
-        return Region(lower, upper, stride, leaps, constraint).holding(held, theta)
+                stride[p.span] = 1.25
+        for p in model.bounded:
+            lower[p.first], upper[p.first] = [theta[p.first]] * 2 if p.name in model.pinned else p.limits
+            keeps_slope[p.first] = not p.parameter.flattens
+        return Region(lower, upper, stride, keeps_slope, constraint)
 
     def kinks(self, theta: Array) -> tuple[Kink, ...]:
-        if not self.model.family.predicts_number:
+        family = self.model.family
+        if not family.is_scalar or family.has_logits or family.is_quadratic:
             return ()
-        return find_kinks(next(self.model.inputs(theta, self.sample.take(slice(0, 256)))))
+        return find_kinks(self.model.inputs_of(theta, self.sample.take(slice(0, 256)), 0))

@@ -5,16 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gibbs._base.arrays import Array
 from gibbs._native import gram
 
-Array: TypeAlias = NDArray[Any]
-
+_Sum = TypeVar("_Sum")
 _COLUMNS = ("y", "X", "f", "scale_X", "weights", "scale")
 # A piece is read twice in a Newton pass, and at this size the second reading comes from the cache.
 _PIECE_VALUES = 1 << 20
@@ -23,7 +23,10 @@ _PIECE_ROWS = 1 << 16
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    """Some rows of the data. ``start`` is the number of the first; ``index`` has all, if some are skipped."""
+    """Some rows of the data. ``start`` is the number of the first; ``index`` has all, if some are skipped.
+
+    A parameter's given values go by its name, and the matrix of its linear model by that name and ``_X``.
+    """
 
     y: Array
     X: Array | None = None
@@ -33,13 +36,26 @@ class Block:
     scale: Array | None = None
     start: int = 0
     index: Array | None = None
+    others: dict[str, Array] = dataclasses.field(default_factory=dict)  # those of the shapes
+
+    @classmethod
+    def of(cls, arrays: dict[str, Array], start: int = 0, index: Array | None = None) -> Block:
+        others = {name: array for name, array in arrays.items() if name not in _COLUMNS}
+        X, f, scale_X, weights, scale = map(arrays.get, _COLUMNS[1:])
+        return cls(arrays["y"], X, f, scale_X, weights, scale, start, index, others)
+
+    def get(self, name: str) -> Array | None:
+        return getattr(self, name) if name in _COLUMNS else self.others.get(name)
+
+    def __getitem__(self, name: str) -> Array:
+        return getattr(self, name) if name in _COLUMNS else self.others[name]
 
     def __len__(self) -> int:
         return len(self.y)
 
     def arrays(self) -> dict[str, Array]:
         """The arrays that are present, by name."""
-        return {name: array for name in _COLUMNS if (array := getattr(self, name)) is not None}
+        return {name: array for name in _COLUMNS if (array := getattr(self, name)) is not None} | self.others
 
     def numbers(self) -> Array:
         """Each row's number in the whole data."""
@@ -50,24 +66,29 @@ class Block:
 
     def take(self, rows: slice | Array) -> Block:
         """Some of these rows: a view for a slice, a copy for an array of positions."""
-        arrays: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
-        if self.index is not None:
-            return Block(**arrays, index=self.index[rows])
-        if isinstance(rows, slice):
-            return Block(**arrays, start=self.start + rows.start, index=None)
-        return Block(**arrays, start=0, index=self.start + rows)
+        arrays = {name: array[rows] for name, array in self.arrays().items()}
+        if self.index is None and isinstance(rows, slice):
+            return Block.of(arrays, self.start + rows.start)
+        return Block.of(arrays, 0, np.asarray(rows) + self.start if self.index is None else self.index[rows])
+
+    def refuse(self, array: Array, wrong: Array, rule: str) -> None:
+        """Raise an error that names the first wrong value, if there is one, by its row in the whole data."""
+        if wrong.any():
+            where = tuple(np.argwhere(wrong)[0])
+            column = f", column {where[1]}" if len(where) > 1 else ""
+            raise ValueError(f"{rule}, but row {self.numbers()[where[0]]}{column} is {array[where]}")
+
+    def require_finite(self, array: Array, name: str) -> None:
+        self.refuse(array, ~np.isfinite(array), f"{name} must be finite")
 
     def cleaned(self) -> Block:
         """These rows in float64, without those of weight 0. What is clean already is not copied."""
         block = self
         if self.weights is not None and not self.weights.all():
             block = self.take(np.flatnonzero(self.weights))
-        changed: dict[str, Any] = {
-            name: array.astype(np.float64)
-            for name, array in block.arrays().items()
-            if array.dtype != np.float64 or not array.flags.aligned
-        }
-        return dataclasses.replace(block, **changed) if changed else block
+        arrays = block.arrays()
+        changed = {k: a.astype(float) for k, a in arrays.items() if a.dtype != float or not a.flags.aligned}
+        return Block.of(arrays | changed, block.start, block.index) if changed else block
 
     def pieces(self, width: int = 0) -> Iterator[Block]:
         """Clean runs of rows, of bounded size if each row needs ``width`` values of working space."""
@@ -87,33 +108,29 @@ class Nothing:
 
     __array_ufunc__ = None  # so that an array leaves the addition to this class
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: _Sum) -> _Sum:
         return other
 
     __radd__ = __add__
 
 
-def with_width(width: int, function: Callable[..., Any], *arguments: Any) -> Callable[[Block], Any]:
+def with_width(width: int, function: Callable[..., _Sum], *arguments: object) -> Callable[[Block], _Sum]:
     """A picklable function of the block alone, which needs ``width`` values of working space for each row."""
-    task: Any = functools.partial(function, *arguments)
-    task.width = width
+    task = functools.partial(function, *arguments)
+    vars(task)["width"] = width
     return task
 
 
-def sum_block(function: Callable[[Block], Any], block: Block) -> Any:
-    """Add up ``function`` over the clean pieces of a block of any size and type."""
-    total: Any = Nothing()
-    for piece in block.pieces(getattr(function, "width", 0)):
-        total = total + function(piece)
-    return total
+def sum_block(function: Callable[[Block], _Sum], block: Block) -> _Sum:
+    """Add up ``function`` over the clean pieces of a block of any size and type. That may be `Nothing`."""
+    parts = map(function, block.pieces(getattr(function, "width", 0)))
+    return cast(_Sum, functools.reduce(operator.add, parts, Nothing()))
 
 
 class Totals(tuple):
     """Several sums at once."""
 
-    def __add__(self, other: Any) -> Any:
-        if isinstance(other, Nothing):
-            return self
+    def __add__(self, other: tuple) -> Totals:
         return Totals(a + b for a, b in zip(self, other, strict=True))
 
 
@@ -122,7 +139,7 @@ class Rows:
 
     n_rows: int
 
-    def sum(self, function: Callable[[Block], Any]) -> Any:
+    def sum(self, function: Callable[[Block], _Sum]) -> _Sum:
         """Add up `sum_block` of a picklable function over all the data, in a fixed order."""
         raise NotImplementedError
 
@@ -138,7 +155,7 @@ class ArrayRows(Rows):
         self.block = block
         self.n_rows = len(block)
 
-    def sum(self, function: Callable[[Block], Any]) -> Any:
+    def sum(self, function: Callable[[Block], _Sum]) -> _Sum:
         return sum_block(function, self.block)
 
     def sample(self, size: int) -> Block:
@@ -158,8 +175,8 @@ class ArrayRows(Rows):
             out[piece.numbers()] = values
         return out
 
-    def replace(self, **arrays: Any) -> ArrayRows:
-        return ArrayRows(dataclasses.replace(self.block, **arrays))
+    def replace(self, **arrays: Array) -> ArrayRows:
+        return ArrayRows(Block.of(self.block.arrays() | arrays))
 
 
 @functools.lru_cache(maxsize=4)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gibbs._algorithms.likelihood import kernel_for
+from gibbs._base.arrays import Array, Values
 from gibbs._core import ENERGY, LOG_PROB, evaluate
+from gibbs._distribution.distribution import Distribution, Loss
+from gibbs._model.family import Family
 from gibbs._model.loss import family_of
+from gibbs._model.parameter import IDENTITY, Link
 
-from .jets import PREDICTION, SCALE, SHAPE, Channel, Jet, compose, pair
-from .rows import Array
-from .shapes import Coordinate
+from .taylor import PREDICTION, Channel, Taylor, compose, pair
 
 # Places among a kernel's arguments, after y.
 F_SLOT, SCALE_SLOT, SHAPE_SLOT = 1, 2, 3
@@ -23,203 +26,177 @@ F_SLOT, SCALE_SLOT, SHAPE_SLOT = 1, 2, 3
 _STEP = 1e-5
 
 
+class Estimate(NamedTuple):
+    """A parameter that is estimated on a link, or the entry of one at this place on its last axes."""
+
+    name: str
+    link: Link
+    entry: tuple[int, ...] | None
+
+    def part(self, values: Values) -> Values:
+        return values if self.entry is None else np.asarray(values).T[self.entry[::-1]]
+
+    def slopes(self, value: Values) -> tuple[Values, Values]:
+        """The first two derivatives on the link, from the parameter's value."""
+        low, high = self.link
+        if high == math.inf:
+            return (1.0, 0.0) if low == -math.inf else (value - low if low else value,) * 2
+        if low == -math.inf:
+            return high - value, value - high
+        slope = (value - low) * (high - value) / (high - low)
+        return slope, slope * (high + low - 2 * value) / (high - low)
+
+
 @dataclasses.dataclass
 class Inputs:
-    """A loss's arguments for some rows, and which of them are estimated.
+    """A loss's arguments for some rows, and which of them are estimated."""
 
-    ``shapes`` gives each free shape's coordinate, and its first two derivatives in that coordinate.
-    """
+    loss: Loss
+    y: Array
+    f: Array
+    scale: Values
+    shape: dict[str, Values]
+    weights: Array | None
+    estimated: dict[Channel, Estimate]
 
-    loss: Any
-    y: Any
-    f: Any
-    scale: Any
-    shape: dict[str, Any]
-    weights: Any
-    predictions: Sequence[Channel]
-    scale_channel: Channel | None
-    shapes: dict[Channel, tuple[Coordinate, float, float]]
+    def __post_init__(self) -> None:
+        self.family = family_of(self.loss)
 
     @property
-    def args(self) -> tuple[Any, ...]:
-        return (self.y, self.f, self.scale, *self.shape.values())
+    def named(self) -> dict[str, Values]:
+        return {"y": self.y, "f": self.f, "scale": self.scale, **self.shape}
+
+    @property
+    def predictions(self) -> list[Channel]:
+        return [channel for channel in self.estimated if channel[0] == PREDICTION]
 
     @property
     def is_on_line(self) -> bool:
-        """Whether a scalar loss is one of the residual on the whole line, so that f only shifts it."""
-        return family_of(self.loss).is_location_scale
+        return self.family.is_location_scale
 
-    def jets(self, order: int) -> list[Jet]:
+    def with_values(self, **values: Values) -> Inputs:
+        shape = self.named | values
+        y, f, scale = np.asarray(shape.pop("y")), np.asarray(shape.pop("f")), shape.pop("scale")
+        return Inputs(self.loss, y, f, scale, shape, self.weights, self.estimated)
+
+    def expansions(self, order: int) -> list[Taylor]:
         """A scalar loss's arguments as functions of the channels."""
-        jets = [Jet(arg) for arg in self.args]
-        if order == 0:
-            return jets
-        for channel in self.predictions:
-            jets[F_SLOT].first[channel] = 1.0
-        slopes = {SCALE_SLOT: (self.scale_channel, self.scale, self.scale)} if self.scale_channel else {}
-        for channel, (coordinate, slope, curvature) in self.shapes.items():
-            slopes[SHAPE_SLOT + list(self.shape).index(coordinate.name)] = channel, slope, curvature
-        for slot, (channel, slope, curvature) in slopes.items():
-            jets[slot].first[channel] = slope
-            if order == 2:
-                jets[slot].second[channel, channel] = curvature
-        return jets
+        arguments = {name: Taylor(value) for name, value in self.named.items()}
+        for channel, estimate in self.estimated.items() if order else ():
+            argument = arguments[estimate.name]
+            argument.first[channel], curvature = estimate.slopes(argument.value)
+            if order == 2 and estimate.link != IDENTITY:
+                argument.second[channel, channel] = curvature
+        return list(arguments.values())
 
-    def take(self, rows: Array) -> Inputs:
-        y, f, scale, weights = (
-            a[rows] if np.ndim(a) else a for a in (self.y, self.f, self.scale, self.weights)
-        )
-        return dataclasses.replace(self, y=y, f=f, scale=scale, weights=weights)
+    def take(self, rows: Array | slice) -> Inputs:
+        """Some of the rows of a scalar loss."""
+        by_row = {name: a[rows] for name, a in self.named.items() if isinstance(a, np.ndarray) and a.ndim}
+        taken = self.with_values(**by_row)
+        taken.weights = None if self.weights is None else self.weights[rows]
+        return taken
 
-    def given(self, **changes: Any) -> Any:
+    def given(self) -> Distribution:
         """The distribution of these rows."""
-        arguments = {
-            "f": self.f,
-            **({"scale": self.scale} if family_of(self.loss).has_scale else {}),
-            **self.shape,
-        }
-        arguments |= changes
-        return self.loss.given(arguments.pop("f"), **arguments)
+        return self.loss.given(self.f, scale=self.scale, event_ndim=0, **self.shape)
 
 
-def kernel_jet(
-    loss: Any, quantity: int, arguments: Sequence[Jet], order: int, weights: Any = None, *, per_row: bool
-) -> Jet:
+def kernel_terms(
+    family: Family,
+    quantity: int,
+    arguments: Sequence[Taylor],
+    order: int,
+    weights: Array | None,
+    per_row: bool,
+) -> Taylor:
     """One fused pass of a scalar loss. Unless ``per_row``, what does not vary by row comes summed."""
-    slots = [slot for slot, jet in enumerate(arguments) if jet.first] if order else []
+    slots = [slot for slot, argument in enumerate(arguments) if argument.first] if order else []
     pairs = list(itertools.combinations_with_replacement(slots, 2)) if order == 2 else []
-    args = [jet.value for jet in arguments]
+    args = tuple(argument.value for argument in arguments)
     if per_row and slots:
         rows = np.broadcast_shapes(*map(np.shape, args))
-        args = [np.broadcast_to(arg, rows) if slot in slots else arg for slot, arg in enumerate(args)]
+        args = tuple(np.broadcast_to(arg, rows) if slot in slots else arg for slot, arg in enumerate(args))
     wanted = (*((slot,) for slot in slots), *pairs)
     # Smoothing needs the energy between and beyond the points of the support too.
-    kernel = (
-        family_of(loss).energy.kernel
-        if quantity == ENERGY
-        else kernel_for(family_of(loss), quantity, tuple(args))
-    )
+    kernel = family.energy.kernel if quantity == ENERGY else kernel_for(family, quantity, args)
     reduce = None if per_row else "sum"
-    result = evaluate(
-        kernel, quantity, tuple(args), wanted, 0, weights, reduce, None, family_of(loss).signature
-    )
+    result = evaluate(kernel, quantity, args, wanted, 0, weights, reduce, None, family.signature)
     if not slots:
-        return Jet(result)
+        return Taylor(result)
     first = dict(zip(slots, result[1 : 1 + len(slots)], strict=True))
     return compose(result[0], first, dict(zip(pairs, result[1 + len(slots) :], strict=True)), arguments)
 
 
-def scalar_terms(inputs: Inputs, order: int, per_row: bool) -> Jet:
-    return kernel_jet(inputs.loss, LOG_PROB, inputs.jets(order), order, inputs.weights, per_row=per_row)
+def scalar_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
+    return kernel_terms(inputs.family, LOG_PROB, inputs.expansions(order), order, inputs.weights, per_row)
 
 
-def class_terms(inputs: Inputs, order: int, per_row: bool) -> Jet:
-    if inputs.scale_channel is not None:
-        return _by_differences(_temperature_gradient, inputs, order, per_row)
-    if order == 0 or not inputs.predictions:
-        return Jet(inputs.given().log_prob(inputs.y, **_reduction(inputs, per_row)))
-    value, gradient = inputs.given().log_prob_and_grad(inputs.y, **_reduction(inputs, per_row))
-    jet = Jet(value, {channel: gradient[:, channel[1]] for channel in inputs.predictions})
-    if order == 2:
-        scale = np.reshape(inputs.scale, (-1, 1))
-        logits = inputs.f / scale
-        probability = np.exp(logits - logits.max(axis=1, keepdims=True))
-        probability /= probability.sum(axis=1, keepdims=True)
-        root = (1.0 if inputs.weights is None else np.sqrt(inputs.weights)) / scale[:, 0]
-        for channel in inputs.predictions:
-            jet.outer[channel] = root * probability[:, channel[1]]
-            jet.second[channel, channel] = -root * jet.outer[channel]
-    return jet
+def class_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
+    if order < 2 or not inputs.predictions:
+        return _by_differences(inputs, order, per_row)
+    terms, scale = _gradient(inputs, per_row), np.reshape(inputs.scale, (-1, 1))
+    logits = inputs.f / scale
+    probability = np.exp(logits - logits.max(axis=1, keepdims=True))
+    probability /= probability.sum(axis=1, keepdims=True)
+    root = (1.0 if inputs.weights is None else np.sqrt(inputs.weights)) / scale[:, 0]
+    for channel in inputs.predictions:
+        terms.outer[channel] = root * probability[:, channel[1]]
+        terms.second[channel, channel] = -root * terms.outer[channel]
+    return terms
 
 
-def vector_terms(inputs: Inputs, order: int, per_row: bool) -> Jet:
+def vector_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
     # A small step in a large f would be lost to rounding, so step from zero.
-    centred = dataclasses.replace(inputs, y=inputs.y - inputs.f, f=np.zeros(inputs.y.shape))
-    return _by_differences(_vector_gradient, centred, order, per_row)
+    centred = inputs.with_values(y=inputs.y - inputs.f, f=np.zeros(inputs.y.shape))
+    return _by_differences(centred, order, per_row)
 
 
-def _reduction(inputs: Inputs, per_row: bool) -> dict[str, Any]:
-    return {"weights": inputs.weights, "reduce": None if per_row else "sum"}
+def _gradient(inputs: Inputs, per_row: bool) -> Taylor:
+    n, named, wanted = len(inputs.y), inputs.named, {e.name for e in inputs.estimated.values()}
+    axes = {p.name: p.row_axes for p in inputs.family.parameters if p.name in wanted}
+    for name, count in axes.items() if per_row else ():
+        named[name] = named[name] + np.zeros((n, *[1] * count))
+    p, reduce = inputs.with_values(**named).given(), None if per_row else "sum"
+    value, found = p.log_prob_and_grad(inputs.y, tuple(axes), weights=inputs.weights, reduce=reduce)
+    terms, by_name = Taylor(value), dict(zip(axes, found, strict=True))
+    for channel, e in inputs.estimated.items():
+        slope = e.part(by_name[e.name])
+        slope = slope if e.link == IDENTITY else slope * e.slopes(e.part(named[e.name]))[0]
+        terms.first[channel] = np.reshape(slope, n) if np.ndim(slope) == 2 else slope
+    return terms
 
 
-def _temperature_gradient(inputs: Inputs, per_row: bool) -> Jet:
-    scale = np.full(len(inputs.y), inputs.scale) if per_row else inputs.scale
-    value, slope = inputs.given(scale=scale).log_prob_and_grad(
-        inputs.y, "scale", **_reduction(inputs, per_row)
-    )
-    return Jet(value, {inputs.scale_channel: slope * scale})
-
-
-def _vector_gradient(inputs: Inputs, per_row: bool) -> Jet:
-    n = len(inputs.y)
-    arguments = {"f": inputs.f} if inputs.predictions else {}
-    if inputs.scale_channel is not None:
-        column = (n, 1) if family_of(inputs.loss).has_covariance else (n,)
-        arguments["scale"] = np.broadcast_to(inputs.scale, column) if per_row else inputs.scale
-    for coordinate, _, _ in inputs.shapes.values():
-        value = inputs.shape[coordinate.name]
-        arguments[coordinate.name] = np.broadcast_to(value, (n, *np.shape(value))) if per_row else value
-    if not arguments:
-        return Jet(inputs.given().log_prob(inputs.y, **_reduction(inputs, per_row)))
-    distribution = inputs.given(**arguments)
-    value, found = distribution.log_prob_and_grad(inputs.y, tuple(arguments), **_reduction(inputs, per_row))
-    slopes = dict(zip(arguments, found, strict=True))
-    jet = Jet(value, {channel: slopes["f"][:, channel[1]] for channel in inputs.predictions})
-    if inputs.scale_channel is not None:
-        slope = slopes["scale"] * arguments["scale"]
-        jet.first[inputs.scale_channel] = slope.reshape(n) if np.ndim(slope) else slope
-    for channel, (coordinate, slope, _) in inputs.shapes.items():
-        entry = slopes[coordinate.name]
-        jet.first[channel] = slope * (entry if coordinate.entry is None else entry[(..., *coordinate.entry)])
-    return jet
-
-
-def _by_differences(
-    gradient: Callable[[Inputs, bool], Jet], inputs: Inputs, order: int, per_row: bool
-) -> Jet:
+def _by_differences(inputs: Inputs, order: int, per_row: bool) -> Taylor:
     """Second derivatives as central differences of the first, where the kernels give only those."""
-    if order == 0:
-        return Jet(inputs.given().log_prob(inputs.y, **_reduction(inputs, per_row)))
-    jet = gradient(inputs, per_row)
-    for b in jet.first if order == 2 else ():
+    if order == 0 or not inputs.estimated:
+        reduce = None if per_row else "sum"
+        return Taylor(inputs.given().log_prob(inputs.y, weights=inputs.weights, reduce=reduce))
+    terms = _gradient(inputs, per_row)
+    for b in terms.first if order == 2 else ():
         step = _STEP * natural_step(inputs, b)
-        above, below = (gradient(moved(inputs, b, sign * step), per_row).first for sign in (1, -1))
-        for a in jet.first:
-            if a <= b:
-                jet.second[pair(a, b)] = (above[a] - below[a]) / (2 * step)
-    return jet
+        above, below = (_gradient(moved(inputs, b, sign * step), per_row).first for sign in (1, -1))
+        terms.second |= {pair(a, b): (above[a] - below[a]) / (2 * step) for a in terms.first if a <= b}
+    return terms
 
 
-def natural_step(inputs: Inputs, channel: Channel) -> Any:
+def natural_step(inputs: Inputs, channel: Channel) -> Values:
     """A move in a channel that changes the distribution by about its own width."""
-    factor = inputs.shape["chol"] if family_of(inputs.loss).has_covariance else None
-    if channel[0] == PREDICTION:
-        if factor is None:
-            return inputs.scale
-        scale = inputs.scale if np.ndim(inputs.scale) == 0 else np.broadcast_to(inputs.scale, inputs.y.shape)
-        return factor[channel[1], channel[1]] * (scale[:, channel[1]] if np.ndim(scale) else scale)
-    if channel[0] == SHAPE and (coordinate := inputs.shapes[channel][0]).is_linear:
-        if factor is not None and coordinate.entry is not None:
-            return factor[coordinate.entry[0], coordinate.entry[0]]
-        return max(1.0, abs(inputs.shape[coordinate.name]))
-    return 1.0
+    name, link, entry = inputs.estimated[channel]
+    if link != IDENTITY:
+        return 1.0
+    if not (entry and inputs.family.has_covariance):
+        return inputs.scale if name == "f" else np.maximum(1.0, np.abs(inputs.shape[name]))
+    scale = inputs.scale if name == "f" else 1.0
+    scale = np.broadcast_to(scale, inputs.y.shape)[:, entry[0]] if np.ndim(scale) else scale
+    return np.diagonal(inputs.shape["chol"])[entry[0]] * scale
 
 
-def moved(inputs: Inputs, channel: Channel, step: Any) -> Inputs:
+def moved(inputs: Inputs, channel: Channel, step: Values) -> Inputs:
     """The same rows, with one channel moved by ``step``."""
-    if channel[0] == SCALE:
-        return dataclasses.replace(inputs, scale=inputs.scale * np.exp(step))
-    if channel[0] == PREDICTION:
-        f = inputs.f.copy()
-        f[(slice(None), channel[1])[: f.ndim]] += step
-        return dataclasses.replace(inputs, f=f)
-    coordinate = inputs.shapes[channel][0]
-    old = inputs.shape[coordinate.name]
-    before = old if coordinate.entry is None else old[coordinate.entry]
-    value, slope, curvature = coordinate.natural(coordinate.internal(before) + step)
-    new: Any = value
-    if coordinate.entry is not None:
-        new = old.copy()
-        new[coordinate.entry] = value
-    shapes = inputs.shapes | {channel: (coordinate, slope, curvature)}
-    return dataclasses.replace(inputs, shape=inputs.shape | {coordinate.name: new}, shapes=shapes)
+    estimate = inputs.estimated[channel]
+    old = inputs.named[estimate.name]
+    value = estimate.link.inverse(estimate.link(estimate.part(old)) + step)[0]
+    if estimate.entry is not None:
+        value, part = np.array(old), value
+        value.T[estimate.entry[::-1]] = part
+    return inputs.with_values(**{estimate.name: value})

@@ -8,7 +8,7 @@ import math
 import numpy as np
 import scipy.linalg
 
-from gibbs._stats.fitting.objective.rows import Array
+from gibbs._base.arrays import Array
 
 from .reference import Reference, Satterthwaite
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 import numpy as np
 import scipy.sparse
 
-from gibbs._stats.fitting.objective.rows import Array, ArrayRows, Block
+from gibbs._base.arrays import Array
+from gibbs._stats.fitting.objective.rows import ArrayRows, Block
 from gibbs._stats.inputs import RowOrder, check_clusters, encode_groups, require_count
 
 from .leverage import Term, WorkingModel, correction

@@ -9,12 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from gibbs._base.arrays import Array
 from gibbs._base.storage import State
-from gibbs._stats.fitting.arguments.prepare import Options
-from gibbs._stats.fitting.objective.curve import CurveMean
+from gibbs._stats.fitting.arguments.options import Options
 from gibbs._stats.fitting.objective.kinks import Kink
-from gibbs._stats.fitting.objective.rows import Array, ArrayRows, Block, checksum
-from gibbs._stats.fitting.search.climb import Solution
+from gibbs._stats.fitting.objective.nonlinear import Nonlinear
+from gibbs._stats.fitting.objective.rows import ArrayRows, Block, checksum
+from gibbs._stats.fitting.search.local_search import Solution
 from gibbs._stats.fitting.search.newton import Status
 
 from . import information
@@ -42,7 +43,7 @@ class Evidence:
         if solution is not None:
             self._checksums = self._current_checksums()
             mean = solution.problem.model.mean
-            if isinstance(mean, CurveMean):
+            if isinstance(mean, Nonlinear):
                 self._predictions = mean.call(solution.theta[: mean.size])[mean.kept]
 
     def _current_checksums(self) -> dict[str, int]:
@@ -72,7 +73,7 @@ class Evidence:
             name for name, total in self._current_checksums().items() if total != self._checksums[name]
         ]
         mean = solution.problem.model.mean
-        if isinstance(mean, CurveMean):
+        if isinstance(mean, Nonlinear):
             now, size = mean.call(solution.theta[: mean.size])[mean.kept], np.abs(self._predictions).max()
             if not np.allclose(now, self._predictions, rtol=0, atol=1e3 * mean.epsilon * size):
                 changed.append("what model(w) returns")
@@ -100,7 +101,7 @@ class Evidence:
     def _count_parameters(self) -> float | str:
         problem, theta = self._unchecked.problem, self._unchecked.theta
         model = problem.model
-        if isinstance(model.mean, CurveMean):
+        if isinstance(model.mean, Nonlinear):
             self.solution()
             if (rank := model.mean.rank(theta[: model.mean.size])) < model.mean.size:
                 why = f" (the model's {model.mean.size} parameters move its predictions in {rank} directions)"
@@ -119,9 +120,9 @@ class Evidence:
                 matrix = information.expected_information(self.solution().problem, theta)
             elif outcome.status is Status.FLAT:
                 matrix = np.zeros((len(theta), len(theta)))
-            elif (matrix := outcome.point.information) is None:
+            elif not (matrix := outcome.point.information).ndim:
                 matrix = self.solution().problem.evaluate(theta, 2).information
-            free = information.free_parameters(problem.model)
+            free = problem.model.free
             inverse, is_linear = information.invert(matrix, free), self.record.design is not None
             if inverse is None and is_linear and problem.model.family.is_location_scale and not self.kinks:
                 inverse = information.invert(
@@ -175,7 +176,7 @@ class Evidence:
             return self.model_covariance()
 
         def compute() -> Array | str:
-            free = information.free_parameters(self._unchecked.problem.model)
+            free = self._unchecked.problem.model.free
             return _or_singular(information.invert(self.sandwich().kinked_slope(kind), free))
 
         return self._once(name, compute)

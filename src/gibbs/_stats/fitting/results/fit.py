@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from gibbs._base.arrays import Array
 from gibbs._base.progress import Progress
 from gibbs._base.storage import FORMAT, State, check_format, from_plain, public, to_plain
-from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.inputs import as_floats, check_same_index, columns_by_name
 
 from . import prediction

@@ -10,9 +10,9 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
+from gibbs._base.arrays import Array
 from gibbs._base.storage import Pickled, State, public
 from gibbs._stats.fitting.arguments.inputs import as_array
-from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.report import Report, Table, number, probability
 
 from .covariance import Covariance

@@ -11,13 +11,12 @@ import scipy.linalg
 import scipy.sparse
 import scipy.special
 
+from gibbs._base.arrays import Array
 from gibbs._model.loss import family_of
 from gibbs._model.support import Finite
-from gibbs._stats.fitting.objective.jets import PREDICTION, Channel, Jet
 from gibbs._stats.fitting.objective.kinks import Kink, positions_in_y
-from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array
+from gibbs._stats.fitting.objective.taylor import PREDICTION, Channel, Taylor
 from gibbs._stats.fitting.objective.terms import Inputs, scalar_terms
 from gibbs._stats.fitting.search.continuation import typical_distance
 
@@ -33,10 +32,6 @@ def sharp_kinks(problem: Problem, theta: Array) -> tuple[Kink, ...]:
         if width(*model.shape(theta).values()) < 0.02 * typical_distance(problem, theta, centre):
             return centre
     return tuple(kink for kink in problem.kinks(theta) if kink.sharp)
-
-
-def free_parameters(model: Model) -> Array:
-    return np.setdiff1d(np.arange(model.size), [model.first_shape + i for i in model.pinned])
 
 
 def invert(information: Array, free: Array) -> Array | None:
@@ -72,7 +67,7 @@ def expected_information(problem: Problem, theta: Array) -> Array:
     return problem.evaluate(theta, 2, _expected_terms).information
 
 
-def _expected_terms(inputs: Inputs) -> Jet:
+def _expected_terms(inputs: Inputs) -> Taylor:
     n = len(inputs.y)
     weights = np.ones(n) if inputs.weights is None else inputs.weights
     standard = inputs.is_on_line
@@ -88,13 +83,13 @@ def _expected_terms(inputs: Inputs) -> Jet:
             )
     per_unit = {a: 1 / inputs.scale if standard and a[0] == PREDICTION else 1.0 for a in scores}
     second = {(a, b): -weights * moment * per_unit[a] * per_unit[b] for (a, b), moment in moments.items()}
-    return Jet(0.0, dict.fromkeys(scores, np.zeros(n)), second)
+    return Taylor(0.0, dict.fromkeys(scores, np.zeros(n)), second)
 
 
 def _outcomes(rows: Inputs) -> Iterator[tuple[Array, Array]]:
     """Outcomes and their probabilities, of shape (some, rows), that stand for each row's distribution."""
     n, support = len(rows.f), family_of(rows.loss).support
-    scale = rows.scale[None] if np.ndim(rows.scale) else rows.scale
+    scale = np.asarray(rows.scale)[None] if np.ndim(rows.scale) else rows.scale
     distribution = dataclasses.replace(rows, f=rows.f[None], scale=scale).given()
     batch = max(1, (1 << 16) // n)
     if support.is_discrete:

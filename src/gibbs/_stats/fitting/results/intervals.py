@@ -12,15 +12,15 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
-from gibbs._base.arrays import Seed
+from gibbs._base.arrays import Array, Seed
 from gibbs._base.errors import NoMaximumError
 from gibbs._base.progress import Progress
-from gibbs._stats.fitting.arguments.prepare import Options
-from gibbs._stats.fitting.objective.model import LinearMean
+from gibbs._stats.fitting.arguments.options import Options
+from gibbs._stats.fitting.objective.predictors import Constant, Linear
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array, ArrayRows
-from gibbs._stats.fitting.search.climb import Search, Solution
+from gibbs._stats.fitting.objective.rows import ArrayRows
 from gibbs._stats.fitting.search.convergence import warn
+from gibbs._stats.fitting.search.local_search import Search, Solution
 from gibbs._stats.fitting.search.solve import refine
 
 from .covariance import Covariance
@@ -70,10 +70,9 @@ class _Profile:
         model = solution.problem.model
         self.problem = solution.problem.with_model(pinned={})
         self.place = i - len(record.params) + model.size
-        self.coordinate = (
-            model.coordinates[self.place - model.first_shape] if self.place >= model.first_shape else None
-        )
-        self.row = record.slopes[i] if self.coordinate is None else np.eye(model.size)[self.place]
+        shapes = {p.first: p for p in model.shapes if isinstance(p, Constant)}
+        self.shape = shapes.get(self.place) if i >= record.n_coefficients else None
+        self.row = record.slopes[i] if self.shape is None else np.eye(model.size)[self.place]
         variance = self.row @ covariance @ self.row
         self.error = math.sqrt(variance) if variance > 0 else 1.0
         self.direction = sign * (covariance @ self.row / self.error if variance > 0 else self.row)
@@ -82,34 +81,34 @@ class _Profile:
 
     def end(self, z: float) -> float:
         farthest = 1e6
-        if self.coordinate is not None:
-            limit = self.coordinate.limits[self.sign > 0]
+        if self.shape is not None:
+            limit = self.shape.limits[self.sign > 0]
             farthest = min(farthest, abs(limit - self.solution.theta[self.place]) / self.error)
         excess = functools.cache(lambda distance: self._root_deviance(distance) - z)
         near = 0.0
         while near < farthest:
-            far = min(farthest, near + min(max(z, near), 1.5 / self.error if self.coordinate else math.inf))
+            far = min(farthest, near + min(max(z, near), 1.5 / self.error if self.shape else math.inf))
             if excess(far) >= 0:
                 return self._natural(scipy.optimize.brentq(excess, near, far, xtol=5e-7, rtol=1e-9))
             near = far
-        if self.coordinate is None:
+        if self.shape is None:
             return self.sign * math.inf
-        return self.coordinate.high if self.sign > 0 else self.coordinate.low
+        return self.shape.parameter.link[self.sign > 0]
 
     def _natural(self, distance: float) -> float:
         change = self.sign * distance * self.error
-        if self.coordinate is None:
+        if self.shape is None:
             return self.estimate + change
-        return self.coordinate.natural(self.solution.theta[self.place] + change)[0]
+        return float(self.shape.parameter.link.inverse(self.solution.theta[self.place] + change)[0])
 
     def _root_deviance(self, distance: float) -> float:
         if distance == 0:
             return 0.0
         nearest = min(self.visited, key=lambda known: abs(known - distance))
         theta = self.visited[nearest] + (distance - nearest) * self.direction
-        first = self.problem.model.first_shape
-        for i, coordinate in enumerate(self.problem.model.coordinates, first):
-            theta[i] = theta[i] if i == self.place else coordinate.restart(self.visited[nearest][i])
+        for p in self.problem.model.shapes:
+            if isinstance(p, Constant) and p is not self.shape:
+                theta[p.first] = p.restart(self.visited[nearest][p.first])
         held = np.flatnonzero(self.row)
         search = (
             Search(self.problem, held=held.tolist())
@@ -195,7 +194,7 @@ def _bootstrap_estimates(
 def _determines_coefficients(problem: Problem) -> bool:
     """A resample can miss every row of a rare category."""
     mean = problem.model.mean
-    if not isinstance(mean, LinearMean) or problem.ridge:
+    if not isinstance(mean, Linear) or problem.ridge:
         return problem.count > 0
     square = problem.rows.sum(lambda block: mean.design.products(block.X, block.weights, [])[0])
     return problem.count > 0 and np.linalg.eigvalsh(square)[0] > 1e-10 * problem.total

@@ -8,15 +8,16 @@ import functools
 import numpy as np
 import scipy.special
 
+from gibbs._base.arrays import Array
 from gibbs._model.loss import family_of
-from gibbs._stats.fitting.objective.jets import PREDICTION, Channel, Jet, pair
 from gibbs._stats.fitting.objective.kinks import Kink, distances, speed
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array, Block, with_width
+from gibbs._stats.fitting.objective.rows import Block, with_width
+from gibbs._stats.fitting.objective.taylor import PREDICTION, Channel, Taylor, pair
 from gibbs._stats.fitting.objective.terms import Inputs, moved, natural_step, scalar_terms
 from gibbs._stats.fitting.search.continuation import typical_distance
 
-from .information import free_parameters, invert
+from .information import invert
 from .leverage import Term, WorkingModel
 from .scores import Weighting
 
@@ -74,7 +75,7 @@ class Neighbourhood:
             width = gaps[np.searchsorted(reached, min(factor * share, 0.9) * reached[-1])]
             # Otherwise rounding, and so the weights' unit, would decide whether the last row is inside.
             slope = self._slope(float(width) * (1 + 1e-6 * self.problem.sampling))
-            if invert(slope, free_parameters(model)) is not None:
+            if invert(slope, model.free) is not None:
                 return slope
         raise ValueError(_TOO_FEW)
 
@@ -91,7 +92,7 @@ class Neighbourhood:
             slope = self._slope(width / 2)
             curvature = problem.rows.sum(with_width(model.working_width, density.information, working))
             slope[own, own] = (curvature + problem.penalty())[own, own]
-            if invert(slope, free_parameters(model)) is not None:
+            if invert(slope, model.free) is not None:
                 return slope, density
         raise ValueError(_TOO_FEW)
 
@@ -150,7 +151,7 @@ def _step(inputs: Inputs, kinks: tuple[Kink, ...], width: float, channel: Channe
 
 def _tapered(term: Term, kinks: tuple[Kink, ...], width: float) -> Array:
     """Each row's curvature over its information, averaged over nested windows."""
-    inputs = dataclasses.replace(term.inputs, predictions=[term.channel])
+    inputs = term.inputs
     step, change = _step(inputs, kinks, width, term.channel), np.zeros(len(term.slope))
     for share in (-7, -5, -3, -1, 1, 3, 5, 7):
         slopes = scalar_terms(moved(inputs, term.channel, share / 8 * step), 1, per_row=True).first
@@ -158,18 +159,18 @@ def _tapered(term: Term, kinks: tuple[Kink, ...], width: float) -> Array:
     return change / (4 * step) / term.information.clip(1e-300)
 
 
-def _differenced_terms(kinks: tuple[Kink, ...], width: float, inputs: Inputs) -> Jet:
-    jet = scalar_terms(inputs, 1, per_row=True)
+def _differenced_terms(kinks: tuple[Kink, ...], width: float, inputs: Inputs) -> Taylor:
+    terms = scalar_terms(inputs, 1, per_row=True)
     gaps = distances(inputs, kinks)
     typical = np.median(gaps[np.isfinite(gaps)]) if np.isfinite(gaps).any() else 0.0
-    for a in sorted(jet.first):
+    for a in sorted(terms.first):
         step = _step(inputs, kinks, width, a)
         above, below = (
             scalar_terms(moved(inputs, a, sign * step), 1, per_row=True).first for sign in (1, -1)
         )
-        for b in jet.first:
+        for b in terms.first:
             if a <= b:
-                jet.second[pair(a, b)] = (above[b] - below[b]) / (2 * step)
+                terms.second[pair(a, b)] = (above[b] - below[b]) / (2 * step)
                 if a[0] == b[0] == PREDICTION:
-                    jet.second[a, a] = np.where(gaps > 1e-6 * typical, jet.second[a, a], 0.0)
-    return jet
+                    terms.second[a, a] = np.where(gaps > 1e-6 * typical, terms.second[a, a], 0.0)
+    return terms

@@ -11,12 +11,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from gibbs._base.arrays import Array
 from gibbs._stats.fitting.arguments.prepare import is_translation_invariant
-from gibbs._stats.fitting.objective.jets import PREDICTION, Channel
 from gibbs._stats.fitting.objective.kinks import Kink, distances
-from gibbs._stats.fitting.objective.model import Model, View
+from gibbs._stats.fitting.objective.model import Model
+from gibbs._stats.fitting.objective.predictors import View
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array, Block, Totals, with_width
+from gibbs._stats.fitting.objective.rows import Block, Totals, with_width
+from gibbs._stats.fitting.objective.taylor import PREDICTION, Channel
 from gibbs._stats.fitting.objective.terms import Inputs
 
 from .reference import SATURATED, Part, Units
@@ -94,7 +96,7 @@ class WorkingModel:
     def _fisher(self, score: Score, output: int) -> Array:
         inputs, family = score.inputs, self.model.family
         if family.is_location_scale:
-            return inputs.given(f=0.0, scale=1.0).fisher() / inputs.scale / inputs.scale
+            return inputs.with_values(f=0.0, scale=1.0).given().fisher() / inputs.scale / inputs.scale
         if score.curvature is not None:
             return np.abs(score.curvature)
         found = inputs.given().fisher()

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from gibbs._base.arrays import Array
 from gibbs._base.deferred import DeferredArrayError, adapter_of
 from gibbs._model.loss import family_of
 from gibbs._stats.fitting.arguments.inputs import as_array, as_matrix, labels_of
-from gibbs._stats.fitting.objective.curve import CurveMean
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import Model
+from gibbs._stats.fitting.objective.nonlinear import Nonlinear
+from gibbs._stats.fitting.objective.predictors import Linear
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array, Block, with_width
+from gibbs._stats.fitting.objective.rows import Block, with_width
 
 from .covariance import Covariance
 from .record import Record
@@ -84,14 +86,14 @@ def predict(record: Record, X: NewRows) -> Array:
     return f[:, 0] if record.width is None else f
 
 
-def _curve(record: Record, model: NewRows) -> CurveMean:
+def _curve(record: Record, model: NewRows) -> Nonlinear:
     if record.source == "fit_noise":
         raise ValueError("fit_noise estimates no predictions; pass yours to given(f)")
     if not callable(model):
         raise TypeError(
             f"after fit_model, pass a function from w to the new predictions; got {type(model).__name__}"
         )
-    return CurveMean(model, None, record.params[: record.n_coefficients])
+    return Nonlinear(model, None, record.params[: record.n_coefficients])
 
 
 def distribution(
@@ -132,7 +134,8 @@ def on_training_rows(record: Record, problem: Problem) -> Distribution:
     block = problem.memory.block
     f = block.f
     if f is None:
-        f = predict(record, problem.model.mean.call if block.X is None else block.X)
+        mean = problem.model.mean
+        f = predict(record, mean.call if isinstance(mean, Nonlinear) else block["X"])
     return distribution(record, f, block.scale_X if record.scale is None else None, block.scale)
 
 
@@ -181,8 +184,10 @@ def _natural_scores(model: Model, record: Record, theta: Array, block: Block) ->
         parts, first = [scores[:, : model.mean.size]], model.mean.size
     else:
         by_columns(record.design, block.X, len(record.mean.outputs))
-    if record.scale_design is not None:
-        by_columns(record.scale_design, block.scale_X, record.n_scales)
-    count = len(model.coordinates)
-    slopes = record.slopes[len(record.params) - count :, first:].diagonal()
-    return np.column_stack([*parts, scores[:, first:] / slopes])
+    for p in model.noise:
+        if isinstance(p, Linear):
+            by_columns(p.design, block.get(p.matrix), len(p.outputs))
+        elif p.size:
+            slopes = 1.0 if p is model.scale else p.parameter.link.inverse(theta[p.first])[1]
+            parts, first = [*parts, scores[:, p.span] / slopes], first + p.size
+    return np.column_stack(parts)

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.special
 
+from gibbs._base.arrays import Array
 from gibbs._model.loss import with_shape
-from gibbs._stats.fitting.objective.rows import Array
 
 from .evidence import Evidence
 from .record import Record

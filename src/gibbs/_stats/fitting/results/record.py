@@ -7,15 +7,18 @@ import dataclasses
 import numpy as np
 import scipy.linalg
 
-from gibbs._base.arrays import Values
+from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import State, from_plain, to_plain
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of, with_shape
-from gibbs._stats.fitting.arguments.prepare import Options, is_translation_invariant
+from gibbs._model.parameter import F
+from gibbs._stats.fitting.arguments.options import Options
+from gibbs._stats.fitting.arguments.prepare import is_translation_invariant
 from gibbs._stats.fitting.objective.design import Design
-from gibbs._stats.fitting.objective.model import LinearMean, Model
-from gibbs._stats.fitting.objective.rows import Array
-from gibbs._stats.fitting.search.climb import Solution
+from gibbs._stats.fitting.objective.model import Model
+from gibbs._stats.fitting.objective.nonlinear import Nonlinear
+from gibbs._stats.fitting.objective.predictors import Constant, Linear, Predictor
+from gibbs._stats.fitting.search.local_search import Solution
 
 from .scores import Weighting
 
@@ -50,9 +53,9 @@ class Record:
     weight_unit: float = 1.0  # the weight of one observation
 
     @property
-    def mean(self) -> LinearMean:
+    def mean(self) -> Linear:
         assert self.design is not None
-        return LinearMean(self.design, self.width, family_of(self.loss).has_classes)
+        return Linear(F, self.design, self.width, family_of(self.loss).has_classes)
 
     @property
     def n_mean(self) -> int:
@@ -85,36 +88,27 @@ class Record:
 
 def make_record(source: str, options: Options, solution: Solution) -> Record:
     problem, theta = solution.problem, solution.theta
-    model = problem.model
-    linear = isinstance(model.mean, LinearMean)
-    blocks = (
-        [model.mean.design.to_natural()] * len(model.mean.outputs) if linear else [np.eye(model.mean.size)]
-    )
-    if model.scale_design is not None:
-        blocks += [model.scale_design.to_natural()] * model.n_scales
-    shapes = [c.natural(float(t)) for c, t in zip(model.coordinates, theta[model.first_shape :], strict=True)]
-    slopes = scipy.linalg.block_diag(*blocks, np.diag([slope for _, slope, _ in shapes]))
-    params = slopes @ theta
-    params[len(params) - len(shapes) :] = [model.pinned.get(i, shape[0]) for i, shape in enumerate(shapes)]
-    n_coefficients = len(blocks[0]) * (len(model.mean.outputs) if linear else 1)
+    model, mean, scale = problem.model, problem.model.mean, problem.model.scale
+    parts = [_reported(model, p, theta) for p in model.predictors]
+    params = np.concatenate([values for values, _ in parts])
     if model.shift is not None:
-        params[: n_coefficients : len(blocks[0])] += model.shift
-    shape, weighting = model.shape(theta), Weighting.of(problem)
+        params[: len(parts[0][0]) : 1 + len(mean.design.centre)] += model.shift
+    shape, typical, weighting = model.shape(theta), scale.typical(theta), Weighting.of(problem)
     return Record(
         source=source,
         loss=with_shape(model.loss, **{name: shape[name] for name in options.learn}),
         learn=list(options.learn),
-        names=_names(model, options),
+        names=[name for p in model.predictors for name in _names(model, p, options.labels)],
         params=params,
         theta=theta,
-        slopes=slopes,
-        n_coefficients=n_coefficients,
+        slopes=scipy.linalg.block_diag(*(slopes for _, slopes in parts)),
+        n_coefficients=len(parts[0][0]),
         width=model.width,
-        design=model.mean.design if linear else None,
+        design=mean.design if isinstance(mean, Linear) else None,
         shift=model.shift,
-        scale=_scale(model, theta),
-        n_scales=model.n_scales,
-        scale_design=model.scale_design,
+        scale=None if scale.varies else typical if np.ndim(typical) else float(typical),
+        n_scales=len(scale.outputs),
+        scale_design=scale.design if scale.size else None,
         labels=options.labels,
         log_likelihood=float(
             solution.outcome.point.value + (theta @ problem.penalty() @ theta / 2 if problem.ridge else 0)
@@ -124,7 +118,7 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
         ridge=problem.ridge,
         converged=solution.outcome.converged,
         local=not _is_global(model, options),
-        at_boundary=[model.coordinates[i].label for i in sorted(model.pinned)],
+        at_boundary=[name for name in options.learn if name in model.pinned],
         weight_kind="sampling"
         if problem.sampling
         else None
@@ -134,54 +128,41 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
     )
 
 
-def _scale(model: Model, theta: Array) -> Values | None:
-    if model.scale_design is None:
-        return model.scale
-    if not model.scale_design.is_constant:
-        return None
-    scales = np.exp(theta[model.mean.size : model.first_shape])
-    return scales if model.width is not None and model.family.predicts_number else float(scales[0])
+def _reported(model: Model, p: Predictor, theta: Array) -> tuple[Array, Array]:
+    """A predictor's part of ``params``, and its derivatives by theta. A constant shape is off its link."""
+    if isinstance(p, Constant) and p is not model.scale:
+        value, slope, _ = p.parameter.link.inverse(theta[p.first])
+        return np.array([model.pinned.get(p.name, value)]), np.array([[slope]])
+    slopes = np.kron(np.eye(p.size // p.design.size), p.design.to_natural())
+    return slopes @ theta[p.span], slopes
 
 
-def _names(model: Model, options: Options) -> list[str]:
-    def columns(name: str, letter: str, design: Design) -> list[str]:
-        labels = options.labels.get(name) or [f"{letter}{j}" for j in range(len(design.centre))]
-        return ["intercept"] * design.intercept + labels
-
-    outputs = [""]
-    if model.width is not None:
-        labels, letter = options.labels.get("y"), "class" if model.family.has_classes else "y"
-        if labels is None or len(labels) != model.width:
-            labels = [f"{letter}{j}" for j in range(model.width)]
-        outputs = [f"{label}:" for label in labels]
-    if isinstance(model.mean, LinearMean):
-        names = [
-            outputs[j] + name for j in model.mean.outputs for name in columns("X", "x", model.mean.design)
-        ]
-    else:
-        names = [f"w{j}" for j in range(model.mean.size)]
-    if model.scale_design is not None:
-        terms = (
-            [""]
-            if model.scale_design.is_constant
-            else [f":{c}" for c in columns("scale_X", "z", model.scale_design)]
-        )
-        prefixes = outputs if model.family.predicts_number else [""]
-        names += [f"{prefix}log_scale{term}" for prefix in prefixes for term in terms]
-    return names + [coordinate.label for coordinate in model.coordinates]
+def _names(model: Model, p: Predictor, labels: dict[str, list[str] | None]) -> list[str]:
+    if isinstance(p, Nonlinear):
+        return [f"w{j}" for j in range(p.size)]
+    if isinstance(p, Constant) and p is not model.scale:
+        return [p.name if p.entry is None else f"{p.name}[{p.entry[0]},{p.entry[1]}]"]
+    letter = "x" if p is model.mean else "z"
+    columns = labels.get(p.matrix) or [f"{letter}{j}" for j in range(len(p.design.centre))]
+    terms = ["intercept"] * p.design.intercept + columns
+    if p is not model.mean:
+        link = ("", "log_", "logit_")[np.isfinite(p.parameter.link).sum()]
+        terms = [f"{link}{p.name}:{term}" for term in terms] if p.varies else [f"{link}{p.name}"]
+    outputs = labels.get("y")
+    if outputs is None or len(outputs) != p.width:
+        outputs = [f"{'class' if model.family.has_classes else 'y'}{j}" for j in range(p.width or 0)]
+    return [f"{outputs[j]}:{term}" if p.width else term for j in p.outputs for term in terms]
 
 
 def _is_global(model: Model, options: Options) -> bool:
     """Whether the log-likelihood is concave in some coordinates, such as coef / scale and 1 / scale."""
     loss = model.loss
-    if hasattr(model.mean, "curvature") or not family_of(loss).is_convex(*loss.shape.values()):
+    if isinstance(model.mean, Nonlinear) or not family_of(loss).is_convex(*loss.shape.values()):
         return False
-    if model.coordinates and not family_of(loss).has_covariance:
-        return False
-    if model.scale_design is not None and not model.scale_design.is_constant:
+    if isinstance(model.scale, Linear) or any(p.size and p.entry is None for p in model.shapes):
         return False
     if options.ridge and model.size > model.mean.size:
         return False
     if model.family.is_quadratic and model.mean.size:
         return True
-    return not family_of(loss).predicts_number or is_translation_invariant(loss)
+    return not model.family.predicts_y or is_translation_invariant(loss)

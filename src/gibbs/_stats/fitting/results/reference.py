@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from gibbs._stats.fitting.objective.rows import Array
+from gibbs._base.arrays import Array
 
 # Beyond this leverage, a residual is mere rounding.
 SATURATED = 1 - 1e-6

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 
+from gibbs._base.arrays import Array
 from gibbs._distribution.distribution import Distribution
-from gibbs._stats.fitting.arguments.prepare import count_rows
-from gibbs._stats.fitting.objective.curve import CurveMean
-from gibbs._stats.fitting.objective.rows import Array, ArrayRows
+from gibbs._stats.fitting.arguments.survey import count_rows
+from gibbs._stats.fitting.objective.nonlinear import Nonlinear
+from gibbs._stats.fitting.objective.rows import ArrayRows
 from gibbs._stats.fitting.search.convergence import warn_unless_converged
 from gibbs._stats.fitting.search.solve import refine
 
@@ -22,7 +23,7 @@ def refitted(evidence: Evidence, y: Array, index: Array | None) -> Distribution:
     problem, block = solution.problem, solution.problem.memory.block
     if index is not None:
         block = dataclasses.replace(block.take(index), weights=None, index=None)
-        if isinstance(mean := problem.model.mean, CurveMean):
+        if isinstance(mean := problem.model.mean, Nonlinear):
             problem = problem.with_model(mean=mean.on_rows(index, solution.theta[: mean.size]))
     rows = ArrayRows(dataclasses.replace(block, y=y))
     counted = count_rows(evidence.options.loss, rows)

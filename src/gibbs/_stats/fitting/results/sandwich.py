@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gibbs._base.arrays import Array
 from gibbs._stats.fitting.objective.kinks import Kink
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array, Block, Totals, with_width
+from gibbs._stats.fitting.objective.rows import Block, Totals, with_width
 
 from .covariance import Covariance
 from .dependence import Clustering, Dependence

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gibbs._stats.fitting.objective.jets import Channel
-from gibbs._stats.fitting.objective.model import Model, View
+from gibbs._base.arrays import Array, Values
+from gibbs._stats.fitting.objective.model import Model
+from gibbs._stats.fitting.objective.predictors import View
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array, Block
+from gibbs._stats.fitting.objective.rows import Block
+from gibbs._stats.fitting.objective.taylor import Channel
 from gibbs._stats.fitting.objective.terms import Inputs
 
 
@@ -21,18 +23,18 @@ class Score:
     inputs: Inputs
     view: View
     slope: Array
-    curvature: Array | None
+    curvature: Values | None
 
 
 def scores_of(model: Model, theta: Array, block: Block, order: int = 1) -> dict[Channel, Score]:
     found: dict[Channel, Score] = {}
     for inputs in model.inputs(theta, dataclasses.replace(block, weights=None)):
-        jet = model.terms(inputs, order, per_row=True)
-        for channel, slope in jet.first.items():
+        terms = model.terms(inputs, order, per_row=True)
+        for channel, slope in terms.first.items():
             if channel in found:
                 found[channel].slope = found[channel].slope + slope
             else:
-                view, curvature = model.view(theta, block, channel), jet.second.get((channel, channel))
+                view, curvature = model.view(theta, block, channel), terms.second.get((channel, channel))
                 found[channel] = Score(inputs, view, np.broadcast_to(slope, len(block)), curvature)
     return found
 

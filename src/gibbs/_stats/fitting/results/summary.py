@@ -7,10 +7,9 @@ import math
 import numpy as np
 import scipy.special
 
-from gibbs._base.arrays import Values
+from gibbs._base.arrays import Array, Values
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
-from gibbs._stats.fitting.objective.rows import Array
 from gibbs._stats.report import Report, Table, number, probability
 
 from .dependence import Dependence

@@ -1,5 +1,5 @@
 """From a problem to its maximum.
 
-``solve`` takes each ``start`` and has it ``climb``: by ``newton``, by ``continuation`` past kinks, or exactly
-by a ``linear_program`` or the ``tube``'s sort. It may end at one of the ``boundaries`` or ``failures``.
+``solve`` runs a ``local_search`` from each ``start``: by ``newton``, by ``continuation`` past kinks, or
+exactly by a ``linear_program`` or the sort for a ``flat_top``. It may meet ``flat_ends`` or ``failures``.
 """

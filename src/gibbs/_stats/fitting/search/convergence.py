@@ -1,14 +1,12 @@
 """Warn that a result is not the maximum that was asked for."""
 
-from __future__ import annotations
-
 import os
 import sys
 import warnings
 
 from gibbs._base import errors as _errors
 
-from .climb import Solution
+from .local_search import Solution
 
 _PACKAGE = os.path.dirname(os.path.dirname(_errors.__file__)) + os.sep
 

@@ -5,39 +5,47 @@ correction, which bends it along a curved valley. A step that needs a large one 
 the model is linear, and is refused even if it gains: such steps end where a parameter no longer matters.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable
 
 import numpy as np
 
+from gibbs._base.arrays import Array
+from gibbs._stats.fitting.objective.nonlinear import Nonlinear
 from gibbs._stats.fitting.objective.problem import Point, Problem, Region
-from gibbs._stats.fitting.objective.rows import Array
 
-from .newton import attempt, choose_step, maximise
+from .newton import attempt, choose_step
+from .start import best_scale
 
 
 def approach(
-    problem: Problem, theta: Array, region: Region, relative: bool, watch: Callable[[Point], bool]
+    problem: Problem,
+    mean: Nonlinear,
+    theta: Array,
+    region: Region,
+    relative: bool,
+    callback: Callable[[Point], bool],
 ) -> Array:
     """Steps are measured by their effect on f, or, if ``relative``, as shares of the parameters' values."""
-    mean, own = problem.model.mean, slice(problem.model.mean.size)
-    problem = problem.with_model(mean=mean.linearised())
+    own, problem = mean.span, problem.with_model(mean=mean.linearised())
     point, radius, start = attempt(problem, theta, 2), 0.1 if relative else 1.0, np.abs(theta[own])
+    tolerance = 1e-2 if problem.model.smoothing else 1e-5
     for _ in range(1000):
         if point is None:
             break
-        if np.abs(point.gradient * (region.lower < region.upper))[mean.size :].sum() > 0.2 * problem.total:
-            point = maximise(problem, point, region.holding(own, theta), tolerance=0.1, iterations=5).point
+        point = best_scale(problem, point, 0.2)
         theta, units = point.theta, problem.units(point.theta)
         if relative:
             units[own] = np.where(start > 0, np.abs(theta[own]) + 1e-3 * start, units[own])
         held = region.holding(slice(mean.size, None), theta)
         step = choose_step(problem, point, held, units, radius)
         rounding = 16 * problem.total * problem.resolution(theta) ** 2
-        if step.decrement < max(1e-7 * problem.mean_weight, rounding) or radius < 1e-9 or watch(point):
+        if (
+            step.decrement < max(tolerance * problem.mean_weight, rounding)
+            or radius < 1e-9
+            or callback(point)
+        ):
             break
         trial = None
         if ahead := attempt(problem.with_model(mean=mean.linearised(theta[own])), theta + step.direction, 1):
@@ -49,4 +57,4 @@ def approach(
         ratio = (trial.value - point.value) / expected if trial else 0.0
         radius = step.length / 3 if ratio < 0.25 else max(radius, 2 * step.length) if ratio > 0.7 else radius
         point = trial if ratio > 0 else point
-    return theta
+    return theta if point is None else point.theta

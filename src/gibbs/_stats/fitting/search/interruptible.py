@@ -1,14 +1,13 @@
 """Make a call into compiled code that does not hear Ctrl-C stop on it all the same."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
+_Result = TypeVar("_Result")
 _CHILD = """
 import os, pickle, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # what Ctrl-C means is for the parent to say
@@ -19,7 +18,7 @@ with open(os.dup(1), "wb") as answer:
 """
 
 
-def interruptibly(call: Callable[[], Any]) -> Any:
+def interruptibly(call: Callable[[], _Result]) -> _Result:
     """Run a picklable call in a process of its own, which an exception here kills. A thread would run on.
 
     Where no such process can run, as in a frozen or embedded interpreter, the call is made in this one.
@@ -28,9 +27,8 @@ def interruptibly(call: Callable[[], Any]) -> Any:
         message = pickle.dumps(sys.path) + pickle.dumps(call)
         try:
             command = [sys.executable, "-P", "-c", _CHILD]
-            return pickle.loads(
-                subprocess.run(command, input=message, capture_output=True, check=True).stdout
-            )
+            child = subprocess.run(command, input=message, capture_output=True, check=True)
+            return pickle.loads(child.stdout)
         except (OSError, subprocess.CalledProcessError, pickle.UnpicklingError):
             pass
     return call()

@@ -4,21 +4,21 @@ A row far from every kink adds a linear term, so all such rows collapse into one
 the whole problem's if none of them has crossed a kink; any that has joins the program for another round.
 """
 
-from __future__ import annotations
-
 import functools
-from typing import Any
 
 import numpy as np
 import scipy.optimize
 
-from gibbs._stats.fitting.objective.model import LinearMean, Model
-from gibbs._stats.fitting.objective.problem import EPSILON, Problem
-from gibbs._stats.fitting.objective.rows import Array, Block
+from gibbs._base.arrays import Array
+from gibbs._stats.fitting.objective.model import Model
+from gibbs._stats.fitting.objective.predictors import EPSILON, Linear
+from gibbs._stats.fitting.objective.problem import Problem
+from gibbs._stats.fitting.objective.rows import Block
 
 from .interruptible import interruptibly
 
-_HIGHS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
+_OPTIONS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
+_HIGHS = functools.partial(scipy.optimize.linprog, method="highs-ds", options=_OPTIONS)
 # HiGHS does not hear Ctrl-C. Its time grows as rows × columns², and is about a second at this size.
 _LONG = 150_000_000
 _FAR = 1e6
@@ -28,7 +28,9 @@ def linear_pieces(problem: Problem, theta: Array, output: int = 0) -> tuple[floa
     """The loss's leftmost slope, its kinks and the slope that each adds; None if no program applies."""
     model = problem.model
     pieces = model.family.formulas.linear_pieces
-    if not pieces or not isinstance(model.mean, LinearMean) or problem.ridge:
+    # Of the predictors, that of f must be linear, and those of the shapes the same in every row.
+    varies = any(p.varies for p in model.shapes)
+    if not pieces or not isinstance(model.mean, Linear) or problem.ridge or varies:
         return None
     return pieces(*model.shape(theta, output).values())
 
@@ -52,7 +54,7 @@ def exact_coefficients(problem: Problem, theta: Array, constraint: Array | None 
 
 def _offsets(model: Model, theta: Array, output: int, kinks: Array, block: Block) -> Array:
     """Per row: the weight of a unit of residual, and then the residual's distance beyond each kink."""
-    inputs = list(model.inputs(theta, block))[output]
+    inputs = model.inputs_of(theta, block, output)
     weights = (np.ones(len(block)) if inputs.weights is None else inputs.weights) / inputs.scale
     return np.column_stack([weights, *(inputs.y - inputs.f - kink * inputs.scale for kink in kinks)])
 
@@ -123,7 +125,7 @@ def _nearest(offsets: Array, size: int) -> Array:
     return (offsets <= distances[size]) & (offsets >= -distances[size]) & np.isfinite(offsets)
 
 
-def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array, kept: Array) -> Any:
+def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array, kept: Array) -> Array | None:
     """Minimise ``capacities @ max(offsets - columns @ move, 0) - pull @ move``; None if it is unbounded.
 
     The dual has one constraint per coefficient, however many rows there are, and ``move`` is its multipliers.
@@ -137,14 +139,6 @@ def _solve_dual(columns: Array, offsets: Array, capacities: Array, pull: Array, 
     if kept.any():
         columns, offsets = np.vstack([columns, kept / np.abs(kept).max()]), np.append(offsets, 0.0)
         bounds = np.vstack([bounds, [-np.inf, np.inf]])
-    program = functools.partial(
-        scipy.optimize.linprog,
-        -offsets,
-        A_eq=columns.T,
-        b_eq=-pull,
-        bounds=bounds,
-        method="highs-ds",
-        options=_HIGHS,
-    )
+    program = functools.partial(_HIGHS, -offsets, A_eq=columns.T, b_eq=-pull, bounds=bounds)
     result = program() if columns.size * len(pull) < _LONG else interruptibly(program)
     return -result.eqlin.marginals if result.status == 0 else None

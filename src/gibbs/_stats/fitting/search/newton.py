@@ -4,37 +4,24 @@ The step is Newton's where the curvature allows, and otherwise the best within a
 along it then deals with curvature that changes abruptly, as it does for robust and smoothed losses.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import math
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
+from gibbs._base.arrays import Array
 from gibbs._base.errors import IntegrationError
-from gibbs._stats.fitting.objective.problem import Point, Region
-from gibbs._stats.fitting.objective.rows import Array
+from gibbs._stats.fitting.objective.problem import Point, Problem, Region
 
-_MOST_ITERATIONS = 300
+# With more rows, the last evaluation is skipped once convergence is plainly quadratic. That leaves the
+# Hessian right to five digits only.
+LARGE = 200_000
 # Curvature below this share of the largest is rounding.
 _PRECISION = 1e-13
-
-
-class Objective(Protocol):
-    """A sum over rows that is to be maximised."""
-
-    @property
-    def total(self) -> float: ...  # the weight of all rows
-    @property
-    def mean_weight(self) -> float: ...
-    def evaluate(self, theta: Array, order: int) -> Point: ...
-    def units(self, theta: Array) -> Array: ...
-    def resolution(self, theta: Array) -> float: ...
 
 
 class Status(enum.Enum):
@@ -59,55 +46,51 @@ class Outcome:
 @dataclasses.dataclass
 class _Step:
     direction: Array
-    length: float  # in the objective's units
+    length: float  # in the problem's units
     decrement: float  # twice the predicted gain of an unlimited step
     limited: bool
     definite: bool
     saddle: bool = False
 
 
-def attempt(objective: Objective, theta: Array, order: int) -> Point | None:
+def attempt(problem: Problem, theta: Array, order: int) -> Point | None:
     """Evaluate at a trial point, where the distribution may not exist."""
     try:
-        point = objective.evaluate(theta, order)
+        point = problem.evaluate(theta, order)
     except (ValueError, IntegrationError, ArithmeticError):
         return None
     return point if is_finite(point) else None
 
 
 def is_finite(point: Point) -> bool:
-    total = point.value + point.gradient.sum() + (0 if point.information is None else point.information.sum())
-    return math.isfinite(total)
+    return math.isfinite(point.value + point.gradient.sum() + point.information.sum())
 
 
 def maximise(
-    objective: Objective,
+    problem: Problem,
     point: Point,
     region: Region,
-    *,
     tolerance: float = 1e-8,
     step_tolerance: float = 1e-6,
-    iterations: int = _MOST_ITERATIONS,
+    iterations: int = 300,
+    callback: Callable[[Point], bool] = lambda point: False,
     patience: int = 3,
-    thrifty: bool = False,
-    watch: Callable[[Point], bool | None] | None = None,
 ) -> Outcome:
-    """Climb from a finite ``point`` of order 2.
+    """Search from a finite ``point`` of order 2.
 
-    ``patience`` is the number of steps without gain that count as a drift. ``thrifty`` saves the last
-    evaluation once convergence is plainly quadratic, which leaves the Hessian right to five digits only.
-    ``watch`` sees each new point, and stops the climb by returning True.
+    ``patience`` is the number of steps without gain that count as a drift.
+    ``callback`` sees each new point, and stops the search by returning True.
     """
     radius, drifting, close = 4.0, 0, 0
     previous, streaks = np.zeros((2, len(point.theta)))
     step = _Step(previous, 0.0, math.inf, False, False)
     for _ in range(iterations):
-        units, resolution = objective.units(point.theta), objective.resolution(point.theta)
-        step = choose_step(objective, point, region, units, radius)
+        units, resolution = problem.units(point.theta), problem.resolution(point.theta)
+        step = choose_step(problem, point, region, units, radius)
         # Neither test can be finer than the rounding of the residuals.
-        small = max(tolerance * objective.mean_weight, 16 * objective.total * resolution**2)
+        small = max(tolerance * problem.mean_weight, 16 * problem.total * resolution**2)
         quadratic = step.definite and step.length <= min(1e-5, 0.02 * math.hypot(*previous))
-        if thrifty and quadratic and step.decrement <= 1e-4 * objective.mean_weight:
+        if problem.count > LARGE and quadratic and step.decrement <= 1e-4 * problem.mean_weight:
             return Outcome(_finish(point, step, region), Status.MAXIMUM, step.direction, 0.0)
         if step.decrement <= small and not step.saddle:
             if not step.definite:
@@ -119,8 +102,8 @@ def maximise(
             if drifting >= patience:
                 return Outcome(point, Status.DRIFT, step.direction, step.decrement / 2)
         close = close + 1 if step.decrement <= 100 * small else 0
-        noise = 1e-14 * abs(point.value) + objective.total * (1e-14 + 4 * resolution)
-        found = _search_line(objective, point, step, region, noise) if close < 30 else None
+        noise = 1e-14 * abs(point.value) + problem.total * (1e-14 + 4 * resolution)
+        found = _search_line(problem, point, step, region, noise) if close < 30 else None
         if found is None:
             if step.decrement > 100 * small:
                 status = Status.STALLED
@@ -132,30 +115,27 @@ def maximise(
             return Outcome(point, status, step.direction, step.decrement / 2)
         previous = (found[0].theta - point.theta) / units
         point, share = found
-        streaks = np.where(
-            region.leaps & (np.abs(previous) > 0.6) & (previous * streaks >= 0),
-            streaks + np.sign(previous),
-            0,
-        )
+        is_long = region.keeps_slope & (np.abs(previous) > 0.6) & (previous * streaks >= 0)
+        streaks = np.where(is_long, streaks + np.sign(previous), 0)
         for i in np.flatnonzero(np.abs(streaks) == 2).tolist():
-            point, streaks[i] = _leap(objective, point, region, i, streaks[i]), 0
+            point, streaks[i] = _try_limit(problem, point, region, i, streaks[i]), 0
         if share < 1:
             radius = max(2 * share * step.length, radius / 16)
         elif step.limited or share > 1:
             radius = min(max(radius, 4 * share * step.length), 1e12)
-        if watch is not None and watch(point):
+        if callback(point):
             break
     return Outcome(point, Status.STALLED, step.direction, step.decrement / 2)
 
 
-def _leap(objective: Objective, point: Point, region: Region, i: int, side: float) -> Point:
+def _try_limit(problem: Problem, point: Point, region: Region, i: int, side: float) -> Point:
     """Steps that keep their length in a logarithm are heading for its limit, so try that at once."""
     theta = point.theta.copy()
     theta[i] = region.upper[i] if side > 0 else region.lower[i]
-    there = attempt(objective, theta, 2) if theta[i] != point.theta[i] else None
+    there = attempt(problem, theta, 2) if theta[i] != point.theta[i] else None
     if there is None:
         return point
-    step = choose_step(objective, there, region.holding(i, theta), objective.units(theta), 1.0)
+    step = choose_step(problem, there, region.holding(i, theta), problem.units(theta), 1.0)
     rising = side * (there.gradient[i] - there.information[i] @ step.direction) > 0
     higher = step.definite and not step.limited and there.value + step.decrement / 2 > point.value
     return there if rising and higher else point
@@ -169,32 +149,21 @@ def _finish(point: Point, step: _Step, region: Region) -> Point:
     return Point(theta, point.value + (point.gradient + gradient) @ move / 2, gradient, point.information)
 
 
-def _free_directions(region: Region, free: Array, units: Array) -> Array:
-    """A basis of the allowed moves, orthonormal in the objective's units."""
-    basis = np.diag(units)[:, free]
-    if region.constraint is not None:
-        basis = basis @ scipy.linalg.null_space((region.constraint @ basis)[None, :])
-    return basis
-
-
-def choose_step(objective: Objective, point: Point, region: Region, units: Array, radius: float) -> _Step:
+def choose_step(problem: Problem, point: Point, region: Region, units: Array, radius: float) -> _Step:
     """The best step by the quadratic model, in the parameters that no bound holds back."""
     at_lower, at_upper = point.theta <= region.lower, point.theta >= region.upper
     free = ~(at_lower & (point.gradient <= 0) | at_upper & (point.gradient >= 0))
     while True:
+        scale, direction = units[free], np.zeros_like(units)
+        information = point.information if free.all() else point.information[np.ix_(free, free)]
+        gradient, information = point.gradient[free] * scale, information * scale * scale[:, None]
         if region.constraint is None:
-            scale = units[free]
-            information = point.information if free.all() else point.information[np.ix_(free, free)]
-            gradient, information = point.gradient[free] * scale, information * scale * scale[:, None]
-            step = _solve_model(gradient, information, radius, objective)
-            direction = np.zeros_like(units)
-            direction[free] = step.direction * scale
+            step = _solve_model(gradient, information, radius, problem)
         else:
-            basis = _free_directions(region, free, units)
-            step = _solve_model(
-                point.gradient @ basis, basis.T @ point.information @ basis, radius, objective
-            )
-            direction = basis @ step.direction
+            basis = scipy.linalg.null_space([region.constraint[free] * scale])
+            step = _solve_model(gradient @ basis, basis.T @ information @ basis, radius, problem)
+            step.direction = basis @ step.direction
+        direction[free] = step.direction * scale
         blocked = free & (at_lower & (direction < 0) | at_upper & (direction > 0))
         if not blocked.any():
             excess = max(1.0, float((np.abs(direction) / region.stride).max(initial=0)))
@@ -203,7 +172,7 @@ def choose_step(objective: Objective, point: Point, region: Region, units: Array
         free &= ~blocked
 
 
-def _solve_model(gradient: Array, information: Array, radius: float, objective: Objective) -> _Step:
+def _solve_model(gradient: Array, information: Array, radius: float, problem: Problem) -> _Step:
     """Maximise the quadratic model within ``radius``."""
     if not len(gradient):
         return _Step(gradient, 0.0, 0.0, False, True)
@@ -218,7 +187,7 @@ def _solve_model(gradient: Array, information: Array, radius: float, objective: 
 
     curvature, axes = np.linalg.eigh(information)
     slope = gradient @ axes
-    floor = max(_PRECISION * np.abs(curvature).max(), 1e-14 * objective.total)
+    floor = max(_PRECISION * np.abs(curvature).max(), 1e-14 * problem.total)
     saddle = bool(curvature[0] < -100 * floor)
     # Taking magnitudes turns a step towards a saddle into one away from it.
     size = np.maximum(np.abs(curvature), floor if not definite else 1e-300)
@@ -231,13 +200,13 @@ def _solve_model(gradient: Array, information: Array, radius: float, objective: 
         if length <= 1.05 * radius:
             break
         damping += (length / radius - 1) / np.sum((move / length) ** 2 / (size + damping))
-    if saddle and decrement < 1e-3 * objective.mean_weight:
+    if saddle and decrement < 1e-3 * problem.mean_weight:
         move[0] = math.copysign(max(abs(move[0]), min(radius, 1.0)), slope[0])
     return _Step(axes @ move, math.hypot(*move), decrement, damping > 0, definite, saddle)
 
 
 def _search_line(
-    objective: Objective, start: Point, step: _Step, region: Region, noise: float
+    problem: Problem, start: Point, step: _Step, region: Region, noise: float
 ) -> tuple[Point, float] | None:
     """Find a better point where the slope has flattened, and the share of the step that leads to it."""
     direction = step.direction
@@ -255,7 +224,7 @@ def _search_line(
     high, high_value, high_slope = math.inf, -math.inf, math.nan
     share = min(1.0, farthest)
     for trial in range(40):
-        point = attempt(objective, move(share), 2 if trial == 0 else 1)
+        point = attempt(problem, move(share), 2 if trial == 0 else 1)
         value = -math.inf if point is None else point.value
         here = math.nan if point is None else float(point.gradient @ direction)
         rise = value - best.value
@@ -265,7 +234,7 @@ def _search_line(
         better = rise > 1e-4 * (share - low) * slope
         if point is not None and better:
             # Far from the maximum of something like exp(x), Newton's steps are much too short.
-            hurry = trial < 12 and slope > objective.total and here > 0.25 * low_slope and share < farthest
+            hurry = trial < 12 and slope > problem.total and here > 0.25 * low_slope and share < farthest
             best, low, low_slope = point, share, here
             if high == math.inf and hurry:
                 share = min(2 * share, farthest)
@@ -281,7 +250,7 @@ def _search_line(
             break
     if best is start:
         return None
-    complete = best if best.information is not None else attempt(objective, best.theta, 2)
+    complete = best if best.information.ndim else attempt(problem, best.theta, 2)
     return None if complete is None else (complete, max(low, 1.0) if low == farthest else low)
 
 

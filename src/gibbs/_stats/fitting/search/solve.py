@@ -1,77 +1,78 @@
 """Find the maximum: from several starts, from subsamples of large data, or from an earlier estimate."""
 
-from __future__ import annotations
-
+import contextlib
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from gibbs._base.arrays import Array
 from gibbs._base.errors import IntegrationError, NoMaximumError
 from gibbs._base.progress import Progress
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Array
 
-from .climb import Search, Solution
-from .newton import Status
+from .failures import check_lone_rows
+from .flat_top import has_flat_top
+from .local_search import Search, Solution
+from .newton import LARGE, Status, attempt
 from .start import starting_points
-from .tube import is_tube
 
 
 def estimate(problem: Problem, report: Progress | None = None, w0: Array | None = None) -> Solution:
     """Find the maximum with no earlier estimate to start from."""
-    small = problem.on_sample(problem.sample)
+    check_lone_rows(problem)
     with np.errstate(all="ignore"):
-        starts, spread = starting_points(small, w0)
-    problem, small = (dataclasses.replace(p, spread=spread) for p in (problem, small))
+        starts, spread = starting_points(problem.on_sample(problem.sample), w0)
+    problem, error = dataclasses.replace(problem, spread=spread), math.inf
     if w0 is not None:
         first = Search(problem, report).from_afar(starts[0], relative=False)
         if first.outcome.converged:
             return first
-        return _best_of([lambda: first, lambda: Search(problem, report).from_afar(starts[0], relative=True)])
-    if is_tube(problem) or problem.count <= 2 * small.count:
-        return _best_of([functools.partial(Search(problem, report).run, start) for start in starts])
+        return _best_of(lambda start: Search(problem, report).from_afar(start, relative=True), starts, first)
+    if problem.count > 2 * len(problem.sample) and not has_flat_top(problem):
+        starts, error = _from_subsamples(problem, starts)
+    solution = _best_of(lambda start: Search(problem, report).run(start, error), starts)
+    outcome = solution.outcome
+    # The last step was taken without an evaluation.
+    is_stale = problem.count <= LARGE and (np.abs(outcome.step) > 1e-12 * problem.units(solution.theta)).any()
+    if outcome.status is Status.MAXIMUM and is_stale:
+        outcome.point = attempt(solution.problem, solution.theta, 2) or outcome.point
+    return solution
 
-    return Search(problem, report).run(*_from_subsamples(problem, small, starts))
 
-
-def _from_subsamples(problem: Problem, small: Problem, starts: list[Array]) -> tuple[Array, float]:
-    """A start and about how far off it is. Each Newton step squares the error, so few passes remain."""
-    stages = [small]
-    if problem.count > 32 * small.count:
-        stages.append(problem.on_sample(problem.rows.sample(min(problem.count // 12, 1 << 16)).cleaned()))
-    theta, error = starts[0], math.inf
-    for stage in stages:
-        try:
-            found = _best_of([functools.partial(Search(stage).roughly, start) for start in starts])
-        except (ValueError, IntegrationError):
-            continue
-        if found.outcome.status is Status.MAXIMUM:
-            theta, error = _restart(problem, found.theta), math.sqrt(problem.model.size / stage.count)
-            starts = [theta]
-    return theta, error
+def _from_subsamples(problem: Problem, starts: list[Array]) -> tuple[list[Array], float]:
+    """One start and about how far off it is. Each Newton step squares the error, so few passes remain."""
+    samples, error = [problem.sample], math.inf
+    if problem.count > 32 * len(problem.sample):
+        samples.append(problem.rows.sample(min(problem.count // 12, 1 << 16)).cleaned())
+    for stage in map(problem.on_sample, samples):
+        with contextlib.suppress(ValueError, IntegrationError):
+            found = _best_of(Search(stage).roughly, starts)
+            if found.outcome.status is Status.MAXIMUM:
+                starts, error = [restart(problem, found.theta)], math.sqrt(problem.model.size / stage.count)
+    return starts[:1], error
 
 
 def refine(problem: Problem, theta: Array, report: Progress | None = None) -> Solution:
     """Find the maximum from the estimate of a similar problem."""
     problem = problem.with_model(pinned={})
-    return Search(problem, report).run(_restart(problem, theta), math.sqrt(len(theta) / problem.count))
+    return Search(problem, report).run(restart(problem, theta), math.sqrt(len(theta) / problem.count))
 
 
-def _restart(problem: Problem, theta: Array) -> Array:
-    first, coordinates = problem.model.first_shape, problem.model.coordinates
-    return np.concatenate(
-        [theta[:first], [c.restart(t) for c, t in zip(coordinates, theta[first:], strict=True)]]
-    )
+def restart(problem: Problem, theta: Array) -> Array:
+    """The estimate from similar data, with its shapes where the likelihood leads back from them."""
+    theta = theta.copy()
+    for shape in problem.model.bounded:
+        theta[shape.first] = shape.restart(theta[shape.first])
+    return theta
 
 
-def _best_of(runs: Sequence[Callable[[], Solution]]) -> Solution:
-    found, errors = [], []
-    for run in runs:
+def _best_of(run: Callable[[Array], Solution], starts: Sequence[Array], *known: Solution) -> Solution:
+    found, errors = list(known), []
+    for start in starts:
         try:
-            found.append(run())
+            found.append(run(start))
         except NoMaximumError as error:
             errors.append(error)
     converged = [solution for solution in found if solution.outcome.converged]

@@ -1,160 +1,122 @@
 """Starting values, from a problem that is small enough to handle in dense arrays."""
 
-from __future__ import annotations
-
 import dataclasses
+import itertools
 import math
-from typing import Any
 
 import numpy as np
 
-from gibbs._model.loss import family_of
+from gibbs._base.arrays import Array
 from gibbs._model.parameter import LOG
-from gibbs._stats.fitting.objective.design import Design
-from gibbs._stats.fitting.objective.model import LinearMean
-from gibbs._stats.fitting.objective.problem import Problem, Region, typical_size
-from gibbs._stats.fitting.objective.rows import Array
+from gibbs._stats.fitting.objective.predictors import Linear
+from gibbs._stats.fitting.objective.problem import Point, Problem, Region, typical_size
 
+from .failures import is_truncated
 from .newton import attempt
 
 
 def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Array], Array]:
     """One start, or several if the likelihood may have several maxima; and a typical change of f."""
-    model, block = problem.model, problem.sample
-    theta = np.zeros(model.size)
-    for i, coordinate in enumerate(model.coordinates, model.first_shape):
-        if coordinate.entry is None:
-            theta[i] = coordinate.start(float(model.loss.shape[coordinate.name]))
-    means: list[Any] = _linear_starts(problem, theta) if isinstance(model.mean, LinearMean) else [w0]
+    model, block, family = problem.model, problem.sample, problem.model.family
+    theta, spread = np.zeros(model.size), np.ones(model.width or 1)
+    for p in model.noise:
+        theta[p.intercepts] = p.start
+    y = (block.y if model.shift is None else block.y - model.shift).reshape(len(block), -1)
+    means = [theta[:0] if w0 is None else w0]
+    if isinstance(model.mean, Linear):
+        means = _linear_starts(problem, theta, y)
     if problem.ridge and model.size > model.mean.size:
-        means.insert(0, _without_slopes(problem))
-    starts, spread = [], np.ones(model.width or 1)
-    for mean in means:
-        start = theta.copy()
-        if mean is not None:
-            start[: model.mean.size] = mean
-        if model.family.predicts_y and model.family.has_scale:
-            y = block.y if model.shift is None else block.y - model.shift
-            residuals = (y - model.mean.predict(start[: model.mean.size], block)).reshape(len(block), -1)
-            spread = np.maximum(
-                [*map(typical_size, np.abs(residuals.T), 1e-4 * problem.fine)], 4 * problem.floor
-            )
-            _start_noise(problem, start, residuals, spread)
-        elif model.family.predicts_number:
+        # With wide noise a penalty outweighs the data, so there may be a second maximum near zero slopes.
+        means.insert(0, np.zeros(model.mean.size))
+        if model.mean.intercepts and model.shift is None and family.is_residual:
+            means[0][model.mean.intercepts] = np.median(y, axis=0)
+    starts = [np.concatenate([mean, theta[len(mean) :]]) for mean in means]
+    for start in starts:
+        if family.predicts_y and family.has_scale:
+            residuals = y - np.reshape(model.mean.predict(start, block), y.shape)
+            sizes = list(map(typical_size, np.abs(residuals.T), 1e-4 * problem.fine))
+            spread = np.maximum(sizes, 4 * problem.floor)
+            start[model.scale.intercepts] = np.log(spread if model.scale.width else spread.mean())
+            if model.learns_covariance:
+                start[model.shapes[0].first :] = _covariance_start(problem, start, residuals)
+        elif family.predicts_y:
             spread = _width_from_scores(problem, start)
-        if model.n_scales:
-            _search_scale(problem, start)
-        starts.append(start)
-    return starts, spread if not model.family.predicts_number or not model.n_scales else np.zeros_like(spread)
+        if model.scale.size and (point := possible_point(problem, start, problem.region(start))):
+            start[:] = best_scale(problem, point, 0.03).theta
+    return starts, 0 * spread if family.is_scalar and model.scale.size else spread
 
 
-def _without_slopes(problem: Problem) -> Array:
-    """With wide noise a penalty outweighs the data, so there may be a second maximum near zero slopes."""
-    model, y = problem.model, problem.sample.y
-    theta = np.zeros((len(model.mean.outputs), model.mean.design.size))
-    if model.mean.design.intercept and model.shift is None and model.family.has_scale:
-        theta[:, 0] = np.median(y, axis=0)
-    return theta.ravel()
-
-
-def make_possible(problem: Problem, theta: Array, region: Region) -> Array | None:
-    """Widen and shift the noise until no row is impossible, for a loss that is infinite beyond some point."""
+def possible_point(problem: Problem, theta: Array, region: Region) -> Point | None:
+    """This point, or else one with the noise widened and shifted until no row is impossible."""
     model = problem.model
-    if not model.family.predicts_y or region.constraint is not None:
-        return None
-    scales = [model.scale_place(j).start for j in range(model.n_scales)]
-    linear = isinstance(model.mean, LinearMean) and model.mean.design.intercept
-    intercepts = [model.mean.place(j).start for j in model.mean.outputs] if linear else []
-    units = problem.units(theta)[intercepts]
-    for growth in (0.02, 0.2, 1.0, 3.0, 10.0, 40.0):
-        for side in (0, -1, 1):
-            trial = theta.copy()
-            trial[scales] += growth
-            trial[intercepts] += side * math.expm1(growth) * units
-            trial = np.clip(trial, region.lower, region.upper)
-            if attempt(problem, trial, 2) is not None:
-                return trial
+    if (point := attempt(problem, theta, 2)) or region.constraint is not None:
+        return point
+    units = problem.units(theta)[model.mean.intercepts] * model.family.predicts_y
+    for growth, side in itertools.product((0.02, 0.2, 1.0, 3.0, 10.0, 40.0), (0, -1, 1)):
+        trial = theta.copy()
+        trial[model.scale.intercepts] += growth
+        trial[model.mean.intercepts] += side * math.expm1(growth) * units
+        if point := attempt(problem, np.clip(trial, region.lower, region.upper), 2):
+            return point
     return None
 
 
-def _linear_starts(problem: Problem, theta: Array) -> list[Array]:
-    model, block = problem.model, problem.sample
-    loss, design = model.loss, model.mean.design
-    weights = np.ones(len(block)) if block.weights is None else block.weights / block.weights.mean()
-    y = (block.y if model.shift is None else block.y - model.shift).reshape(len(block), -1)
-    if family_of(loss).has_logits:
+def _linear_starts(problem: Problem, theta: Array, y: Array) -> list[Array]:
+    model, block, family = problem.model, problem.sample, problem.model.family
+    if family.has_logits:
         return [np.zeros(model.mean.size)]
-    columns = _Columns(design, block.X)
-    if family_of(loss).f.link == LOG:
-        level = np.log(np.average(y, axis=0, weights=weights) + 0.1 / len(y))
-        return [columns.least_squares(np.broadcast_to(level, y.shape), weights).T.ravel()]
-    plain = columns.least_squares(y, weights)
-    if family_of(loss).predicts_number and not family_of(loss).is_residual:
-        return [_best_link(problem, theta, columns, y, weights)]
-    if model.family.is_quadratic:
-        return [plain.T.ravel()]
-    if not family_of(loss).is_convex(*loss.shape.values()):
+    weights = np.ones(len(block)) if block.weights is None else block.weights / block.weights.mean()
+    offset = np.zeros_like(y) if block.f is None else block.f.reshape(len(y), -1)
+    if family.f.link == LOG:
+        level = np.log((weights @ y + 0.1) / (weights @ np.exp(offset)))
+        return [_least_squares(problem, np.broadcast_to(level, y.shape), weights)]
+    if family.is_scalar and not family.is_residual:
+        # A loss of y and f does not say what f means, so try the usual meanings and keep the likeliest.
+        middle = np.broadcast_to(weights @ y / len(y), y.shape)
+        targets = [0 * y, y, middle, np.log(middle), 1 / middle, np.ones_like(y), -np.ones_like(y)]
+        means = [_least_squares(problem, t - offset, weights) for t in targets if np.isfinite(t).all()]
+        points = [attempt(problem, np.concatenate([mean, theta[len(mean) :]]), 0) for mean in means]
+        return [means[np.argmax([point.value if point else -math.inf for point in points])]]
+    y = y - offset
+    plain, is_convex = _least_squares(problem, y, weights), family.is_convex(*model.loss.shape.values())
+    if family.is_quadratic:
+        return [plain]
+    if not is_convex:
         # A row far out in X would otherwise draw the line to itself, and never look like an outlier.
-        reach = columns.reach()
-        weights = weights * np.minimum(1, 3 * np.median(reach) / np.maximum(reach, 1e-300)) ** 2
-    robust = np.concatenate(
-        [_robust_fit(columns, y[:, j], weights, fine) for j, fine in enumerate(problem.fine)]
-    )
-    return [robust] if family_of(loss).is_convex(*loss.shape.values()) else [robust, plain.T.ravel()]
+        offsets = np.abs(block["X"] - model.mean.design.centre)
+        reach = 1 + np.sum((offsets / np.maximum(offsets.mean(axis=0), 1e-300)) ** 2, axis=1)
+        weights = weights * np.minimum(1, 3 * np.median(reach) / reach) ** 2
+    robust = np.ravel([_robust_fit(problem, y[:, j], weights, fine) for j, fine in enumerate(problem.fine)])
+    return [robust] if is_convex else [robust, plain]
 
 
-@dataclasses.dataclass
-class _Columns:
-    design: Design
-    X: Any
-
-    def least_squares(self, y: Array, weights: Array) -> Array:
-        """Coefficients for a vector y, or for each column of a matrix."""
-        square, sums = self.design.products(self.X, weights, list(np.atleast_2d(y.T) * weights))
-        # The sample may miss a rare category altogether.
-        square[np.diag_indices(len(square))] += 1e-14 * square.trace() + 1e-300
-        return np.linalg.solve(square, sums.T).reshape(-1, *y.shape[1:])
-
-    def reach(self) -> Array:
-        """How far out each row is: its squared distance from the centre, in the columns' typical sizes."""
-        offsets = np.abs(self.X - self.design.centre)
-        sizes = offsets.mean(axis=0)
-        return 1 + np.sum((offsets / np.where(sizes > 0, sizes, 1)) ** 2, axis=1)
+def _least_squares(problem: Problem, y: Array, weights: Array) -> Array:
+    """Coefficients for a vector y, or for one column after another."""
+    targets = list(np.atleast_2d(y.T) * weights)
+    square, sums = problem.model.mean.design.products(problem.sample.X, weights, targets)
+    # The sample may miss a rare category altogether.
+    square[np.diag_indices(len(square))] += 1e-14 * square.trace() + 1e-300
+    return np.linalg.solve(square, sums.T).T.ravel()
 
 
-def _robust_fit(columns: _Columns, y: Array, weights: Array, fine: float) -> Array:
+def _robust_fit(problem: Problem, y: Array, weights: Array, fine: float) -> Array:
     """Reweighted least squares with Cauchy weights, until the typical residual stops shrinking."""
-    coefficients = columns.least_squares(y, weights)
+    design, X, previous = problem.model.mean.design, problem.sample.X, math.inf
+    coefficients = _least_squares(problem, y, weights)
     # With few rows to spare, reweighting would interpolate half of them.
-    rank = min(len(y) - 1, (len(y) + columns.design.size) // 2)
-    previous = math.inf
-    # Least squares follows a wild value anywhere, and then no line at all is the better start.
-    residuals = y - columns.design.predict(columns.X, len(y), coefficients)
-    if not np.partition(np.abs(residuals), rank)[rank] <= 3 * np.partition(np.abs(y), rank)[rank]:
-        coefficients = np.zeros_like(coefficients)
-    for _ in range(50):
-        residuals = y - columns.design.predict(columns.X, len(y), coefficients)
+    rank = min(len(y) - 1, (len(y) + design.size) // 2)
+    without_line = np.partition(np.abs(y), rank)[rank]
+    for step in range(50):
+        residuals = y - design.predict(X, len(y), coefficients)
         size = np.partition(np.abs(residuals), rank)[rank]
+        if not step and not size <= 3 * without_line:
+            # Least squares follows a wild value anywhere.
+            coefficients, residuals, size = np.zeros(design.size), y, without_line
         if not 1e-6 * fine < size < 0.9 * previous:
             break
-        previous = size
-        trust = 1 / (1 + (residuals / (3 * size)) ** 2)
-        coefficients = coefficients + columns.least_squares(residuals, weights * trust)
+        previous, trust = size, 1 / (1 + (residuals / (3 * size)) ** 2)
+        coefficients = coefficients + _least_squares(problem, residuals, weights * trust)
     return coefficients
-
-
-def _best_link(problem: Problem, theta: Array, columns: _Columns, y: Array, weights: Array) -> Array:
-    """A loss of y and f does not say what f means, so try the usual meanings and keep the likeliest."""
-    middle = np.broadcast_to(np.average(y, axis=0, weights=weights), y.shape)
-    with np.errstate(all="ignore"):
-        targets = [np.zeros_like(y), y, middle, np.log(middle), 1 / middle, np.ones_like(y), -np.ones_like(y)]
-    candidates = [columns.least_squares(t, weights).T.ravel() for t in targets if np.isfinite(t).all()]
-    return max(candidates, key=lambda mean: _value(problem, np.concatenate([mean, theta[len(mean) :]])))
-
-
-def _value(problem: Problem, theta: Array) -> float:
-    point = attempt(problem, theta, 0)
-    return -math.inf if point is None else point.value
 
 
 def _width_from_scores(problem: Problem, theta: Array) -> Array:
@@ -162,46 +124,41 @@ def _width_from_scores(problem: Problem, theta: Array) -> Array:
     model, widths = problem.model, []
     for inputs in model.inputs(theta, dataclasses.replace(problem.sample, weights=None)):
         slopes = [model.terms(inputs, 1, per_row=True).first[channel] for channel in inputs.predictions]
-        size = typical_size(np.abs(slopes[0])) if slopes else 1.0
+        size = typical_size(np.abs(np.array(slopes)))
         widths.append(1 / size if 1e-100 < size < 1e100 else 1.0)
     return np.array(widths)
 
 
-def _start_noise(problem: Problem, theta: Array, residuals: Array, spread: Array) -> None:
-    model = problem.model
-    if model.coordinates and model.coordinates[0].entry is not None:
-        scale: Any = problem.sample.scale if model.scale is None else model.scale
-        weights = np.ones(len(residuals)) if problem.sample.weights is None else problem.sample.weights
-        scaled = residuals / (np.reshape(scale, (len(residuals), -1)) if model.scale is None else scale)
-        covariance = (scaled.T * weights) @ scaled / weights.sum()
-        factor = np.linalg.cholesky(covariance + np.diag(1e-12 * covariance.diagonal() + problem.floor**2))
-        entries = zip(model.coordinates, factor[np.tril_indices(len(factor))], strict=True)
-        theta[model.first_shape :] = [coordinate.internal(entry) for coordinate, entry in entries]
-    for j in range(model.n_scales):
-        theta[model.scale_place(j).start] = np.log(spread[j] if model.n_scales > 1 else spread.mean())
+def _covariance_start(problem: Problem, theta: Array, residuals: Array) -> list[float]:
+    model, block = problem.model, problem.sample
+    weights = np.ones(len(block)) if block.weights is None else block.weights
+    scaled = residuals / model.scale.value(theta, block, None)
+    covariance = (scaled.T * weights) @ scaled / weights.sum()
+    factor = np.linalg.cholesky(covariance + np.diag(1e-12 * covariance.diagonal() + problem.floor**2))
+    return [float(p.parameter.link(float(factor[p.entry]))) for p in model.shapes]
 
 
-def _search_scale(problem: Problem, theta: Array) -> None:
-    """Climb in log scale by values alone: a loss may have any width, and Newton's steps are short here."""
-    model = problem.model
-    places = [model.scale_place(j).start for j in range(model.n_scales)]
-    best = _value(problem, theta)
-    if model.family.has_logits or getattr(model.loss, "support", None) is not None:
-        # The likelihood may rise for ever, and far out it is too flat to tell why.
-        reach = 2.0 if math.isfinite(best) else 60.0
-    else:
-        reach = 300.0
-    origin = theta[places[0]]
-    if best == -math.inf and (inside := make_possible(problem, theta, problem.region(theta))) is not None:
-        theta[:], best = inside, _value(problem, inside)
-    for direction in (1, -1):
-        step = 0.7
-        while step >= 0.7:
-            trial = theta.copy()
-            trial[places] += direction * step
-            allowed = abs(trial[places[0]] - origin) <= reach and np.exp(trial[places[0]]) > problem.floor[0]
-            value = _value(problem, trial) if allowed else math.nan
-            if value > best:
-                theta[:], best, step = trial, value, 2 * step
-            else:
-                step /= 4
+def best_scale(problem: Problem, point: Point, tolerance: float) -> Point:
+    """Move the scale alone, until it is within ``tolerance``. From afar, Newton's steps in it are poor.
+
+    In t = log scale, the log-likelihood of a loss |u|^p is -n t - a exp(-p t). Each step goes to the top of
+    the curve of that form which has the slope and the curvature found.
+    """
+    family, places = problem.model.family, problem.model.scale.intercepts
+    n = problem.total * ((problem.model.width or 1) if family.has_vectors else 1)
+    # On a bounded support the likelihood may rise for ever, and far out it is too flat to tell why.
+    reach = 2.0 if family.has_logits or is_truncated(family) else 700.0
+    low = np.maximum(point.theta[places] - reach, np.log(problem.floor.min()))
+    high = point.theta[places] + reach
+    for _ in range(100):
+        t, pull, bend = point.theta[places], point.gradient[places] + n, point.information.diagonal()[places]
+        step = np.where((pull > 0) & (bend > 0), pull / bend * np.log(pull / n), 2 * np.sign(pull - n))
+        step, better = np.clip(t + np.clip(step, -10, 10), low, high) - t, None
+        while np.abs(step).max(initial=0) > tolerance and not (better and better.value > point.value):
+            theta = point.theta.copy()
+            theta[places], step = t + step, step / 4
+            better = attempt(problem, theta, 2)
+        if not (better and better.value > point.value):
+            break
+        point = better
+    return point

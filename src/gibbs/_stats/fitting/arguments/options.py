@@ -1,0 +1,58 @@
+"""What the caller asks of a fit, apart from its data."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gibbs._distribution.distribution import Loss
+from gibbs._model.loss import check_loss, family_of
+from gibbs._stats.inputs import RowOrder
+
+
+@dataclasses.dataclass
+class Options:
+    """The first fields are the arguments of `fit`, and are checked here."""
+
+    loss: Loss
+    scale: ArrayLike | None = None
+    learn: Sequence[str] = ()
+    weight_kind: str | None = None
+    progress: bool = False
+    intercept: bool = True
+    ridge: float = 0.0
+    lenient: bool = False  # degenerate data gives a warning and finite, least-norm estimates
+    symmetric: bool = False  # the penalty treats the reference class like the others
+    labels: dict[str, list[str] | None] = dataclasses.field(default_factory=dict)  # of y and each matrix
+    row_order: RowOrder = dataclasses.field(default_factory=RowOrder)
+
+    def __post_init__(self) -> None:
+        check_loss(self.loss)
+        family, learn = family_of(self.loss), self.learn
+        if learn is None:
+            learn = [name for name, shape in family.shapes.items() if shape.learned]
+        try:
+            names = [learn] if isinstance(learn, str) else list(learn)
+        except TypeError:
+            raise TypeError(f"learn must be a list of names; got {learn!r}") from None
+        names = ["chol" if name == "cov" and family.has_covariance else name for name in names]
+        for name in names:
+            if name == "scale":
+                raise ValueError("learn names shapes only: the scale is learned unless scale= fixes it")
+            if not isinstance(name, str) or name not in family.shapes:
+                raise ValueError(f"learn names {name!r}, but this loss's shapes are {list(family.shapes)}")
+            if np.ndim(self.loss.shape[name]) and not family.shapes[name].is_cholesky:
+                raise ValueError(
+                    f"{name} can be learned only as a single number, but the loss holds an array"
+                )
+        if not isinstance(self.ridge, numbers.Real) or not 0 <= self.ridge < math.inf:
+            raise ValueError(f"ridge must be a finite number, at least 0; got {self.ridge!r}")
+        kind = self.weight_kind
+        if not isinstance(kind, str | None) or kind not in (None, "frequency", "sampling"):
+            raise ValueError(f'weight_kind must be "frequency", "sampling" or None; got {kind!r}')
+        if self.scale is not None and not family.has_scale:
+            raise TypeError(f"{self.loss!r} has no scale; got scale={self.scale!r}")
+        self.learn, self.ridge = tuple(dict.fromkeys(names)), float(self.ridge)
