@@ -239,7 +239,7 @@ def test_any_layout_gives_the_same_bits(case, dtype):
 @both_types
 def test_same_bits_on_any_thread_count(case, dtype, set_threads):
     is_costly = case.name in ("many_classes", "from_norm") or (
-        case.support and case.loss._family.predicts_number
+        case.support and case.loss._family.is_scalar and case.loss._family.predicts_y
     )
     n = 2001 if is_costly else 150_001
     y, f, options = case.draw(n, dtype)

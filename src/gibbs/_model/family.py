@@ -96,10 +96,6 @@ class Family:
         return self.f.link == IDENTITY
 
     @property
-    def predicts_number(self) -> bool:
-        return self.is_scalar and self.predicts_y
-
-    @property
     def has_covariance(self) -> bool:
         return any(shape.is_cholesky for shape in self.shapes.values())
 
