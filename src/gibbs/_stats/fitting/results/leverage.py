@@ -121,16 +121,18 @@ class WorkingModel:
         design, root = view.design, self.root[view.place, view.place]
         if view.matrix is None or not design.transform.size:
             return np.broadcast_to(root, (n, 1))[rows]
-        found = (view.matrix[rows] - design.centre) @ (design.transform @ root[int(design.intercept) :])
-        if design.intercept:
-            found += root[0]
+        matrix, turn = view.matrix[rows], design.transform @ root[int(design.intercept) :]
+        # A centre that is not far out can be taken away afterwards, which saves a copy and costs no digits.
+        late = (np.abs(design.centre) @ np.abs(turn)).max() < 100 * np.abs(root).max()
+        found = _product(matrix if late else matrix - design.centre, turn)
+        found += design.intercept * root[0] - late * design.centre @ turn
         return found
 
     def leverage(self, term: Term, own: Array) -> Array:
         """Of one observation of each row, whose weight is ``own``."""
         n = len(own)
         # Runs that stay in the cache.
-        run = n if term.view.design.is_constant else max(1024, 4 * term.view.design.size)
+        run = n if term.view.design.is_constant else max(2048, 4 * term.view.design.size)
         runs = (self.whitened(term.view, slice(first, first + run), n) for first in range(0, n, run))
         return np.concatenate([np.einsum("ij,ij->i", z, z) for z in runs]) * term.information * own
 
@@ -161,6 +163,19 @@ class WorkingModel:
         spread = block.numbers() * 0.6180339887498949
         rows = np.flatnonzero(spread - np.floor(spread) < chance)
         return Units(count[rows] / chance[rows], self.parts(terms, rows, own, own))
+
+
+def _product(tall: Array, small: Array) -> Array:
+    """In runs too short to wake the BLAS threads, which would spin on the cores that the kernels need."""
+    run = 2**18 // small.size
+    if not 16 <= run < len(tall):
+        return tall @ small
+    out, whole = np.empty((len(tall), small.shape[1])), len(tall) // run * run
+    np.matmul(
+        tall[:whole].reshape(-1, run, len(small)), small, out=out[:whole].reshape(-1, run, out.shape[1])
+    )
+    out[whole:] = tall[whole:] @ small
+    return out
 
 
 def joined(pieces: list[Units]) -> Units:

@@ -57,7 +57,7 @@ def outer_sum(size: int, views: list[View], slopes: list[Array], weights: Array)
     out = np.zeros((size, size))
     square, rows = view.design.products(view.matrix, weighted * slopes[wide[0]], list(weighted * others))
     out[view.place, view.place], out[places, view.place], out[view.place, places] = square, rows, rows.T
-    out[np.ix_(places, places)] = (others * weights) @ others.T
+    out[np.ix_(places, places)] = np.einsum("an,bn->ab", others * weights, others)
     return out
 
 

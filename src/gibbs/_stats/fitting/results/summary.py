@@ -22,14 +22,7 @@ _TITLES = {"fit": "Linear model", "fit_model": "Model", "fit_noise": "Noise"}
 
 def summarise(evidence: Evidence, kind: str, dependence: Dependence, level: float) -> Report:
     record, notes = evidence.record, []
-    facts: list[tuple[str, object]] = [
-        ("Observations", _whole(record.n_obs)),
-        *([("Weights", record.weight_kind)] if record.weight_kind else []),
-        ("Parameters", len(record.params)),
-        ("Log-likelihood", f"{record.log_likelihood:.3f}"),
-        *_criteria(evidence),
-        *_noise(record),
-    ]
+    used: list[tuple[str, object]] = []
     try:
         covariance = evidence.covariance(kind, dependence)
     except ValueError as refusal:
@@ -40,16 +33,25 @@ def summarise(evidence: Evidence, kind: str, dependence: Dependence, level: floa
         dfs = covariance.parameter_dfs(record.slopes, list(range(len(errors))))
         table = _coefficients(record, errors, dfs, level)
         name = "HC0" if kind == "sandwich" and evidence.is_uncorrected else kind
-        facts.append(("Covariance", f"{name}{dependence}"))
+        used.append(("Covariance", f"{name}{dependence}"))
         if len(shown := dfs[np.isfinite(dfs + errors)]):
             ends = dict.fromkeys(
                 f"{df:.{int(df < 100)}f}".removesuffix(".0") for df in (shown.min(), shown.max())
             )
-            facts.append(("Reference", f"t with {' to '.join(ends)} degrees of freedom"))
+            used.append(("Reference", f"t with {' to '.join(ends)} degrees of freedom"))
         try:
             covariance.variances(record.slopes, what="those left blank")
         except ValueError as refusal:
             notes.append(f"Some standard errors are missing: {refusal}.")
+    facts: list[tuple[str, object]] = [
+        ("Observations", _whole(record.n_obs)),
+        *([("Weights", record.weight_kind)] if record.weight_kind else []),
+        ("Parameters", len(record.params)),
+        ("Log-likelihood", f"{record.log_likelihood:.3f}"),
+        *_criteria(evidence),
+        *_noise(record),
+        *used,
+    ]
     if record.ridge:
         notes.append(
             f"The coefficients are shrunk by a ridge penalty of {record.ridge:g}. Intervals do not allow for "
