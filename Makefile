@@ -3,15 +3,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 RUN := PYTHONPATH=src $(BIN)/python
-# The tests also run the 512-bit source compiled for this machine, whatever its own vectors.
-export GIBBS_EMULATE_AVX512 ?= 1
 
-.PHONY: demo test test-huge lint bench bench-docs docs fixtures build clean
+.PHONY: demo test test-huge lint bench bench-docs docs fixtures kernels build clean
 .PHONY: wheel check-wheel check-git bench-wheel
 
 demo: $(VENV)/has-demo build
 	$(RUN) examples/demo.py
 
+# The tests also run the 512-bit source compiled for this machine, whatever its own vectors.
+test: export GIBBS_EMULATE_AVX512 ?= 1
 test: $(VENV)/has-test build
 	$(RUN) -m pytest $(ARGS)
 
@@ -39,6 +39,9 @@ fixtures: $(VENV)/has-test build
 	$(RUN) tests/hardening/saved_objects.py
 	$(RUN) tests/hardening/public_surface.py
 
+kernels: build
+	$(RUN) tools/make_kernels.py $(ARGS)
+
 build: $(VENV)/has-build
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
@@ -46,7 +49,7 @@ build: $(VENV)/has-build
 wheel: $(VENV)/has-wheel
 	rm -rf dist wheelhouse src/*.egg-info
 	mkdir -p build
-	GIBBS_EMULATE_AVX512=0 $(BIN)/python -m build > build/wheel.log 2>&1 || { tail -n 60 build/wheel.log; exit 1; }
+	$(BIN)/python -m build > build/wheel.log 2>&1 || { tail -n 60 build/wheel.log; exit 1; }
 	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir wheelhouse dist/*.whl
 
 check-wheel: $(VENV)/has-test wheel

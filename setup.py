@@ -90,7 +90,7 @@ class BuildKernels(build_ext):
         if os.environ.get("ARCHFLAGS", "").count("-arch") > 1:
             raise PlatformError("gibbs builds for one architecture at a time: name only one in ARCHFLAGS.")
         openmp_compile, openmp_link = self.find_openmp()
-        flags = [*FLAGS, *openmp_compile, f"-I{KERNELS}", *(["-DGIBBS_HAS_EMULATED512"] if EMULATE else [])]
+        flags = [*FLAGS, *openmp_compile, f"-I{KERNELS}"]
         simd_targets = self.find_targets()
         extensions = cythonize(
             [extension_of(Path(extension.sources[0])) for extension in self.extensions],

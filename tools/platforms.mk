@@ -15,7 +15,6 @@ SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-rec
 sanitize: export CFLAGS := $(SANITIZERS) -fno-sanitize-address-use-after-scope
 sanitize: export LDFLAGS := $(SANITIZERS)
 sanitize: export GIBBS_DEBUG := 1
-sanitize: export GIBBS_EMULATE_AVX512 := 0
 # Python frees little at exit, so leaks are left to tests/hardening. C++ libraries need their runtime loaded
 # beside the sanitizer's, and a report must not be lost in pytest's capture when it ends the process.
 sanitize: $(VENV)/has-test
@@ -33,7 +32,6 @@ test-clang: $(VENV)/has-test
 	PYTHONPATH=build/clang/lib $(BIN)/python -m pytest $(ARGS)
 
 test-serial: export CC := $(CURDIR)/tools/cc_without_openmp.sh
-test-serial: export GIBBS_EMULATE_AVX512 := 0
 test-serial: export GIBBS_DEBUG := 1
 test-serial: $(VENV)/has-test-core
 	mkdir -p build
@@ -45,7 +43,6 @@ test-serial: $(VENV)/has-test-core
 # Nehalem has no AVX, and Haswell no AVX-512. The first command shows that the emulator does refuse AVX.
 # NumPy's own AVX2 sort hangs under QEMU 7.2, so NumPy and its BLAS stay on their baselines.
 ON_CPU := OPENBLAS_CORETYPE=Nehalem NPY_DISABLE_CPU_FEATURES=X86_V3 PYTHONPATH=build/release/lib qemu-x86_64 -cpu
-test-no-avx: export GIBBS_EMULATE_AVX512 := 0
 test-no-avx: $(VENV)/has-test-core
 	$(call build_into,release)
 	echo 'int main(void) { __asm__("vzeroupper"); }' | $(CC) -x c -o build/release/uses_avx -
@@ -71,7 +68,6 @@ $(ARM)/ready: | $(BIN)/python
 		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numpy scipy mpmath pytest
 	touch $@
 
-test-aarch64: export GIBBS_EMULATE_AVX512 := 0
 test-aarch64: $(VENV)/has-build $(ARM)/ready
 	export CC="$(ARM_CC)" LDSHARED="$(ARM_CC) -shared" SETUPTOOLS_EXT_SUFFIX=.so \
 		CFLAGS="-I$(ARM)/root/usr/include/python$(PYTHON_VERSION) -idirafter $(ARM)/root/usr/include" \
@@ -80,7 +76,6 @@ test-aarch64: $(VENV)/has-build $(ARM)/ready
 	$(ON_ARM) -m pytest $(EMULATED_TESTS) $(ARGS)
 
 # As for a user of the wheel: built with the newest NumPy, and run with the oldest.
-test-oldest: export GIBBS_EMULATE_AVX512 := 0
 test-oldest: $(VENV)/has-build
 	$(call build_into,release)
 	$(PYTHON) -m venv build/oldest
@@ -89,7 +84,6 @@ test-oldest: $(VENV)/has-build
 	PYTHONPATH=build/release/lib build/oldest/bin/python -m pytest $(CORE_TESTS) $(ARGS)
 
 # make test-python OTHER=python3.14
-test-python: export GIBBS_EMULATE_AVX512 := 0
 test-python:
 	$(or $(OTHER),$(error name an interpreter: make test-python OTHER=python3.14)) -m venv --clear build/python/env
 	$(OTHER) tools/requirements.py test-core > build/python/requirements.txt

@@ -66,3 +66,30 @@ def test_a_sum_over_samples_gets_advice(function):
     with pytest.warns(gibbs.SlowLossWarning, match="leave sums to reduce="):
         loss = gibbs.from_residual(function)
     assert loss.given(0.0).energy([1.0, 2.0]).tolist() == [1, 4]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.linalg.norm,
+        lambda u: np.linalg.norm(u, axis=-1),
+        lambda u: np.max(np.abs(u)),
+        lambda u: np.abs(u).max(),
+        lambda u: np.log1p(np.sum(u * u)),
+        lambda u: np.sqrt(u @ u),
+    ],
+)
+def test_a_function_that_couples_coordinates_is_refused(function):
+    with pytest.raises(ValueError, match="couples the coordinates"):
+        gibbs.from_residual(function)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda u: np.max([u, -u]), lambda u: np.abs(np.asarray(u, float)).max()]
+)
+def test_a_reduction_that_a_trace_cannot_see_is_refused_for_vectors(function):
+    with pytest.warns(gibbs.SlowLossWarning):
+        loss = gibbs.from_residual(function)
+    assert loss.given(0.0).energy([3.0, -4.0]).tolist() == [3, 4]
+    with pytest.raises(ValueError, match="couples the coordinates"):
+        loss.given(np.zeros(2), event_ndim=1)

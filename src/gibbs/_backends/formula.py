@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gibbs._backends.compiler import make_kernel
 from gibbs._backends.precision import suits_float32
+from gibbs._base.arrays import Values
 from gibbs._core import ENERGY, MAX_ARGS, Kernel, evaluate
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SCALE, F, Y
@@ -60,7 +61,10 @@ class Formula:
         """For a log Z that is given as one more argument, and treated as a constant."""
         if n_args not in self._log_prob_kernels:
             self._log_prob_kernels[n_args] = make_kernel(
-                self.expression, self.is_residual, has_float32=self.kernel.has_float32, log_z_at=n_args
+                self.expression,
+                self.is_residual,
+                has_float32=self.kernel.has_float32,
+                log_z=Expression((("input", n_args),)),
             )
         return self._log_prob_kernels[n_args]
 
@@ -72,23 +76,33 @@ class Formula:
         return tuple(map(self._switch, self._switchings))
 
     @cached_property
+    def may_be_periodic(self) -> bool:
+        return self.switches is None or any(step[0] in ("sin", "cos") for step in self.expression.steps)
+
+    @cached_property
     def shape_branches(self) -> list[Formula]:
         return [Formula(branch, is_residual=False) for branch in find_shape_branches(self.expression)]
 
-    def roots(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
+    def roots(self, f: Values, shapes: Sequence[Values]) -> list[Values]:
         """The kinks and jumps that have a closed form, in u or y. NaN stands for one that is absent."""
         return [root.value(f, shapes) for root in self._roots]
 
-    def wells(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
+    def wells(self, f: Values, shapes: Sequence[Values]) -> list[Values]:
         """Other places that a scan for the modes should not step over."""
         return [well.value(f, shapes) for well in self._wells]
 
-    def value(self, f: Any, shapes: Sequence[Any]) -> Any:
+    def value(self, f: Values, shapes: Sequence[Values]) -> Values:
         """Of an expression in f and the shapes alone."""
-        (op, operand, *_), *rest = self.expression.steps
-        if op == "constant" and not rest:
-            return float(operand)
-        args = [0.0, f, 1.0, *shapes]
+        args, results = [0.0, f, 1.0, *shapes], list[Values]()
+        for op, *rest in self.expression.steps:
+            if op in ("constant", "input"):
+                results.append(float(rest[0]) if op == "constant" else args[int(rest[0])])
+            elif op in ("negative", "add", "subtract"):  # most roots are no more, and NumPy starts sooner
+                results.append(getattr(np, op)(*[results[int(i)] for i in rest]))
+            else:
+                break
+        else:
+            return results[-1]
         read = {step[1] for step in self.expression.steps if step[0] == "input"}
         args = [np.asarray(arg, float) if i in read else 1.0 for i, arg in enumerate(args)]
         return evaluate(self.kernel, ENERGY, tuple(np.broadcast_arrays(*args)))
@@ -100,7 +114,7 @@ class Formula:
     def text(self, names: Mapping[int, str]) -> str:
         return f"lambda {', '.join(names.values())}: {self.expression.text(names)}"
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> dict[str, object]:
         return {"expression": self.expression.steps}
 
     def with_shell(self, dimension: int) -> Formula:

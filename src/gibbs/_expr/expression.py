@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from gibbs._expr.graph import ExpressionTooLargeError, Graph, Node, ancestry
+from gibbs._expr.graph import SCALE, ExpressionTooLargeError, Graph, Node, ancestry
 from gibbs._expr.operations import OPERATIONS
 
 MAX_OPERATIONS = 4096
@@ -82,6 +82,32 @@ class Expression(NamedTuple):
                 part if len(part[0]) <= _LONGEST_TEXT else (part[0][:_LONGEST_TEXT] + "...", part[1])
             )
         return parts[-1][0]
+
+
+class Stated(NamedTuple):
+    """A family's expressions in its ``n_args`` arguments (y, f, scale, *shapes)."""
+
+    # Infinite outside the support. If ``is_residual``, argument 0 of this and of ``surprise`` stands for u.
+    energy: Expression
+    log_z: Expression | None
+    # −log p (at scale 1, if ``is_residual``), where the two above would cancel.
+    surprise: Expression | None
+    is_residual: bool
+    n_args: int
+
+    def terms(self, quantity: int) -> tuple[Expression, Expression | None]:
+        """Of the energy, log p or log Z, as numbered in block.h: itself and None, or a and b in −a − b.
+
+        Without a formula, log Z is one more argument.
+        """
+        log_z = self.log_z or Expression((("input", self.n_args),))
+        if quantity != 1:
+            return log_z if quantity else self.energy, None
+        if self.surprise is None:
+            return self.energy, log_z
+        return self.surprise, Expression(
+            (("input", SCALE), ("log", 0)) if self.is_residual else (("constant", "0.0"),)
+        )
 
 
 def _is_valid(step: object, index: int, positions: Sequence[int]) -> bool:

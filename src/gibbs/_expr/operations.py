@@ -100,6 +100,11 @@ def _log1p_scaled_rule(m: CarefulAlgebra, z: Node, x: Node, n: Node, dx: Node, d
     return m.add(m.divide(dx, x / n + 1), m.multiply(m("log1p_excess", x / n), dn))
 
 
+def _saturated_rule(m: CarefulAlgebra, z: Node, x: Node, n: Node, dx: Node, dn: Node) -> Node:
+    share = m("saturated", x / n, 1)
+    return m.add(m.divide(m.divide(dx, x / n + 1), x / n + 1), m.multiply(share * share, dn))
+
+
 def _log_of_ratio(m: CarefulAlgebra, z: Node, a: Node, b: Node) -> Node:
     return m("where", a < b, -m("log1p", (b - a) / a), m("log1p", (a - b) / b))
 
@@ -228,17 +233,17 @@ OPERATIONS: dict[str, Operation] = {
     # Forms that do not cancel, and their derivatives. special.py says what each is.
     "logcosh": Operation(1, derivative=_slope_is("tanh"), lowering=lowering.logcosh,
                          traits=_SIZE | _T.EVEN | _FLOAT32, cost=2),
-    "log1pmx": Operation(1, derivative=lambda m, z, x, dx: m.negative(m.multiply(m("share", x), dx)),
+    "log1pmx": Operation(1, derivative=lambda m, z, x, dx: m.negative(m.multiply(m("saturated", x, 1), dx)),
                          lowering=lowering.log1pmx, cost=2),
-    "share": Operation(1, derivative=lambda m, z, x, dx: m.divide(m.divide(dx, x + 1), x + 1),
-                       lowering=lambda g, x: x / (x + 1)),
+    # x / (1 + x / n), whose slope the quotient rule would lose at a large x.
+    "saturated": Operation(2, derivative=_saturated_rule, lowering=lambda g, x, n: x / (x / n + 1)),
     "log1pmx_series": Operation(1, lowering=lowering.log1pmx_series, c="log1p_minus_x_near_zero({0})",
                                 cost=1),
     "expm1mx": Operation(1, derivative=_slope_is("expm1"), lowering=lowering.expm1mx, cost=2),
     "log1p_scaled": Operation(2, derivative=_log1p_scaled_rule, lowering=lowering.log1p_scaled, shrinks=0,
                               traits=_FLOAT32, cost=1),
     "log1p_excess": Operation(1, lowering=lowering.log1p_excess,
-                              derivative=lambda m, z, x, dx: m.multiply(m("share", x), m.divide(dx, x + 1))),
+                              derivative=_chain(lambda m, z, x: m.divide(m("saturated", x, 1), x + 1))),
     "expm1_scaled": Operation(2, derivative=_chain(lambda m, z, x, c: m("exp", c * x),
                                                    lambda m, z, x, c: m.multiply(x * x, m("exprel1", c * x))),
                               lowering=lowering.expm1_scaled, cost=1),

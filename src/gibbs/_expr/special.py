@@ -6,12 +6,15 @@ At least one argument of each must be symbolic. Their derivatives are as accurat
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from gibbs._expr.symbol import Symbol
+if TYPE_CHECKING:
+    from gibbs._expr.symbol import Symbol
 
 
 def _operation(op: str) -> Callable[..., Symbol]:
-    return lambda *operands: Symbol.apply(op, *operands)
+    # By way of an operand, so that `import gibbs` need not load the tracer.
+    return lambda *operands: next(x for x in operands if hasattr(x, "apply")).apply(op, *operands)
 
 
 # As in scipy.special.
@@ -28,6 +31,7 @@ poisson_deviance = _operation("poisson_deviance")  # (y, mean): y log(y / mean) 
 stirling = _operation("stirling")  # log Γ(x) − ((x − ½) log x − x + ½ log 2π), for x > 0
 log_gamma_ratio = _operation("log_gamma_ratio")  # (x, a): log Γ(x + a) − log Γ(x) − a log x; 0 at x = inf
 log_factorial = _operation("log_factorial")  # of a count; generated C looks up those below 32
+small_log_factorial = _operation("small_log_factorial")  # of a count below 32
 # (a, b): the value of a and the derivatives of b, an equal formula that cancels only in its value.
 with_derivatives_of = _operation("with_derivatives_of")
 # (a, b): a, or else b where a is NaN, as at an infinite argument. It costs generated C nothing.
@@ -41,4 +45,4 @@ def exprel(x: Symbol) -> Symbol:
 
 def softplus(x: Symbol) -> Symbol:
     """log(1 + exp(x))."""
-    return Symbol.apply("logaddexp", 0.0, x)
+    return x.apply("logaddexp", 0.0, x)

@@ -18,7 +18,11 @@ def load(expression: Expression, is_residual: bool) -> tuple[Graph, Node, Node]:
     variable = graph.input(Y)
     if is_residual:
         variable = graph("divide", graph("subtract", variable, graph.input(F)), graph.input(SCALE))
-    return graph, expression.build(graph, partial(_stable, graph), {Y: variable}), variable
+    return graph, build(graph, expression, variable), variable
+
+
+def build(graph: Graph, expression: Expression, variable: Node | None = None) -> Node:
+    return expression.build(graph, partial(_stable, graph), {Y: variable} if variable else {})
 
 
 def _stable(graph: Graph, op: str, *args: Node) -> Node:

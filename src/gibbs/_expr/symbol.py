@@ -22,6 +22,10 @@ class UntraceableError(Exception):
     """The function did something that a trace cannot record. Its text completes "because it ..."."""
 
 
+class UnknownCallError(UntraceableError):
+    """It applied a function to its argument that is not one of the table's, such as a reduction."""
+
+
 def _advice(name: str) -> str:
     is_reduction = name in ("sum", "mean", "average", "norm", "dot")
     return ", though it is the loss of one sample: leave sums to reduce= or event_ndim=" * is_reduction
@@ -42,11 +46,11 @@ class Recording:
         self.ufuncs, self.functions = ufuncs, functions
         self.graph = Graph(MAX_OPERATIONS, TOO_LARGE)
         # Kept because the function may catch the exception and carry on down another path.
-        self.refusal: str | None = None
+        self.refusal: UntraceableError | None = None
 
-    def refuse(self, reason: str) -> NoReturn:
-        self.refusal = self.refusal or reason
-        raise UntraceableError(reason)
+    def refuse(self, reason: str, kind: type[UntraceableError] = UntraceableError) -> NoReturn:
+        self.refusal = self.refusal or kind(reason)
+        raise kind(reason)
 
     def lift(self, value: object) -> Symbol:
         """``value`` as a symbol: a number becomes a constant, frozen from now on."""
@@ -98,14 +102,14 @@ class Symbol(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Symbol:
         recording, name = self._recording, ufunc.__name__
         if method != "__call__":
-            recording.refuse(f"calls {name}.{method}")
+            recording.refuse(f"calls {name}.{method}", UnknownCallError)
         (out,) = options.pop("out", (None,))  # type: ignore[misc]
         chosen = options.pop("where", True)
         if options.pop("dtype", None) not in (None, float, np.float64) or options:
             recording.refuse(f"passes options to {name}")
         is_operation = name in OPERATIONS and OPERATIONS[name].module is not None
         if not _is_genuine(ufunc) or not (is_operation or name in recording.ufuncs):
-            recording.refuse(f"calls {name}")
+            recording.refuse(f"calls {name}", UnknownCallError)
         if is_operation:
             result = recording.apply(name, *inputs)
         else:
@@ -120,7 +124,9 @@ class Symbol(NDArrayOperatorsMixin):
         self, function: Callable[..., object], _: object, args: tuple[object, ...], options: dict[str, object]
     ) -> object:
         if function not in self._recording.functions:
-            self._recording.refuse(f"calls np.{function.__name__}{_advice(function.__name__)}")
+            self._recording.refuse(
+                f"calls np.{function.__name__}{_advice(function.__name__)}", UnknownCallError
+            )
         return self._recording.functions[function](self._recording, *args, **options)
 
     def __getitem__(self, mask: object) -> Symbol:
@@ -168,7 +174,7 @@ class Symbol(NDArrayOperatorsMixin):
         if isinstance(ufunc := getattr(np, name, None), np.ufunc):
             # NumPy applies a ufunc to the wrapper that np.asarray(u) makes by calling a method of its name.
             return lambda *others: ufunc(self, *others)
-        self._recording.refuse(f"reads the attribute .{name}{_advice(name)}")
+        self._recording.refuse(f"reads the attribute .{name}{_advice(name)}", UnknownCallError)
 
     def __bool__(self) -> NoReturn:
         self._recording.refuse(

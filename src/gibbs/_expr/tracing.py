@@ -36,5 +36,5 @@ def trace(
         if recording.refusal is None:
             raise UntraceableError(f"raised {error!r} when given symbolic arguments") from error
     if recording.refusal is not None:
-        raise UntraceableError(recording.refusal)
+        raise recording.refusal
     return [Expression.of(x._node) for x in symbols]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gibbs._algorithms.special import (
@@ -11,7 +13,7 @@ from gibbs._algorithms.special import (
 )
 from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import public
-from gibbs._families.base import HandWritten, ResidualLoss
+from gibbs._families.base import ResidualLoss
 from gibbs._model.formulas import LinearPieces
 
 
@@ -25,8 +27,16 @@ class AbsoluteError(ResidualLoss):
     array([2., 3.])
     """
 
-    _energy = HandWritten("absolute_error", lambda: (0.0,))
+    _suits_float32 = True
     _is_convex = True
+
+    @staticmethod
+    def _energy(u: Array) -> Array:
+        return abs(u)
+
+    @staticmethod
+    def _log_z() -> float:
+        return math.log(2)
 
     @staticmethod
     def _log_tail(size: Array) -> Array:

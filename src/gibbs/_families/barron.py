@@ -11,7 +11,8 @@ from gibbs._algorithms.special import (
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
-from gibbs._families.base import HandWritten, ResidualLoss
+from gibbs._expr.special import expm1_scaled, with_derivatives_of
+from gibbs._families.base import ResidualLoss
 from gibbs._model.loss import family_of
 from gibbs._model.parameter import (
     FINITE,
@@ -21,6 +22,8 @@ from gibbs._model.parameter import (
     Parameter,
 )
 from gibbs._model.support import SupportLike
+
+_STEP_BACK = 1e-6
 
 
 @public
@@ -41,15 +44,26 @@ class Barron(ResidualLoss):
         F,
         SCALE,
         Parameter(
-            "alpha", FINITE, Link(0.0, 2.0), flattens=False, unbounded_from=0.0, singular_at=(2.0, 2.0 - 1e-6)
+            "alpha",
+            FINITE,
+            Link(0.0, 2.0),
+            flattens=False,
+            unbounded_from=0.0,
+            singular_at=(2.0, 2 - _STEP_BACK),
         ),
     )
-    # In float32 the derivatives in alpha would lose most of their digits.
-    _energy = HandWritten("barron", has_float32=False, has_log_z=False)
     alpha: Values
 
     def __init__(self, alpha: ArrayLike = 1.0, *, support: SupportLike = None) -> None:
         self._set_up(support, alpha=alpha)
+
+    @staticmethod
+    def _energy(u: Array, alpha: Array) -> Array:
+        inner = np.where(alpha == 2, alpha - _STEP_BACK, alpha)
+        rho = _rho(u, inner)
+        # At 2 the derivatives in alpha alone are those from a step back.
+        quadratic = u * u / 2 + with_derivatives_of(0.0, rho - _rho(u, with_derivatives_of(inner, 0.0)))
+        return np.where(alpha != 2, rho, quadratic)
 
     @staticmethod
     def _is_convex(alpha: Values) -> bool:
@@ -73,6 +87,14 @@ class Barron(ResidualLoss):
         logs[is_far] = np.array([_log_var(value) for value in values.tolist()])[index]
         far_unit, far_variance = spread_from_log(scale, logs)
         return np.where(is_far, far_unit, scale * unit), np.where(is_far, far_variance, variance)
+
+
+def _rho(u: Array, alpha: Array) -> Array:
+    """The derivatives in α of the first form cancel near 2, and those of the second near 0."""
+    b = abs(alpha - 2)
+    level = np.log1p(u * u / b)
+    near_two = (u * u + (b + u * u) * np.expm1((alpha - 2) / 2 * level)) / alpha
+    return np.where(b > 0.004, b / 2 * expm1_scaled(level, alpha / 2), near_two)
 
 
 def _log_var(alpha: float) -> float:

@@ -2,52 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import ClassVar
 
-from gibbs._base.arrays import Values
 from gibbs._base.storage import State
-from gibbs._core import LOG_PARTITION, Kernel
 from gibbs._distribution.distribution import Loss
+from gibbs._families.energy import StatedEnergy
 from gibbs._model.energy import Energy
 from gibbs._model.family import Family
 from gibbs._model.formulas import Formulas
 from gibbs._model.parameter import SCALE, F, Parameter
 from gibbs._model.support import LINE, Support, SupportLike, as_argument, read_support
-from gibbs._native.builtin import Pointwise, ZeroPartition
-
-
-class HandWritten(Energy):
-    def __init__(
-        self,
-        name: str,
-        kinks: Callable[..., Sequence[Values]] | None = None,
-        *,
-        has_float32: bool = True,
-        has_log_z: bool = True,
-        is_normalised: bool = False,
-    ) -> None:
-        self.kernel, self.has_log_z = Pointwise(name, has_float32), has_log_z
-        self._kinks, self.may_have_breakpoints = kinks, kinks is not None
-        self._partition = ZeroPartition(has_classes=False) if is_normalised else self.kernel
-
-    def breakpoints(self, f: Values, shape: Mapping[str, Values]) -> Sequence[Values]:
-        return self._kinks(**shape) if self._kinks else ()
-
-    def kernel_for(self, quantity: int, args: tuple[Values, ...]) -> Kernel:
-        return self._partition if quantity == LOG_PARTITION else self.kernel
-
-    def log_prob_kernel(self, n_args: int) -> Kernel | None:
-        return self.kernel if n_args > 3 else None
 
 
 class DeclaredLoss(Loss):
-    """The class attributes are fields of `Family`. Each of `Formulas` is a static method, as in ``_mean``."""
+    """The class attributes are fields of `Family`. Each of `Formulas` is a static method, as in ``_mean``.
+
+    So are the expressions: ``_energy(y, f, [scale,] *shapes)``, ``_log_z(f, [scale,] *shapes)`` if there is a
+    formula, and ``_log_prob``, which takes what ``_energy`` does, if those two would cancel. A residual loss
+    has ``_energy(u, *shapes)`` and ``_log_z(*shapes)``. All may assume that y is in the support.
+    """
 
     _support: ClassVar[Support] = LINE
     _parameters: ClassVar[tuple[Parameter, ...]]
-    _energy: ClassVar[Energy]
+    _energy: ClassVar[Energy | Callable[..., object]]
+    # Whether the expressions keep their digits in float32. If not, they are computed in float64 and rounded.
+    _suits_float32 = False
     _is_residual = _is_unimodal = _is_quadratic = False
     # A bool, or a function of the shapes.
     _is_convex: ClassVar[bool | Callable[..., bool]] = False
@@ -60,14 +41,25 @@ class DeclaredLoss(Loss):
     @classmethod
     @cache
     def _declared(cls) -> Family:
-        is_convex = cls._is_convex
+        is_convex, energy = cls._is_convex, cls._energy
+        if not isinstance(energy, Energy):
+            has_scale = any(parameter.name == "scale" for parameter in cls._parameters)
+            shapes = range(3, len(cls._parameters) + 2 - has_scale)
+            energy = StatedEnergy(
+                cls.__name__ if cls.__module__ == "gibbs" else f"{cls.__module__}.{cls.__name__}",
+                (energy, getattr(cls, "_log_z", None), getattr(cls, "_log_prob", None)),
+                [*range(1 if cls._is_residual else 2 + has_scale), *shapes],
+                cls._support,
+                cls._is_residual,
+                cls._suits_float32,
+            )
         return Family(
             cls.__name__,
             cls._support,
             cls._parameters,
-            cls._energy,
+            energy,
             Formulas.stated_by(cls),
-            has_log_z=cls._energy.has_log_z,
+            has_log_z=energy.has_log_z,
             is_residual=cls._is_residual,
             is_unimodal=cls._is_unimodal,
             is_quadratic=cls._is_quadratic,

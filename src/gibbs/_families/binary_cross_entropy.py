@@ -7,7 +7,8 @@ import numpy as np
 from gibbs._base.arrays import Array
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
-from gibbs._families.base import DeclaredLoss, HandWritten, ScalarLoss
+from gibbs._expr.special import logistic_loss
+from gibbs._families.base import DeclaredLoss, ScalarLoss
 from gibbs._model.parameter import (
     HUGE,
     LOGIT,
@@ -29,11 +30,19 @@ class BinaryCrossEntropy(DeclaredLoss, ScalarLoss):
 
     _support = Binary()
     _parameters = (F._replace(link=LOGIT), TEMPERATURE)
-    _energy = HandWritten("binary_cross_entropy", is_normalised=True)
+    _suits_float32 = True
     _is_convex = True
 
     def __init__(self) -> None:
         self._set_up()
+
+    @staticmethod
+    def _energy(y: Array, f: Array, scale: Array) -> Array:
+        return logistic_loss(f / scale, y)
+
+    @staticmethod
+    def _log_z(f: Array, scale: Array) -> float:
+        return 0.0
 
     @staticmethod
     def _log_tails(y: Array, f: Array, scale: Array) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ from gibbs._model.support import Classes
 from gibbs._native import builtin
 
 _LOGITS = VECTOR_F._replace(link=LOGIT)
-_CLASS_PARTITION = builtin.ZeroPartition(has_classes=True)
+_CLASS_PARTITION = builtin.ZeroPartition()
 _WITH_PROBABILITIES = Signature(
     Argument("y", 0.0, HUGE, "class probabilities, none negative or infinite", row_axes=1),
     _LOGITS.argument,

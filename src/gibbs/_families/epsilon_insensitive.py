@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,7 +12,7 @@ from gibbs._algorithms.special import (
 )
 from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import public
-from gibbs._families.base import HandWritten, ResidualLoss
+from gibbs._families.base import ResidualLoss
 from gibbs._model.formulas import LinearPieces
 from gibbs._model.parameter import (
     LOG,
@@ -33,12 +35,20 @@ class EpsilonInsensitive(ResidualLoss):
     """
 
     _parameters = (F, SCALE, Parameter("epsilon", NON_NEGATIVE, LOG, search=(1e-6, 1e4)))
-    _energy = HandWritten("epsilon_insensitive", lambda epsilon: (-epsilon, epsilon))
+    _suits_float32 = True
     _is_convex = True
     epsilon: Values
 
     def __init__(self, epsilon: ArrayLike = 0.1, *, support: SupportLike = None) -> None:
         self._set_up(support, epsilon=epsilon)
+
+    @staticmethod
+    def _energy(u: Array, epsilon: Array) -> Array:
+        return np.maximum(0, u - epsilon) + np.maximum(0, -epsilon - u)
+
+    @staticmethod
+    def _log_z(epsilon: Array) -> Array:
+        return math.log(2) + np.log1p(epsilon)
 
     @staticmethod
     def _log_tail(size: Array, epsilon: Array) -> Array:

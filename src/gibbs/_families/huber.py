@@ -13,7 +13,8 @@ from gibbs._algorithms.special import (
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
-from gibbs._families.base import HandWritten, ResidualLoss
+from gibbs._expr.special import erf
+from gibbs._families.base import ResidualLoss
 from gibbs._model.parameter import (
     LOG,
     POSITIVE,
@@ -39,12 +40,21 @@ class Huber(ResidualLoss):
     """
 
     _parameters = (F, SCALE, Parameter("delta", POSITIVE, LOG, search=(1e-3, 1e6), starts=(0.05, 3.0)))
-    _energy = HandWritten("huber", lambda delta: (-delta, delta))
+    _suits_float32 = True
     _is_convex = True
     delta: Values
 
     def __init__(self, delta: ArrayLike = 1.0, *, support: SupportLike = None) -> None:
         self._set_up(support, delta=delta)
+
+    @staticmethod
+    def _energy(u: Array, delta: Array) -> Array:
+        core = np.clip(u, -delta, delta)
+        return core * (u - core / 2)
+
+    @staticmethod
+    def _log_z(delta: Array) -> Array:
+        return np.log(_ROOT_2PI * erf(delta * math.sqrt(0.5)) + 2 * np.exp(-delta * delta / 2) / delta)
 
     @staticmethod
     def _log_tail(size: Array, delta: Array) -> Array:

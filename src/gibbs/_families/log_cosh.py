@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import public
-from gibbs._families.base import HandWritten, ResidualLoss
+from gibbs._expr.special import logcosh
+from gibbs._families.base import ResidualLoss
 
 
 @public
@@ -19,8 +22,16 @@ class LogCosh(ResidualLoss):
     array([  0.   , 999.307])
     """
 
-    _energy = HandWritten("log_cosh")
+    _suits_float32 = True
     _is_convex = True
+
+    @staticmethod
+    def _energy(u: Array) -> Array:
+        return logcosh(u)
+
+    @staticmethod
+    def _log_z() -> float:
+        return math.log(math.pi)
 
     @staticmethod
     def _log_tail(size: Array) -> Array:

@@ -10,7 +10,7 @@ from gibbs._algorithms.special import (
 )
 from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import public
-from gibbs._families.base import HandWritten, ResidualLoss
+from gibbs._families.base import ResidualLoss
 from gibbs._model.formulas import LinearPieces
 from gibbs._model.parameter import (
     LOGIT,
@@ -33,12 +33,20 @@ class Pinball(ResidualLoss):
     """
 
     _parameters = (F, SCALE, Parameter("tau", PROPORTION, LOGIT, flattens=False))
-    _energy = HandWritten("pinball", lambda tau: (0.0,))
+    _suits_float32 = True
     _is_convex = True
     tau: Values
 
     def __init__(self, tau: ArrayLike = 0.5, *, support: SupportLike = None) -> None:
         self._set_up(support, tau=tau)
+
+    @staticmethod
+    def _energy(u: Array, tau: Array) -> Array:
+        return tau * np.maximum(0, u) + (tau - 1) * np.minimum(0, u)
+
+    @staticmethod
+    def _log_z(tau: Array) -> Array:
+        return -np.log(tau * (1 - tau))
 
     @staticmethod
     def _log_tails(u: Array, tau: Array) -> tuple[Array, Array]:

@@ -14,7 +14,15 @@ from gibbs._base.arrays import Array
 from gibbs._base.batches import in_pieces
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
-from gibbs._families.base import DeclaredLoss, HandWritten, ScalarLoss
+from gibbs._expr.special import (
+    gammaln,
+    poisson_deviance,
+    small_log_factorial,
+    stirling,
+    with_derivatives_of,
+    with_limit,
+)
+from gibbs._families.base import DeclaredLoss, ScalarLoss
 from gibbs._model.parameter import (
     LOG,
     F,
@@ -42,12 +50,23 @@ class Poisson(DeclaredLoss, ScalarLoss):
 
     _support = Integers(0)
     _parameters = (F._replace(link=LOG),)
-    # In float32, y − exp(f) would lose its digits at a large rate.
-    _energy = HandWritten("poisson", has_float32=False, is_normalised=True)
     _is_convex = True
 
     def __init__(self) -> None:
         self._set_up()
+
+    @staticmethod
+    def _energy(y: Array, f: Array) -> Array:
+        rate, count = np.exp(f), np.maximum(y, 32)
+        small = rate - y * f + small_log_factorial(y)
+        # Those terms cancel at a large count.
+        large = poisson_deviance(count, rate) + np.log(2 * math.pi * count) / 2 + stirling(count)
+        value = with_limit(np.where(y < 32, small, large), np.where(y == 0, rate, math.inf))
+        return with_derivatives_of(value, rate - y * f + gammaln(y + 1))
+
+    @staticmethod
+    def _log_z(f: Array) -> float:
+        return 0.0
 
     @staticmethod
     def _log_tails(y: Array, f: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from math import inf
 
 import numpy as np
@@ -15,7 +16,8 @@ from gibbs._algorithms.special import (
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
-from gibbs._families.base import HandWritten, ResidualLoss
+from gibbs._expr.special import gammaln
+from gibbs._families.base import ResidualLoss
 from gibbs._model.formulas import LinearPieces
 from gibbs._model.parameter import (
     HUGE,
@@ -52,11 +54,19 @@ class Power(ResidualLoss):
             flattens=False,
         ),
     )
-    _energy = HandWritten("power", lambda p: (0.0,))
+    _suits_float32 = True
     p: Values
 
     def __init__(self, p: ArrayLike = 1.5, *, support: SupportLike = None) -> None:
         self._set_up(support, p=p)
+
+    @staticmethod
+    def _energy(u: Array, p: Array) -> Array:
+        return abs(u) ** p
+
+    @staticmethod
+    def _log_z(p: Array) -> Array:
+        return math.log(2) + gammaln(1 + 1 / p)
 
     @staticmethod
     def _is_convex(p: Values) -> bool:

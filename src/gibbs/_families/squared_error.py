@@ -13,7 +13,7 @@ from gibbs._algorithms.special import (
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
-from gibbs._families.base import HandWritten, ResidualLoss
+from gibbs._families.base import ResidualLoss
 
 
 @public
@@ -27,8 +27,16 @@ class SquaredError(ResidualLoss):
     -0.918939
     """
 
-    _energy = HandWritten("squared_error")
+    _suits_float32 = True
     _is_convex = _is_quadratic = True
+
+    @staticmethod
+    def _energy(u: Array) -> Array:
+        return u * u
+
+    @staticmethod
+    def _log_z() -> float:
+        return math.log(math.pi) / 2
 
     @staticmethod
     def _log_tail(size: Array) -> Array:

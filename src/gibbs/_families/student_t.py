@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from math import inf
 
@@ -14,7 +15,8 @@ from gibbs._algorithms.special import (
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
-from gibbs._families.base import HandWritten, ResidualLoss
+from gibbs._expr.special import log1p_scaled, log_gamma_ratio
+from gibbs._families.base import ResidualLoss
 from gibbs._model.parameter import (
     LOG,
     SCALE,
@@ -49,11 +51,19 @@ class StudentT(ResidualLoss):
             flattens=False,
         ),
     )
-    _energy = HandWritten("student_t")
+    _suits_float32 = True
     df: Values
 
     def __init__(self, df: ArrayLike = 4.0, *, support: SupportLike = None) -> None:
         self._set_up(support, df=df)
+
+    @staticmethod
+    def _energy(u: Array, df: Array) -> Array:
+        return (1 + 1 / df) / 2 * log1p_scaled(u * u, df)
+
+    @staticmethod
+    def _log_z(df: Array) -> Array:
+        return math.log(2 * math.pi) / 2 - log_gamma_ratio(df / 2, 0.5)
 
     @staticmethod
     def _log_tail(size: Array, df: Array) -> Array:

@@ -12,6 +12,7 @@ from gibbs._core import WEIGHTS, Kernel, Signature, evaluate
 
 if TYPE_CHECKING:
     from gibbs._backends.formula import Formula, Switch
+    from gibbs._expr.expression import Stated
 
 # Each derivative is given by the positions of one or two of the arguments (y, f, scale, *shapes).
 Derivatives: TypeAlias = tuple[tuple[int, ...], ...]
@@ -27,6 +28,10 @@ class Energy:
 
     # Gives ℓ and its derivatives, whatever the support.
     kernel: Kernel
+    # The expression of ℓ inside the support, unless it could not be traced or is no function of numbers.
+    formula: Formula | None = None
+    # All the expressions of a family that is declared as a class.
+    stated: Stated | None = None
     # Whether `kernel_for` gives log Z and log p too, on the family's own support.
     has_log_z = False
     is_compiled = True

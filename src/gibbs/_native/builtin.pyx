@@ -1,4 +1,4 @@
-# kernels: losses softmax mahalanobis functions
+# kernels: families generated softmax mahalanobis functions
 """The kernels of the built-in losses."""
 
 from libc.math cimport INFINITY, NAN, isnan
@@ -8,14 +8,17 @@ from gibbs._core cimport Kernel, fail
 from gibbs._native.kernels.block cimport GIBBS_F, GIBBS_ISA_COUNT, GIBBS_SCALE, GIBBS_Y, gibbs_block
 
 
-cdef extern from "losses/builtin.h" nogil:
-    ctypedef struct builtin_entry:
+cdef extern from "families/family.h" nogil:
+    ctypedef struct gibbs_family:
         const char* name
         double cost
 
-    const builtin_entry* gibbs_builtins
-    int GIBBS_BUILTIN_COUNT, GIBBS_BUILTIN_SCRATCH
-    void (*gibbs_run_builtin[GIBBS_ISA_COUNT][2])(int, const gibbs_block*) noexcept
+    ctypedef struct gibbs_fallback:
+        int (*run)(void*, gibbs_block*) noexcept nogil
+        void* object
+
+    const gibbs_family* gibbs_families
+    int gibbs_run_family(const gibbs_family* family, gibbs_block* block, gibbs_fallback fallback)
 
 cdef extern from "softmax/softmax.h" nogil:
     ctypedef struct gibbs_softmax:
@@ -43,20 +46,43 @@ cdef int fail_if(bint is_bad, gibbs_block* block) noexcept nogil:
         return fail(block, BadRow())
 
 
-cdef class Pointwise(Kernel):
-    """A loss on a scalar outcome, by its name in losses/builtin.h."""
+cdef const gibbs_family* find_family(str name):
+    cdef const gibbs_family* family = gibbs_families
+    while family.name != NULL:
+        if family.name.decode() == name:
+            return family
+        family += 1
+    return NULL
 
-    cdef int index
 
-    def __init__(self, str name, bint has_float32=True):
-        self.index = [gibbs_builtins[i].name.decode() for i in range(GIBBS_BUILTIN_COUNT)].index(name)
-        self.cost, self.scratch_bytes = gibbs_builtins[self.index].cost, GIBBS_BUILTIN_SCRATCH
-        self.has_float32 = has_float32
+def generated_cost(str name):
+    """None if no kernel has been generated for the family."""
+    cdef const gibbs_family* family = find_family(name)
+    return None if family == NULL else family.cost
+
+
+cdef int run_kernel(void* kernel, gibbs_block* block) noexcept nogil:
+    return (<Kernel>kernel).run(block)
+
+
+cdef class FamilyKernel(Kernel):
+    """The loops generated for a family, if any, and a kernel for each quantity that does what they cannot."""
+
+    cdef const gibbs_family* family
+    cdef tuple owned
+    cdef void* fallbacks[3]
+
+    def __init__(self, str name, Kernel energy not None, Kernel log_prob not None, Kernel log_z not None):
+        self.family, self.owned = find_family(name), (energy, log_prob, log_z)
+        self.fallbacks[:] = [<void*>energy, <void*>log_prob, <void*>log_z]
+        self.cost, self.has_float32 = energy.cost, energy.has_float32
         self.tolerates_bad_arguments = self.takes_long_blocks = True
 
     cdef int run(self, gibbs_block* block) noexcept nogil:
-        gibbs_run_builtin[block.isa][block.single](self.index, block)
-        return 0
+        cdef gibbs_fallback fallback = gibbs_fallback(run_kernel, self.fallbacks[block.quantity])
+        if self.family == NULL:
+            return run_kernel(fallback.object, block)
+        return gibbs_run_family(self.family, block, fallback)
 
 
 cdef class Softmax(Kernel):
@@ -93,12 +119,7 @@ cdef class WeightOfLabels(Kernel):
 
 
 cdef class ZeroPartition(Kernel):
-    """log Z of a loss that is a negative log-probability: 0, or NaN where a sample has no distribution."""
-
-    cdef bint has_classes
-
-    def __init__(self, bint has_classes):
-        self.has_classes = has_classes
+    """log Z of a cross-entropy: 0, or NaN where a sample has no distribution."""
 
     cdef int run(self, gibbs_block* block) noexcept nogil:
         cdef const double* f = <const double*>block.arg[<int>GIBBS_F]
@@ -109,7 +130,7 @@ cdef class ZeroPartition(Kernel):
             for j in range(i * block.width, (i + 1) * block.width):
                 undefined |= f[j] != f[j]
                 n_masked += f[j] == -INFINITY
-            undefined |= self.has_classes and n_masked == block.width
+            undefined |= n_masked == block.width
             (<double*>block.value)[i] = NAN if undefined else 0.0
         return 0
 

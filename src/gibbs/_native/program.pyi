@@ -1,6 +1,5 @@
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
-from typing import Any
 
 from gibbs._core import Kernel
 
@@ -12,7 +11,7 @@ class Tier(IntEnum):
     EXTENDED = 2
 
 class Program:
-    def __init__(self, instructions: Iterable[tuple[Any, ...]], outputs: Iterable[int]) -> None: ...
+    def __init__(self, instructions: Iterable[tuple[object, ...]], outputs: Iterable[int]) -> None: ...
     def __len__(self) -> int: ...
 
 class ProgramKernel(Kernel):

@@ -1,11 +1,13 @@
 from collections.abc import Callable, Sequence
-from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gibbs._core import Kernel
 
 class CallbackKernel(Kernel):
     def __init__(
-        self, function: Callable[[NDArray[Any], list[tuple[int, ...]]], Sequence[NDArray[Any]]], cost: float
+        self,
+        function: Callable[[NDArray[np.float64], list[tuple[int, ...]]], Sequence[NDArray[np.float64]]],
+        cost: float,
     ) -> None: ...

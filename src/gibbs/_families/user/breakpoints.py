@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gibbs._backends.formula import Formula
-from gibbs._base.arrays import check_values, convert
+from gibbs._base.arrays import Array, Values, check_values, convert
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SHAPE, F
 from gibbs._expr.symbol import UntraceableError
@@ -20,10 +20,10 @@ class Breakpoints(NamedTuple):
     """Traced where possible, so that they compare and pickle as the loss does; else the function itself."""
 
     formulas: tuple[Formula, ...] = ()
-    function: Callable[..., Any] | None = None
+    function: Callable[..., object] | None = None
 
     @classmethod
-    def given(cls, value: Any, shape: Mapping[str, Any], has_f: bool) -> Breakpoints:
+    def given(cls, value: object, shape: Mapping[str, Values], has_f: bool) -> Breakpoints:
         if not callable(value):
             listed = sorted(value) if isinstance(value, set | frozenset) else value
             numbers = np.asarray(convert("breakpoints", () if value is None else listed), float)
@@ -37,7 +37,7 @@ class Breakpoints(NamedTuple):
             )
         takes_f, names = _parameters(value, tuple(shape), has_f)
 
-        def with_its_own(*f: Any, **all_shapes: Any) -> Any:
+        def with_its_own(*f: object, **all_shapes: object) -> object:
             return value(*f, **{name: all_shapes[name] for name in names})
 
         try:
@@ -48,7 +48,9 @@ class Breakpoints(NamedTuple):
             return cls(function=value)
 
     @classmethod
-    def restored(cls, stored: Any, shape: Mapping[str, Any], has_f: bool) -> Breakpoints:
+    def restored(
+        cls, stored: Callable[..., object] | Sequence[object], shape: Mapping[str, Values], has_f: bool
+    ) -> Breakpoints:
         if callable(stored):
             return cls(function=stored)
         positions = [*[F] * has_f, *range(SHAPE, SHAPE + len(shape))]
@@ -58,16 +60,16 @@ class Breakpoints(NamedTuple):
     def _of(cls, expressions: Sequence[Expression]) -> Breakpoints:
         return cls(tuple(Formula(expression, is_residual=False) for expression in expressions))
 
-    def stored(self) -> Any:
+    def stored(self) -> object:
         return self.function or [formula.expression.steps for formula in self.formulas]
 
-    def at(self, f: Any, shape: Mapping[str, Any], has_f: bool) -> list[Any]:
+    def at(self, f: Values, shape: Mapping[str, Values], has_f: bool) -> list[Values]:
         """Each breakpoint, as a float or per sample. NaN stands in where a sample has fewer than another."""
         if self.function is None:
             return [formula.value(f, tuple(shape.values())) for formula in self.formulas]
         takes_f, names = _parameters(self.function, tuple(shape), has_f)
         samples = np.broadcast(0.0, *[f] * takes_f, *[shape[name] for name in names])
-        found: dict[tuple[float, ...], Any] = {}
+        found: dict[tuple[float, ...], Array] = {}
         rows = []
         for key in (tuple(map(float, sample[1:])) for sample in samples) if samples.numiter > 1 else [()]:
             if key not in found:
@@ -91,7 +93,7 @@ class Breakpoints(NamedTuple):
 
 
 def _parameters(
-    function: Callable[..., Any], names: tuple[str, ...], has_f: bool
+    function: Callable[..., object], names: tuple[str, ...], has_f: bool
 ) -> tuple[bool, tuple[str, ...]]:
     """Whether the function takes f, and which shapes: it need not name those that it does not use."""
     try:

@@ -15,10 +15,10 @@ from gibbs._base.errors import SlowLossWarning
 from gibbs._base.storage import State, check_format
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SHAPE
-from gibbs._expr.symbol import UntraceableError
+from gibbs._expr.symbol import UnknownCallError, UntraceableError
 from gibbs._expr.tracing import trace
 from gibbs._families.user.breakpoints import Breakpoints
-from gibbs._families.user.losses import Bounds, NormLoss, UserLoss
+from gibbs._families.user.losses import COUPLES, Bounds, NormLoss, UserLoss
 from gibbs._model.parameter import Parameter
 from gibbs._model.support import LINE, Finite, Support, read_support
 
@@ -54,8 +54,10 @@ def build(
         (expression,) = trace(fn, range(len(kind._variables)), tuple(shape))
         return kind(Formula(expression, is_residual=not has_f), shape, bounds, points, support)
     except UntraceableError as error:
-        reason, cause = str(error), error.__cause__
+        reason, cause, is_call = str(error), error.__cause__, isinstance(error, UnknownCallError)
     definition = _untraced(fn, has_f, shape, support)
+    if definition.caller.couples and is_call:
+        raise ValueError(COUPLES)
     # Failing on the samples may only mean that they are outside its domain.
     failure = definition.caller.failure
     if failure is not None and type(failure) in (type(cause), TypeError, NameError):

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from gibbs._families.user.differences import Floats
 
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
 
 class Caller:
     """Applies ``function(*positional, **shapes)`` to rows of arguments, the shapes' rows last."""
 
-    def __init__(self, function: Callable[..., Any], names: Sequence[str], samples: Floats) -> None:
+    def __init__(self, function: Callable[..., object], names: Sequence[str], samples: Floats) -> None:
         """``samples`` are a few plausible arguments, to learn how the function can be called."""
         self._function = function
         self._names = tuple(names)
@@ -33,6 +36,8 @@ class Caller:
                 raise ValueError(*floats[0].args)
             if not isinstance(together, Exception):
                 self._check_elementwise(together, samples)
+            # Whether it makes one number of several samples, and that is not their sum or mean.
+            self.couples = isinstance(together, _ReducedError) and not _is_sum(together.total, floats)
 
     def __call__(self, rows: Floats, *, exploring: bool = False) -> Floats:
         """The values. Overflow gives NaN, as does leaving the domain while ``exploring`` beside a sample."""
@@ -53,7 +58,7 @@ class Caller:
     def on_element(self, column: Sequence[float]) -> float:
         return self._on_floats(column) if self._takes_floats else self._on_one(column)
 
-    def _call(self, args: Sequence[Any]) -> Any:
+    def _call(self, args: Sequence[object]) -> object:
         count = len(args) - len(self._names)
         return self._function(*args[:count], **dict(zip(self._names, args[count:], strict=True)))
 
@@ -62,9 +67,10 @@ class Caller:
         shapes = [float(row[0]) if (row == row[0]).all() else row.copy() for row in rows[count:]]
         result = _real(self._call([*rows[:count].copy(), *shapes]))
         if result.shape != rows.shape[1:]:
-            raise ValueError(
+            message = (
                 f"fn must return one number for each sample; got shape {result.shape} for {rows.shape[1]}"
             )
+            raise _ReducedError(message, result.item()) if result.size == 1 else ValueError(message)
         return result
 
     def _on_one(self, column: Sequence[float]) -> float:
@@ -96,6 +102,17 @@ class _ResultShapeError(ValueError):
     pass
 
 
+class _ReducedError(ValueError):
+    def __init__(self, message: str, total: float = math.nan) -> None:
+        super().__init__(message)
+        self.total = total
+
+
+def _is_sum(total: float, terms: Sequence[float | Exception]) -> bool:
+    expected = sum(math.nan if isinstance(term, Exception) else term for term in terms)
+    return bool(np.isclose(total, [expected, expected / len(terms)], rtol=1e-4, equal_nan=True).any())
+
+
 def _real(result: object) -> Floats:
     array = np.asanyarray(result)
     if array.dtype.kind == "O" and all(hasattr(x, "__float__") for x in array.flat):
@@ -105,7 +122,7 @@ def _real(result: object) -> Floats:
     return np.where(getattr(array, "mask", False), np.nan, np.asarray(array, float))
 
 
-def _attempt(function: Callable[[Any], Any], argument: Any) -> Any:
+def _attempt(function: Callable[[_In], _Out], argument: _In) -> _Out | Exception:
     try:
         return function(argument)
     except Exception as error:

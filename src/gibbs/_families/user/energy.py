@@ -33,7 +33,8 @@ class UserEnergy(Energy):
         self, definition: Formula | Untraced, points: Breakpoints, shapes: Sequence[Parameter]
     ) -> None:
         self.definition, self.points, self.shapes = definition, points, shapes
-        self.is_compiled, self.count_overflows = isinstance(definition, Formula), definition.count_overflows
+        self.formula = definition if isinstance(definition, Formula) else None
+        self.is_compiled, self.count_overflows = self.formula is not None, definition.count_overflows
 
     @cached_property
     def kernel(self) -> Kernel:  # type: ignore[override]
@@ -45,13 +46,11 @@ class UserEnergy(Energy):
 
     @cached_property
     def shape_branches(self) -> Sequence[Formula]:  # type: ignore[override]
-        return self.definition.shape_branches if isinstance(self.definition, Formula) else ()
+        return self.formula.shape_branches if self.formula else ()
 
     @cached_property
     def may_be_periodic(self) -> bool:  # type: ignore[override]
-        if not isinstance(self.definition, Formula) or self.switches is None:
-            return True
-        return any(operation in ("sin", "cos") for operation, *_ in self.definition.expression.steps)
+        return self.formula is None or self.formula.may_be_periodic
 
     @cached_property
     def may_have_breakpoints(self) -> bool:  # type: ignore[override]
@@ -66,7 +65,7 @@ class UserEnergy(Energy):
         return [*declared, *found[:_MAX_FOUND_BREAKPOINTS]]
 
     def log_prob_kernel(self, n_args: int) -> Kernel | None:
-        return self.definition.log_prob_kernel(n_args) if isinstance(self.definition, Formula) else None
+        return self.formula.log_prob_kernel(n_args) if self.formula else None
 
 
 class NormEnergy(UserEnergy):

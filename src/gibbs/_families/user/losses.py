@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from gibbs._families.user.untraced import Untraced
 
 Bounds = Mapping[str, tuple[float, float]]
+COUPLES = (
+    "fn couples the coordinates of its argument, as np.max(u) and np.linalg.norm(u) do, but it must be the "
+    "loss of one number. Use from_norm for a loss of the length, and axis=0 to combine a list of terms"
+)
 
 
 class UserLoss(Loss):
@@ -50,6 +54,12 @@ class UserLoss(Loss):
         parameters = (F, *[SCALE] * is_residual, *shapes)
         energy = UserEnergy(self._definition, self._points, shapes)
         return Family(self._constructor, support, parameters, energy, is_residual=is_residual)
+
+    def _checked_event_ndim(self, event_ndim: int, args: tuple[Values, ...]) -> int:
+        # On single numbers such a function may be right, as np.max([u, -u]) is.
+        if event_ndim and not isinstance(self._definition, Formula) and self._definition.caller.couples:
+            raise ValueError(COUPLES)
+        return super()._checked_event_ndim(event_ndim, args)
 
     def _arguments(self) -> State:
         options = {"support": self._support, "bounds": tuple(self._limited().items())}

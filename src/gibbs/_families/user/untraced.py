@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gibbs._base.arrays import Values
 from gibbs._core import Kernel
 from gibbs._expr.graph import SCALE, SHAPE, F, Y
 from gibbs._families.user.calling import Caller
@@ -24,7 +24,7 @@ _NANOSECONDS = 100.0
 class Untraced:
     """``function`` of u if ``is_residual``, else of y and f; less ``(dimension - 1) log u`` for a radius."""
 
-    function: Callable[..., Any]
+    function: Callable[..., object]
     is_residual: bool
     caller: Caller = field(repr=False)
     dimension: int = 1
@@ -42,7 +42,7 @@ class Untraced:
     def kernel(self) -> Kernel:
         return CallbackKernel(self._outputs, _NANOSECONDS)
 
-    def roots(self, f: Any, shapes: Sequence[Any]) -> list[Any]:
+    def roots(self, f: Values, shapes: Sequence[Values]) -> list[Values]:
         return []
 
     wells = roots
@@ -64,7 +64,7 @@ class Untraced:
     def text(self, names: Mapping[int, str]) -> str:
         return repr(self.function)
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> dict[str, object]:
         return {"function": self.function}
 
     def with_shell(self, dimension: int) -> Untraced:
@@ -147,7 +147,7 @@ class _Point:
         return values
 
 
-def _residual(y: Any, f: Any, scale: Any) -> Any:
+def _residual(y: Values, f: Values, scale: Values) -> Floats:
     """y - f may overflow where its halves do not."""
     return np.where(np.isinf(y - f), (y / 2 - f / 2) / scale * 2, (y - f) / scale)
 

@@ -10,30 +10,32 @@
 #else
 #define GIBBS_IF_X86(variant, otherwise) otherwise
 #endif
-#ifdef GIBBS_HAS_EMULATED512
-#define GIBBS_IF_EMULATED(variant, otherwise) variant
-#else
-#define GIBBS_IF_EMULATED(variant, otherwise) otherwise
-#endif
 
-#define GIBBS_EACH_TARGET(apply, name)                                                       \
-    apply(name##_baseline), GIBBS_IF_X86(apply(name##_avx2), apply(name##_baseline)),        \
-        GIBBS_IF_X86(apply(name##_avx512), apply(name##_baseline)),                          \
-        GIBBS_IF_EMULATED(apply(name##_emulated512), apply(name##_baseline))
+#define GIBBS_REAL_TARGETS(apply, name)                                               \
+    apply(name##_baseline), GIBBS_IF_X86(apply(name##_avx2), apply(name##_baseline)), \
+        GIBBS_IF_X86(apply(name##_avx512), apply(name##_baseline))
+#define GIBBS_EACH_TARGET(apply, name) GIBBS_REAL_TARGETS(apply, name), apply(name##_emulated512)
 #define GIBBS_DOUBLE(variant) variant##_f64
 #define GIBBS_FLOAT(variant) variant##_f32
 #define GIBBS_BOTH(variant) {variant##_f64, variant##_f32}
+#define GIBBS_DOUBLE_ALONE(variant) {variant##_f64, NULL}
 
-#define GIBBS_VARIANTS64(name, parameters)                    \
-    typedef void name##_type parameters;                      \
-    extern name##_type GIBBS_EACH_TARGET(GIBBS_DOUBLE, name); \
-    static name##_type *const name[GIBBS_ISA_COUNT]           \
+/* The emulated target is NULL unless it is linked in, so that nothing else is compiled again to add it. */
+#define GIBBS_DECLARE(type, apply, name)         \
+    extern type GIBBS_REAL_TARGETS(apply, name); \
+    extern type apply(name##_emulated512) __attribute__((weak))
+
+#define GIBBS_VARIANTS64(name, parameters)          \
+    typedef void name##_type parameters;            \
+    GIBBS_DECLARE(name##_type, GIBBS_DOUBLE, name); \
+    static name##_type *const name[GIBBS_ISA_COUNT] \
         __attribute__((unused)) = {GIBBS_EACH_TARGET(GIBBS_DOUBLE, name)}
 
-#define GIBBS_VARIANTS(name, parameters)                                                            \
-    typedef void name##_type parameters;                                                            \
-    extern name##_type GIBBS_EACH_TARGET(GIBBS_DOUBLE, name), GIBBS_EACH_TARGET(GIBBS_FLOAT, name); \
-    static name##_type *const name[GIBBS_ISA_COUNT][2]                                              \
+#define GIBBS_VARIANTS(name, parameters)               \
+    typedef void name##_type parameters;               \
+    GIBBS_DECLARE(name##_type, GIBBS_DOUBLE, name);    \
+    GIBBS_DECLARE(name##_type, GIBBS_FLOAT, name);     \
+    static name##_type *const name[GIBBS_ISA_COUNT][2] \
         __attribute__((unused)) = {GIBBS_EACH_TARGET(GIBBS_BOTH, name)}
 
 #endif

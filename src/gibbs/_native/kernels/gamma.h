@@ -25,27 +25,36 @@ INLINE vec stirling_remainder(vec r) {
 INLINE mask below_stirling(vec x) { return lt(x, splat(STIRLING_FROM)); }
 INLINE vec shifted_up(vec x) { return x + keep(below_stirling(x), splat(STIRLING_FROM)); }
 
-INLINE vec vlgamma(vec x) {
-    vec z = shifted_up(x), product = x;
-    vec result = vfma(z - splat(0.5), vlog(z) - 1, splat(HALF_LOG_2PI - 0.5) + stirling_remainder(1 / z));
-    if (!any_lane(below_stirling(x))) return result;
-    for (int i = 1; i < STIRLING_FROM; i++) product *= x + splat(i);
-    return result - vlog(choose(below_stirling(x), product, splat(1)));
+/* x (x + 1) ... (x + 9) is a polynomial in t = x (x + 9). Its derivatives in t sum the steps' reciprocals.
+ * The three functions have no branch, so that the compiler shares their terms. */
+static const real STEPS[] = {1, 60, 1308, 12176, 40320}, STEPS_SLOPE[] = {5, 240, 3924, 24352, 40320},
+                  STEPS_CURVATURE[] = {20, 720, 7848, 24352};
+INLINE vec steps_variable(vec x) { return x * (x + 9); }
+INLINE vec steps_product(vec x) {
+    return choose(below_stirling(x), steps_variable(x) * POLYNOMIAL(steps_variable(x), STEPS), splat(1));
 }
 
-INLINE vec vdigamma(vec x) {
-    static const real terms[] = STIRLING_TERMS(STIRLING_SLOPE);
-    vec z = shifted_up(x), r = 1 / z, steps = splat(0);
-    if (any_lane(below_stirling(x)))
-        for (int i = STIRLING_FROM - 1; i >= 0; i--) steps += 1 / (x + splat(i));
-    return vlog(z) + r * vfma(r, POLYNOMIAL(r * r, terms), splat(-0.5)) - keep(below_stirling(x), steps);
+INLINE vec lgamma_with(vec log(vec), vec x) {
+    vec z = shifted_up(x), rest = splat(HALF_LOG_2PI - 0.5) + stirling_remainder(1 / z);
+    return vfma(z - splat(0.5), log(z) - 1, rest) - log(steps_product(x));
 }
+
+INLINE vec digamma_with(vec log(vec), vec x) {
+    static const real terms[] = STIRLING_TERMS(STIRLING_SLOPE);
+    vec z = shifted_up(x), r = 1 / z;
+    vec steps = POLYNOMIAL(steps_variable(x), STEPS_SLOPE) / steps_product(x) * (2 * x + 9);
+    return log(z) + r * vfma(r, POLYNOMIAL(r * r, terms), splat(-0.5)) - keep(below_stirling(x), steps);
+}
+
+INLINE vec vlgamma(vec x) { return lgamma_with(vlog, x); }
+INLINE vec vdigamma(vec x) { return digamma_with(vlog, x); }
 
 INLINE vec vtrigamma(vec x) {
     static const real terms[] = STIRLING_TERMS(STIRLING_CURVE);
-    vec r = 1 / shifted_up(x), steps = splat(0);
-    if (any_lane(below_stirling(x)))
-        for (int i = STIRLING_FROM - 1; i >= 0; i--) steps += 1 / ((x + splat(i)) * (x + splat(i)));
+    vec r = 1 / shifted_up(x), t = steps_variable(x), rise = 2 * x + 9;
+    vec slope = POLYNOMIAL(t, STEPS_SLOPE) / steps_product(x);
+    vec bend = POLYNOMIAL(t, STEPS_CURVATURE) / steps_product(x) * rise * rise;
+    vec steps = vfma(slope, vfma(slope * rise, rise, splat(-2)), -bend);
     return vfma(r * r, vfma(r, POLYNOMIAL(r * r, terms), splat(0.5)), r) + keep(below_stirling(x), steps);
 }
 

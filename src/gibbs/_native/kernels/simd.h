@@ -12,7 +12,12 @@
 #include <stdint.h>
 #include <string.h>
 
+/* An emulated operation is long, and inlining them all would take minutes and gigabytes to compile. */
+#if GIBBS_VECTOR_BYTES == 64 && !defined(__AVX512F__)
+#define INLINE static __attribute__((noinline, unused))
+#else
 #define INLINE static inline __attribute__((always_inline, unused))
+#endif
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 #define PASTE_(name, target, bits) name##_##target##_f##bits
 #define PASTE(name, target, bits) PASTE_(name, target, bits)
@@ -170,6 +175,14 @@ INLINE vec vround(vec x) {
     return choose(lt(vabs(x), whole), vcopysign((vabs(x) + whole) - whole, x), x);
 }
 
+INLINE vec vfloor(vec x) {
+#if defined(X86) && GIBBS_VECTOR_BYTES > 16
+    return X86(floor)(x);
+#else
+    return vround(x) - keep(gt(vround(x), x), splat(1));
+#endif
+}
+
 /* floor(log2 |x|), for an x that is not 0 or subnormal. */
 INLINE vec binary_exponent(vec x) {
 #ifdef HAS_MASK_REGISTERS
@@ -217,7 +230,7 @@ INLINE vec times_two_to_floor(vec x, vec n) {
 #ifdef HAS_MASK_REGISTERS
     return X86(scalef)(x, n);
 #else
-    return times_two_to(x, vround(n) - keep(gt(vround(n), n), splat(1)));
+    return times_two_to(x, vfloor(n));
 #endif
 }
 

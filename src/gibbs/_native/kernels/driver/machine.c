@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "block.h"
+#include "buffers.h"
 
 int gibbs_isa_available(int isa) {
 #if defined(__x86_64__)
@@ -15,9 +15,7 @@ int gibbs_isa_available(int isa) {
         return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
 #endif
-#ifdef GIBBS_HAS_EMULATED512
-    if (isa == GIBBS_EMULATED512) return 1;
-#endif
+    if (isa == GIBBS_EMULATED512) return gibbs_weigh[isa][0] != NULL;
     return isa == GIBBS_BASELINE;
 }
 

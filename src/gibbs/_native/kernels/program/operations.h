@@ -31,14 +31,6 @@ INLINE vec by_lane(double (*function)(double), vec x) {
     return x;
 }
 
-INLINE vec vfloor(vec x) {
-#if defined(X86) && GIBBS_VECTOR_BYTES > 16
-    return X86(floor)(x);
-#else
-    return vround(x) - truth(gt(vround(x), x));
-#endif
-}
-
 /* With the divisor's sign, as Python's. */
 static inline double floored_remainder(double a, double b) {
     const double r = fmod(a, b);
