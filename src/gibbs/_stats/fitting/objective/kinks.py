@@ -107,14 +107,15 @@ def find_kinks(inputs: Inputs) -> tuple[Kink, ...]:
     if is_residual:
         rows.f, rows.scale = np.zeros(1), 1.0
     positions = [b + np.zeros(len(rows.f)) for b in _positions(rows)]
+    follows_f = is_residual and bool(inputs.predictions)  # without which nothing crosses u = 0
     found: list[Kink] = []
-    for index in [*range(len(positions) - 1), *[-1] * is_residual] if inputs.estimated else ():
+    for index in [*range(len(positions) - 1), *[-1] * follows_f] if inputs.estimated else ():
         b = positions[index]
         if any(np.allclose(b, positions[k.index], rtol=1e-12, atol=0, equal_nan=True) for k in found):
             continue
         exists = np.isfinite(b)
         kink = _probe(rows if exists.all() else rows.take(exists), index, b[exists]) if exists.any() else None
-        if kink and ((is_residual and inputs.predictions) or _moves(rows, index)):
+        if kink and (follows_f or _moves(rows, index)):
             found.append(kink)
     return tuple(found)
 

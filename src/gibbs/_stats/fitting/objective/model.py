@@ -34,6 +34,7 @@ class Model:
     shift: Values | None = None  # taken from y, so that predictions near it keep their digits
     pinned: dict[str, float] = dataclasses.field(default_factory=dict)  # shapes held at a boundary
     smoothing: Smoothing | None = None
+    holds_mean: bool = False  # leave out the derivatives in f
 
     def __post_init__(self) -> None:
         placed, self.size = [], self.mean.size
@@ -95,7 +96,7 @@ class Model:
         f, scale, *shapes = [p.value(theta, block, output) for p in self.predictors]
         estimated: dict[Channel, Estimate] = {}
         for i, p in enumerate(self.predictors):
-            if not p.size or p.name in self.pinned:
+            if not p.size or p.name in self.pinned or (self.holds_mean and p is self.mean):
                 continue
             if p.width and output is None:
                 estimated |= {(i, j): Estimate(p.name, p.parameter.link, (j,)) for j in p.outputs}

@@ -79,7 +79,8 @@ class Block:
             raise ValueError(f"{rule}, but row {self.numbers()[where[0]]}{column} is {array[where]}")
 
     def require_finite(self, array: Array, name: str) -> None:
-        self.refuse(array, ~np.isfinite(array), f"{name} must be finite")
+        if not (finite := np.isfinite(array)).all():
+            self.refuse(array, ~finite, f"{name} must be finite")
 
     def cleaned(self) -> Block:
         """These rows in float64, without those of weight 0. What is clean already is not copied."""

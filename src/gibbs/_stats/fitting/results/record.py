@@ -133,7 +133,8 @@ def _reported(model: Model, p: Predictor, theta: Array) -> tuple[Array, Array]:
     if isinstance(p, Constant) and p is not model.scale:
         value, slope, _ = p.parameter.link.inverse(theta[p.first])
         return np.array([model.pinned.get(p.name, value)]), np.array([[slope]])
-    slopes = np.kron(np.eye(p.size // p.design.size), p.design.to_natural())
+    slopes, count = p.design.to_natural(), p.size // p.design.size
+    slopes = slopes if count == 1 else np.kron(np.eye(count), slopes)
     return slopes @ theta[p.span], slopes
 
 

@@ -34,7 +34,7 @@ def approach(
     for _ in range(1000):
         if point is None:
             break
-        point = best_scale(problem, point, 0.2)
+        point = best_scale(problem, point)[0]
         theta, units = point.theta, problem.units(point.theta)
         if relative:
             units[own] = np.where(start > 0, np.abs(theta[own]) + 1e-3 * start, units[own])

@@ -183,11 +183,11 @@ class Search:
             # Unless the noise has a say in them, the best coefficients are the same at every scale.
             held = region if coupled else region.holding(slice(model.mean.size, None), theta)
             theta = dataclasses.replace(path, last=last).follow(problem, theta, held).point.theta
-        value = -math.inf
+        value, noise = -math.inf, dataclasses.replace(self, problem=problem.with_model(holds_mean=True))
         for _ in range(100):
             if (exact := exact_coefficients(problem, theta, self.constraint)) is None:
                 break
-            outcome = self._newton(exact, region.holding(model.mean.span, exact))
+            outcome = noise._newton(exact, region.holding(model.mean.span, exact))
             theta, gain, value = outcome.point.theta, outcome.point.value - value, outcome.point.value
             if not coupled or gain <= 1e-10 * problem.mean_weight + 1e-14 * abs(value):
                 return outcome

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gibbs._base.arrays import Array
+from gibbs._base.arrays import Array, Values
 from gibbs._model.parameter import LOG
 from gibbs._stats.fitting.objective.predictors import Linear
 from gibbs._stats.fitting.objective.problem import Point, Problem, Region, typical_size
@@ -42,7 +42,9 @@ def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Arr
         elif family.predicts_y:
             spread = _width_from_scores(problem, start)
         if model.scale.size and (point := possible_point(problem, start, problem.region(start))):
-            start[:] = best_scale(problem, point, 0.03).theta
+            point, step = best_scale(problem, point)
+            start[:] = point.theta
+            start[model.scale.intercepts] += step
     return starts, 0 * spread if family.is_scalar and model.scale.size else spread
 
 
@@ -138,8 +140,8 @@ def _covariance_start(problem: Problem, theta: Array, residuals: Array) -> list[
     return [float(p.parameter.link(float(factor[p.entry]))) for p in model.shapes]
 
 
-def best_scale(problem: Problem, point: Point, tolerance: float) -> Point:
-    """Move the scale alone, until it is within ``tolerance``. From afar, Newton's steps in it are poor.
+def best_scale(problem: Problem, point: Point) -> tuple[Point, Values]:
+    """Move the scale alone, in which Newton's long steps are poor. Also returns a last, short step.
 
     In t = log scale, the log-likelihood of a loss |u|^p is -n t - a exp(-p t). Each step goes to the top of
     the curve of that form which has the slope and the curvature found.
@@ -153,12 +155,14 @@ def best_scale(problem: Problem, point: Point, tolerance: float) -> Point:
     for _ in range(100):
         t, pull, bend = point.theta[places], point.gradient[places] + n, point.information.diagonal()[places]
         step = np.where((pull > 0) & (bend > 0), pull / bend * np.log(pull / n), 2 * np.sign(pull - n))
-        step, better = np.clip(t + np.clip(step, -10, 10), low, high) - t, None
-        while np.abs(step).max(initial=0) > tolerance and not (better and better.value > point.value):
-            theta = point.theta.copy()
-            theta[places], step = t + step, step / 4
-            better = attempt(problem, theta, 2)
-        if not (better and better.value > point.value):
+        step, theta = np.clip(t + np.clip(step, -10, 10), low, high) - t, point.theta.copy()
+        if np.abs(step).max(initial=0) < 0.25:
+            return point, step
+        for share in (1, 1 / 4, 1 / 16):
+            theta[places] = t + share * step
+            if (better := attempt(problem, theta, 2)) and better.value > point.value:
+                point = better
+                break
+        else:
             break
-        point = better
-    return point
+    return point, 0.0
