@@ -381,3 +381,14 @@ def test_size_in_simulation(loss, design):
     simulation = runpy.run_path(str(Path(__file__).parents[2] / "examples/simulate_inference.py"))
     rates, ran = simulation["sizes"](simulation["LOSSES"][loss], simulation["DESIGNS"][design], 250)
     assert ran == 1 and 2 < rates[0] < 9 and rates[1] < 10
+
+
+def test_vuongs_test_has_its_size_on_clustered_rows():
+    rng, groups, rejections = np.random.default_rng(0), np.arange(40).repeat(3), 0
+    for _ in range(150):
+        x = rng.standard_normal((40, 2))[groups]
+        y = x.sum(axis=1) + rng.standard_normal(40)[groups] / 2 + rng.standard_normal(120) / 2
+        rejections += (
+            gibbs.vuong_test(*(gibbs.fit(SQUARED, column, y) for column in x.T), groups=groups).pvalue < 0.2
+        )
+    assert scipy.stats.binomtest(rejections, 150, 0.2).pvalue > 0.003
