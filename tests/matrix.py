@@ -37,6 +37,17 @@ def poisson(y, f, scale):
     return mp.exp(f) - y * f + mp.loggamma(y + 1)
 
 
+def inflated(surprise):
+    return lambda y, *args: -mp.log(args[-1] * (y == 0) + (1 - args[-1]) * mp.exp(-surprise(y, *args[:-1])))
+
+
+def hurdle(surprise):
+    def rest(y, *args):
+        return mp.exp(-surprise(y, *args)) / -mp.expm1(-surprise(0, *args))
+
+    return lambda y, *args: -mp.log((1 - args[-1]) * rest(y, *args[:-1]) if y else args[-1])
+
+
 def cross_entropy(y, f, scale):
     return mp.log(mp.fsum(mp.exp((x - f[int(y)]) / scale) for x in f))
 
@@ -121,6 +132,13 @@ CASES = [
         "from_loss",
         gibbs.from_loss(lambda y, f, c: c * (np.log(y) - f) ** 2, support=(0, np.inf), c=2.0),
         lambda y, f, scale, c: c * (mp.log(y) - f) ** 2,
+    ),
+    Case("inflated", gibbs.ZeroInflated(gibbs.Poisson(), 0.25), inflated(poisson)),
+    Case("hurdle", gibbs.Hurdle(gibbs.Poisson(), 0.25), hurdle(poisson)),
+    Case(
+        "transformed",
+        gibbs.Transformed(gibbs.LogCosh(), np.log),
+        lambda y, f, scale: mp.log(mp.pi * scale * y * mp.cosh((mp.log(y) - f) / scale)),
     ),
     Case("from_norm", gibbs.from_norm(lambda r, c: c * np.log1p(r * r), c=4.0), radial, width=3),
 ]

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate
 
 import gibbs
-from gibbs._algorithms import likelihood
+from gibbs._algorithms import outcomes
 from gibbs._distribution.likelihood import batch_of
 
 pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -115,7 +115,7 @@ def test_derivatives_match_differences(case, isa):
     for a, b in combinations_with_replacement([] if case.width else list(args)[1:], 2):
         expected = slope(lambda p, y, a=a: p.log_prob_and_grad(y, a)[1], case, args, b, 1.0, 1e-5)
         assert_allclose(
-            likelihood.derivatives(batch_of(p), y, [(a, b)])[1],
+            outcomes.derivatives(batch_of(p), y, [(a, b)])[1],
             expected,
             rtol=1e-5,
             atol=1e-5,
@@ -261,7 +261,7 @@ def test_loss_is_a_value(case):
     assert b"gibbs._" not in pickle.dumps(loss)
     assert all(loss != other.loss for other in CASES if "classes" not in other.name and other is not case)
     if not case.name.startswith("from_"):
-        assert eval(repr(loss), vars(gibbs) | {"Finite": gibbs.Finite, "Integers": gibbs.Integers}) == loss
+        assert eval(repr(loss), {name: getattr(gibbs, name) for name in gibbs.__all__} | {"np": np}) == loss
     for name in (*loss.shape, "support", "anything"):
         with pytest.raises(AttributeError):
             setattr(loss, name, 2.0)
@@ -275,8 +275,34 @@ def test_formulas_agree_with_the_algorithms(case):
     calls = dict.fromkeys(("mean", "var", "std", "mode", "entropy", "fisher"), ())
     calls |= dict.fromkeys(("log_cdf", "log_sf", "crps"), (y,)) | dict.fromkeys(("icdf", "isf"), (levels,))
     calls["log_mass"] = (y - 1.5, y + 0.25)
-    if not (family.is_scalar and any(family.formulas)):
+    if not (family.is_scalar and any(family.formulas)) or (family.regular and not family.support.is_discrete):
         pytest.skip("one method alone applies")
     for name, args in calls.items():
         expected = getattr(without_formulas(p), name)(*args)
         assert_allclose(getattr(p, name)(*args), expected, rtol=2e-9, atol=1e-10, err_msg=name)
+
+
+@pytest.mark.parametrize("kinds", ["er", "el", "erl", "erli"])
+def test_censored_outcomes(case, kinds):
+    family, n = case.loss._family, 8
+    y, f, _ = case.draw(n)
+    if not family.is_scalar or family.has_logits:
+        with pytest.raises(TypeError, match="cannot be Censored"):
+            case.loss.given(f).log_prob(gibbs.Censored(y, np.inf))
+        return
+    kind = np.resize(list(kinds), n)
+    low = np.select(
+        [kind == "l", np.isin(kind, ["r", "i"]) & family.support.is_discrete], [-np.inf, y - 0.25], y
+    )
+    censored = gibbs.Censored(low, np.select([kind == "r", kind == "i"], [np.inf, y + 1.25], y))
+    args = {"y": censored, "f": f} | case.per_sample(n)
+    p = at(case, **args)[0]
+    expected = np.where(kind == "e", p.log_prob(y), p.log_mass(censored.low, censored.high))
+    assert_allclose(p.log_prob(censored), expected, rtol=1e-10, atol=1e-12)
+    for a in list(args)[1:]:
+        expected = slope(gibbs.Distribution.log_prob, case, args, a, 1.0, 2e-4)
+        assert_allclose(p.log_prob_and_grad(censored, a)[1], expected, rtol=1e-6, atol=1e-6, err_msg=a)
+    for a, b in combinations_with_replacement(list(args)[1:], 2):
+        expected = slope(lambda p, y, a=a: p.log_prob_and_grad(y, a)[1], case, args, b, 1.0, 1e-4)
+        found = outcomes.derivatives(batch_of(p), censored, [(a, b)])[1]
+        assert_allclose(found, expected, rtol=1e-5, atol=1e-5, err_msg=f"{a}, {b}")

@@ -29,11 +29,14 @@ from gibbs._families.poisson import Poisson
 from gibbs._families.power import Power
 from gibbs._families.squared_error import SquaredError
 from gibbs._families.student_t import StudentT
+from gibbs._model.censored import Censored
 from gibbs._model.support import Finite, Integers
 from gibbs._native.runtime import build_info, get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
     from gibbs._algorithms.cubature import log_partition
+    from gibbs._families.combinators.transformed import Transformed
+    from gibbs._families.combinators.zeros import Hurdle, ZeroInflated
     from gibbs._families.relations.divergences import cross_entropy, kl_divergence
     from gibbs._families.user import from_loss, from_norm, from_residual
     from gibbs._stats.comparing import (
@@ -57,6 +60,8 @@ _deferred.plug_in("dask", "gibbs._adapters.dask")
 
 # These load when first used, which keeps SciPy out of `import gibbs`.
 _LAZY = {
+    "_families.combinators.zeros": ("Hurdle", "ZeroInflated"),
+    "_families.combinators.transformed": ("Transformed",),
     "_families.user": ("from_loss", "from_norm", "from_residual"),
     "_algorithms.cubature": ("log_partition",),
     "_families.relations.divergences": ("cross_entropy", "kl_divergence"),
@@ -87,6 +92,7 @@ __all__ = [
     "AbsoluteError",
     "Barron",
     "BinaryCrossEntropy",
+    "Censored",
     "Comparison",
     "ConvergenceWarning",
     "CrossEntropy",
@@ -97,6 +103,7 @@ __all__ = [
     "Finite",
     "Fit",
     "Huber",
+    "Hurdle",
     "HypothesisTest",
     "Integers",
     "IntegrationError",
@@ -113,6 +120,8 @@ __all__ = [
     "SlowLossWarning",
     "SquaredError",
     "StudentT",
+    "Transformed",
+    "ZeroInflated",
     "build_info",
     "compare",
     "cross_entropy",

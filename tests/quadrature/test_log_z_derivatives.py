@@ -10,7 +10,7 @@ from scipy import special
 
 import gibbs
 from gibbs import _core
-from gibbs._algorithms import likelihood
+from gibbs._algorithms import likelihood, outcomes
 from gibbs._distribution.likelihood import batch_of
 
 
@@ -257,7 +257,7 @@ def test_a_kink_that_rounding_moves_is_still_counted(reach):
         found = loss.given(f).log_prob_grad_hess(1.0)
         np.testing.assert_allclose(found, [-np.log(z), -slope, slope**2 - curve], atol=1e-9)
     p = gibbs.Huber(reach, support=(0, 1)).given(f, scale=0.9991650794931899, delta=np.full(40, reach))
-    assert np.isfinite(likelihood.derivatives(batch_of(p), 0.5, [("f",), ("delta",), ("f", "delta")])).all()
+    assert np.isfinite(outcomes.derivatives(batch_of(p), 0.5, [("f",), ("delta",), ("f", "delta")])).all()
 
 
 @pytest.mark.parametrize("f", [0.02, 0.05, 0.1, 0.2])

@@ -11,7 +11,7 @@ from scipy import special
 
 import gibbs
 from gibbs import _core
-from gibbs._algorithms import integration, likelihood
+from gibbs._algorithms import integration, likelihood, outcomes
 from gibbs._algorithms.integration.interpolation import interpolant
 from gibbs._distribution.likelihood import batch_of
 from gibbs._native.quadrature_normalised import Interpolant
@@ -163,8 +163,8 @@ def test_a_users_student_loss_is_the_built_in(dtype, df_shape, per_sample_scale,
     theirs = gibbs.StudentT().given(f.astype(float), scale=scale, df=df)
     tolerance = 1e-9 if dtype == np.float64 else 3e-5
     for found, expected in zip(
-        likelihood.derivatives(batch_of(ours), y, wanted),
-        likelihood.derivatives(batch_of(theirs), y, wanted),
+        outcomes.derivatives(batch_of(ours), y, wanted),
+        outcomes.derivatives(batch_of(theirs), y, wanted),
         strict=True,
     ):
         assert found.dtype == dtype

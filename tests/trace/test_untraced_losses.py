@@ -11,7 +11,7 @@ from scipy import interpolate, special
 from trace_helpers import every_output, in_u, outputs
 
 import gibbs
-from gibbs._algorithms import likelihood
+from gibbs._algorithms import outcomes
 from gibbs._distribution.likelihood import batch_of
 
 
@@ -189,7 +189,7 @@ def test_a_gradient_stays_within_the_range_of_an_interpolator():
 def test_derivatives_on_an_interval_match_the_built_in(support, wanted):
     loss = slow(lambda u, df: (df + 1) * math.log(math.hypot(1, u / df**0.5)), df=0.5, support=support)
     found, expected = (
-        likelihood.derivatives(
+        outcomes.derivatives(
             batch_of(each.given([-3.0, 0.2], scale=[0.7, 2.0])), 0.3, [tuple(w.split()) for w in wanted]
         )
         for each in (loss, gibbs.StudentT(0.5, support=support))

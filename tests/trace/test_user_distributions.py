@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import gibbs
-from gibbs._algorithms import likelihood
+from gibbs._algorithms import outcomes
 from gibbs._distribution.likelihood import batch_of
 
 TWINS = {
@@ -23,7 +23,7 @@ Y, F = np.array([-4, -0.3, 0.5, 1.2, 9]), np.array([0, 0.2, 0.5, -1, 2])
 
 def all_derivatives(loss, name):
     wanted = [("f",), ("scale",), (name,), ("f", "f"), ("f", "scale"), ("scale", name), (name, name)]
-    return np.hstack(likelihood.derivatives(batch_of(loss.given(F, scale=1.5)), Y, wanted))
+    return np.hstack(outcomes.derivatives(batch_of(loss.given(F, scale=1.5)), Y, wanted))
 
 
 @pytest.mark.parametrize("name", TWINS)

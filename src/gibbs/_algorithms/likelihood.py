@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from gibbs._algorithms.dropping import run_dropping
 from gibbs._base.arrays import Array, Values
-from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, as_array
+from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel
 from gibbs._core import evaluate as evaluate_kernel
 from gibbs._model.energy import MODERATE_LOG_Z, Derivatives, Results
 from gibbs._model.family import Batch, Family
@@ -58,20 +57,6 @@ def log_partition(batch: Batch) -> Array:
     f = batch.args[0]
     y = np.zeros(np.shape(f)[-1:]) if batch.family.has_vectors else 0.0
     return evaluate(batch.family, LOG_PARTITION, (y, *batch.args), (), batch.event_ndim)
-
-
-def derivatives(
-    batch: Batch,
-    y: object,
-    wanted: Sequence[Sequence[str]],
-    weights: object = None,
-    reduce: str | None = None,
-    out: object = None,
-) -> tuple[Array, ...]:
-    """``(log_prob, *derivatives)``, where each derivative is named by one or two arguments."""
-    positions = tuple(tuple(map(batch.family.position, names)) for names in wanted)
-    args = (as_array("y", y), *batch.args)
-    return evaluate(batch.family, LOG_PROB, args, positions, batch.event_ndim, weights, reduce, out)
 
 
 def _with_known_log_z(

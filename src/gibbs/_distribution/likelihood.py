@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._algorithms.likelihood import evaluate, log_partition
+from gibbs._algorithms.outcomes import with_outcome
 from gibbs._base.arrays import Array, Values
 from gibbs._base.deferred import DeferredArrayError
 from gibbs._core import ENERGY, LOG_PROB, as_array
+from gibbs._model.censored import Outcome
 from gibbs._model.energy import Derivatives, Results
 from gibbs._model.family import Batch, Family
 
@@ -36,7 +39,7 @@ class Likelihood:
 
     def energy(
         self,
-        y: ArrayLike,
+        y: Outcome,
         *,
         weights: ArrayLike | None = None,
         reduce: str | None = None,
@@ -53,7 +56,7 @@ class Likelihood:
 
     def log_prob(
         self,
-        y: ArrayLike,
+        y: Outcome,
         *,
         weights: ArrayLike | None = None,
         reduce: str | None = None,
@@ -91,7 +94,7 @@ class Likelihood:
 
     def log_prob_and_grad(
         self,
-        y: ArrayLike,
+        y: Outcome,
         wrt: str | Sequence[str] = "f",
         *,
         weights: ArrayLike | None = None,
@@ -133,7 +136,7 @@ class Likelihood:
 
     def log_prob_grad_hess(
         self,
-        y: ArrayLike,
+        y: Outcome,
         *,
         weights: ArrayLike | None = None,
         reduce: str | None = None,
@@ -151,7 +154,7 @@ class Likelihood:
     def _evaluate(
         self,
         quantity: int,
-        y: ArrayLike,
+        y: Outcome,
         wanted: Derivatives,
         weights: ArrayLike | None,
         reduce: str | None,
@@ -159,8 +162,11 @@ class Likelihood:
     ) -> Results:
         """Where an outcome meets the kernels."""
         try:
-            args = (as_array("y", y), *self._args)
-            return evaluate(self._family, quantity, args, wanted, self._event_ndim, weights, reduce, out)
+            if type(y) is np.ndarray:
+                family, args = self._family, (as_array("y", y), *self._args)
+            else:
+                family, args = with_outcome(self._family, self._args, y, quantity, wanted)
+            return evaluate(family, quantity, args, wanted, self._event_ndim, weights, reduce, out)
         except DeferredArrayError as deferred:
             return deferred.adapter.evaluate(self, quantity, y, wanted, weights, reduce, out)
 

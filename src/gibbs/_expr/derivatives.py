@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from gibbs._expr.algebra import CarefulAlgebra
+from gibbs._expr.expression import Expression
 from gibbs._expr.graph import Node, ancestry
 from gibbs._expr.operations import OPERATIONS
+from gibbs._expr.stable import load
 
 
 class Differentiator:
@@ -42,3 +44,8 @@ class Differentiator:
             else:
                 raise NotImplementedError(f"{node.op} has no derivative")
         return known[result]
+
+
+def slope_of(expression: Expression, position: int) -> Expression:
+    graph, value, _ = load(expression, False)
+    return Expression.of(Differentiator(CarefulAlgebra(graph))(value, graph.input(position)))

@@ -38,3 +38,10 @@ def trace(
     if recording.refusal is not None:
         raise recording.refusal
     return [Expression.of(x._node) for x in symbols]
+
+
+def substituted(expression: Expression, arguments: Sequence[object]) -> Symbol:
+    """The expression written into the trace that some of the arguments belong to."""
+    recording = next(x for x in arguments if isinstance(x, Symbol))._recording
+    inputs = {position: recording.lift(x)._node for position, x in enumerate(arguments)}
+    return Symbol(recording, expression.build(recording.graph, recording.graph.node, inputs))

@@ -40,7 +40,7 @@ class StatedEnergy(Energy):
         is_residual: bool,
         has_float32: bool,
     ) -> None:
-        self._energy, self._log_z, self._log_prob = functions
+        self.name, (self._energy, self._log_z, self._log_prob) = name, functions
         self._positions, self._support, self._is_residual = positions, support, is_residual
         self.has_log_z = self._log_z is not None
         if (self._log_prob and not self.has_log_z) or (self.has_log_z and is_residual and support != LINE):
@@ -98,7 +98,11 @@ class StatedEnergy(Energy):
     def _within_support(self, function: Function, sign: int, y: Symbol, *others: Symbol) -> object:
         value, support = function(y, *others), self._support
         value = value if sign > 0 else np.negative(value)  # type: ignore[call-overload]
-        if self._is_residual or support == LINE or isinstance(support, Binary):
+        if (
+            self._is_residual
+            or (support.limits == LINE.limits and not support.is_discrete)
+            or isinstance(support, Binary)
+        ):
             return value
         low, high = support.limits
         nearest = np.clip(y, None if math.isinf(low) else low, None if math.isinf(high) else high)

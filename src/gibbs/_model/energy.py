@@ -26,6 +26,8 @@ MODERATE_LOG_Z = 8
 class Energy:
     """The values here are those of a smooth loss with no walls."""
 
+    # That of its generated kernel, if there is one.
+    name = ""
     # Gives ℓ and its derivatives, whatever the support.
     kernel: Kernel
     # The expression of ℓ inside the support, unless it could not be traced or is no function of numbers.

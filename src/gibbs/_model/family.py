@@ -5,17 +5,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from gibbs._base.arrays import Values, broadcast_shape
+from gibbs._base.arrays import Array, Values, broadcast_shape
 from gibbs._base.batches import is_float32
 from gibbs._core import Argument, Signature
 from gibbs._model.energy import Energy
 from gibbs._model.formulas import Formulas
 from gibbs._model.parameter import IDENTITY, SCALE, Parameter
-from gibbs._model.support import LINE, Binary, Classes, Support, Vectors
+from gibbs._model.support import LINE, Binary, Classes, Reals, Support, Vectors
 
 _Values = TypeVar("_Values", bound=Values)
 _OUTCOMES: dict[type, Argument] = {
@@ -23,6 +23,22 @@ _OUTCOMES: dict[type, Argument] = {
     Classes: Argument("y", always_double=True),
     Vectors: Argument("y", row_axes=1),
 }
+
+
+Regular: TypeAlias = Callable[[Sequence[Array]], "Batch"]
+
+
+class Combination(NamedTuple):
+    """How a family is made of another, whose parameters come first among its own.
+
+    The rules take a `Member` of the inner family, a point or two ends, ``chosen``, and the further shapes.
+    """
+
+    inner: Family
+    log_prob: Callable[..., Array]
+    log_mass: Callable[..., Array]
+    # The function of y that follows the inner family, if that is not y itself.
+    transform: Callable[[Array], Array] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +61,10 @@ class Family:
     is_convex: Callable[..., bool] = lambda *shapes: False
     # For a loss on the length of a vector: the scalar family of that length in so many dimensions.
     radial: Callable[[int], Family] | None = None
+    combination: Combination | None = None
+    # If the integrator cannot take the family as it is: from the arguments (f, scale, *shapes), the
+    # distribution of an outcome that is not a mass at 0, in a form that it can.
+    regular: Regular | None = None
 
     def __post_init__(self) -> None:
         # torch.compile cannot trace the first use of a cached property.
@@ -98,6 +118,10 @@ class Family:
     @property
     def has_covariance(self) -> bool:
         return any(shape.is_cholesky for shape in self.shapes.values())
+
+    @property
+    def has_atom(self) -> bool:
+        return isinstance(self.support, Reals) and self.support.has_atom
 
     @cached_property
     def is_on_line(self) -> bool:

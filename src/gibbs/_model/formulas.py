@@ -33,6 +33,11 @@ class Formulas(NamedTuple):
     # In their place for a symmetric u. (size): log P(u > size) for size ≥ 0. (tail ≤ ½): its inverse.
     log_tail: Formula = None
     tail_quantile: Formula = None
+    # (low, high): log P(low < Y ≤ high), if a difference of the tails will not do.
+    log_mass: Formula = None
+    # (y), as expressions like the energy: they fuse the derivatives of a censored y into one kernel.
+    log_cdf: Formula = None
+    log_sf: Formula = None
     # (generator, shape): draws, if there is a quicker way than inversion.
     sample: Formula = None
     mean: Formula = None

@@ -63,14 +63,17 @@ class Support:
 class Reals(Support):
     """An interval, with its finite ends. Users write it as ``(low, high)``, and the whole line as None."""
 
-    __slots__ = ("limits",)
+    __slots__ = ("has_atom", "limits")
     limits: tuple[float, float]
+    # 0 has a mass beside the density, and there exp(−ℓ) is that mass.
+    has_atom: bool
 
-    def __init__(self, low: float = -math.inf, high: float = math.inf) -> None:
+    def __init__(self, low: float = -math.inf, high: float = math.inf, has_atom: bool = False) -> None:
+        object.__setattr__(self, "has_atom", has_atom)
         object.__setattr__(self, "limits", (float(low) + 0.0, float(high) + 0.0))
 
     def _fields(self) -> State:
-        return dict(zip(("low", "high"), self.limits, strict=True))
+        return {"low": self.limits[0], "high": self.limits[1], "has_atom": self.has_atom}
 
     def __repr__(self) -> str:
         return repr(self.limits)
@@ -239,7 +242,19 @@ def as_argument(support: Support) -> SupportLike:
     """As users write it, in its one normal form."""
     if isinstance(support, Binary):
         return Finite(support.values)
-    return support if isinstance(support, Integers | Finite) else None if support == LINE else support.limits
+    if isinstance(support, Integers | Finite):
+        return support
+    return None if support.limits == LINE.limits else support.limits
+
+
+def point_inside(support: Support) -> float:
+    """An outcome that the loss can surely be evaluated at."""
+    low, high = support.limits
+    if support.is_discrete:
+        return next((end for end in support.limits if math.isfinite(end)), 0.0)
+    if math.isinf(low):
+        return 0.0 if math.isinf(high) else high - max(1.0, abs(high))
+    return low + max(1.0, abs(low)) if math.isinf(high) else low / 2 + high / 2
 
 
 def has_float32_outcomes(support: Support) -> bool:

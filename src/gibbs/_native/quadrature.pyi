@@ -12,7 +12,12 @@ class Integral(Kernel):
 
 class Partition(Integral):
     def __init__(
-        self, problem: Problem, standardises: bool = False, memo_slots: int = 0, reports_error: bool = False
+        self,
+        problem: Problem,
+        standardises: bool = False,
+        memo_slots: int = 0,
+        reports_error: bool = False,
+        in_range: bool = False,
     ) -> None: ...
 
 class LogIntegral(Integral):

@@ -47,16 +47,20 @@ cdef class Partition(Integral):
 
     With ``standardises``, log Z is that of f = 0 and scale = 1. The last ``memo_slots`` results are kept.
     With ``reports_error``, the derivative in y is replaced by the error of log Z.
+    With ``in_range``, Z is that of (low, high], the two arguments after the loss's own.
     """
 
     cdef quad_memo* memo
-    cdef bint reports_error
+    cdef bint reports_error, in_range
     cdef int singular_argument
     cdef double singular_value, regular_value
 
-    def __init__(self, problem, bint standardises=False, int memo_slots=0, bint reports_error=False):
+    def __init__(
+        self, problem, bint standardises=False, int memo_slots=0, bint reports_error=False,
+        bint in_range=False,
+    ):
         super().__init__(problem)
-        self.standardises, self.reports_error = standardises, reports_error
+        self.standardises, self.reports_error, self.in_range = standardises, reports_error, in_range
         self.singular_value = NAN
         if problem.singular_at is not None:
             self.singular_argument, self.singular_value, self.regular_value = problem.singular_at
@@ -94,7 +98,7 @@ cdef class Partition(Integral):
     cdef bint batches(self, const gibbs_block* block) noexcept nogil:
         if self.reports_error or block.quantity == GIBBS_LOG_PROB or self.memo != NULL or self.is_residual:
             return False
-        if self.model.kind != QUAD_INTERVAL or self.model.thorough or self.model.n_unsolved:
+        if self.model.kind != QUAD_INTERVAL or self.model.thorough or self.model.n_unsolved or self.in_range:
             return False
         return isfinite(self.high - self.low)
 
@@ -161,7 +165,16 @@ cdef class Partition(Integral):
         cdef quad_derivatives* asked = &task.derivatives
         cdef double energy = 0
         cdef int status, a, b, pair
-        if self.repeats(task):
+        if self.in_range:
+            status = QUAD_EMPTY
+            if self.narrow(task):
+                self.recentre(task)
+                status = self.compute(task)
+            if status == QUAD_EMPTY:
+                put_all(task, 0)
+                put(block.value, task, -INFINITY)
+                return QUAD_OK
+        elif self.repeats(task):
             self.recentre(task)
             status = QUAD_OK
         elif self.memo == NULL:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._algorithms import likelihood
+from gibbs._algorithms import likelihood, outcomes
 from gibbs._base.arrays import Array, Values, broadcast_shape
 from gibbs._core import ENERGY, LOG_PROB, WEIGHTS, as_array
 from gibbs._distribution.distribution import Loss
@@ -100,7 +100,7 @@ class Call(NamedTuple):
         y, weights, batch = self._split(spread, 0)
         pairs = sorted({(min(i, j), max(i, j)) for i, j in product(first, second)})
         keys = [*((i,) for i in first), *pairs]
-        results = likelihood.derivatives(batch, y, [[self.names[i] for i in key] for key in keys], weights)
+        results = outcomes.derivatives(batch, y, [[self.names[i] for i in key] for key in keys], weights)
         found = dict(zip(keys, results[1:], strict=True))
         directions = {i: aligned(self.names[i], v) * factor for i, v in zip(first, along, strict=True)}
         outer = aligned("weights", upstream)

@@ -1,13 +1,12 @@
 """What the integrator needs to know about a loss and a support."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from gibbs._base.arrays import Array, Values
 from gibbs._model.family import Family
-from gibbs._model.support import Finite
+from gibbs._model.support import Finite, point_inside
 from gibbs._native.quadrature import MAX_BREAKPOINTS
 
 from .faults import fault_error
@@ -24,7 +23,7 @@ class Problem:
         self.family, self.energy, self.is_residual = family, family.energy.kernel, family.is_residual
         self.rtol, self.thorough = rtol, thorough
         self.n_args = FIRST_SHAPE + len(family.shapes)
-        self.limits = support.limits
+        self.limits, self.point_inside = support.limits, point_inside(support)
         self.kind = (
             "finite" if isinstance(support, Finite) else "integers" if support.is_discrete else "interval"
         )
@@ -43,18 +42,6 @@ class Problem:
         shapes = list(enumerate(family.shapes.values(), FIRST_SHAPE))
         self.unbounded_from = {i: s.unbounded_from for i, s in shapes if s.unbounded_from is not None}
         self.singular_at = next(((i, *s.singular_at) for i, s in shapes if s.singular_at), None)
-
-    @property
-    def point_inside(self) -> float:
-        """An outcome that the loss can surely be evaluated at."""
-        low, high = self.limits
-        if self.kind != "interval":
-            return next((end for end in self.limits if math.isfinite(end)), 0.0)
-        if math.isinf(low) and math.isinf(high):
-            return 0.0
-        if math.isinf(low):
-            return high - max(1.0, abs(high))
-        return low + max(1.0, abs(low)) if math.isinf(high) else low / 2 + high / 2
 
     def own_breakpoints(self, f: Array, scale: Array, *others: Array) -> Array:
         """A row for each sample of a block: in u for a residual loss, else in y."""

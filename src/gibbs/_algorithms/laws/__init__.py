@@ -2,6 +2,7 @@
 
 from gibbs._algorithms.laws.classes import ClassLaw
 from gibbs._algorithms.laws.law import Law
+from gibbs._algorithms.laws.parts import PartsLaw
 from gibbs._algorithms.laws.scalar import LocationScaleLaw, ScalarLaw
 from gibbs._algorithms.laws.vector import VectorLaw
 from gibbs._model.family import Batch
@@ -9,6 +10,8 @@ from gibbs._model.family import Batch
 
 def law_of(batch: Batch) -> Law:
     family = batch.family
+    if family.regular:
+        return PartsLaw(batch, family.regular)
     if family.is_scalar:
         return LocationScaleLaw(batch) if family.is_location_scale else ScalarLaw(batch)
     return ClassLaw(batch) if family.has_classes else VectorLaw(batch)

@@ -72,7 +72,11 @@ def _table_kernel(
     family: Family, parameters: tuple[Values, ...], operation: int, count: int
 ) -> Kernel | None:
     """A kernel for all the samples, if one table serves them all and is worth making."""
-    if family.support.is_discrete or count < (TABLE_BEATS_FORMULA if stated_method(family) else 1):
+    if (
+        family.support.is_discrete
+        or family.regular
+        or count < (TABLE_BEATS_FORMULA if stated_method(family) else 1)
+    ):
         return None
     values = single_values(parameters[2:] if family.is_residual else parameters)
     if values is None:
@@ -87,6 +91,7 @@ def _methods(family: Family) -> Iterator[Method]:
         yield formula
     if family.support.is_discrete:
         yield Sums(family)
+    if family.support.is_discrete or family.regular:
         return
     if family.is_residual:
         yield SharedTables(family, standard=True)

@@ -7,7 +7,7 @@ import numpy as np
 from gibbs._algorithms.special import LN2, log_complement
 from gibbs._base.arrays import Array
 from gibbs._model.family import Family
-from gibbs._model.support import Support
+from gibbs._model.support import Reals, Support
 from gibbs._native.table import CDF, ICDF, ISF, LOG_CDF, LOG_MASS, LOG_SF, SAMPLE, SF
 
 Columns = tuple[Array, ...]
@@ -70,6 +70,7 @@ class Method:
 def trivial_answers(operation: int, points: Columns, support: Support) -> Array:
     """The answers that follow from the limits of the support, and NaN elsewhere."""
     x, (low, high), discrete = points[0], support.limits, support.is_discrete
+    discrete |= isinstance(support, Reals) and support.has_atom
     if operation == LOG_MASS:
         below = points[1] < low if discrete else points[1] <= low
         return np.where((x >= points[1]) | (x >= high) | below, -np.inf, np.nan)

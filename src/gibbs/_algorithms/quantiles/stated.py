@@ -27,6 +27,11 @@ class Stated(Method):
         u = self.standard_quantile(q, upper, *self.family.stated(parameters))
         return parameters[0] + parameters[1] * u if self.family.is_residual else u
 
+    def log_mass(self, low: Array, high: Array, parameters: Columns) -> Array:
+        if formula := self.family.formulas.log_mass:
+            return np.asarray(formula(low, high, *self.family.stated(parameters)))
+        return super().log_mass(low, high, parameters)
+
     def standard_log_tails(self, u: Array, *stated: Array) -> tuple[Array, Array]:
         assert self.family.formulas.log_tails
         return self.family.formulas.log_tails(u, *stated)

@@ -7,12 +7,15 @@ import numpy as np
 from gibbs._algorithms import divergence
 from gibbs._algorithms.laws import law_of
 from gibbs._algorithms.laws.law import finish
+from gibbs._algorithms.laws.parts import PartsLaw, weighted
 from gibbs._algorithms.laws.scalar import ScalarLaw
 from gibbs._algorithms.logits import logit_divergence
+from gibbs._algorithms.special import exp_remainder
 from gibbs._base.arrays import Array, broadcast_shape
 from gibbs._core import Argument
 from gibbs._distribution.distribution import Distribution
 from gibbs._distribution.likelihood import batch_of
+from gibbs._families.combinators.zeros import without_zero
 from gibbs._families.relations import foreign, vectors
 from gibbs._model.family import Batch
 from gibbs._native.divergence import CROSS_ENTROPY, KL
@@ -91,12 +94,34 @@ def _between(quantity: int, q: Batch, p: Batch) -> Array:
         return logit_divergence(quantity, q.args, p.args, q.family.is_scalar, q.event_ndim)
 
     has_vectors = q.family.has_vectors or p.family.has_vectors
+    if has_vectors and (q.family.regular or p.family.regular):
+        raise TypeError(
+            f"q and p must both be over vectors, or neither; got {q.family.name} and {p.family.name}"
+        )
     shape += p.event_shape[:-1] if has_vectors else p.event_shape
     np.empty(shape)  # a grid too large for memory fails now, not after its integrals
     with np.errstate(all="ignore"):
         first, second = law_of(q), law_of(p)
-        if isinstance(first, ScalarLaw) and isinstance(second, ScalarLaw):
+        if q.family.regular or p.family.regular:
+            values = _by_parts(quantity, *(PartsLaw(x, without_zero(x.family)) for x in (q, p)))
+        elif isinstance(first, ScalarLaw) and isinstance(second, ScalarLaw):
             values = divergence.divergence(quantity, first, second)
         else:
             values = vectors.divergence(quantity, first, second)
         return finish(values, shape, len(p.event_shape) - has_vectors, q.is_float32 and p.is_float32)
+
+
+def _by_parts(quantity: int, q: PartsLaw, p: PartsLaw) -> Array:
+    """Whether the outcome is 0, and then what it is if not."""
+    values = weighted(q.chances[1], divergence.divergence(quantity, q.rest, p.rest))
+    for log_q, log_p in zip(q.log_chances, p.log_chances, strict=True):
+        if quantity == KL:
+            gap = np.asarray(log_p - log_q)
+            values = values + np.where(
+                log_q == -np.inf,
+                np.exp(log_p),
+                np.where(gap == -np.inf, np.inf, np.exp(log_q) * exp_remainder(gap)),
+            )
+        else:
+            values = values - weighted(np.exp(log_q), log_p)
+    return np.where(q.undefined() | p.undefined(), np.nan, values)

@@ -165,6 +165,18 @@ cdef class Integral(Kernel):
                 return False
         return isfinite(arg[GIBBS_F]) and isfinite(arg[GIBBS_SCALE])
 
+    cdef bint narrow(self, Task* task) noexcept nogil:
+        """Keep to (low, high], the two arguments after the loss's own, and say whether anything is left."""
+        cdef double low = argument(task, self.model.n_args), high = argument(task, self.model.n_args + 1)
+        if not high > low:
+            return False
+        if self.model.kind == QUAD_INTEGERS:
+            low, high = floor(low) + 1, floor(high)
+        elif self.model.kind == QUAD_FINITE:
+            low = nextafter(low, INFINITY)
+        task.sample.low, task.sample.high = max(low, self.low), min(high, self.high)
+        return task.sample.low <= task.sample.high
+
     cdef void recentre(self, Task* task) noexcept nogil:
         """Put the origin where a residual loss has its mass, since floats are finest there."""
         cdef quad_sample* sample = &task.sample

@@ -82,14 +82,9 @@ cdef class LogIntegral(Integral):
         if isnan(low) or isnan(high):
             put_all(task, NAN)
             return QUAD_OK
-        if high > low:
-            if self.model.kind == QUAD_INTEGERS:
-                low, high = floor(low) + 1, floor(high)
-            elif self.model.kind == QUAD_FINITE:
-                low = nextafter(low, INFINITY)
-            low, high = max(low, self.low), min(high, self.high)
-            if low <= high:
-                status = self.integrate_part(task, low, high)
+        if self.narrow(task):
+            low, high = task.sample.low, task.sample.high
+            status = self.integrate_part(task, low, high)
             if status == QUAD_INACCURATE and self.model.kind == QUAD_INTERVAL:
                 status = self.stop_short_of_pole(task, low, high)
         if status == QUAD_EMPTY:

@@ -1,0 +1,1 @@
+"""Losses that are made of a loss."""

@@ -1,0 +1,99 @@
+"""An outcome that is known only to lie in a range."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gibbs._base.arrays import Array, at_index, broadcast_shape
+from gibbs._base.storage import Pickled, State, public
+from gibbs._core import Argument, as_array
+
+_ENDS = Argument("low"), Argument("high")
+
+
+@public
+class Censored(Pickled):
+    """Outcomes that lie in (``low``, ``high``]. It goes wherever a ``y`` does, with the same gradients.
+
+    Its log-likelihood is the log of the probability of that range.
+
+    Parameters
+    ----------
+    low, high
+        The ends, which broadcast. Either may be infinite, and ``low == high`` is an exact value.
+
+    Examples
+    --------
+    One exact time, one that is beyond 2, and one of at most 1:
+
+    >>> y = gibbs.Censored([1.0, 2.0, -np.inf], [1.0, np.inf, 1.0])
+    >>> np.exp(gibbs.AbsoluteError().given(0.0).log_prob(y)).round(4)
+    array([0.1839, 0.0677, 0.8161])
+    """
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        ends = as_array("low", low), as_array("high", high)
+        shape = broadcast_shape(_ENDS, ends)
+        # Copies, since what is worked out from them is kept.
+        self._low, self._high = (np.broadcast_to(np.array(end, np.float64), shape) for end in ends)
+        if (reversed_ := self._low > self._high).any():
+            index = tuple(int(i) for i in np.unravel_index(reversed_.argmax(), shape))
+            raise ValueError(
+                f"low must not exceed high; got {self._low[index]} and {self._high[index]}{at_index(index)}"
+            )
+
+    @property
+    def low(self) -> Array:
+        """The lower ends, which are not in the ranges."""
+        return self._low
+
+    @property
+    def high(self) -> Array:
+        """The upper ends."""
+        return self._high
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As of an array of outcomes."""
+        return self._low.shape
+
+    @cached_property
+    def _columns(self) -> tuple[frozenset[int] | None, Array, Array]:
+        low, high = self._low, self._high
+        side = np.where(low == high, 0.0, (high == np.inf) * 1.0 - (low == -np.inf))
+        is_nan = np.isnan(low) | np.isnan(high)
+        if np.any((side == 0) & (low < high)):
+            return None, low, high
+        sides = frozenset(k for k in (-1, 1) if np.any(side == k))
+        return sides, np.where(is_nan, np.nan, np.where(side < 0, high, low)), side
+
+    def __len__(self) -> int:
+        return len(self._low)
+
+    def __getitem__(self, rows: object) -> Censored:
+        return Censored(self._low[rows], self._high[rows])  # type: ignore[call-overload]
+
+    def __array__(self, *args: object, **options: object) -> NoReturn:
+        raise TypeError("a Censored outcome has no single value, and exact values are needed here")
+
+    def _arguments(self) -> State:
+        return {"low": self._low, "high": self._high}
+
+    def __repr__(self) -> str:
+        exact = np.count_nonzero(self._low == self._high)
+        return f"<Censored: shape {self.shape}, {exact} exact>"
+
+
+Outcome: TypeAlias = "ArrayLike | Censored"
+
+
+def columns_of(y: Censored) -> tuple[frozenset[int] | None, Array, Array]:
+    """As a kernel takes it: None and the two ends or, if no range has two finite ends, a cheaper form.
+
+    That is the sides that occur, the finite end, and y's side of it: 1 above, −1 below, and 0 if exact.
+    """
+    return y._columns
