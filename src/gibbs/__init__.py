@@ -54,7 +54,7 @@ if _typing.TYPE_CHECKING:
     from gibbs._stats.inference import HypothesisTest, lr_test, score_test, vuong_test
     from gibbs._stats.surprise import surprise
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _deferred.plug_in("dask", "gibbs._adapters.dask")
 

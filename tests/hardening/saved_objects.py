@@ -44,6 +44,9 @@ LOSSES = {
     ),
     "from_loss": lambda: gibbs.from_loss(lambda y, f: np.exp(f) * y + np.sqrt(1 + y), support=(0, np.inf)),
     "from_norm": lambda: gibbs.from_norm(lambda r, c: c * np.log1p(r * r), c=4.0),
+    "inflated": lambda: gibbs.ZeroInflated(gibbs.Huber(2.0), 0.25),
+    "hurdle": lambda: gibbs.Hurdle(gibbs.Poisson(), 0.25),
+    "transformed": lambda: gibbs.Transformed(gibbs.StudentT(3.0), np.arcsinh),
     "untraced": lambda: gibbs.from_residual(math.fabs),
 }
 

@@ -103,7 +103,7 @@ class ComposedEnergy(Energy):
         return run_dropping(run, signature, args, weights, event_ndim, out)
 
 
-def _chained(outer: Kernel, calls: Sequence[Call], args: Array, wanted: Sequence[Output]) -> list[Values]:
+def _chained(outer: Kernel, calls: Sequence[Call], args: Array, wanted: Sequence[Output]) -> list[Array]:
     """The outputs for one block, whose ``args`` are rows."""
     moving = sorted({i for output in wanted for i in output})
     pairs = [output for output in wanted if len(output) == 2]
@@ -121,7 +121,7 @@ def _chained(outer: Kernel, calls: Sequence[Call], args: Array, wanted: Sequence
     def slope(s: int, *output: int) -> Values:
         return inner[s].get(output, 0.0)
 
-    def total(output: Output) -> Values:
+    def total(output: Output) -> Array:
         terms = [_times(o[s,], slope(s, *output)) for s in slots if output]
         if len(output) == 2:
             i, j = output

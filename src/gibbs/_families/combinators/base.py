@@ -73,14 +73,14 @@ def combined(
     support: Support,
     parameters: Sequence[Parameter],
     regular: Regular,
-    **formulas: Callable[..., Values],
+    **formulas: Callable[..., object],
 ) -> Family:
     """Each formula takes a member of the inner family first, and the combinator's own shapes last."""
     inner = combination.inner
     n_inner = len(inner.parameters)
     n_own = len(parameters) - n_inner
 
-    def stated(formula: Callable[..., Values], *args: Array) -> Values:
+    def stated(formula: Callable[..., object], *args: Array) -> object:
         points, given = args[: -len(parameters)], args[-len(parameters) :]
         scale = () if inner.has_scale else (np.ones(()),)
         return formula(Numbers(inner, (given[0], *scale, *given[1:n_inner])), *points, *given[n_inner:])
