@@ -48,6 +48,12 @@ def test_a_fill_value_in_long_data(n, every, value):
     assert_allclose(found.scale, np.sum(np.abs(filled(data.y, value, every) - found.predict(data.X)) / n))
 
 
+@pytest.mark.parametrize("value", [1e17, 1e20, 1e37])
+def test_a_fill_value_leaves_the_errors_of_a_median_fit(value):
+    found, expected = (gibbs.fit(ABSOLUTE, X, filled(Y, v, 1000)).stderr()[:3] for v in (value, 1e3))
+    assert_allclose(found, expected, rtol=0.1)
+
+
 @pytest.mark.parametrize("y", [Y, DATA.labels], ids=["real", "tied"])
 def test_a_low_quantile_of_mostly_fill_values(y):
     kept = np.arange(len(y)) % 3 == 0

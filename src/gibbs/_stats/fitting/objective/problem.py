@@ -156,7 +156,10 @@ class Problem:
         return Region(lower, upper, stride, keeps_slope, constraint)
 
     def kinks(self, theta: Array) -> tuple[Kink, ...]:
-        family = self.model.family
-        if not family.is_scalar or family.has_logits or family.is_quadratic:
+        family, energy = self.model.family, self.model.family.energy
+        at_zero = family.is_residual and self.model.mean.size and not family.is_quadratic
+        if family.has_logits or not family.is_scalar:
+            return ()
+        if not (at_zero or energy.may_have_breakpoints or energy.switches):
             return ()
         return find_kinks(self.model.inputs_of(theta, self.sample.take(slice(0, 256)), 0))

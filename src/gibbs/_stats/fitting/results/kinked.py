@@ -170,7 +170,9 @@ def _differenced_terms(kinks: tuple[Kink, ...], width: float, inputs: Inputs) ->
         )
         for b in terms.first:
             if a <= b:
-                terms.second[pair(a, b)] = (above[b] - below[b]) / (2 * step)
+                # Beside a fill value, a step in f moves the scale's score by no more than its rounding.
+                change = above[b] - below[b]
+                terms.second[pair(a, b)] = change * (np.abs(change) > 1e-13 * np.abs(above[b])) / (2 * step)
                 if a[0] == b[0] == PREDICTION:
                     terms.second[a, a] = np.where(gaps > 1e-6 * typical, terms.second[a, a], 0.0)
     return terms
