@@ -23,6 +23,7 @@ from gibbs._expr.stable import build, load
 
 Range = tuple[float, float]
 IS_NORMALISED = MAX_ARGS - 1
+IS_MODERATE = "le({0}, splat(1e37))"
 _ANY = (-math.inf, math.inf)
 _HIDES_NAN = COMPARISONS | {"sign", "copysign", "small_log_factorial"}
 # The forms that have their own branch for the rare cases.
@@ -42,7 +43,8 @@ def cost_of(node: Node) -> float:
 
 
 def is_mask(node: Node) -> bool:
-    return node.op in COMPARISONS or (node.op in ("minimum", "maximum") and all(map(is_mask, node.args)))
+    is_logic = node.op in ("minimum", "maximum") and all(map(is_mask, node.args))
+    return is_logic or node.op in COMPARISONS or node.op == IS_MODERATE
 
 
 class _Algebra(FastAlgebra):
@@ -146,10 +148,10 @@ def _lower(graph: Graph, op: str, *operands: Node | float) -> Node:
     return graph(op.removesuffix("_zero"), a, *others)
 
 
-def _carried(root: Node) -> dict[Node, set[Node]]:
-    """For each node of the root, those whose NaN is sure to reach it, or else to leave it infinite."""
+def _carried(*roots: Node) -> dict[Node, set[Node]]:
+    """For each node of the roots, those whose NaN is sure to reach it, or else to leave it infinite."""
     found: dict[Node, set[Node]] = {}
-    for node in ancestry([root]):
+    for node in ancestry(roots):
         sets = [] if node.op in _HIDES_NAN else [found[arg] for arg in node.args]
         if node.op == "where":
             sets = [sets[1] if math.isinf(node.args[2].value) else sets[1] & sets[2]]
@@ -185,8 +187,8 @@ def _range_of(node: Node, known: Mapping[Node, Range], ranges: Mapping[int, Rang
             return -(node.op == "expm1"), (node.op == "exp") if b <= 0 else math.inf
         case "where":
             return min(a, c), max(b, d)
-        case "multiply" | "divide" if node.op == "multiply" or c > 0:
-            factors = (c, d) if node.op == "multiply" else (1 / c, 1 / d)
+        case "multiply" | "divide" if node.op == "multiply" or (c >= 0 and d > 0):
+            factors = (c, d) if node.op == "multiply" else (1 / c if c else math.inf, 1 / d)
             corners = [x * y if x and y else 0 for x in (a, b) for y in factors]
             return min(corners), max(corners)
     return _ANY
@@ -197,7 +199,7 @@ def _specialised(graph: Graph, results: Sequence[Node], ranges: Mapping[int, Ran
     nodes, known = ancestry(results), dict[Node, Range]()
     for node in nodes:
         known[node] = _range_of(node, known, ranges)
-    carried, hidden = _carried(results[0]), set[Node]()
+    carried, hidden = _carried(*results), set[Node]()
     for node in (node for node in nodes if node.op in _HIDES_NAN):
         choices = [carried[x] for x in carried if x is results[0] or (x.op == "where" and x.args[0] is node)]
         hidden |= set(ancestry(node.args)).difference(*choices)
@@ -216,7 +218,7 @@ def _specialised(graph: Graph, results: Sequence[Node], ranges: Mapping[int, Ran
         elif op in _COMPLETE and (node in hidden or (node.is_steady and op.startswith("exp"))):
             op = _COMPLETE[op] + "({0})"
         elif op == "log1p" and low >= 0:
-            op = "log1p_of_nonnegative({0})"
+            return _log1p_without_overflow(graph, args[0])
         elif op == "exp" and node.args in less_one:
             op = "exp_less_or_nan({0}, 0)"
         elif op == "divide" and args[1].args and not max(-low, high) < 1e30:
@@ -226,6 +228,16 @@ def _specialised(graph: Graph, results: Sequence[Node], ranges: Mapping[int, Ran
         return graph.node(op, *args)
 
     return _rebuilt(results, rule)
+
+
+def _log1p_without_overflow(graph: Graph, x: Node) -> Node:
+    """Every integral goes out to where the square in log1p(c u²) overflows, so that is no rare case."""
+    usual = graph.node("log1p_of_nonnegative({0})", x)
+    square, *factor = sorted(x.args, key=lambda arg: arg.is_steady) if x.op == "multiply" else [x]
+    if square.op != "square" or x.is_steady or not all(arg.is_steady for arg in factor):
+        return usual
+    far = graph("log", abs(square.args[0])) * 2
+    return graph("where", graph.node(IS_MODERATE, x), usual, far + graph("log", *factor) if factor else far)
 
 
 def _fused(graph: Graph, results: Sequence[Node]) -> list[Node]:

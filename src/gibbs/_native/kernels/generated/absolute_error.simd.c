@@ -125,7 +125,7 @@ static bool loop0(const gibbs_frame *frame) {
                 v11[j] = v10 * h3;
             }
             STORE(o0, v9[j]);
-            STORE(o2, v11[j]);
+            if (wanted >> 2 & 1) STORE(o2, v11[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -154,8 +154,8 @@ static bool loop1(const gibbs_frame *frame) {
             vec v7[GROUP];
             vec v9[GROUP];
             vec v11[GROUP] = {0};
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
+            if (wanted & 0x3f0) {
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
             }
             EACH {
                 const vec v4 = load(AT(a0));
@@ -171,9 +171,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v10 = vsign(v7[j]);
                     v11[j] = v10 * h3;
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v11[j]);
+                if (wanted >> 2 & 1) STORE(o2, v11[j]);
             }
         }
     }
@@ -182,7 +180,7 @@ static bool loop1(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -224,14 +222,10 @@ static bool loop2(const gibbs_frame *frame) {
             vec v21[GROUP] = {0};
             vec v22[GROUP] = {0};
             vec v23[GROUP] = {0};
-            if (wanted & 0x10) {
-                STORE(o4, splat(0.0));
-            }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
+            if (wanted & 0x3f0) {
+                if (wanted >> 4 & 1) STORE(o4, splat(0.0));
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
             }
             EACH {
                 const vec v10 = load(AT(a0));
@@ -254,15 +248,9 @@ static bool loop2(const gibbs_frame *frame) {
                     v19[j] = v16[j] * h3;
                     v20[j] = vfma(h3, v17[j], h5);
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v18[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v19[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v20[j]);
+                if (wanted >> 1 & 1) STORE(o1, v18[j]);
+                if (wanted >> 2 & 1) STORE(o2, v19[j]);
+                if (wanted >> 3 & 1) STORE(o3, v20[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
@@ -270,15 +258,9 @@ static bool loop2(const gibbs_frame *frame) {
                     v22[j] = v16[j] * h7;
                     v23[j] = vfma(v17[j], h8, h9);
                 }
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v21[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v22[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v23[j]);
+                if (wanted >> 7 & 1) STORE(o7, v21[j]);
+                if (wanted >> 8 & 1) STORE(o8, v22[j]);
+                if (wanted >> 9 & 1) STORE(o9, v23[j]);
             }
         }
     }
@@ -287,7 +269,7 @@ static bool loop2(const gibbs_frame *frame) {
 #endif
 
 static bool loop3(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -332,14 +314,10 @@ static bool loop3(const gibbs_frame *frame) {
             vec v36[GROUP] = {0};
             vec v38[GROUP] = {0};
             vec v40[GROUP] = {0};
-            if (wanted & 0x10) {
-                STORE(o4, splat(0.0));
-            }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
+            if (wanted & 0x3f0) {
+                if (wanted >> 4 & 1) STORE(o4, splat(0.0));
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
             }
             EACH {
                 const vec v2 = load(AT(a0));
@@ -376,12 +354,8 @@ static bool loop3(const gibbs_frame *frame) {
                     v19[j] = h1 * v15[j];
                     v20[j] = v14[j] * v19[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v18[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v20[j]);
+                if (wanted >> 1 & 1) STORE(o1, v18[j]);
+                if (wanted >> 2 & 1) STORE(o2, v20[j]);
             }
             if (wanted & 0x3fe) {
                 if (any_lane(ne(h10, splat(0)))) {
@@ -395,9 +369,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v22 = choose(ne(h10, splat(0)), v21[j], splat(0.0));
                     v23[j] = vfma(v19[j], v16[j], v22);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v23[j]);
+                if (wanted >> 3 & 1) STORE(o3, v23[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
@@ -415,14 +387,8 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v35 = nan_unless_in_range(v34, v33, v5[j]);
                     v36[j] = h1 * v35;
                 }
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v27[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v31[j]);
-            }
-            if (wanted & 0x3f0) {
+                if (wanted >> 7 & 1) STORE(o7, v27[j]);
+                if (wanted >> 8 & 1) STORE(o8, v31[j]);
                 if (any_lane(ne(h10, splat(0)))) {
                     EACH {
                         const vec v37 = v21[j] / v5[j];
@@ -433,9 +399,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v39 = choose(ne(h10, splat(0)), v38[j], splat(0.0));
                     v40[j] = vfma(v16[j], v36[j], v39);
                 }
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v40[j]);
+                if (wanted >> 9 & 1) STORE(o9, v40[j]);
             }
         }
     }
@@ -452,7 +416,7 @@ void TARGET64(gibbs_absolute_error_hoist1)(const double *arg, uint64_t wanted, d
 
 #if GIBBS_BITS == 64
 static bool loop4(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -478,26 +442,16 @@ static bool loop4(const gibbs_frame *frame) {
             vec v5[GROUP];
             vec v6[GROUP] = {0};
             vec v8[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
-            }
-            if (wanted & 0x10) {
-                STORE(o4, splat(0.0));
-            }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
+            if (wanted & 0x3f0) {
+                if (wanted >> 4 & 1) STORE(o4, splat(0.0));
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
             }
             EACH {
                 v0[j] = load(AT(a2));
@@ -513,17 +467,15 @@ static bool loop4(const gibbs_frame *frame) {
                     v6[j] = splat(1.0) / v0[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v6[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v6[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
                     const vec v7 = -v6[j];
                     v8[j] = v7 / v0[j];
                 }
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v8[j]);
+                if (wanted >> 9 & 1) STORE(o9, v8[j]);
             }
         }
     }
@@ -535,10 +487,10 @@ const gibbs_loops TARGET(gibbs_absolute_error) = {{
     {loop0, TARGET64(gibbs_absolute_error_hoist0), 11, 4 * LANES, 3, 0x3, 0x5, 1},
     {loop1, TARGET64(gibbs_absolute_error_hoist0), 11, 4 * LANES, 3, 0x3, 0x45, 0},
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_absolute_error_hoist0), 11, 2 * LANES, 3, 0x3, 0x3ff, 0},
+    {loop2, TARGET64(gibbs_absolute_error_hoist0), 11, 4 * LANES, 3, 0x3, 0x3ff, 0},
 #endif
-    {loop3, TARGET64(gibbs_absolute_error_hoist0), 11, 2 * LANES, 3, 0x7, 0x3ff, 0},
+    {loop3, TARGET64(gibbs_absolute_error_hoist0), 11, 4 * LANES, 3, 0x7, 0x3ff, 0},
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_absolute_error_hoist1), 0, 2 * LANES, 4, 0x7, 0x3ff, 0},
+    {loop4, TARGET64(gibbs_absolute_error_hoist1), 0, 4 * LANES, 4, 0x7, 0x3ff, 0},
 #endif
 }};

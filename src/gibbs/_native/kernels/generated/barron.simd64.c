@@ -283,7 +283,7 @@ static bool loop0(const gibbs_frame *frame) {
                 v30[j] = h7 * v29;
             }
             STORE(o0, v17[j]);
-            STORE(o2, v30[j]);
+            if (wanted >> 2 & 1) STORE(o2, v30[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -452,9 +452,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v56 = choose(h10, v55[j], v21[j]);
                     v57[j] = h7 * v56;
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v57[j]);
+                if (wanted >> 2 & 1) STORE(o2, v57[j]);
             }
             if (wanted & 0x7e0) {
                 if (any_lane(h10)) {
@@ -494,9 +492,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v77 = choose(h10, v76[j], splat(1.0));
                     v78[j] = v77 * h17;
                 }
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v78[j]);
+                if (wanted >> 7 & 1) STORE(o7, v78[j]);
             }
         }
     }
@@ -763,15 +759,9 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v78 = v40[j] * v75[j];
                     v79[j] = h7 * v78;
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v76[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v77[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v79[j]);
+                if (wanted >> 1 & 1) STORE(o1, v76[j]);
+                if (wanted >> 2 & 1) STORE(o2, v77[j]);
+                if (wanted >> 3 & 1) STORE(o3, v79[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -842,7 +832,7 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v120 = choose(h9, v113[j], v119[j]);
                     v121[j] = h0 * v120;
                 }
-                STORE(o4, v121[j]);
+                if (wanted >> 4 & 1) STORE(o4, v121[j]);
             }
             if (wanted & 0x7e0) {
                 if (any_lane(h10)) {
@@ -897,24 +887,12 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v150 = v40[j] * v149;
                     v151[j] = h17 * v150;
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v142[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v143[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v144[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v147[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v148[j]);
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v151[j]);
+                if (wanted >> 5 & 1) STORE(o5, v142[j]);
+                if (wanted >> 6 & 1) STORE(o6, v143[j]);
+                if (wanted >> 7 & 1) STORE(o7, v144[j]);
+                if (wanted >> 8 & 1) STORE(o8, v147[j]);
+                if (wanted >> 9 & 1) STORE(o9, v148[j]);
+                if (wanted >> 10 & 1) STORE(o10, v151[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -986,18 +964,10 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v207 = choose(h9, v179[j], v201[j]);
                     v208[j] = h0 * v207;
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v203[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v204[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v206[j]);
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v208[j]);
+                if (wanted >> 11 & 1) STORE(o11, v203[j]);
+                if (wanted >> 12 & 1) STORE(o12, v204[j]);
+                if (wanted >> 13 & 1) STORE(o13, v206[j]);
+                if (wanted >> 14 & 1) STORE(o14, v208[j]);
             }
         }
     }
@@ -1282,15 +1252,9 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v76 = v35[j] * v73[j];
                     v77[j] = v60[j] * v76;
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v74[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v75[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v77[j]);
+                if (wanted >> 1 & 1) STORE(o1, v74[j]);
+                if (wanted >> 2 & 1) STORE(o2, v75[j]);
+                if (wanted >> 3 & 1) STORE(o3, v77[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -1361,7 +1325,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v118 = choose(h9, v111[j], v117[j]);
                     v119[j] = h0 * v118;
                 }
-                STORE(o4, v119[j]);
+                if (wanted >> 4 & 1) STORE(o4, v119[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -1432,24 +1396,12 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v162 = v35[j] * v161;
                     v163[j] = v130[j] * v162;
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v154[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v155[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v156[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v159[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v160[j]);
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v163[j]);
+                if (wanted >> 5 & 1) STORE(o5, v154[j]);
+                if (wanted >> 6 & 1) STORE(o6, v155[j]);
+                if (wanted >> 7 & 1) STORE(o7, v156[j]);
+                if (wanted >> 8 & 1) STORE(o8, v159[j]);
+                if (wanted >> 9 & 1) STORE(o9, v160[j]);
+                if (wanted >> 10 & 1) STORE(o10, v163[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -1521,18 +1473,10 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v219 = choose(h9, v191[j], v213[j]);
                     v220[j] = h0 * v219;
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v215[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v216[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v218[j]);
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v220[j]);
+                if (wanted >> 11 & 1) STORE(o11, v215[j]);
+                if (wanted >> 12 & 1) STORE(o12, v216[j]);
+                if (wanted >> 13 & 1) STORE(o13, v218[j]);
+                if (wanted >> 14 & 1) STORE(o14, v220[j]);
             }
         }
     }
@@ -1806,15 +1750,9 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v68 = v15[j] * v65[j];
                     v69[j] = v48[j] * v68;
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v66[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v67[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v69[j]);
+                if (wanted >> 1 & 1) STORE(o1, v66[j]);
+                if (wanted >> 2 & 1) STORE(o2, v67[j]);
+                if (wanted >> 3 & 1) STORE(o3, v69[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -1884,7 +1822,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v117 = choose(v9[j], v108[j], v116[j]);
                     v118[j] = h0 * v117;
                 }
-                STORE(o4, v118[j]);
+                if (wanted >> 4 & 1) STORE(o4, v118[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -1950,24 +1888,12 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v164 = v15[j] * v163;
                     v165[j] = v129[j] * v164;
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v156[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v157[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v158[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v161[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v162[j]);
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v165[j]);
+                if (wanted >> 5 & 1) STORE(o5, v156[j]);
+                if (wanted >> 6 & 1) STORE(o6, v157[j]);
+                if (wanted >> 7 & 1) STORE(o7, v158[j]);
+                if (wanted >> 8 & 1) STORE(o8, v161[j]);
+                if (wanted >> 9 & 1) STORE(o9, v162[j]);
+                if (wanted >> 10 & 1) STORE(o10, v165[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -2058,18 +1984,10 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v244 = choose(v9[j], v207[j], v238[j]);
                     v245[j] = h0 * v244;
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v240[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v241[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v243[j]);
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v245[j]);
+                if (wanted >> 11 & 1) STORE(o11, v240[j]);
+                if (wanted >> 12 & 1) STORE(o12, v241[j]);
+                if (wanted >> 13 & 1) STORE(o13, v243[j]);
+                if (wanted >> 14 & 1) STORE(o14, v245[j]);
             }
         }
     }

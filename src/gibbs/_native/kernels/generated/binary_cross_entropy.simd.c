@@ -126,7 +126,7 @@ static bool loop0(const gibbs_frame *frame) {
                 v20[j] = h2 * v19;
             }
             STORE(o0, v13[j]);
-            STORE(o2, v20[j]);
+            if (wanted >> 2 & 1) STORE(o2, v20[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -198,9 +198,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v20 = choose(v8[j], v18, v19);
                     v21[j] = h2 * v20;
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v21[j]);
+                if (wanted >> 2 & 1) STORE(o2, v21[j]);
             }
             if (wanted & 0x340) {
                 EACH {
@@ -214,9 +212,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v29 = v24 * v28;
                     v30[j] = v29 * h3;
                 }
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v30[j]);
+                if (wanted >> 6 & 1) STORE(o6, v30[j]);
             }
         }
     }
@@ -287,7 +283,7 @@ static bool loop2(const gibbs_frame *frame) {
                 EACH {
                     v22[j] = v11[j] * h4;
                 }
-                STORE(o1, v22[j]);
+                if (wanted >> 1 & 1) STORE(o1, v22[j]);
             }
             if (wanted & 0x34c) {
                 EACH {
@@ -305,12 +301,8 @@ static bool loop2(const gibbs_frame *frame) {
                     v30[j] = h2 * v28[j];
                     v31[j] = h5 * v29[j];
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v30[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v31[j]);
+                if (wanted >> 2 & 1) STORE(o2, v30[j]);
+                if (wanted >> 3 & 1) STORE(o3, v31[j]);
             }
             if (wanted & 0x340) {
                 EACH {
@@ -332,15 +324,9 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v47 = vfma(v29[j], h8, v46);
                     v48[j] = h0 * v47;
                 }
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v40[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v44[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v48[j]);
+                if (wanted >> 6 & 1) STORE(o6, v40[j]);
+                if (wanted >> 8 & 1) STORE(o8, v44[j]);
+                if (wanted >> 9 & 1) STORE(o9, v48[j]);
             }
         }
     }
@@ -411,7 +397,7 @@ static bool loop3(const gibbs_frame *frame) {
                 EACH {
                     v16[j] = v5[j] * h4;
                 }
-                STORE(o1, v16[j]);
+                if (wanted >> 1 & 1) STORE(o1, v16[j]);
             }
             if (wanted & 0xc) {
                 EACH {
@@ -436,12 +422,8 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v27 = h0 * v24[j];
                     v28[j] = v27 * v25[j];
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v26[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v28[j]);
+                if (wanted >> 2 & 1) STORE(o2, v26[j]);
+                if (wanted >> 3 & 1) STORE(o3, v28[j]);
             }
             if (wanted & 0x340) {
                 EACH {
@@ -476,15 +458,9 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v57 = vfma(v25[j], v52, v56);
                     v58[j] = h0 * v57;
                 }
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v40[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v49[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v58[j]);
+                if (wanted >> 6 & 1) STORE(o6, v40[j]);
+                if (wanted >> 8 & 1) STORE(o8, v49[j]);
+                if (wanted >> 9 & 1) STORE(o9, v58[j]);
             }
         }
     }
@@ -501,7 +477,7 @@ void TARGET64(gibbs_binary_cross_entropy_hoist1)(const double *arg, uint64_t wan
 
 #if GIBBS_BITS == 64
 static bool loop4(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -522,22 +498,16 @@ static bool loop4(const gibbs_frame *frame) {
             PREFETCH(a2);
             vec v4[GROUP];
             if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
             }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0xc) {
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                if (wanted >> 3 & 1) STORE(o3, splat(0.0));
             }
-            if (wanted & 0x8) {
-                STORE(o3, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
+            if (wanted & 0x340) {
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
             EACH {
                 const vec v0 = load(AT(a2));
@@ -561,6 +531,6 @@ const gibbs_loops TARGET(gibbs_binary_cross_entropy) = {{
 #endif
     {loop3, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 2 * LANES, 3, 0x7, 0x34f, 0},
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_binary_cross_entropy_hoist1), 0, 2 * LANES, 4, 0x7, 0x34f, 0},
+    {loop4, TARGET64(gibbs_binary_cross_entropy_hoist1), 0, 4 * LANES, 4, 0x7, 0x34f, 0},
 #endif
 }};

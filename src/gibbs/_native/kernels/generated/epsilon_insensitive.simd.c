@@ -173,7 +173,7 @@ static bool loop0(const gibbs_frame *frame) {
                 v21[j] = v20 * h5;
             }
             STORE(o0, v15[j]);
-            STORE(o2, v21[j]);
+            if (wanted >> 2 & 1) STORE(o2, v21[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -205,8 +205,8 @@ static bool loop1(const gibbs_frame *frame) {
             vec v12[GROUP];
             vec v15[GROUP];
             vec v21[GROUP] = {0};
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
             }
             EACH {
                 const vec v6 = load(AT(a0));
@@ -230,9 +230,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v20 = v17 + v19;
                     v21[j] = v20 * h5;
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v21[j]);
+                if (wanted >> 2 & 1) STORE(o2, v21[j]);
             }
         }
     }
@@ -241,7 +239,7 @@ static bool loop1(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -297,26 +295,16 @@ static bool loop2(const gibbs_frame *frame) {
             vec v36[GROUP] = {0};
             vec v37[GROUP] = {0};
             vec v38[GROUP] = {0};
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
             }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, h13);
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                if (wanted >> 14 & 1) STORE(o14, h13);
             }
             EACH {
                 const vec v14 = load(AT(a0));
@@ -351,15 +339,9 @@ static bool loop2(const gibbs_frame *frame) {
                     v31[j] = v28[j] * h5;
                     v32[j] = vfma(h5, v29[j], h7);
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v30[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v31[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v32[j]);
+                if (wanted >> 1 & 1) STORE(o1, v30[j]);
+                if (wanted >> 2 & 1) STORE(o2, v31[j]);
+                if (wanted >> 3 & 1) STORE(o3, v32[j]);
             }
             if (wanted & 0x10) {
                 EACH {
@@ -367,7 +349,7 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v34 = v26[j] + v33;
                     v35[j] = vfma(h3, v34, h8);
                 }
-                STORE(o4, v35[j]);
+                if (wanted >> 4 & 1) STORE(o4, v35[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -375,15 +357,9 @@ static bool loop2(const gibbs_frame *frame) {
                     v37[j] = v28[j] * h10;
                     v38[j] = vfma(v29[j], h11, h12);
                 }
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v36[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v37[j]);
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v38[j]);
+                if (wanted >> 8 & 1) STORE(o8, v36[j]);
+                if (wanted >> 9 & 1) STORE(o9, v37[j]);
+                if (wanted >> 10 & 1) STORE(o10, v38[j]);
             }
         }
     }
@@ -393,7 +369,7 @@ static bool loop2(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop3(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -453,26 +429,16 @@ static bool loop3(const gibbs_frame *frame) {
             vec v52[GROUP] = {0};
             vec v54[GROUP] = {0};
             vec v56[GROUP] = {0};
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
             }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, h13);
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                if (wanted >> 14 & 1) STORE(o14, h13);
             }
             EACH {
                 const vec v7 = load(AT(a0));
@@ -521,12 +487,8 @@ static bool loop3(const gibbs_frame *frame) {
                     v32[j] = h3 * v28[j];
                     v33[j] = v27[j] * v32[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v31[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v33[j]);
+                if (wanted >> 1 & 1) STORE(o1, v31[j]);
+                if (wanted >> 2 & 1) STORE(o2, v33[j]);
             }
             if (wanted & 0x7ee) {
                 if (any_lane(ne(h14, splat(0)))) {
@@ -540,9 +502,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v35 = choose(ne(h14, splat(0)), v34[j], splat(0.0));
                     v36[j] = vfma(v32[j], v29[j], v35);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v36[j]);
+                if (wanted >> 3 & 1) STORE(o3, v36[j]);
             }
             if (wanted & 0x10) {
                 EACH {
@@ -550,7 +510,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v38 = v25[j] + v37;
                     v39[j] = vfma(h3, v38, h8);
                 }
-                STORE(o4, v39[j]);
+                if (wanted >> 4 & 1) STORE(o4, v39[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -568,14 +528,8 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v51 = nan_unless_in_range(v50, v49, v10[j]);
                     v52[j] = h3 * v51;
                 }
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v43[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v47[j]);
-            }
-            if (wanted & 0x7e0) {
+                if (wanted >> 8 & 1) STORE(o8, v43[j]);
+                if (wanted >> 9 & 1) STORE(o9, v47[j]);
                 if (any_lane(ne(h14, splat(0)))) {
                     EACH {
                         const vec v53 = v34[j] / v10[j];
@@ -586,9 +540,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v55 = choose(ne(h14, splat(0)), v54[j], splat(0.0));
                     v56[j] = vfma(v29[j], v52[j], v55);
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v56[j]);
+                if (wanted >> 10 & 1) STORE(o10, v56[j]);
             }
         }
     }
@@ -661,23 +613,15 @@ static bool loop4(const gibbs_frame *frame) {
             vec v59[GROUP] = {0};
             vec v61[GROUP] = {0};
             vec v62[GROUP] = {0};
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
             }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
             }
             EACH {
                 const vec v2 = load(AT(a0));
@@ -730,12 +674,8 @@ static bool loop4(const gibbs_frame *frame) {
                     v31[j] = h3 * v27[j];
                     v32[j] = v26[j] * v31[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v30[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v32[j]);
+                if (wanted >> 1 & 1) STORE(o1, v30[j]);
+                if (wanted >> 2 & 1) STORE(o2, v32[j]);
             }
             if (wanted & 0x7ee) {
                 if (any_lane(ne(h14, splat(0)))) {
@@ -749,9 +689,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v34 = choose(ne(h14, splat(0)), v33[j], splat(0.0));
                     v35[j] = vfma(v31[j], v28[j], v34);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v35[j]);
+                if (wanted >> 3 & 1) STORE(o3, v35[j]);
             }
             if (wanted & 0x10) {
                 EACH {
@@ -773,7 +711,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v41 = choose(ne(h14, splat(0)), v40[j], splat(0.0));
                     v42[j] = vfma(h3, v37[j], v41);
                 }
-                STORE(o4, v42[j]);
+                if (wanted >> 4 & 1) STORE(o4, v42[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -791,14 +729,8 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v54 = nan_unless_in_range(v53, v52, v5[j]);
                     v55[j] = h3 * v54;
                 }
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v46[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v50[j]);
-            }
-            if (wanted & 0x7e0) {
+                if (wanted >> 8 & 1) STORE(o8, v46[j]);
+                if (wanted >> 9 & 1) STORE(o9, v50[j]);
                 if (any_lane(ne(h14, splat(0)))) {
                     EACH {
                         const vec v56 = v33[j] / v5[j];
@@ -809,9 +741,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v58 = choose(ne(h14, splat(0)), v57[j], splat(0.0));
                     v59[j] = vfma(v28[j], v55[j], v58);
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v59[j]);
+                if (wanted >> 10 & 1) STORE(o10, v59[j]);
             }
             if (wanted & 0x7800) {
                 if (any_lane(ne(h14, splat(0)))) {
@@ -823,9 +753,7 @@ static bool loop4(const gibbs_frame *frame) {
                 EACH {
                     v62[j] = choose(ne(h14, splat(0)), v61[j], splat(0.0));
                 }
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v62[j]);
+                if (wanted >> 14 & 1) STORE(o14, v62[j]);
             }
         }
     }
@@ -868,7 +796,7 @@ void TARGET64(gibbs_epsilon_insensitive_hoist1)(const double *arg, uint64_t want
 
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
 static bool loop5(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -902,41 +830,25 @@ static bool loop5(const gibbs_frame *frame) {
             vec v8[GROUP];
             vec v9[GROUP] = {0};
             vec v11[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
-            }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
             if (wanted & 0x10) {
-                STORE(o4, h1);
+                if (wanted >> 4 & 1) STORE(o4, h1);
             }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, h2);
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                if (wanted >> 14 & 1) STORE(o14, h2);
             }
             EACH {
                 v3[j] = load(AT(a2));
@@ -952,17 +864,15 @@ static bool loop5(const gibbs_frame *frame) {
                     v9[j] = splat(1.0) / v3[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v9[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v9[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v10 = -v9[j];
                     v11[j] = v10 / v3[j];
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v11[j]);
+                if (wanted >> 10 & 1) STORE(o10, v11[j]);
             }
         }
     }
@@ -1009,35 +919,21 @@ static bool loop6(const gibbs_frame *frame) {
             vec v11[GROUP] = {0};
             vec v13[GROUP] = {0};
             vec v15[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
             }
             EACH {
                 v0[j] = load(AT(a2));
@@ -1056,8 +952,8 @@ static bool loop6(const gibbs_frame *frame) {
                     v9[j] = splat(1.0) / v0[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v9[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v9[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -1066,25 +962,21 @@ static bool loop6(const gibbs_frame *frame) {
                 }
             }
             if (wanted & 0x10) {
-                STORE(o4, v11[j]);
+                if (wanted >> 4 & 1) STORE(o4, v11[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v12 = -v9[j];
                     v13[j] = v12 / v0[j];
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v13[j]);
+                if (wanted >> 10 & 1) STORE(o10, v13[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
                     const vec v14 = -v11[j];
                     v15[j] = vfma(v10[j], splat(0), v14) / v10[j];
                 }
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v15[j]);
+                if (wanted >> 14 & 1) STORE(o14, v15[j]);
             }
         }
     }
@@ -1096,16 +988,16 @@ const gibbs_loops TARGET(gibbs_epsilon_insensitive) = {{
     {loop0, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x3, 0x5, 1},
     {loop1, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x3, 0x85, 0},
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 2 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x3, 0x7fff, 0},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 2 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop3, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
     {loop4, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_epsilon_insensitive_hoist1), 3, 2 * LANES, 4, 0x7, 0x7fff, 0},
+    {loop5, TARGET64(gibbs_epsilon_insensitive_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
     {loop6, TARGET64(gibbs_epsilon_insensitive_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},

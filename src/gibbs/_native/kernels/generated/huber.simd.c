@@ -236,7 +236,7 @@ static bool loop0(const gibbs_frame *frame) {
                 v22[j] = v21 * h5;
             }
             STORE(o0, v14[j]);
-            STORE(o2, v22[j]);
+            if (wanted >> 2 & 1) STORE(o2, v22[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -301,18 +301,14 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v22 = vfma(v13[j], v19[j], v21);
                     v23[j] = v22 * h5;
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v23[j]);
+                if (wanted >> 2 & 1) STORE(o2, v23[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v24 = v19[j] * v20[j];
                     v25[j] = v24 * h6;
                 }
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v25[j]);
+                if (wanted >> 7 & 1) STORE(o7, v25[j]);
             }
         }
     }
@@ -321,7 +317,7 @@ static bool loop1(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -428,15 +424,9 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v35 = v20[j] * v32[j];
                     v36[j] = vfma(h5, v35, h8);
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v33[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v34[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v36[j]);
+                if (wanted >> 1 & 1) STORE(o1, v33[j]);
+                if (wanted >> 2 & 1) STORE(o2, v34[j]);
+                if (wanted >> 3 & 1) STORE(o3, v36[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -451,7 +441,7 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v41 = vfma(v23[j], v38[j], v40);
                     v42[j] = vfma(h3, v41, h9);
                 }
-                STORE(o4, v42[j]);
+                if (wanted >> 4 & 1) STORE(o4, v42[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -467,24 +457,12 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v52 = v20[j] * v51;
                     v53[j] = vfma(v52, h6, h14);
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v44[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v45[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v46[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v49[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v50[j]);
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v53[j]);
+                if (wanted >> 5 & 1) STORE(o5, v44[j]);
+                if (wanted >> 6 & 1) STORE(o6, v45[j]);
+                if (wanted >> 7 & 1) STORE(o7, v46[j]);
+                if (wanted >> 8 & 1) STORE(o8, v49[j]);
+                if (wanted >> 9 & 1) STORE(o9, v50[j]);
+                if (wanted >> 10 & 1) STORE(o10, v53[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -498,18 +476,10 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v61 = v38[j] * v38[j];
                     v62[j] = vfma(v61, h15, h16);
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v57[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v58[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v60[j]);
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v62[j]);
+                if (wanted >> 11 & 1) STORE(o11, v57[j]);
+                if (wanted >> 12 & 1) STORE(o12, v58[j]);
+                if (wanted >> 13 & 1) STORE(o13, v60[j]);
+                if (wanted >> 14 & 1) STORE(o14, v62[j]);
             }
         }
     }
@@ -649,12 +619,8 @@ static bool loop3(const gibbs_frame *frame) {
                     v34[j] = v30[j] * v32[j];
                     v35[j] = v13[j] * v30[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v33[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v34[j]);
+                if (wanted >> 1 & 1) STORE(o1, v33[j]);
+                if (wanted >> 2 & 1) STORE(o2, v34[j]);
             }
             if (wanted & 0x7ee) {
                 if (any_lane(ne(h17, splat(0)))) {
@@ -668,9 +634,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v37 = choose(ne(h17, splat(0)), v36[j], splat(0.0));
                     v38[j] = vfma(v32[j], v35[j], v37);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v38[j]);
+                if (wanted >> 3 & 1) STORE(o3, v38[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -685,7 +649,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v43 = vfma(v16[j], v40[j], v42);
                     v44[j] = vfma(h3, v43, h9);
                 }
-                STORE(o4, v44[j]);
+                if (wanted >> 4 & 1) STORE(o4, v44[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -719,23 +683,11 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v72 = v30[j] + v62;
                     v73[j] = v13[j] * v72;
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v50[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v55[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v61[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v67[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v71[j]);
-            }
-            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, v50[j]);
+                if (wanted >> 6 & 1) STORE(o6, v55[j]);
+                if (wanted >> 7 & 1) STORE(o7, v61[j]);
+                if (wanted >> 8 & 1) STORE(o8, v67[j]);
+                if (wanted >> 9 & 1) STORE(o9, v71[j]);
                 if (any_lane(ne(h17, splat(0)))) {
                     EACH {
                         const vec v74 = v36[j] / v11[j];
@@ -746,9 +698,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v76 = choose(ne(h17, splat(0)), v75[j], splat(0.0));
                     v77[j] = vfma(v73[j], v60[j], v76);
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v77[j]);
+                if (wanted >> 10 & 1) STORE(o10, v77[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -762,18 +712,10 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v85 = v40[j] * v40[j];
                     v86[j] = vfma(v85, h15, h16);
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v81[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v82[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v84[j]);
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v86[j]);
+                if (wanted >> 11 & 1) STORE(o11, v81[j]);
+                if (wanted >> 12 & 1) STORE(o12, v82[j]);
+                if (wanted >> 13 & 1) STORE(o13, v84[j]);
+                if (wanted >> 14 & 1) STORE(o14, v86[j]);
             }
         }
     }
@@ -937,12 +879,8 @@ static bool loop4(const gibbs_frame *frame) {
                     v40[j] = v36[j] * v38[j];
                     v41[j] = v8[j] * v36[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v39[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v40[j]);
+                if (wanted >> 1 & 1) STORE(o1, v39[j]);
+                if (wanted >> 2 & 1) STORE(o2, v40[j]);
             }
             if (wanted & 0x7ee) {
                 if (any_lane(ne(h17, splat(0)))) {
@@ -956,9 +894,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v43 = choose(ne(h17, splat(0)), v42[j], splat(0.0));
                     v44[j] = vfma(v38[j], v41[j], v43);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v44[j]);
+                if (wanted >> 3 & 1) STORE(o3, v44[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -1002,7 +938,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v64 = choose(ne(h17, splat(0)), v63[j], splat(0.0));
                     v65[j] = vfma(h3, v49[j], v64);
                 }
-                STORE(o4, v65[j]);
+                if (wanted >> 4 & 1) STORE(o4, v65[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -1036,23 +972,11 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v93 = v36[j] + v83;
                     v94[j] = v8[j] * v93;
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v71[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v76[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v82[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v88[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v92[j]);
-            }
-            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, v71[j]);
+                if (wanted >> 6 & 1) STORE(o6, v76[j]);
+                if (wanted >> 7 & 1) STORE(o7, v82[j]);
+                if (wanted >> 8 & 1) STORE(o8, v88[j]);
+                if (wanted >> 9 & 1) STORE(o9, v92[j]);
                 if (any_lane(ne(h17, splat(0)))) {
                     EACH {
                         const vec v95 = v42[j] / v6[j];
@@ -1063,9 +987,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v97 = choose(ne(h17, splat(0)), v96[j], splat(0.0));
                     v98[j] = vfma(v94[j], v81[j], v97);
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v98[j]);
+                if (wanted >> 10 & 1) STORE(o10, v98[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -1078,17 +1000,9 @@ static bool loop4(const gibbs_frame *frame) {
                     v105[j] = v38[j] * v104;
                     v106[j] = v46[j] * v46[j];
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v102[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v103[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v105[j]);
-            }
-            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, v102[j]);
+                if (wanted >> 12 & 1) STORE(o12, v103[j]);
+                if (wanted >> 13 & 1) STORE(o13, v105[j]);
                 if (any_lane(ne(h17, splat(0)))) {
                     EACH {
                         const vec v107 = splat(2.0) * v16[j];
@@ -1115,9 +1029,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v125 = choose(ne(h17, splat(0)), v124[j], splat(0.0));
                     v126[j] = vfma(v106[j], h15, v125);
                 }
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v126[j]);
+                if (wanted >> 14 & 1) STORE(o14, v126[j]);
             }
         }
     }
@@ -1203,7 +1115,7 @@ void TARGET64(gibbs_huber_hoist1)(const double *arg, uint64_t wanted, double *ho
 
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
 static bool loop5(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -1237,41 +1149,25 @@ static bool loop5(const gibbs_frame *frame) {
             vec v8[GROUP];
             vec v9[GROUP] = {0};
             vec v11[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
-            }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
             if (wanted & 0x10) {
-                STORE(o4, h1);
+                if (wanted >> 4 & 1) STORE(o4, h1);
             }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, h2);
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                if (wanted >> 14 & 1) STORE(o14, h2);
             }
             EACH {
                 v3[j] = load(AT(a2));
@@ -1287,17 +1183,15 @@ static bool loop5(const gibbs_frame *frame) {
                     v9[j] = splat(1.0) / v3[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v9[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v9[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v10 = -v9[j];
                     v11[j] = v10 / v3[j];
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v11[j]);
+                if (wanted >> 10 & 1) STORE(o10, v11[j]);
             }
         }
     }
@@ -1353,35 +1247,21 @@ static bool loop6(const gibbs_frame *frame) {
             vec v30[GROUP] = {0};
             vec v32[GROUP] = {0};
             vec v49[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
             }
             EACH {
                 v0[j] = load(AT(a2));
@@ -1408,8 +1288,8 @@ static bool loop6(const gibbs_frame *frame) {
                     v17[j] = splat(1.0) / v0[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v17[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v17[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -1429,16 +1309,14 @@ static bool loop6(const gibbs_frame *frame) {
                 }
             }
             if (wanted & 0x10) {
-                STORE(o4, v30[j]);
+                if (wanted >> 4 & 1) STORE(o4, v30[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v31 = -v17[j];
                     v32[j] = v31 / v0[j];
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v32[j]);
+                if (wanted >> 10 & 1) STORE(o10, v32[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -1460,9 +1338,7 @@ static bool loop6(const gibbs_frame *frame) {
                     const vec v48 = v45 + v47;
                     v49[j] = vfma(v11[j], splat(0), v48) / v11[j];
                 }
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v49[j]);
+                if (wanted >> 14 & 1) STORE(o14, v49[j]);
             }
         }
     }
@@ -1474,7 +1350,7 @@ const gibbs_loops TARGET(gibbs_huber) = {{
     {loop0, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x5, 1},
     {loop1, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x85, 0},
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_huber_hoist0), 19, 2 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x7fff, 0},
 #endif
 #if HAS_ALL_LOOPS
     {loop3, TARGET64(gibbs_huber_hoist0), 19, 2 * LANES, 3, 0x7, 0x7fff, 0},
@@ -1483,7 +1359,7 @@ const gibbs_loops TARGET(gibbs_huber) = {{
     {loop4, TARGET64(gibbs_huber_hoist0), 19, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_huber_hoist1), 3, 2 * LANES, 4, 0x7, 0x7fff, 0},
+    {loop5, TARGET64(gibbs_huber_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
     {loop6, TARGET64(gibbs_huber_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},

@@ -146,7 +146,7 @@ static bool loop0(const gibbs_frame *frame) {
                 v23[j] = h3 * v22;
             }
             STORE(o0, v21[j]);
-            STORE(o2, v23[j]);
+            if (wanted >> 2 & 1) STORE(o2, v23[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -219,9 +219,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v24 = vcopysign(v13[j], v9[j]);
                     v25[j] = h3 * v24;
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v25[j]);
+                if (wanted >> 2 & 1) STORE(o2, v25[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
@@ -232,9 +230,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v30 = v29 * splat(4.0);
                     v31[j] = v30 * h4;
                 }
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v31[j]);
+                if (wanted >> 6 & 1) STORE(o6, v31[j]);
             }
         }
     }
@@ -324,15 +320,9 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v33 = v14[j] * v30[j];
                     v34[j] = vfma(h3, v33, h6);
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v31[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v32[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v34[j]);
+                if (wanted >> 1 & 1) STORE(o1, v31[j]);
+                if (wanted >> 2 & 1) STORE(o2, v32[j]);
+                if (wanted >> 3 & 1) STORE(o3, v34[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
@@ -352,24 +342,12 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v48 = v14[j] * v47;
                     v49[j] = vfma(h4, v48, h10);
                 }
-            }
-            if (wanted & 0x10) {
-                STORE(o4, v40[j]);
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v41[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v42[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v45[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v46[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v49[j]);
+                if (wanted >> 4 & 1) STORE(o4, v40[j]);
+                if (wanted >> 5 & 1) STORE(o5, v41[j]);
+                if (wanted >> 6 & 1) STORE(o6, v42[j]);
+                if (wanted >> 7 & 1) STORE(o7, v45[j]);
+                if (wanted >> 8 & 1) STORE(o8, v46[j]);
+                if (wanted >> 9 & 1) STORE(o9, v49[j]);
             }
         }
     }
@@ -484,15 +462,9 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v35 = choose(ne(h11, splat(0)), v30[j], splat(0.0));
                     v36[j] = vfma(v32, v34, v35);
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v31[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v33[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v36[j]);
+                if (wanted >> 1 & 1) STORE(o1, v31[j]);
+                if (wanted >> 2 & 1) STORE(o2, v33[j]);
+                if (wanted >> 3 & 1) STORE(o3, v36[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
@@ -524,23 +496,11 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v62 = vfma(splat(2.0), v28[j], v55);
                     v63[j] = v7[j] * v62;
                 }
-            }
-            if (wanted & 0x10) {
-                STORE(o4, v45[j]);
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v49[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v54[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v60[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v61[j]);
-            }
-            if (wanted & 0x3f0) {
+                if (wanted >> 4 & 1) STORE(o4, v45[j]);
+                if (wanted >> 5 & 1) STORE(o5, v49[j]);
+                if (wanted >> 6 & 1) STORE(o6, v54[j]);
+                if (wanted >> 7 & 1) STORE(o7, v60[j]);
+                if (wanted >> 8 & 1) STORE(o8, v61[j]);
                 if (any_lane(ne(h11, splat(0)))) {
                     EACH {
                         v64[j] = -v47[j];
@@ -550,9 +510,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v65 = choose(ne(h11, splat(0)), v64[j], splat(0.0));
                     v66[j] = vfma(v53[j], v63[j], v65);
                 }
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v66[j]);
+                if (wanted >> 9 & 1) STORE(o9, v66[j]);
             }
         }
     }
@@ -569,7 +527,7 @@ void TARGET64(gibbs_log_cosh_hoist1)(const double *arg, uint64_t wanted, double 
 
 #if GIBBS_BITS == 64
 static bool loop4(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -595,26 +553,16 @@ static bool loop4(const gibbs_frame *frame) {
             vec v5[GROUP];
             vec v6[GROUP] = {0};
             vec v8[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
-            }
-            if (wanted & 0x10) {
-                STORE(o4, splat(0.0));
-            }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
+            if (wanted & 0x3f0) {
+                if (wanted >> 4 & 1) STORE(o4, splat(0.0));
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
             }
             EACH {
                 v0[j] = load(AT(a2));
@@ -630,17 +578,15 @@ static bool loop4(const gibbs_frame *frame) {
                     v6[j] = splat(1.0) / v0[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v6[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v6[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
                     const vec v7 = -v6[j];
                     v8[j] = v7 / v0[j];
                 }
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v8[j]);
+                if (wanted >> 9 & 1) STORE(o9, v8[j]);
             }
         }
     }
@@ -656,6 +602,6 @@ const gibbs_loops TARGET(gibbs_log_cosh) = {{
 #endif
     {loop3, TARGET64(gibbs_log_cosh_hoist0), 12, 2 * LANES, 3, 0x7, 0x3ff, 0},
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_log_cosh_hoist1), 0, 2 * LANES, 4, 0x7, 0x3ff, 0},
+    {loop4, TARGET64(gibbs_log_cosh_hoist1), 0, 4 * LANES, 4, 0x7, 0x3ff, 0},
 #endif
 }};

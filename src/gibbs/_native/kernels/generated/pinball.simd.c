@@ -178,7 +178,7 @@ static bool loop0(const gibbs_frame *frame) {
                 v21[j] = v20 * h5;
             }
             STORE(o0, v14[j]);
-            STORE(o2, v21[j]);
+            if (wanted >> 2 & 1) STORE(o2, v21[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -209,8 +209,8 @@ static bool loop1(const gibbs_frame *frame) {
             vec v9[GROUP];
             vec v14[GROUP];
             vec v21[GROUP] = {0};
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
             }
             EACH {
                 const vec v6 = load(AT(a0));
@@ -234,9 +234,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v20 = vfma(h0, v16, v19);
                     v21[j] = v20 * h5;
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v21[j]);
+                if (wanted >> 2 & 1) STORE(o2, v21[j]);
             }
         }
     }
@@ -245,7 +243,7 @@ static bool loop1(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -304,17 +302,13 @@ static bool loop2(const gibbs_frame *frame) {
             vec v39[GROUP] = {0};
             vec v40[GROUP] = {0};
             vec v42[GROUP] = {0};
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
             }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, h13);
+            if (wanted & 0x7800) {
+                if (wanted >> 14 & 1) STORE(o14, h13);
             }
             EACH {
                 const vec v14 = load(AT(a0));
@@ -349,22 +343,16 @@ static bool loop2(const gibbs_frame *frame) {
                     v31[j] = v28[j] * h5;
                     v32[j] = vfma(h5, v29[j], h7);
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v30[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v31[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v32[j]);
+                if (wanted >> 1 & 1) STORE(o1, v30[j]);
+                if (wanted >> 2 & 1) STORE(o2, v31[j]);
+                if (wanted >> 3 & 1) STORE(o3, v32[j]);
             }
             if (wanted & 0x10) {
                 EACH {
                     const vec v33 = v18[j] + v19[j];
                     v34[j] = vfma(h3, v33, h8);
                 }
-                STORE(o4, v34[j]);
+                if (wanted >> 4 & 1) STORE(o4, v34[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -372,15 +360,9 @@ static bool loop2(const gibbs_frame *frame) {
                     v36[j] = v28[j] * h10;
                     v37[j] = vfma(v29[j], h11, h12);
                 }
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v35[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v36[j]);
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v37[j]);
+                if (wanted >> 8 & 1) STORE(o8, v35[j]);
+                if (wanted >> 9 & 1) STORE(o9, v36[j]);
+                if (wanted >> 10 & 1) STORE(o10, v37[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -390,15 +372,9 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v41 = v17[j] * v38;
                     v42[j] = h5 * v41;
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v39[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v40[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v42[j]);
+                if (wanted >> 11 & 1) STORE(o11, v39[j]);
+                if (wanted >> 12 & 1) STORE(o12, v40[j]);
+                if (wanted >> 13 & 1) STORE(o13, v42[j]);
             }
         }
     }
@@ -408,7 +384,7 @@ static bool loop2(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop3(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -472,17 +448,13 @@ static bool loop3(const gibbs_frame *frame) {
             vec v57[GROUP] = {0};
             vec v58[GROUP] = {0};
             vec v60[GROUP] = {0};
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
             }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, h13);
+            if (wanted & 0x7800) {
+                if (wanted >> 14 & 1) STORE(o14, h13);
             }
             EACH {
                 const vec v7 = load(AT(a0));
@@ -535,12 +507,8 @@ static bool loop3(const gibbs_frame *frame) {
                     v32[j] = v28[j] * v30[j];
                     v33[j] = v28[j] * v31[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v32[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v33[j]);
+                if (wanted >> 1 & 1) STORE(o1, v32[j]);
+                if (wanted >> 2 & 1) STORE(o2, v33[j]);
             }
             if (wanted & 0x7ee) {
                 if (any_lane(ne(h14, splat(0)))) {
@@ -554,16 +522,14 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v35 = choose(ne(h14, splat(0)), v34[j], splat(0.0));
                     v36[j] = vfma(v31[j], v29[j], v35);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v36[j]);
+                if (wanted >> 3 & 1) STORE(o3, v36[j]);
             }
             if (wanted & 0x10) {
                 EACH {
                     const vec v37 = v13[j] + v14[j];
                     v38[j] = vfma(h3, v37, h8);
                 }
-                STORE(o4, v38[j]);
+                if (wanted >> 4 & 1) STORE(o4, v38[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -581,14 +547,8 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v50 = nan_unless_in_range(v49, v48, v10[j]);
                     v51[j] = h3 * v50;
                 }
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v42[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v46[j]);
-            }
-            if (wanted & 0x7e0) {
+                if (wanted >> 8 & 1) STORE(o8, v42[j]);
+                if (wanted >> 9 & 1) STORE(o9, v46[j]);
                 if (any_lane(ne(h14, splat(0)))) {
                     EACH {
                         const vec v52 = v34[j] / v10[j];
@@ -599,9 +559,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v54 = choose(ne(h14, splat(0)), v53[j], splat(0.0));
                     v55[j] = vfma(v29[j], v51[j], v54);
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v55[j]);
+                if (wanted >> 10 & 1) STORE(o10, v55[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -611,15 +569,9 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v59 = v12[j] * v56;
                     v60[j] = v31[j] * v59;
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v57[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v58[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v60[j]);
+                if (wanted >> 11 & 1) STORE(o11, v57[j]);
+                if (wanted >> 12 & 1) STORE(o12, v58[j]);
+                if (wanted >> 13 & 1) STORE(o13, v60[j]);
             }
         }
     }
@@ -699,14 +651,10 @@ static bool loop4(const gibbs_frame *frame) {
             vec v64[GROUP] = {0};
             vec v68[GROUP] = {0};
             vec v69[GROUP] = {0};
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
             }
             EACH {
                 v2[j] = load(AT(a3));
@@ -765,12 +713,8 @@ static bool loop4(const gibbs_frame *frame) {
                     v33[j] = v29[j] * v31[j];
                     v34[j] = v29[j] * v32[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v33[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v34[j]);
+                if (wanted >> 1 & 1) STORE(o1, v33[j]);
+                if (wanted >> 2 & 1) STORE(o2, v34[j]);
             }
             if (wanted & 0x7ee) {
                 if (any_lane(ne(h14, splat(0)))) {
@@ -784,9 +728,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v36 = choose(ne(h14, splat(0)), v35[j], splat(0.0));
                     v37[j] = vfma(v32[j], v30[j], v36);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v37[j]);
+                if (wanted >> 3 & 1) STORE(o3, v37[j]);
             }
             if (wanted & 0x10) {
                 EACH {
@@ -806,7 +748,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v41 = choose(ne(h14, splat(0)), v40[j], splat(0.0));
                     v42[j] = vfma(h3, v38[j], v41);
                 }
-                STORE(o4, v42[j]);
+                if (wanted >> 4 & 1) STORE(o4, v42[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -824,14 +766,8 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v54 = nan_unless_in_range(v53, v52, v6[j]);
                     v55[j] = h3 * v54;
                 }
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v46[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v50[j]);
-            }
-            if (wanted & 0x7e0) {
+                if (wanted >> 8 & 1) STORE(o8, v46[j]);
+                if (wanted >> 9 & 1) STORE(o9, v50[j]);
                 if (any_lane(ne(h14, splat(0)))) {
                     EACH {
                         const vec v56 = v35[j] / v6[j];
@@ -842,9 +778,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v58 = choose(ne(h14, splat(0)), v57[j], splat(0.0));
                     v59[j] = vfma(v30[j], v55[j], v58);
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v59[j]);
+                if (wanted >> 10 & 1) STORE(o10, v59[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -854,17 +788,9 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v63 = v8[j] * v60;
                     v64[j] = v32[j] * v63;
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v61[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v62[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v64[j]);
-            }
-            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, v61[j]);
+                if (wanted >> 12 & 1) STORE(o12, v62[j]);
+                if (wanted >> 13 & 1) STORE(o13, v64[j]);
                 if (any_lane(ne(h14, splat(0)))) {
                     EACH {
                         const vec v65 = v39[j] * v40[j];
@@ -876,9 +802,7 @@ static bool loop4(const gibbs_frame *frame) {
                 EACH {
                     v69[j] = choose(ne(h14, splat(0)), v68[j], splat(0.0));
                 }
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v69[j]);
+                if (wanted >> 14 & 1) STORE(o14, v69[j]);
             }
         }
     }
@@ -934,7 +858,7 @@ void TARGET64(gibbs_pinball_hoist1)(const double *arg, uint64_t wanted, double *
 
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
 static bool loop5(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -968,41 +892,25 @@ static bool loop5(const gibbs_frame *frame) {
             vec v8[GROUP];
             vec v9[GROUP] = {0};
             vec v11[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
-            }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
             if (wanted & 0x10) {
-                STORE(o4, h1);
+                if (wanted >> 4 & 1) STORE(o4, h1);
             }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, h2);
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                if (wanted >> 14 & 1) STORE(o14, h2);
             }
             EACH {
                 v3[j] = load(AT(a2));
@@ -1018,17 +926,15 @@ static bool loop5(const gibbs_frame *frame) {
                     v9[j] = splat(1.0) / v3[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v9[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v9[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v10 = -v9[j];
                     v11[j] = v10 / v3[j];
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v11[j]);
+                if (wanted >> 10 & 1) STORE(o10, v11[j]);
             }
         }
     }
@@ -1078,35 +984,21 @@ static bool loop6(const gibbs_frame *frame) {
             vec v14[GROUP] = {0};
             vec v16[GROUP] = {0};
             vec v21[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
             }
             EACH {
                 v0[j] = load(AT(a2));
@@ -1127,8 +1019,8 @@ static bool loop6(const gibbs_frame *frame) {
                     v11[j] = splat(1.0) / v0[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v11[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v11[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -1140,16 +1032,14 @@ static bool loop6(const gibbs_frame *frame) {
                 EACH {
                     v14[j] = -v13[j];
                 }
-                STORE(o4, v14[j]);
+                if (wanted >> 4 & 1) STORE(o4, v14[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v15 = -v11[j];
                     v16[j] = v15 / v0[j];
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v16[j]);
+                if (wanted >> 10 & 1) STORE(o10, v16[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -1159,9 +1049,7 @@ static bool loop6(const gibbs_frame *frame) {
                     const vec v20 = vfma(v4[j], splat(0), v19) / v4[j];
                     v21[j] = -v20;
                 }
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v21[j]);
+                if (wanted >> 14 & 1) STORE(o14, v21[j]);
             }
         }
     }
@@ -1173,16 +1061,16 @@ const gibbs_loops TARGET(gibbs_pinball) = {{
     {loop0, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x3, 0x5, 1},
     {loop1, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x3, 0x85, 0},
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_pinball_hoist0), 16, 2 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x3, 0x7fff, 0},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_pinball_hoist0), 16, 2 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop3, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
     {loop4, TARGET64(gibbs_pinball_hoist0), 16, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_pinball_hoist1), 3, 2 * LANES, 4, 0x7, 0x7fff, 0},
+    {loop5, TARGET64(gibbs_pinball_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
     {loop6, TARGET64(gibbs_pinball_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},

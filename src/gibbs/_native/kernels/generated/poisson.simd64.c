@@ -85,7 +85,7 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v11 = load(KEPT(kept0)) - v2[j];
                 v12[j] = h0 * v11;
             }
-            STORE(o2, v12[j]);
+            if (wanted >> 2 & 1) STORE(o2, v12[j]);
             EACH if (any_lane(mask_not(v6[j]))) {
                 v13[j] = vmax(splat(32.0), v2[j]);
                 const vec v14 = v13[j] * splat(6.283185307179586);
@@ -295,13 +295,13 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v66 = load(KEPT(kept0)) - v2[j];
                     v67[j] = h0 * v66;
                 }
-                STORE(o2, v67[j]);
+                if (wanted >> 2 & 1) STORE(o2, v67[j]);
             }
             if (wanted & 0x40) {
                 EACH {
                     v68[j] = load(KEPT(kept0)) * h0;
                 }
-                STORE(o6, v68[j]);
+                if (wanted >> 6 & 1) STORE(o6, v68[j]);
             }
         }
     }
@@ -309,7 +309,7 @@ static bool loop1(const gibbs_frame *frame) {
 }
 
 static bool loop2(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -443,20 +443,20 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v69 = v7[j] - v68;
                     v70[j] = v69 * h1;
                 }
-                STORE(o1, v70[j]);
+                if (wanted >> 1 & 1) STORE(o1, v70[j]);
             }
             if (wanted & 0x4) {
                 EACH {
                     const vec v71 = v8[j] - v2[j];
                     v72[j] = h0 * v71;
                 }
-                STORE(o2, v72[j]);
+                if (wanted >> 2 & 1) STORE(o2, v72[j]);
             }
             if (wanted & 0x40) {
                 EACH {
                     v73[j] = v8[j] * h0;
                 }
-                STORE(o6, v73[j]);
+                if (wanted >> 6 & 1) STORE(o6, v73[j]);
             }
         }
     }
@@ -472,7 +472,7 @@ void TARGET64(gibbs_poisson_hoist1)(const double *arg, uint64_t wanted, double *
 #endif
 
 static bool loop3(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -488,13 +488,13 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a1);
             vec v2[GROUP];
             if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
             }
             if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
             if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
             }
             EACH {
                 const vec v0 = load(AT(a1));
@@ -510,6 +510,6 @@ static bool loop3(const gibbs_frame *frame) {
 const gibbs_loops TARGET(gibbs_poisson) = {{
     {loop0, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x5, 1},
     {loop1, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x45, 0},
-    {loop2, TARGET64(gibbs_poisson_hoist0), 2, 2 * LANES, 3, 0x3, 0x47, 0},
-    {loop3, TARGET64(gibbs_poisson_hoist1), 0, 2 * LANES, 4, 0x3, 0x47, 0},
+    {loop2, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x47, 0},
+    {loop3, TARGET64(gibbs_poisson_hoist1), 0, 4 * LANES, 4, 0x3, 0x47, 0},
 }};

@@ -270,7 +270,7 @@ static bool loop0(const gibbs_frame *frame) {
                 v20[j] = v19 * h5;
             }
             STORE(o0, v17[j]);
-            STORE(o2, v20[j]);
+            if (wanted >> 2 & 1) STORE(o2, v20[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -344,9 +344,7 @@ static bool loop1(const gibbs_frame *frame) {
                 EACH {
                     v21[j] = v20[j] * h5;
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v21[j]);
+                if (wanted >> 2 & 1) STORE(o2, v21[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
@@ -355,9 +353,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v24 = v19[j] * v23;
                     v25[j] = v24 * h6;
                 }
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v25[j]);
+                if (wanted >> 7 & 1) STORE(o7, v25[j]);
             }
         }
     }
@@ -468,15 +464,9 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v39 = v26[j] * v36[j];
                     v40[j] = vfma(h5, v39, h8);
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v37[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v38[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v40[j]);
+                if (wanted >> 1 & 1) STORE(o1, v37[j]);
+                if (wanted >> 2 & 1) STORE(o2, v38[j]);
+                if (wanted >> 3 & 1) STORE(o3, v40[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -487,7 +477,7 @@ static bool loop2(const gibbs_frame *frame) {
                 EACH {
                     v42[j] = vfma(h0, v41[j], h9);
                 }
-                STORE(o4, v42[j]);
+                if (wanted >> 4 & 1) STORE(o4, v42[j]);
             }
             if (wanted & 0x7fe0) {
                 EACH {
@@ -510,24 +500,12 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v55 = v26[j] * v54;
                     v56[j] = vfma(v55, h17, h18);
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v46[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v47[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v48[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v51[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v52[j]);
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v56[j]);
+                if (wanted >> 5 & 1) STORE(o5, v46[j]);
+                if (wanted >> 6 & 1) STORE(o6, v47[j]);
+                if (wanted >> 7 & 1) STORE(o7, v48[j]);
+                if (wanted >> 8 & 1) STORE(o8, v51[j]);
+                if (wanted >> 9 & 1) STORE(o9, v52[j]);
+                if (wanted >> 10 & 1) STORE(o10, v56[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -541,18 +519,10 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v64 = v29[j] * v41[j];
                     v65[j] = vfma(h0, v64, h22);
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v60[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v61[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v63[j]);
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v65[j]);
+                if (wanted >> 11 & 1) STORE(o11, v60[j]);
+                if (wanted >> 12 & 1) STORE(o12, v61[j]);
+                if (wanted >> 13 & 1) STORE(o13, v63[j]);
+                if (wanted >> 14 & 1) STORE(o14, v65[j]);
             }
         }
     }
@@ -690,12 +660,8 @@ static bool loop3(const gibbs_frame *frame) {
                     v42[j] = v34[j] * v41[j];
                     v43[j] = v19[j] * v34[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v38[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v42[j]);
+                if (wanted >> 1 & 1) STORE(o1, v38[j]);
+                if (wanted >> 2 & 1) STORE(o2, v42[j]);
             }
             if (wanted & 0x7ee) {
                 if (any_lane(ne(h23, splat(0)))) {
@@ -709,9 +675,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v45 = choose(ne(h23, splat(0)), v44[j], splat(0.0));
                     v46[j] = vfma(v41[j], v43[j], v45);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v46[j]);
+                if (wanted >> 3 & 1) STORE(o3, v46[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -722,7 +686,7 @@ static bool loop3(const gibbs_frame *frame) {
                 EACH {
                     v48[j] = vfma(h0, v47[j], h9);
                 }
-                STORE(o4, v48[j]);
+                if (wanted >> 4 & 1) STORE(o4, v48[j]);
             }
             if (wanted & 0x7fe0) {
                 EACH {
@@ -772,23 +736,11 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v88 = nan_unless_in_range(v87, v86, v17[j]);
                     v89[j] = h0 * v88;
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v58[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v63[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v70[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v78[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v82[j]);
-            }
-            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, v58[j]);
+                if (wanted >> 6 & 1) STORE(o6, v63[j]);
+                if (wanted >> 7 & 1) STORE(o7, v70[j]);
+                if (wanted >> 8 & 1) STORE(o8, v78[j]);
+                if (wanted >> 9 & 1) STORE(o9, v82[j]);
                 if (any_lane(ne(h23, splat(0)))) {
                     EACH {
                         const vec v90 = v44[j] / v17[j];
@@ -799,9 +751,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v92 = choose(ne(h23, splat(0)), v91[j], splat(0.0));
                     v93[j] = vfma(v85[j], v89[j], v92);
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v93[j]);
+                if (wanted >> 10 & 1) STORE(o10, v93[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -817,18 +767,10 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v103 = v22[j] * v47[j];
                     v104[j] = vfma(h0, v103, h22);
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v98[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v100[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v102[j]);
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v104[j]);
+                if (wanted >> 11 & 1) STORE(o11, v98[j]);
+                if (wanted >> 12 & 1) STORE(o12, v100[j]);
+                if (wanted >> 13 & 1) STORE(o13, v102[j]);
+                if (wanted >> 14 & 1) STORE(o14, v104[j]);
             }
         }
     }
@@ -973,12 +915,8 @@ static bool loop4(const gibbs_frame *frame) {
                     v39[j] = v30[j] * v38[j];
                     v40[j] = v7[j] * v30[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v34[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v39[j]);
+                if (wanted >> 1 & 1) STORE(o1, v34[j]);
+                if (wanted >> 2 & 1) STORE(o2, v39[j]);
             }
             if (wanted & 0x7ee) {
                 if (any_lane(ne(h23, splat(0)))) {
@@ -992,9 +930,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v42 = choose(ne(h23, splat(0)), v41[j], splat(0.0));
                     v43[j] = vfma(v38[j], v40[j], v42);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v43[j]);
+                if (wanted >> 3 & 1) STORE(o3, v43[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -1019,7 +955,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v50 = choose(ne(h23, splat(0)), v49[j], splat(0.0));
                     v51[j] = vfma(h0, v44[j], v50);
                 }
-                STORE(o4, v51[j]);
+                if (wanted >> 4 & 1) STORE(o4, v51[j]);
             }
             if (wanted & 0x7fe0) {
                 EACH {
@@ -1075,23 +1011,11 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v97 = nan_unless_in_range(v96, v95, v5[j]);
                     v98[j] = h0 * v97;
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v64[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v69[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v77[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v86[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v90[j]);
-            }
-            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, v64[j]);
+                if (wanted >> 6 & 1) STORE(o6, v69[j]);
+                if (wanted >> 7 & 1) STORE(o7, v77[j]);
+                if (wanted >> 8 & 1) STORE(o8, v86[j]);
+                if (wanted >> 9 & 1) STORE(o9, v90[j]);
                 if (any_lane(ne(h23, splat(0)))) {
                     EACH {
                         const vec v99 = v41[j] / v5[j];
@@ -1102,9 +1026,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v101 = choose(ne(h23, splat(0)), v100[j], splat(0.0));
                     v102[j] = vfma(v94[j], v98[j], v101);
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v102[j]);
+                if (wanted >> 10 & 1) STORE(o10, v102[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -1119,17 +1041,9 @@ static bool loop4(const gibbs_frame *frame) {
                     v111[j] = v108 * v110;
                     v112[j] = v13[j] * v44[j];
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v107[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v109[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v111[j]);
-            }
-            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, v107[j]);
+                if (wanted >> 12 & 1) STORE(o12, v109[j]);
+                if (wanted >> 13 & 1) STORE(o13, v111[j]);
                 if (any_lane(ne(h23, splat(0)))) {
                     EACH {
                         const vec v113 = -v46[j];
@@ -1146,9 +1060,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v121 = choose(ne(h23, splat(0)), v120[j], splat(0.0));
                     v122[j] = vfma(h0, v112[j], v121);
                 }
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v122[j]);
+                if (wanted >> 14 & 1) STORE(o14, v122[j]);
             }
         }
     }
@@ -1207,7 +1119,7 @@ void TARGET64(gibbs_power_hoist1)(const double *arg, uint64_t wanted, double *ho
 
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
 static bool loop5(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -1241,41 +1153,25 @@ static bool loop5(const gibbs_frame *frame) {
             vec v8[GROUP];
             vec v9[GROUP] = {0};
             vec v11[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
-            }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
             if (wanted & 0x10) {
-                STORE(o4, h1);
+                if (wanted >> 4 & 1) STORE(o4, h1);
             }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, h2);
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                if (wanted >> 14 & 1) STORE(o14, h2);
             }
             EACH {
                 v3[j] = load(AT(a2));
@@ -1291,17 +1187,15 @@ static bool loop5(const gibbs_frame *frame) {
                     v9[j] = splat(1.0) / v3[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v9[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v9[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v10 = -v9[j];
                     v11[j] = v10 / v3[j];
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v11[j]);
+                if (wanted >> 10 & 1) STORE(o10, v11[j]);
             }
         }
     }
@@ -1351,35 +1245,21 @@ static bool loop6(const gibbs_frame *frame) {
             vec v15[GROUP] = {0};
             vec v17[GROUP] = {0};
             vec v24[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
             }
             EACH {
                 v0[j] = load(AT(a2));
@@ -1400,8 +1280,8 @@ static bool loop6(const gibbs_frame *frame) {
                     v11[j] = splat(1.0) / v0[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v11[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v11[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
@@ -1414,16 +1294,14 @@ static bool loop6(const gibbs_frame *frame) {
                 EACH {
                     v15[j] = v13[j] * v14[j];
                 }
-                STORE(o4, v15[j]);
+                if (wanted >> 4 & 1) STORE(o4, v15[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v16 = -v11[j];
                     v17[j] = v16 / v0[j];
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v17[j]);
+                if (wanted >> 10 & 1) STORE(o10, v17[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
@@ -1435,9 +1313,7 @@ static bool loop6(const gibbs_frame *frame) {
                     const vec v23 = v13[j] * v22;
                     v24[j] = vfma(v14[j], v20, v23);
                 }
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v24[j]);
+                if (wanted >> 14 & 1) STORE(o14, v24[j]);
             }
         }
     }
@@ -1458,7 +1334,7 @@ const gibbs_loops TARGET(gibbs_power) = {{
     {loop4, TARGET64(gibbs_power_hoist0), 28, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_power_hoist1), 3, 2 * LANES, 4, 0x7, 0x7fff, 0},
+    {loop5, TARGET64(gibbs_power_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
     {loop6, TARGET64(gibbs_power_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},

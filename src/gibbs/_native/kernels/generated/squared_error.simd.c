@@ -142,7 +142,7 @@ static bool loop0(const gibbs_frame *frame) {
                 v10[j] = v7 * h3;
             }
             STORE(o0, v9[j]);
-            STORE(o2, v10[j]);
+            if (wanted >> 2 & 1) STORE(o2, v10[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -172,8 +172,8 @@ static bool loop1(const gibbs_frame *frame) {
             vec v8[GROUP];
             vec v10[GROUP];
             vec v11[GROUP] = {0};
-            if (wanted & 0x40) {
-                STORE(o6, h4);
+            if (wanted & 0x3f0) {
+                if (wanted >> 6 & 1) STORE(o6, h4);
             }
             EACH {
                 const vec v5 = load(AT(a0));
@@ -188,9 +188,7 @@ static bool loop1(const gibbs_frame *frame) {
                 EACH {
                     v11[j] = v8[j] * h3;
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v11[j]);
+                if (wanted >> 2 & 1) STORE(o2, v11[j]);
             }
         }
     }
@@ -199,7 +197,7 @@ static bool loop1(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -243,14 +241,10 @@ static bool loop2(const gibbs_frame *frame) {
             vec v22[GROUP] = {0};
             vec v23[GROUP] = {0};
             vec v24[GROUP] = {0};
-            if (wanted & 0x10) {
-                STORE(o4, h7);
-            }
-            if (wanted & 0x20) {
-                STORE(o5, h8);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, h4);
+            if (wanted & 0x3f0) {
+                if (wanted >> 4 & 1) STORE(o4, h7);
+                if (wanted >> 5 & 1) STORE(o5, h8);
+                if (wanted >> 6 & 1) STORE(o6, h4);
             }
             EACH {
                 const vec v13 = load(AT(a0));
@@ -267,15 +261,9 @@ static bool loop2(const gibbs_frame *frame) {
                     v20[j] = v16[j] * h3;
                     v21[j] = vfma(v17[j], h3, h6);
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v19[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v20[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v21[j]);
+                if (wanted >> 1 & 1) STORE(o1, v19[j]);
+                if (wanted >> 2 & 1) STORE(o2, v20[j]);
+                if (wanted >> 3 & 1) STORE(o3, v21[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
@@ -283,15 +271,9 @@ static bool loop2(const gibbs_frame *frame) {
                     v23[j] = v16[j] * h10;
                     v24[j] = vfma(v17[j], h11, h12);
                 }
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v22[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v23[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v24[j]);
+                if (wanted >> 7 & 1) STORE(o7, v22[j]);
+                if (wanted >> 8 & 1) STORE(o8, v23[j]);
+                if (wanted >> 9 & 1) STORE(o9, v24[j]);
             }
         }
     }
@@ -300,7 +282,7 @@ static bool loop2(const gibbs_frame *frame) {
 #endif
 
 static bool loop3(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -381,12 +363,8 @@ static bool loop3(const gibbs_frame *frame) {
                     v18[j] = h1 * v15[j];
                     v19[j] = v7[j] * v18[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v17[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v19[j]);
+                if (wanted >> 1 & 1) STORE(o1, v17[j]);
+                if (wanted >> 2 & 1) STORE(o2, v19[j]);
             }
             if (wanted & 0x3fe) {
                 if (any_lane(ne(h13, splat(0)))) {
@@ -400,9 +378,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v21 = choose(ne(h13, splat(0)), v20[j], splat(0.0));
                     v22[j] = vfma(v8[j], v18[j], v21);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v22[j]);
+                if (wanted >> 3 & 1) STORE(o3, v22[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
@@ -430,23 +406,11 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v44 = nan_unless_in_range(v43, v42, v5[j]);
                     v45[j] = h1 * v44;
                 }
-            }
-            if (wanted & 0x10) {
-                STORE(o4, v24[j]);
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v27[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v30[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v35[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v40[j]);
-            }
-            if (wanted & 0x3f0) {
+                if (wanted >> 4 & 1) STORE(o4, v24[j]);
+                if (wanted >> 5 & 1) STORE(o5, v27[j]);
+                if (wanted >> 6 & 1) STORE(o6, v30[j]);
+                if (wanted >> 7 & 1) STORE(o7, v35[j]);
+                if (wanted >> 8 & 1) STORE(o8, v40[j]);
                 if (any_lane(ne(h13, splat(0)))) {
                     EACH {
                         const vec v46 = v20[j] / v5[j];
@@ -457,9 +421,7 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v48 = choose(ne(h13, splat(0)), v47[j], splat(0.0));
                     v49[j] = vfma(v8[j], v45[j], v48);
                 }
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v49[j]);
+                if (wanted >> 9 & 1) STORE(o9, v49[j]);
             }
         }
     }
@@ -476,7 +438,7 @@ void TARGET64(gibbs_squared_error_hoist1)(const double *arg, uint64_t wanted, do
 
 #if GIBBS_BITS == 64
 static bool loop4(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -502,26 +464,16 @@ static bool loop4(const gibbs_frame *frame) {
             vec v5[GROUP];
             vec v6[GROUP] = {0};
             vec v8[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
-            }
-            if (wanted & 0x10) {
-                STORE(o4, splat(0.0));
-            }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
+            if (wanted & 0x3f0) {
+                if (wanted >> 4 & 1) STORE(o4, splat(0.0));
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
             }
             EACH {
                 v0[j] = load(AT(a2));
@@ -537,17 +489,15 @@ static bool loop4(const gibbs_frame *frame) {
                     v6[j] = splat(1.0) / v0[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v6[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v6[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
                     const vec v7 = -v6[j];
                     v8[j] = v7 / v0[j];
                 }
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v8[j]);
+                if (wanted >> 9 & 1) STORE(o9, v8[j]);
             }
         }
     }
@@ -559,10 +509,10 @@ const gibbs_loops TARGET(gibbs_squared_error) = {{
     {loop0, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x3, 0x5, 1},
     {loop1, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x3, 0x45, 0},
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_squared_error_hoist0), 14, 2 * LANES, 3, 0x3, 0x3ff, 0},
+    {loop2, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x3, 0x3ff, 0},
 #endif
-    {loop3, TARGET64(gibbs_squared_error_hoist0), 14, 2 * LANES, 3, 0x7, 0x3ff, 0},
+    {loop3, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x7, 0x3ff, 0},
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_squared_error_hoist1), 0, 2 * LANES, 4, 0x7, 0x3ff, 0},
+    {loop4, TARGET64(gibbs_squared_error_hoist1), 0, 4 * LANES, 4, 0x7, 0x3ff, 0},
 #endif
 }};

@@ -13,19 +13,19 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
     vec v5[GROUP];
     vec v6[GROUP];
     vec v7[GROUP];
-    vec v8[GROUP] = {0};
+    vec v8[GROUP];
     vec v9[GROUP] = {0};
-    mask v10[GROUP] = {0};
-    vec v11[GROUP] = {0};
+    vec v10[GROUP] = {0};
+    mask v11[GROUP] = {0};
     vec v12[GROUP] = {0};
-    mask v13[GROUP] = {0};
-    vec v14[GROUP] = {0};
+    vec v13[GROUP] = {0};
+    mask v14[GROUP] = {0};
     vec v15[GROUP] = {0};
-    mask v16[GROUP] = {0};
+    vec v16[GROUP] = {0};
     mask v17[GROUP] = {0};
-    vec v18[GROUP] = {0};
+    mask v18[GROUP] = {0};
     vec v19[GROUP] = {0};
-    vec v21[GROUP] = {0};
+    vec v20[GROUP] = {0};
     vec v22[GROUP] = {0};
     vec v23[GROUP] = {0};
     vec v24[GROUP] = {0};
@@ -38,11 +38,11 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
     vec v31[GROUP] = {0};
     vec v32[GROUP] = {0};
     vec v33[GROUP] = {0};
-    vec v40[GROUP] = {0};
+    vec v34[GROUP] = {0};
     vec v41[GROUP] = {0};
     vec v42[GROUP] = {0};
-    vec v50[GROUP] = {0};
-    vec v52[GROUP] = {0};
+    vec v43[GROUP] = {0};
+    vec v51[GROUP] = {0};
     vec v53[GROUP] = {0};
     vec v54[GROUP] = {0};
     vec v55[GROUP] = {0};
@@ -55,28 +55,28 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
     vec v62[GROUP] = {0};
     vec v63[GROUP] = {0};
     vec v64[GROUP] = {0};
-    vec v71[GROUP] = {0};
+    vec v65[GROUP] = {0};
     vec v72[GROUP] = {0};
     vec v73[GROUP] = {0};
-    vec v81[GROUP] = {0};
-    vec v85[GROUP] = {0};
-    vec v87[GROUP] = {0};
-    vec v89[GROUP] = {0};
-    vec v90[GROUP];
-    vec v91[GROUP] = {0};
+    vec v74[GROUP] = {0};
+    vec v82[GROUP] = {0};
+    vec v86[GROUP] = {0};
+    vec v88[GROUP] = {0};
+    vec v90[GROUP] = {0};
+    vec v91[GROUP];
     vec v92[GROUP] = {0};
-    vec v94[GROUP] = {0};
-    vec v96[GROUP] = {0};
+    vec v93[GROUP] = {0};
+    vec v95[GROUP] = {0};
     vec v97[GROUP] = {0};
     vec v98[GROUP] = {0};
     vec v99[GROUP] = {0};
     vec v100[GROUP] = {0};
-    vec v103[GROUP] = {0};
+    vec v101[GROUP] = {0};
     vec v104[GROUP] = {0};
-    vec v107[GROUP] = {0};
+    vec v105[GROUP] = {0};
     vec v108[GROUP] = {0};
     vec v109[GROUP] = {0};
-    vec v111[GROUP] = {0};
+    vec v110[GROUP] = {0};
     vec v112[GROUP] = {0};
     vec v113[GROUP] = {0};
     vec v114[GROUP] = {0};
@@ -91,56 +91,57 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
     vec v123[GROUP] = {0};
     vec v124[GROUP] = {0};
     vec v125[GROUP] = {0};
-    vec v127[GROUP] = {0};
+    vec v126[GROUP] = {0};
     vec v128[GROUP] = {0};
     vec v129[GROUP] = {0};
     vec v130[GROUP] = {0};
     vec v131[GROUP] = {0};
     vec v132[GROUP] = {0};
     vec v133[GROUP] = {0};
-    vec v135[GROUP] = {0};
-    vec v138[GROUP] = {0};
-    vec v140[GROUP] = {0};
+    vec v134[GROUP] = {0};
+    vec v136[GROUP] = {0};
+    vec v139[GROUP] = {0};
     vec v141[GROUP] = {0};
     vec v142[GROUP] = {0};
     vec v143[GROUP] = {0};
     vec v144[GROUP] = {0};
     vec v145[GROUP] = {0};
     vec v146[GROUP] = {0};
-    vec v148[GROUP] = {0};
-    vec v151[GROUP] = {0};
-    vec v157[GROUP] = {0};
+    vec v147[GROUP] = {0};
+    vec v149[GROUP] = {0};
+    vec v152[GROUP] = {0};
     vec v158[GROUP] = {0};
     vec v159[GROUP] = {0};
-    vec v161[GROUP] = {0};
-    vec v165[GROUP] = {0};
-    vec v168[GROUP] = {0};
-    vec v172[GROUP] = {0};
+    vec v160[GROUP] = {0};
+    vec v162[GROUP] = {0};
+    vec v166[GROUP] = {0};
+    vec v169[GROUP] = {0};
     vec v173[GROUP] = {0};
     vec v174[GROUP] = {0};
-    vec v179[GROUP] = {0};
-    vec v184[GROUP] = {0};
+    vec v175[GROUP] = {0};
+    vec v180[GROUP] = {0};
     vec v185[GROUP] = {0};
-    vec v189[GROUP] = {0};
-    vec v191[GROUP] = {0};
+    vec v186[GROUP] = {0};
+    vec v190[GROUP] = {0};
     vec v192[GROUP] = {0};
     vec v193[GROUP] = {0};
-    vec v197[GROUP] = {0};
+    vec v194[GROUP] = {0};
     vec v198[GROUP] = {0};
     vec v199[GROUP] = {0};
-    vec v204[GROUP] = {0};
-    vec v206[GROUP] = {0};
-    vec v209[GROUP] = {0};
-    vec v226[GROUP] = {0};
-    vec v229[GROUP] = {0};
-    vec v246[GROUP] = {0};
-    vec v258[GROUP] = {0};
-    vec v293[GROUP] = {0};
-    vec v295[GROUP] = {0};
-    vec v330[GROUP] = {0};
-    vec v336[GROUP] = {0};
+    vec v200[GROUP] = {0};
+    vec v205[GROUP] = {0};
+    vec v207[GROUP] = {0};
+    vec v210[GROUP] = {0};
+    vec v227[GROUP] = {0};
+    vec v230[GROUP] = {0};
+    vec v247[GROUP] = {0};
+    vec v259[GROUP] = {0};
+    vec v294[GROUP] = {0};
+    vec v296[GROUP] = {0};
+    vec v331[GROUP] = {0};
     vec v337[GROUP] = {0};
     vec v338[GROUP] = {0};
+    vec v339[GROUP] = {0};
     EACH {
         v0[j] = splat(arg[GIBBS_IS_NORMALISED]);
         v1[j] = choose(ne(v0[j], splat(0)), splat(-1.0), splat(1.0));
@@ -150,483 +151,485 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
         v5[j] = v4 * splat(0.5);
         v6[j] = splat(arg[2]);
         v7[j] = splat(1.0) / v6[j];
+        v8[j] = log_or_nan(v3[j]);
     }
     EACH hoisted[0] = v1[j][0];
     EACH hoisted[1] = v5[j][0];
     EACH hoisted[2] = v3[j][0];
     EACH hoisted[3] = v7[j][0];
     EACH hoisted[4] = v2[j][0];
-    EACH hoisted[28] = v0[j][0];
+    EACH hoisted[7] = v8[j][0];
+    EACH hoisted[29] = v0[j][0];
     EACH if (any_lane(ne(v0[j], splat(0)))) {
-        v8[j] = log_or_nan(v6[j]);
-        v9[j] = v2[j] * splat(0.5);
-        v10[j] = lt(v9[j], splat(INFINITY));
-        if (any_lane(v10[j])) {
-            v11[j] = vfma(v9[j], splat(0), splat(0.5)) / v9[j];
-            v12[j] = log1p_of_nonnegative(v11[j]);
-            v13[j] = lt(v11[j], splat(0.28));
-            v14[j] = v12[j] - v11[j];
-            v15[j] = splat(0.5) + v9[j];
-            v16[j] = le(splat(10.0), v15[j]);
-            v17[j] = le(splat(10.0), v9[j]);
-            if (any_lane(v13[j])) {
-                v18[j] = log1p_minus_x_near_zero(v11[j]);
+        v9[j] = log_or_nan(v6[j]);
+        v10[j] = v2[j] * splat(0.5);
+        v11[j] = lt(v10[j], splat(INFINITY));
+        if (any_lane(v11[j])) {
+            v12[j] = vfma(v10[j], splat(0), splat(0.5)) / v10[j];
+            v13[j] = log1p_of_nonnegative(v12[j]);
+            v14[j] = lt(v12[j], splat(0.28));
+            v15[j] = v13[j] - v12[j];
+            v16[j] = splat(0.5) + v10[j];
+            v17[j] = le(splat(10.0), v16[j]);
+            v18[j] = le(splat(10.0), v10[j]);
+            if (any_lane(v14[j])) {
+                v19[j] = log1p_minus_x_near_zero(v12[j]);
             }
-            v19[j] = choose(v13[j], v18[j], v14[j]);
-            const vec v20 = v9[j] * v19[j];
-            v21[j] = vfma(splat(0.0), v12[j], v20);
-            if (any_lane(mask_not(v16[j]))) {
-                v22[j] = v15[j] + splat(10.0);
-                v23[j] = v15[j] - splat(0.5);
-                v24[j] = v15[j] + splat(9.0);
-                v25[j] = v15[j] * v24[j];
-                v26[j] = v25[j] + splat(60.0);
-                v27[j] = vfma(v25[j], v26[j], splat(1308.0));
-                v28[j] = vfma(v25[j], v27[j], splat(12176.0));
-                v29[j] = vfma(v25[j], v28[j], splat(40320.0));
-                v30[j] = v25[j] * v29[j];
+            v20[j] = choose(v14[j], v19[j], v15[j]);
+            const vec v21 = v10[j] * v20[j];
+            v22[j] = vfma(splat(0.0), v13[j], v21);
+            if (any_lane(mask_not(v17[j]))) {
+                v23[j] = v16[j] + splat(10.0);
+                v24[j] = v16[j] - splat(0.5);
+                v25[j] = v16[j] + splat(9.0);
+                v26[j] = v16[j] * v25[j];
+                v27[j] = v26[j] + splat(60.0);
+                v28[j] = vfma(v26[j], v27[j], splat(1308.0));
+                v29[j] = vfma(v26[j], v28[j], splat(12176.0));
+                v30[j] = vfma(v26[j], v29[j], splat(40320.0));
+                v31[j] = v26[j] * v30[j];
             }
-            v31[j] = choose(v16[j], v15[j], v22[j]);
-            v32[j] = vfma(v31[j], splat(0), splat(1.0)) / v31[j];
-            v33[j] = v32[j] * v32[j];
-            const vec v34 = vfma(v33[j], splat(-0.029550653594771242), splat(0.00641025641025641));
-            const vec v35 = vfma(v33[j], v34, splat(-0.0019175269175269176));
-            const vec v36 = vfma(v33[j], v35, splat(0.0008417508417508417));
-            const vec v37 = vfma(v33[j], v36, splat(-0.0005952380952380953));
-            const vec v38 = vfma(v33[j], v37, splat(0.0007936507936507937));
-            const vec v39 = vfma(v33[j], v38, splat(-0.002777777777777778));
-            v40[j] = vfma(v33[j], v39, splat(0.08333333333333333));
-            if (any_lane(mask_not(v16[j]))) {
-                v41[j] = vfma(v15[j], splat(0), v31[j]) / v15[j];
-                v42[j] = log_or_nan(v41[j]);
-                const vec v43 = v31[j] * v31[j];
-                const vec v44 = v43 * v43;
+            v32[j] = choose(v17[j], v16[j], v23[j]);
+            v33[j] = vfma(v32[j], splat(0), splat(1.0)) / v32[j];
+            v34[j] = v33[j] * v33[j];
+            const vec v35 = vfma(v34[j], splat(-0.029550653594771242), splat(0.00641025641025641));
+            const vec v36 = vfma(v34[j], v35, splat(-0.0019175269175269176));
+            const vec v37 = vfma(v34[j], v36, splat(0.0008417508417508417));
+            const vec v38 = vfma(v34[j], v37, splat(-0.0005952380952380953));
+            const vec v39 = vfma(v34[j], v38, splat(0.0007936507936507937));
+            const vec v40 = vfma(v34[j], v39, splat(-0.002777777777777778));
+            v41[j] = vfma(v34[j], v40, splat(0.08333333333333333));
+            if (any_lane(mask_not(v17[j]))) {
+                v42[j] = vfma(v16[j], splat(0), v32[j]) / v16[j];
+                v43[j] = log_or_nan(v42[j]);
+                const vec v44 = v32[j] * v32[j];
                 const vec v45 = v44 * v44;
-                const vec v46 = v43 * v45;
-                const vec v47 = vfma(v30[j], splat(0), v46) / v30[j];
-                const vec v48 = log_or_nan(v47);
-                const vec v49 = vfma(v42[j], v23[j], v48);
-                v50[j] = v49 - splat(10.0);
+                const vec v46 = v45 * v45;
+                const vec v47 = v44 * v46;
+                const vec v48 = vfma(v31[j], splat(0), v47) / v31[j];
+                const vec v49 = log_or_nan(v48);
+                const vec v50 = vfma(v43[j], v24[j], v49);
+                v51[j] = v50 - splat(10.0);
             }
-            const vec v51 = choose(v16[j], splat(0.0), v50[j]);
-            v52[j] = vfma(v32[j], v40[j], v51);
-            if (any_lane(mask_not(v17[j]))) {
-                v53[j] = v9[j] + splat(10.0);
-                v54[j] = v9[j] - splat(0.5);
-                v55[j] = v9[j] + splat(9.0);
-                v56[j] = v9[j] * v55[j];
-                v57[j] = splat(60.0) + v56[j];
-                v58[j] = vfma(v56[j], v57[j], splat(1308.0));
-                v59[j] = vfma(v56[j], v58[j], splat(12176.0));
-                v60[j] = vfma(v56[j], v59[j], splat(40320.0));
-                v61[j] = v56[j] * v60[j];
+            const vec v52 = choose(v17[j], splat(0.0), v51[j]);
+            v53[j] = vfma(v33[j], v41[j], v52);
+            if (any_lane(mask_not(v18[j]))) {
+                v54[j] = v10[j] + splat(10.0);
+                v55[j] = v10[j] - splat(0.5);
+                v56[j] = v10[j] + splat(9.0);
+                v57[j] = v10[j] * v56[j];
+                v58[j] = splat(60.0) + v57[j];
+                v59[j] = vfma(v57[j], v58[j], splat(1308.0));
+                v60[j] = vfma(v57[j], v59[j], splat(12176.0));
+                v61[j] = vfma(v57[j], v60[j], splat(40320.0));
+                v62[j] = v57[j] * v61[j];
             }
-            v62[j] = choose(v17[j], v9[j], v53[j]);
-            v63[j] = vfma(v62[j], splat(0), splat(1.0)) / v62[j];
-            v64[j] = v63[j] * v63[j];
-            const vec v65 = vfma(v64[j], splat(-0.029550653594771242), splat(0.00641025641025641));
-            const vec v66 = vfma(v64[j], v65, splat(-0.0019175269175269176));
-            const vec v67 = vfma(v64[j], v66, splat(0.0008417508417508417));
-            const vec v68 = vfma(v64[j], v67, splat(-0.0005952380952380953));
-            const vec v69 = vfma(v64[j], v68, splat(0.0007936507936507937));
-            const vec v70 = vfma(v64[j], v69, splat(-0.002777777777777778));
-            v71[j] = vfma(v64[j], v70, splat(0.08333333333333333));
-            if (any_lane(mask_not(v17[j]))) {
-                v72[j] = vfma(v9[j], splat(0), v62[j]) / v9[j];
-                v73[j] = log_or_nan(v72[j]);
-                const vec v74 = v62[j] * v62[j];
-                const vec v75 = v74 * v74;
+            v63[j] = choose(v18[j], v10[j], v54[j]);
+            v64[j] = vfma(v63[j], splat(0), splat(1.0)) / v63[j];
+            v65[j] = v64[j] * v64[j];
+            const vec v66 = vfma(v65[j], splat(-0.029550653594771242), splat(0.00641025641025641));
+            const vec v67 = vfma(v65[j], v66, splat(-0.0019175269175269176));
+            const vec v68 = vfma(v65[j], v67, splat(0.0008417508417508417));
+            const vec v69 = vfma(v65[j], v68, splat(-0.0005952380952380953));
+            const vec v70 = vfma(v65[j], v69, splat(0.0007936507936507937));
+            const vec v71 = vfma(v65[j], v70, splat(-0.002777777777777778));
+            v72[j] = vfma(v65[j], v71, splat(0.08333333333333333));
+            if (any_lane(mask_not(v18[j]))) {
+                v73[j] = vfma(v10[j], splat(0), v63[j]) / v10[j];
+                v74[j] = log_or_nan(v73[j]);
+                const vec v75 = v63[j] * v63[j];
                 const vec v76 = v75 * v75;
-                const vec v77 = v74 * v76;
-                const vec v78 = vfma(v61[j], splat(0), v77) / v61[j];
-                const vec v79 = log_or_nan(v78);
-                const vec v80 = vfma(v73[j], v54[j], v79);
-                v81[j] = v80 - splat(10.0);
+                const vec v77 = v76 * v76;
+                const vec v78 = v75 * v77;
+                const vec v79 = vfma(v62[j], splat(0), v78) / v62[j];
+                const vec v80 = log_or_nan(v79);
+                const vec v81 = vfma(v74[j], v55[j], v80);
+                v82[j] = v81 - splat(10.0);
             }
-            const vec v82 = choose(v17[j], splat(0.0), v81[j]);
-            const vec v83 = vfma(v63[j], v71[j], v82);
-            const vec v84 = v52[j] - v83;
-            v85[j] = v21[j] + v84;
+            const vec v83 = choose(v18[j], splat(0.0), v82[j]);
+            const vec v84 = vfma(v64[j], v72[j], v83);
+            const vec v85 = v53[j] - v84;
+            v86[j] = v22[j] + v85;
         }
-        const vec v86 = choose(v10[j], v85[j], splat(0.0));
-        v87[j] = splat(0.9189385332046727) - v86;
-        const vec v88 = v8[j] + v87[j];
-        v89[j] = -v88;
+        const vec v87 = choose(v11[j], v86[j], splat(0.0));
+        v88[j] = splat(0.9189385332046727) - v87;
+        const vec v89 = v9[j] + v88[j];
+        v90[j] = -v89;
     }
-    EACH hoisted[29] = v87[j][0];
+    EACH hoisted[30] = v88[j][0];
     EACH {
-        v90[j] = choose(ne(v0[j], splat(0)), v89[j], splat(0.0));
+        v91[j] = choose(ne(v0[j], splat(0)), v90[j], splat(0.0));
     }
-    EACH hoisted[5] = v90[j][0];
+    EACH hoisted[5] = v91[j][0];
     if (wanted & 0x7fee) {
         EACH {
-            v91[j] = splat(2.0) * v5[j];
+            v92[j] = splat(2.0) * v5[j];
         }
-        EACH hoisted[17] = v91[j][0];
+        EACH hoisted[18] = v92[j][0];
     }
     if (wanted & 0x7ee) {
         EACH {
-            v92[j] = -v91[j];
-            const vec v93 = v92[j] / v6[j];
-            v94[j] = nan_unless_in_range(v93, v92[j], v6[j]);
-            const vec v95 = v91[j] / v6[j];
-            v96[j] = nan_unless_in_range(v95, v91[j], v6[j]);
+            v93[j] = -v92[j];
+            const vec v94 = v93[j] / v6[j];
+            v95[j] = nan_unless_in_range(v94, v93[j], v6[j]);
+            const vec v96 = v92[j] / v6[j];
+            v97[j] = nan_unless_in_range(v96, v92[j], v6[j]);
         }
-        EACH hoisted[30] = v92[j][0];
+        EACH hoisted[31] = v93[j][0];
     }
     if (wanted & 0xe) {
         EACH {
-            v97[j] = v1[j] * v94[j];
-            v98[j] = v1[j] * v96[j];
+            v98[j] = v1[j] * v95[j];
+            v99[j] = v1[j] * v97[j];
         }
-        EACH hoisted[6] = v97[j][0];
-        EACH hoisted[9] = v98[j][0];
+        EACH hoisted[6] = v98[j][0];
+        EACH hoisted[10] = v99[j][0];
     }
     if (wanted & 0x7ee) {
         EACH if (any_lane(ne(v0[j], splat(0)))) {
-            v99[j] = -v7[j];
+            v100[j] = -v7[j];
         }
     }
     if (wanted & 0xe) {
         EACH {
-            v100[j] = choose(ne(v0[j], splat(0)), v99[j], splat(0.0));
+            v101[j] = choose(ne(v0[j], splat(0)), v100[j], splat(0.0));
         }
-        EACH hoisted[10] = v100[j][0];
+        EACH hoisted[11] = v101[j][0];
     }
     if (wanted & 0x7810) {
         EACH {
-            const vec v101 = -v3[j];
-            const vec v102 = v101 / v2[j];
-            v103[j] = nan_unless_in_range(v102, v101, v2[j]);
-            v104[j] = splat(0.5) * v103[j];
+            const vec v102 = -v3[j];
+            const vec v103 = v102 / v2[j];
+            v104[j] = nan_unless_in_range(v103, v102, v2[j]);
+            v105[j] = splat(0.5) * v104[j];
         }
-        EACH hoisted[11] = v104[j][0];
+        EACH hoisted[12] = v105[j][0];
         EACH if (any_lane(ne(v0[j], splat(0)))) {
-            if (any_lane(v10[j])) {
-                const vec v105 = splat(0.5) * v11[j];
-                const vec v106 = -v105;
-                v107[j] = vfma(v9[j], splat(0), v106) / v9[j];
-                v108[j] = splat(1.0) + v11[j];
-                v109[j] = vfma(v108[j], splat(0), v11[j]) / v108[j];
-                const vec v110 = v107[j] * v109[j];
-                v111[j] = -v110;
-                v112[j] = vfma(v33[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                v113[j] = vfma(v33[j], v112[j], splat(0.021092796092796094));
-                v114[j] = vfma(v33[j], v113[j], splat(-0.007575757575757575));
-                v115[j] = vfma(v33[j], v114[j], splat(0.0041666666666666675));
-                v116[j] = vfma(v33[j], v115[j], splat(-0.003968253968253968));
-                v117[j] = vfma(v33[j], v116[j], splat(0.008333333333333333));
-                v118[j] = vfma(v33[j], v117[j], splat(-0.08333333333333333));
-                v119[j] = vfma(splat(0.4432598039215686), v64[j], splat(-0.08333333333333333));
-                v120[j] = vfma(v64[j], v119[j], splat(0.021092796092796094));
-                v121[j] = vfma(v64[j], v120[j], splat(-0.007575757575757575));
-                v122[j] = vfma(v64[j], v121[j], splat(0.0041666666666666675));
-                v123[j] = vfma(v64[j], v122[j], splat(-0.003968253968253968));
-                v124[j] = vfma(v64[j], v123[j], splat(0.008333333333333333));
-                v125[j] = vfma(v64[j], v124[j], splat(-0.08333333333333333));
+            if (any_lane(v11[j])) {
+                const vec v106 = splat(0.5) * v12[j];
+                const vec v107 = -v106;
+                v108[j] = vfma(v10[j], splat(0), v107) / v10[j];
+                v109[j] = splat(1.0) + v12[j];
+                v110[j] = vfma(v109[j], splat(0), v12[j]) / v109[j];
+                const vec v111 = v108[j] * v110[j];
+                v112[j] = -v111;
+                v113[j] = vfma(v34[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                v114[j] = vfma(v34[j], v113[j], splat(0.021092796092796094));
+                v115[j] = vfma(v34[j], v114[j], splat(-0.007575757575757575));
+                v116[j] = vfma(v34[j], v115[j], splat(0.0041666666666666675));
+                v117[j] = vfma(v34[j], v116[j], splat(-0.003968253968253968));
+                v118[j] = vfma(v34[j], v117[j], splat(0.008333333333333333));
+                v119[j] = vfma(v34[j], v118[j], splat(-0.08333333333333333));
+                v120[j] = vfma(splat(0.4432598039215686), v65[j], splat(-0.08333333333333333));
+                v121[j] = vfma(v65[j], v120[j], splat(0.021092796092796094));
+                v122[j] = vfma(v65[j], v121[j], splat(-0.007575757575757575));
+                v123[j] = vfma(v65[j], v122[j], splat(0.0041666666666666675));
+                v124[j] = vfma(v65[j], v123[j], splat(-0.003968253968253968));
+                v125[j] = vfma(v65[j], v124[j], splat(0.008333333333333333));
+                v126[j] = vfma(v65[j], v125[j], splat(-0.08333333333333333));
             }
         }
     }
     if (wanted & 0x10) {
         EACH if (any_lane(ne(v0[j], splat(0)))) {
-            if (any_lane(v10[j])) {
-                const vec v126 = v9[j] * v111[j];
-                v127[j] = vfma(splat(0.5), v19[j], v126);
+            if (any_lane(v11[j])) {
+                const vec v127 = v10[j] * v112[j];
+                v128[j] = vfma(splat(0.5), v20[j], v127);
             }
         }
     }
     if (wanted & 0x7810) {
         EACH if (any_lane(ne(v0[j], splat(0)))) {
-            if (any_lane(v10[j])) {
-                if (any_lane(mask_not(v16[j]))) {
-                    v128[j] = vfma(v15[j], splat(0), splat(1.0)) / v15[j];
-                    v129[j] = vfma(v25[j], splat(5.0), splat(240.0));
-                    v130[j] = vfma(v25[j], v129[j], splat(3924.0));
-                    v131[j] = vfma(v25[j], v130[j], splat(24352.0));
-                    v132[j] = vfma(v25[j], v131[j], splat(40320.0));
-                    v133[j] = vfma(splat(2.0), v15[j], splat(9.0));
-                    const vec v134 = v132[j] * v133[j];
-                    v135[j] = vfma(v30[j], splat(0), v134) / v30[j];
+            if (any_lane(v11[j])) {
+                if (any_lane(mask_not(v17[j]))) {
+                    v129[j] = vfma(v16[j], splat(0), splat(1.0)) / v16[j];
+                    v130[j] = vfma(v26[j], splat(5.0), splat(240.0));
+                    v131[j] = vfma(v26[j], v130[j], splat(3924.0));
+                    v132[j] = vfma(v26[j], v131[j], splat(24352.0));
+                    v133[j] = vfma(v26[j], v132[j], splat(40320.0));
+                    v134[j] = vfma(splat(2.0), v16[j], splat(9.0));
+                    const vec v135 = v133[j] * v134[j];
+                    v136[j] = vfma(v31[j], splat(0), v135) / v31[j];
                 }
             }
         }
     }
     if (wanted & 0x10) {
         EACH if (any_lane(ne(v0[j], splat(0)))) {
-            if (any_lane(v10[j])) {
-                if (any_lane(mask_not(v16[j]))) {
-                    const vec v136 = v128[j] - v32[j];
-                    const vec v137 = vfma(splat(0.5), v136, v42[j]);
-                    v138[j] = v137 - v135[j];
+            if (any_lane(v11[j])) {
+                if (any_lane(mask_not(v17[j]))) {
+                    const vec v137 = v129[j] - v33[j];
+                    const vec v138 = vfma(splat(0.5), v137, v43[j]);
+                    v139[j] = v138 - v136[j];
                 }
-                const vec v139 = choose(v16[j], splat(0.0), v138[j]);
-                v140[j] = vfma(v33[j], v118[j], v139);
+                const vec v140 = choose(v17[j], splat(0.0), v139[j]);
+                v141[j] = vfma(v34[j], v119[j], v140);
             }
         }
     }
     if (wanted & 0x7810) {
         EACH if (any_lane(ne(v0[j], splat(0)))) {
-            if (any_lane(v10[j])) {
-                if (any_lane(mask_not(v17[j]))) {
-                    v141[j] = vfma(v9[j], splat(0), splat(1.0)) / v9[j];
-                    v142[j] = vfma(splat(5.0), v56[j], splat(240.0));
-                    v143[j] = vfma(v56[j], v142[j], splat(3924.0));
-                    v144[j] = vfma(v56[j], v143[j], splat(24352.0));
-                    v145[j] = vfma(v56[j], v144[j], splat(40320.0));
-                    v146[j] = vfma(splat(2.0), v9[j], splat(9.0));
-                    const vec v147 = v145[j] * v146[j];
-                    v148[j] = vfma(v61[j], splat(0), v147) / v61[j];
+            if (any_lane(v11[j])) {
+                if (any_lane(mask_not(v18[j]))) {
+                    v142[j] = vfma(v10[j], splat(0), splat(1.0)) / v10[j];
+                    v143[j] = vfma(splat(5.0), v57[j], splat(240.0));
+                    v144[j] = vfma(v57[j], v143[j], splat(3924.0));
+                    v145[j] = vfma(v57[j], v144[j], splat(24352.0));
+                    v146[j] = vfma(v57[j], v145[j], splat(40320.0));
+                    v147[j] = vfma(splat(2.0), v10[j], splat(9.0));
+                    const vec v148 = v146[j] * v147[j];
+                    v149[j] = vfma(v62[j], splat(0), v148) / v62[j];
                 }
             }
         }
     }
     if (wanted & 0x10) {
         EACH if (any_lane(ne(v0[j], splat(0)))) {
-            if (any_lane(v10[j])) {
-                if (any_lane(mask_not(v17[j]))) {
-                    const vec v149 = v141[j] - v63[j];
-                    const vec v150 = vfma(splat(0.5), v149, v73[j]);
-                    v151[j] = v150 - v148[j];
+            if (any_lane(v11[j])) {
+                if (any_lane(mask_not(v18[j]))) {
+                    const vec v150 = v142[j] - v64[j];
+                    const vec v151 = vfma(splat(0.5), v150, v74[j]);
+                    v152[j] = v151 - v149[j];
                 }
-                const vec v152 = choose(v17[j], splat(0.0), v151[j]);
-                const vec v153 = vfma(v64[j], v125[j], v152);
-                const vec v154 = splat(0.5) * v153;
-                const vec v155 = -v154;
-                const vec v156 = vfma(splat(0.5), v140[j], v155);
-                v157[j] = v127[j] + v156;
+                const vec v153 = choose(v18[j], splat(0.0), v152[j]);
+                const vec v154 = vfma(v65[j], v126[j], v153);
+                const vec v155 = splat(0.5) * v154;
+                const vec v156 = -v155;
+                const vec v157 = vfma(splat(0.5), v141[j], v156);
+                v158[j] = v128[j] + v157;
             }
-            v158[j] = choose(v10[j], v157[j], splat(0.0));
+            v159[j] = choose(v11[j], v158[j], splat(0.0));
         }
         EACH {
-            v159[j] = choose(ne(v0[j], splat(0)), v158[j], splat(0.0));
+            v160[j] = choose(ne(v0[j], splat(0)), v159[j], splat(0.0));
         }
-        EACH hoisted[12] = v159[j][0];
+        EACH hoisted[13] = v160[j][0];
     }
     if (wanted & 0x7e0) {
         EACH {
-            const vec v160 = splat(2.0) / v2[j];
-            v161[j] = -v160;
-            const vec v162 = -v94[j];
-            const vec v163 = v162 / v6[j];
-            const vec v164 = nan_unless_in_range(v163, v162, v6[j]);
-            v165[j] = v1[j] * v164;
-            const vec v166 = v96[j] / v6[j];
-            const vec v167 = nan_unless_in_range(v166, v96[j], v6[j]);
-            v168[j] = v1[j] * v167;
-            const vec v169 = -v96[j];
-            const vec v170 = v169 / v6[j];
-            const vec v171 = nan_unless_in_range(v170, v169, v6[j]);
-            v172[j] = v1[j] * v171;
-            v173[j] = splat(2.0) * v91[j];
-            v174[j] = splat(-1.0) * v173[j];
-            const vec v175 = v174[j] / v6[j];
-            const vec v176 = nan_unless_in_range(v175, v174[j], v6[j]);
-            const vec v177 = v176 / v6[j];
-            const vec v178 = nan_unless_in_range(v177, v176, v6[j]);
-            v179[j] = v1[j] * v178;
-            const vec v180 = v173[j] / v6[j];
-            const vec v181 = nan_unless_in_range(v180, v173[j], v6[j]);
-            const vec v182 = v181 / v6[j];
-            const vec v183 = nan_unless_in_range(v182, v181, v6[j]);
-            v184[j] = v1[j] * v183;
+            const vec v161 = splat(2.0) / v2[j];
+            v162[j] = -v161;
+            const vec v163 = -v95[j];
+            const vec v164 = v163 / v6[j];
+            const vec v165 = nan_unless_in_range(v164, v163, v6[j]);
+            v166[j] = v1[j] * v165;
+            const vec v167 = v97[j] / v6[j];
+            const vec v168 = nan_unless_in_range(v167, v97[j], v6[j]);
+            v169[j] = v1[j] * v168;
+            const vec v170 = -v97[j];
+            const vec v171 = v170 / v6[j];
+            const vec v172 = nan_unless_in_range(v171, v170, v6[j]);
+            v173[j] = v1[j] * v172;
+            v174[j] = splat(2.0) * v92[j];
+            v175[j] = splat(-1.0) * v174[j];
+            const vec v176 = v175[j] / v6[j];
+            const vec v177 = nan_unless_in_range(v176, v175[j], v6[j]);
+            const vec v178 = v177 / v6[j];
+            const vec v179 = nan_unless_in_range(v178, v177, v6[j]);
+            v180[j] = v1[j] * v179;
+            const vec v181 = v174[j] / v6[j];
+            const vec v182 = nan_unless_in_range(v181, v174[j], v6[j]);
+            const vec v183 = v182 / v6[j];
+            const vec v184 = nan_unless_in_range(v183, v182, v6[j]);
+            v185[j] = v1[j] * v184;
         }
-        EACH hoisted[7] = v161[j][0];
-        EACH hoisted[8] = v165[j][0];
-        EACH hoisted[13] = v168[j][0];
-        EACH hoisted[14] = v172[j][0];
-        EACH hoisted[15] = v179[j][0];
-        EACH hoisted[16] = v184[j][0];
-        EACH hoisted[18] = v173[j][0];
-        EACH hoisted[31] = v174[j][0];
+        EACH hoisted[8] = v162[j][0];
+        EACH hoisted[9] = v166[j][0];
+        EACH hoisted[14] = v169[j][0];
+        EACH hoisted[15] = v173[j][0];
+        EACH hoisted[16] = v180[j][0];
+        EACH hoisted[17] = v185[j][0];
+        EACH hoisted[19] = v174[j][0];
+        EACH hoisted[32] = v175[j][0];
     }
     if (wanted & 0x7fe0) {
         EACH {
-            v185[j] = splat(-1.0) / v6[j];
+            v186[j] = splat(-1.0) / v6[j];
         }
     }
     if (wanted & 0x7e0) {
         EACH {
-            const vec v186 = -v185[j];
-            const vec v187 = v186 / v6[j];
-            const vec v188 = nan_unless_in_range(v187, v186, v6[j]);
-            v189[j] = v1[j] * v188;
+            const vec v187 = -v186[j];
+            const vec v188 = v187 / v6[j];
+            const vec v189 = nan_unless_in_range(v188, v187, v6[j]);
+            v190[j] = v1[j] * v189;
         }
-        EACH hoisted[19] = v189[j][0];
+        EACH hoisted[20] = v190[j][0];
         EACH if (any_lane(ne(v0[j], splat(0)))) {
-            const vec v190 = v99[j] / v6[j];
-            v191[j] = -v190;
+            const vec v191 = v100[j] / v6[j];
+            v192[j] = -v191;
         }
         EACH {
-            v192[j] = choose(ne(v0[j], splat(0)), v191[j], splat(0.0));
+            v193[j] = choose(ne(v0[j], splat(0)), v192[j], splat(0.0));
         }
-        EACH hoisted[20] = v192[j][0];
+        EACH hoisted[21] = v193[j][0];
     }
     if (wanted & 0x7800) {
         EACH {
-            v193[j] = v1[j] * v7[j];
-            const vec v194 = splat(-1.0) / v2[j];
-            const vec v195 = -v194;
-            const vec v196 = v91[j] * v195;
-            v197[j] = nan_unless_in_range(v196, v91[j], v195);
-            v198[j] = splat(2.0) * v104[j];
-            v199[j] = v1[j] * v185[j];
-            const vec v200 = -v103[j];
-            const vec v201 = v200 + v200;
-            const vec v202 = v201 / v2[j];
-            const vec v203 = nan_unless_in_range(v202, v201, v2[j]);
-            v204[j] = splat(0.5) * v203;
-            const vec v205 = v5[j] * v194;
-            v206[j] = nan_unless_in_range(v205, v5[j], v194);
+            v194[j] = v1[j] * v7[j];
+            const vec v195 = splat(-1.0) / v2[j];
+            const vec v196 = -v195;
+            const vec v197 = v92[j] * v196;
+            v198[j] = nan_unless_in_range(v197, v92[j], v196);
+            v199[j] = splat(2.0) * v105[j];
+            v200[j] = v1[j] * v186[j];
+            const vec v201 = -v104[j];
+            const vec v202 = v201 + v201;
+            const vec v203 = v202 / v2[j];
+            const vec v204 = nan_unless_in_range(v203, v202, v2[j]);
+            v205[j] = splat(0.5) * v204;
+            const vec v206 = v5[j] * v195;
+            v207[j] = nan_unless_in_range(v206, v5[j], v195);
         }
-        EACH hoisted[21] = v193[j][0];
-        EACH hoisted[22] = v197[j][0];
+        EACH hoisted[22] = v194[j][0];
         EACH hoisted[23] = v198[j][0];
         EACH hoisted[24] = v199[j][0];
-        EACH hoisted[25] = v204[j][0];
-        EACH hoisted[26] = v206[j][0];
+        EACH hoisted[25] = v200[j][0];
+        EACH hoisted[26] = v205[j][0];
+        EACH hoisted[27] = v207[j][0];
         EACH if (any_lane(ne(v0[j], splat(0)))) {
-            if (any_lane(v10[j])) {
-                const vec v207 = splat(0.5) * v32[j];
-                const vec v208 = -v207;
-                v209[j] = vfma(v31[j], splat(0), v208) / v31[j];
-                const vec v210 = splat(2.0) * v32[j];
-                const vec v211 = v209[j] * v210;
-                const vec v212 = splat(0.4432598039215686) * v211;
-                const vec v213 = v33[j] * v212;
-                const vec v214 = vfma(v112[j], v211, v213);
-                const vec v215 = v33[j] * v214;
-                const vec v216 = vfma(v113[j], v211, v215);
-                const vec v217 = v33[j] * v216;
-                const vec v218 = vfma(v114[j], v211, v217);
-                const vec v219 = v33[j] * v218;
-                const vec v220 = vfma(v115[j], v211, v219);
-                const vec v221 = v33[j] * v220;
-                const vec v222 = vfma(v116[j], v211, v221);
-                const vec v223 = v33[j] * v222;
-                const vec v224 = vfma(v117[j], v211, v223);
-                const vec v225 = v33[j] * v224;
-                v226[j] = vfma(v118[j], v211, v225);
-                const vec v227 = splat(0.5) * v63[j];
-                const vec v228 = -v227;
-                v229[j] = vfma(v62[j], splat(0), v228) / v62[j];
-                const vec v230 = splat(2.0) * v63[j];
-                const vec v231 = v229[j] * v230;
-                const vec v232 = splat(0.4432598039215686) * v231;
-                const vec v233 = v64[j] * v232;
-                const vec v234 = vfma(v119[j], v231, v233);
-                const vec v235 = v64[j] * v234;
-                const vec v236 = vfma(v120[j], v231, v235);
-                const vec v237 = v64[j] * v236;
-                const vec v238 = vfma(v121[j], v231, v237);
-                const vec v239 = v64[j] * v238;
-                const vec v240 = vfma(v122[j], v231, v239);
-                const vec v241 = v64[j] * v240;
-                const vec v242 = vfma(v123[j], v231, v241);
-                const vec v243 = v64[j] * v242;
-                const vec v244 = vfma(v124[j], v231, v243);
-                const vec v245 = v64[j] * v244;
-                v246[j] = vfma(v125[j], v231, v245);
-                const vec v247 = splat(0.5) * v111[j];
-                const vec v248 = vfma(v108[j], splat(0), v107[j]) / v108[j];
-                const vec v249 = vfma(v108[j], splat(0), v248) / v108[j];
-                const vec v250 = splat(0.5) * v107[j];
-                const vec v251 = -v250;
-                const vec v252 = v251 + v251;
-                const vec v253 = vfma(v9[j], splat(0), v252) / v9[j];
-                const vec v254 = v253 * v109[j];
-                const vec v255 = vfma(v107[j], v249, v254);
-                const vec v256 = -v255;
-                const vec v257 = vfma(v9[j], v256, v247);
-                v258[j] = v247 + v257;
-                if (any_lane(mask_not(v16[j]))) {
-                    const vec v259 = splat(0.5) * v128[j];
-                    const vec v260 = -v259;
-                    const vec v261 = vfma(v15[j], splat(0), v260) / v15[j];
-                    const vec v262 = -v209[j];
-                    const vec v263 = v261 + v262;
-                    const vec v264 = splat(0.5) * v41[j];
-                    const vec v265 = -v264;
-                    const vec v266 = splat(0.5) + v265;
-                    const vec v267 = vfma(v15[j], splat(0), v266) / v15[j];
-                    const vec v268 = vfma(v41[j], splat(0), v267) / v41[j];
-                    const vec v269 = vfma(splat(0.5), v263, v268);
-                    const vec v270 = splat(0.5) * v15[j];
-                    const vec v271 = vfma(splat(0.5), v24[j], v270);
-                    const vec v272 = splat(5.0) * v271;
-                    const vec v273 = v25[j] * v272;
-                    const vec v274 = vfma(v129[j], v271, v273);
-                    const vec v275 = v25[j] * v274;
-                    const vec v276 = vfma(v130[j], v271, v275);
-                    const vec v277 = v25[j] * v276;
-                    const vec v278 = vfma(v131[j], v271, v277);
-                    const vec v279 = vfma(v133[j], v278, v132[j]);
-                    const vec v280 = v25[j] * v271;
-                    const vec v281 = vfma(v26[j], v271, v280);
-                    const vec v282 = v25[j] * v281;
-                    const vec v283 = vfma(v27[j], v271, v282);
-                    const vec v284 = v25[j] * v283;
-                    const vec v285 = vfma(v28[j], v271, v284);
-                    const vec v286 = v25[j] * v285;
-                    const vec v287 = vfma(v29[j], v271, v286);
-                    const vec v288 = v135[j] * v287;
-                    const vec v289 = -v288;
-                    const vec v290 = v279 + v289;
-                    const vec v291 = vfma(v30[j], splat(0), v290) / v30[j];
-                    const vec v292 = -v291;
-                    v293[j] = v269 + v292;
-                }
-                const vec v294 = choose(v16[j], splat(0.0), v293[j]);
-                v295[j] = v226[j] + v294;
+            if (any_lane(v11[j])) {
+                const vec v208 = splat(0.5) * v33[j];
+                const vec v209 = -v208;
+                v210[j] = vfma(v32[j], splat(0), v209) / v32[j];
+                const vec v211 = splat(2.0) * v33[j];
+                const vec v212 = v210[j] * v211;
+                const vec v213 = splat(0.4432598039215686) * v212;
+                const vec v214 = v34[j] * v213;
+                const vec v215 = vfma(v113[j], v212, v214);
+                const vec v216 = v34[j] * v215;
+                const vec v217 = vfma(v114[j], v212, v216);
+                const vec v218 = v34[j] * v217;
+                const vec v219 = vfma(v115[j], v212, v218);
+                const vec v220 = v34[j] * v219;
+                const vec v221 = vfma(v116[j], v212, v220);
+                const vec v222 = v34[j] * v221;
+                const vec v223 = vfma(v117[j], v212, v222);
+                const vec v224 = v34[j] * v223;
+                const vec v225 = vfma(v118[j], v212, v224);
+                const vec v226 = v34[j] * v225;
+                v227[j] = vfma(v119[j], v212, v226);
+                const vec v228 = splat(0.5) * v64[j];
+                const vec v229 = -v228;
+                v230[j] = vfma(v63[j], splat(0), v229) / v63[j];
+                const vec v231 = splat(2.0) * v64[j];
+                const vec v232 = v230[j] * v231;
+                const vec v233 = splat(0.4432598039215686) * v232;
+                const vec v234 = v65[j] * v233;
+                const vec v235 = vfma(v120[j], v232, v234);
+                const vec v236 = v65[j] * v235;
+                const vec v237 = vfma(v121[j], v232, v236);
+                const vec v238 = v65[j] * v237;
+                const vec v239 = vfma(v122[j], v232, v238);
+                const vec v240 = v65[j] * v239;
+                const vec v241 = vfma(v123[j], v232, v240);
+                const vec v242 = v65[j] * v241;
+                const vec v243 = vfma(v124[j], v232, v242);
+                const vec v244 = v65[j] * v243;
+                const vec v245 = vfma(v125[j], v232, v244);
+                const vec v246 = v65[j] * v245;
+                v247[j] = vfma(v126[j], v232, v246);
+                const vec v248 = splat(0.5) * v112[j];
+                const vec v249 = vfma(v109[j], splat(0), v108[j]) / v109[j];
+                const vec v250 = vfma(v109[j], splat(0), v249) / v109[j];
+                const vec v251 = splat(0.5) * v108[j];
+                const vec v252 = -v251;
+                const vec v253 = v252 + v252;
+                const vec v254 = vfma(v10[j], splat(0), v253) / v10[j];
+                const vec v255 = v254 * v110[j];
+                const vec v256 = vfma(v108[j], v250, v255);
+                const vec v257 = -v256;
+                const vec v258 = vfma(v10[j], v257, v248);
+                v259[j] = v248 + v258;
                 if (any_lane(mask_not(v17[j]))) {
-                    const vec v296 = splat(0.5) * v141[j];
-                    const vec v297 = -v296;
-                    const vec v298 = vfma(v9[j], splat(0), v297) / v9[j];
-                    const vec v299 = -v229[j];
-                    const vec v300 = v298 + v299;
-                    const vec v301 = splat(0.5) * v72[j];
-                    const vec v302 = -v301;
-                    const vec v303 = splat(0.5) + v302;
-                    const vec v304 = vfma(v9[j], splat(0), v303) / v9[j];
-                    const vec v305 = vfma(v72[j], splat(0), v304) / v72[j];
-                    const vec v306 = vfma(splat(0.5), v300, v305);
-                    const vec v307 = splat(0.5) * v9[j];
-                    const vec v308 = vfma(splat(0.5), v55[j], v307);
-                    const vec v309 = splat(5.0) * v308;
-                    const vec v310 = v56[j] * v309;
-                    const vec v311 = vfma(v142[j], v308, v310);
-                    const vec v312 = v56[j] * v311;
-                    const vec v313 = vfma(v143[j], v308, v312);
-                    const vec v314 = v56[j] * v313;
-                    const vec v315 = vfma(v144[j], v308, v314);
-                    const vec v316 = vfma(v146[j], v315, v145[j]);
-                    const vec v317 = v56[j] * v308;
-                    const vec v318 = vfma(v57[j], v308, v317);
-                    const vec v319 = v56[j] * v318;
-                    const vec v320 = vfma(v58[j], v308, v319);
-                    const vec v321 = v56[j] * v320;
-                    const vec v322 = vfma(v59[j], v308, v321);
-                    const vec v323 = v56[j] * v322;
-                    const vec v324 = vfma(v60[j], v308, v323);
-                    const vec v325 = v148[j] * v324;
-                    const vec v326 = -v325;
-                    const vec v327 = v316 + v326;
-                    const vec v328 = vfma(v61[j], splat(0), v327) / v61[j];
-                    const vec v329 = -v328;
-                    v330[j] = v306 + v329;
+                    const vec v260 = splat(0.5) * v129[j];
+                    const vec v261 = -v260;
+                    const vec v262 = vfma(v16[j], splat(0), v261) / v16[j];
+                    const vec v263 = -v210[j];
+                    const vec v264 = v262 + v263;
+                    const vec v265 = splat(0.5) * v42[j];
+                    const vec v266 = -v265;
+                    const vec v267 = splat(0.5) + v266;
+                    const vec v268 = vfma(v16[j], splat(0), v267) / v16[j];
+                    const vec v269 = vfma(v42[j], splat(0), v268) / v42[j];
+                    const vec v270 = vfma(splat(0.5), v264, v269);
+                    const vec v271 = splat(0.5) * v16[j];
+                    const vec v272 = vfma(splat(0.5), v25[j], v271);
+                    const vec v273 = splat(5.0) * v272;
+                    const vec v274 = v26[j] * v273;
+                    const vec v275 = vfma(v130[j], v272, v274);
+                    const vec v276 = v26[j] * v275;
+                    const vec v277 = vfma(v131[j], v272, v276);
+                    const vec v278 = v26[j] * v277;
+                    const vec v279 = vfma(v132[j], v272, v278);
+                    const vec v280 = vfma(v134[j], v279, v133[j]);
+                    const vec v281 = v26[j] * v272;
+                    const vec v282 = vfma(v27[j], v272, v281);
+                    const vec v283 = v26[j] * v282;
+                    const vec v284 = vfma(v28[j], v272, v283);
+                    const vec v285 = v26[j] * v284;
+                    const vec v286 = vfma(v29[j], v272, v285);
+                    const vec v287 = v26[j] * v286;
+                    const vec v288 = vfma(v30[j], v272, v287);
+                    const vec v289 = v136[j] * v288;
+                    const vec v290 = -v289;
+                    const vec v291 = v280 + v290;
+                    const vec v292 = vfma(v31[j], splat(0), v291) / v31[j];
+                    const vec v293 = -v292;
+                    v294[j] = v270 + v293;
                 }
-                const vec v331 = choose(v17[j], splat(0.0), v330[j]);
-                const vec v332 = v246[j] + v331;
-                const vec v333 = splat(0.5) * v332;
-                const vec v334 = -v333;
-                const vec v335 = vfma(splat(0.5), v295[j], v334);
-                v336[j] = v335 + v258[j];
+                const vec v295 = choose(v17[j], splat(0.0), v294[j]);
+                v296[j] = v227[j] + v295;
+                if (any_lane(mask_not(v18[j]))) {
+                    const vec v297 = splat(0.5) * v142[j];
+                    const vec v298 = -v297;
+                    const vec v299 = vfma(v10[j], splat(0), v298) / v10[j];
+                    const vec v300 = -v230[j];
+                    const vec v301 = v299 + v300;
+                    const vec v302 = splat(0.5) * v73[j];
+                    const vec v303 = -v302;
+                    const vec v304 = splat(0.5) + v303;
+                    const vec v305 = vfma(v10[j], splat(0), v304) / v10[j];
+                    const vec v306 = vfma(v73[j], splat(0), v305) / v73[j];
+                    const vec v307 = vfma(splat(0.5), v301, v306);
+                    const vec v308 = splat(0.5) * v10[j];
+                    const vec v309 = vfma(splat(0.5), v56[j], v308);
+                    const vec v310 = splat(5.0) * v309;
+                    const vec v311 = v57[j] * v310;
+                    const vec v312 = vfma(v143[j], v309, v311);
+                    const vec v313 = v57[j] * v312;
+                    const vec v314 = vfma(v144[j], v309, v313);
+                    const vec v315 = v57[j] * v314;
+                    const vec v316 = vfma(v145[j], v309, v315);
+                    const vec v317 = vfma(v147[j], v316, v146[j]);
+                    const vec v318 = v57[j] * v309;
+                    const vec v319 = vfma(v58[j], v309, v318);
+                    const vec v320 = v57[j] * v319;
+                    const vec v321 = vfma(v59[j], v309, v320);
+                    const vec v322 = v57[j] * v321;
+                    const vec v323 = vfma(v60[j], v309, v322);
+                    const vec v324 = v57[j] * v323;
+                    const vec v325 = vfma(v61[j], v309, v324);
+                    const vec v326 = v149[j] * v325;
+                    const vec v327 = -v326;
+                    const vec v328 = v317 + v327;
+                    const vec v329 = vfma(v62[j], splat(0), v328) / v62[j];
+                    const vec v330 = -v329;
+                    v331[j] = v307 + v330;
+                }
+                const vec v332 = choose(v18[j], splat(0.0), v331[j]);
+                const vec v333 = v247[j] + v332;
+                const vec v334 = splat(0.5) * v333;
+                const vec v335 = -v334;
+                const vec v336 = vfma(splat(0.5), v296[j], v335);
+                v337[j] = v336 + v259[j];
             }
-            v337[j] = choose(v10[j], v336[j], splat(0.0));
+            v338[j] = choose(v11[j], v337[j], splat(0.0));
         }
         EACH {
-            v338[j] = choose(ne(v0[j], splat(0)), v337[j], splat(0.0));
+            v339[j] = choose(ne(v0[j], splat(0)), v338[j], splat(0.0));
         }
-        EACH hoisted[27] = v338[j][0];
+        EACH hoisted[28] = v339[j][0];
     }
 }
 #endif
@@ -674,7 +677,7 @@ static bool loop0(const gibbs_frame *frame) {
                 v22[j] = v21 * h6;
             }
             STORE(o0, v18[j]);
-            STORE(o2, v22[j]);
+            if (wanted >> 2 & 1) STORE(o2, v22[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -695,63 +698,74 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
+    const vec h7 = splat(hoisted[7]);
     const vec h5 = splat(hoisted[5]);
     const vec h6 = splat(hoisted[6]);
-    const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
+    const vec h9 = splat(hoisted[9]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v12[GROUP];
+            vec v13[GROUP];
             vec v14[GROUP];
-            vec v20[GROUP];
-            vec v22[GROUP] = {0};
-            vec v23[GROUP] = {0};
-            vec v24[GROUP] = {0};
+            vec v15[GROUP];
+            mask v16[GROUP];
+            mask v17[GROUP];
+            vec v18[GROUP];
+            vec v21[GROUP] = {0};
+            vec v26[GROUP];
             vec v28[GROUP] = {0};
+            vec v29[GROUP] = {0};
+            vec v30[GROUP] = {0};
+            vec v34[GROUP] = {0};
             EACH {
-                const vec v9 = load(AT(a0));
-                const vec v10 = load(AT(a1));
-                const vec v11 = v9 - v10;
-                v12[j] = v11 * h3;
-                const vec v13 = v12[j] * v12[j];
-                v14[j] = h2 * v13;
-                const mask v15 = lt(splat(1e-17), v14[j]);
-                const vec v16 = log1p_of_nonnegative(v14[j]);
-                const vec v17 = h4 * v16;
-                const vec v18 = choose(v15, v17, v13);
-                const vec v19 = h1 * v18;
-                v20[j] = vfma(h0, v19, h5);
+                const vec v10 = load(AT(a0));
+                const vec v11 = load(AT(a1));
+                const vec v12 = v10 - v11;
+                v13[j] = v12 * h3;
+                v14[j] = v13[j] * v13[j];
+                v15[j] = h2 * v14[j];
+                v16[j] = lt(splat(1e-17), v15[j]);
+                v17[j] = le(v15[j], splat(1e37));
+                v18[j] = log1p_of_nonnegative(v15[j]);
             }
-            STORE(o0, v20[j]);
+            EACH if (any_lane(mask_not(v17[j]))) {
+                const vec v19 = vabs(v13[j]);
+                const vec v20 = log_or_nan(v19);
+                v21[j] = vfma(splat(2.0), v20, h7);
+            }
+            EACH {
+                const vec v22 = choose(v17[j], v18[j], v21[j]);
+                const vec v23 = h4 * v22;
+                const vec v24 = choose(v16[j], v23, v14[j]);
+                const vec v25 = h1 * v24;
+                v26[j] = vfma(h0, v25, h5);
+            }
+            STORE(o0, v26[j]);
             if (wanted & 0x7ee) {
                 EACH {
-                    const vec v21 = splat(1.0) + v14[j];
-                    v22[j] = vfma(v21, splat(0), splat(1.0)) / v21;
-                    v23[j] = v12[j] * v22[j];
+                    const vec v27 = splat(1.0) + v15[j];
+                    v28[j] = vfma(v27, splat(0), splat(1.0)) / v27;
+                    v29[j] = v13[j] * v28[j];
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    v24[j] = v23[j] * h6;
+                    v30[j] = v29[j] * h6;
                 }
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v24[j]);
+                if (wanted >> 2 & 1) STORE(o2, v30[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v25 = v12[j] * v23[j];
-                    const vec v26 = vfma(v25, h7, splat(1.0));
-                    const vec v27 = v22[j] * v26;
-                    v28[j] = v27 * h8;
+                    const vec v31 = v13[j] * v29[j];
+                    const vec v32 = vfma(v31, h8, splat(1.0));
+                    const vec v33 = v28[j] * v32;
+                    v34[j] = v33 * h9;
                 }
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v28[j]);
+                if (wanted >> 7 & 1) STORE(o7, v34[j]);
             }
         }
     }
@@ -786,17 +800,17 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
+    const vec h7 = splat(hoisted[7]);
     const vec h5 = splat(hoisted[5]);
-    const vec h9 = splat(hoisted[9]);
-    const vec h6 = splat(hoisted[6]);
     const vec h10 = splat(hoisted[10]);
+    const vec h6 = splat(hoisted[6]);
     const vec h11 = splat(hoisted[11]);
     const vec h12 = splat(hoisted[12]);
-    const vec h7 = splat(hoisted[7]);
     const vec h13 = splat(hoisted[13]);
-    const vec h14 = splat(hoisted[14]);
     const vec h8 = splat(hoisted[8]);
+    const vec h14 = splat(hoisted[14]);
     const vec h15 = splat(hoisted[15]);
+    const vec h9 = splat(hoisted[9]);
     const vec h16 = splat(hoisted[16]);
     const vec h17 = splat(hoisted[17]);
     const vec h18 = splat(hoisted[18]);
@@ -809,164 +823,152 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h25 = splat(hoisted[25]);
     const vec h26 = splat(hoisted[26]);
     const vec h27 = splat(hoisted[27]);
+    const vec h28 = splat(hoisted[28]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v31[GROUP];
             vec v32[GROUP];
             vec v33[GROUP];
-            vec v35[GROUP];
+            vec v34[GROUP];
+            mask v35[GROUP];
+            mask v36[GROUP];
             vec v37[GROUP];
-            vec v39[GROUP];
-            vec v41[GROUP] = {0};
-            vec v42[GROUP] = {0};
-            vec v43[GROUP] = {0};
-            vec v44[GROUP] = {0};
-            vec v46[GROUP] = {0};
+            vec v40[GROUP] = {0};
+            vec v41[GROUP];
+            vec v43[GROUP];
+            vec v45[GROUP];
             vec v47[GROUP] = {0};
+            vec v48[GROUP] = {0};
+            vec v49[GROUP] = {0};
+            vec v50[GROUP] = {0};
+            vec v52[GROUP] = {0};
             vec v53[GROUP] = {0};
-            vec v56[GROUP] = {0};
-            vec v60[GROUP] = {0};
-            vec v61[GROUP] = {0};
+            vec v59[GROUP] = {0};
             vec v62[GROUP] = {0};
-            vec v64[GROUP] = {0};
-            vec v65[GROUP] = {0};
+            vec v66[GROUP] = {0};
+            vec v67[GROUP] = {0};
+            vec v68[GROUP] = {0};
             vec v70[GROUP] = {0};
-            vec v75[GROUP] = {0};
+            vec v71[GROUP] = {0};
             vec v76[GROUP] = {0};
-            vec v78[GROUP] = {0};
-            vec v85[GROUP] = {0};
+            vec v81[GROUP] = {0};
+            vec v82[GROUP] = {0};
+            vec v84[GROUP] = {0};
+            vec v91[GROUP] = {0};
             EACH {
-                const vec v28 = load(AT(a0));
-                const vec v29 = load(AT(a1));
-                const vec v30 = v28 - v29;
-                v31[j] = v30 * h3;
-                v32[j] = v31[j] * v31[j];
-                v33[j] = h2 * v32[j];
-                const mask v34 = lt(splat(1e-17), v33[j]);
-                v35[j] = log1p_of_nonnegative(v33[j]);
-                const vec v36 = h4 * v35[j];
-                v37[j] = choose(v34, v36, v32[j]);
-                const vec v38 = h1 * v37[j];
-                v39[j] = vfma(h0, v38, h5);
+                const vec v29 = load(AT(a0));
+                const vec v30 = load(AT(a1));
+                const vec v31 = v29 - v30;
+                v32[j] = v31 * h3;
+                v33[j] = v32[j] * v32[j];
+                v34[j] = h2 * v33[j];
+                v35[j] = lt(splat(1e-17), v34[j]);
+                v36[j] = le(v34[j], splat(1e37));
+                v37[j] = log1p_of_nonnegative(v34[j]);
             }
-            STORE(o0, v39[j]);
+            EACH if (any_lane(mask_not(v36[j]))) {
+                const vec v38 = vabs(v32[j]);
+                const vec v39 = log_or_nan(v38);
+                v40[j] = vfma(splat(2.0), v39, h7);
+            }
+            EACH {
+                v41[j] = choose(v36[j], v37[j], v40[j]);
+                const vec v42 = h4 * v41[j];
+                v43[j] = choose(v35[j], v42, v33[j]);
+                const vec v44 = h1 * v43[j];
+                v45[j] = vfma(h0, v44, h5);
+            }
+            STORE(o0, v45[j]);
             if (wanted & 0x7ffe) {
                 EACH {
-                    const vec v40 = splat(1.0) + v33[j];
-                    v41[j] = vfma(v40, splat(0), splat(1.0)) / v40;
+                    const vec v46 = splat(1.0) + v34[j];
+                    v47[j] = vfma(v46, splat(0), splat(1.0)) / v46;
                 }
             }
             if (wanted & 0x7fee) {
                 EACH {
-                    v42[j] = v31[j] * v41[j];
+                    v48[j] = v32[j] * v47[j];
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    v43[j] = v42[j] * h9;
-                    v44[j] = v42[j] * h6;
-                    const vec v45 = v32[j] * v41[j];
-                    v46[j] = vfma(h6, v45, h10);
+                    v49[j] = v48[j] * h10;
+                    v50[j] = v48[j] * h6;
+                    const vec v51 = v33[j] * v47[j];
+                    v52[j] = vfma(h6, v51, h11);
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v43[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v44[j]);
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v46[j]);
+                if (wanted >> 1 & 1) STORE(o1, v49[j]);
+                if (wanted >> 2 & 1) STORE(o2, v50[j]);
+                if (wanted >> 3 & 1) STORE(o3, v52[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
-                    v47[j] = v33[j] * v41[j];
-                    const mask v48 = lt(v47[j], splat(0.25));
-                    const vec v49 = -v47[j];
-                    const vec v50 = log1p_minus_x_near_zero(v49);
-                    const vec v51 = -v50;
-                    const vec v52 = v35[j] - v47[j];
-                    v53[j] = choose(v48, v51, v52);
+                    v53[j] = v34[j] * v47[j];
+                    const mask v54 = lt(v53[j], splat(0.25));
+                    const vec v55 = -v53[j];
+                    const vec v56 = log1p_minus_x_near_zero(v55);
+                    const vec v57 = -v56;
+                    const vec v58 = v41[j] - v53[j];
+                    v59[j] = choose(v54, v57, v58);
                 }
             }
             if (wanted & 0x10) {
                 EACH {
-                    const vec v54 = h1 * v53[j];
-                    const vec v55 = vfma(v37[j], h11, v54);
-                    v56[j] = vfma(h0, v55, h12);
+                    const vec v60 = h1 * v59[j];
+                    const vec v61 = vfma(v43[j], h12, v60);
+                    v62[j] = vfma(h0, v61, h13);
                 }
-                STORE(o4, v56[j]);
+                if (wanted >> 4 & 1) STORE(o4, v62[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v57 = v31[j] * v42[j];
-                    const vec v58 = vfma(v57, h7, splat(1.0));
-                    const vec v59 = v41[j] * v58;
-                    v60[j] = v59 * h13;
-                    v61[j] = v59 * h14;
-                    v62[j] = v59 * h8;
-                    const vec v63 = v41[j] * v42[j];
-                    v64[j] = v63 * h15;
-                    v65[j] = v63 * h16;
-                    const vec v66 = v31[j] * v59;
-                    const vec v67 = v42[j] * h18;
-                    const vec v68 = vfma(h17, v66, v67);
-                    const vec v69 = v31[j] * v68;
-                    v70[j] = vfma(v69, h19, h20);
+                    const vec v63 = v32[j] * v48[j];
+                    const vec v64 = vfma(v63, h8, splat(1.0));
+                    const vec v65 = v47[j] * v64;
+                    v66[j] = v65 * h14;
+                    v67[j] = v65 * h15;
+                    v68[j] = v65 * h9;
+                    const vec v69 = v47[j] * v48[j];
+                    v70[j] = v69 * h16;
+                    v71[j] = v69 * h17;
+                    const vec v72 = v32[j] * v65;
+                    const vec v73 = v48[j] * h19;
+                    const vec v74 = vfma(h18, v72, v73);
+                    const vec v75 = v32[j] * v74;
+                    v76[j] = vfma(v75, h20, h21);
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v60[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v61[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v62[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v64[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v65[j]);
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v70[j]);
+                if (wanted >> 5 & 1) STORE(o5, v66[j]);
+                if (wanted >> 6 & 1) STORE(o6, v67[j]);
+                if (wanted >> 7 & 1) STORE(o7, v68[j]);
+                if (wanted >> 8 & 1) STORE(o8, v70[j]);
+                if (wanted >> 9 & 1) STORE(o9, v71[j]);
+                if (wanted >> 10 & 1) STORE(o10, v76[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v71 = v33[j] * v42[j];
-                    const vec v72 = v41[j] * v71;
-                    const vec v73 = v42[j] * h23;
-                    const vec v74 = vfma(v72, h22, v73);
-                    v75[j] = h21 * v74;
-                    v76[j] = h24 * v74;
-                    const vec v77 = v31[j] * v74;
-                    v78[j] = h24 * v77;
-                    const vec v79 = h11 * v53[j];
-                    const vec v80 = vfma(v37[j], h25, v79);
-                    const vec v81 = v41[j] * v47[j];
-                    const vec v82 = v33[j] * v81;
-                    const vec v83 = vfma(v82, h26, v79);
-                    const vec v84 = v80 + v83;
-                    v85[j] = vfma(h0, v84, h27);
+                    const vec v77 = v34[j] * v48[j];
+                    const vec v78 = v47[j] * v77;
+                    const vec v79 = v48[j] * h24;
+                    const vec v80 = vfma(v78, h23, v79);
+                    v81[j] = h22 * v80;
+                    v82[j] = h25 * v80;
+                    const vec v83 = v32[j] * v80;
+                    v84[j] = h25 * v83;
+                    const vec v85 = h12 * v59[j];
+                    const vec v86 = vfma(v43[j], h26, v85);
+                    const vec v87 = v47[j] * v53[j];
+                    const vec v88 = v34[j] * v87;
+                    const vec v89 = vfma(v88, h27, v85);
+                    const vec v90 = v86 + v89;
+                    v91[j] = vfma(h0, v90, h28);
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v75[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v76[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v78[j]);
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v85[j]);
+                if (wanted >> 11 & 1) STORE(o11, v81[j]);
+                if (wanted >> 12 & 1) STORE(o12, v82[j]);
+                if (wanted >> 13 & 1) STORE(o13, v84[j]);
+                if (wanted >> 14 & 1) STORE(o14, v91[j]);
             }
         }
     }
@@ -1002,20 +1004,21 @@ static bool loop3(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h4 = splat(hoisted[4]);
-    const vec h28 = splat(hoisted[28]);
-    const vec h29 = splat(hoisted[29]);
-    const vec h17 = splat(hoisted[17]);
-    const vec h30 = splat(hoisted[30]);
-    const vec h11 = splat(hoisted[11]);
-    const vec h12 = splat(hoisted[12]);
     const vec h7 = splat(hoisted[7]);
-    const vec h31 = splat(hoisted[31]);
+    const vec h29 = splat(hoisted[29]);
+    const vec h30 = splat(hoisted[30]);
     const vec h18 = splat(hoisted[18]);
-    const vec h22 = splat(hoisted[22]);
+    const vec h31 = splat(hoisted[31]);
+    const vec h12 = splat(hoisted[12]);
+    const vec h13 = splat(hoisted[13]);
+    const vec h8 = splat(hoisted[8]);
+    const vec h32 = splat(hoisted[32]);
+    const vec h19 = splat(hoisted[19]);
     const vec h23 = splat(hoisted[23]);
-    const vec h25 = splat(hoisted[25]);
+    const vec h24 = splat(hoisted[24]);
     const vec h26 = splat(hoisted[26]);
     const vec h27 = splat(hoisted[27]);
+    const vec h28 = splat(hoisted[28]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1023,250 +1026,237 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v21[GROUP];
             vec v22[GROUP];
             vec v23[GROUP];
             vec v24[GROUP];
             vec v25[GROUP];
-            vec v27[GROUP];
+            vec v26[GROUP];
+            mask v27[GROUP];
+            mask v28[GROUP];
             vec v29[GROUP];
-            vec v30[GROUP];
-            vec v33[GROUP] = {0};
+            vec v32[GROUP] = {0};
+            vec v33[GROUP];
             vec v35[GROUP];
-            vec v37[GROUP] = {0};
-            vec v38[GROUP] = {0};
-            vec v40[GROUP] = {0};
-            vec v42[GROUP] = {0};
+            vec v36[GROUP];
+            vec v39[GROUP] = {0};
+            vec v41[GROUP];
+            vec v43[GROUP] = {0};
             vec v44[GROUP] = {0};
-            vec v45[GROUP] = {0};
             vec v46[GROUP] = {0};
-            vec v47[GROUP] = {0};
             vec v48[GROUP] = {0};
             vec v50[GROUP] = {0};
             vec v51[GROUP] = {0};
+            vec v52[GROUP] = {0};
+            vec v53[GROUP] = {0};
+            vec v54[GROUP] = {0};
+            vec v56[GROUP] = {0};
             vec v57[GROUP] = {0};
-            vec v60[GROUP] = {0};
-            vec v67[GROUP] = {0};
-            vec v72[GROUP] = {0};
-            vec v77[GROUP] = {0};
-            vec v84[GROUP] = {0};
+            vec v63[GROUP] = {0};
+            vec v66[GROUP] = {0};
+            vec v73[GROUP] = {0};
+            vec v78[GROUP] = {0};
+            vec v83[GROUP] = {0};
             vec v90[GROUP] = {0};
-            vec v94[GROUP] = {0};
-            vec v95[GROUP] = {0};
-            vec v99[GROUP] = {0};
+            vec v96[GROUP] = {0};
+            vec v100[GROUP] = {0};
             vec v101[GROUP] = {0};
-            vec v103[GROUP] = {0};
+            vec v105[GROUP] = {0};
+            vec v107[GROUP] = {0};
             vec v109[GROUP] = {0};
-            vec v111[GROUP] = {0};
-            vec v113[GROUP] = {0};
-            vec v120[GROUP] = {0};
+            vec v115[GROUP] = {0};
+            vec v117[GROUP] = {0};
+            vec v119[GROUP] = {0};
+            vec v126[GROUP] = {0};
             EACH {
-                const vec v18 = load(AT(a0));
-                const vec v19 = load(AT(a1));
-                const vec v20 = v18 - v19;
-                v21[j] = load(AT(a2));
-                v22[j] = splat(1.0) / v21[j];
-                v23[j] = v20 * v22[j];
-                v24[j] = v23[j] * v23[j];
-                v25[j] = h2 * v24[j];
-                const mask v26 = lt(splat(1e-17), v25[j]);
-                v27[j] = log1p_of_nonnegative(v25[j]);
-                const vec v28 = h4 * v27[j];
-                v29[j] = choose(v26, v28, v24[j]);
-                v30[j] = h1 * v29[j];
+                const vec v19 = load(AT(a0));
+                const vec v20 = load(AT(a1));
+                const vec v21 = v19 - v20;
+                v22[j] = load(AT(a2));
+                v23[j] = splat(1.0) / v22[j];
+                v24[j] = v21 * v23[j];
+                v25[j] = v24[j] * v24[j];
+                v26[j] = h2 * v25[j];
+                v27[j] = lt(splat(1e-17), v26[j]);
+                v28[j] = le(v26[j], splat(1e37));
+                v29[j] = log1p_of_nonnegative(v26[j]);
             }
-            if (any_lane(ne(h28, splat(0)))) {
+            EACH if (any_lane(mask_not(v28[j]))) {
+                const vec v30 = vabs(v24[j]);
+                const vec v31 = log_or_nan(v30);
+                v32[j] = vfma(splat(2.0), v31, h7);
+            }
+            EACH {
+                v33[j] = choose(v28[j], v29[j], v32[j]);
+                const vec v34 = h4 * v33[j];
+                v35[j] = choose(v27[j], v34, v25[j]);
+                v36[j] = h1 * v35[j];
+            }
+            if (any_lane(ne(h29, splat(0)))) {
                 EACH {
-                    const vec v31 = log_or_nan(v21[j]);
-                    const vec v32 = v31 + h29;
-                    v33[j] = -v32;
+                    const vec v37 = log_or_nan(v22[j]);
+                    const vec v38 = v37 + h30;
+                    v39[j] = -v38;
                 }
             }
             EACH {
-                const vec v34 = choose(ne(h28, splat(0)), v33[j], splat(0.0));
-                v35[j] = vfma(h0, v30[j], v34);
+                const vec v40 = choose(ne(h29, splat(0)), v39[j], splat(0.0));
+                v41[j] = vfma(h0, v36[j], v40);
             }
-            STORE(o0, v35[j]);
+            STORE(o0, v41[j]);
             if (wanted & 0x7ffe) {
                 EACH {
-                    const vec v36 = splat(1.0) + v25[j];
-                    v37[j] = vfma(v36, splat(0), splat(1.0)) / v36;
+                    const vec v42 = splat(1.0) + v26[j];
+                    v43[j] = vfma(v42, splat(0), splat(1.0)) / v42;
                 }
             }
             if (wanted & 0x7fee) {
                 EACH {
-                    v38[j] = v23[j] * v37[j];
+                    v44[j] = v24[j] * v43[j];
                 }
             }
             if (wanted & 0x7ee) {
                 EACH {
-                    const vec v39 = h17 / v21[j];
-                    v40[j] = nan_unless_in_range(v39, h17, v21[j]);
-                    const vec v41 = h30 / v21[j];
-                    v42[j] = nan_unless_in_range(v41, h30, v21[j]);
+                    const vec v45 = h18 / v22[j];
+                    v46[j] = nan_unless_in_range(v45, h18, v22[j]);
+                    const vec v47 = h31 / v22[j];
+                    v48[j] = nan_unless_in_range(v47, h31, v22[j]);
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    const vec v43 = h0 * v40[j];
-                    v44[j] = v38[j] * v43;
-                    v45[j] = h0 * v42[j];
-                    v46[j] = v38[j] * v45[j];
-                    v47[j] = v24[j] * v37[j];
+                    const vec v49 = h0 * v46[j];
+                    v50[j] = v44[j] * v49;
+                    v51[j] = h0 * v48[j];
+                    v52[j] = v44[j] * v51[j];
+                    v53[j] = v25[j] * v43[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v44[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v46[j]);
+                if (wanted >> 1 & 1) STORE(o1, v50[j]);
+                if (wanted >> 2 & 1) STORE(o2, v52[j]);
             }
             if (wanted & 0x7ee) {
-                if (any_lane(ne(h28, splat(0)))) {
+                if (any_lane(ne(h29, splat(0)))) {
                     EACH {
-                        v48[j] = -v22[j];
+                        v54[j] = -v23[j];
                     }
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    const vec v49 = choose(ne(h28, splat(0)), v48[j], splat(0.0));
-                    v50[j] = vfma(v45[j], v47[j], v49);
+                    const vec v55 = choose(ne(h29, splat(0)), v54[j], splat(0.0));
+                    v56[j] = vfma(v51[j], v53[j], v55);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v50[j]);
+                if (wanted >> 3 & 1) STORE(o3, v56[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
-                    v51[j] = v25[j] * v37[j];
-                    const mask v52 = lt(v51[j], splat(0.25));
-                    const vec v53 = -v51[j];
-                    const vec v54 = log1p_minus_x_near_zero(v53);
-                    const vec v55 = -v54;
-                    const vec v56 = v27[j] - v51[j];
-                    v57[j] = choose(v52, v55, v56);
+                    v57[j] = v26[j] * v43[j];
+                    const mask v58 = lt(v57[j], splat(0.25));
+                    const vec v59 = -v57[j];
+                    const vec v60 = log1p_minus_x_near_zero(v59);
+                    const vec v61 = -v60;
+                    const vec v62 = v33[j] - v57[j];
+                    v63[j] = choose(v58, v61, v62);
                 }
             }
             if (wanted & 0x10) {
                 EACH {
-                    const vec v58 = h1 * v57[j];
-                    const vec v59 = vfma(v29[j], h11, v58);
-                    v60[j] = vfma(h0, v59, h12);
+                    const vec v64 = h1 * v63[j];
+                    const vec v65 = vfma(v35[j], h12, v64);
+                    v66[j] = vfma(h0, v65, h13);
                 }
-                STORE(o4, v60[j]);
+                if (wanted >> 4 & 1) STORE(o4, v66[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v61 = v23[j] * v38[j];
-                    const vec v62 = vfma(v61, h7, splat(1.0));
-                    const vec v63 = v37[j] * v62;
-                    const vec v64 = v40[j] / v21[j];
-                    const vec v65 = nan_unless_in_range(v64, v40[j], v21[j]);
-                    const vec v66 = h0 * v65;
-                    v67[j] = v63 * v66;
-                    const vec v68 = -v40[j];
-                    const vec v69 = v68 / v21[j];
-                    const vec v70 = nan_unless_in_range(v69, v68, v21[j]);
-                    const vec v71 = h0 * v70;
-                    v72[j] = v63 * v71;
-                    const vec v73 = -v42[j];
-                    const vec v74 = v73 / v21[j];
-                    const vec v75 = nan_unless_in_range(v74, v73, v21[j]);
-                    const vec v76 = h0 * v75;
-                    v77[j] = v63 * v76;
-                    const vec v78 = v37[j] * v38[j];
-                    const vec v79 = h31 / v21[j];
-                    const vec v80 = nan_unless_in_range(v79, h31, v21[j]);
-                    const vec v81 = v80 / v21[j];
-                    const vec v82 = nan_unless_in_range(v81, v80, v21[j]);
-                    const vec v83 = h0 * v82;
-                    v84[j] = v78 * v83;
-                    const vec v85 = h18 / v21[j];
-                    const vec v86 = nan_unless_in_range(v85, h18, v21[j]);
-                    const vec v87 = v86 / v21[j];
-                    const vec v88 = nan_unless_in_range(v87, v86, v21[j]);
+                    const vec v67 = v24[j] * v44[j];
+                    const vec v68 = vfma(v67, h8, splat(1.0));
+                    const vec v69 = v43[j] * v68;
+                    const vec v70 = v46[j] / v22[j];
+                    const vec v71 = nan_unless_in_range(v70, v46[j], v22[j]);
+                    const vec v72 = h0 * v71;
+                    v73[j] = v69 * v72;
+                    const vec v74 = -v46[j];
+                    const vec v75 = v74 / v22[j];
+                    const vec v76 = nan_unless_in_range(v75, v74, v22[j]);
+                    const vec v77 = h0 * v76;
+                    v78[j] = v69 * v77;
+                    const vec v79 = -v48[j];
+                    const vec v80 = v79 / v22[j];
+                    const vec v81 = nan_unless_in_range(v80, v79, v22[j]);
+                    const vec v82 = h0 * v81;
+                    v83[j] = v69 * v82;
+                    const vec v84 = v43[j] * v44[j];
+                    const vec v85 = h32 / v22[j];
+                    const vec v86 = nan_unless_in_range(v85, h32, v22[j]);
+                    const vec v87 = v86 / v22[j];
+                    const vec v88 = nan_unless_in_range(v87, v86, v22[j]);
                     const vec v89 = h0 * v88;
-                    v90[j] = v78 * v89;
-                    const vec v91 = v23[j] * v63;
-                    const vec v92 = v38[j] * h18;
-                    const vec v93 = vfma(h17, v91, v92);
-                    v94[j] = v23[j] * v93;
+                    v90[j] = v84 * v89;
+                    const vec v91 = h19 / v22[j];
+                    const vec v92 = nan_unless_in_range(v91, h19, v22[j]);
+                    const vec v93 = v92 / v22[j];
+                    const vec v94 = nan_unless_in_range(v93, v92, v22[j]);
+                    const vec v95 = h0 * v94;
+                    v96[j] = v84 * v95;
+                    const vec v97 = v24[j] * v69;
+                    const vec v98 = v44[j] * h19;
+                    const vec v99 = vfma(h18, v97, v98);
+                    v100[j] = v24[j] * v99;
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v67[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v72[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v77[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v84[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v90[j]);
+                if (wanted >> 5 & 1) STORE(o5, v73[j]);
+                if (wanted >> 6 & 1) STORE(o6, v78[j]);
+                if (wanted >> 7 & 1) STORE(o7, v83[j]);
+                if (wanted >> 8 & 1) STORE(o8, v90[j]);
+                if (wanted >> 9 & 1) STORE(o9, v96[j]);
             }
             if (wanted & 0x7fe0) {
                 EACH {
-                    v95[j] = splat(-1.0) / v21[j];
+                    v101[j] = splat(-1.0) / v22[j];
                 }
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v96 = -v95[j];
-                    const vec v97 = v96 / v21[j];
-                    const vec v98 = nan_unless_in_range(v97, v96, v21[j]);
-                    v99[j] = h0 * v98;
+                    const vec v102 = -v101[j];
+                    const vec v103 = v102 / v22[j];
+                    const vec v104 = nan_unless_in_range(v103, v102, v22[j]);
+                    v105[j] = h0 * v104;
                 }
-                if (any_lane(ne(h28, splat(0)))) {
+                if (any_lane(ne(h29, splat(0)))) {
                     EACH {
-                        const vec v100 = v48[j] / v21[j];
-                        v101[j] = -v100;
+                        const vec v106 = v54[j] / v22[j];
+                        v107[j] = -v106;
                     }
                 }
                 EACH {
-                    const vec v102 = choose(ne(h28, splat(0)), v101[j], splat(0.0));
-                    v103[j] = vfma(v94[j], v99[j], v102);
+                    const vec v108 = choose(ne(h29, splat(0)), v107[j], splat(0.0));
+                    v109[j] = vfma(v100[j], v105[j], v108);
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v103[j]);
+                if (wanted >> 10 & 1) STORE(o10, v109[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v104 = h0 * v22[j];
-                    const vec v105 = v25[j] * v38[j];
-                    const vec v106 = v37[j] * v105;
-                    const vec v107 = v38[j] * h23;
-                    const vec v108 = vfma(v106, h22, v107);
-                    v109[j] = v104 * v108;
-                    const vec v110 = h0 * v95[j];
-                    v111[j] = v110 * v108;
-                    const vec v112 = v23[j] * v108;
-                    v113[j] = v110 * v112;
-                    const vec v114 = h11 * v57[j];
-                    const vec v115 = vfma(v29[j], h25, v114);
-                    const vec v116 = v37[j] * v51[j];
-                    const vec v117 = v25[j] * v116;
-                    const vec v118 = vfma(v117, h26, v114);
-                    const vec v119 = v115 + v118;
-                    v120[j] = vfma(h0, v119, h27);
+                    const vec v110 = h0 * v23[j];
+                    const vec v111 = v26[j] * v44[j];
+                    const vec v112 = v43[j] * v111;
+                    const vec v113 = v44[j] * h24;
+                    const vec v114 = vfma(v112, h23, v113);
+                    v115[j] = v110 * v114;
+                    const vec v116 = h0 * v101[j];
+                    v117[j] = v116 * v114;
+                    const vec v118 = v24[j] * v114;
+                    v119[j] = v116 * v118;
+                    const vec v120 = h12 * v63[j];
+                    const vec v121 = vfma(v35[j], h26, v120);
+                    const vec v122 = v43[j] * v57[j];
+                    const vec v123 = v26[j] * v122;
+                    const vec v124 = vfma(v123, h27, v120);
+                    const vec v125 = v121 + v124;
+                    v126[j] = vfma(h0, v125, h28);
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v109[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v111[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v113[j]);
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v120[j]);
+                if (wanted >> 11 & 1) STORE(o11, v115[j]);
+                if (wanted >> 12 & 1) STORE(o12, v117[j]);
+                if (wanted >> 13 & 1) STORE(o13, v119[j]);
+                if (wanted >> 14 & 1) STORE(o14, v126[j]);
             }
         }
     }
@@ -1300,7 +1290,7 @@ static bool loop4(const gibbs_frame *frame) {
     real *o13 = wanted >> 13 & 1 ? frame->out[13] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
     const vec h0 = splat(hoisted[0]);
-    const vec h28 = splat(hoisted[28]);
+    const vec h29 = splat(hoisted[29]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1317,27 +1307,25 @@ static bool loop4(const gibbs_frame *frame) {
             vec v11[GROUP];
             vec v12[GROUP];
             vec v13[GROUP];
-            vec v15[GROUP];
-            vec v17[GROUP];
-            vec v18[GROUP];
-            vec v19[GROUP] = {0};
+            mask v14[GROUP];
+            mask v15[GROUP];
+            vec v16[GROUP];
             vec v20[GROUP] = {0};
-            mask v21[GROUP] = {0};
-            vec v22[GROUP] = {0};
-            vec v23[GROUP] = {0};
-            mask v24[GROUP] = {0};
+            vec v21[GROUP];
+            vec v23[GROUP];
+            vec v24[GROUP];
             vec v25[GROUP] = {0};
             vec v26[GROUP] = {0};
             mask v27[GROUP] = {0};
-            mask v28[GROUP] = {0};
+            vec v28[GROUP] = {0};
             vec v29[GROUP] = {0};
-            vec v30[GROUP] = {0};
+            mask v30[GROUP] = {0};
+            vec v31[GROUP] = {0};
             vec v32[GROUP] = {0};
-            vec v33[GROUP] = {0};
-            vec v34[GROUP] = {0};
+            mask v33[GROUP] = {0};
+            mask v34[GROUP] = {0};
             vec v35[GROUP] = {0};
             vec v36[GROUP] = {0};
-            vec v37[GROUP] = {0};
             vec v38[GROUP] = {0};
             vec v39[GROUP] = {0};
             vec v40[GROUP] = {0};
@@ -1345,16 +1333,16 @@ static bool loop4(const gibbs_frame *frame) {
             vec v42[GROUP] = {0};
             vec v43[GROUP] = {0};
             vec v44[GROUP] = {0};
-            vec v51[GROUP] = {0};
-            vec v52[GROUP] = {0};
-            vec v53[GROUP] = {0};
-            vec v61[GROUP] = {0};
-            vec v63[GROUP] = {0};
-            vec v64[GROUP] = {0};
-            vec v65[GROUP] = {0};
-            vec v66[GROUP] = {0};
+            vec v45[GROUP] = {0};
+            vec v46[GROUP] = {0};
+            vec v47[GROUP] = {0};
+            vec v48[GROUP] = {0};
+            vec v49[GROUP] = {0};
+            vec v50[GROUP] = {0};
+            vec v57[GROUP] = {0};
+            vec v58[GROUP] = {0};
+            vec v59[GROUP] = {0};
             vec v67[GROUP] = {0};
-            vec v68[GROUP] = {0};
             vec v69[GROUP] = {0};
             vec v70[GROUP] = {0};
             vec v71[GROUP] = {0};
@@ -1362,38 +1350,38 @@ static bool loop4(const gibbs_frame *frame) {
             vec v73[GROUP] = {0};
             vec v74[GROUP] = {0};
             vec v75[GROUP] = {0};
-            vec v82[GROUP] = {0};
-            vec v83[GROUP] = {0};
-            vec v84[GROUP] = {0};
-            vec v92[GROUP] = {0};
-            vec v96[GROUP] = {0};
-            vec v100[GROUP] = {0};
-            vec v102[GROUP];
-            vec v104[GROUP] = {0};
-            vec v105[GROUP] = {0};
+            vec v76[GROUP] = {0};
+            vec v77[GROUP] = {0};
+            vec v78[GROUP] = {0};
+            vec v79[GROUP] = {0};
+            vec v80[GROUP] = {0};
+            vec v81[GROUP] = {0};
+            vec v88[GROUP] = {0};
+            vec v89[GROUP] = {0};
+            vec v90[GROUP] = {0};
+            vec v98[GROUP] = {0};
+            vec v102[GROUP] = {0};
             vec v106[GROUP] = {0};
-            vec v108[GROUP] = {0};
+            vec v108[GROUP];
+            vec v110[GROUP] = {0};
             vec v111[GROUP] = {0};
-            vec v113[GROUP] = {0};
+            vec v112[GROUP] = {0};
             vec v114[GROUP] = {0};
-            vec v115[GROUP] = {0};
-            vec v116[GROUP] = {0};
             vec v117[GROUP] = {0};
             vec v119[GROUP] = {0};
+            vec v120[GROUP] = {0};
+            vec v121[GROUP] = {0};
             vec v122[GROUP] = {0};
             vec v123[GROUP] = {0};
-            vec v124[GROUP] = {0};
+            vec v125[GROUP] = {0};
+            vec v128[GROUP] = {0};
+            vec v129[GROUP] = {0};
             vec v130[GROUP] = {0};
-            vec v132[GROUP] = {0};
-            vec v135[GROUP] = {0};
             vec v136[GROUP] = {0};
-            vec v137[GROUP] = {0};
-            vec v139[GROUP] = {0};
-            vec v140[GROUP] = {0};
+            vec v138[GROUP] = {0};
             vec v141[GROUP] = {0};
             vec v142[GROUP] = {0};
             vec v143[GROUP] = {0};
-            vec v144[GROUP] = {0};
             vec v145[GROUP] = {0};
             vec v146[GROUP] = {0};
             vec v147[GROUP] = {0};
@@ -1403,52 +1391,58 @@ static bool loop4(const gibbs_frame *frame) {
             vec v151[GROUP] = {0};
             vec v152[GROUP] = {0};
             vec v153[GROUP] = {0};
+            vec v154[GROUP] = {0};
             vec v155[GROUP] = {0};
             vec v156[GROUP] = {0};
             vec v157[GROUP] = {0};
             vec v158[GROUP] = {0};
             vec v159[GROUP] = {0};
-            vec v160[GROUP] = {0};
             vec v161[GROUP] = {0};
+            vec v162[GROUP] = {0};
             vec v163[GROUP] = {0};
+            vec v164[GROUP] = {0};
+            vec v165[GROUP] = {0};
             vec v166[GROUP] = {0};
-            vec v168[GROUP] = {0};
+            vec v167[GROUP] = {0};
             vec v169[GROUP] = {0};
-            vec v170[GROUP] = {0};
-            vec v171[GROUP] = {0};
             vec v172[GROUP] = {0};
-            vec v173[GROUP] = {0};
             vec v174[GROUP] = {0};
+            vec v175[GROUP] = {0};
             vec v176[GROUP] = {0};
+            vec v177[GROUP] = {0};
+            vec v178[GROUP] = {0};
             vec v179[GROUP] = {0};
+            vec v180[GROUP] = {0};
+            vec v182[GROUP] = {0};
             vec v185[GROUP] = {0};
-            vec v186[GROUP] = {0};
-            vec v188[GROUP] = {0};
-            vec v197[GROUP] = {0};
-            vec v202[GROUP] = {0};
-            vec v207[GROUP] = {0};
-            vec v216[GROUP] = {0};
+            vec v191[GROUP] = {0};
+            vec v192[GROUP] = {0};
+            vec v194[GROUP] = {0};
+            vec v203[GROUP] = {0};
+            vec v208[GROUP] = {0};
+            vec v213[GROUP] = {0};
             vec v222[GROUP] = {0};
-            vec v226[GROUP] = {0};
-            vec v227[GROUP] = {0};
-            vec v231[GROUP] = {0};
+            vec v228[GROUP] = {0};
+            vec v232[GROUP] = {0};
             vec v233[GROUP] = {0};
-            vec v235[GROUP] = {0};
-            vec v246[GROUP] = {0};
-            vec v248[GROUP] = {0};
-            vec v250[GROUP] = {0};
-            vec v263[GROUP] = {0};
-            vec v266[GROUP] = {0};
-            vec v283[GROUP] = {0};
-            vec v286[GROUP] = {0};
-            vec v303[GROUP] = {0};
-            vec v315[GROUP] = {0};
-            vec v350[GROUP] = {0};
-            vec v352[GROUP] = {0};
-            vec v387[GROUP] = {0};
+            vec v237[GROUP] = {0};
+            vec v239[GROUP] = {0};
+            vec v241[GROUP] = {0};
+            vec v252[GROUP] = {0};
+            vec v254[GROUP] = {0};
+            vec v256[GROUP] = {0};
+            vec v269[GROUP] = {0};
+            vec v272[GROUP] = {0};
+            vec v289[GROUP] = {0};
+            vec v292[GROUP] = {0};
+            vec v309[GROUP] = {0};
+            vec v321[GROUP] = {0};
+            vec v356[GROUP] = {0};
+            vec v358[GROUP] = {0};
             vec v393[GROUP] = {0};
-            vec v394[GROUP] = {0};
-            vec v396[GROUP] = {0};
+            vec v399[GROUP] = {0};
+            vec v400[GROUP] = {0};
+            vec v402[GROUP] = {0};
             EACH {
                 v2[j] = load(AT(a3));
                 v3[j] = splat(1.0) / v2[j];
@@ -1462,568 +1456,550 @@ static bool loop4(const gibbs_frame *frame) {
                 v11[j] = v8 * v10[j];
                 v12[j] = v11[j] * v11[j];
                 v13[j] = v3[j] * v12[j];
-                const mask v14 = lt(splat(1e-17), v13[j]);
-                v15[j] = log1p_of_nonnegative(v13[j]);
-                const vec v16 = v2[j] * v15[j];
-                v17[j] = choose(v14, v16, v12[j]);
-                v18[j] = v5[j] * v17[j];
+                v14[j] = lt(splat(1e-17), v13[j]);
+                v15[j] = le(v13[j], splat(1e37));
+                v16[j] = log1p_of_nonnegative(v13[j]);
             }
-            if (any_lane(ne(h28, splat(0)))) {
+            EACH if (any_lane(mask_not(v15[j]))) {
+                const vec v17 = vabs(v11[j]);
+                const vec v18 = log_or_nan(v17);
+                const vec v19 = log_or_nan(v3[j]);
+                v20[j] = vfma(splat(2.0), v18, v19);
+            }
+            EACH {
+                v21[j] = choose(v15[j], v16[j], v20[j]);
+                const vec v22 = v2[j] * v21[j];
+                v23[j] = choose(v14[j], v22, v12[j]);
+                v24[j] = v5[j] * v23[j];
+            }
+            if (any_lane(ne(h29, splat(0)))) {
                 EACH {
-                    v19[j] = log_or_nan(v9[j]);
-                    v20[j] = v2[j] * splat(0.5);
-                    v21[j] = lt(v20[j], splat(INFINITY));
+                    v25[j] = log_or_nan(v9[j]);
+                    v26[j] = v2[j] * splat(0.5);
+                    v27[j] = lt(v26[j], splat(INFINITY));
                 }
-                EACH if (any_lane(v21[j])) {
-                    v22[j] = vfma(v20[j], splat(0), splat(0.5)) / v20[j];
-                    v23[j] = log1p_of_nonnegative(v22[j]);
-                    v24[j] = lt(v22[j], splat(0.28));
-                    v25[j] = v23[j] - v22[j];
-                    v26[j] = splat(0.5) + v20[j];
-                    v27[j] = le(splat(10.0), v26[j]);
-                    v28[j] = le(splat(10.0), v20[j]);
-                    if (any_lane(v24[j])) {
-                        v29[j] = log1p_minus_x_near_zero(v22[j]);
+                EACH if (any_lane(v27[j])) {
+                    v28[j] = vfma(v26[j], splat(0), splat(0.5)) / v26[j];
+                    v29[j] = log1p_of_nonnegative(v28[j]);
+                    v30[j] = lt(v28[j], splat(0.28));
+                    v31[j] = v29[j] - v28[j];
+                    v32[j] = splat(0.5) + v26[j];
+                    v33[j] = le(splat(10.0), v32[j]);
+                    v34[j] = le(splat(10.0), v26[j]);
+                    if (any_lane(v30[j])) {
+                        v35[j] = log1p_minus_x_near_zero(v28[j]);
                     }
-                    v30[j] = choose(v24[j], v29[j], v25[j]);
-                    const vec v31 = v20[j] * v30[j];
-                    v32[j] = vfma(splat(0.0), v23[j], v31);
-                    if (any_lane(mask_not(v27[j]))) {
-                        v33[j] = v26[j] + splat(10.0);
-                        v34[j] = v26[j] - splat(0.5);
-                        v35[j] = v26[j] + splat(9.0);
-                        v36[j] = v26[j] * v35[j];
-                        v37[j] = v36[j] + splat(60.0);
-                        v38[j] = vfma(v36[j], v37[j], splat(1308.0));
-                        v39[j] = vfma(v36[j], v38[j], splat(12176.0));
-                        v40[j] = vfma(v36[j], v39[j], splat(40320.0));
-                        v41[j] = v36[j] * v40[j];
+                    v36[j] = choose(v30[j], v35[j], v31[j]);
+                    const vec v37 = v26[j] * v36[j];
+                    v38[j] = vfma(splat(0.0), v29[j], v37);
+                    if (any_lane(mask_not(v33[j]))) {
+                        v39[j] = v32[j] + splat(10.0);
+                        v40[j] = v32[j] - splat(0.5);
+                        v41[j] = v32[j] + splat(9.0);
+                        v42[j] = v32[j] * v41[j];
+                        v43[j] = v42[j] + splat(60.0);
+                        v44[j] = vfma(v42[j], v43[j], splat(1308.0));
+                        v45[j] = vfma(v42[j], v44[j], splat(12176.0));
+                        v46[j] = vfma(v42[j], v45[j], splat(40320.0));
+                        v47[j] = v42[j] * v46[j];
                     }
-                    v42[j] = choose(v27[j], v26[j], v33[j]);
-                    v43[j] = vfma(v42[j], splat(0), splat(1.0)) / v42[j];
-                    v44[j] = v43[j] * v43[j];
-                    const vec v45 = vfma(v44[j], splat(-0.029550653594771242), splat(0.00641025641025641));
-                    const vec v46 = vfma(v44[j], v45, splat(-0.0019175269175269176));
-                    const vec v47 = vfma(v44[j], v46, splat(0.0008417508417508417));
-                    const vec v48 = vfma(v44[j], v47, splat(-0.0005952380952380953));
-                    const vec v49 = vfma(v44[j], v48, splat(0.0007936507936507937));
-                    const vec v50 = vfma(v44[j], v49, splat(-0.002777777777777778));
-                    v51[j] = vfma(v44[j], v50, splat(0.08333333333333333));
-                    if (any_lane(mask_not(v27[j]))) {
-                        v52[j] = vfma(v26[j], splat(0), v42[j]) / v26[j];
-                        v53[j] = log_or_nan(v52[j]);
-                        const vec v54 = v42[j] * v42[j];
-                        const vec v55 = v54 * v54;
-                        const vec v56 = v55 * v55;
-                        const vec v57 = v54 * v56;
-                        const vec v58 = vfma(v41[j], splat(0), v57) / v41[j];
-                        const vec v59 = log_or_nan(v58);
-                        const vec v60 = vfma(v53[j], v34[j], v59);
-                        v61[j] = v60 - splat(10.0);
+                    v48[j] = choose(v33[j], v32[j], v39[j]);
+                    v49[j] = vfma(v48[j], splat(0), splat(1.0)) / v48[j];
+                    v50[j] = v49[j] * v49[j];
+                    const vec v51 = vfma(v50[j], splat(-0.029550653594771242), splat(0.00641025641025641));
+                    const vec v52 = vfma(v50[j], v51, splat(-0.0019175269175269176));
+                    const vec v53 = vfma(v50[j], v52, splat(0.0008417508417508417));
+                    const vec v54 = vfma(v50[j], v53, splat(-0.0005952380952380953));
+                    const vec v55 = vfma(v50[j], v54, splat(0.0007936507936507937));
+                    const vec v56 = vfma(v50[j], v55, splat(-0.002777777777777778));
+                    v57[j] = vfma(v50[j], v56, splat(0.08333333333333333));
+                    if (any_lane(mask_not(v33[j]))) {
+                        v58[j] = vfma(v32[j], splat(0), v48[j]) / v32[j];
+                        v59[j] = log_or_nan(v58[j]);
+                        const vec v60 = v48[j] * v48[j];
+                        const vec v61 = v60 * v60;
+                        const vec v62 = v61 * v61;
+                        const vec v63 = v60 * v62;
+                        const vec v64 = vfma(v47[j], splat(0), v63) / v47[j];
+                        const vec v65 = log_or_nan(v64);
+                        const vec v66 = vfma(v59[j], v40[j], v65);
+                        v67[j] = v66 - splat(10.0);
                     }
-                    const vec v62 = choose(v27[j], splat(0.0), v61[j]);
-                    v63[j] = vfma(v43[j], v51[j], v62);
-                    if (any_lane(mask_not(v28[j]))) {
-                        v64[j] = v20[j] + splat(10.0);
-                        v65[j] = v20[j] - splat(0.5);
-                        v66[j] = v20[j] + splat(9.0);
-                        v67[j] = v20[j] * v66[j];
-                        v68[j] = splat(60.0) + v67[j];
-                        v69[j] = vfma(v67[j], v68[j], splat(1308.0));
-                        v70[j] = vfma(v67[j], v69[j], splat(12176.0));
-                        v71[j] = vfma(v67[j], v70[j], splat(40320.0));
-                        v72[j] = v67[j] * v71[j];
+                    const vec v68 = choose(v33[j], splat(0.0), v67[j]);
+                    v69[j] = vfma(v49[j], v57[j], v68);
+                    if (any_lane(mask_not(v34[j]))) {
+                        v70[j] = v26[j] + splat(10.0);
+                        v71[j] = v26[j] - splat(0.5);
+                        v72[j] = v26[j] + splat(9.0);
+                        v73[j] = v26[j] * v72[j];
+                        v74[j] = splat(60.0) + v73[j];
+                        v75[j] = vfma(v73[j], v74[j], splat(1308.0));
+                        v76[j] = vfma(v73[j], v75[j], splat(12176.0));
+                        v77[j] = vfma(v73[j], v76[j], splat(40320.0));
+                        v78[j] = v73[j] * v77[j];
                     }
-                    v73[j] = choose(v28[j], v20[j], v64[j]);
-                    v74[j] = vfma(v73[j], splat(0), splat(1.0)) / v73[j];
-                    v75[j] = v74[j] * v74[j];
-                    const vec v76 = vfma(v75[j], splat(-0.029550653594771242), splat(0.00641025641025641));
-                    const vec v77 = vfma(v75[j], v76, splat(-0.0019175269175269176));
-                    const vec v78 = vfma(v75[j], v77, splat(0.0008417508417508417));
-                    const vec v79 = vfma(v75[j], v78, splat(-0.0005952380952380953));
-                    const vec v80 = vfma(v75[j], v79, splat(0.0007936507936507937));
-                    const vec v81 = vfma(v75[j], v80, splat(-0.002777777777777778));
-                    v82[j] = vfma(v75[j], v81, splat(0.08333333333333333));
-                    if (any_lane(mask_not(v28[j]))) {
-                        v83[j] = vfma(v20[j], splat(0), v73[j]) / v20[j];
-                        v84[j] = log_or_nan(v83[j]);
-                        const vec v85 = v73[j] * v73[j];
-                        const vec v86 = v85 * v85;
-                        const vec v87 = v86 * v86;
-                        const vec v88 = v85 * v87;
-                        const vec v89 = vfma(v72[j], splat(0), v88) / v72[j];
-                        const vec v90 = log_or_nan(v89);
-                        const vec v91 = vfma(v84[j], v65[j], v90);
-                        v92[j] = v91 - splat(10.0);
+                    v79[j] = choose(v34[j], v26[j], v70[j]);
+                    v80[j] = vfma(v79[j], splat(0), splat(1.0)) / v79[j];
+                    v81[j] = v80[j] * v80[j];
+                    const vec v82 = vfma(v81[j], splat(-0.029550653594771242), splat(0.00641025641025641));
+                    const vec v83 = vfma(v81[j], v82, splat(-0.0019175269175269176));
+                    const vec v84 = vfma(v81[j], v83, splat(0.0008417508417508417));
+                    const vec v85 = vfma(v81[j], v84, splat(-0.0005952380952380953));
+                    const vec v86 = vfma(v81[j], v85, splat(0.0007936507936507937));
+                    const vec v87 = vfma(v81[j], v86, splat(-0.002777777777777778));
+                    v88[j] = vfma(v81[j], v87, splat(0.08333333333333333));
+                    if (any_lane(mask_not(v34[j]))) {
+                        v89[j] = vfma(v26[j], splat(0), v79[j]) / v26[j];
+                        v90[j] = log_or_nan(v89[j]);
+                        const vec v91 = v79[j] * v79[j];
+                        const vec v92 = v91 * v91;
+                        const vec v93 = v92 * v92;
+                        const vec v94 = v91 * v93;
+                        const vec v95 = vfma(v78[j], splat(0), v94) / v78[j];
+                        const vec v96 = log_or_nan(v95);
+                        const vec v97 = vfma(v90[j], v71[j], v96);
+                        v98[j] = v97 - splat(10.0);
                     }
-                    const vec v93 = choose(v28[j], splat(0.0), v92[j]);
-                    const vec v94 = vfma(v74[j], v82[j], v93);
-                    const vec v95 = v63[j] - v94;
-                    v96[j] = v32[j] + v95;
+                    const vec v99 = choose(v34[j], splat(0.0), v98[j]);
+                    const vec v100 = vfma(v80[j], v88[j], v99);
+                    const vec v101 = v69[j] - v100;
+                    v102[j] = v38[j] + v101;
                 }
                 EACH {
-                    const vec v97 = choose(v21[j], v96[j], splat(0.0));
-                    const vec v98 = splat(0.9189385332046727) - v97;
-                    const vec v99 = v19[j] + v98;
-                    v100[j] = -v99;
+                    const vec v103 = choose(v27[j], v102[j], splat(0.0));
+                    const vec v104 = splat(0.9189385332046727) - v103;
+                    const vec v105 = v25[j] + v104;
+                    v106[j] = -v105;
                 }
             }
             EACH {
-                const vec v101 = choose(ne(h28, splat(0)), v100[j], splat(0.0));
-                v102[j] = vfma(h0, v18[j], v101);
+                const vec v107 = choose(ne(h29, splat(0)), v106[j], splat(0.0));
+                v108[j] = vfma(h0, v24[j], v107);
             }
-            STORE(o0, v102[j]);
+            STORE(o0, v108[j]);
             if (wanted & 0x7ffe) {
                 EACH {
-                    const vec v103 = splat(1.0) + v13[j];
-                    v104[j] = vfma(v103, splat(0), splat(1.0)) / v103;
+                    const vec v109 = splat(1.0) + v13[j];
+                    v110[j] = vfma(v109, splat(0), splat(1.0)) / v109;
                 }
             }
             if (wanted & 0x7fee) {
                 EACH {
-                    v105[j] = v11[j] * v104[j];
-                    v106[j] = splat(2.0) * v5[j];
+                    v111[j] = v11[j] * v110[j];
+                    v112[j] = splat(2.0) * v5[j];
                 }
             }
             if (wanted & 0x7ee) {
                 EACH {
-                    const vec v107 = v106[j] / v9[j];
-                    v108[j] = nan_unless_in_range(v107, v106[j], v9[j]);
-                    const vec v109 = -v106[j];
-                    const vec v110 = v109 / v9[j];
-                    v111[j] = nan_unless_in_range(v110, v109, v9[j]);
+                    const vec v113 = v112[j] / v9[j];
+                    v114[j] = nan_unless_in_range(v113, v112[j], v9[j]);
+                    const vec v115 = -v112[j];
+                    const vec v116 = v115 / v9[j];
+                    v117[j] = nan_unless_in_range(v116, v115, v9[j]);
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    const vec v112 = h0 * v108[j];
-                    v113[j] = v105[j] * v112;
-                    v114[j] = h0 * v111[j];
-                    v115[j] = v105[j] * v114[j];
-                    v116[j] = v12[j] * v104[j];
+                    const vec v118 = h0 * v114[j];
+                    v119[j] = v111[j] * v118;
+                    v120[j] = h0 * v117[j];
+                    v121[j] = v111[j] * v120[j];
+                    v122[j] = v12[j] * v110[j];
                 }
-            }
-            if (wanted & 0x2) {
-                STORE(o1, v113[j]);
-            }
-            if (wanted & 0x4) {
-                STORE(o2, v115[j]);
+                if (wanted >> 1 & 1) STORE(o1, v119[j]);
+                if (wanted >> 2 & 1) STORE(o2, v121[j]);
             }
             if (wanted & 0x7ee) {
-                if (any_lane(ne(h28, splat(0)))) {
+                if (any_lane(ne(h29, splat(0)))) {
                     EACH {
-                        v117[j] = -v10[j];
+                        v123[j] = -v10[j];
                     }
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    const vec v118 = choose(ne(h28, splat(0)), v117[j], splat(0.0));
-                    v119[j] = vfma(v114[j], v116[j], v118);
+                    const vec v124 = choose(ne(h29, splat(0)), v123[j], splat(0.0));
+                    v125[j] = vfma(v120[j], v122[j], v124);
                 }
-            }
-            if (wanted & 0x8) {
-                STORE(o3, v119[j]);
+                if (wanted >> 3 & 1) STORE(o3, v125[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
-                    const vec v120 = -v3[j];
-                    const vec v121 = v120 / v2[j];
-                    v122[j] = nan_unless_in_range(v121, v120, v2[j]);
-                    v123[j] = splat(0.5) * v122[j];
-                    v124[j] = v13[j] * v104[j];
-                    const mask v125 = lt(v124[j], splat(0.25));
-                    const vec v126 = -v124[j];
-                    const vec v127 = log1p_minus_x_near_zero(v126);
-                    const vec v128 = -v127;
-                    const vec v129 = v15[j] - v124[j];
-                    v130[j] = choose(v125, v128, v129);
+                    const vec v126 = -v3[j];
+                    const vec v127 = v126 / v2[j];
+                    v128[j] = nan_unless_in_range(v127, v126, v2[j]);
+                    v129[j] = splat(0.5) * v128[j];
+                    v130[j] = v13[j] * v110[j];
+                    const mask v131 = lt(v130[j], splat(0.25));
+                    const vec v132 = -v130[j];
+                    const vec v133 = log1p_minus_x_near_zero(v132);
+                    const vec v134 = -v133;
+                    const vec v135 = v21[j] - v130[j];
+                    v136[j] = choose(v131, v134, v135);
                 }
             }
             if (wanted & 0x10) {
                 EACH {
-                    const vec v131 = v5[j] * v130[j];
-                    v132[j] = vfma(v17[j], v123[j], v131);
+                    const vec v137 = v5[j] * v136[j];
+                    v138[j] = vfma(v23[j], v129[j], v137);
                 }
             }
             if (wanted & 0x7810) {
-                if (any_lane(ne(h28, splat(0)))) {
-                    EACH if (any_lane(v21[j])) {
-                        const vec v133 = splat(0.5) * v22[j];
-                        const vec v134 = -v133;
-                        v135[j] = vfma(v20[j], splat(0), v134) / v20[j];
-                        v136[j] = splat(1.0) + v22[j];
-                        v137[j] = vfma(v136[j], splat(0), v22[j]) / v136[j];
-                        const vec v138 = v135[j] * v137[j];
-                        v139[j] = -v138;
-                        v140[j] = vfma(v44[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                        v141[j] = vfma(v44[j], v140[j], splat(0.021092796092796094));
-                        v142[j] = vfma(v44[j], v141[j], splat(-0.007575757575757575));
-                        v143[j] = vfma(v44[j], v142[j], splat(0.0041666666666666675));
-                        v144[j] = vfma(v44[j], v143[j], splat(-0.003968253968253968));
-                        v145[j] = vfma(v44[j], v144[j], splat(0.008333333333333333));
-                        v146[j] = vfma(v44[j], v145[j], splat(-0.08333333333333333));
-                        v147[j] = vfma(splat(0.4432598039215686), v75[j], splat(-0.08333333333333333));
-                        v148[j] = vfma(v75[j], v147[j], splat(0.021092796092796094));
-                        v149[j] = vfma(v75[j], v148[j], splat(-0.007575757575757575));
-                        v150[j] = vfma(v75[j], v149[j], splat(0.0041666666666666675));
-                        v151[j] = vfma(v75[j], v150[j], splat(-0.003968253968253968));
-                        v152[j] = vfma(v75[j], v151[j], splat(0.008333333333333333));
-                        v153[j] = vfma(v75[j], v152[j], splat(-0.08333333333333333));
+                if (any_lane(ne(h29, splat(0)))) {
+                    EACH if (any_lane(v27[j])) {
+                        const vec v139 = splat(0.5) * v28[j];
+                        const vec v140 = -v139;
+                        v141[j] = vfma(v26[j], splat(0), v140) / v26[j];
+                        v142[j] = splat(1.0) + v28[j];
+                        v143[j] = vfma(v142[j], splat(0), v28[j]) / v142[j];
+                        const vec v144 = v141[j] * v143[j];
+                        v145[j] = -v144;
+                        v146[j] = vfma(v50[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                        v147[j] = vfma(v50[j], v146[j], splat(0.021092796092796094));
+                        v148[j] = vfma(v50[j], v147[j], splat(-0.007575757575757575));
+                        v149[j] = vfma(v50[j], v148[j], splat(0.0041666666666666675));
+                        v150[j] = vfma(v50[j], v149[j], splat(-0.003968253968253968));
+                        v151[j] = vfma(v50[j], v150[j], splat(0.008333333333333333));
+                        v152[j] = vfma(v50[j], v151[j], splat(-0.08333333333333333));
+                        v153[j] = vfma(splat(0.4432598039215686), v81[j], splat(-0.08333333333333333));
+                        v154[j] = vfma(v81[j], v153[j], splat(0.021092796092796094));
+                        v155[j] = vfma(v81[j], v154[j], splat(-0.007575757575757575));
+                        v156[j] = vfma(v81[j], v155[j], splat(0.0041666666666666675));
+                        v157[j] = vfma(v81[j], v156[j], splat(-0.003968253968253968));
+                        v158[j] = vfma(v81[j], v157[j], splat(0.008333333333333333));
+                        v159[j] = vfma(v81[j], v158[j], splat(-0.08333333333333333));
                     }
                 }
             }
             if (wanted & 0x10) {
-                if (any_lane(ne(h28, splat(0)))) {
-                    EACH if (any_lane(v21[j])) {
-                        const vec v154 = v20[j] * v139[j];
-                        v155[j] = vfma(splat(0.5), v30[j], v154);
+                if (any_lane(ne(h29, splat(0)))) {
+                    EACH if (any_lane(v27[j])) {
+                        const vec v160 = v26[j] * v145[j];
+                        v161[j] = vfma(splat(0.5), v36[j], v160);
                     }
                 }
             }
             if (wanted & 0x7810) {
-                if (any_lane(ne(h28, splat(0)))) {
-                    EACH if (any_lane(v21[j])) {
-                        if (any_lane(mask_not(v27[j]))) {
-                            v156[j] = vfma(v26[j], splat(0), splat(1.0)) / v26[j];
-                            v157[j] = vfma(v36[j], splat(5.0), splat(240.0));
-                            v158[j] = vfma(v36[j], v157[j], splat(3924.0));
-                            v159[j] = vfma(v36[j], v158[j], splat(24352.0));
-                            v160[j] = vfma(v36[j], v159[j], splat(40320.0));
-                            v161[j] = vfma(splat(2.0), v26[j], splat(9.0));
-                            const vec v162 = v160[j] * v161[j];
-                            v163[j] = vfma(v41[j], splat(0), v162) / v41[j];
-                        }
-                    }
-                }
-            }
-            if (wanted & 0x10) {
-                if (any_lane(ne(h28, splat(0)))) {
-                    EACH if (any_lane(v21[j])) {
-                        if (any_lane(mask_not(v27[j]))) {
-                            const vec v164 = v156[j] - v43[j];
-                            const vec v165 = vfma(splat(0.5), v164, v53[j]);
-                            v166[j] = v165 - v163[j];
-                        }
-                        const vec v167 = choose(v27[j], splat(0.0), v166[j]);
-                        v168[j] = vfma(v44[j], v146[j], v167);
-                    }
-                }
-            }
-            if (wanted & 0x7810) {
-                if (any_lane(ne(h28, splat(0)))) {
-                    EACH if (any_lane(v21[j])) {
-                        if (any_lane(mask_not(v28[j]))) {
-                            v169[j] = vfma(v20[j], splat(0), splat(1.0)) / v20[j];
-                            v170[j] = vfma(splat(5.0), v67[j], splat(240.0));
-                            v171[j] = vfma(v67[j], v170[j], splat(3924.0));
-                            v172[j] = vfma(v67[j], v171[j], splat(24352.0));
-                            v173[j] = vfma(v67[j], v172[j], splat(40320.0));
-                            v174[j] = vfma(splat(2.0), v20[j], splat(9.0));
-                            const vec v175 = v173[j] * v174[j];
-                            v176[j] = vfma(v72[j], splat(0), v175) / v72[j];
+                if (any_lane(ne(h29, splat(0)))) {
+                    EACH if (any_lane(v27[j])) {
+                        if (any_lane(mask_not(v33[j]))) {
+                            v162[j] = vfma(v32[j], splat(0), splat(1.0)) / v32[j];
+                            v163[j] = vfma(v42[j], splat(5.0), splat(240.0));
+                            v164[j] = vfma(v42[j], v163[j], splat(3924.0));
+                            v165[j] = vfma(v42[j], v164[j], splat(24352.0));
+                            v166[j] = vfma(v42[j], v165[j], splat(40320.0));
+                            v167[j] = vfma(splat(2.0), v32[j], splat(9.0));
+                            const vec v168 = v166[j] * v167[j];
+                            v169[j] = vfma(v47[j], splat(0), v168) / v47[j];
                         }
                     }
                 }
             }
             if (wanted & 0x10) {
-                if (any_lane(ne(h28, splat(0)))) {
-                    EACH if (any_lane(v21[j])) {
-                        if (any_lane(mask_not(v28[j]))) {
-                            const vec v177 = v169[j] - v74[j];
-                            const vec v178 = vfma(splat(0.5), v177, v84[j]);
-                            v179[j] = v178 - v176[j];
+                if (any_lane(ne(h29, splat(0)))) {
+                    EACH if (any_lane(v27[j])) {
+                        if (any_lane(mask_not(v33[j]))) {
+                            const vec v170 = v162[j] - v49[j];
+                            const vec v171 = vfma(splat(0.5), v170, v59[j]);
+                            v172[j] = v171 - v169[j];
                         }
-                        const vec v180 = choose(v28[j], splat(0.0), v179[j]);
-                        const vec v181 = vfma(v75[j], v153[j], v180);
-                        const vec v182 = splat(0.5) * v181;
-                        const vec v183 = -v182;
-                        const vec v184 = vfma(splat(0.5), v168[j], v183);
-                        v185[j] = v155[j] + v184;
+                        const vec v173 = choose(v33[j], splat(0.0), v172[j]);
+                        v174[j] = vfma(v50[j], v152[j], v173);
+                    }
+                }
+            }
+            if (wanted & 0x7810) {
+                if (any_lane(ne(h29, splat(0)))) {
+                    EACH if (any_lane(v27[j])) {
+                        if (any_lane(mask_not(v34[j]))) {
+                            v175[j] = vfma(v26[j], splat(0), splat(1.0)) / v26[j];
+                            v176[j] = vfma(splat(5.0), v73[j], splat(240.0));
+                            v177[j] = vfma(v73[j], v176[j], splat(3924.0));
+                            v178[j] = vfma(v73[j], v177[j], splat(24352.0));
+                            v179[j] = vfma(v73[j], v178[j], splat(40320.0));
+                            v180[j] = vfma(splat(2.0), v26[j], splat(9.0));
+                            const vec v181 = v179[j] * v180[j];
+                            v182[j] = vfma(v78[j], splat(0), v181) / v78[j];
+                        }
+                    }
+                }
+            }
+            if (wanted & 0x10) {
+                if (any_lane(ne(h29, splat(0)))) {
+                    EACH if (any_lane(v27[j])) {
+                        if (any_lane(mask_not(v34[j]))) {
+                            const vec v183 = v175[j] - v80[j];
+                            const vec v184 = vfma(splat(0.5), v183, v90[j]);
+                            v185[j] = v184 - v182[j];
+                        }
+                        const vec v186 = choose(v34[j], splat(0.0), v185[j]);
+                        const vec v187 = vfma(v81[j], v159[j], v186);
+                        const vec v188 = splat(0.5) * v187;
+                        const vec v189 = -v188;
+                        const vec v190 = vfma(splat(0.5), v174[j], v189);
+                        v191[j] = v161[j] + v190;
                     }
                     EACH {
-                        v186[j] = choose(v21[j], v185[j], splat(0.0));
+                        v192[j] = choose(v27[j], v191[j], splat(0.0));
                     }
                 }
                 EACH {
-                    const vec v187 = choose(ne(h28, splat(0)), v186[j], splat(0.0));
-                    v188[j] = vfma(h0, v132[j], v187);
+                    const vec v193 = choose(ne(h29, splat(0)), v192[j], splat(0.0));
+                    v194[j] = vfma(h0, v138[j], v193);
                 }
-                STORE(o4, v188[j]);
+                if (wanted >> 4 & 1) STORE(o4, v194[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v189 = v11[j] * v105[j];
-                    const vec v190 = splat(2.0) / v2[j];
-                    const vec v191 = -v190;
-                    const vec v192 = vfma(v189, v191, splat(1.0));
-                    const vec v193 = v104[j] * v192;
-                    const vec v194 = v108[j] / v9[j];
-                    const vec v195 = nan_unless_in_range(v194, v108[j], v9[j]);
-                    const vec v196 = h0 * v195;
-                    v197[j] = v193 * v196;
-                    const vec v198 = -v108[j];
-                    const vec v199 = v198 / v9[j];
-                    const vec v200 = nan_unless_in_range(v199, v198, v9[j]);
-                    const vec v201 = h0 * v200;
-                    v202[j] = v193 * v201;
-                    const vec v203 = -v111[j];
-                    const vec v204 = v203 / v9[j];
-                    const vec v205 = nan_unless_in_range(v204, v203, v9[j]);
-                    const vec v206 = h0 * v205;
-                    v207[j] = v193 * v206;
-                    const vec v208 = v104[j] * v105[j];
-                    const vec v209 = splat(2.0) * v106[j];
-                    const vec v210 = splat(-1.0) * v209;
-                    const vec v211 = v210 / v9[j];
-                    const vec v212 = nan_unless_in_range(v211, v210, v9[j]);
-                    const vec v213 = v212 / v9[j];
-                    const vec v214 = nan_unless_in_range(v213, v212, v9[j]);
-                    const vec v215 = h0 * v214;
-                    v216[j] = v208 * v215;
-                    const vec v217 = v209 / v9[j];
-                    const vec v218 = nan_unless_in_range(v217, v209, v9[j]);
+                    const vec v195 = v11[j] * v111[j];
+                    const vec v196 = splat(2.0) / v2[j];
+                    const vec v197 = -v196;
+                    const vec v198 = vfma(v195, v197, splat(1.0));
+                    const vec v199 = v110[j] * v198;
+                    const vec v200 = v114[j] / v9[j];
+                    const vec v201 = nan_unless_in_range(v200, v114[j], v9[j]);
+                    const vec v202 = h0 * v201;
+                    v203[j] = v199 * v202;
+                    const vec v204 = -v114[j];
+                    const vec v205 = v204 / v9[j];
+                    const vec v206 = nan_unless_in_range(v205, v204, v9[j]);
+                    const vec v207 = h0 * v206;
+                    v208[j] = v199 * v207;
+                    const vec v209 = -v117[j];
+                    const vec v210 = v209 / v9[j];
+                    const vec v211 = nan_unless_in_range(v210, v209, v9[j]);
+                    const vec v212 = h0 * v211;
+                    v213[j] = v199 * v212;
+                    const vec v214 = v110[j] * v111[j];
+                    const vec v215 = splat(2.0) * v112[j];
+                    const vec v216 = splat(-1.0) * v215;
+                    const vec v217 = v216 / v9[j];
+                    const vec v218 = nan_unless_in_range(v217, v216, v9[j]);
                     const vec v219 = v218 / v9[j];
                     const vec v220 = nan_unless_in_range(v219, v218, v9[j]);
                     const vec v221 = h0 * v220;
-                    v222[j] = v208 * v221;
-                    const vec v223 = v11[j] * v193;
-                    const vec v224 = v105[j] * v209;
-                    const vec v225 = vfma(v106[j], v223, v224);
-                    v226[j] = v11[j] * v225;
+                    v222[j] = v214 * v221;
+                    const vec v223 = v215 / v9[j];
+                    const vec v224 = nan_unless_in_range(v223, v215, v9[j]);
+                    const vec v225 = v224 / v9[j];
+                    const vec v226 = nan_unless_in_range(v225, v224, v9[j]);
+                    const vec v227 = h0 * v226;
+                    v228[j] = v214 * v227;
+                    const vec v229 = v11[j] * v199;
+                    const vec v230 = v111[j] * v215;
+                    const vec v231 = vfma(v112[j], v229, v230);
+                    v232[j] = v11[j] * v231;
                 }
-            }
-            if (wanted & 0x20) {
-                STORE(o5, v197[j]);
-            }
-            if (wanted & 0x40) {
-                STORE(o6, v202[j]);
-            }
-            if (wanted & 0x80) {
-                STORE(o7, v207[j]);
-            }
-            if (wanted & 0x100) {
-                STORE(o8, v216[j]);
-            }
-            if (wanted & 0x200) {
-                STORE(o9, v222[j]);
+                if (wanted >> 5 & 1) STORE(o5, v203[j]);
+                if (wanted >> 6 & 1) STORE(o6, v208[j]);
+                if (wanted >> 7 & 1) STORE(o7, v213[j]);
+                if (wanted >> 8 & 1) STORE(o8, v222[j]);
+                if (wanted >> 9 & 1) STORE(o9, v228[j]);
             }
             if (wanted & 0x7fe0) {
                 EACH {
-                    v227[j] = splat(-1.0) / v9[j];
+                    v233[j] = splat(-1.0) / v9[j];
                 }
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v228 = -v227[j];
-                    const vec v229 = v228 / v9[j];
-                    const vec v230 = nan_unless_in_range(v229, v228, v9[j]);
-                    v231[j] = h0 * v230;
+                    const vec v234 = -v233[j];
+                    const vec v235 = v234 / v9[j];
+                    const vec v236 = nan_unless_in_range(v235, v234, v9[j]);
+                    v237[j] = h0 * v236;
                 }
-                if (any_lane(ne(h28, splat(0)))) {
+                if (any_lane(ne(h29, splat(0)))) {
                     EACH {
-                        const vec v232 = v117[j] / v9[j];
-                        v233[j] = -v232;
+                        const vec v238 = v123[j] / v9[j];
+                        v239[j] = -v238;
                     }
                 }
                 EACH {
-                    const vec v234 = choose(ne(h28, splat(0)), v233[j], splat(0.0));
-                    v235[j] = vfma(v226[j], v231[j], v234);
+                    const vec v240 = choose(ne(h29, splat(0)), v239[j], splat(0.0));
+                    v241[j] = vfma(v232[j], v237[j], v240);
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v235[j]);
+                if (wanted >> 10 & 1) STORE(o10, v241[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v236 = h0 * v10[j];
-                    const vec v237 = v13[j] * v105[j];
-                    const vec v238 = v104[j] * v237;
-                    const vec v239 = splat(-1.0) / v2[j];
-                    const vec v240 = -v239;
-                    const vec v241 = v106[j] * v240;
-                    const vec v242 = nan_unless_in_range(v241, v106[j], v240);
-                    const vec v243 = splat(2.0) * v123[j];
-                    const vec v244 = v105[j] * v243;
-                    const vec v245 = vfma(v238, v242, v244);
-                    v246[j] = v236 * v245;
-                    const vec v247 = h0 * v227[j];
-                    v248[j] = v247 * v245;
-                    const vec v249 = v11[j] * v245;
-                    v250[j] = v247 * v249;
-                    const vec v251 = -v122[j];
-                    const vec v252 = v251 + v251;
-                    const vec v253 = v252 / v2[j];
-                    const vec v254 = nan_unless_in_range(v253, v252, v2[j]);
-                    const vec v255 = splat(0.5) * v254;
-                    const vec v256 = v123[j] * v130[j];
-                    const vec v257 = vfma(v17[j], v255, v256);
-                    const vec v258 = v104[j] * v124[j];
-                    const vec v259 = v13[j] * v258;
-                    const vec v260 = v5[j] * v239;
-                    const vec v261 = nan_unless_in_range(v260, v5[j], v239);
-                    const vec v262 = vfma(v259, v261, v256);
-                    v263[j] = v257 + v262;
+                    const vec v242 = h0 * v10[j];
+                    const vec v243 = v13[j] * v111[j];
+                    const vec v244 = v110[j] * v243;
+                    const vec v245 = splat(-1.0) / v2[j];
+                    const vec v246 = -v245;
+                    const vec v247 = v112[j] * v246;
+                    const vec v248 = nan_unless_in_range(v247, v112[j], v246);
+                    const vec v249 = splat(2.0) * v129[j];
+                    const vec v250 = v111[j] * v249;
+                    const vec v251 = vfma(v244, v248, v250);
+                    v252[j] = v242 * v251;
+                    const vec v253 = h0 * v233[j];
+                    v254[j] = v253 * v251;
+                    const vec v255 = v11[j] * v251;
+                    v256[j] = v253 * v255;
+                    const vec v257 = -v128[j];
+                    const vec v258 = v257 + v257;
+                    const vec v259 = v258 / v2[j];
+                    const vec v260 = nan_unless_in_range(v259, v258, v2[j]);
+                    const vec v261 = splat(0.5) * v260;
+                    const vec v262 = v129[j] * v136[j];
+                    const vec v263 = vfma(v23[j], v261, v262);
+                    const vec v264 = v110[j] * v130[j];
+                    const vec v265 = v13[j] * v264;
+                    const vec v266 = v5[j] * v245;
+                    const vec v267 = nan_unless_in_range(v266, v5[j], v245);
+                    const vec v268 = vfma(v265, v267, v262);
+                    v269[j] = v263 + v268;
                 }
-            }
-            if (wanted & 0x800) {
-                STORE(o11, v246[j]);
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, v248[j]);
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, v250[j]);
-            }
-            if (wanted & 0x7800) {
-                if (any_lane(ne(h28, splat(0)))) {
-                    EACH if (any_lane(v21[j])) {
-                        const vec v264 = splat(0.5) * v43[j];
-                        const vec v265 = -v264;
-                        v266[j] = vfma(v42[j], splat(0), v265) / v42[j];
-                        const vec v267 = splat(2.0) * v43[j];
-                        const vec v268 = v266[j] * v267;
-                        const vec v269 = splat(0.4432598039215686) * v268;
-                        const vec v270 = v44[j] * v269;
-                        const vec v271 = vfma(v140[j], v268, v270);
-                        const vec v272 = v44[j] * v271;
-                        const vec v273 = vfma(v141[j], v268, v272);
-                        const vec v274 = v44[j] * v273;
-                        const vec v275 = vfma(v142[j], v268, v274);
-                        const vec v276 = v44[j] * v275;
-                        const vec v277 = vfma(v143[j], v268, v276);
-                        const vec v278 = v44[j] * v277;
-                        const vec v279 = vfma(v144[j], v268, v278);
-                        const vec v280 = v44[j] * v279;
-                        const vec v281 = vfma(v145[j], v268, v280);
-                        const vec v282 = v44[j] * v281;
-                        v283[j] = vfma(v146[j], v268, v282);
-                        const vec v284 = splat(0.5) * v74[j];
-                        const vec v285 = -v284;
-                        v286[j] = vfma(v73[j], splat(0), v285) / v73[j];
-                        const vec v287 = splat(2.0) * v74[j];
-                        const vec v288 = v286[j] * v287;
-                        const vec v289 = splat(0.4432598039215686) * v288;
-                        const vec v290 = v75[j] * v289;
-                        const vec v291 = vfma(v147[j], v288, v290);
-                        const vec v292 = v75[j] * v291;
-                        const vec v293 = vfma(v148[j], v288, v292);
-                        const vec v294 = v75[j] * v293;
-                        const vec v295 = vfma(v149[j], v288, v294);
-                        const vec v296 = v75[j] * v295;
-                        const vec v297 = vfma(v150[j], v288, v296);
-                        const vec v298 = v75[j] * v297;
-                        const vec v299 = vfma(v151[j], v288, v298);
-                        const vec v300 = v75[j] * v299;
-                        const vec v301 = vfma(v152[j], v288, v300);
-                        const vec v302 = v75[j] * v301;
-                        v303[j] = vfma(v153[j], v288, v302);
-                        const vec v304 = splat(0.5) * v139[j];
-                        const vec v305 = vfma(v136[j], splat(0), v135[j]) / v136[j];
-                        const vec v306 = vfma(v136[j], splat(0), v305) / v136[j];
-                        const vec v307 = splat(0.5) * v135[j];
-                        const vec v308 = -v307;
-                        const vec v309 = v308 + v308;
-                        const vec v310 = vfma(v20[j], splat(0), v309) / v20[j];
-                        const vec v311 = v310 * v137[j];
-                        const vec v312 = vfma(v135[j], v306, v311);
-                        const vec v313 = -v312;
-                        const vec v314 = vfma(v20[j], v313, v304);
-                        v315[j] = v304 + v314;
-                        if (any_lane(mask_not(v27[j]))) {
-                            const vec v316 = splat(0.5) * v156[j];
-                            const vec v317 = -v316;
-                            const vec v318 = vfma(v26[j], splat(0), v317) / v26[j];
-                            const vec v319 = -v266[j];
-                            const vec v320 = v318 + v319;
-                            const vec v321 = splat(0.5) * v52[j];
-                            const vec v322 = -v321;
-                            const vec v323 = splat(0.5) + v322;
-                            const vec v324 = vfma(v26[j], splat(0), v323) / v26[j];
-                            const vec v325 = vfma(v52[j], splat(0), v324) / v52[j];
-                            const vec v326 = vfma(splat(0.5), v320, v325);
-                            const vec v327 = splat(0.5) * v26[j];
-                            const vec v328 = vfma(splat(0.5), v35[j], v327);
-                            const vec v329 = splat(5.0) * v328;
-                            const vec v330 = v36[j] * v329;
-                            const vec v331 = vfma(v157[j], v328, v330);
-                            const vec v332 = v36[j] * v331;
-                            const vec v333 = vfma(v158[j], v328, v332);
-                            const vec v334 = v36[j] * v333;
-                            const vec v335 = vfma(v159[j], v328, v334);
-                            const vec v336 = vfma(v161[j], v335, v160[j]);
-                            const vec v337 = v36[j] * v328;
-                            const vec v338 = vfma(v37[j], v328, v337);
-                            const vec v339 = v36[j] * v338;
-                            const vec v340 = vfma(v38[j], v328, v339);
-                            const vec v341 = v36[j] * v340;
-                            const vec v342 = vfma(v39[j], v328, v341);
-                            const vec v343 = v36[j] * v342;
-                            const vec v344 = vfma(v40[j], v328, v343);
-                            const vec v345 = v163[j] * v344;
-                            const vec v346 = -v345;
-                            const vec v347 = v336 + v346;
-                            const vec v348 = vfma(v41[j], splat(0), v347) / v41[j];
-                            const vec v349 = -v348;
-                            v350[j] = v326 + v349;
+                if (wanted >> 11 & 1) STORE(o11, v252[j]);
+                if (wanted >> 12 & 1) STORE(o12, v254[j]);
+                if (wanted >> 13 & 1) STORE(o13, v256[j]);
+                if (any_lane(ne(h29, splat(0)))) {
+                    EACH if (any_lane(v27[j])) {
+                        const vec v270 = splat(0.5) * v49[j];
+                        const vec v271 = -v270;
+                        v272[j] = vfma(v48[j], splat(0), v271) / v48[j];
+                        const vec v273 = splat(2.0) * v49[j];
+                        const vec v274 = v272[j] * v273;
+                        const vec v275 = splat(0.4432598039215686) * v274;
+                        const vec v276 = v50[j] * v275;
+                        const vec v277 = vfma(v146[j], v274, v276);
+                        const vec v278 = v50[j] * v277;
+                        const vec v279 = vfma(v147[j], v274, v278);
+                        const vec v280 = v50[j] * v279;
+                        const vec v281 = vfma(v148[j], v274, v280);
+                        const vec v282 = v50[j] * v281;
+                        const vec v283 = vfma(v149[j], v274, v282);
+                        const vec v284 = v50[j] * v283;
+                        const vec v285 = vfma(v150[j], v274, v284);
+                        const vec v286 = v50[j] * v285;
+                        const vec v287 = vfma(v151[j], v274, v286);
+                        const vec v288 = v50[j] * v287;
+                        v289[j] = vfma(v152[j], v274, v288);
+                        const vec v290 = splat(0.5) * v80[j];
+                        const vec v291 = -v290;
+                        v292[j] = vfma(v79[j], splat(0), v291) / v79[j];
+                        const vec v293 = splat(2.0) * v80[j];
+                        const vec v294 = v292[j] * v293;
+                        const vec v295 = splat(0.4432598039215686) * v294;
+                        const vec v296 = v81[j] * v295;
+                        const vec v297 = vfma(v153[j], v294, v296);
+                        const vec v298 = v81[j] * v297;
+                        const vec v299 = vfma(v154[j], v294, v298);
+                        const vec v300 = v81[j] * v299;
+                        const vec v301 = vfma(v155[j], v294, v300);
+                        const vec v302 = v81[j] * v301;
+                        const vec v303 = vfma(v156[j], v294, v302);
+                        const vec v304 = v81[j] * v303;
+                        const vec v305 = vfma(v157[j], v294, v304);
+                        const vec v306 = v81[j] * v305;
+                        const vec v307 = vfma(v158[j], v294, v306);
+                        const vec v308 = v81[j] * v307;
+                        v309[j] = vfma(v159[j], v294, v308);
+                        const vec v310 = splat(0.5) * v145[j];
+                        const vec v311 = vfma(v142[j], splat(0), v141[j]) / v142[j];
+                        const vec v312 = vfma(v142[j], splat(0), v311) / v142[j];
+                        const vec v313 = splat(0.5) * v141[j];
+                        const vec v314 = -v313;
+                        const vec v315 = v314 + v314;
+                        const vec v316 = vfma(v26[j], splat(0), v315) / v26[j];
+                        const vec v317 = v316 * v143[j];
+                        const vec v318 = vfma(v141[j], v312, v317);
+                        const vec v319 = -v318;
+                        const vec v320 = vfma(v26[j], v319, v310);
+                        v321[j] = v310 + v320;
+                        if (any_lane(mask_not(v33[j]))) {
+                            const vec v322 = splat(0.5) * v162[j];
+                            const vec v323 = -v322;
+                            const vec v324 = vfma(v32[j], splat(0), v323) / v32[j];
+                            const vec v325 = -v272[j];
+                            const vec v326 = v324 + v325;
+                            const vec v327 = splat(0.5) * v58[j];
+                            const vec v328 = -v327;
+                            const vec v329 = splat(0.5) + v328;
+                            const vec v330 = vfma(v32[j], splat(0), v329) / v32[j];
+                            const vec v331 = vfma(v58[j], splat(0), v330) / v58[j];
+                            const vec v332 = vfma(splat(0.5), v326, v331);
+                            const vec v333 = splat(0.5) * v32[j];
+                            const vec v334 = vfma(splat(0.5), v41[j], v333);
+                            const vec v335 = splat(5.0) * v334;
+                            const vec v336 = v42[j] * v335;
+                            const vec v337 = vfma(v163[j], v334, v336);
+                            const vec v338 = v42[j] * v337;
+                            const vec v339 = vfma(v164[j], v334, v338);
+                            const vec v340 = v42[j] * v339;
+                            const vec v341 = vfma(v165[j], v334, v340);
+                            const vec v342 = vfma(v167[j], v341, v166[j]);
+                            const vec v343 = v42[j] * v334;
+                            const vec v344 = vfma(v43[j], v334, v343);
+                            const vec v345 = v42[j] * v344;
+                            const vec v346 = vfma(v44[j], v334, v345);
+                            const vec v347 = v42[j] * v346;
+                            const vec v348 = vfma(v45[j], v334, v347);
+                            const vec v349 = v42[j] * v348;
+                            const vec v350 = vfma(v46[j], v334, v349);
+                            const vec v351 = v169[j] * v350;
+                            const vec v352 = -v351;
+                            const vec v353 = v342 + v352;
+                            const vec v354 = vfma(v47[j], splat(0), v353) / v47[j];
+                            const vec v355 = -v354;
+                            v356[j] = v332 + v355;
                         }
-                        const vec v351 = choose(v27[j], splat(0.0), v350[j]);
-                        v352[j] = v283[j] + v351;
-                        if (any_lane(mask_not(v28[j]))) {
-                            const vec v353 = splat(0.5) * v169[j];
-                            const vec v354 = -v353;
-                            const vec v355 = vfma(v20[j], splat(0), v354) / v20[j];
-                            const vec v356 = -v286[j];
-                            const vec v357 = v355 + v356;
-                            const vec v358 = splat(0.5) * v83[j];
-                            const vec v359 = -v358;
-                            const vec v360 = splat(0.5) + v359;
-                            const vec v361 = vfma(v20[j], splat(0), v360) / v20[j];
-                            const vec v362 = vfma(v83[j], splat(0), v361) / v83[j];
-                            const vec v363 = vfma(splat(0.5), v357, v362);
-                            const vec v364 = splat(0.5) * v20[j];
-                            const vec v365 = vfma(splat(0.5), v66[j], v364);
-                            const vec v366 = splat(5.0) * v365;
-                            const vec v367 = v67[j] * v366;
-                            const vec v368 = vfma(v170[j], v365, v367);
-                            const vec v369 = v67[j] * v368;
-                            const vec v370 = vfma(v171[j], v365, v369);
-                            const vec v371 = v67[j] * v370;
-                            const vec v372 = vfma(v172[j], v365, v371);
-                            const vec v373 = vfma(v174[j], v372, v173[j]);
-                            const vec v374 = v67[j] * v365;
-                            const vec v375 = vfma(v68[j], v365, v374);
-                            const vec v376 = v67[j] * v375;
-                            const vec v377 = vfma(v69[j], v365, v376);
-                            const vec v378 = v67[j] * v377;
-                            const vec v379 = vfma(v70[j], v365, v378);
-                            const vec v380 = v67[j] * v379;
-                            const vec v381 = vfma(v71[j], v365, v380);
-                            const vec v382 = v176[j] * v381;
-                            const vec v383 = -v382;
-                            const vec v384 = v373 + v383;
-                            const vec v385 = vfma(v72[j], splat(0), v384) / v72[j];
-                            const vec v386 = -v385;
-                            v387[j] = v363 + v386;
+                        const vec v357 = choose(v33[j], splat(0.0), v356[j]);
+                        v358[j] = v289[j] + v357;
+                        if (any_lane(mask_not(v34[j]))) {
+                            const vec v359 = splat(0.5) * v175[j];
+                            const vec v360 = -v359;
+                            const vec v361 = vfma(v26[j], splat(0), v360) / v26[j];
+                            const vec v362 = -v292[j];
+                            const vec v363 = v361 + v362;
+                            const vec v364 = splat(0.5) * v89[j];
+                            const vec v365 = -v364;
+                            const vec v366 = splat(0.5) + v365;
+                            const vec v367 = vfma(v26[j], splat(0), v366) / v26[j];
+                            const vec v368 = vfma(v89[j], splat(0), v367) / v89[j];
+                            const vec v369 = vfma(splat(0.5), v363, v368);
+                            const vec v370 = splat(0.5) * v26[j];
+                            const vec v371 = vfma(splat(0.5), v72[j], v370);
+                            const vec v372 = splat(5.0) * v371;
+                            const vec v373 = v73[j] * v372;
+                            const vec v374 = vfma(v176[j], v371, v373);
+                            const vec v375 = v73[j] * v374;
+                            const vec v376 = vfma(v177[j], v371, v375);
+                            const vec v377 = v73[j] * v376;
+                            const vec v378 = vfma(v178[j], v371, v377);
+                            const vec v379 = vfma(v180[j], v378, v179[j]);
+                            const vec v380 = v73[j] * v371;
+                            const vec v381 = vfma(v74[j], v371, v380);
+                            const vec v382 = v73[j] * v381;
+                            const vec v383 = vfma(v75[j], v371, v382);
+                            const vec v384 = v73[j] * v383;
+                            const vec v385 = vfma(v76[j], v371, v384);
+                            const vec v386 = v73[j] * v385;
+                            const vec v387 = vfma(v77[j], v371, v386);
+                            const vec v388 = v182[j] * v387;
+                            const vec v389 = -v388;
+                            const vec v390 = v379 + v389;
+                            const vec v391 = vfma(v78[j], splat(0), v390) / v78[j];
+                            const vec v392 = -v391;
+                            v393[j] = v369 + v392;
                         }
-                        const vec v388 = choose(v28[j], splat(0.0), v387[j]);
-                        const vec v389 = v303[j] + v388;
-                        const vec v390 = splat(0.5) * v389;
-                        const vec v391 = -v390;
-                        const vec v392 = vfma(splat(0.5), v352[j], v391);
-                        v393[j] = v392 + v315[j];
+                        const vec v394 = choose(v34[j], splat(0.0), v393[j]);
+                        const vec v395 = v309[j] + v394;
+                        const vec v396 = splat(0.5) * v395;
+                        const vec v397 = -v396;
+                        const vec v398 = vfma(splat(0.5), v358[j], v397);
+                        v399[j] = v398 + v321[j];
                     }
                     EACH {
-                        v394[j] = choose(v21[j], v393[j], splat(0.0));
+                        v400[j] = choose(v27[j], v399[j], splat(0.0));
                     }
                 }
                 EACH {
-                    const vec v395 = choose(ne(h28, splat(0)), v394[j], splat(0.0));
-                    v396[j] = vfma(h0, v263[j], v395);
+                    const vec v401 = choose(ne(h29, splat(0)), v400[j], splat(0.0));
+                    v402[j] = vfma(h0, v269[j], v401);
                 }
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v396[j]);
+                if (wanted >> 14 & 1) STORE(o14, v402[j]);
             }
         }
     }
@@ -2468,7 +2444,7 @@ void TARGET64(gibbs_student_t_hoist1)(const double *arg, uint64_t wanted, double
 
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
 static bool loop5(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -2503,41 +2479,25 @@ static bool loop5(const gibbs_frame *frame) {
             vec v10[GROUP];
             vec v11[GROUP] = {0};
             vec v13[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
-            }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
             if (wanted & 0x10) {
-                STORE(o4, h2);
+                if (wanted >> 4 & 1) STORE(o4, h2);
             }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, h3);
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                if (wanted >> 14 & 1) STORE(o14, h3);
             }
             EACH {
                 v4[j] = load(AT(a2));
@@ -2554,17 +2514,15 @@ static bool loop5(const gibbs_frame *frame) {
                     v11[j] = splat(1.0) / v4[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v11[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v11[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v12 = -v11[j];
                     v13[j] = v12 / v4[j];
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v13[j]);
+                if (wanted >> 10 & 1) STORE(o10, v13[j]);
             }
         }
     }
@@ -2703,35 +2661,21 @@ static bool loop6(const gibbs_frame *frame) {
             vec v268[GROUP] = {0};
             vec v274[GROUP] = {0};
             vec v276[GROUP] = {0};
-            if (wanted & 0x2) {
-                STORE(o1, splat(0.0));
+            if (wanted & 0xe) {
+                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
             }
-            if (wanted & 0x4) {
-                STORE(o2, splat(0.0));
+            if (wanted & 0x7e0) {
+                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
             }
-            if (wanted & 0x20) {
-                STORE(o5, splat(0.0));
-            }
-            if (wanted & 0x40) {
-                STORE(o6, splat(0.0));
-            }
-            if (wanted & 0x80) {
-                STORE(o7, splat(0.0));
-            }
-            if (wanted & 0x100) {
-                STORE(o8, splat(0.0));
-            }
-            if (wanted & 0x200) {
-                STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x800) {
-                STORE(o11, splat(0.0));
-            }
-            if (wanted & 0x1000) {
-                STORE(o12, splat(0.0));
-            }
-            if (wanted & 0x2000) {
-                STORE(o13, splat(0.0));
+            if (wanted & 0x7800) {
+                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
             }
             EACH {
                 v0[j] = load(AT(a2));
@@ -2842,8 +2786,8 @@ static bool loop6(const gibbs_frame *frame) {
                     v87[j] = splat(1.0) / v0[j];
                 }
             }
-            if (wanted & 0x8) {
-                STORE(o3, v87[j]);
+            if (wanted & 0xe) {
+                if (wanted >> 3 & 1) STORE(o3, v87[j]);
             }
             if (wanted & 0x7810) {
                 EACH if (any_lane(v4[j])) {
@@ -2933,16 +2877,14 @@ static bool loop6(const gibbs_frame *frame) {
                     const vec v141 = choose(v4[j], v140[j], splat(0.0));
                     v142[j] = -v141;
                 }
-                STORE(o4, v142[j]);
+                if (wanted >> 4 & 1) STORE(o4, v142[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
                     const vec v143 = -v87[j];
                     v144[j] = v143 / v0[j];
                 }
-            }
-            if (wanted & 0x400) {
-                STORE(o10, v144[j]);
+                if (wanted >> 10 & 1) STORE(o10, v144[j]);
             }
             if (wanted & 0x7800) {
                 EACH if (any_lane(v4[j])) {
@@ -3085,9 +3027,7 @@ static bool loop6(const gibbs_frame *frame) {
                     const vec v275 = choose(v4[j], v274[j], splat(0.0));
                     v276[j] = -v275;
                 }
-            }
-            if (wanted & 0x4000) {
-                STORE(o14, v276[j]);
+                if (wanted >> 14 & 1) STORE(o14, v276[j]);
             }
         }
     }
@@ -3096,19 +3036,19 @@ static bool loop6(const gibbs_frame *frame) {
 #endif
 
 const gibbs_loops TARGET(gibbs_student_t) = {{
-    {loop0, TARGET64(gibbs_student_t_hoist0), 32, 4 * LANES, 3, 0x3, 0x5, 1},
-    {loop1, TARGET64(gibbs_student_t_hoist0), 32, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop0, TARGET64(gibbs_student_t_hoist0), 33, 4 * LANES, 3, 0x3, 0x5, 1},
+    {loop1, TARGET64(gibbs_student_t_hoist0), 33, 4 * LANES, 3, 0x3, 0x85, 0},
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_student_t_hoist0), 32, 2 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_student_t_hoist0), 33, 2 * LANES, 3, 0x3, 0x7fff, 0},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_student_t_hoist0), 32, 2 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop3, TARGET64(gibbs_student_t_hoist0), 33, 2 * LANES, 3, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_student_t_hoist0), 32, 1 * LANES, 3, 0xf, 0x7fff, 0},
+    {loop4, TARGET64(gibbs_student_t_hoist0), 33, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_student_t_hoist1), 4, 2 * LANES, 4, 0x7, 0x7fff, 0},
+    {loop5, TARGET64(gibbs_student_t_hoist1), 4, 4 * LANES, 4, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
     {loop6, TARGET64(gibbs_student_t_hoist1), 4, 1 * LANES, 4, 0xf, 0x7fff, 0},
