@@ -8,7 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from gibbs._backends.vectorising import IS_MODERATE, IS_NORMALISED, Range, cost_of, is_mask, template_of, vectorised
+from gibbs._backends.vectorising import (
+    IS_MODERATE,
+    IS_NORMALISED,
+    Range,
+    cost_of,
+    is_mask,
+    template_of,
+    vectorised,
+)
 from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB
 from gibbs._expr.expression import Stated
 from gibbs._expr.graph import SCALE, SHAPE, F, Node, Y, ancestry, rewritten
@@ -44,7 +52,7 @@ def generate(name: str, stated: Stated, ranges: Mapping[int, Range], has_float32
         functions.append(_Function((ENERGY,), stated, ranges, [(scaled, _ALL), (every, _ALL)]))
     if stated.log_z:
         functions.append(_Function((LOG_PARTITION,), stated, ranges, [(scaled, _ALL), (every, _ALL)]))
-    lines, rows = [NOTICE + '#include "families/loops.h"'], []
+    lines, rows = [NOTICE + '#include "families/loops.h"'], list[list[str]]()
     for number, function in enumerate(functions):
         hoist = f"TARGET64(gibbs_{name}_hoist{number})"
         lines += ["", f"gibbs_hoist {hoist};", *_only_if(["GIBBS_BITS == 64"], function.hoist(hoist))]
@@ -148,7 +156,9 @@ class _Loop:
         self.cost = round(0.3 + 0.4 * sum(map(cost_of, self._costly)), 1)
         # A long expression has chains enough of its own to overlap.
         length = sum(cost_of(x) for x in self._own if not self._guards[x].branches)
-        self.group = 1 if varying >> SHAPE or length > 16 else 4 if length < (5 if kind == _ALL else 10) else 2
+        self.group = (
+            1 if varying >> SHAPE or length > 16 else 4 if length < (5 if kind == _ALL else 10) else 2
+        )
 
     def _usual(self, op: str, *args: Node) -> Node:
         node = args[0].graph.node(op, *args)

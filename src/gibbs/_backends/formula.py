@@ -103,7 +103,7 @@ class Formula:
                 break
         else:
             return results[-1]
-        read = {step[1] for step in self.expression.steps if step[0] == "input"}
+        read = {rest[0] for op, *rest in self.expression.steps if op == "input"}
         args = [np.asarray(arg, float) if i in read else 1.0 for i, arg in enumerate(args)]
         return evaluate(self.kernel, ENERGY, tuple(np.broadcast_arrays(*args)))
 

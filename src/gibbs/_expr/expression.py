@@ -35,10 +35,11 @@ class Expression(NamedTuple):
         steps: list[Step] = []
         for node in ancestry([result]):
             place[node] = len(steps)
-            if node.args:
-                steps.append((node.op, *[place[arg] for arg in node.args]))
+            if node.is_constant:
+                steps.append((node.op, repr(node.value)))
             else:
-                steps.append((node.op, repr(node.value)) if node.is_constant else (node.op, int(node.value)))
+                operands = [place[arg] for arg in node.args] or [int(node.value)]
+                steps.append((node.op, *operands))  # type: ignore[arg-type]
         return cls(tuple(steps))
 
     @classmethod

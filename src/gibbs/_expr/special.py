@@ -1,18 +1,16 @@
 """What a family's expression may call beside NumPy: SciPy's functions without SciPy, and stable forms.
 
-At least one argument of each must be symbolic. Their derivatives are as accurate as their values.
+One argument of each must be a traced array. Their derivatives are as accurate as their values.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from gibbs._expr.symbol import Symbol
+from gibbs._base.arrays import Array
 
 
-def _operation(op: str) -> Callable[..., Symbol]:
+def _operation(op: str) -> Callable[..., Array]:
     # By way of an operand, so that `import gibbs` need not load the tracer.
     return lambda *operands: next(x for x in operands if hasattr(x, "apply")).apply(op, *operands)
 
@@ -38,11 +36,11 @@ with_derivatives_of = _operation("with_derivatives_of")
 with_limit = _operation("with_limit")
 
 
-def exprel(x: Symbol) -> Symbol:
+def exprel(x: Array) -> Array:
     """expm1(x) / x."""
     return expm1_scaled(1.0, x)
 
 
-def softplus(x: Symbol) -> Symbol:
+def softplus(x: Array) -> Array:
     """log(1 + exp(x))."""
-    return x.apply("logaddexp", 0.0, x)
+    return _operation("logaddexp")(0.0, x)

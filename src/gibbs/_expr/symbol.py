@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -41,7 +41,7 @@ class Recording:
     """The graph of one trace, the functions that it spells out, and the first thing that it refused."""
 
     def __init__(
-        self, ufuncs: Mapping[str, Callable[..., Symbol]], functions: Mapping[object, Callable[..., object]]
+        self, ufuncs: Mapping[str, Callable[..., object]], functions: Mapping[object, Callable[..., object]]
     ) -> None:
         self.ufuncs, self.functions = ufuncs, functions
         self.graph = Graph(MAX_OPERATIONS, TOO_LARGE)
@@ -103,7 +103,7 @@ class Symbol(NDArrayOperatorsMixin):
         recording, name = self._recording, ufunc.__name__
         if method != "__call__":
             recording.refuse(f"calls {name}.{method}", UnknownCallError)
-        (out,) = options.pop("out", (None,))  # type: ignore[misc]
+        (out,) = cast("tuple[object]", options.pop("out", (None,)))
         chosen = options.pop("where", True)
         if options.pop("dtype", None) not in (None, float, np.float64) or options:
             recording.refuse(f"passes options to {name}")
@@ -113,7 +113,7 @@ class Symbol(NDArrayOperatorsMixin):
         if is_operation:
             result = recording.apply(name, *inputs)
         else:
-            result = recording.ufuncs[name](*map(recording.lift, inputs))
+            result = recording.lift(recording.ufuncs[name](*map(recording.lift, inputs)))
         if out is None and chosen is True:
             return result
         if not isinstance(out, Symbol):

@@ -45,7 +45,7 @@ def _relative_entropy(x: Symbol, y: Symbol) -> Symbol:
     return _call("where", (x > 0) & (y > 0), x * np.log(x / y), edge)
 
 
-UFUNCS: dict[str, Callable[..., Symbol]] = {
+UFUNCS: dict[str, Callable[..., object]] = {
     "positive": lambda x: x.copy(),
     "conjugate": lambda x: x.copy(),
     "fabs": np.absolute,
@@ -72,8 +72,8 @@ UFUNCS: dict[str, Callable[..., Symbol]] = {
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == np.inf,
     "isfinite": lambda x: abs(x) < np.inf,
-    "logical_and": lambda a, b: np.minimum(_truth(a), _truth(b)),
-    "logical_or": lambda a, b: np.maximum(_truth(a), _truth(b)),
+    "logical_and": lambda a, b: _call("minimum", _truth(a), _truth(b)),
+    "logical_or": lambda a, b: _call("maximum", _truth(a), _truth(b)),
     "logical_xor": lambda a, b: _truth(a) != _truth(b),
     "logical_not": lambda x: x == 0,
     "bitwise_and": _on_booleans(np.logical_and),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import ClassVar
 
+from gibbs._base.arrays import Values
 from gibbs._base.storage import State
 from gibbs._distribution.distribution import Loss
 from gibbs._families.energy import StatedEnergy
@@ -26,7 +27,7 @@ class DeclaredLoss(Loss):
 
     _support: ClassVar[Support] = LINE
     _parameters: ClassVar[tuple[Parameter, ...]]
-    _energy: ClassVar[Energy | Callable[..., object]]
+    _energy: ClassVar[Energy | Callable[..., Values]]
     # Whether the expressions keep their digits in float32. If not, they are computed in float64 and rounded.
     _suits_float32 = False
     _is_residual = _is_unimodal = _is_quadratic = False

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gibbs._base.arrays import Values
+from gibbs._base.arrays import Array, Values
 from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel
 from gibbs._model.energy import Energy
 from gibbs._model.support import LINE, Binary, Finite, Support
@@ -19,9 +19,8 @@ from gibbs._native.program import Program, ProgramKernel
 if TYPE_CHECKING:
     from gibbs._backends.formula import Formula, Switch
     from gibbs._expr.expression import Expression, Stated
-    from gibbs._expr.symbol import Symbol
 
-Function = Callable[..., object]
+Function = Callable[..., Values]
 
 
 class StatedEnergy(Energy):
@@ -95,9 +94,9 @@ class StatedEnergy(Energy):
     def log_prob_kernel(self, n_args: int) -> Kernel | None:
         return None if self.has_log_z else self.kernel
 
-    def _within_support(self, function: Function, sign: int, y: Symbol, *others: Symbol) -> object:
+    def _within_support(self, function: Function, sign: int, y: Array, *others: Array) -> Values:
         value, support = function(y, *others), self._support
-        value = value if sign > 0 else np.negative(value)  # type: ignore[call-overload]
+        value = value if sign > 0 else -value
         if (
             self._is_residual
             or (support.limits == LINE.limits and not support.is_discrete)

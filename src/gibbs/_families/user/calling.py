@@ -29,9 +29,8 @@ class Caller:
             takes_floats = any(not isinstance(result, Exception) for result in floats)
             self._takes_arrays = not (isinstance(together, Exception) and takes_floats)
             self._takes_floats = takes_floats or isinstance(together, Exception)
-            self.failure: Exception | None = (
-                floats[0] if isinstance(together, Exception) and not takes_floats else None
-            )
+            has_failed = isinstance(together, Exception) and not takes_floats
+            self.failure = floats[0] if isinstance(floats[0], Exception) and has_failed else None
             if isinstance(floats[0], _ResultShapeError):
                 raise ValueError(*floats[0].args)
             if not isinstance(together, Exception):

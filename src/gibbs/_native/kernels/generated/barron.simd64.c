@@ -17,7 +17,7 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
     vec v14[GROUP];
     vec v15[GROUP];
     mask v16[GROUP];
-    vec v17[GROUP] = {0};
+    vec v17[GROUP];
     vec v18[GROUP] = {0};
     vec v19[GROUP] = {0};
     vec v20[GROUP] = {0};
@@ -26,30 +26,31 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
     vec v23[GROUP] = {0};
     vec v24[GROUP] = {0};
     vec v25[GROUP] = {0};
-    vec v27[GROUP] = {0};
-    vec v29[GROUP] = {0};
+    vec v26[GROUP] = {0};
+    vec v28[GROUP] = {0};
     vec v30[GROUP] = {0};
-    vec v33[GROUP] = {0};
+    vec v31[GROUP] = {0};
     vec v34[GROUP] = {0};
-    vec v36[GROUP] = {0};
-    vec v40[GROUP] = {0};
-    vec v43[GROUP] = {0};
-    vec v47[GROUP] = {0};
-    vec v50[GROUP] = {0};
+    vec v35[GROUP] = {0};
+    vec v37[GROUP] = {0};
+    vec v41[GROUP] = {0};
+    vec v44[GROUP] = {0};
+    vec v48[GROUP] = {0};
     vec v51[GROUP] = {0};
-    vec v53[GROUP] = {0};
-    vec v55[GROUP] = {0};
+    vec v52[GROUP] = {0};
+    vec v54[GROUP] = {0};
     vec v56[GROUP] = {0};
-    vec v59[GROUP] = {0};
+    vec v57[GROUP] = {0};
     vec v60[GROUP] = {0};
-    vec v65[GROUP] = {0};
-    vec v67[GROUP] = {0};
-    vec v69[GROUP] = {0};
+    vec v61[GROUP] = {0};
+    vec v66[GROUP] = {0};
+    vec v68[GROUP] = {0};
     vec v70[GROUP] = {0};
-    vec v72[GROUP] = {0};
+    vec v71[GROUP] = {0};
     vec v73[GROUP] = {0};
-    vec v75[GROUP] = {0};
+    vec v74[GROUP] = {0};
     vec v76[GROUP] = {0};
+    vec v77[GROUP] = {0};
     EACH {
         const vec v0 = splat(arg[GIBBS_IS_NORMALISED]);
         v1[j] = choose(ne(v0, splat(0)), splat(-1.0), splat(1.0));
@@ -68,6 +69,7 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
         v14[j] = choose(ne(v0, splat(0)), v13, splat(0.0));
         v15[j] = choose(is_nan(v2), v2, v14[j]);
         v16[j] = ne(v2, splat(2.0));
+        v17[j] = log_or_nan(v11[j]);
     }
     EACH hoisted[0] = v1[j][0];
     EACH hoisted[2] = v10[j][0];
@@ -75,143 +77,144 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
     EACH hoisted[6] = v15[j][0];
     EACH hoisted[9] = truth(v8[j])[0];
     EACH hoisted[10] = truth(v16[j])[0];
-    EACH hoisted[12] = v7[j][0];
-    EACH hoisted[37] = v14[j][0];
+    EACH hoisted[11] = v17[j][0];
+    EACH hoisted[13] = v7[j][0];
+    EACH hoisted[38] = v14[j][0];
     EACH if (any_lane(v8[j])) {
-        v17[j] = v7[j] * splat(0.5);
-        v18[j] = v5[j] * splat(0.5);
-        v19[j] = vfma(v18[j], splat(0), splat(1.0)) / v18[j];
+        v18[j] = v7[j] * splat(0.5);
+        v19[j] = v5[j] * splat(0.5);
+        v20[j] = vfma(v19[j], splat(0), splat(1.0)) / v19[j];
     }
-    EACH hoisted[1] = v17[j][0];
-    EACH hoisted[4] = v18[j][0];
-    EACH hoisted[5] = v19[j][0];
+    EACH hoisted[1] = v18[j][0];
+    EACH hoisted[4] = v19[j][0];
+    EACH hoisted[5] = v20[j][0];
     EACH if (any_lane(mask_not(v8[j]))) {
-        v20[j] = vfma(v5[j], splat(0), splat(1.0)) / v5[j];
-        v21[j] = v6[j] * splat(0.5);
+        v21[j] = vfma(v5[j], splat(0), splat(1.0)) / v5[j];
+        v22[j] = v6[j] * splat(0.5);
     }
-    EACH hoisted[11] = v20[j][0];
-    EACH hoisted[13] = v21[j][0];
+    EACH hoisted[12] = v21[j][0];
+    EACH hoisted[14] = v22[j][0];
     if (wanted & 0x7fee) {
         EACH {
-            v22[j] = splat(-1.0) / v9[j];
-            v23[j] = vfma(v7[j], splat(0), splat(2.0)) / v7[j];
+            v23[j] = splat(-1.0) / v9[j];
+            v24[j] = vfma(v7[j], splat(0), splat(2.0)) / v7[j];
         }
     }
     if (wanted & 0x780e) {
         EACH {
-            v24[j] = v1[j] * v22[j];
-            v25[j] = v1[j] * v10[j];
+            v25[j] = v1[j] * v23[j];
+            v26[j] = v1[j] * v10[j];
         }
-        EACH hoisted[7] = v24[j][0];
-        EACH hoisted[18] = v25[j][0];
+        EACH hoisted[7] = v25[j][0];
+        EACH hoisted[19] = v26[j][0];
     }
     if (wanted & 0x7fee) {
         EACH if (any_lane(v8[j])) {
-            const vec v26 = v17[j] * v23[j];
-            v27[j] = nan_unless_in_range(v26, v17[j], v23[j]);
+            const vec v27 = v18[j] * v24[j];
+            v28[j] = nan_unless_in_range(v27, v18[j], v24[j]);
         }
-        EACH hoisted[8] = v27[j][0];
+        EACH hoisted[8] = v28[j][0];
         EACH if (any_lane(mask_not(v8[j]))) {
-            const vec v28 = v21[j] * v23[j];
-            v29[j] = nan_unless_in_range(v28, v21[j], v23[j]);
+            const vec v29 = v22[j] * v24[j];
+            v30[j] = nan_unless_in_range(v29, v22[j], v24[j]);
         }
-        EACH hoisted[14] = v29[j][0];
+        EACH hoisted[15] = v30[j][0];
     }
     if (wanted & 0x7810) {
         EACH {
-            v30[j] = vsign(v6[j]);
-            const vec v31 = -v30[j];
-            const vec v32 = vfma(v7[j], splat(0), v31) / v7[j];
-            v33[j] = nan_unless_in_range(v32, v31, v7[j]);
+            v31[j] = vsign(v6[j]);
+            const vec v32 = -v31[j];
+            const vec v33 = vfma(v7[j], splat(0), v32) / v7[j];
+            v34[j] = nan_unless_in_range(v33, v32, v7[j]);
         }
-        EACH hoisted[20] = v33[j][0];
-        EACH hoisted[21] = v30[j][0];
+        EACH hoisted[21] = v34[j][0];
+        EACH hoisted[22] = v31[j][0];
         EACH if (any_lane(v8[j])) {
-            v34[j] = splat(0.5) * v30[j];
+            v35[j] = splat(0.5) * v31[j];
         }
-        EACH hoisted[19] = v34[j][0];
+        EACH hoisted[20] = v35[j][0];
         EACH if (any_lane(mask_not(v8[j]))) {
-            const vec v35 = v21[j] * v33[j];
-            v36[j] = nan_unless_in_range(v35, v21[j], v33[j]);
+            const vec v36 = v22[j] * v34[j];
+            v37[j] = nan_unless_in_range(v36, v22[j], v34[j]);
         }
-        EACH hoisted[22] = v36[j][0];
+        EACH hoisted[23] = v37[j][0];
     }
     if (wanted & 0x7e0) {
         EACH {
-            const vec v37 = -v22[j];
-            const vec v38 = v37 / v9[j];
-            const vec v39 = nan_unless_in_range(v38, v37, v9[j]);
-            v40[j] = v1[j] * v39;
-            const vec v41 = v10[j] / v9[j];
-            const vec v42 = nan_unless_in_range(v41, v10[j], v9[j]);
-            v43[j] = v1[j] * v42;
-            const vec v44 = -v10[j];
-            const vec v45 = v44 / v9[j];
-            const vec v46 = nan_unless_in_range(v45, v44, v9[j]);
-            v47[j] = v1[j] * v46;
-            const vec v48 = v22[j] / v9[j];
-            const vec v49 = nan_unless_in_range(v48, v22[j], v9[j]);
-            v50[j] = v1[j] * v49;
+            const vec v38 = -v23[j];
+            const vec v39 = v38 / v9[j];
+            const vec v40 = nan_unless_in_range(v39, v38, v9[j]);
+            v41[j] = v1[j] * v40;
+            const vec v42 = v10[j] / v9[j];
+            const vec v43 = nan_unless_in_range(v42, v10[j], v9[j]);
+            v44[j] = v1[j] * v43;
+            const vec v45 = -v10[j];
+            const vec v46 = v45 / v9[j];
+            const vec v47 = nan_unless_in_range(v46, v45, v9[j]);
+            v48[j] = v1[j] * v47;
+            const vec v49 = v23[j] / v9[j];
+            const vec v50 = nan_unless_in_range(v49, v23[j], v9[j]);
+            v51[j] = v1[j] * v50;
         }
-        EACH hoisted[17] = v40[j][0];
-        EACH hoisted[23] = v43[j][0];
-        EACH hoisted[24] = v47[j][0];
-        EACH hoisted[25] = v50[j][0];
+        EACH hoisted[18] = v41[j][0];
+        EACH hoisted[24] = v44[j][0];
+        EACH hoisted[25] = v48[j][0];
+        EACH hoisted[26] = v51[j][0];
         EACH if (any_lane(v16[j])) {
-            v51[j] = -v23[j];
+            v52[j] = -v24[j];
         }
-        EACH hoisted[15] = v51[j][0];
+        EACH hoisted[16] = v52[j][0];
         EACH if (any_lane(v8[j])) {
             if (any_lane(v16[j])) {
-                const vec v52 = v18[j] * v23[j];
-                v53[j] = nan_unless_in_range(v52, v18[j], v23[j]);
+                const vec v53 = v19[j] * v24[j];
+                v54[j] = nan_unless_in_range(v53, v19[j], v24[j]);
             }
         }
-        EACH hoisted[16] = v53[j][0];
+        EACH hoisted[17] = v54[j][0];
     }
     if (wanted & 0x7800) {
         EACH if (any_lane(v8[j])) {
-            const vec v54 = v18[j] * v33[j];
-            v55[j] = nan_unless_in_range(v54, v18[j], v33[j]);
-            v56[j] = splat(2.0) * v33[j];
+            const vec v55 = v19[j] * v34[j];
+            v56[j] = nan_unless_in_range(v55, v19[j], v34[j]);
+            v57[j] = splat(2.0) * v34[j];
         }
-        EACH hoisted[28] = v55[j][0];
-        EACH hoisted[31] = v56[j][0];
+        EACH hoisted[29] = v56[j][0];
+        EACH hoisted[32] = v57[j][0];
         EACH {
-            const vec v57 = v23[j] * v30[j];
-            const vec v58 = -v57;
-            v59[j] = vfma(v7[j], splat(0), v58) / v7[j];
-            v60[j] = -v33[j];
-            const vec v61 = v30[j] * v33[j];
-            const vec v62 = nan_unless_in_range(v61, v30[j], v33[j]);
-            const vec v63 = -v62;
-            const vec v64 = vfma(v7[j], splat(0), v63) / v7[j];
-            v65[j] = nan_unless_in_range(v64, v63, v7[j]);
+            const vec v58 = v24[j] * v31[j];
+            const vec v59 = -v58;
+            v60[j] = vfma(v7[j], splat(0), v59) / v7[j];
+            v61[j] = -v34[j];
+            const vec v62 = v31[j] * v34[j];
+            const vec v63 = nan_unless_in_range(v62, v31[j], v34[j]);
+            const vec v64 = -v63;
+            const vec v65 = vfma(v7[j], splat(0), v64) / v7[j];
+            v66[j] = nan_unless_in_range(v65, v64, v7[j]);
         }
-        EACH hoisted[27] = v60[j][0];
-        EACH hoisted[32] = v65[j][0];
+        EACH hoisted[28] = v61[j][0];
+        EACH hoisted[33] = v66[j][0];
         EACH if (any_lane(v8[j])) {
-            const vec v66 = v17[j] * v59[j];
-            v67[j] = vfma(v23[j], v34[j], v66);
+            const vec v67 = v18[j] * v60[j];
+            v68[j] = vfma(v24[j], v35[j], v67);
         }
-        EACH hoisted[26] = v67[j][0];
+        EACH hoisted[27] = v68[j][0];
         EACH if (any_lane(mask_not(v8[j]))) {
-            const vec v68 = v21[j] * v59[j];
-            v69[j] = vfma(splat(0.5), v23[j], v68);
-            v70[j] = -v20[j];
-            const vec v71 = vfma(v5[j], splat(0), v70[j]) / v5[j];
-            v72[j] = nan_unless_in_range(v71, v70[j], v5[j]);
-            v73[j] = splat(0.5) * v33[j];
-            const vec v74 = v33[j] * v36[j];
-            v75[j] = nan_unless_in_range(v74, v33[j], v36[j]);
-            v76[j] = vfma(v21[j], v65[j], v73[j]);
+            const vec v69 = v22[j] * v60[j];
+            v70[j] = vfma(splat(0.5), v24[j], v69);
+            v71[j] = -v21[j];
+            const vec v72 = vfma(v5[j], splat(0), v71[j]) / v5[j];
+            v73[j] = nan_unless_in_range(v72, v71[j], v5[j]);
+            v74[j] = splat(0.5) * v34[j];
+            const vec v75 = v34[j] * v37[j];
+            v76[j] = nan_unless_in_range(v75, v34[j], v37[j]);
+            v77[j] = vfma(v22[j], v66[j], v74[j]);
         }
-        EACH hoisted[29] = v69[j][0];
-        EACH hoisted[30] = v72[j][0];
-        EACH hoisted[33] = v70[j][0];
-        EACH hoisted[34] = v73[j][0];
-        EACH hoisted[35] = v75[j][0];
+        EACH hoisted[30] = v70[j][0];
+        EACH hoisted[31] = v73[j][0];
+        EACH hoisted[34] = v71[j][0];
+        EACH hoisted[35] = v74[j][0];
         EACH hoisted[36] = v76[j][0];
+        EACH hoisted[37] = v77[j][0];
     }
 }
 #endif
@@ -252,7 +255,7 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v12 = v11 * h2;
                 const vec v13 = v12 * v12;
                 const vec v14 = v13 * h3;
-                v15[j] = vlog1p(v14);
+                v15[j] = log1p_of_nonnegative(v14);
             }
             EACH store(KEPT(kept0), v15[j]);
         }
@@ -305,106 +308,119 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
+    const vec h11 = splat(hoisted[11]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    const vec h11 = splat(hoisted[11]);
     const vec h12 = splat(hoisted[12]);
     const vec h13 = splat(hoisted[13]);
+    const vec h14 = splat(hoisted[14]);
     const vec h6 = splat(hoisted[6]);
     const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
-    const vec h14 = splat(hoisted[14]);
     const vec h15 = splat(hoisted[15]);
     const vec h16 = splat(hoisted[16]);
     const vec h17 = splat(hoisted[17]);
+    const vec h18 = splat(hoisted[18]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v21[GROUP];
             vec v22[GROUP];
             vec v23[GROUP];
-            vec v24[GROUP] = {0};
+            vec v24[GROUP];
             vec v25[GROUP] = {0};
-            vec v26[GROUP] = {0};
+            mask v26[GROUP] = {0};
+            vec v27[GROUP] = {0};
+            vec v30[GROUP] = {0};
+            vec v31[GROUP] = {0};
             vec v32[GROUP] = {0};
-            vec v33[GROUP] = {0};
-            vec v34[GROUP] = {0};
-            vec v35[GROUP] = {0};
-            vec v37[GROUP] = {0};
             vec v38[GROUP] = {0};
-            vec v40[GROUP];
-            vec v42[GROUP] = {0};
+            vec v39[GROUP] = {0};
+            vec v40[GROUP] = {0};
+            vec v41[GROUP] = {0};
             vec v43[GROUP] = {0};
             vec v44[GROUP] = {0};
-            vec v45[GROUP] = {0};
-            vec v46[GROUP] = {0};
-            vec v47[GROUP] = {0};
+            vec v46[GROUP];
             vec v48[GROUP] = {0};
             vec v49[GROUP] = {0};
+            vec v50[GROUP] = {0};
+            vec v51[GROUP] = {0};
+            vec v52[GROUP] = {0};
+            vec v53[GROUP] = {0};
             vec v54[GROUP] = {0};
             vec v55[GROUP] = {0};
-            vec v57[GROUP] = {0};
             vec v60[GROUP] = {0};
-            vec v64[GROUP] = {0};
-            vec v75[GROUP] = {0};
-            vec v76[GROUP] = {0};
-            vec v78[GROUP] = {0};
+            vec v61[GROUP] = {0};
+            vec v63[GROUP] = {0};
+            vec v66[GROUP] = {0};
+            vec v70[GROUP] = {0};
+            vec v81[GROUP] = {0};
+            vec v82[GROUP] = {0};
+            vec v84[GROUP] = {0};
             EACH {
-                const vec v18 = load(AT(a0));
-                const vec v19 = load(AT(a1));
-                const vec v20 = v18 - v19;
-                v21[j] = v20 * h2;
-                v22[j] = v21[j] * v21[j];
-                v23[j] = splat(0.5) * v22[j];
+                const vec v19 = load(AT(a0));
+                const vec v20 = load(AT(a1));
+                const vec v21 = v19 - v20;
+                v22[j] = v21 * h2;
+                v23[j] = v22[j] * v22[j];
+                v24[j] = splat(0.5) * v23[j];
             }
             if (any_lane(h10)) {
                 EACH {
-                    v24[j] = v22[j] * h3;
-                    v25[j] = vlog1p(v24[j]);
+                    v25[j] = v23[j] * h3;
+                    v26[j] = le(v25[j], splat(1e37));
+                    v27[j] = log1p_of_nonnegative(v25[j]);
+                }
+                EACH if (any_lane(mask_not(v26[j]))) {
+                    const vec v28 = vabs(v22[j]);
+                    const vec v29 = log_or_nan(v28);
+                    v30[j] = vfma(splat(2.0), v29, h11);
+                }
+                EACH {
+                    v31[j] = choose(v26[j], v27[j], v30[j]);
                 }
                 if (any_lane(h9)) {
                     EACH {
-                        v26[j] = v25[j] * h4;
-                        const vec v27 = vabs(v26[j]);
-                        const mask v28 = lt(splat(1e-17), v27);
-                        const vec v29 = expm1_or_nan(v26[j]);
-                        const vec v30 = v29 * h5;
-                        const vec v31 = choose(v28, v30, v25[j]);
-                        v32[j] = h1 * v31;
+                        v32[j] = v31[j] * h4;
+                        const vec v33 = vabs(v32[j]);
+                        const mask v34 = lt(splat(1e-17), v33);
+                        const vec v35 = expm1_or_nan(v32[j]);
+                        const vec v36 = v35 * h5;
+                        const vec v37 = choose(v34, v36, v31[j]);
+                        v38[j] = h1 * v37;
                     }
                 }
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v33[j] = h12 + v22[j];
-                        v34[j] = v25[j] * h13;
-                        v35[j] = expm1_or_nan(v34[j]);
-                        const vec v36 = vfma(v33[j], v35[j], v22[j]);
-                        v37[j] = h11 * v36;
+                        v39[j] = h13 + v23[j];
+                        v40[j] = v31[j] * h14;
+                        v41[j] = expm1_or_nan(v40[j]);
+                        const vec v42 = vfma(v39[j], v41[j], v23[j]);
+                        v43[j] = h12 * v42;
                     }
                 }
                 EACH {
-                    v38[j] = choose(h9, v32[j], v37[j]);
+                    v44[j] = choose(h9, v38[j], v43[j]);
                 }
             }
             EACH {
-                const vec v39 = choose(h10, v38[j], v23[j]);
-                v40[j] = vfma(h0, v39, h6);
+                const vec v45 = choose(h10, v44[j], v24[j]);
+                v46[j] = vfma(h0, v45, h6);
             }
-            STORE(o0, v40[j]);
+            STORE(o0, v46[j]);
             if (wanted & 0x7ee) {
                 if (any_lane(h10)) {
                     EACH {
-                        const vec v41 = v24[j] + splat(1.0);
-                        v42[j] = vfma(v41, splat(0), splat(1.0)) / v41;
-                        v43[j] = v21[j] * v42[j];
+                        const vec v47 = v25[j] + splat(1.0);
+                        v48[j] = vfma(v47, splat(0), splat(1.0)) / v47;
+                        v49[j] = v22[j] * v48[j];
                     }
                     if (any_lane(h9)) {
                         EACH {
-                            v44[j] = exp_less_or_nan(v26[j], 0);
-                            v45[j] = v43[j] * v44[j];
+                            v50[j] = exp_less_or_nan(v32[j], 0);
+                            v51[j] = v49[j] * v50[j];
                         }
                     }
                 }
@@ -413,12 +429,12 @@ static bool loop1(const gibbs_frame *frame) {
                 if (any_lane(h10)) {
                     if (any_lane(h9)) {
                         EACH {
-                            v46[j] = v45[j] * h8;
+                            v52[j] = v51[j] * h8;
                         }
                     }
                     if (any_lane(mask_not(h9))) {
                         EACH {
-                            v47[j] = v21[j] * v35[j];
+                            v53[j] = v22[j] * v41[j];
                         }
                     }
                 }
@@ -427,8 +443,8 @@ static bool loop1(const gibbs_frame *frame) {
                 if (any_lane(h10)) {
                     if (any_lane(mask_not(h9))) {
                         EACH {
-                            v48[j] = exp_less_or_nan(v34[j], 0);
-                            v49[j] = v43[j] * v48[j];
+                            v54[j] = exp_less_or_nan(v40[j], 0);
+                            v55[j] = v49[j] * v54[j];
                         }
                     }
                 }
@@ -437,62 +453,62 @@ static bool loop1(const gibbs_frame *frame) {
                 if (any_lane(h10)) {
                     if (any_lane(mask_not(h9))) {
                         EACH {
-                            const vec v50 = v33[j] * v49[j];
-                            const vec v51 = v50 * h14;
-                            const vec v52 = vfma(splat(2.0), v47[j], v51);
-                            const vec v53 = vfma(v21[j], splat(2.0), v52);
-                            v54[j] = h11 * v53;
+                            const vec v56 = v39[j] * v55[j];
+                            const vec v57 = v56 * h15;
+                            const vec v58 = vfma(splat(2.0), v53[j], v57);
+                            const vec v59 = vfma(v22[j], splat(2.0), v58);
+                            v60[j] = h12 * v59;
                         }
                     }
                     EACH {
-                        v55[j] = choose(h9, v46[j], v54[j]);
+                        v61[j] = choose(h9, v52[j], v60[j]);
                     }
                 }
                 EACH {
-                    const vec v56 = choose(h10, v55[j], v21[j]);
-                    v57[j] = h7 * v56;
+                    const vec v62 = choose(h10, v61[j], v22[j]);
+                    v63[j] = h7 * v62;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v57[j]);
+                if (wanted >> 2 & 1) STORE(o2, v63[j]);
             }
             if (wanted & 0x7e0) {
                 if (any_lane(h10)) {
                     EACH {
-                        const vec v58 = v21[j] * v43[j];
-                        const vec v59 = vfma(v58, h15, splat(1.0));
-                        v60[j] = v42[j] * v59;
+                        const vec v64 = v22[j] * v49[j];
+                        const vec v65 = vfma(v64, h16, splat(1.0));
+                        v66[j] = v48[j] * v65;
                     }
                     if (any_lane(h9)) {
                         EACH {
-                            const vec v61 = v43[j] * v45[j];
-                            const vec v62 = v61 * h16;
-                            const vec v63 = vfma(v44[j], v60[j], v62);
-                            v64[j] = h8 * v63;
+                            const vec v67 = v49[j] * v51[j];
+                            const vec v68 = v67 * h17;
+                            const vec v69 = vfma(v50[j], v66[j], v68);
+                            v70[j] = h8 * v69;
                         }
                     }
                     if (any_lane(mask_not(h9))) {
                         EACH {
-                            const vec v65 = v21[j] * v49[j];
-                            const vec v66 = vfma(v65, h14, v35[j]);
-                            const vec v67 = v43[j] * v49[j];
-                            const vec v68 = v67 * h14;
-                            const vec v69 = vfma(v48[j], v60[j], v68);
-                            const vec v70 = v33[j] * v69;
-                            const vec v71 = vfma(splat(2.0), v65, v70);
-                            const vec v72 = h14 * v71;
-                            const vec v73 = vfma(splat(2.0), v66, v72);
-                            const vec v74 = splat(2.0) + v73;
-                            v75[j] = h11 * v74;
+                            const vec v71 = v22[j] * v55[j];
+                            const vec v72 = vfma(v71, h15, v41[j]);
+                            const vec v73 = v49[j] * v55[j];
+                            const vec v74 = v73 * h15;
+                            const vec v75 = vfma(v54[j], v66[j], v74);
+                            const vec v76 = v39[j] * v75;
+                            const vec v77 = vfma(splat(2.0), v71, v76);
+                            const vec v78 = h15 * v77;
+                            const vec v79 = vfma(splat(2.0), v72, v78);
+                            const vec v80 = splat(2.0) + v79;
+                            v81[j] = h12 * v80;
                         }
                     }
                     EACH {
-                        v76[j] = choose(h9, v64[j], v75[j]);
+                        v82[j] = choose(h9, v70[j], v81[j]);
                     }
                 }
                 EACH {
-                    const vec v77 = choose(h10, v76[j], splat(1.0));
-                    v78[j] = v77 * h17;
+                    const vec v83 = choose(h10, v82[j], splat(1.0));
+                    v84[j] = v83 * h18;
                 }
-                if (wanted >> 7 & 1) STORE(o7, v78[j]);
+                if (wanted >> 7 & 1) STORE(o7, v84[j]);
             }
         }
     }
@@ -528,26 +544,26 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
+    const vec h11 = splat(hoisted[11]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    const vec h11 = splat(hoisted[11]);
     const vec h12 = splat(hoisted[12]);
     const vec h13 = splat(hoisted[13]);
-    const vec h6 = splat(hoisted[6]);
-    const vec h18 = splat(hoisted[18]);
-    const vec h8 = splat(hoisted[8]);
     const vec h14 = splat(hoisted[14]);
-    const vec h7 = splat(hoisted[7]);
+    const vec h6 = splat(hoisted[6]);
     const vec h19 = splat(hoisted[19]);
+    const vec h8 = splat(hoisted[8]);
+    const vec h15 = splat(hoisted[15]);
+    const vec h7 = splat(hoisted[7]);
     const vec h20 = splat(hoisted[20]);
     const vec h21 = splat(hoisted[21]);
     const vec h22 = splat(hoisted[22]);
-    const vec h15 = splat(hoisted[15]);
-    const vec h16 = splat(hoisted[16]);
     const vec h23 = splat(hoisted[23]);
-    const vec h24 = splat(hoisted[24]);
+    const vec h16 = splat(hoisted[16]);
     const vec h17 = splat(hoisted[17]);
+    const vec h24 = splat(hoisted[24]);
     const vec h25 = splat(hoisted[25]);
+    const vec h18 = splat(hoisted[18]);
     const vec h26 = splat(hoisted[26]);
     const vec h27 = splat(hoisted[27]);
     const vec h28 = splat(hoisted[28]);
@@ -559,145 +575,158 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h34 = splat(hoisted[34]);
     const vec h35 = splat(hoisted[35]);
     const vec h36 = splat(hoisted[36]);
+    const vec h37 = splat(hoisted[37]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v40[GROUP];
             vec v41[GROUP];
             vec v42[GROUP];
             vec v43[GROUP];
-            vec v44[GROUP];
-            vec v45[GROUP] = {0};
-            vec v46[GROUP] = {0};
-            vec v50[GROUP] = {0};
+            mask v44[GROUP];
+            vec v45[GROUP];
+            vec v46[GROUP];
+            vec v49[GROUP] = {0};
+            vec v50[GROUP];
             vec v51[GROUP] = {0};
             vec v52[GROUP] = {0};
-            vec v53[GROUP] = {0};
-            vec v54[GROUP] = {0};
             vec v56[GROUP] = {0};
             vec v57[GROUP] = {0};
-            vec v59[GROUP];
-            vec v61[GROUP] = {0};
+            vec v58[GROUP] = {0};
+            vec v59[GROUP] = {0};
+            vec v60[GROUP] = {0};
             vec v62[GROUP] = {0};
             vec v63[GROUP] = {0};
-            vec v64[GROUP] = {0};
-            vec v65[GROUP] = {0};
-            vec v66[GROUP] = {0};
+            vec v65[GROUP];
             vec v67[GROUP] = {0};
             vec v68[GROUP] = {0};
             vec v69[GROUP] = {0};
+            vec v70[GROUP] = {0};
+            vec v71[GROUP] = {0};
             vec v72[GROUP] = {0};
             vec v73[GROUP] = {0};
             vec v74[GROUP] = {0};
             vec v75[GROUP] = {0};
-            vec v76[GROUP] = {0};
-            vec v77[GROUP] = {0};
+            vec v78[GROUP] = {0};
             vec v79[GROUP] = {0};
             vec v80[GROUP] = {0};
             vec v81[GROUP] = {0};
             vec v82[GROUP] = {0};
             vec v83[GROUP] = {0};
-            mask v84[GROUP] = {0};
-            vec v101[GROUP] = {0};
-            vec v104[GROUP] = {0};
+            vec v85[GROUP] = {0};
+            vec v86[GROUP] = {0};
+            vec v87[GROUP] = {0};
+            vec v88[GROUP] = {0};
+            vec v89[GROUP] = {0};
+            mask v90[GROUP] = {0};
             vec v107[GROUP] = {0};
-            vec v108[GROUP] = {0};
-            vec v111[GROUP] = {0};
+            vec v110[GROUP] = {0};
             vec v113[GROUP] = {0};
             vec v114[GROUP] = {0};
-            vec v115[GROUP] = {0};
-            vec v118[GROUP] = {0};
+            vec v117[GROUP] = {0};
             vec v119[GROUP] = {0};
+            vec v120[GROUP] = {0};
             vec v121[GROUP] = {0};
             vec v124[GROUP] = {0};
-            vec v128[GROUP] = {0};
-            vec v139[GROUP] = {0};
-            vec v140[GROUP] = {0};
-            vec v142[GROUP] = {0};
-            vec v143[GROUP] = {0};
-            vec v144[GROUP] = {0};
-            vec v147[GROUP] = {0};
+            vec v125[GROUP] = {0};
+            vec v127[GROUP] = {0};
+            vec v130[GROUP] = {0};
+            vec v134[GROUP] = {0};
+            vec v145[GROUP] = {0};
+            vec v146[GROUP] = {0};
             vec v148[GROUP] = {0};
-            vec v151[GROUP] = {0};
+            vec v149[GROUP] = {0};
+            vec v150[GROUP] = {0};
             vec v153[GROUP] = {0};
-            vec v155[GROUP] = {0};
-            vec v162[GROUP] = {0};
-            vec v179[GROUP] = {0};
-            vec v190[GROUP] = {0};
-            vec v201[GROUP] = {0};
-            vec v203[GROUP] = {0};
-            vec v204[GROUP] = {0};
-            vec v206[GROUP] = {0};
-            vec v208[GROUP] = {0};
+            vec v154[GROUP] = {0};
+            vec v157[GROUP] = {0};
+            vec v159[GROUP] = {0};
+            vec v161[GROUP] = {0};
+            vec v168[GROUP] = {0};
+            vec v185[GROUP] = {0};
+            vec v196[GROUP] = {0};
+            vec v207[GROUP] = {0};
+            vec v209[GROUP] = {0};
+            vec v210[GROUP] = {0};
+            vec v212[GROUP] = {0};
+            vec v214[GROUP] = {0};
             EACH {
-                const vec v37 = load(AT(a0));
-                const vec v38 = load(AT(a1));
-                const vec v39 = v37 - v38;
-                v40[j] = v39 * h2;
-                v41[j] = v40[j] * v40[j];
-                v42[j] = v41[j] * h3;
-                v43[j] = vlog1p(v42[j]);
-                v44[j] = splat(0.5) * v41[j];
+                const vec v38 = load(AT(a0));
+                const vec v39 = load(AT(a1));
+                const vec v40 = v38 - v39;
+                v41[j] = v40 * h2;
+                v42[j] = v41[j] * v41[j];
+                v43[j] = v42[j] * h3;
+                v44[j] = le(v43[j], splat(1e37));
+                v45[j] = log1p_of_nonnegative(v43[j]);
+                v46[j] = splat(0.5) * v42[j];
+            }
+            EACH if (any_lane(mask_not(v44[j]))) {
+                const vec v47 = vabs(v41[j]);
+                const vec v48 = log_or_nan(v47);
+                v49[j] = vfma(splat(2.0), v48, h11);
+            }
+            EACH {
+                v50[j] = choose(v44[j], v45[j], v49[j]);
             }
             if (any_lane(h9)) {
                 EACH {
-                    v45[j] = v43[j] * h4;
-                    v46[j] = vabs(v45[j]);
-                    const mask v47 = lt(splat(1e-17), v46[j]);
-                    const vec v48 = expm1_or_nan(v45[j]);
-                    const vec v49 = v48 * h5;
-                    v50[j] = choose(v47, v49, v43[j]);
+                    v51[j] = v50[j] * h4;
+                    v52[j] = vabs(v51[j]);
+                    const mask v53 = lt(splat(1e-17), v52[j]);
+                    const vec v54 = expm1_or_nan(v51[j]);
+                    const vec v55 = v54 * h5;
+                    v56[j] = choose(v53, v55, v50[j]);
                 }
                 if (any_lane(h10)) {
                     EACH {
-                        v51[j] = h1 * v50[j];
+                        v57[j] = h1 * v56[j];
                     }
                 }
             }
             if (any_lane(mask_not(h9))) {
                 EACH {
-                    v52[j] = h12 + v41[j];
-                    v53[j] = v43[j] * h13;
-                    v54[j] = expm1_or_nan(v53[j]);
-                    const vec v55 = vfma(v52[j], v54[j], v41[j]);
-                    v56[j] = h11 * v55;
+                    v58[j] = h13 + v42[j];
+                    v59[j] = v50[j] * h14;
+                    v60[j] = expm1_or_nan(v59[j]);
+                    const vec v61 = vfma(v58[j], v60[j], v42[j]);
+                    v62[j] = h12 * v61;
                 }
             }
             if (any_lane(h10)) {
                 EACH {
-                    v57[j] = choose(h9, v51[j], v56[j]);
+                    v63[j] = choose(h9, v57[j], v62[j]);
                 }
             }
             EACH {
-                const vec v58 = choose(h10, v57[j], v44[j]);
-                v59[j] = vfma(h0, v58, h6);
+                const vec v64 = choose(h10, v63[j], v46[j]);
+                v65[j] = vfma(h0, v64, h6);
             }
-            STORE(o0, v59[j]);
+            STORE(o0, v65[j]);
             if (wanted & 0x7ffe) {
                 EACH {
-                    const vec v60 = v42[j] + splat(1.0);
-                    v61[j] = vfma(v60, splat(0), splat(1.0)) / v60;
+                    const vec v66 = v43[j] + splat(1.0);
+                    v67[j] = vfma(v66, splat(0), splat(1.0)) / v66;
                 }
             }
             if (wanted & 0x7fee) {
                 EACH {
-                    v62[j] = v40[j] * v61[j];
+                    v68[j] = v41[j] * v67[j];
                 }
             }
             if (wanted & 0x7ffe) {
                 if (any_lane(h9)) {
                     EACH {
-                        v63[j] = exp_less_or_nan(v45[j], 0);
+                        v69[j] = exp_less_or_nan(v51[j], 0);
                     }
                 }
             }
             if (wanted & 0x7fee) {
                 if (any_lane(h9)) {
                     EACH {
-                        v64[j] = v62[j] * v63[j];
+                        v70[j] = v68[j] * v69[j];
                     }
                 }
             }
@@ -705,7 +734,7 @@ static bool loop2(const gibbs_frame *frame) {
                 if (any_lane(h9)) {
                     if (any_lane(h10)) {
                         EACH {
-                            v65[j] = v64[j] * h8;
+                            v71[j] = v70[j] * h8;
                         }
                     }
                 }
@@ -713,25 +742,25 @@ static bool loop2(const gibbs_frame *frame) {
             if (wanted & 0x7fee) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v66[j] = v40[j] * v54[j];
+                        v72[j] = v41[j] * v60[j];
                     }
                 }
             }
             if (wanted & 0x7ffe) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v67[j] = exp_less_or_nan(v53[j], 0);
+                        v73[j] = exp_less_or_nan(v59[j], 0);
                     }
                 }
             }
             if (wanted & 0x7fee) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v68[j] = v62[j] * v67[j];
-                        v69[j] = v52[j] * v68[j];
-                        const vec v70 = v69[j] * h14;
-                        const vec v71 = vfma(splat(2.0), v66[j], v70);
-                        v72[j] = vfma(v40[j], splat(2.0), v71);
+                        v74[j] = v68[j] * v73[j];
+                        v75[j] = v58[j] * v74[j];
+                        const vec v76 = v75[j] * h15;
+                        const vec v77 = vfma(splat(2.0), v72[j], v76);
+                        v78[j] = vfma(v41[j], splat(2.0), v77);
                     }
                 }
             }
@@ -739,235 +768,235 @@ static bool loop2(const gibbs_frame *frame) {
                 if (any_lane(mask_not(h9))) {
                     if (any_lane(h10)) {
                         EACH {
-                            v73[j] = h11 * v72[j];
+                            v79[j] = h12 * v78[j];
                         }
                     }
                 }
                 if (any_lane(h10)) {
                     EACH {
-                        v74[j] = choose(h9, v65[j], v73[j]);
+                        v80[j] = choose(h9, v71[j], v79[j]);
                     }
                 }
                 EACH {
-                    v75[j] = choose(h10, v74[j], v40[j]);
+                    v81[j] = choose(h10, v80[j], v41[j]);
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    v76[j] = h18 * v75[j];
-                    v77[j] = h7 * v75[j];
-                    const vec v78 = v40[j] * v75[j];
-                    v79[j] = h7 * v78;
+                    v82[j] = h19 * v81[j];
+                    v83[j] = h7 * v81[j];
+                    const vec v84 = v41[j] * v81[j];
+                    v85[j] = h7 * v84;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v76[j]);
-                if (wanted >> 2 & 1) STORE(o2, v77[j]);
-                if (wanted >> 3 & 1) STORE(o3, v79[j]);
+                if (wanted >> 1 & 1) STORE(o1, v82[j]);
+                if (wanted >> 2 & 1) STORE(o2, v83[j]);
+                if (wanted >> 3 & 1) STORE(o3, v85[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
-                    v80[j] = v42[j] * v61[j];
-                    v81[j] = splat(0.5) * v43[j];
+                    v86[j] = v43[j] * v67[j];
+                    v87[j] = splat(0.5) * v50[j];
                 }
                 if (any_lane(h9)) {
                     EACH {
-                        v82[j] = v63[j] * v80[j];
-                        v83[j] = v43[j] * v43[j];
-                        v84[j] = lt(v46[j], splat(1.0));
-                        const vec v85 = vfma(v45[j], splat(1.4057286271727604e-16), splat(2.515514385467045e-15));
-                        const vec v86 = vfma(v45[j], v85, splat(4.2484242954554536e-14));
-                        const vec v87 = vfma(v45[j], v86, splat(6.74749741042925e-13));
-                        const vec v88 = vfma(v45[j], v87, splat(1.0036902398013508e-11));
-                        const vec v89 = vfma(v45[j], v88, splat(1.3917837991912066e-10));
-                        const vec v90 = vfma(v45[j], v89, splat(1.789436313245837e-09));
-                        const vec v91 = vfma(v45[j], v90, splat(2.1197937864604532e-08));
-                        const vec v92 = vfma(v45[j], v91, splat(2.296443268665491e-07));
-                        const vec v93 = vfma(v45[j], v92, splat(2.2546897546897547e-06));
-                        const vec v94 = vfma(v45[j], v93, splat(1.984126984126984e-05));
-                        const vec v95 = vfma(v45[j], v94, splat(0.00015432098765432098));
-                        const vec v96 = vfma(v45[j], v95, splat(0.0010416666666666667));
-                        const vec v97 = vfma(v45[j], v96, splat(0.005952380952380952));
-                        const vec v98 = vfma(v45[j], v97, splat(0.027777777777777776));
-                        const vec v99 = vfma(v45[j], v98, splat(0.1));
-                        const vec v100 = vfma(v45[j], v99, splat(0.25));
-                        v101[j] = vfma(v45[j], v100, splat(0.3333333333333333));
-                        const vec v102 = vfma(-v45[j], v101[j], v63[j]);
-                        const vec v103 = splat(0.5) * v102;
-                        v104[j] = vfma(v45[j], splat(0), splat(1.0)) / v45[j];
-                        const vec v105 = v63[j] - splat(1.0);
-                        const vec v106 = vfma(-v105, v104[j], v63[j]);
-                        v107[j] = v104[j] * v106;
-                        v108[j] = choose(v84[j], v103, v107[j]);
-                        const vec v109 = v83[j] * v108[j];
-                        const vec v110 = splat(0.5) * v109;
-                        v111[j] = vfma(v82[j], h20, v110);
+                        v88[j] = v69[j] * v86[j];
+                        v89[j] = v50[j] * v50[j];
+                        v90[j] = lt(v52[j], splat(1.0));
+                        const vec v91 = vfma(v51[j], splat(1.4057286271727604e-16), splat(2.515514385467045e-15));
+                        const vec v92 = vfma(v51[j], v91, splat(4.2484242954554536e-14));
+                        const vec v93 = vfma(v51[j], v92, splat(6.74749741042925e-13));
+                        const vec v94 = vfma(v51[j], v93, splat(1.0036902398013508e-11));
+                        const vec v95 = vfma(v51[j], v94, splat(1.3917837991912066e-10));
+                        const vec v96 = vfma(v51[j], v95, splat(1.789436313245837e-09));
+                        const vec v97 = vfma(v51[j], v96, splat(2.1197937864604532e-08));
+                        const vec v98 = vfma(v51[j], v97, splat(2.296443268665491e-07));
+                        const vec v99 = vfma(v51[j], v98, splat(2.2546897546897547e-06));
+                        const vec v100 = vfma(v51[j], v99, splat(1.984126984126984e-05));
+                        const vec v101 = vfma(v51[j], v100, splat(0.00015432098765432098));
+                        const vec v102 = vfma(v51[j], v101, splat(0.0010416666666666667));
+                        const vec v103 = vfma(v51[j], v102, splat(0.005952380952380952));
+                        const vec v104 = vfma(v51[j], v103, splat(0.027777777777777776));
+                        const vec v105 = vfma(v51[j], v104, splat(0.1));
+                        const vec v106 = vfma(v51[j], v105, splat(0.25));
+                        v107[j] = vfma(v51[j], v106, splat(0.3333333333333333));
+                        const vec v108 = vfma(-v51[j], v107[j], v69[j]);
+                        const vec v109 = splat(0.5) * v108;
+                        v110[j] = vfma(v51[j], splat(0), splat(1.0)) / v51[j];
+                        const vec v111 = v69[j] - splat(1.0);
+                        const vec v112 = vfma(-v111, v110[j], v69[j]);
+                        v113[j] = v110[j] * v112;
+                        v114[j] = choose(v90[j], v109, v113[j]);
+                        const vec v115 = v89[j] * v114[j];
+                        const vec v116 = splat(0.5) * v115;
+                        v117[j] = vfma(v88[j], h21, v116);
                     }
                 }
             }
             if (wanted & 0x10) {
                 if (any_lane(h9)) {
                     EACH {
-                        const vec v112 = h1 * v111[j];
-                        v113[j] = vfma(h19, v50[j], v112);
+                        const vec v118 = h1 * v117[j];
+                        v119[j] = vfma(h20, v56[j], v118);
                     }
                 }
             }
             if (wanted & 0x7810) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v114[j] = vfma(v80[j], h22, v81[j]);
-                        v115[j] = v67[j] * v114[j];
-                        const vec v116 = v52[j] * v115[j];
-                        const vec v117 = vfma(v54[j], h21, v116);
-                        v118[j] = v117 - v56[j];
+                        v120[j] = vfma(v86[j], h23, v87[j]);
+                        v121[j] = v73[j] * v120[j];
+                        const vec v122 = v58[j] * v121[j];
+                        const vec v123 = vfma(v60[j], h22, v122);
+                        v124[j] = v123 - v62[j];
                     }
                 }
             }
             if (wanted & 0x10) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v119[j] = h11 * v118[j];
+                        v125[j] = h12 * v124[j];
                     }
                 }
                 EACH {
-                    const vec v120 = choose(h9, v113[j], v119[j]);
-                    v121[j] = h0 * v120;
+                    const vec v126 = choose(h9, v119[j], v125[j]);
+                    v127[j] = h0 * v126;
                 }
-                if (wanted >> 4 & 1) STORE(o4, v121[j]);
+                if (wanted >> 4 & 1) STORE(o4, v127[j]);
             }
             if (wanted & 0x7e0) {
                 if (any_lane(h10)) {
                     EACH {
-                        const vec v122 = v40[j] * v62[j];
-                        const vec v123 = vfma(v122, h15, splat(1.0));
-                        v124[j] = v61[j] * v123;
+                        const vec v128 = v41[j] * v68[j];
+                        const vec v129 = vfma(v128, h16, splat(1.0));
+                        v130[j] = v67[j] * v129;
                     }
                 }
                 if (any_lane(h9)) {
                     if (any_lane(h10)) {
                         EACH {
-                            const vec v125 = v62[j] * v64[j];
-                            const vec v126 = v125 * h16;
-                            const vec v127 = vfma(v63[j], v124[j], v126);
-                            v128[j] = h8 * v127;
+                            const vec v131 = v68[j] * v70[j];
+                            const vec v132 = v131 * h17;
+                            const vec v133 = vfma(v69[j], v130[j], v132);
+                            v134[j] = h8 * v133;
                         }
                     }
                 }
                 if (any_lane(mask_not(h9))) {
                     if (any_lane(h10)) {
                         EACH {
-                            const vec v129 = v40[j] * v68[j];
-                            const vec v130 = vfma(v129, h14, v54[j]);
-                            const vec v131 = v62[j] * v68[j];
-                            const vec v132 = v131 * h14;
-                            const vec v133 = vfma(v67[j], v124[j], v132);
-                            const vec v134 = v52[j] * v133;
-                            const vec v135 = vfma(splat(2.0), v129, v134);
-                            const vec v136 = h14 * v135;
-                            const vec v137 = vfma(splat(2.0), v130, v136);
-                            const vec v138 = splat(2.0) + v137;
-                            v139[j] = h11 * v138;
+                            const vec v135 = v41[j] * v74[j];
+                            const vec v136 = vfma(v135, h15, v60[j]);
+                            const vec v137 = v68[j] * v74[j];
+                            const vec v138 = v137 * h15;
+                            const vec v139 = vfma(v73[j], v130[j], v138);
+                            const vec v140 = v58[j] * v139;
+                            const vec v141 = vfma(splat(2.0), v135, v140);
+                            const vec v142 = h15 * v141;
+                            const vec v143 = vfma(splat(2.0), v136, v142);
+                            const vec v144 = splat(2.0) + v143;
+                            v145[j] = h12 * v144;
                         }
                     }
                 }
                 if (any_lane(h10)) {
                     EACH {
-                        v140[j] = choose(h9, v128[j], v139[j]);
+                        v146[j] = choose(h9, v134[j], v145[j]);
                     }
                 }
                 EACH {
-                    const vec v141 = choose(h10, v140[j], splat(1.0));
-                    v142[j] = v141 * h23;
-                    v143[j] = v141 * h24;
-                    v144[j] = v141 * h17;
-                    const vec v145 = v40[j] * v141;
-                    const vec v146 = v75[j] + v145;
-                    v147[j] = v146 * h25;
-                    v148[j] = h23 * v146;
-                    const vec v149 = vfma(splat(2.0), v75[j], v145);
-                    const vec v150 = v40[j] * v149;
-                    v151[j] = h17 * v150;
+                    const vec v147 = choose(h10, v146[j], splat(1.0));
+                    v148[j] = v147 * h24;
+                    v149[j] = v147 * h25;
+                    v150[j] = v147 * h18;
+                    const vec v151 = v41[j] * v147;
+                    const vec v152 = v81[j] + v151;
+                    v153[j] = v152 * h26;
+                    v154[j] = h24 * v152;
+                    const vec v155 = vfma(splat(2.0), v81[j], v151);
+                    const vec v156 = v41[j] * v155;
+                    v157[j] = h18 * v156;
                 }
-                if (wanted >> 5 & 1) STORE(o5, v142[j]);
-                if (wanted >> 6 & 1) STORE(o6, v143[j]);
-                if (wanted >> 7 & 1) STORE(o7, v144[j]);
-                if (wanted >> 8 & 1) STORE(o8, v147[j]);
-                if (wanted >> 9 & 1) STORE(o9, v148[j]);
-                if (wanted >> 10 & 1) STORE(o10, v151[j]);
+                if (wanted >> 5 & 1) STORE(o5, v148[j]);
+                if (wanted >> 6 & 1) STORE(o6, v149[j]);
+                if (wanted >> 7 & 1) STORE(o7, v150[j]);
+                if (wanted >> 8 & 1) STORE(o8, v153[j]);
+                if (wanted >> 9 & 1) STORE(o9, v154[j]);
+                if (wanted >> 10 & 1) STORE(o10, v157[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v152 = v42[j] * v62[j];
-                    v153[j] = v61[j] * v152;
-                    const vec v154 = vfma(-v42[j], v80[j], v42[j]);
-                    v155[j] = v61[j] * v154;
+                    const vec v158 = v43[j] * v68[j];
+                    v159[j] = v67[j] * v158;
+                    const vec v160 = vfma(-v43[j], v86[j], v43[j]);
+                    v161[j] = v67[j] * v160;
                 }
                 if (any_lane(h9)) {
                     EACH {
-                        const vec v156 = v63[j] * v153[j];
-                        const vec v157 = vfma(v80[j], h28, v81[j]);
-                        const vec v158 = v63[j] * v157;
-                        const vec v159 = v62[j] * v158;
-                        const vec v160 = vfma(v156, h27, v159);
-                        const vec v161 = h8 * v160;
-                        v162[j] = vfma(v64[j], h26, v161);
-                        const vec v163 = h19 * v111[j];
-                        const vec v164 = v43[j] * v80[j];
-                        const vec v165 = v164 * v108[j];
-                        const vec v166 = vfma(-splat(2.0), v107[j], v63[j]);
-                        const vec v167 = v104[j] * v166;
-                        const vec v168 = choose(v84[j], v101[j], v167);
-                        const vec v169 = v157 * v168;
-                        const vec v170 = v83[j] * v169;
-                        const vec v171 = vfma(h31, v165, v170);
-                        const vec v172 = v63[j] * v155[j];
-                        const vec v173 = v172 * h20;
-                        const vec v174 = vfma(v80[j], v158, v173);
-                        const vec v175 = h20 * v174;
-                        const vec v176 = vfma(v82[j], h32, v175);
-                        const vec v177 = vfma(splat(0.5), v171, v176);
-                        const vec v178 = vfma(h1, v177, v163);
-                        v179[j] = v163 + v178;
+                        const vec v162 = v69[j] * v159[j];
+                        const vec v163 = vfma(v86[j], h29, v87[j]);
+                        const vec v164 = v69[j] * v163;
+                        const vec v165 = v68[j] * v164;
+                        const vec v166 = vfma(v162, h28, v165);
+                        const vec v167 = h8 * v166;
+                        v168[j] = vfma(v70[j], h27, v167);
+                        const vec v169 = h20 * v117[j];
+                        const vec v170 = v50[j] * v86[j];
+                        const vec v171 = v170 * v114[j];
+                        const vec v172 = vfma(-splat(2.0), v113[j], v69[j]);
+                        const vec v173 = v110[j] * v172;
+                        const vec v174 = choose(v90[j], v107[j], v173);
+                        const vec v175 = v163 * v174;
+                        const vec v176 = v89[j] * v175;
+                        const vec v177 = vfma(h32, v171, v176);
+                        const vec v178 = v69[j] * v161[j];
+                        const vec v179 = v178 * h21;
+                        const vec v180 = vfma(v86[j], v164, v179);
+                        const vec v181 = h21 * v180;
+                        const vec v182 = vfma(v88[j], h33, v181);
+                        const vec v183 = vfma(splat(0.5), v177, v182);
+                        const vec v184 = vfma(h1, v183, v169);
+                        v185[j] = v169 + v184;
                     }
                 }
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        const vec v180 = v40[j] * v115[j];
-                        const vec v181 = v67[j] * v153[j];
-                        const vec v182 = v62[j] * v115[j];
-                        const vec v183 = vfma(v181, h27, v182);
-                        const vec v184 = v52[j] * v183;
-                        const vec v185 = vfma(v68[j], h21, v184);
-                        const vec v186 = h14 * v185;
-                        const vec v187 = vfma(v69[j], h29, v186);
-                        const vec v188 = vfma(splat(2.0), v180, v187);
-                        const vec v189 = v72[j] * h30;
-                        v190[j] = vfma(h11, v188, v189);
-                        const vec v191 = h21 * v115[j];
-                        const vec v192 = v80[j] * h36;
-                        const vec v193 = vfma(v155[j], h35, v192);
-                        const vec v194 = vfma(v80[j], h34, v193);
-                        const vec v195 = v67[j] * v194;
-                        const vec v196 = vfma(v114[j], v115[j], v195);
-                        const vec v197 = vfma(v52[j], v196, v191);
-                        const vec v198 = v191 + v197;
-                        const vec v199 = vfma(h33, v118[j], v198);
-                        const vec v200 = h11 * v199;
-                        v201[j] = vfma(v118[j], h30, v200);
+                        const vec v186 = v41[j] * v121[j];
+                        const vec v187 = v73[j] * v159[j];
+                        const vec v188 = v68[j] * v121[j];
+                        const vec v189 = vfma(v187, h28, v188);
+                        const vec v190 = v58[j] * v189;
+                        const vec v191 = vfma(v74[j], h22, v190);
+                        const vec v192 = h15 * v191;
+                        const vec v193 = vfma(v75[j], h30, v192);
+                        const vec v194 = vfma(splat(2.0), v186, v193);
+                        const vec v195 = v78[j] * h31;
+                        v196[j] = vfma(h12, v194, v195);
+                        const vec v197 = h22 * v121[j];
+                        const vec v198 = v86[j] * h37;
+                        const vec v199 = vfma(v161[j], h36, v198);
+                        const vec v200 = vfma(v86[j], h35, v199);
+                        const vec v201 = v73[j] * v200;
+                        const vec v202 = vfma(v120[j], v121[j], v201);
+                        const vec v203 = vfma(v58[j], v202, v197);
+                        const vec v204 = v197 + v203;
+                        const vec v205 = vfma(h34, v124[j], v204);
+                        const vec v206 = h12 * v205;
+                        v207[j] = vfma(v124[j], h31, v206);
                     }
                 }
                 EACH {
-                    const vec v202 = choose(h9, v162[j], v190[j]);
-                    v203[j] = h18 * v202;
-                    v204[j] = h7 * v202;
-                    const vec v205 = v40[j] * v202;
-                    v206[j] = h7 * v205;
-                    const vec v207 = choose(h9, v179[j], v201[j]);
-                    v208[j] = h0 * v207;
+                    const vec v208 = choose(h9, v168[j], v196[j]);
+                    v209[j] = h19 * v208;
+                    v210[j] = h7 * v208;
+                    const vec v211 = v41[j] * v208;
+                    v212[j] = h7 * v211;
+                    const vec v213 = choose(h9, v185[j], v207[j]);
+                    v214[j] = h0 * v213;
                 }
-                if (wanted >> 11 & 1) STORE(o11, v203[j]);
-                if (wanted >> 12 & 1) STORE(o12, v204[j]);
-                if (wanted >> 13 & 1) STORE(o13, v206[j]);
-                if (wanted >> 14 & 1) STORE(o14, v208[j]);
+                if (wanted >> 11 & 1) STORE(o11, v209[j]);
+                if (wanted >> 12 & 1) STORE(o12, v210[j]);
+                if (wanted >> 13 & 1) STORE(o13, v212[j]);
+                if (wanted >> 14 & 1) STORE(o14, v214[j]);
             }
         }
     }
@@ -1004,21 +1033,21 @@ static bool loop3(const gibbs_frame *frame) {
     const mask h9 = ne(splat(hoisted[9]), splat(0));
     const vec h1 = splat(hoisted[1]);
     const vec h3 = splat(hoisted[3]);
+    const vec h11 = splat(hoisted[11]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    const vec h11 = splat(hoisted[11]);
     const vec h12 = splat(hoisted[12]);
     const vec h13 = splat(hoisted[13]);
+    const vec h14 = splat(hoisted[14]);
     const vec h6 = splat(hoisted[6]);
     const vec h8 = splat(hoisted[8]);
-    const vec h14 = splat(hoisted[14]);
-    const vec h19 = splat(hoisted[19]);
+    const vec h15 = splat(hoisted[15]);
     const vec h20 = splat(hoisted[20]);
     const vec h21 = splat(hoisted[21]);
     const vec h22 = splat(hoisted[22]);
-    const vec h15 = splat(hoisted[15]);
+    const vec h23 = splat(hoisted[23]);
     const vec h16 = splat(hoisted[16]);
-    const vec h26 = splat(hoisted[26]);
+    const vec h17 = splat(hoisted[17]);
     const vec h27 = splat(hoisted[27]);
     const vec h28 = splat(hoisted[28]);
     const vec h29 = splat(hoisted[29]);
@@ -1029,6 +1058,7 @@ static bool loop3(const gibbs_frame *frame) {
     const vec h34 = splat(hoisted[34]);
     const vec h35 = splat(hoisted[35]);
     const vec h36 = splat(hoisted[36]);
+    const vec h37 = splat(hoisted[37]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1036,161 +1066,173 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v33[GROUP];
             vec v34[GROUP];
             vec v35[GROUP];
             vec v36[GROUP];
             vec v37[GROUP];
             vec v38[GROUP];
-            vec v39[GROUP];
-            vec v40[GROUP] = {0};
-            vec v41[GROUP] = {0};
-            vec v45[GROUP] = {0};
+            mask v39[GROUP];
+            vec v40[GROUP];
+            vec v41[GROUP];
+            vec v44[GROUP] = {0};
+            vec v45[GROUP];
             vec v46[GROUP] = {0};
             vec v47[GROUP] = {0};
-            vec v48[GROUP] = {0};
-            vec v49[GROUP] = {0};
             vec v51[GROUP] = {0};
             vec v52[GROUP] = {0};
-            vec v54[GROUP];
+            vec v53[GROUP] = {0};
+            vec v54[GROUP] = {0};
             vec v55[GROUP] = {0};
             vec v57[GROUP] = {0};
             vec v58[GROUP] = {0};
-            vec v59[GROUP] = {0};
-            vec v60[GROUP] = {0};
+            vec v60[GROUP];
             vec v61[GROUP] = {0};
-            vec v62[GROUP] = {0};
             vec v63[GROUP] = {0};
             vec v64[GROUP] = {0};
             vec v65[GROUP] = {0};
             vec v66[GROUP] = {0};
             vec v67[GROUP] = {0};
+            vec v68[GROUP] = {0};
+            vec v69[GROUP] = {0};
             vec v70[GROUP] = {0};
             vec v71[GROUP] = {0};
             vec v72[GROUP] = {0};
             vec v73[GROUP] = {0};
-            vec v74[GROUP] = {0};
-            vec v75[GROUP] = {0};
+            vec v76[GROUP] = {0};
             vec v77[GROUP] = {0};
             vec v78[GROUP] = {0};
             vec v79[GROUP] = {0};
             vec v80[GROUP] = {0};
             vec v81[GROUP] = {0};
-            mask v82[GROUP] = {0};
-            vec v99[GROUP] = {0};
-            vec v102[GROUP] = {0};
+            vec v83[GROUP] = {0};
+            vec v84[GROUP] = {0};
+            vec v85[GROUP] = {0};
+            vec v86[GROUP] = {0};
+            vec v87[GROUP] = {0};
+            mask v88[GROUP] = {0};
             vec v105[GROUP] = {0};
-            vec v106[GROUP] = {0};
-            vec v109[GROUP] = {0};
+            vec v108[GROUP] = {0};
             vec v111[GROUP] = {0};
             vec v112[GROUP] = {0};
-            vec v113[GROUP] = {0};
-            vec v116[GROUP] = {0};
+            vec v115[GROUP] = {0};
             vec v117[GROUP] = {0};
+            vec v118[GROUP] = {0};
             vec v119[GROUP] = {0};
             vec v122[GROUP] = {0};
-            vec v126[GROUP] = {0};
-            vec v130[GROUP] = {0};
-            vec v133[GROUP] = {0};
+            vec v123[GROUP] = {0};
+            vec v125[GROUP] = {0};
+            vec v128[GROUP] = {0};
+            vec v132[GROUP] = {0};
             vec v136[GROUP] = {0};
-            vec v140[GROUP] = {0};
-            vec v151[GROUP] = {0};
-            vec v152[GROUP] = {0};
-            vec v154[GROUP] = {0};
-            vec v155[GROUP] = {0};
-            vec v156[GROUP] = {0};
-            vec v159[GROUP] = {0};
+            vec v139[GROUP] = {0};
+            vec v142[GROUP] = {0};
+            vec v146[GROUP] = {0};
+            vec v157[GROUP] = {0};
+            vec v158[GROUP] = {0};
             vec v160[GROUP] = {0};
-            vec v163[GROUP] = {0};
+            vec v161[GROUP] = {0};
+            vec v162[GROUP] = {0};
             vec v165[GROUP] = {0};
-            vec v167[GROUP] = {0};
-            vec v174[GROUP] = {0};
-            vec v191[GROUP] = {0};
-            vec v202[GROUP] = {0};
-            vec v213[GROUP] = {0};
-            vec v215[GROUP] = {0};
-            vec v216[GROUP] = {0};
-            vec v218[GROUP] = {0};
-            vec v220[GROUP] = {0};
+            vec v166[GROUP] = {0};
+            vec v169[GROUP] = {0};
+            vec v171[GROUP] = {0};
+            vec v173[GROUP] = {0};
+            vec v180[GROUP] = {0};
+            vec v197[GROUP] = {0};
+            vec v208[GROUP] = {0};
+            vec v219[GROUP] = {0};
+            vec v221[GROUP] = {0};
+            vec v222[GROUP] = {0};
+            vec v224[GROUP] = {0};
+            vec v226[GROUP] = {0};
             EACH {
-                const vec v30 = load(AT(a0));
-                const vec v31 = load(AT(a1));
-                const vec v32 = v30 - v31;
-                v33[j] = load(AT(a2));
-                v34[j] = splat(1.0) / v33[j];
-                v35[j] = v32 * v34[j];
-                v36[j] = v35[j] * v35[j];
-                v37[j] = v36[j] * h3;
-                v38[j] = vlog1p(v37[j]);
-                v39[j] = splat(0.5) * v36[j];
+                const vec v31 = load(AT(a0));
+                const vec v32 = load(AT(a1));
+                const vec v33 = v31 - v32;
+                v34[j] = load(AT(a2));
+                v35[j] = splat(1.0) / v34[j];
+                v36[j] = v33 * v35[j];
+                v37[j] = v36[j] * v36[j];
+                v38[j] = v37[j] * h3;
+                v39[j] = le(v38[j], splat(1e37));
+                v40[j] = log1p_of_nonnegative(v38[j]);
+                v41[j] = splat(0.5) * v37[j];
+            }
+            EACH if (any_lane(mask_not(v39[j]))) {
+                const vec v42 = vabs(v36[j]);
+                const vec v43 = log_or_nan(v42);
+                v44[j] = vfma(splat(2.0), v43, h11);
+            }
+            EACH {
+                v45[j] = choose(v39[j], v40[j], v44[j]);
             }
             if (any_lane(h9)) {
                 EACH {
-                    v40[j] = v38[j] * h4;
-                    v41[j] = vabs(v40[j]);
-                    const mask v42 = lt(splat(1e-17), v41[j]);
-                    const vec v43 = expm1_or_nan(v40[j]);
-                    const vec v44 = v43 * h5;
-                    v45[j] = choose(v42, v44, v38[j]);
+                    v46[j] = v45[j] * h4;
+                    v47[j] = vabs(v46[j]);
+                    const mask v48 = lt(splat(1e-17), v47[j]);
+                    const vec v49 = expm1_or_nan(v46[j]);
+                    const vec v50 = v49 * h5;
+                    v51[j] = choose(v48, v50, v45[j]);
                 }
                 if (any_lane(h10)) {
                     EACH {
-                        v46[j] = h1 * v45[j];
+                        v52[j] = h1 * v51[j];
                     }
                 }
             }
             if (any_lane(mask_not(h9))) {
                 EACH {
-                    v47[j] = h12 + v36[j];
-                    v48[j] = v38[j] * h13;
-                    v49[j] = expm1_or_nan(v48[j]);
-                    const vec v50 = vfma(v47[j], v49[j], v36[j]);
-                    v51[j] = h11 * v50;
+                    v53[j] = h13 + v37[j];
+                    v54[j] = v45[j] * h14;
+                    v55[j] = expm1_or_nan(v54[j]);
+                    const vec v56 = vfma(v53[j], v55[j], v37[j]);
+                    v57[j] = h12 * v56;
                 }
             }
             if (any_lane(h10)) {
                 EACH {
-                    v52[j] = choose(h9, v46[j], v51[j]);
+                    v58[j] = choose(h9, v52[j], v57[j]);
                 }
             }
             EACH {
-                const vec v53 = choose(h10, v52[j], v39[j]);
-                v54[j] = vfma(h0, v53, h6);
+                const vec v59 = choose(h10, v58[j], v41[j]);
+                v60[j] = vfma(h0, v59, h6);
             }
-            STORE(o0, v54[j]);
+            STORE(o0, v60[j]);
             if (wanted & 0x780e) {
                 EACH {
-                    v55[j] = h0 * v34[j];
+                    v61[j] = h0 * v35[j];
                 }
             }
             if (wanted & 0x7ffe) {
                 EACH {
-                    const vec v56 = v37[j] + splat(1.0);
-                    v57[j] = vfma(v56, splat(0), splat(1.0)) / v56;
+                    const vec v62 = v38[j] + splat(1.0);
+                    v63[j] = vfma(v62, splat(0), splat(1.0)) / v62;
                 }
             }
             if (wanted & 0x7fee) {
                 EACH {
-                    v58[j] = v35[j] * v57[j];
-                    v59[j] = splat(-1.0) / v33[j];
+                    v64[j] = v36[j] * v63[j];
+                    v65[j] = splat(-1.0) / v34[j];
                 }
             }
             if (wanted & 0x780e) {
                 EACH {
-                    v60[j] = h0 * v59[j];
+                    v66[j] = h0 * v65[j];
                 }
             }
             if (wanted & 0x7ffe) {
                 if (any_lane(h9)) {
                     EACH {
-                        v61[j] = exp_less_or_nan(v40[j], 0);
+                        v67[j] = exp_less_or_nan(v46[j], 0);
                     }
                 }
             }
             if (wanted & 0x7fee) {
                 if (any_lane(h9)) {
                     EACH {
-                        v62[j] = v58[j] * v61[j];
+                        v68[j] = v64[j] * v67[j];
                     }
                 }
             }
@@ -1198,7 +1240,7 @@ static bool loop3(const gibbs_frame *frame) {
                 if (any_lane(h9)) {
                     if (any_lane(h10)) {
                         EACH {
-                            v63[j] = v62[j] * h8;
+                            v69[j] = v68[j] * h8;
                         }
                     }
                 }
@@ -1206,25 +1248,25 @@ static bool loop3(const gibbs_frame *frame) {
             if (wanted & 0x7fee) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v64[j] = v35[j] * v49[j];
+                        v70[j] = v36[j] * v55[j];
                     }
                 }
             }
             if (wanted & 0x7ffe) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v65[j] = exp_less_or_nan(v48[j], 0);
+                        v71[j] = exp_less_or_nan(v54[j], 0);
                     }
                 }
             }
             if (wanted & 0x7fee) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v66[j] = v58[j] * v65[j];
-                        v67[j] = v47[j] * v66[j];
-                        const vec v68 = v67[j] * h14;
-                        const vec v69 = vfma(splat(2.0), v64[j], v68);
-                        v70[j] = vfma(v35[j], splat(2.0), v69);
+                        v72[j] = v64[j] * v71[j];
+                        v73[j] = v53[j] * v72[j];
+                        const vec v74 = v73[j] * h15;
+                        const vec v75 = vfma(splat(2.0), v70[j], v74);
+                        v76[j] = vfma(v36[j], splat(2.0), v75);
                     }
                 }
             }
@@ -1232,251 +1274,251 @@ static bool loop3(const gibbs_frame *frame) {
                 if (any_lane(mask_not(h9))) {
                     if (any_lane(h10)) {
                         EACH {
-                            v71[j] = h11 * v70[j];
+                            v77[j] = h12 * v76[j];
                         }
                     }
                 }
                 if (any_lane(h10)) {
                     EACH {
-                        v72[j] = choose(h9, v63[j], v71[j]);
+                        v78[j] = choose(h9, v69[j], v77[j]);
                     }
                 }
                 EACH {
-                    v73[j] = choose(h10, v72[j], v35[j]);
+                    v79[j] = choose(h10, v78[j], v36[j]);
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    v74[j] = v55[j] * v73[j];
-                    v75[j] = v60[j] * v73[j];
-                    const vec v76 = v35[j] * v73[j];
-                    v77[j] = v60[j] * v76;
+                    v80[j] = v61[j] * v79[j];
+                    v81[j] = v66[j] * v79[j];
+                    const vec v82 = v36[j] * v79[j];
+                    v83[j] = v66[j] * v82;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v74[j]);
-                if (wanted >> 2 & 1) STORE(o2, v75[j]);
-                if (wanted >> 3 & 1) STORE(o3, v77[j]);
+                if (wanted >> 1 & 1) STORE(o1, v80[j]);
+                if (wanted >> 2 & 1) STORE(o2, v81[j]);
+                if (wanted >> 3 & 1) STORE(o3, v83[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
-                    v78[j] = v37[j] * v57[j];
-                    v79[j] = splat(0.5) * v38[j];
+                    v84[j] = v38[j] * v63[j];
+                    v85[j] = splat(0.5) * v45[j];
                 }
                 if (any_lane(h9)) {
                     EACH {
-                        v80[j] = v61[j] * v78[j];
-                        v81[j] = v38[j] * v38[j];
-                        v82[j] = lt(v41[j], splat(1.0));
-                        const vec v83 = vfma(v40[j], splat(1.4057286271727604e-16), splat(2.515514385467045e-15));
-                        const vec v84 = vfma(v40[j], v83, splat(4.2484242954554536e-14));
-                        const vec v85 = vfma(v40[j], v84, splat(6.74749741042925e-13));
-                        const vec v86 = vfma(v40[j], v85, splat(1.0036902398013508e-11));
-                        const vec v87 = vfma(v40[j], v86, splat(1.3917837991912066e-10));
-                        const vec v88 = vfma(v40[j], v87, splat(1.789436313245837e-09));
-                        const vec v89 = vfma(v40[j], v88, splat(2.1197937864604532e-08));
-                        const vec v90 = vfma(v40[j], v89, splat(2.296443268665491e-07));
-                        const vec v91 = vfma(v40[j], v90, splat(2.2546897546897547e-06));
-                        const vec v92 = vfma(v40[j], v91, splat(1.984126984126984e-05));
-                        const vec v93 = vfma(v40[j], v92, splat(0.00015432098765432098));
-                        const vec v94 = vfma(v40[j], v93, splat(0.0010416666666666667));
-                        const vec v95 = vfma(v40[j], v94, splat(0.005952380952380952));
-                        const vec v96 = vfma(v40[j], v95, splat(0.027777777777777776));
-                        const vec v97 = vfma(v40[j], v96, splat(0.1));
-                        const vec v98 = vfma(v40[j], v97, splat(0.25));
-                        v99[j] = vfma(v40[j], v98, splat(0.3333333333333333));
-                        const vec v100 = vfma(-v40[j], v99[j], v61[j]);
-                        const vec v101 = splat(0.5) * v100;
-                        v102[j] = vfma(v40[j], splat(0), splat(1.0)) / v40[j];
-                        const vec v103 = v61[j] - splat(1.0);
-                        const vec v104 = vfma(-v103, v102[j], v61[j]);
-                        v105[j] = v102[j] * v104;
-                        v106[j] = choose(v82[j], v101, v105[j]);
-                        const vec v107 = v81[j] * v106[j];
-                        const vec v108 = splat(0.5) * v107;
-                        v109[j] = vfma(v80[j], h20, v108);
+                        v86[j] = v67[j] * v84[j];
+                        v87[j] = v45[j] * v45[j];
+                        v88[j] = lt(v47[j], splat(1.0));
+                        const vec v89 = vfma(v46[j], splat(1.4057286271727604e-16), splat(2.515514385467045e-15));
+                        const vec v90 = vfma(v46[j], v89, splat(4.2484242954554536e-14));
+                        const vec v91 = vfma(v46[j], v90, splat(6.74749741042925e-13));
+                        const vec v92 = vfma(v46[j], v91, splat(1.0036902398013508e-11));
+                        const vec v93 = vfma(v46[j], v92, splat(1.3917837991912066e-10));
+                        const vec v94 = vfma(v46[j], v93, splat(1.789436313245837e-09));
+                        const vec v95 = vfma(v46[j], v94, splat(2.1197937864604532e-08));
+                        const vec v96 = vfma(v46[j], v95, splat(2.296443268665491e-07));
+                        const vec v97 = vfma(v46[j], v96, splat(2.2546897546897547e-06));
+                        const vec v98 = vfma(v46[j], v97, splat(1.984126984126984e-05));
+                        const vec v99 = vfma(v46[j], v98, splat(0.00015432098765432098));
+                        const vec v100 = vfma(v46[j], v99, splat(0.0010416666666666667));
+                        const vec v101 = vfma(v46[j], v100, splat(0.005952380952380952));
+                        const vec v102 = vfma(v46[j], v101, splat(0.027777777777777776));
+                        const vec v103 = vfma(v46[j], v102, splat(0.1));
+                        const vec v104 = vfma(v46[j], v103, splat(0.25));
+                        v105[j] = vfma(v46[j], v104, splat(0.3333333333333333));
+                        const vec v106 = vfma(-v46[j], v105[j], v67[j]);
+                        const vec v107 = splat(0.5) * v106;
+                        v108[j] = vfma(v46[j], splat(0), splat(1.0)) / v46[j];
+                        const vec v109 = v67[j] - splat(1.0);
+                        const vec v110 = vfma(-v109, v108[j], v67[j]);
+                        v111[j] = v108[j] * v110;
+                        v112[j] = choose(v88[j], v107, v111[j]);
+                        const vec v113 = v87[j] * v112[j];
+                        const vec v114 = splat(0.5) * v113;
+                        v115[j] = vfma(v86[j], h21, v114);
                     }
                 }
             }
             if (wanted & 0x10) {
                 if (any_lane(h9)) {
                     EACH {
-                        const vec v110 = h1 * v109[j];
-                        v111[j] = vfma(h19, v45[j], v110);
+                        const vec v116 = h1 * v115[j];
+                        v117[j] = vfma(h20, v51[j], v116);
                     }
                 }
             }
             if (wanted & 0x7810) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v112[j] = vfma(v78[j], h22, v79[j]);
-                        v113[j] = v65[j] * v112[j];
-                        const vec v114 = v47[j] * v113[j];
-                        const vec v115 = vfma(v49[j], h21, v114);
-                        v116[j] = v115 - v51[j];
+                        v118[j] = vfma(v84[j], h23, v85[j]);
+                        v119[j] = v71[j] * v118[j];
+                        const vec v120 = v53[j] * v119[j];
+                        const vec v121 = vfma(v55[j], h22, v120);
+                        v122[j] = v121 - v57[j];
                     }
                 }
             }
             if (wanted & 0x10) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v117[j] = h11 * v116[j];
+                        v123[j] = h12 * v122[j];
                     }
                 }
                 EACH {
-                    const vec v118 = choose(h9, v111[j], v117[j]);
-                    v119[j] = h0 * v118;
+                    const vec v124 = choose(h9, v117[j], v123[j]);
+                    v125[j] = h0 * v124;
                 }
-                if (wanted >> 4 & 1) STORE(o4, v119[j]);
+                if (wanted >> 4 & 1) STORE(o4, v125[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v120 = v34[j] / v33[j];
-                    const vec v121 = nan_unless_in_range(v120, v34[j], v33[j]);
-                    v122[j] = h0 * v121;
-                    const vec v123 = -v34[j];
-                    const vec v124 = v123 / v33[j];
-                    const vec v125 = nan_unless_in_range(v124, v123, v33[j]);
-                    v126[j] = h0 * v125;
-                    const vec v127 = -v59[j];
-                    const vec v128 = v127 / v33[j];
-                    const vec v129 = nan_unless_in_range(v128, v127, v33[j]);
-                    v130[j] = h0 * v129;
-                    const vec v131 = v59[j] / v33[j];
-                    const vec v132 = nan_unless_in_range(v131, v59[j], v33[j]);
-                    v133[j] = h0 * v132;
+                    const vec v126 = v35[j] / v34[j];
+                    const vec v127 = nan_unless_in_range(v126, v35[j], v34[j]);
+                    v128[j] = h0 * v127;
+                    const vec v129 = -v35[j];
+                    const vec v130 = v129 / v34[j];
+                    const vec v131 = nan_unless_in_range(v130, v129, v34[j]);
+                    v132[j] = h0 * v131;
+                    const vec v133 = -v65[j];
+                    const vec v134 = v133 / v34[j];
+                    const vec v135 = nan_unless_in_range(v134, v133, v34[j]);
+                    v136[j] = h0 * v135;
+                    const vec v137 = v65[j] / v34[j];
+                    const vec v138 = nan_unless_in_range(v137, v65[j], v34[j]);
+                    v139[j] = h0 * v138;
                 }
                 if (any_lane(h10)) {
                     EACH {
-                        const vec v134 = v35[j] * v58[j];
-                        const vec v135 = vfma(v134, h15, splat(1.0));
-                        v136[j] = v57[j] * v135;
+                        const vec v140 = v36[j] * v64[j];
+                        const vec v141 = vfma(v140, h16, splat(1.0));
+                        v142[j] = v63[j] * v141;
                     }
                 }
                 if (any_lane(h9)) {
                     if (any_lane(h10)) {
                         EACH {
-                            const vec v137 = v58[j] * v62[j];
-                            const vec v138 = v137 * h16;
-                            const vec v139 = vfma(v61[j], v136[j], v138);
-                            v140[j] = h8 * v139;
+                            const vec v143 = v64[j] * v68[j];
+                            const vec v144 = v143 * h17;
+                            const vec v145 = vfma(v67[j], v142[j], v144);
+                            v146[j] = h8 * v145;
                         }
                     }
                 }
                 if (any_lane(mask_not(h9))) {
                     if (any_lane(h10)) {
                         EACH {
-                            const vec v141 = v35[j] * v66[j];
-                            const vec v142 = vfma(v141, h14, v49[j]);
-                            const vec v143 = v58[j] * v66[j];
-                            const vec v144 = v143 * h14;
-                            const vec v145 = vfma(v65[j], v136[j], v144);
-                            const vec v146 = v47[j] * v145;
-                            const vec v147 = vfma(splat(2.0), v141, v146);
-                            const vec v148 = h14 * v147;
-                            const vec v149 = vfma(splat(2.0), v142, v148);
-                            const vec v150 = splat(2.0) + v149;
-                            v151[j] = h11 * v150;
+                            const vec v147 = v36[j] * v72[j];
+                            const vec v148 = vfma(v147, h15, v55[j]);
+                            const vec v149 = v64[j] * v72[j];
+                            const vec v150 = v149 * h15;
+                            const vec v151 = vfma(v71[j], v142[j], v150);
+                            const vec v152 = v53[j] * v151;
+                            const vec v153 = vfma(splat(2.0), v147, v152);
+                            const vec v154 = h15 * v153;
+                            const vec v155 = vfma(splat(2.0), v148, v154);
+                            const vec v156 = splat(2.0) + v155;
+                            v157[j] = h12 * v156;
                         }
                     }
                 }
                 if (any_lane(h10)) {
                     EACH {
-                        v152[j] = choose(h9, v140[j], v151[j]);
+                        v158[j] = choose(h9, v146[j], v157[j]);
                     }
                 }
                 EACH {
-                    const vec v153 = choose(h10, v152[j], splat(1.0));
-                    v154[j] = v153 * v122[j];
-                    v155[j] = v153 * v126[j];
-                    v156[j] = v153 * v130[j];
-                    const vec v157 = v35[j] * v153;
-                    const vec v158 = v73[j] + v157;
-                    v159[j] = v158 * v133[j];
-                    v160[j] = v122[j] * v158;
-                    const vec v161 = vfma(splat(2.0), v73[j], v157);
-                    const vec v162 = v35[j] * v161;
-                    v163[j] = v130[j] * v162;
+                    const vec v159 = choose(h10, v158[j], splat(1.0));
+                    v160[j] = v159 * v128[j];
+                    v161[j] = v159 * v132[j];
+                    v162[j] = v159 * v136[j];
+                    const vec v163 = v36[j] * v159;
+                    const vec v164 = v79[j] + v163;
+                    v165[j] = v164 * v139[j];
+                    v166[j] = v128[j] * v164;
+                    const vec v167 = vfma(splat(2.0), v79[j], v163);
+                    const vec v168 = v36[j] * v167;
+                    v169[j] = v136[j] * v168;
                 }
-                if (wanted >> 5 & 1) STORE(o5, v154[j]);
-                if (wanted >> 6 & 1) STORE(o6, v155[j]);
-                if (wanted >> 7 & 1) STORE(o7, v156[j]);
-                if (wanted >> 8 & 1) STORE(o8, v159[j]);
-                if (wanted >> 9 & 1) STORE(o9, v160[j]);
-                if (wanted >> 10 & 1) STORE(o10, v163[j]);
+                if (wanted >> 5 & 1) STORE(o5, v160[j]);
+                if (wanted >> 6 & 1) STORE(o6, v161[j]);
+                if (wanted >> 7 & 1) STORE(o7, v162[j]);
+                if (wanted >> 8 & 1) STORE(o8, v165[j]);
+                if (wanted >> 9 & 1) STORE(o9, v166[j]);
+                if (wanted >> 10 & 1) STORE(o10, v169[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v164 = v37[j] * v58[j];
-                    v165[j] = v57[j] * v164;
-                    const vec v166 = vfma(-v37[j], v78[j], v37[j]);
-                    v167[j] = v57[j] * v166;
+                    const vec v170 = v38[j] * v64[j];
+                    v171[j] = v63[j] * v170;
+                    const vec v172 = vfma(-v38[j], v84[j], v38[j]);
+                    v173[j] = v63[j] * v172;
                 }
                 if (any_lane(h9)) {
                     EACH {
-                        const vec v168 = v61[j] * v165[j];
-                        const vec v169 = vfma(v78[j], h28, v79[j]);
-                        const vec v170 = v61[j] * v169;
-                        const vec v171 = v58[j] * v170;
-                        const vec v172 = vfma(v168, h27, v171);
-                        const vec v173 = h8 * v172;
-                        v174[j] = vfma(v62[j], h26, v173);
-                        const vec v175 = h19 * v109[j];
-                        const vec v176 = v38[j] * v78[j];
-                        const vec v177 = v176 * v106[j];
-                        const vec v178 = vfma(-splat(2.0), v105[j], v61[j]);
-                        const vec v179 = v102[j] * v178;
-                        const vec v180 = choose(v82[j], v99[j], v179);
-                        const vec v181 = v169 * v180;
-                        const vec v182 = v81[j] * v181;
-                        const vec v183 = vfma(h31, v177, v182);
-                        const vec v184 = v61[j] * v167[j];
-                        const vec v185 = v184 * h20;
-                        const vec v186 = vfma(v78[j], v170, v185);
-                        const vec v187 = h20 * v186;
-                        const vec v188 = vfma(v80[j], h32, v187);
-                        const vec v189 = vfma(splat(0.5), v183, v188);
-                        const vec v190 = vfma(h1, v189, v175);
-                        v191[j] = v175 + v190;
+                        const vec v174 = v67[j] * v171[j];
+                        const vec v175 = vfma(v84[j], h29, v85[j]);
+                        const vec v176 = v67[j] * v175;
+                        const vec v177 = v64[j] * v176;
+                        const vec v178 = vfma(v174, h28, v177);
+                        const vec v179 = h8 * v178;
+                        v180[j] = vfma(v68[j], h27, v179);
+                        const vec v181 = h20 * v115[j];
+                        const vec v182 = v45[j] * v84[j];
+                        const vec v183 = v182 * v112[j];
+                        const vec v184 = vfma(-splat(2.0), v111[j], v67[j]);
+                        const vec v185 = v108[j] * v184;
+                        const vec v186 = choose(v88[j], v105[j], v185);
+                        const vec v187 = v175 * v186;
+                        const vec v188 = v87[j] * v187;
+                        const vec v189 = vfma(h32, v183, v188);
+                        const vec v190 = v67[j] * v173[j];
+                        const vec v191 = v190 * h21;
+                        const vec v192 = vfma(v84[j], v176, v191);
+                        const vec v193 = h21 * v192;
+                        const vec v194 = vfma(v86[j], h33, v193);
+                        const vec v195 = vfma(splat(0.5), v189, v194);
+                        const vec v196 = vfma(h1, v195, v181);
+                        v197[j] = v181 + v196;
                     }
                 }
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        const vec v192 = v35[j] * v113[j];
-                        const vec v193 = v65[j] * v165[j];
-                        const vec v194 = v58[j] * v113[j];
-                        const vec v195 = vfma(v193, h27, v194);
-                        const vec v196 = v47[j] * v195;
-                        const vec v197 = vfma(v66[j], h21, v196);
-                        const vec v198 = h14 * v197;
-                        const vec v199 = vfma(v67[j], h29, v198);
-                        const vec v200 = vfma(splat(2.0), v192, v199);
-                        const vec v201 = v70[j] * h30;
-                        v202[j] = vfma(h11, v200, v201);
-                        const vec v203 = h21 * v113[j];
-                        const vec v204 = v78[j] * h36;
-                        const vec v205 = vfma(v167[j], h35, v204);
-                        const vec v206 = vfma(v78[j], h34, v205);
-                        const vec v207 = v65[j] * v206;
-                        const vec v208 = vfma(v112[j], v113[j], v207);
-                        const vec v209 = vfma(v47[j], v208, v203);
-                        const vec v210 = v203 + v209;
-                        const vec v211 = vfma(h33, v116[j], v210);
-                        const vec v212 = h11 * v211;
-                        v213[j] = vfma(v116[j], h30, v212);
+                        const vec v198 = v36[j] * v119[j];
+                        const vec v199 = v71[j] * v171[j];
+                        const vec v200 = v64[j] * v119[j];
+                        const vec v201 = vfma(v199, h28, v200);
+                        const vec v202 = v53[j] * v201;
+                        const vec v203 = vfma(v72[j], h22, v202);
+                        const vec v204 = h15 * v203;
+                        const vec v205 = vfma(v73[j], h30, v204);
+                        const vec v206 = vfma(splat(2.0), v198, v205);
+                        const vec v207 = v76[j] * h31;
+                        v208[j] = vfma(h12, v206, v207);
+                        const vec v209 = h22 * v119[j];
+                        const vec v210 = v84[j] * h37;
+                        const vec v211 = vfma(v173[j], h36, v210);
+                        const vec v212 = vfma(v84[j], h35, v211);
+                        const vec v213 = v71[j] * v212;
+                        const vec v214 = vfma(v118[j], v119[j], v213);
+                        const vec v215 = vfma(v53[j], v214, v209);
+                        const vec v216 = v209 + v215;
+                        const vec v217 = vfma(h34, v122[j], v216);
+                        const vec v218 = h12 * v217;
+                        v219[j] = vfma(v122[j], h31, v218);
                     }
                 }
                 EACH {
-                    const vec v214 = choose(h9, v174[j], v202[j]);
-                    v215[j] = v55[j] * v214;
-                    v216[j] = v60[j] * v214;
-                    const vec v217 = v35[j] * v214;
-                    v218[j] = v60[j] * v217;
-                    const vec v219 = choose(h9, v191[j], v213[j]);
-                    v220[j] = h0 * v219;
+                    const vec v220 = choose(h9, v180[j], v208[j]);
+                    v221[j] = v61[j] * v220;
+                    v222[j] = v66[j] * v220;
+                    const vec v223 = v36[j] * v220;
+                    v224[j] = v66[j] * v223;
+                    const vec v225 = choose(h9, v197[j], v219[j]);
+                    v226[j] = h0 * v225;
                 }
-                if (wanted >> 11 & 1) STORE(o11, v215[j]);
-                if (wanted >> 12 & 1) STORE(o12, v216[j]);
-                if (wanted >> 13 & 1) STORE(o13, v218[j]);
-                if (wanted >> 14 & 1) STORE(o14, v220[j]);
+                if (wanted >> 11 & 1) STORE(o11, v221[j]);
+                if (wanted >> 12 & 1) STORE(o12, v222[j]);
+                if (wanted >> 13 & 1) STORE(o13, v224[j]);
+                if (wanted >> 14 & 1) STORE(o14, v226[j]);
             }
         }
     }
@@ -1509,7 +1551,7 @@ static bool loop4(const gibbs_frame *frame) {
     real *o13 = wanted >> 13 & 1 ? frame->out[13] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
     const vec h0 = splat(hoisted[0]);
-    const vec h37 = splat(hoisted[37]);
+    const vec h38 = splat(hoisted[38]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1527,93 +1569,98 @@ static bool loop4(const gibbs_frame *frame) {
             vec v14[GROUP];
             vec v15[GROUP];
             vec v16[GROUP];
+            vec v17[GROUP];
             vec v18[GROUP];
-            vec v19[GROUP];
+            mask v19[GROUP];
             vec v20[GROUP];
             vec v21[GROUP];
-            vec v22[GROUP] = {0};
+            vec v22[GROUP];
             vec v23[GROUP] = {0};
             vec v24[GROUP] = {0};
             vec v25[GROUP] = {0};
-            vec v30[GROUP] = {0};
+            vec v29[GROUP] = {0};
+            vec v30[GROUP];
             vec v31[GROUP] = {0};
             vec v32[GROUP] = {0};
-            vec v33[GROUP] = {0};
-            vec v34[GROUP] = {0};
-            vec v35[GROUP] = {0};
             vec v36[GROUP] = {0};
+            vec v37[GROUP] = {0};
             vec v38[GROUP] = {0};
             vec v39[GROUP] = {0};
-            vec v41[GROUP];
+            vec v40[GROUP] = {0};
+            vec v41[GROUP] = {0};
             vec v42[GROUP] = {0};
             vec v44[GROUP] = {0};
             vec v45[GROUP] = {0};
-            vec v46[GROUP] = {0};
-            vec v47[GROUP] = {0};
+            vec v47[GROUP];
             vec v48[GROUP] = {0};
-            vec v49[GROUP] = {0};
             vec v50[GROUP] = {0};
+            vec v51[GROUP] = {0};
             vec v52[GROUP] = {0};
             vec v53[GROUP] = {0};
             vec v54[GROUP] = {0};
+            vec v55[GROUP] = {0};
             vec v56[GROUP] = {0};
-            vec v57[GROUP] = {0};
             vec v58[GROUP] = {0};
             vec v59[GROUP] = {0};
+            vec v60[GROUP] = {0};
             vec v62[GROUP] = {0};
             vec v63[GROUP] = {0};
             vec v64[GROUP] = {0};
             vec v65[GROUP] = {0};
-            vec v66[GROUP] = {0};
-            vec v67[GROUP] = {0};
+            vec v68[GROUP] = {0};
             vec v69[GROUP] = {0};
             vec v70[GROUP] = {0};
             vec v71[GROUP] = {0};
-            vec v74[GROUP] = {0};
+            vec v72[GROUP] = {0};
+            vec v73[GROUP] = {0};
             vec v75[GROUP] = {0};
             vec v76[GROUP] = {0};
             vec v77[GROUP] = {0};
-            vec v78[GROUP] = {0};
-            mask v79[GROUP] = {0};
-            vec v96[GROUP] = {0};
-            vec v99[GROUP] = {0};
+            vec v80[GROUP] = {0};
+            vec v81[GROUP] = {0};
+            vec v82[GROUP] = {0};
+            vec v83[GROUP] = {0};
+            vec v84[GROUP] = {0};
+            mask v85[GROUP] = {0};
             vec v102[GROUP] = {0};
-            vec v103[GROUP] = {0};
-            vec v106[GROUP] = {0};
+            vec v105[GROUP] = {0};
             vec v108[GROUP] = {0};
-            vec v110[GROUP] = {0};
-            vec v111[GROUP] = {0};
+            vec v109[GROUP] = {0};
             vec v112[GROUP] = {0};
-            vec v115[GROUP] = {0};
+            vec v114[GROUP] = {0};
             vec v116[GROUP] = {0};
+            vec v117[GROUP] = {0};
             vec v118[GROUP] = {0};
             vec v121[GROUP] = {0};
-            vec v125[GROUP] = {0};
-            vec v129[GROUP] = {0};
-            vec v132[GROUP] = {0};
-            vec v136[GROUP] = {0};
+            vec v122[GROUP] = {0};
+            vec v124[GROUP] = {0};
+            vec v127[GROUP] = {0};
+            vec v131[GROUP] = {0};
+            vec v135[GROUP] = {0};
+            vec v138[GROUP] = {0};
             vec v142[GROUP] = {0};
-            vec v153[GROUP] = {0};
-            vec v154[GROUP] = {0};
-            vec v156[GROUP] = {0};
-            vec v157[GROUP] = {0};
-            vec v158[GROUP] = {0};
-            vec v161[GROUP] = {0};
+            vec v148[GROUP] = {0};
+            vec v159[GROUP] = {0};
+            vec v160[GROUP] = {0};
             vec v162[GROUP] = {0};
-            vec v165[GROUP] = {0};
+            vec v163[GROUP] = {0};
+            vec v164[GROUP] = {0};
+            vec v167[GROUP] = {0};
             vec v168[GROUP] = {0};
-            vec v170[GROUP] = {0};
             vec v171[GROUP] = {0};
+            vec v174[GROUP] = {0};
             vec v176[GROUP] = {0};
-            vec v178[GROUP] = {0};
-            vec v189[GROUP] = {0};
-            vec v207[GROUP] = {0};
-            vec v223[GROUP] = {0};
-            vec v238[GROUP] = {0};
-            vec v240[GROUP] = {0};
-            vec v241[GROUP] = {0};
-            vec v243[GROUP] = {0};
-            vec v245[GROUP] = {0};
+            vec v177[GROUP] = {0};
+            vec v182[GROUP] = {0};
+            vec v184[GROUP] = {0};
+            vec v195[GROUP] = {0};
+            vec v213[GROUP] = {0};
+            vec v229[GROUP] = {0};
+            vec v244[GROUP] = {0};
+            vec v246[GROUP] = {0};
+            vec v247[GROUP] = {0};
+            vec v249[GROUP] = {0};
+            vec v251[GROUP] = {0};
             EACH {
                 const vec v2 = load(AT(a3));
                 v3[j] = ne(v2, splat(2.0));
@@ -1630,364 +1677,376 @@ static bool loop4(const gibbs_frame *frame) {
                 v14[j] = splat(1.0) / v13[j];
                 v15[j] = v12 * v14[j];
                 v16[j] = v15[j] * v15[j];
-                const vec v17 = vfma(v8[j], splat(0), splat(1.0)) / v8[j];
-                v18[j] = v16[j] * v17;
-                v19[j] = vlog1p(v18[j]);
-                v20[j] = splat(0.5) * v16[j];
-                v21[j] = choose(is_nan(v2), v2, h37);
+                v17[j] = vfma(v8[j], splat(0), splat(1.0)) / v8[j];
+                v18[j] = v16[j] * v17[j];
+                v19[j] = le(v18[j], splat(1e37));
+                v20[j] = log1p_of_nonnegative(v18[j]);
+                v21[j] = splat(0.5) * v16[j];
+                v22[j] = choose(is_nan(v2), v2, h38);
             }
             EACH if (any_lane(v9[j])) {
-                v22[j] = v8[j] * splat(0.5);
-                v23[j] = v6[j] * splat(0.5);
-                v24[j] = v19[j] * v23[j];
-                v25[j] = vabs(v24[j]);
-                const mask v26 = lt(splat(1e-17), v25[j]);
-                const vec v27 = expm1_or_nan(v24[j]);
-                const vec v28 = vfma(v23[j], splat(0), splat(1.0)) / v23[j];
-                const vec v29 = v27 * v28;
-                v30[j] = choose(v26, v29, v19[j]);
+                v23[j] = v8[j] * splat(0.5);
+                v24[j] = v6[j] * splat(0.5);
+                v25[j] = vfma(v24[j], splat(0), splat(1.0)) / v24[j];
+            }
+            EACH if (any_lane(mask_not(v19[j]))) {
+                const vec v26 = vabs(v15[j]);
+                const vec v27 = log_or_nan(v26);
+                const vec v28 = log_or_nan(v17[j]);
+                v29[j] = vfma(splat(2.0), v27, v28);
+            }
+            EACH {
+                v30[j] = choose(v19[j], v20[j], v29[j]);
+            }
+            EACH if (any_lane(v9[j])) {
+                v31[j] = v30[j] * v24[j];
+                v32[j] = vabs(v31[j]);
+                const mask v33 = lt(splat(1e-17), v32[j]);
+                const vec v34 = expm1_or_nan(v31[j]);
+                const vec v35 = v34 * v25[j];
+                v36[j] = choose(v33, v35, v30[j]);
                 if (any_lane(v3[j])) {
-                    v31[j] = v22[j] * v30[j];
+                    v37[j] = v23[j] * v36[j];
                 }
             }
             EACH if (any_lane(mask_not(v9[j]))) {
-                v32[j] = vfma(v6[j], splat(0), splat(1.0)) / v6[j];
-                v33[j] = v8[j] + v16[j];
-                v34[j] = v7[j] * splat(0.5);
-                v35[j] = v19[j] * v34[j];
-                v36[j] = expm1_or_nan(v35[j]);
-                const vec v37 = vfma(v33[j], v36[j], v16[j]);
-                v38[j] = v32[j] * v37;
+                v38[j] = vfma(v6[j], splat(0), splat(1.0)) / v6[j];
+                v39[j] = v8[j] + v16[j];
+                v40[j] = v7[j] * splat(0.5);
+                v41[j] = v30[j] * v40[j];
+                v42[j] = expm1_or_nan(v41[j]);
+                const vec v43 = vfma(v39[j], v42[j], v16[j]);
+                v44[j] = v38[j] * v43;
             }
             EACH if (any_lane(v3[j])) {
-                v39[j] = choose(v9[j], v31[j], v38[j]);
+                v45[j] = choose(v9[j], v37[j], v44[j]);
             }
             EACH {
-                const vec v40 = choose(v3[j], v39[j], v20[j]);
-                v41[j] = vfma(h0, v40, v21[j]);
+                const vec v46 = choose(v3[j], v45[j], v21[j]);
+                v47[j] = vfma(h0, v46, v22[j]);
             }
-            STORE(o0, v41[j]);
+            STORE(o0, v47[j]);
             if (wanted & 0x780e) {
                 EACH {
-                    v42[j] = h0 * v14[j];
+                    v48[j] = h0 * v14[j];
                 }
             }
             if (wanted & 0x7ffe) {
                 EACH {
-                    const vec v43 = v18[j] + splat(1.0);
-                    v44[j] = vfma(v43, splat(0), splat(1.0)) / v43;
+                    const vec v49 = v18[j] + splat(1.0);
+                    v50[j] = vfma(v49, splat(0), splat(1.0)) / v49;
                 }
             }
             if (wanted & 0x7fee) {
                 EACH {
-                    v45[j] = v15[j] * v44[j];
-                    v46[j] = vfma(v8[j], splat(0), splat(2.0)) / v8[j];
-                    v47[j] = splat(-1.0) / v13[j];
+                    v51[j] = v15[j] * v50[j];
+                    v52[j] = vfma(v8[j], splat(0), splat(2.0)) / v8[j];
+                    v53[j] = splat(-1.0) / v13[j];
                 }
             }
             if (wanted & 0x780e) {
                 EACH {
-                    v48[j] = h0 * v47[j];
+                    v54[j] = h0 * v53[j];
                 }
             }
             if (wanted & 0x7ffe) {
                 EACH if (any_lane(v9[j])) {
-                    v49[j] = exp_less_or_nan(v24[j], 0);
+                    v55[j] = exp_less_or_nan(v31[j], 0);
                 }
             }
             if (wanted & 0x7fee) {
                 EACH if (any_lane(v9[j])) {
-                    v50[j] = v45[j] * v49[j];
-                    const vec v51 = v22[j] * v46[j];
-                    v52[j] = nan_unless_in_range(v51, v22[j], v46[j]);
+                    v56[j] = v51[j] * v55[j];
+                    const vec v57 = v23[j] * v52[j];
+                    v58[j] = nan_unless_in_range(v57, v23[j], v52[j]);
                 }
             }
             if (wanted & 0x7ee) {
                 EACH if (any_lane(v9[j])) {
                     if (any_lane(v3[j])) {
-                        v53[j] = v50[j] * v52[j];
+                        v59[j] = v56[j] * v58[j];
                     }
                 }
             }
             if (wanted & 0x7fee) {
                 EACH if (any_lane(mask_not(v9[j]))) {
-                    v54[j] = v15[j] * v36[j];
-                    const vec v55 = v34[j] * v46[j];
-                    v56[j] = nan_unless_in_range(v55, v34[j], v46[j]);
+                    v60[j] = v15[j] * v42[j];
+                    const vec v61 = v40[j] * v52[j];
+                    v62[j] = nan_unless_in_range(v61, v40[j], v52[j]);
                 }
             }
             if (wanted & 0x7ffe) {
                 EACH if (any_lane(mask_not(v9[j]))) {
-                    v57[j] = exp_less_or_nan(v35[j], 0);
+                    v63[j] = exp_less_or_nan(v41[j], 0);
                 }
             }
             if (wanted & 0x7fee) {
                 EACH if (any_lane(mask_not(v9[j]))) {
-                    v58[j] = v45[j] * v57[j];
-                    v59[j] = v33[j] * v58[j];
-                    const vec v60 = v59[j] * v56[j];
-                    const vec v61 = vfma(splat(2.0), v54[j], v60);
-                    v62[j] = vfma(v15[j], splat(2.0), v61);
+                    v64[j] = v51[j] * v63[j];
+                    v65[j] = v39[j] * v64[j];
+                    const vec v66 = v65[j] * v62[j];
+                    const vec v67 = vfma(splat(2.0), v60[j], v66);
+                    v68[j] = vfma(v15[j], splat(2.0), v67);
                 }
             }
             if (wanted & 0x7ee) {
                 EACH if (any_lane(mask_not(v9[j]))) {
                     if (any_lane(v3[j])) {
-                        v63[j] = v32[j] * v62[j];
+                        v69[j] = v38[j] * v68[j];
                     }
                 }
                 EACH if (any_lane(v3[j])) {
-                    v64[j] = choose(v9[j], v53[j], v63[j]);
+                    v70[j] = choose(v9[j], v59[j], v69[j]);
                 }
                 EACH {
-                    v65[j] = choose(v3[j], v64[j], v15[j]);
+                    v71[j] = choose(v3[j], v70[j], v15[j]);
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    v66[j] = v42[j] * v65[j];
-                    v67[j] = v48[j] * v65[j];
-                    const vec v68 = v15[j] * v65[j];
-                    v69[j] = v48[j] * v68;
+                    v72[j] = v48[j] * v71[j];
+                    v73[j] = v54[j] * v71[j];
+                    const vec v74 = v15[j] * v71[j];
+                    v75[j] = v54[j] * v74;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v66[j]);
-                if (wanted >> 2 & 1) STORE(o2, v67[j]);
-                if (wanted >> 3 & 1) STORE(o3, v69[j]);
+                if (wanted >> 1 & 1) STORE(o1, v72[j]);
+                if (wanted >> 2 & 1) STORE(o2, v73[j]);
+                if (wanted >> 3 & 1) STORE(o3, v75[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
-                    v70[j] = vsign(v7[j]);
-                    v71[j] = v18[j] * v44[j];
-                    const vec v72 = -v70[j];
-                    const vec v73 = vfma(v8[j], splat(0), v72) / v8[j];
-                    v74[j] = nan_unless_in_range(v73, v72, v8[j]);
-                    v75[j] = splat(0.5) * v19[j];
+                    v76[j] = vsign(v7[j]);
+                    v77[j] = v18[j] * v50[j];
+                    const vec v78 = -v76[j];
+                    const vec v79 = vfma(v8[j], splat(0), v78) / v8[j];
+                    v80[j] = nan_unless_in_range(v79, v78, v8[j]);
+                    v81[j] = splat(0.5) * v30[j];
                 }
                 EACH if (any_lane(v9[j])) {
-                    v76[j] = splat(0.5) * v70[j];
-                    v77[j] = v49[j] * v71[j];
-                    v78[j] = v19[j] * v19[j];
-                    v79[j] = lt(v25[j], splat(1.0));
-                    const vec v80 = vfma(v24[j], splat(1.4057286271727604e-16), splat(2.515514385467045e-15));
-                    const vec v81 = vfma(v24[j], v80, splat(4.2484242954554536e-14));
-                    const vec v82 = vfma(v24[j], v81, splat(6.74749741042925e-13));
-                    const vec v83 = vfma(v24[j], v82, splat(1.0036902398013508e-11));
-                    const vec v84 = vfma(v24[j], v83, splat(1.3917837991912066e-10));
-                    const vec v85 = vfma(v24[j], v84, splat(1.789436313245837e-09));
-                    const vec v86 = vfma(v24[j], v85, splat(2.1197937864604532e-08));
-                    const vec v87 = vfma(v24[j], v86, splat(2.296443268665491e-07));
-                    const vec v88 = vfma(v24[j], v87, splat(2.2546897546897547e-06));
-                    const vec v89 = vfma(v24[j], v88, splat(1.984126984126984e-05));
-                    const vec v90 = vfma(v24[j], v89, splat(0.00015432098765432098));
-                    const vec v91 = vfma(v24[j], v90, splat(0.0010416666666666667));
-                    const vec v92 = vfma(v24[j], v91, splat(0.005952380952380952));
-                    const vec v93 = vfma(v24[j], v92, splat(0.027777777777777776));
-                    const vec v94 = vfma(v24[j], v93, splat(0.1));
-                    const vec v95 = vfma(v24[j], v94, splat(0.25));
-                    v96[j] = vfma(v24[j], v95, splat(0.3333333333333333));
-                    const vec v97 = vfma(-v24[j], v96[j], v49[j]);
-                    const vec v98 = splat(0.5) * v97;
-                    v99[j] = vfma(v24[j], splat(0), splat(1.0)) / v24[j];
-                    const vec v100 = v49[j] - splat(1.0);
-                    const vec v101 = vfma(-v100, v99[j], v49[j]);
-                    v102[j] = v99[j] * v101;
-                    v103[j] = choose(v79[j], v98, v102[j]);
-                    const vec v104 = v78[j] * v103[j];
-                    const vec v105 = splat(0.5) * v104;
-                    v106[j] = vfma(v77[j], v74[j], v105);
+                    v82[j] = splat(0.5) * v76[j];
+                    v83[j] = v55[j] * v77[j];
+                    v84[j] = v30[j] * v30[j];
+                    v85[j] = lt(v32[j], splat(1.0));
+                    const vec v86 = vfma(v31[j], splat(1.4057286271727604e-16), splat(2.515514385467045e-15));
+                    const vec v87 = vfma(v31[j], v86, splat(4.2484242954554536e-14));
+                    const vec v88 = vfma(v31[j], v87, splat(6.74749741042925e-13));
+                    const vec v89 = vfma(v31[j], v88, splat(1.0036902398013508e-11));
+                    const vec v90 = vfma(v31[j], v89, splat(1.3917837991912066e-10));
+                    const vec v91 = vfma(v31[j], v90, splat(1.789436313245837e-09));
+                    const vec v92 = vfma(v31[j], v91, splat(2.1197937864604532e-08));
+                    const vec v93 = vfma(v31[j], v92, splat(2.296443268665491e-07));
+                    const vec v94 = vfma(v31[j], v93, splat(2.2546897546897547e-06));
+                    const vec v95 = vfma(v31[j], v94, splat(1.984126984126984e-05));
+                    const vec v96 = vfma(v31[j], v95, splat(0.00015432098765432098));
+                    const vec v97 = vfma(v31[j], v96, splat(0.0010416666666666667));
+                    const vec v98 = vfma(v31[j], v97, splat(0.005952380952380952));
+                    const vec v99 = vfma(v31[j], v98, splat(0.027777777777777776));
+                    const vec v100 = vfma(v31[j], v99, splat(0.1));
+                    const vec v101 = vfma(v31[j], v100, splat(0.25));
+                    v102[j] = vfma(v31[j], v101, splat(0.3333333333333333));
+                    const vec v103 = vfma(-v31[j], v102[j], v55[j]);
+                    const vec v104 = splat(0.5) * v103;
+                    v105[j] = vfma(v31[j], splat(0), splat(1.0)) / v31[j];
+                    const vec v106 = v55[j] - splat(1.0);
+                    const vec v107 = vfma(-v106, v105[j], v55[j]);
+                    v108[j] = v105[j] * v107;
+                    v109[j] = choose(v85[j], v104, v108[j]);
+                    const vec v110 = v84[j] * v109[j];
+                    const vec v111 = splat(0.5) * v110;
+                    v112[j] = vfma(v83[j], v80[j], v111);
                 }
             }
             if (wanted & 0x10) {
                 EACH if (any_lane(v9[j])) {
-                    const vec v107 = v22[j] * v106[j];
-                    v108[j] = vfma(v76[j], v30[j], v107);
+                    const vec v113 = v23[j] * v112[j];
+                    v114[j] = vfma(v82[j], v36[j], v113);
                 }
             }
             if (wanted & 0x7810) {
                 EACH if (any_lane(mask_not(v9[j]))) {
-                    const vec v109 = v34[j] * v74[j];
-                    v110[j] = nan_unless_in_range(v109, v34[j], v74[j]);
-                    v111[j] = vfma(v71[j], v110[j], v75[j]);
-                    v112[j] = v57[j] * v111[j];
-                    const vec v113 = v33[j] * v112[j];
-                    const vec v114 = vfma(v36[j], v70[j], v113);
-                    v115[j] = v114 - v38[j];
+                    const vec v115 = v40[j] * v80[j];
+                    v116[j] = nan_unless_in_range(v115, v40[j], v80[j]);
+                    v117[j] = vfma(v77[j], v116[j], v81[j]);
+                    v118[j] = v63[j] * v117[j];
+                    const vec v119 = v39[j] * v118[j];
+                    const vec v120 = vfma(v42[j], v76[j], v119);
+                    v121[j] = v120 - v44[j];
                 }
             }
             if (wanted & 0x10) {
                 EACH if (any_lane(mask_not(v9[j]))) {
-                    v116[j] = v32[j] * v115[j];
+                    v122[j] = v38[j] * v121[j];
                 }
                 EACH {
-                    const vec v117 = choose(v9[j], v108[j], v116[j]);
-                    v118[j] = h0 * v117;
+                    const vec v123 = choose(v9[j], v114[j], v122[j]);
+                    v124[j] = h0 * v123;
                 }
-                if (wanted >> 4 & 1) STORE(o4, v118[j]);
+                if (wanted >> 4 & 1) STORE(o4, v124[j]);
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v119 = v14[j] / v13[j];
-                    const vec v120 = nan_unless_in_range(v119, v14[j], v13[j]);
-                    v121[j] = h0 * v120;
-                    const vec v122 = -v14[j];
-                    const vec v123 = v122 / v13[j];
-                    const vec v124 = nan_unless_in_range(v123, v122, v13[j]);
-                    v125[j] = h0 * v124;
-                    const vec v126 = -v47[j];
-                    const vec v127 = v126 / v13[j];
-                    const vec v128 = nan_unless_in_range(v127, v126, v13[j]);
-                    v129[j] = h0 * v128;
-                    const vec v130 = v47[j] / v13[j];
-                    const vec v131 = nan_unless_in_range(v130, v47[j], v13[j]);
-                    v132[j] = h0 * v131;
+                    const vec v125 = v14[j] / v13[j];
+                    const vec v126 = nan_unless_in_range(v125, v14[j], v13[j]);
+                    v127[j] = h0 * v126;
+                    const vec v128 = -v14[j];
+                    const vec v129 = v128 / v13[j];
+                    const vec v130 = nan_unless_in_range(v129, v128, v13[j]);
+                    v131[j] = h0 * v130;
+                    const vec v132 = -v53[j];
+                    const vec v133 = v132 / v13[j];
+                    const vec v134 = nan_unless_in_range(v133, v132, v13[j]);
+                    v135[j] = h0 * v134;
+                    const vec v136 = v53[j] / v13[j];
+                    const vec v137 = nan_unless_in_range(v136, v53[j], v13[j]);
+                    v138[j] = h0 * v137;
                 }
                 EACH if (any_lane(v3[j])) {
-                    const vec v133 = v15[j] * v45[j];
-                    const vec v134 = -v46[j];
-                    const vec v135 = vfma(v133, v134, splat(1.0));
-                    v136[j] = v44[j] * v135;
+                    const vec v139 = v15[j] * v51[j];
+                    const vec v140 = -v52[j];
+                    const vec v141 = vfma(v139, v140, splat(1.0));
+                    v142[j] = v50[j] * v141;
                 }
                 EACH if (any_lane(v9[j])) {
                     if (any_lane(v3[j])) {
-                        const vec v137 = v45[j] * v50[j];
-                        const vec v138 = v23[j] * v46[j];
-                        const vec v139 = nan_unless_in_range(v138, v23[j], v46[j]);
-                        const vec v140 = v137 * v139;
-                        const vec v141 = vfma(v49[j], v136[j], v140);
-                        v142[j] = v52[j] * v141;
+                        const vec v143 = v51[j] * v56[j];
+                        const vec v144 = v24[j] * v52[j];
+                        const vec v145 = nan_unless_in_range(v144, v24[j], v52[j]);
+                        const vec v146 = v143 * v145;
+                        const vec v147 = vfma(v55[j], v142[j], v146);
+                        v148[j] = v58[j] * v147;
                     }
                 }
                 EACH if (any_lane(mask_not(v9[j]))) {
                     if (any_lane(v3[j])) {
-                        const vec v143 = v15[j] * v58[j];
-                        const vec v144 = vfma(v143, v56[j], v36[j]);
-                        const vec v145 = v45[j] * v58[j];
-                        const vec v146 = v145 * v56[j];
-                        const vec v147 = vfma(v57[j], v136[j], v146);
-                        const vec v148 = v33[j] * v147;
-                        const vec v149 = vfma(splat(2.0), v143, v148);
-                        const vec v150 = v56[j] * v149;
-                        const vec v151 = vfma(splat(2.0), v144, v150);
-                        const vec v152 = splat(2.0) + v151;
-                        v153[j] = v32[j] * v152;
+                        const vec v149 = v15[j] * v64[j];
+                        const vec v150 = vfma(v149, v62[j], v42[j]);
+                        const vec v151 = v51[j] * v64[j];
+                        const vec v152 = v151 * v62[j];
+                        const vec v153 = vfma(v63[j], v142[j], v152);
+                        const vec v154 = v39[j] * v153;
+                        const vec v155 = vfma(splat(2.0), v149, v154);
+                        const vec v156 = v62[j] * v155;
+                        const vec v157 = vfma(splat(2.0), v150, v156);
+                        const vec v158 = splat(2.0) + v157;
+                        v159[j] = v38[j] * v158;
                     }
                 }
                 EACH if (any_lane(v3[j])) {
-                    v154[j] = choose(v9[j], v142[j], v153[j]);
+                    v160[j] = choose(v9[j], v148[j], v159[j]);
                 }
                 EACH {
-                    const vec v155 = choose(v3[j], v154[j], splat(1.0));
-                    v156[j] = v155 * v121[j];
-                    v157[j] = v155 * v125[j];
-                    v158[j] = v155 * v129[j];
-                    const vec v159 = v15[j] * v155;
-                    const vec v160 = v65[j] + v159;
-                    v161[j] = v160 * v132[j];
-                    v162[j] = v121[j] * v160;
-                    const vec v163 = vfma(splat(2.0), v65[j], v159);
-                    const vec v164 = v15[j] * v163;
-                    v165[j] = v129[j] * v164;
+                    const vec v161 = choose(v3[j], v160[j], splat(1.0));
+                    v162[j] = v161 * v127[j];
+                    v163[j] = v161 * v131[j];
+                    v164[j] = v161 * v135[j];
+                    const vec v165 = v15[j] * v161;
+                    const vec v166 = v71[j] + v165;
+                    v167[j] = v166 * v138[j];
+                    v168[j] = v127[j] * v166;
+                    const vec v169 = vfma(splat(2.0), v71[j], v165);
+                    const vec v170 = v15[j] * v169;
+                    v171[j] = v135[j] * v170;
                 }
-                if (wanted >> 5 & 1) STORE(o5, v156[j]);
-                if (wanted >> 6 & 1) STORE(o6, v157[j]);
-                if (wanted >> 7 & 1) STORE(o7, v158[j]);
-                if (wanted >> 8 & 1) STORE(o8, v161[j]);
-                if (wanted >> 9 & 1) STORE(o9, v162[j]);
-                if (wanted >> 10 & 1) STORE(o10, v165[j]);
+                if (wanted >> 5 & 1) STORE(o5, v162[j]);
+                if (wanted >> 6 & 1) STORE(o6, v163[j]);
+                if (wanted >> 7 & 1) STORE(o7, v164[j]);
+                if (wanted >> 8 & 1) STORE(o8, v167[j]);
+                if (wanted >> 9 & 1) STORE(o9, v168[j]);
+                if (wanted >> 10 & 1) STORE(o10, v171[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v166 = v46[j] * v70[j];
-                    const vec v167 = -v166;
-                    v168[j] = vfma(v8[j], splat(0), v167) / v8[j];
-                    const vec v169 = v18[j] * v45[j];
-                    v170[j] = v44[j] * v169;
-                    v171[j] = -v74[j];
-                    const vec v172 = v70[j] * v74[j];
-                    const vec v173 = nan_unless_in_range(v172, v70[j], v74[j]);
-                    const vec v174 = -v173;
-                    const vec v175 = vfma(v8[j], splat(0), v174) / v8[j];
-                    v176[j] = nan_unless_in_range(v175, v174, v8[j]);
-                    const vec v177 = vfma(-v18[j], v71[j], v18[j]);
-                    v178[j] = v44[j] * v177;
+                    const vec v172 = v52[j] * v76[j];
+                    const vec v173 = -v172;
+                    v174[j] = vfma(v8[j], splat(0), v173) / v8[j];
+                    const vec v175 = v18[j] * v51[j];
+                    v176[j] = v50[j] * v175;
+                    v177[j] = -v80[j];
+                    const vec v178 = v76[j] * v80[j];
+                    const vec v179 = nan_unless_in_range(v178, v76[j], v80[j]);
+                    const vec v180 = -v179;
+                    const vec v181 = vfma(v8[j], splat(0), v180) / v8[j];
+                    v182[j] = nan_unless_in_range(v181, v180, v8[j]);
+                    const vec v183 = vfma(-v18[j], v77[j], v18[j]);
+                    v184[j] = v50[j] * v183;
                 }
                 EACH if (any_lane(v9[j])) {
-                    const vec v179 = v22[j] * v168[j];
-                    const vec v180 = vfma(v46[j], v76[j], v179);
-                    const vec v181 = v49[j] * v170[j];
-                    const vec v182 = v23[j] * v74[j];
-                    const vec v183 = nan_unless_in_range(v182, v23[j], v74[j]);
-                    const vec v184 = vfma(v71[j], v183, v75[j]);
-                    const vec v185 = v49[j] * v184;
-                    const vec v186 = v45[j] * v185;
-                    const vec v187 = vfma(v181, v171[j], v186);
-                    const vec v188 = v52[j] * v187;
-                    v189[j] = vfma(v50[j], v180, v188);
-                    const vec v190 = v76[j] * v106[j];
-                    const vec v191 = splat(2.0) * v74[j];
-                    const vec v192 = v19[j] * v71[j];
-                    const vec v193 = v192 * v103[j];
-                    const vec v194 = vfma(-splat(2.0), v102[j], v49[j]);
-                    const vec v195 = v99[j] * v194;
-                    const vec v196 = choose(v79[j], v96[j], v195);
-                    const vec v197 = v184 * v196;
-                    const vec v198 = v78[j] * v197;
-                    const vec v199 = vfma(v191, v193, v198);
-                    const vec v200 = v49[j] * v178[j];
-                    const vec v201 = v200 * v74[j];
-                    const vec v202 = vfma(v71[j], v185, v201);
-                    const vec v203 = v74[j] * v202;
-                    const vec v204 = vfma(v77[j], v176[j], v203);
-                    const vec v205 = vfma(splat(0.5), v199, v204);
-                    const vec v206 = vfma(v22[j], v205, v190);
-                    v207[j] = v190 + v206;
+                    const vec v185 = v23[j] * v174[j];
+                    const vec v186 = vfma(v52[j], v82[j], v185);
+                    const vec v187 = v55[j] * v176[j];
+                    const vec v188 = v24[j] * v80[j];
+                    const vec v189 = nan_unless_in_range(v188, v24[j], v80[j]);
+                    const vec v190 = vfma(v77[j], v189, v81[j]);
+                    const vec v191 = v55[j] * v190;
+                    const vec v192 = v51[j] * v191;
+                    const vec v193 = vfma(v187, v177[j], v192);
+                    const vec v194 = v58[j] * v193;
+                    v195[j] = vfma(v56[j], v186, v194);
+                    const vec v196 = v82[j] * v112[j];
+                    const vec v197 = splat(2.0) * v80[j];
+                    const vec v198 = v30[j] * v77[j];
+                    const vec v199 = v198 * v109[j];
+                    const vec v200 = vfma(-splat(2.0), v108[j], v55[j]);
+                    const vec v201 = v105[j] * v200;
+                    const vec v202 = choose(v85[j], v102[j], v201);
+                    const vec v203 = v190 * v202;
+                    const vec v204 = v84[j] * v203;
+                    const vec v205 = vfma(v197, v199, v204);
+                    const vec v206 = v55[j] * v184[j];
+                    const vec v207 = v206 * v80[j];
+                    const vec v208 = vfma(v77[j], v191, v207);
+                    const vec v209 = v80[j] * v208;
+                    const vec v210 = vfma(v83[j], v182[j], v209);
+                    const vec v211 = vfma(splat(0.5), v205, v210);
+                    const vec v212 = vfma(v23[j], v211, v196);
+                    v213[j] = v196 + v212;
                 }
                 EACH if (any_lane(mask_not(v9[j]))) {
-                    const vec v208 = v15[j] * v112[j];
-                    const vec v209 = v34[j] * v168[j];
-                    const vec v210 = vfma(splat(0.5), v46[j], v209);
-                    const vec v211 = v57[j] * v170[j];
-                    const vec v212 = v45[j] * v112[j];
-                    const vec v213 = vfma(v211, v171[j], v212);
-                    const vec v214 = v33[j] * v213;
-                    const vec v215 = vfma(v58[j], v70[j], v214);
-                    const vec v216 = v56[j] * v215;
-                    const vec v217 = vfma(v59[j], v210, v216);
-                    const vec v218 = vfma(splat(2.0), v208, v217);
-                    const vec v219 = -v32[j];
-                    const vec v220 = vfma(v6[j], splat(0), v219) / v6[j];
-                    const vec v221 = nan_unless_in_range(v220, v219, v6[j]);
+                    const vec v214 = v15[j] * v118[j];
+                    const vec v215 = v40[j] * v174[j];
+                    const vec v216 = vfma(splat(0.5), v52[j], v215);
+                    const vec v217 = v63[j] * v176[j];
+                    const vec v218 = v51[j] * v118[j];
+                    const vec v219 = vfma(v217, v177[j], v218);
+                    const vec v220 = v39[j] * v219;
+                    const vec v221 = vfma(v64[j], v76[j], v220);
                     const vec v222 = v62[j] * v221;
-                    v223[j] = vfma(v32[j], v218, v222);
-                    const vec v224 = v70[j] * v112[j];
-                    const vec v225 = splat(0.5) * v74[j];
-                    const vec v226 = v74[j] * v110[j];
-                    const vec v227 = nan_unless_in_range(v226, v74[j], v110[j]);
-                    const vec v228 = vfma(v34[j], v176[j], v225);
-                    const vec v229 = v71[j] * v228;
-                    const vec v230 = vfma(v178[j], v227, v229);
-                    const vec v231 = vfma(v71[j], v225, v230);
-                    const vec v232 = v57[j] * v231;
-                    const vec v233 = vfma(v111[j], v112[j], v232);
-                    const vec v234 = vfma(v33[j], v233, v224);
-                    const vec v235 = v224 + v234;
-                    const vec v236 = vfma(v219, v115[j], v235);
-                    const vec v237 = v32[j] * v236;
-                    v238[j] = vfma(v115[j], v221, v237);
+                    const vec v223 = vfma(v65[j], v216, v222);
+                    const vec v224 = vfma(splat(2.0), v214, v223);
+                    const vec v225 = -v38[j];
+                    const vec v226 = vfma(v6[j], splat(0), v225) / v6[j];
+                    const vec v227 = nan_unless_in_range(v226, v225, v6[j]);
+                    const vec v228 = v68[j] * v227;
+                    v229[j] = vfma(v38[j], v224, v228);
+                    const vec v230 = v76[j] * v118[j];
+                    const vec v231 = splat(0.5) * v80[j];
+                    const vec v232 = v80[j] * v116[j];
+                    const vec v233 = nan_unless_in_range(v232, v80[j], v116[j]);
+                    const vec v234 = vfma(v40[j], v182[j], v231);
+                    const vec v235 = v77[j] * v234;
+                    const vec v236 = vfma(v184[j], v233, v235);
+                    const vec v237 = vfma(v77[j], v231, v236);
+                    const vec v238 = v63[j] * v237;
+                    const vec v239 = vfma(v117[j], v118[j], v238);
+                    const vec v240 = vfma(v39[j], v239, v230);
+                    const vec v241 = v230 + v240;
+                    const vec v242 = vfma(v225, v121[j], v241);
+                    const vec v243 = v38[j] * v242;
+                    v244[j] = vfma(v121[j], v227, v243);
                 }
                 EACH {
-                    const vec v239 = choose(v9[j], v189[j], v223[j]);
-                    v240[j] = v42[j] * v239;
-                    v241[j] = v48[j] * v239;
-                    const vec v242 = v15[j] * v239;
-                    v243[j] = v48[j] * v242;
-                    const vec v244 = choose(v9[j], v207[j], v238[j]);
-                    v245[j] = h0 * v244;
+                    const vec v245 = choose(v9[j], v195[j], v229[j]);
+                    v246[j] = v48[j] * v245;
+                    v247[j] = v54[j] * v245;
+                    const vec v248 = v15[j] * v245;
+                    v249[j] = v54[j] * v248;
+                    const vec v250 = choose(v9[j], v213[j], v244[j]);
+                    v251[j] = h0 * v250;
                 }
-                if (wanted >> 11 & 1) STORE(o11, v240[j]);
-                if (wanted >> 12 & 1) STORE(o12, v241[j]);
-                if (wanted >> 13 & 1) STORE(o13, v243[j]);
-                if (wanted >> 14 & 1) STORE(o14, v245[j]);
+                if (wanted >> 11 & 1) STORE(o11, v246[j]);
+                if (wanted >> 12 & 1) STORE(o12, v247[j]);
+                if (wanted >> 13 & 1) STORE(o13, v249[j]);
+                if (wanted >> 14 & 1) STORE(o14, v251[j]);
             }
         }
     }
@@ -1995,13 +2054,13 @@ static bool loop4(const gibbs_frame *frame) {
 }
 
 const gibbs_loops TARGET(gibbs_barron) = {{
-    {loop0, TARGET64(gibbs_barron_hoist0), 38, 4 * LANES, 3, 0x3, 0x5, 1},
-    {loop1, TARGET64(gibbs_barron_hoist0), 38, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop0, TARGET64(gibbs_barron_hoist0), 39, 4 * LANES, 3, 0x3, 0x5, 1},
+    {loop1, TARGET64(gibbs_barron_hoist0), 39, 4 * LANES, 3, 0x3, 0x85, 0},
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_barron_hoist0), 38, 2 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_barron_hoist0), 39, 2 * LANES, 3, 0x3, 0x7fff, 0},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_barron_hoist0), 38, 2 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop3, TARGET64(gibbs_barron_hoist0), 39, 2 * LANES, 3, 0x7, 0x7fff, 0},
 #endif
-    {loop4, TARGET64(gibbs_barron_hoist0), 38, 1 * LANES, 3, 0xf, 0x7fff, 0},
+    {loop4, TARGET64(gibbs_barron_hoist0), 39, 1 * LANES, 3, 0xf, 0x7fff, 0},
 }};
