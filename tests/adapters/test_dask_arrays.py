@@ -264,6 +264,41 @@ def test_data_frames_and_lazy_predictions():
     assert_lazy_and_same((f, values), (found.predict(X), found.given(X).log_prob(y)))
 
 
+@pytest.mark.parametrize(
+    "shuffle", [lambda d: d.set_index("g"), lambda d: d.shuffle("g"), lambda d: d.merge(d[["id"]], on="id")]
+)
+def test_the_columns_of_a_shuffled_frame_keep_their_rows(shuffle):
+    X, _, y, _ = regression()
+    frame = pd.DataFrame({"x": X[:, 0], "y": y, "g": np.arange(600) % 7, "id": range(600)})
+    expected, lazy = gibbs.fit(gibbs.Huber(), frame[["x"]], frame.y), shuffle(dd.from_pandas(frame, 4))
+    with dask.config.set(scheduler="threads"):
+        total = expected.given(lazy[["x"]]).log_prob(lazy.y, reduce="sum")
+        assert [total.compute() for _ in range(3)] == pytest.approx([expected.log_likelihood] * 3)
+        np.testing.assert_allclose(
+            gibbs.fit(gibbs.Huber(), lazy[["x"]], lazy.y).params, expected.params, 1e-6
+        )
+
+
+def test_frames_are_held_to_their_labels():
+    frame = pd.DataFrame({"x": normal(40), "y": normal(40) ** 2, "g": np.arange(40) % 7})
+    lazy, loss = dd.from_pandas(frame, 4), gibbs.SquaredError()
+    for y in frame.x, lazy.repartition(npartitions=3).x:
+        assert loss.given(lazy.x).energy(y, reduce="sum").compute() == 0
+    for f, y, message in [
+        (lazy.x, frame.y[::-1], "different index labels"),
+        (frame.x[::-1], lazy.y, "different index labels"),
+        (lazy.x[lazy.g != 5], lazy.y[lazy.g != 6], "different index labels"),
+        (lazy.set_index("g").x, lazy[["g", "y"]].set_index("g").y, "not shuffled together"),
+        (lazy[["x", "y"]], lazy[["y", "x"]], "same columns in different orders"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            loss.given(f).log_prob(y)
+        with pytest.raises(ValueError, match=message):
+            gibbs.fit_noise(loss, y, f)
+    with pytest.raises(TypeError, match="column 'note' of X"):
+        gibbs.fit(loss, lazy[["x"]].assign(note="text"), lazy.y)
+
+
 def test_what_a_fit_refuses():
     X, _, y, _ = regression()
     with pytest.raises(ValueError, match=r"kink"):

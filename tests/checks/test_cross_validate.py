@@ -29,7 +29,8 @@ def test_matches_scikit_learn(convert):
     cv = KFold(4, shuffle=True, random_state=0)
     expected = stats.norm.logpdf(Y, cross_val_predict(LinearRegression(), X, Y, cv=cv))
     y = pd.Series(Y, index=np.arange(30, 90)[::-1])  # labels that are not positions
-    np.testing.assert_allclose(gibbs.cross_validate(least_squares, convert(X), y, cv=cv), expected, rtol=1e-6)
+    held = pd.DataFrame(X, y.index) if convert is pd.DataFrame else convert(X)
+    np.testing.assert_allclose(gibbs.cross_validate(least_squares, held, y, cv=cv), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("cv", [4, GroupKFold(4)])

@@ -210,7 +210,7 @@ def test_degenerate_errors_give_a_number(y):
         ([0, np.nan, 0, 0], [0, 1, 2, 3], None, "NaN at index 1"),
         ([0, np.inf, 0, 0], [0, 1, 2, 3], None, "prediction f is inf at index 1"),
         (0.0, [0, 1], None, "at least 3"),
-        (np.zeros((4, 1)), np.zeros(4), None, r"\(4, 1\)"),
+        (np.zeros((4, 1)), np.zeros(5), None, r"\(4, 1\)"),
         (0.0, [0, 1, 2, 3], [0, 1], "by must have a value for each of the 4 rows"),
         (0.0, [0, 1, 2, 3], [0, 1, np.nan, 1], "by is nan at index 2"),
         (0.0, [0, 1, 2, 3], list("abcd"), "a group of its own"),

@@ -73,7 +73,11 @@ def test_a_user_s_loss_is_added_and_a_failure_shown():
 
 
 def test_probabilities_are_not_ranked_against_densities():
-    ranking = gibbs.rank_losses(np.round(np.abs(ERRORS)), 0.0, [gibbs.Poisson(), gibbs.LogCosh()], rng=0)
+    counts = gibbs.rank_losses(np.round(np.abs(ERRORS)), 0.0, [gibbs.Poisson(), gibbs.LogCosh()], rng=0)
+    assert counts.names == ["Poisson"] and "few whole values" in counts.failed["LogCosh"]
+    ranking = gibbs.rank_losses(
+        np.round(100 * np.abs(ERRORS)), 0.0, [gibbs.Poisson(), gibbs.LogCosh()], rng=0
+    )
     assert ranking.names == ["LogCosh"]
     assert "cannot be compared" in ranking.failed["Poisson"]
 
@@ -123,7 +127,7 @@ def test_repeated_rows_in_a_group_add_no_certainty():
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"f": np.zeros((400, 1))}, ValueError, r"\(400,\) and \(400, 1\)"),
+        ({"f": np.zeros((400, 2))}, ValueError, r"\(400, 2\).*\(400,\)"),
         ({"y": np.r_[ERRORS[1:], np.nan]}, ValueError, "y is nan at index 399"),
         ({"f": np.r_[np.inf, ERRORS[1:]]}, ValueError, "f is inf at index 0"),
         ({"y": ERRORS[:3]}, ValueError, "at least 5 rows"),
@@ -146,7 +150,7 @@ def test_bad_input_is_reported(change, error, message):
         (ERRORS, False, False),
         (np.exp(ERRORS / 4) - 1, False, False),
         (ERRORS + 1, True, False),
-        (ERRORS.round(), False, True),
+        (ERRORS.round() / 2, False, True),
     ],
 )
 def test_the_report_warns_of_an_offset_and_of_ties(errors, off_centre, tied):

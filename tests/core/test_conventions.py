@@ -104,7 +104,7 @@ def test_containers(tmp_path):
         np.ma.array([1.0, 2.0]),
         None,
         pd.Series(["1", "2"]),
-        [Decimal(1)],
+        [Decimal(1), None],
     ],
 )
 def test_other_types_are_refused(bad):

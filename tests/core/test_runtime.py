@@ -152,7 +152,7 @@ def test_several_python_threads():
 
 
 def test_import_loads_neither_scipy_nor_a_framework():
-    heavy = {"scipy", "torch", "sklearn", "pandas", "dask", "matplotlib"}
+    heavy = {"narwhals", "scipy", "torch", "sklearn", "pandas", "dask", "matplotlib"}
     code = f"import sys, gibbs; print({heavy} & set(sys.modules))"
     assert python(code) == "set()"
 

@@ -142,7 +142,7 @@ INVALID = {
     "few rows": (lambda: gibbs.fit(HUBER, X[:2], Y[:2]), "too few rows: 2 .* 3 coefficients"),
     "no rows": (lambda: gibbs.fit(HUBER, X[:0], Y[:0]), "too few rows"),
     "lengths": (lambda: gibbs.fit(HUBER, X[1:], Y), "X has 200 rows, but y has 201"),
-    "column against row": (lambda: gibbs.fit_noise(HUBER, Y, F[:, None]), r"\(201, 1\).*\(201,\)"),
+    "columns against row": (lambda: gibbs.fit_noise(HUBER, Y, np.c_[F, F]), r"\(201, 2\).*\(201,\)"),
     "shuffled index": (lambda: gibbs.fit(HUBER, FRAME["age"], pd.Series(Y)[::-1]), "different orders"),
     "unknown shape": (lambda: gibbs.fit(HUBER, X, Y, learn=["df"]), "'df'.*delta"),
     "learn scale": (lambda: gibbs.fit(HUBER, X, Y, learn=["scale"]), "learned unless"),

@@ -13,6 +13,7 @@ from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel
 from gibbs._core import evaluate as evaluate_kernel
 from gibbs._model.energy import MODERATE_LOG_Z, Derivatives, Results
 from gibbs._model.family import Batch, Family
+from gibbs._model.support import onto_support
 
 _IN_Y_AND_F = frozenset({(0,), (1,), (0, 0), (0, 1), (1, 0), (1, 1)})
 
@@ -41,6 +42,8 @@ def evaluate(
         return family.energy.evaluate(
             quantity, args, derivatives, event_ndim, weights, reduce, out, family.signature
         )
+    if not family.is_on_line and isinstance(args[0], np.ndarray):
+        args = (onto_support(args[0], family.support), *args[1:])
     options = derivatives, event_ndim, weights, reduce, out, family.signature
     if quantity == LOG_PROB and (known := _with_known_log_z(family, args, derivatives)):
         return evaluate_kernel(known[0], quantity, known[1], *options)

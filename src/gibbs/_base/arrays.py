@@ -10,7 +10,9 @@ from typing import NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
+from gibbs._base import frames
 from gibbs._base.deferred import refuse_deferred
+from gibbs._base.errors import BadValueError
 
 Array: TypeAlias = np.ndarray
 Values: TypeAlias = np.ndarray | float
@@ -37,20 +39,45 @@ def convert(name: str, values: object) -> Values:
     masked = sys.modules.get("numpy.ma")
     if masked is not None and isinstance(values, masked.MaskedArray):
         raise TypeError(f"{name} is a masked array; fill it, and give its masked samples a weight of 0")
+    if (frame := frames.as_frame(values)) is None:
+        return _real(name, _from_tensor(values) if hasattr(values, "detach") else values)
+    # Polars would make numbers of any dates beside them.
+    is_numeric = all(dtype.is_float() or dtype.is_integer() for dtype in frames.types_of(frame).values())
+    if is_numeric and (array := np.asarray(values)).dtype.kind in "biuf":
+        return array
+    columns = [
+        _real(frames.describe_column(name, column.name), column.to_native(), column.is_null)
+        for column in frames.series_of(frame)
+    ]
+    return np.stack(columns).T if frames.is_table(values) else columns[0]
+
+
+def _from_tensor(tensor: frames.Data) -> Array:
+    """PyTorch's, from any device and without the gradient."""
+    is_foreign = tensor.is_floating_point() and tensor.itemsize < 4 and str(tensor.dtype) != "torch.float16"
+    return (tensor.float() if is_foreign else tensor).numpy(force=True)
+
+
+def _real(name: str, values: object, find_missing: Callable[[], object] | None = None) -> Array:
     try:
         array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if array.dtype.kind == "O":
-        if hasattr(values, "to_numpy") and hasattr(values, "isna"):
-            array = np.where(np.asarray(values.isna()), np.nan, array)
-        for value in array.flat:
-            if not isinstance(value, numbers.Real | np.bool_):
+        from decimal import Decimal
+
+        if find_missing:
+            array = np.where(np.asarray(find_missing()), np.nan, array)
+        for kind in dict.fromkeys(map(type, array.flat)):
+            if not issubclass(kind, numbers.Real | np.bool_ | Decimal):
+                value = next(value for value in array.flat if type(value) is kind)
                 raise TypeError(f"{name} must hold real numbers; got {value!r}")
         return array.astype(np.float64)
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # JAX's bfloat16
+        return array.astype(np.float32)
     if array.dtype.kind not in "biuf":
-        kind = "text" if array.dtype.kind in "SUT" else str(array.dtype)
-        raise TypeError(f"{name} must hold real numbers; got {kind}")
+        kind_name = "text" if array.dtype.kind in "SUT" else str(array.dtype)
+        raise TypeError(f"{name} must hold real numbers; got {kind_name}")
     return array
 
 
@@ -78,7 +105,8 @@ def at_index(index: tuple[int, ...]) -> str:
 def check_values(name: str, values: Values, is_bad: Callable[[Array], Array], must_be: str) -> None:
     index = find_first(values, is_bad)
     if index is not None:
-        raise ValueError(f"{name} must be {must_be}; got {np.asarray(values)[index]}{at_index(index)}")
+        message = f"{name} must be {must_be}; got {np.asarray(values)[index]}{at_index(index)}"
+        raise BadValueError(message, name, index)
 
 
 def check_range(name: str, values: Values, low: float, high: float, must_be: str) -> None:

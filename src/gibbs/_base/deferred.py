@@ -26,6 +26,10 @@ def plug_in(package: str, adapter: str) -> None:
     _ADAPTERS[package] = adapter
 
 
+def is_deferred(values: object) -> bool:
+    return type(values).__module__.startswith(tuple(_ADAPTERS))
+
+
 def refuse_deferred(name: str, values: object) -> None:
     for package in _ADAPTERS:
         if type(values).__module__.startswith(package):

@@ -1,6 +1,14 @@
 """The errors and warnings that gibbs raises."""
 
 
+class BadValueError(ValueError):
+    """Says where the value is, so that a caller who knows its column can name that."""
+
+    def __init__(self, message: str, argument: str = "", index: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.argument, self.index = argument, index
+
+
 class NotNormalizableError(ValueError):
     """Z is infinite, so the loss induces no distribution on its support."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from gibbs._base.arrays import Values
 from gibbs._base.deferred import DeferredArrayError
+from gibbs._base.frames import UNLABELLED
+from gibbs._base.labels import Axis, Labels
 from gibbs._base.storage import State, public
 from gibbs._distribution.likelihood import batch_of
 from gibbs._distribution.probabilities import Probabilities
@@ -18,6 +21,8 @@ from gibbs._model.loss import BaseLoss
 
 if TYPE_CHECKING:
     from gibbs._algorithms.integration import PartitionEstimate
+
+_NO_LABELS, _PLAIN = Labels(), frozenset(UNLABELLED)
 
 
 @public
@@ -33,7 +38,8 @@ class Loss(BaseLoss):
     ) -> Distribution:
         """The distribution of y for each prediction in ``f``.
 
-        Arrays are neither copied nor scanned here; their values are checked when they are used.
+        Arrays are neither copied nor scanned here; their values are checked when they are used. Labelled
+        arguments, here and in the methods, must have their labels in the same order.
 
         Parameters
         ----------
@@ -57,10 +63,18 @@ class Loss(BaseLoss):
         try:
             args = self._family.signature.read_given(f, scale, self._shape_for(f, shape))
         except DeferredArrayError as deferred:
-            return deferred.adapter.given(self, f, scale, event_ndim, shape)
+            p = deferred.adapter.given(self, f, scale, event_ndim, shape)
+            return with_labels(p, self._labels_for(f, scale, batch_of(p).event_ndim, shape))
         if event_ndim or type(event_ndim) is not int:
             event_ndim = self._checked_event_ndim(event_ndim, args)
-        return Distribution(self, args, event_ndim)
+        is_plain = type(f) in _PLAIN and type(scale) in _PLAIN and not self._labels
+        if is_plain and (not shape or _PLAIN.issuperset(map(type, shape.values()))):
+            return Distribution(self, args, event_ndim)
+        return Distribution(self, args, event_ndim, self._labels_for(f, scale, event_ndim, shape))
+
+    def _labels_for(self, f: object, scale: object, event_ndim: int, shape: Mapping[str, object]) -> Labels:
+        own = self._labels and Labels(axis for axis in self._labels if axis.argument not in shape)
+        return self._family.labelled(own, event_ndim, {"f": f, "scale": scale, **shape})
 
     def _checked_event_ndim(self, event_ndim: int, args: tuple[Values, ...]) -> int:
         try:
@@ -89,8 +103,11 @@ class Distribution(Probabilities, Summaries):
 
     __slots__ = ("_loss",)
 
-    def __init__(self, loss: Loss, args: tuple[Values, ...], event_ndim: int) -> None:
+    def __init__(
+        self, loss: Loss, args: tuple[Values, ...], event_ndim: int, labels: Labels = _NO_LABELS
+    ) -> None:
         self._loss, self._family, self._args, self._event_ndim = loss, loss._family, args, event_ndim
+        self._labels = labels
 
     @property
     def loss(self) -> Loss:
@@ -113,11 +130,18 @@ class Distribution(Probabilities, Summaries):
         return integration.integrate_partition(batch_of(self), rtol)
 
     def __getstate__(self) -> tuple[None, dict[str, object]]:
-        return None, {"_loss": self._loss, "_args": self._args, "_event_ndim": self._event_ndim}
+        state = {"_loss": self._loss, "_args": self._args, "_event_ndim": self._event_ndim}
+        return None, state | {"_labels": list(map(tuple, self._labels))}
 
     def __setstate__(self, state: tuple[None, State]) -> None:
         Distribution.__init__(self, *(state[1][name] for name in ("_loss", "_args", "_event_ndim")))
+        self._labels = Labels(map(Axis._make, state[1].get("_labels", ())))
 
     def __repr__(self) -> str:
         shapes = f"batch_shape={self.batch_shape}, event_shape={self.event_shape}"
         return f"<Distribution of {self._loss!r}: {shapes}>"
+
+
+def with_labels(p: Distribution, labels: Labels) -> Distribution:
+    """The same, held to further labels."""
+    return type(p)(p._loss, p._args, p._event_ndim, labels.joined(p._labels)) if labels else p

@@ -12,20 +12,25 @@ from gibbs._algorithms.likelihood import evaluate, log_partition
 from gibbs._algorithms.outcomes import with_outcome
 from gibbs._base.arrays import Array, Values
 from gibbs._base.deferred import DeferredArrayError
+from gibbs._base.errors import BadValueError
+from gibbs._base.frames import UNLABELLED
+from gibbs._base.labels import Labels
 from gibbs._core import ENERGY, LOG_PROB, as_array
 from gibbs._model.censored import Outcome
 from gibbs._model.energy import Derivatives, Results
 from gibbs._model.family import Batch, Family
+from gibbs._model.loss import BaseLoss
 
 _GRAD_F, _GRAD_AND_HESS_F = ((1,),), ((1,), (1, 1))
 _Answer = TypeVar("_Answer")
 
 
 class Likelihood:
-    __slots__ = ("_args", "_event_ndim", "_family")
+    __slots__ = ("_args", "_event_ndim", "_family", "_labels")
     _family: Family
     _args: tuple[Values, ...]
     _event_ndim: int
+    _labels: Labels
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -161,6 +166,8 @@ class Likelihood:
         out: object,
     ) -> Results:
         """Where an outcome meets the kernels."""
+        if self._labels or not (weights is None or type(weights) is np.ndarray):
+            self._meet(y=y, weights=weights)
         try:
             if type(y) is np.ndarray:
                 family, args = self._family, (as_array("y", y), *self._args)
@@ -169,14 +176,41 @@ class Likelihood:
             return evaluate(family, quantity, args, wanted, self._event_ndim, weights, reduce, out)
         except DeferredArrayError as deferred:
             return deferred.adapter.evaluate(self, quantity, y, wanted, weights, reduce, out)
+        except BadValueError:
+            with self._meet(y=y, weights=weights).naming_columns():
+                raise
 
     def _apply(self, name: str, function: Callable[..., _Answer], /, **points: ArrayLike) -> _Answer:
         """Every other method: a picklable function of the batch, and of points that broadcast against it."""
+        labels = self._meet(**points)
         try:
             return function(batch_of(self), *points.values())
         except DeferredArrayError as deferred:
             return deferred.adapter.apply(self, name, function, **points)
+        except BadValueError:
+            with labels.naming_columns():
+                raise
+
+    def _meet(self, **points: object) -> Labels:
+        """Refuse labels that disagree with each other, or with those of the parameters."""
+        labels = self._labels
+        for name, values in points.items():
+            if not isinstance(values, UNLABELLED):
+                stop = -self._event_ndim if name == "weights" else own_axes(batch_of(self), values)
+                labels = labels.meet(name, values, stop=stop)
+        return labels
+
+
+def own_axes(batch: Batch, y: object) -> int:
+    """1 if an outcome has f's last axis, as a vector or class probabilities do."""
+    is_like_f = len(getattr(y, "shape", ())) == np.ndim(batch.args[0])
+    return int(batch.family.has_vectors or (batch.family.has_classes and is_like_f))
 
 
 def batch_of(p: Likelihood) -> Batch:
     return Batch(p._family, p._args, p._event_ndim)
+
+
+def labels_of(holder: Likelihood | BaseLoss) -> Labels:
+    """Those of its parameters, at the places that `Family.labelled` gives them."""
+    return holder._labels

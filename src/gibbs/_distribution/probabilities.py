@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable
 from functools import partial
@@ -162,6 +163,8 @@ class Probabilities(Likelihood):
 def _cumulative(name: str, operation: int, batch: Batch, *points: ArrayLike) -> Array:
     from gibbs._algorithms.laws import law_of
 
+    if batch.event_ndim and batch.family.is_scalar and math.prod(batch.event_shape) == 1:
+        batch = Batch(batch.family, batch.aligned())  # a single output has an order
     return law_of(batch).cumulative(name, operation, *points)
 
 

@@ -70,7 +70,7 @@ class DeclaredLoss(Loss):
     def _set_up(self, support: SupportLike = None, **shape: object) -> None:
         family = self._declared()
         self._family = family if support is None else family.on(read_support(support))
-        self._shape = self._frozen(shape)
+        self._shape, self._labels = self._frozen(shape), family.labelled(self._labels, 0, shape)
 
     def _arguments(self) -> State:
         support = self._family.support

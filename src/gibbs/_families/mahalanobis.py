@@ -73,6 +73,7 @@ class Mahalanobis(DeclaredLoss):
             check_factor(chol)
         self._set_up()
         self._shape = {"chol": None} if chol is None else self._frozen({"chol": chol})  # type: ignore[dict-item]
+        self._labels = self._family.labelled(self._labels, 0, {"chol": chol if cov is None else cov})
 
     @property
     def cov(self) -> Array | None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._base.arrays import Array, at_index, broadcast_shape
+from gibbs._base.labels import Composite
 from gibbs._base.storage import Pickled, State, public
 from gibbs._core import Argument, as_array
 
@@ -16,7 +17,7 @@ _ENDS = Argument("low"), Argument("high")
 
 
 @public
-class Censored(Pickled):
+class Censored(Pickled, Composite):
     """Outcomes that lie in (``low``, ``high``]. It goes wherever a ``y`` does, with the same gradients.
 
     Its log-likelihood is the log of the probability of that range.
@@ -40,6 +41,7 @@ class Censored(Pickled):
         shape = broadcast_shape(_ENDS, ends)
         # Copies, since what is worked out from them is kept.
         self._low, self._high = (np.broadcast_to(np.array(end, np.float64), shape) for end in ends)
+        self._keep_labels(low=low, high=high)
         if (reversed_ := self._low > self._high).any():
             index = tuple(int(i) for i in np.unravel_index(reversed_.argmax(), shape))
             raise ValueError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from gibbs._base.arrays import Array, Values, broadcast_shape
 from gibbs._base.batches import is_float32
+from gibbs._base.frames import UNLABELLED
+from gibbs._base.labels import Axis, Labels
 from gibbs._core import Argument, Signature
 from gibbs._model.energy import Energy
 from gibbs._model.formulas import Formulas
@@ -140,6 +142,20 @@ class Family:
         if name not in allowed:
             raise ValueError(f"wrt must be one of {', '.join(allowed)} for this loss; got {name!r}")
         return self.signature.names.index(name)
+
+    def labelled(self, labels: Labels, event_ndim: int, parameters: Mapping[str, object]) -> Labels:
+        """With the labels of some parameters. Broadcast axes end before place 0, which is f's own."""
+        for name, values in parameters.items():
+            if not isinstance(values, UNLABELLED):
+                # A name that is no parameter's is that of a covariance, given for its factor.
+                parameter = next((p for p in self.parameters if p.name == name), self.parameters[-1])
+                stop = -event_ndim if parameter.per_sample else parameter.row_axes
+                axes = Labels().meet(name, values, stop=stop)
+                labels = labels.joined(
+                    Axis(name, 0, a.labels) if parameter.is_cholesky and a.place in (0, 1) else a
+                    for a in axes
+                )
+        return labels
 
     def stated(self, args: Sequence[_Values]) -> Sequence[_Values]:
         """Those of (f, scale, *shapes) that the formulas take."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._base.arrays import Values
+from gibbs._base.labels import Labels
 from gibbs._base.storage import FORMAT, State, check_format
 from gibbs._model.family import Family
 
@@ -22,6 +23,8 @@ class BaseLoss:
 
     _family: Family
     _shape: dict[str, Values] = {}
+    # Of the shapes as they were given.
+    _labels = Labels()
 
     @property
     def shape(self) -> dict[str, Values]:

@@ -264,6 +264,19 @@ def has_float32_outcomes(support: Support) -> bool:
         return not support.is_discrete or np.array_equal(values.astype(np.float32), values)
 
 
+def onto_support(y: Array, support: Support) -> Array:
+    """A narrow float that was clipped to an interval may hold an end rounded outward. It means that end."""
+    if y.dtype.kind != "f" or y.itemsize >= 8 or not y.size or support.is_discrete:
+        return y
+    rounded = y
+    for end, extreme, sign in zip(np.array(support.limits), (np.fmin, np.fmax), (-1, 1), strict=True):
+        with np.errstate(over="ignore"):
+            held = end.astype(rounded.dtype)
+        if sign * end < sign * held < np.inf and sign * extreme.reduce(rounded, None) >= sign * held:
+            y = np.where(rounded == held, end, y)
+    return y
+
+
 def keep_inside(outcomes: Array, support: Support) -> None:
     """Rounding to float32 must not carry an outcome out of its interval."""
     if support.is_discrete or support == LINE:

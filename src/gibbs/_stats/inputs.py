@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import numbers
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gibbs._base.arrays import Array, Seed, convert, read_rng
+from gibbs._base.errors import BadValueError
 from gibbs._model.loss import BaseLoss, family_of
 
 Floats = NDArray[np.float64]
@@ -33,12 +32,13 @@ def least(values: Floats, count: int) -> Indices:
     return found[np.lexsort((found, values[found]))]
 
 
-def require_finite(values: Floats, name: str) -> None:
+def require_finite(values: Array, name: str) -> None:
     """Raise a ValueError that shows the first NaN or infinity."""
     bad = ~np.isfinite(values)
     if bad.any():
         index = first_index(bad)
-        raise ValueError(f"{name} is {values[index]} at index {index} ({bad.sum()} such values in all)")
+        message = f"{name} is {values[index]} at index {index} ({bad.sum()} such values in all)"
+        raise BadValueError(message, name, index if isinstance(index, tuple) else (index,))
 
 
 def require_count(value: object, name: str, least: int) -> int:
@@ -95,51 +95,6 @@ def own_generator(rng: Seed) -> np.random.Generator:
     numbers the very ones that produced the data.
     """
     return np.random.default_rng(read_rng(rng).integers(2**63, size=4))
-
-
-def check_same_index(**arguments: object) -> None:
-    """Rows are matched by position, so pandas objects in different orders would be mixed up."""
-    RowOrder().check(**arguments)
-
-
-@dataclasses.dataclass(frozen=True)
-class RowOrder:
-    """The distinct pandas indices of some arguments, by name, to hold later arguments against."""
-
-    indices: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-    def check(self, **arguments: Any) -> RowOrder:
-        """Refuse an argument whose rows are another's in a different order, and return all the indices."""
-        indices = dict(self.indices)
-        for name, value in arguments.items():
-            if not hasattr(value, "iloc") or hasattr(value, "compute"):  # Dask's frames have no index at hand
-                continue
-            if any(value.index.equals(index) for index in indices.values()):
-                continue
-            for other, index in indices.items():
-                if len(value.index) == len(index) and value.index.isin(index).all():
-                    raise ValueError(
-                        f"{name} and {other} have the same index labels in different orders; rows are "
-                        "matched by position, so align them first, or pass arrays"
-                    )
-            indices[name] = value.index
-        return RowOrder(indices)
-
-
-def columns_by_name(by: object) -> dict[str, object]:
-    """Return ``by``, or each of its columns if it is a dict, under the name that a message gives it."""
-    return {f"by[{name!r}]": column for name, column in by.items()} if isinstance(by, dict) else {"by": by}
-
-
-def take_rows(data: Any, rows: Indices) -> Any:
-    """Return some rows of ``data`` in its own type, so that a data frame keeps its column names."""
-    if hasattr(data, "iloc"):
-        return data.iloc[rows]
-    if hasattr(data, "tocsr"):
-        return data.tocsr()[rows]
-    if isinstance(data, list | tuple):
-        return [data[row] for row in rows]
-    return data[rows]
 
 
 def gives_masses(loss: BaseLoss) -> bool:

@@ -52,7 +52,7 @@ def surprise(p: Distribution, y: ArrayLike, *, unit: str = "nats") -> Surprise:
     if not isinstance(unit, str) or unit not in _NATS_IN:
         raise ValueError(f'unit must be "nats" or "bits"; got {unit!r}')
     batch, outcomes = batch_of(p), as_array("y", y)
-    nats = -np.asarray(p.log_prob(outcomes), dtype=np.float64)
+    nats = -np.asarray(p.log_prob(y), dtype=np.float64)
     ignored = getattr(p.loss, "ignore_index", None)
     if ignored is not None and np.shape(outcomes) != np.shape(batch.args[0]):
         counted = np.array(outcomes, ndmin=batch.event_ndim) != ignored

@@ -8,6 +8,7 @@ import dask
 import dask.array as da
 import numpy as np
 
+from gibbs._adapters.dask.frames import to_array
 from gibbs._base.arrays import Array, convert
 
 Chunks = tuple[tuple[int, ...], ...]
@@ -18,12 +19,7 @@ def read(name: str, values: da.Array) -> da.Array:
     if not dask.is_dask_collection(values):
         return convert(name, values)
     if hasattr(values, "to_dask_array"):
-        types = list(values.dtypes) if values.ndim == 2 else [values.dtype]
-        if all(t.kind in "biuf" for t in types) and not all(isinstance(t, np.dtype) for t in types):
-            values = values.astype("float64")  # pandas' nullable types, whose missing values become NaN
-        values = values.to_dask_array(lengths=True)
-        if values.dtype == object and all(t.kind in "biuf" for t in types):
-            values = values.astype(np.float64)  # booleans beside numbers
+        values = to_array(name, values)
     if not isinstance(values, da.Array):
         raise TypeError(f"{name} must be a Dask array, series or data frame; got {type(values).__name__}")
     if values.dtype.kind not in "biuf":

@@ -21,6 +21,7 @@ from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
 from gibbs._stats.fitting.arguments import inputs
 from gibbs._stats.fitting.objective.rows import Block, Nothing, Rows, spread_positions, sum_block
+from gibbs._stats.predictions import as_rows
 
 # How many chunks' sums one task adds.
 _FAN_IN = 16
@@ -31,9 +32,9 @@ def rows(loss: Loss, **given: object) -> Rows:
     """Rows from y and any of X, f, scale_X and weights, of which at least one is a Dask collection."""
     arrays = {name: read(name, value) for name, value in given.items() if value is not None}
     y = arrays["y"]
-    if "f" in arrays and family_of(loss).has_classes:
-        y, f, weights = inputs.align(loss, y, arrays["f"], arrays.pop("weights", None))
-        arrays |= {"y": y, "f": f} | ({} if weights is None else {"weights": weights})
+    if "f" in arrays and (family_of(loss).has_classes or np.ndim(arrays["f"]) >= np.ndim(y)):
+        arrays = as_rows(family_of(loss), **{name: da.asarray(array) for name, array in arrays.items()})
+        y = arrays["y"]
     if np.ndim(y) not in (1, 2):
         raise ValueError(f"y must have shape (n,) or (n, k); got {np.shape(y)}")
     if not len(y):

@@ -74,7 +74,16 @@ def apply(p: Distribution, name: str, function: Callable[..., object], /, **poin
 
 class LazyDistribution(Distribution):
     __slots__ = ()
-    _evaluate, _apply = evaluate, apply
+
+    def _evaluate(
+        self, quantity: int, y: object, wanted: Derivatives, weights: object, *options: Results
+    ) -> Results:
+        self._meet(y=y, weights=weights)
+        return evaluate(self, quantity, y, wanted, weights, *options)
+
+    def _apply(self, name: str, function: Callable[..., object], /, **points: object) -> Results:
+        self._meet(**points)
+        return apply(self, name, function, **points)
 
     def integrate_partition(self, rtol: float = 1e-10) -> PartitionEstimate:
         return PartitionEstimate(*apply(self, "integrate_partition", partial(_integrate, rtol)))

@@ -67,8 +67,8 @@ def by_output(p: gibbs.Distribution) -> gibbs.Distribution:
 def validated(model: BaseEstimator, X: ArrayLike, y: ArrayLike, **options: bool) -> tuple[ArrayLike, Array]:
     """X keeps the column names that it had as a pandas data frame, for the fit's summary."""
     matrix, outcomes = validate_data(model, X, y, **options)
-    if hasattr(X, "iloc") and hasattr(X, "columns"):
-        matrix = type(X)(matrix, columns=X.columns, copy=False)  # type: ignore[call-arg,call-overload]
+    if hasattr(X, "iloc") and hasattr(X, "axes") and len(X.axes) == 2:
+        matrix = type(X)(matrix, *X.axes, copy=False)  # type: ignore[call-arg,call-overload]
     return matrix, outcomes
 
 

@@ -14,7 +14,7 @@ from gibbs._algorithms.special import exp_remainder
 from gibbs._base.arrays import Array, broadcast_shape
 from gibbs._core import Argument
 from gibbs._distribution.distribution import Distribution
-from gibbs._distribution.likelihood import batch_of
+from gibbs._distribution.likelihood import batch_of, labels_of
 from gibbs._families.combinators.zeros import without_zero
 from gibbs._families.relations import foreign, vectors
 from gibbs._model.family import Batch
@@ -69,11 +69,14 @@ def _kind(batch: Batch) -> str:
 def _divergence(quantity: int, q: object, p: Distribution) -> Array:
     if not isinstance(p, Distribution):
         raise TypeError(f"p must be a Distribution, as from loss.given(f); got {type(p).__name__}")
-    return _between(
-        quantity,
-        batch_of(q if isinstance(q, Distribution) else foreign.from_scipy(q, batch_of(p))),
-        batch_of(p),
-    )
+    other = q if isinstance(q, Distribution) else foreign.from_scipy(q, batch_of(p))
+    if labels := labels_of(p):
+        # A vector's axis is at place 0, where the last of a scalar family's event axes is at -1.
+        own = labels_of(other).shifted(-batch_of(other).family.has_vectors, "q's ")
+        for values in (*getattr(q, "args", ()), *getattr(q, "kwds", {}).values()):  # of scipy.stats
+            own = own.meet("q", values, stop=0)
+        own.joined(labels.shifted(-batch_of(p).family.has_vectors, "p's "))
+    return _between(quantity, batch_of(other), batch_of(p))
 
 
 def _between(quantity: int, q: Batch, p: Batch) -> Array:

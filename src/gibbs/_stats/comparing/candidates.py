@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
+from gibbs._base.arrays import Array
 from gibbs._distribution.distribution import Loss
 from gibbs._families import (
     absolute_error,
@@ -17,33 +20,24 @@ from gibbs._families import (
     squared_error,
     student_t,
 )
-from gibbs._model.loss import family_of
-from gibbs._stats.inputs import Floats, gives_masses, require_finite
+from gibbs._stats.inputs import gives_masses
 
 Candidates = Mapping[str, Loss] | Iterable[Loss] | Loss
+_FEW_VALUES = 15
 
 
 def read_candidates(
     losses: Candidates | None,
     extra: Candidates,
     learn: Mapping[str, Iterable[str]] | None,
-    y: Floats,
-    f: Floats,
+    has_outputs: bool,
 ) -> dict[str, tuple[Loss, list[str]]]:
-    """Return each candidate and its shapes to learn, by name, having checked that they suit the data."""
+    """Return each candidate and its shapes to learn, by name."""
     named: dict[str, Loss] = {}
-    _add(named, _defaults(y) if losses is None else losses, "losses")
+    _add(named, _defaults(has_outputs) if losses is None else losses, "losses")
     _add(named, extra, "extra")
     if not named:
         raise ValueError("losses is empty")
-    if all(family_of(loss).has_classes for loss in named.values()):
-        if f.ndim != 2 or len(f) != len(y):
-            raise ValueError(f"f must hold a row of logits for each of the {len(y)} rows of y, not {f.shape}")
-    elif f.shape != y.shape:
-        raise ValueError(f"y and f must have the same shape, not {y.shape} and {f.shape}")
-    else:
-        require_finite(f, "f")
-
     if learn is not None and not isinstance(learn, Mapping):
         raise TypeError(
             f"learn must map a candidate's name to its shapes, as {{'Huber': []}}, not be {learn!r}"
@@ -58,17 +52,32 @@ def read_candidates(
     return {name: (loss, shapes[name]) for name, loss in named.items()}
 
 
-def incomparable(losses: Mapping[str, Loss]) -> dict[str, str]:
-    """Return the discrete candidates, each with the reason to leave it out, if there are continuous ones."""
-    discrete = [name for name, loss in losses.items() if gives_masses(loss)]
+def incomparable(losses: Mapping[str, Loss], y: Array) -> dict[str, str]:
+    """Return the candidates of the wrong kind for y, each with the reason to leave it out."""
+    densities = [name for name, loss in losses.items() if not gives_masses(loss)]
+    if densities and any(map(_has_few_whole_values, y.reshape(len(y), -1).T)):
+        reason = (
+            "y has a few whole values, as counts and labels do, and a density wins on those by its spikes. "
+            "Pass discrete losses=: Poisson() for log rates, BinaryCrossEntropy() or CrossEntropy() for "
+            "logits, or any real loss with support=Integers(0)"
+        )
+        return dict.fromkeys(densities, reason)
     reason = (
         "it gives probabilities, which cannot be compared with the densities of the other losses. "
         "Pass losses= of one kind: support=Integers(0) makes a real loss discrete"
     )
-    return dict.fromkeys(discrete, reason) if len(discrete) < len(losses) else {}
+    return {name: reason for name in losses if densities and name not in densities}
 
 
-def _defaults(y: Floats) -> list[Loss]:
+def _has_few_whole_values(y: Array) -> bool:
+    """Whole numbers that spread wider, as prices do, are a measurement that a density describes well."""
+    if any(np.any(part % 1) for part in (y[:100], y)):
+        return False
+    counts = np.sort(np.unique(y, return_counts=True)[1])
+    return 2 * len(counts) <= len(y) and counts[-_FEW_VALUES:].sum() >= 0.9 * len(y)
+
+
+def _defaults(has_outputs: bool) -> list[Loss]:
     scalar: list[Loss] = [
         squared_error.SquaredError(),
         absolute_error.AbsoluteError(),
@@ -80,7 +89,7 @@ def _defaults(y: Floats) -> list[Loss]:
         power.Power(),
         barron.Barron(),
     ]
-    return scalar if y.ndim == 1 else [*scalar, mahalanobis.Mahalanobis()]
+    return [*scalar, mahalanobis.Mahalanobis()] if has_outputs else scalar
 
 
 def _add(named: dict[str, Loss], losses: Candidates, argument: str) -> None:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._base.arrays import Seed
+from gibbs._base.arrays import Array, Seed, convert
 from gibbs._base.errors import ConvergenceWarning
+from gibbs._base.frames import column_names
 from gibbs._distribution.distribution import Distribution, Loss
+from gibbs._model.family import Family
 from gibbs._model.loss import family_of
 from gibbs._stats.fitting import fit_noise
 from gibbs._stats.inputs import (
@@ -19,12 +21,12 @@ from gibbs._stats.inputs import (
     Indices,
     as_floats,
     check_clusters,
-    check_same_index,
     encode_groups,
     own_generator,
     require_count,
     require_finite,
 )
+from gibbs._stats.predictions import as_rows, label_rows
 
 from .candidates import Candidates, incomparable, read_candidates
 from .folds import assign_folds
@@ -55,6 +57,7 @@ def rank_losses(
     ----------
     y, f : array_like
         Held-out targets and the model's predictions of them, of shape ``(n,)``, or ``(n, k)`` for k outputs.
+        With more axes, as images have, each element is a row.
     losses : sequence of Loss, or mapping of name to Loss, optional
         The candidates. By default every built-in real loss, and Mahalanobis if there are several outputs.
         In a sequence, each is named after its class.
@@ -83,10 +86,16 @@ def rank_losses(
     >>> ranking.best, round(ranking.loss.df), round(ranking.scale, 1)
     ('StudentT', 3, 0.5)
     """
-    check_same_index(y=y, f=f, groups=groups)
-    y, f = _read_rows(y, f)
-    candidates = read_candidates(losses, extra, learn, y, f)
-    codes = None if groups is None else encode_groups(groups, len(y))
+    labels = label_rows(y, f=f, groups=groups)
+    outputs = {name: names for name, data in (("y", y), ("f", f)) if (names := column_names(data))}
+    y, f = np.asarray(convert("y", y)), as_floats(f, "f")
+    candidates = read_candidates(losses, extra, learn, y.ndim == 2 and y.shape[1] > 1)
+    families = [family_of(loss) for loss, _ in candidates.values()]
+    family = min(families, key=lambda family: (family.has_classes, family.is_scalar))
+    rows = as_rows(family, y, f, **({} if groups is None else {"groups": np.asarray(groups)}))
+    with labels.naming_columns():
+        y, f = _checked_rows(family, rows["y"], rows["f"])
+    codes = None if groups is None else encode_groups(rows["groups"], len(y))
     if codes is not None:
         check_clusters(codes)
     available = len(y) if codes is None else int(codes.max()) + 1
@@ -98,7 +107,7 @@ def rank_losses(
     folds = _Folds(order, y[order], f[order], [0, *np.cumsum(np.bincount(fold)).tolist()])
 
     fitted: dict[str, Fitted] = {}
-    failed = incomparable({name: loss for name, (loss, _) in candidates.items()})
+    failed = incomparable({name: loss for name, (loss, _) in candidates.items()}, y)
     for name, (loss, shapes) in candidates.items():
         if name in failed:
             continue
@@ -111,22 +120,23 @@ def rank_losses(
         except Exception as error:  # a user's function may raise anything
             failed[name] = f"{error} ({type(error).__name__})"
     if not fitted:
-        reasons = "".join(f"\n  {name}: {reason}" for name, reason in failed.items())
+        grouped = {reason: [name for name in failed if failed[name] == reason] for reason in failed.values()}
+        reasons = "".join(f"\n  {', '.join(alike)}: {reason}" for reason, alike in grouped.items())
         raise ValueError(f"no candidate loss could be fitted:{reasons}")
     shown = generator.choice(len(y), min(len(y), _MOST_ROWS_PLOTTED), replace=False)
-    return Ranking(fitted, failed, None if codes is None else codes[order], order, y[shown], f[shown])
+    codes = None if codes is None else codes[order]
+    return Ranking(fitted, failed, codes, order, y[shown].astype(np.float64), f[shown], outputs)
 
 
-def _read_rows(y: ArrayLike, f: ArrayLike) -> tuple[Floats, Floats]:
-    targets, predictions = as_floats(y, "y"), as_floats(f, "f")
-    if targets.ndim not in (1, 2) or len(targets) < 5 or targets.size == 0:
-        raise ValueError(f"y must have shape (n,) or (n, k), with at least 5 rows, not {targets.shape}")
-    require_finite(targets, "y")
-    if predictions.ndim == 0:
-        predictions = np.broadcast_to(predictions, targets.shape)
-    if targets.shape == predictions.shape == (len(targets), 1):
-        return targets[:, 0], predictions[:, 0]
-    return targets, predictions
+def _checked_rows(family: Family, y: Array, f: Floats) -> tuple[Array, Floats]:
+    if y.ndim not in (1, 2) or len(y) < 5 or y.size == 0:
+        raise ValueError(f"y must have shape (n,) or (n, k), with at least 5 rows, not {y.shape}")
+    require_finite(y, "y")
+    if not family.has_classes:
+        require_finite(f, "f")
+    # A narrow float stays so, for each candidate to tell a rounded end of its support.
+    y = y if y.dtype.kind == "f" else y.astype(np.float64)
+    return (y[:, 0], f[:, 0]) if y.shape == f.shape == (len(y), 1) else (y, f)
 
 
 class _Folds(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._base.arrays import Array, Seed
+from gibbs._base.labels import Labels
 from gibbs._base.storage import State, public
 from gibbs._stats import plots
 from gibbs._stats.inputs import Floats, Indices, encode_groups, own_generator
@@ -77,6 +78,7 @@ def cross_validate(
     result = (total[rows] / times[rows]).view(CrossValidation)
     result.rows, result._n_data, result._folds = rows, n, folds
     result._groups = None if groups is None else encode_groups(groups, n)
+    result._labels = Labels().check(X=X, y=y)
     return result
 
 
@@ -103,6 +105,7 @@ class CrossValidation(Result, np.ndarray):  # type: ignore[misc]
     _n_data: int
     _folds: list[dict[str, float]]
     _groups: Indices | None
+    _labels = Labels()
 
     @property
     def _is_whole(self) -> bool:

@@ -9,15 +9,15 @@ from typing import Protocol, TypeAlias, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._base.frames import Data, as_frame, take
+from gibbs._base.labels import Labels
 from gibbs._distribution.distribution import Distribution
 from gibbs._stats.inputs import (
     Floats,
     Indices,
     as_floats,
-    check_same_index,
     encode_groups,
     require_count,
-    take_rows,
 )
 
 Pairs: TypeAlias = Iterable[tuple[ArrayLike, ArrayLike]]
@@ -32,11 +32,15 @@ class Splitter(Protocol):
 Splits: TypeAlias = int | Splitter | Pairs
 
 
-def count_rows(X: object, y: object) -> int:
+def count_rows(X: Data, y: Data) -> int:
     """Return the number of rows, which must be the same in both."""
     counts = []
     for name, data in (("X", X), ("y", y)):
-        shape = [len(data)] if isinstance(data, list | tuple) else list(getattr(data, "shape", ()))
+        shape = (
+            [len(data)]
+            if isinstance(data, list | tuple)
+            else getattr(as_frame(data), "shape", getattr(data, "shape", ()))
+        )
         if not shape:
             raise TypeError(
                 f"{name} must be an array, a data frame or a list of rows, not {type(data).__name__}"
@@ -65,11 +69,11 @@ def assign_folds(n: int, k: int, groups: Indices | None, rng: np.random.Generato
 
 
 def make_splits(
-    cv: Splits, X: object, y: object, groups: ArrayLike | None, rng: np.random.Generator
+    cv: Splits, X: Data, y: Data, groups: ArrayLike | None, rng: np.random.Generator
 ) -> list[tuple[Indices, Indices]]:
     """Return the training and test rows of each split."""
     n = count_rows(X, y)
-    check_same_index(X=X, y=y, groups=groups)
+    Labels().check(X=X, y=y, groups=groups)
     codes = None if groups is None else encode_groups(groups, n)
     if isinstance(cv, numbers.Integral):
         k = require_count(cv, "cv", 2)
@@ -103,17 +107,17 @@ def _checked_rows(rows: ArrayLike, n: int) -> Indices:
     return array.astype(np.intp, copy=False)
 
 
-def train_and_score(train: Train, X: object, y: object, rows: Indices, *scored: Indices) -> list[Floats]:
+def train_and_score(train: Train, X: Data, y: Data, rows: Indices, *scored: Indices) -> list[Floats]:
     """Train on ``rows``, and return the log-probability of each row in each set of ``scored``."""
     if not callable(train):
         raise TypeError(f"train must be a function of (X, y), not {type(train).__name__}")
-    predict = train(take_rows(X, rows), take_rows(y, rows))
+    predict = train(take(X, rows), take(y, rows))
     if not callable(predict):
         raise TypeError(
             "train(X, y) must return a function from new X to a Distribution, such as gibbs.fit(...).given, "
             f"but it returned a {type(predict).__name__}"
         )
-    return [_log_prob_per_row(predict(take_rows(X, part)), take_rows(y, part), len(part)) for part in scored]
+    return [_log_prob_per_row(predict(take(X, part)), take(y, part), len(part)) for part in scored]
 
 
 def _log_prob_per_row(p: Distribution, y: ArrayLike, n: int) -> Floats:

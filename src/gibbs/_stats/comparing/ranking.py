@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from gibbs._distribution.distribution import Distribution, Loss
 from gibbs._model.loss import family_of
 from gibbs._stats import plots
 from gibbs._stats.inputs import Floats, Indices, gives_masses
+from gibbs._stats.predictions import with_outputs
 from gibbs._stats.report import Report, Table, number
 from gibbs._stats.result import Canvas
 
@@ -62,6 +63,7 @@ class Ranking(Comparison):
         rows: Indices,
         y: Floats,
         f: Floats,
+        outputs: Mapping[str, list[str]] | None = None,
     ) -> None:
         # Several families contain the normal. Where they land on it, rounding, and so the units of y, must
         # not decide their order: they tie, and the one with fewer parameters goes first.
@@ -75,7 +77,7 @@ class Ranking(Comparison):
         self.loss, self.scale = self.losses[self.best], self.scales[self.best]
         self.failed = failed
         self._parameters = {name: fitted[name].parameters for name in self.names}
-        self._y, self._f = y, f
+        self._y, self._f, self._outputs = y, f, dict(outputs or {})
 
     def given(self, f: ArrayLike, name: str | None = None) -> Distribution:
         """Return the Distribution of y given predictions ``f``, under the best loss or the one named."""
@@ -83,7 +85,8 @@ class Ranking(Comparison):
         self._require_names(name)
         loss, scale = self.losses[name], self.scales[name]
         by_output = self._y.ndim == 2 and family_of(loss).is_scalar
-        return loss.given(f, scale=1.0 if scale is None else scale, event_ndim=int(by_output))
+        p = loss.given(f, scale=1.0 if scale is None else scale, event_ndim=int(by_output))
+        return with_outputs(p, self._outputs)
 
     def _arguments(self) -> State:
         fitted = [
@@ -91,7 +94,7 @@ class Ranking(Comparison):
             for name, scores in self._scores.items()
         ]
         rows = {"groups": self._groups, "rows": self._rows, "y": self._y, "f": self._f}
-        return {"fitted": fitted, "failed": list(self.failed.items()), **rows}
+        return {"fitted": fitted, "failed": list(self.failed.items()), "outputs": self._outputs, **rows}
 
     def _restore(self, arguments: State) -> None:
         fitted = {name: Fitted(**fields) for name, fields in arguments.pop("fitted")}

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._base.frames import by_name
+from gibbs._base.labels import Labels
 from gibbs._stats.inputs import (
     Floats,
     Indices,
     as_floats,
     check_clusters,
-    check_same_index,
     encode_groups,
     require_finite,
 )
@@ -24,16 +25,15 @@ def read_scores(
     models: Mapping[str, ArrayLike], groups: ArrayLike | None, log_jacobian: Mapping[str, ArrayLike] | None
 ) -> tuple[dict[str, Floats], Indices | None, Indices | None]:
     """Return each model's (runs, n) values, the rows' groups, and the rows' numbers if known."""
-    if not hasattr(models, "items"):
+    if (columns := by_name(models)) is None:
         raise TypeError(
             f"models must map each name to its log-probabilities, not be a {type(models).__name__}"
         )
-    parts = {name: _split_runs(values) for name, values in models.items()}
+    parts = {name: _split_runs(values) for name, values in columns.items()}
     if not parts:
         raise ValueError("models is empty")
-    if log_jacobian is not None and not hasattr(log_jacobian, "items"):
+    if (terms := by_name({} if log_jacobian is None else log_jacobian)) is None:
         raise TypeError("log_jacobian must map the name of each model of a transformed y to its values")
-    terms = {} if log_jacobian is None else dict(log_jacobian.items())
     _check_row_order(parts, terms, groups)
     origin = _common_origin(parts)
     rows = None if origin is None else origin.rows
@@ -75,14 +75,15 @@ def _split_runs(values: ArrayLike) -> list[ArrayLike]:
 def _check_row_order(
     parts: Mapping[str, list[ArrayLike]], terms: Mapping[str, ArrayLike], groups: object
 ) -> None:
-    named = {
-        f"models[{name!r}]" + f"[{index}]" * (len(runs) > 1): run
-        for name, runs in parts.items()
-        for index, run in enumerate(runs)
-        if getattr(run, "ndim", None) == 1  # the index of a data frame is of runs, not rows
-    }
-    named |= {f"log_jacobian[{name!r}]": term for name, term in terms.items()}
-    check_same_index(**named, groups=groups)
+    labels = Labels()
+    for name, runs in parts.items():
+        for index, run in enumerate(runs):
+            label = f"models[{name!r}]" + f"[{index}]" * (len(runs) > 1)
+            if isinstance(run, CrossValidation):
+                labels = labels.joined(run._labels.shifted(0, f"{label}'s "))
+            else:  # the rows are on the last axis, after any runs
+                labels = labels.joined(axis for axis in Labels().meet(label, run, stop=1) if axis.place == 0)
+    labels.check(**{f"log_jacobian[{name!r}]": term for name, term in terms.items()}, groups=groups)
 
 
 def _common_origin(parts: Mapping[str, list[ArrayLike]]) -> CrossValidation | None:

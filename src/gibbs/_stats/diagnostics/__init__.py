@@ -5,6 +5,7 @@ and by ``covariates``. A ``diagnosis`` weighs that ``evidence``, and ``advice`` 
 """
 
 from .api import diagnose, diagnose_estimated
+from .covariates import check_by
 from .diagnosis import Diagnosis
 
-__all__ = ["Diagnosis", "diagnose", "diagnose_estimated"]
+__all__ = ["Diagnosis", "check_by", "diagnose", "diagnose_estimated"]

@@ -8,22 +8,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from gibbs._base.arrays import Array, Seed
+from gibbs._base.arrays import Array, Seed, convert
 from gibbs._base.errors import NoMaximumError
+from gibbs._base.frames import take
 from gibbs._base.progress import Progress
 from gibbs._distribution.distribution import Distribution
+from gibbs._distribution.likelihood import batch_of, labels_of, own_axes
+from gibbs._model.support import onto_support
 from gibbs._stats.inputs import (
     Floats,
     Indices,
-    check_same_index,
-    columns_by_name,
     first_index,
     own_generator,
     require_count,
-    take_rows,
 )
+from gibbs._stats.predictions import differ_in_unit_axes, refuse_probabilities
 
-from .covariates import By
+from .covariates import By, check_by
 from .diagnosis import Diagnosis
 from .evidence import sidak
 from .examine import examine
@@ -62,8 +63,21 @@ def diagnose(p: Distribution, y: ArrayLike, *, by: By = None, rng: Seed = None) 
     """
     if not isinstance(p, Distribution):
         raise TypeError(f"p must be a Distribution, such as loss.given(f, scale=s), not {type(p).__name__}")
-    check_same_index(y=y, **columns_by_name(by))
-    evidence = examine(p, y, by, own_generator(rng))
+    batch, outcomes = batch_of(p), np.asarray(convert("y", y))
+    own, loop = own_axes(batch, outcomes) and outcomes.shape[-1:] != (1,), batch.loop_shape
+    is_column = not own and not batch.family.has_vectors and differ_in_unit_axes(outcomes.shape, loop)
+    first = -len(loop) if is_column else own - outcomes.ndim
+    labels = check_by(labels_of(p).shifted(-first).meet("y", y), by)
+    if is_column and outcomes.ndim < len(loop) and batch.family.is_scalar:
+        args = (
+            np.broadcast_to(a, loop).reshape(outcomes.shape) if np.ndim(a) else a for a in batch.aligned()
+        )
+        p = Distribution(p.loss, tuple(args), 0)
+    elif is_column:
+        outcomes = outcomes.reshape(loop)
+    with labels.naming_columns():
+        evidence = examine(p, onto_support(outcomes, batch.family.support), by, own_generator(rng))
+    refuse_probabilities(batch.family, outcomes, np.asarray(batch_of(p).args[0]))
     adjusted = [sidak(check.pvalue, len(evidence.checks)) for check in evidence.checks]
     return Diagnosis(evidence, adjusted, type(p.loss).__name__)
 
@@ -153,4 +167,4 @@ def _repeated_by(by: By, rows: Indices, n: int) -> By:
 def _repeated(by: ArrayLike, rows: Indices, n: int) -> ArrayLike:
     if np.shape(by)[:1] != (n,):
         raise ValueError(f"by must have a value for each of the {n} rows, not shape {np.shape(by)}")
-    return take_rows(by, rows)
+    return take(by, rows)

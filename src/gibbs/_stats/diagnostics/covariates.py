@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from decimal import Decimal
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._base.arrays import Array
+from gibbs._base.arrays import Array, convert
+from gibbs._base.frames import Data, by_name
+from gibbs._base.labels import Labels
 from gibbs._stats.inputs import Floats, Indices, encode_labels, first_index
 from gibbs._stats.report import number
 
@@ -26,10 +29,17 @@ class Covariate(NamedTuple):
     values: Floats | None  # each member's value, where the groups have an order
 
 
-def read_by(by: Any, shape: tuple[int, ...]) -> dict[str, Array]:
+def check_by(labels: Labels, by: By) -> Labels:
+    """Hold the covariates to the labels of the outcomes, whose rows are at place 0."""
+    for name, column in (by_name(by) or {"": by}).items():
+        labels = labels.meet("by" if name == "" else f"by[{name!r}]", column)
+    return labels
+
+
+def read_by(by: Data, shape: tuple[int, ...]) -> dict[str, Array]:
     """Return each covariate in ``by`` under its name, with one value per outcome of this shape, flattened."""
-    if hasattr(by, "columns") or isinstance(by, dict):
-        columns = {str(name): by[name] for name in getattr(by, "columns", by)}
+    if (named := by_name(by)) is not None:
+        columns = {str(name): column for name, column in named.items()}
     elif np.ndim(by) == 2 and np.shape(by) != shape[:2]:
         columns = {f"column {index}": column for index, column in enumerate(np.asarray(by).T)}
         if np.shape(by)[0] != shape[0]:
@@ -45,11 +55,12 @@ def _per_outcome(column: ArrayLike, shape: tuple[int, ...], name: str) -> Array:
     label = "by" if name == "covariate" else f"by ({name})"
     if isinstance(column, np.ma.MaskedArray) or np.iscomplexobj(column):
         raise TypeError(f"{label} must hold labels or real numbers, not masked or complex values")
-    values = np.asarray(column)
-    dtype = getattr(column, "dtype", None)
-    if getattr(dtype, "tz", None) is not None:  # pandas gives objects for times with a zone
+    values = np.asarray(convert(label, column) if hasattr(column, "detach") else column)
+    if (
+        getattr(getattr(column, "dtype", None), "tz", None) is not None
+    ):  # pandas gives objects for these times
         values = np.asarray(column, "datetime64[ns]")
-    elif values.dtype.kind == "O" and all(isinstance(value, float) for value in values.flat):
+    elif values.dtype.kind == "O" and all(isinstance(value, float | Decimal) for value in values.flat):
         values = values.astype(float)
     if values.ndim == 0 or values.shape != shape[: values.ndim]:
         raise ValueError(
@@ -58,7 +69,7 @@ def _per_outcome(column: ArrayLike, shape: tuple[int, ...], name: str) -> Array:
     if values.dtype.kind in "fmM" and not np.isfinite(values).all():
         index = first_index(~np.isfinite(values))
         raise ValueError(f"{label} is {values[index]} at index {index}")
-    if str(dtype) == "category":
+    if str(getattr(column, "dtype", "")) == "category":
         values = values.astype(object)
     return np.broadcast_to(values.reshape(values.shape + (1,) * (len(shape) - values.ndim)), shape).ravel()
 

@@ -8,10 +8,12 @@ from numpy.typing import ArrayLike
 from gibbs._base.arrays import Array
 from gibbs._base.deferred import DeferredArrayError
 from gibbs._base.errors import NoMaximumError
+from gibbs._base.frames import column_names
 from gibbs._base.progress import Progress
 from gibbs._distribution.distribution import Loss
+from gibbs._distribution.likelihood import labels_of
 from gibbs._model.loss import family_of
-from gibbs._stats.inputs import RowOrder
+from gibbs._stats.predictions import as_rows, label_rows, refuse_probabilities
 
 from .arguments import inputs
 from .arguments.options import Options
@@ -81,6 +83,8 @@ def estimate_nonlinear(
     # The norm of y, without any fill values.
     size = np.linalg.norm(np.minimum(y, 1e6 * typical_size(y))) if family.predicts_y else np.sqrt(len(y))
     mean = Nonlinear(model, jac, w, float(size) if np.isfinite(size) else 0.0, kept)
+    if options.row_order:
+        options.row_order.meet("model(w)", model(w.copy()))
     logits = family.has_classes and y.ndim == 1
     if mean.shape[: len(mean.shape) - logits] != block.y.shape:
         wanted = f"({len(block)}, classes)" if logits else block.y.shape
@@ -90,22 +94,28 @@ def estimate_nonlinear(
 
 
 def _labelled(options: Options, arguments: dict[str, object]) -> Options:
-    labels = {name: inputs.labels_of(a) for name, a in arguments.items() if name == "y" or name.endswith("X")}
-    order = RowOrder().check(**arguments, scale=options.scale)
-    return dataclasses.replace(options, labels=labels, row_order=order)
+    names = {name: column_names(a) for name, a in arguments.items() if name != "weights"}
+    labels = label_rows(**arguments, scale=options.scale)
+    labels.joined(labels_of(options.loss).shifted(1 + family_of(options.loss).is_scalar))  # at the outputs
+    return dataclasses.replace(options, labels=names, row_order=labels)
 
 
 def _in_memory(options: Options, arrays: dict[str, Array]) -> ArrayRows:
-    y, weights = arrays.pop("y"), arrays.pop("weights", None)
     if "f" in arrays:
-        y, arrays["f"], weights = inputs.align(options.loss, y, arrays["f"], weights)
+        scale = {} if options.scale is None else {"scale": inputs.as_array("scale", options.scale)}
+        arrays = as_rows(family_of(options.loss), **arrays, **scale)
+        options = dataclasses.replace(options, scale=arrays.pop("scale", None))
+    y, weights = arrays.pop("y"), arrays.pop("weights", None)
     if inputs.is_scale_by_row(options, y.shape):
         arrays["scale"] = inputs.as_array("scale", options.scale)
     return inputs.gather(options.loss, y, weights, **arrays)
 
 
 def _run(options: Options, rows: Rows, mean: Nonlinear | None = None, w0: Array | None = None) -> Fit:
-    problem, flaw = prepare(options, rows, mean)
+    with options.row_order.naming_columns():
+        problem, flaw = prepare(options, rows, mean)
+    if problem.sample.f is not None and problem.sample.X is None:
+        refuse_probabilities(problem.model.family, problem.sample.y, problem.sample.f)
     source = "fit_model" if mean else "fit_noise" if problem.sample.X is None else "fit"
     if flaw is not None:
         warn(f"{flaw}; returning the coefficients of least norm")

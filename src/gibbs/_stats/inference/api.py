@@ -12,9 +12,10 @@ import scipy.linalg
 import scipy.special
 
 from gibbs._base.arrays import Array
+from gibbs._base.frames import column_names
 from gibbs._model.loss import family_of
 from gibbs._stats.fitting import Fit
-from gibbs._stats.fitting.arguments.inputs import as_matrix, labels_of
+from gibbs._stats.fitting.arguments.inputs import as_matrix
 from gibbs._stats.fitting.arguments.prepare import is_translation_invariant, prepare
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.results import information
@@ -201,7 +202,7 @@ def _enlarged(small: Fit, big_X: ArrayLike) -> tuple[Problem, Array, Array]:
     X, rows, inner = as_matrix("big_X", big_X), solution.problem.memory, solution.problem.model.mean
     if len(X) != rows.n_rows:
         raise ValueError(f"big_X has {len(X)} rows, but small was fitted to {rows.n_rows}")
-    options = dataclasses.replace(options, lenient=False, labels={"X": labels_of(big_X)})
+    options = dataclasses.replace(options, lenient=False, labels={"X": column_names(big_X)})
     try:
         problem = prepare(options, rows.replace(X=X))[0]
     except ValueError as error:

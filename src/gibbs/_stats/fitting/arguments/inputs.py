@@ -3,8 +3,10 @@
 import numpy as np
 
 from gibbs._base.arrays import Array, check_values, convert
+from gibbs._base.frames import refuse_categories
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
+from gibbs._model.support import onto_support
 from gibbs._stats.fitting.objective.rows import ArrayRows, Block
 
 from .options import Options
@@ -18,23 +20,11 @@ def as_matrix(name: str, values: object) -> Array:
     """A matrix of rows; a vector is a single column."""
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
-    if hasattr(values, "iloc") and (types := getattr(values, "dtypes", None)) is not None:
-        by_label = types if hasattr(types, "items") else {getattr(values, "name", None): types}
-        for label, dtype in by_label.items():
-            if dtype.name == "category":
-                raise TypeError(f"column {label!r} of {name} is categorical; encode it with pd.get_dummies")
+    refuse_categories(name, values)
     array = as_array(name, values)
     if array.ndim not in (1, 2):
         raise ValueError(f"{name} must have shape (n, p); got {array.shape}")
     return array if array.ndim == 2 else array[:, None]
-
-
-def labels_of(values: object) -> list[str] | None:
-    """The column names of a data frame, or the name of a series."""
-    if hasattr(values, "columns"):
-        return [str(column) for column in values.columns]
-    name = getattr(values, "name", None)
-    return [str(name)] if hasattr(values, "iloc") and name is not None else None
 
 
 def as_arrays(**arguments: object) -> dict[str, Array]:
@@ -69,6 +59,7 @@ def gather(loss: Loss, y: Array, weights: Array | None, **arrays: Array) -> Arra
         if array is not None and len(array) != len(y):
             raise ValueError(f"{name} has {len(array)} rows, but y has {len(y)}")
     family = family_of(loss)
+    y = onto_support(y, family.support)
     if family.has_classes:
         y, weights = _class_targets(loss, y, weights)
     for name, value in loss.shape.items():
@@ -95,17 +86,3 @@ def _class_targets(loss: Loss, y: Array, weights: Array | None) -> tuple[Array, 
         sums = y.sum(axis=1, keepdims=True, dtype=np.float64)
         y = y / np.where(np.abs(sums - 1) < np.sqrt(np.finfo(y.dtype).eps), sums, 1.0)
     return y, weights
-
-
-def align(loss: Loss, y: Array, f: Array, weights: Array | None) -> tuple[Array, Array, Array | None]:
-    """Outcomes and predictions row by row. Logits may have any leading axes, which become the rows."""
-    if family_of(loss).has_classes:
-        if f.ndim < 2 or y.shape not in (f.shape, f.shape[:-1]):
-            raise ValueError(f"f must hold logits on a last axis, for y of shape {y.shape}; got {f.shape}")
-        if f.ndim > 2:
-            weights = weights if weights is None else np.broadcast_to(weights, f.shape[:-1]).ravel()
-            y, f = y.reshape(-1, *y.shape[f.ndim - 1 :]), f.reshape(-1, f.shape[-1])
-        return y, f, weights
-    if f.shape not in (y.shape, y.shape[1:], (), (1, *y.shape[1:])):
-        raise ValueError(f"f has shape {f.shape}, but y has shape {y.shape}")
-    return y, np.broadcast_to(f, y.shape), weights

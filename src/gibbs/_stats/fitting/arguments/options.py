@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._base.labels import Labels
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import check_loss, family_of
-from gibbs._stats.inputs import RowOrder
 
 
 @dataclasses.dataclass
@@ -27,7 +27,7 @@ class Options:
     lenient: bool = False  # degenerate data gives a warning and finite, least-norm estimates
     symmetric: bool = False  # the penalty treats the reference class like the others
     labels: dict[str, list[str] | None] = dataclasses.field(default_factory=dict)  # of y and each matrix
-    row_order: RowOrder = dataclasses.field(default_factory=RowOrder)
+    row_order: Labels = dataclasses.field(default_factory=Labels)
 
     def __post_init__(self) -> None:
         check_loss(self.loss)

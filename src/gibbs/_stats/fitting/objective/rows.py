@@ -12,6 +12,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from gibbs._base.arrays import Array
+from gibbs._base.errors import BadValueError
 from gibbs._native import gram
 
 _Sum = TypeVar("_Sum")
@@ -76,7 +77,9 @@ class Block:
         if wrong.any():
             where = tuple(np.argwhere(wrong)[0])
             column = f", column {where[1]}" if len(where) > 1 else ""
-            raise ValueError(f"{rule}, but row {self.numbers()[where[0]]}{column} is {array[where]}")
+            name = next((name for name, own in self.arrays().items() if own is array), "")
+            message = f"{rule}, but row {self.numbers()[where[0]]}{column} is {array[where]}"
+            raise BadValueError(message, name, where)
 
     def require_finite(self, array: Array, name: str) -> None:
         if not (finite := np.isfinite(array)).all():

@@ -11,8 +11,9 @@ import numpy as np
 import scipy.sparse
 
 from gibbs._base.arrays import Array
+from gibbs._base.labels import Labels
 from gibbs._stats.fitting.objective.rows import ArrayRows, Block
-from gibbs._stats.inputs import RowOrder, check_clusters, encode_groups, require_count
+from gibbs._stats.inputs import check_clusters, encode_groups, require_count
 
 from .leverage import Term, WorkingModel, correction
 from .reference import Part, Units
@@ -31,7 +32,7 @@ class Dependence:
     lags: int = 0
 
     @classmethod
-    def of(cls, rows: ArrayRows, order: RowOrder, groups: Groups, lags: int | None) -> Dependence:
+    def of(cls, rows: ArrayRows, order: Labels, groups: Groups, lags: int | None) -> Dependence:
         if groups is None:
             count = require_count(lags, "lags", 0)
             if count >= rows.n_rows:

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from gibbs._base.arrays import Array
+from gibbs._base.labels import Labels
 from gibbs._base.progress import Progress
 from gibbs._base.storage import FORMAT, State, check_format, from_plain, public, to_plain
-from gibbs._stats.inputs import as_floats, check_same_index, columns_by_name
+from gibbs._stats.inputs import as_floats
+from gibbs._stats.predictions import with_outputs
 
 from . import prediction
 from .covariance import Covariance
@@ -157,8 +159,9 @@ class Fit:
         >>> fit.given([10.0]).log_prob([12.0]).round(4)
         array([-2.3863])
         """
-        check_same_index(X_new=X_new, scale_X=scale_X, scale=scale)
-        return prediction.distribution(self._record, self._predictions(X_new), scale_X, scale)
+        rows = Labels().check(X_new=X_new, scale_X=scale_X).meet("scale", scale)
+        p = prediction.distribution(self._record, self._predictions(X_new), scale_X, scale)
+        return with_outputs(p, self._record.labels, rows)
 
     def prediction_interval(
         self,
@@ -179,7 +182,7 @@ class Fit:
         array([15.61, 19.32])
         """
         _check_level(level)
-        check_same_index(X_new=X_new, scale_X=scale_X, scale=scale)
+        self.given(X_new, scale_X=scale_X, scale=scale)  # checks the labels
         record, f = self._record, self._predictions(X_new)
         plain = Covariance(self._evidence.model_covariance() * record.weight_unit)
         if record.source == "fit_noise":
@@ -325,12 +328,12 @@ class Fit:
         self, *, by: ArrayLike | None = None, n_resamples: int = 199, rng: Seed = None, progress: bool = False
     ) -> Diagnosis:
         """`gibbs.diagnose` on the training rows, with a parametric bootstrap to allow for the estimation."""
-        from gibbs._stats.diagnostics import diagnose_estimated  # slow to load, and most fits never need it
+        from gibbs._stats.diagnostics import check_by, diagnose_estimated  # slow to load
 
         problem = self._evidence.solution().problem
         if problem.sampling:
             raise ValueError("diagnose needs weights that count whole rows, but these are sampling weights")
-        self._evidence.options.row_order.check(**columns_by_name(by))
+        check_by(self._evidence.options.row_order, by)
         block, p = problem.memory.block, prediction.on_training_rows(self._record, problem)
         refit = functools.partial(refitted, self._evidence)
         return diagnose_estimated(

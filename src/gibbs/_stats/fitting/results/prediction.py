@@ -12,8 +12,9 @@ import numpy as np
 
 from gibbs._base.arrays import Array
 from gibbs._base.deferred import DeferredArrayError, adapter_of
+from gibbs._base.frames import column_names, is_table, take
 from gibbs._model.loss import family_of
-from gibbs._stats.fitting.arguments.inputs import as_array, as_matrix, labels_of
+from gibbs._stats.fitting.arguments.inputs import as_array, as_matrix
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.nonlinear import Nonlinear
@@ -47,11 +48,11 @@ def split_coefficients(record: Record) -> tuple[Values, Array]:
 
 def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
     """Rows like those of the matrix ``name``. A data frame's columns are matched by name."""
-    fitted, found = record.labels.get(name), labels_of(values) if hasattr(values, "columns") else None
+    fitted, found = record.labels.get(name), column_names(values) if is_table(values) else None
     if fitted and found and found != fitted:
         if absent := [label for label in fitted if found.count(label) != 1]:
             raise ValueError(f"{name} needs one column named {absent[0]!r}; its columns are {found}")
-        values = values.iloc[:, [found.index(label) for label in fitted]]
+        values = take(values, slice(None), [found.index(label) for label in fitted])
     try:
         matrix = as_matrix(name, values)
     except DeferredArrayError:
@@ -107,7 +108,9 @@ def distribution(
         raise ValueError(
             "this fit needs scale= for the new rows" if scale is None else "this fit has its own scale"
         )
-    by_output = record.width is not None and family_of(loss).is_scalar
+    by_output = (
+        record.width is not None and family_of(loss).is_scalar and (record.width > 1 or np.ndim(f) > 1)
+    )
     if modelled:
         assert design is not None
         first = record.mean.size
