@@ -37,6 +37,8 @@ def train(X, y):
         lambda other: NORMAL.given(ROWS, scale=np.exp(other)),
         lambda other: gibbs.Huber().given(ROWS, delta=np.exp(other)),
         lambda other: gibbs.Huber(np.exp(other)).given(ROWS),
+        lambda other: gibbs.from_residual(lambda u, c: c * u * u, c=np.exp(other)).given(ROWS),
+        lambda other: gibbs.ZeroInflated(gibbs.Poisson(), np.tanh(other) ** 2).given(ROWS),
         lambda other: NORMAL.given(ROWS).energy(other),
         lambda other: NORMAL.given(0.0, scale=np.exp(ROWS)).log_prob_and_grad(other, ("f", "scale")),
         lambda other: NORMAL.given(0.0).log_prob(ROWS, weights=np.exp(other)),

@@ -94,6 +94,12 @@ def with_shape(loss: _Loss, /, **shape: ArrayLike) -> _Loss:
     return loss._with_shape(shape)
 
 
+def keeping_labels(loss: _Loss, shape: Mapping[str, object]) -> _Loss:
+    """A new loss, held to the labels of its shapes as they were given."""
+    loss._labels = loss._family.labelled(loss._labels, 0, shape)
+    return loss
+
+
 def check_loss(loss: object) -> None:
     if not isinstance(loss, BaseLoss):
         hint = f": write {loss.__name__}()" if isinstance(loss, type) and issubclass(loss, BaseLoss) else ""

@@ -18,6 +18,7 @@ from gibbs._base.errors import SlowLossWarning
 from gibbs._base.storage import State
 from gibbs._core import ENERGY, evaluate
 from gibbs._distribution.distribution import Loss
+from gibbs._distribution.likelihood import labels_of
 from gibbs._families.base import ScalarLoss
 from gibbs._families.user import from_loss
 from gibbs._model.family import Batch, Combination, Family
@@ -42,6 +43,7 @@ class Combinator(ScalarLoss):
             raise TypeError(f"{name} has a shape named {shape!r}, and so has {loss!r}")
         self._inner, self._family = loss, family(inner)
         self._shape = loss.shape | self._frozen(own)
+        self._labels = self._family.labelled(labels_of(loss), 0, own)
 
     @property
     def loss(self) -> Loss:

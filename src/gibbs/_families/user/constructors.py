@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gibbs._base.storage import public
 from gibbs._families.user.building import build
 from gibbs._families.user.losses import GeneralUserLoss, NormLoss, ResidualUserLoss
+from gibbs._model.loss import keeping_labels
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -55,7 +56,7 @@ def from_residual(
     >>> round(float(np.exp(loss.given(0.0).log_partition())), 9)
     3.141592654
     """
-    return build(ResidualUserLoss, fn, support, breakpoints, bounds, shape)
+    return keeping_labels(build(ResidualUserLoss, fn, support, breakpoints, bounds, shape), shape)
 
 
 @public
@@ -80,7 +81,7 @@ def from_loss(
     >>> loss.given([1.0, 2.0]).log_partition().round(9)
     array([-1., -2.])
     """
-    return build(GeneralUserLoss, fn, support, breakpoints, bounds, shape)
+    return keeping_labels(build(GeneralUserLoss, fn, support, breakpoints, bounds, shape), shape)
 
 
 @public
@@ -102,4 +103,4 @@ def from_norm(
     >>> float(p.energy([3.0, 4.0])), round(float(np.exp(p.log_partition()) / np.pi), 9)
     (5.0, 2.0)
     """
-    return build(NormLoss, fn, None, breakpoints, bounds, shape)
+    return keeping_labels(build(NormLoss, fn, None, breakpoints, bounds, shape), shape)
