@@ -113,7 +113,8 @@ class BuildKernels(build_ext):
                 [job.result() for source in extension.sources for job in jobs[source]],
                 self.get_ext_fullpath(extension.name),
                 libraries=["m"],
-                extra_postargs=openmp_link,
+                # A second module could bind to another library's OpenMP, and hang after a fork.
+                extra_postargs=openmp_link if extension.name == "gibbs._core" else [],
             )
 
     def compile_variant(self, source: str, folder: str, flags: list[str]) -> str:

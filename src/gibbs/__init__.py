@@ -6,6 +6,9 @@ A `Loss`, given predictions, is a `Distribution`; everything statistical is buil
 import importlib as _importlib
 import typing as _typing
 
+from gibbs._native.runtime import build_info, get_num_threads, set_num_threads
+
+# isort: split (the runtime comes first, since it loads OpenMP)
 from gibbs._algorithms.logsumexp import logsumexp
 from gibbs._base import deferred as _deferred
 from gibbs._base.errors import (
@@ -31,7 +34,6 @@ from gibbs._families.squared_error import SquaredError
 from gibbs._families.student_t import StudentT
 from gibbs._model.censored import Censored
 from gibbs._model.support import Finite, Integers
-from gibbs._native.runtime import build_info, get_num_threads, set_num_threads
 
 if _typing.TYPE_CHECKING:
     from gibbs._algorithms.cubature import log_partition

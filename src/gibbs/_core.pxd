@@ -1,4 +1,8 @@
+from libc.stdint cimport int64_t
+
 from gibbs._native.kernels.block cimport gibbs_block
+
+ctypedef void (*Task)(void* context, int64_t index, int thread) noexcept nogil
 
 
 cdef class Kernel:
@@ -17,3 +21,4 @@ cdef class Kernel:
 cdef int fail(gibbs_block* block, object error) noexcept
 cdef bint interrupted(gibbs_block* block) noexcept nogil
 cdef int current_isa() noexcept nogil
+cdef void run_tasks(Task task, void* context, int64_t n) noexcept nogil

@@ -7,7 +7,6 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from cpython.ref cimport PyObject
-from cython.parallel cimport prange, threadid
 from libc.math cimport INFINITY, NAN, fabs, isinf, isnan
 from libc.stdint cimport INT64_MAX, int64_t, uintptr_t
 from libc.string cimport memset

@@ -1,23 +1,18 @@
 """Chooses the instruction set and the number of threads."""
 
+# ruff: noqa: E402 (the affinity is read before gibbs._core is loaded)
 from __future__ import annotations
 
-import math
 import operator
 import os
 import warnings
-from collections.abc import Iterator
-from typing import Any
 
-from gibbs._core import (
-    available_isas,
-    get_isa,
-    get_threads,
-    has_openmp,
-    note_openmp_default,
-    set_isa,
-    set_threads,
-)
+from gibbs._native.cpus import cgroup_quota, load_openmp
+
+_CPUS, _BOUND_CPUS = load_openmp()
+
+from gibbs._core import add_bound_cpu, available_isas, get_isa, get_threads, has_openmp, set_isa, set_threads
+from gibbs._native.limits import register_with_threadpoolctl
 
 _MOST_THREADS = 1024
 
@@ -52,7 +47,7 @@ def get_num_threads() -> int:
     return get_threads()
 
 
-def build_info() -> dict[str, Any]:
+def build_info() -> dict[str, str | bool | int]:
     """The instruction set in use (``"simd"``), whether OpenMP is built in, and the threads in use.
 
     Examples
@@ -63,44 +58,9 @@ def build_info() -> dict[str, Any]:
     return {"simd": get_isa(), "openmp": has_openmp(), "threads": get_num_threads()}
 
 
-def _words(path: str) -> list[str]:
-    try:
-        with open(path) as file:
-            return file.read().split()
-    except OSError:
-        return []
-
-
-def _cgroup_folders(root: str) -> Iterator[str]:
-    """This process's CPU cgroups and their ancestors, whose quotas bind it too."""
-    for line in _words(f"{root}/proc/self/cgroup"):
-        _, _, rest = line.partition(":")
-        controllers, _, path = rest.partition(":")
-        if not controllers or "cpu" in controllers.split(","):
-            parts = path.rstrip("/").split("/")
-            for depth in range(len(parts)):
-                yield f"{root}/sys/fs/cgroup/{controllers}" + "/".join(parts[: depth + 1])
-
-
-def _cgroup_quota(root: str = "") -> int | None:
-    """The CPUs that the tightest quota allows, under cgroup version 2 or 1."""
-    quotas = []
-    for folder in _cgroup_folders(root):
-        words = _words(f"{folder}/cpu.max")
-        words = words or _words(f"{folder}/cpu.cfs_quota_us") + _words(f"{folder}/cpu.cfs_period_us")
-        if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
-            quotas.append(math.ceil(int(words[0]) / int(words[1])))
-    return min(quotas, default=None)
-
-
 def _threads_from_environment() -> int | None:
     first = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(int(first), _MOST_THREADS) if first.isdecimal() and int(first) else None
-
-
-def _allowed_cpus() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cpus, _cgroup_quota() or cpus)
 
 
 def _chosen_isa() -> str:
@@ -114,8 +74,10 @@ def _chosen_isa() -> str:
 
 
 set_isa(_chosen_isa())
-note_openmp_default(_threads_from_environment())
-set_threads(_threads_from_environment() or _allowed_cpus())
+set_threads(_threads_from_environment() or min(_CPUS, cgroup_quota() or _CPUS))
+for _cpu in _BOUND_CPUS:
+    add_bound_cpu(_cpu)
+register_with_threadpoolctl()
 if not has_openmp() and _threads_from_environment() != 1:
     # pip hides the compiler's output, so the build's own warning may never have been seen.
     warnings.warn(

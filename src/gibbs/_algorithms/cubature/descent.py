@@ -6,19 +6,33 @@ starts, and both the difference steps and the line search find their own scale.
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Protocol
 
-from gibbs._algorithms.cubature.energy import Array, Energy
+import numpy as np
+from numpy.typing import NDArray
+
+from gibbs._algorithms.cubature.energy import Array
 
 _COARSE = 4.0 ** np.arange(-14, 11)
 _FINE = 4.0 ** np.linspace(-0.8, 0.8, 9)
 _SETTLED = 1e-6
 
 
-def descend(energy: Energy, starts: Array) -> tuple[Array, Array]:
+class Objective(Protocol):
+    """A function to minimise, which may differ between the starts: the first axis of its points."""
+
+    dim: int
+    eps: float
+
+    def probe(self, points: Array) -> Array: ...
+    def among(self, starts: NDArray[np.intp]) -> Objective: ...
+
+
+def descend(energy: Objective, starts: Array) -> tuple[Array, Array]:
     """The local minima reached from the starts of finite energy, and the energies there."""
     values = energy.probe(starts)
-    x, values = starts[np.isfinite(values)], values[np.isfinite(values)]
+    finite = np.flatnonzero(np.isfinite(values))
+    x, values, energy = starts[finite], values[finite], energy.among(finite)
     steps = 1e-6 * np.maximum(np.abs(x).max(axis=1, keepdims=True), 1e-3) * np.ones_like(x)
     gradient = np.zeros_like(x)
     for _ in range(5):
@@ -30,11 +44,11 @@ def descend(energy: Energy, starts: Array) -> tuple[Array, Array]:
         if not live.size:
             break
         direction = -np.einsum("sij,sj->si", inverse[live], gradient[live])
-        move, lower = _line_search(energy, x[live], values[live], direction)
+        move, lower = _line_search(energy.among(live), x[live], values[live], direction)
         stalled = ~(values[live] - lower > _SETTLED + 8 * energy.eps * np.abs(lower))
         x[live] += move
         values[live] = lower
-        new_gradient, steps[live] = _differences(energy, x[live], lower, steps[live])
+        new_gradient, steps[live] = _differences(energy.among(live), x[live], lower, steps[live])
         updated = _bfgs_update(inverse[live], move, new_gradient - gradient[live])
         restart = stalled | ~np.isfinite(updated).all(axis=(1, 2))
         updated[restart] = _first_inverse(energy, lower[restart], steps[live][restart])
@@ -43,17 +57,17 @@ def descend(energy: Energy, starts: Array) -> tuple[Array, Array]:
     return x, values
 
 
-def _wanted_change(energy: Energy, values: Array) -> Array:
+def _wanted_change(energy: Objective, values: Array) -> Array:
     """The change of energy over a difference step: small, but well clear of rounding."""
     return (1e-5 + energy.eps**0.6 * np.abs(values))[:, None]
 
 
-def _first_inverse(energy: Energy, values: Array, steps: Array) -> Array:
+def _first_inverse(energy: Objective, values: Array, steps: Array) -> Array:
     diagonal = steps**2 / _wanted_change(energy, values)
     return diagonal[:, :, None] * np.eye(energy.dim)
 
 
-def _differences(energy: Energy, x: Array, values: Array, steps: Array) -> tuple[Array, Array]:
+def _differences(energy: Objective, x: Array, values: Array, steps: Array) -> tuple[Array, Array]:
     """Central-difference gradients, and better steps for the next ones."""
     offsets = steps[:, :, None] * np.eye(energy.dim)
     up = energy.probe(x[:, None] + offsets) - values[:, None]
@@ -64,7 +78,7 @@ def _differences(energy: Energy, x: Array, values: Array, steps: Array) -> tuple
     return gradient, np.clip(steps * np.clip(factor, 1e-3, 1e2), 4 * energy.eps * np.abs(x) + 1e-150, 1e100)
 
 
-def _line_search(energy: Energy, x: Array, values: Array, direction: Array) -> tuple[Array, Array]:
+def _line_search(energy: Objective, x: Array, values: Array, direction: Array) -> tuple[Array, Array]:
     """The move to the first minimum along each direction: a later one would leave the start's basin."""
     rows = np.arange(len(x))
     coarse = energy.probe(x[:, None] + _COARSE[:, None] * direction[:, None])

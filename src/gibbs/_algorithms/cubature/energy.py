@@ -30,9 +30,13 @@ class Energy:
     def __init__(self, function: Callable[[Array], ArrayLike], dim: int) -> None:
         if not callable(function):
             raise TypeError(f"energy must be a function, not {type(function).__name__}")
-        self._function = function
+        self.function = function
         self.dim = dim
         self.eps = float(np.finfo(np.float64).eps)
+
+    def among(self, starts: NDArray[np.intp]) -> Energy:
+        """Every start of a descent has the same energy."""
+        return self
 
     def probe(self, points: Array) -> Array:
         """Energies for a search, to which a NaN is a wall."""
@@ -72,7 +76,7 @@ class Energy:
         return values.reshape(points.shape[:-1])
 
     def _call(self, rows: Array) -> Array:
-        values = np.asarray(self._function(rows))
+        values = np.asarray(self.function(rows))
         if values.dtype.kind not in "fiub":
             raise TypeError(f"energy must return real numbers, not {values.dtype}")
         n = len(rows)

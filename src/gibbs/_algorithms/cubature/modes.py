@@ -7,6 +7,7 @@ import numpy as np
 from gibbs._algorithms.cubature.descent import descend
 from gibbs._algorithms.cubature.energy import Array, Energy
 from gibbs._algorithms.cubature.frames import Mode, measure_mode
+from gibbs._algorithms.cubature.terms import Terms
 from gibbs._base.errors import IntegrationError
 
 _MOST_MODES = 40
@@ -24,20 +25,29 @@ def find_modes(energy: Energy, hints: Array, rng: np.random.Generator) -> tuple[
     starts = np.concatenate(
         [hints, _around_origin(energy, rng), _dips_on_lines(energy, np.zeros(energy.dim))]
     )
+    terms = None
     for _ in range(_ROUNDS):
         centres, values = descend(energy, starts)
         if (values == -np.inf).any():
             raise energy.bottomless(centres[values.argmin()])
-        if not _add_new(energy, modes, centres, values, rng):
+        if not (new := _add_new(energy, modes, centres, values, rng)):
             break
         if len(modes) > _MOST_MODES:
             return modes, False
-        starts = _around_modes(energy, modes, rng)
+        terms = terms or Terms.of(energy, modes[0], rng)
+        wells = terms.minima(np.array(new))
+        wells = wells[energy.probe(wells) < _highest(modes)]
+        starts = np.concatenate([wells, _around_modes(energy, modes, rng)])
     else:
         return modes, False
     if not modes:
         raise IntegrationError("energy is inf or NaN at every point tried: pass a point with mass as modes=")
     return modes, True
+
+
+def _highest(modes: list[Mode]) -> float:
+    """No width in range could make up for a higher energy."""
+    return modes[0].value + _NEGLIGIBLE + 50 * len(modes[0].centre) if modes else np.inf
 
 
 def _best_and_random(energy: Energy, clouds: Array, count: int) -> Array:
@@ -92,7 +102,9 @@ def _unexplained(energy: Energy, modes: list[Mode], rng: np.random.Generator) ->
     for k, widths in enumerate(np.geomspace(2, 300, 12)):
         mode = modes[k % len(modes)]
         size = np.linalg.norm(mode.axes) / np.sqrt(energy.dim)
-        cloud = mode.centre + widths * size * rng.standard_normal((4096, energy.dim))
+        # Only nearby, and in few dimensions, do more points have a fair chance of a narrow basin.
+        count = 1 << 15 if widths < 10 and 3 < energy.dim <= 10 and len(modes) < 4 else 1 << 12
+        cloud = mode.centre + widths * size * rng.standard_normal((count, energy.dim))
         expected = np.min([known.typical_energy(cloud) for known in modes], axis=0)
         ratio = (energy.probe(cloud) - modes[0].value) / (np.abs(expected - modes[0].value) + 1)
         starts.append(cloud[np.argsort(ratio)[:2]])
@@ -101,24 +113,21 @@ def _unexplained(energy: Energy, modes: list[Mode], rng: np.random.Generator) ->
 
 def _add_new(
     energy: Energy, modes: list[Mode], centres: Array, values: Array, rng: np.random.Generator
-) -> bool:
-    """Add to ``modes`` the minima that are new and hold mass, and say whether there were any."""
-    added = False
+) -> list[Array]:
+    """Add to ``modes`` the minima that are new and hold mass, and return their centres."""
+    added = []
     # Of equally low points, the one nearest the origin suffers least from rounding.
     for k in np.lexsort((np.abs(centres).max(axis=1), np.round(values, 4))):
         centre, value = centres[k], float(values[k])
         if len(modes) > _MOST_MODES:
             break
-        if any(_belongs(energy, mode, centre, value) for mode in modes):
-            continue
-        # No width in range could make up for so high an energy.
-        if modes and value > modes[0].value + _NEGLIGIBLE + 50 * energy.dim:
+        if value > _highest(modes) or any(_belongs(energy, mode, centre, value) for mode in modes):
             continue
         mode = measure_mode(energy, centre, value, rng)
         if not modes or mode.log_mass > modes[0].log_mass - _NEGLIGIBLE:
             modes.append(mode)
             modes.sort(key=lambda known: -known.log_mass)
-            added = True
+            added.append(centre)
     return added
 
 

@@ -3,16 +3,16 @@
 cdef extern from "driver/machine.h" nogil:
     bint gibbs_isa_available(int isa)
     bint gibbs_has_openmp()
-    int gibbs_openmp_limit()
-    int gibbs_openmp_processors()
+    int* gibbs_thread_limit()
     bint gibbs_threads_usable()
     void gibbs_guard_forks()
+    void gibbs_add_bound_cpu(int cpu)
+    void gibbs_parallel(Task task, void* context, int64_t n, int threads, bint dynamic)
     double gibbs_seconds()
 
 cdef tuple ISA_NAMES = ("baseline", "avx2", "avx512", "emulated512")
 cdef int chosen_isa = 0
 cdef int chosen_threads = 1
-cdef int untouched_openmp_limit = 0
 
 gibbs_guard_forks()
 
@@ -45,14 +45,24 @@ def set_threads(int count):
     chosen_threads = count
 
 
-def note_openmp_default(count):
-    """Record OpenMP's own default, so that only a limit that somebody set overrides ``set_threads``."""
-    global untouched_openmp_limit
-    untouched_openmp_limit = gibbs_openmp_processors() if count is None else count
+def get_thread_limit():
+    return gibbs_thread_limit()[0]
+
+
+def set_thread_limit(int count):
+    gibbs_thread_limit()[0] = count
+
+
+def add_bound_cpu(int cpu):
+    gibbs_add_bound_cpu(cpu)
 
 
 cpdef int get_threads() noexcept nogil:
     if not gibbs_threads_usable():
         return 1
-    cdef int limit = gibbs_openmp_limit()
-    return chosen_threads if limit == untouched_openmp_limit else min(limit, chosen_threads)
+    return min(chosen_threads, gibbs_thread_limit()[0] or chosen_threads)
+
+
+cdef void run_tasks(Task task, void* context, int64_t n) noexcept nogil:
+    """Threads for other modules. If one of them linked to OpenMP, it might get another runtime than this."""
+    gibbs_parallel(task, context, n, <int>min(n, get_threads()), False)

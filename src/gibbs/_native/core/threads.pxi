@@ -41,7 +41,13 @@ cdef bint interrupted(gibbs_block* block) noexcept nogil:
     return worker.progress.failed_at < worker.start
 
 
-cdef void run_chunk(Worker* worker, int64_t chunk) noexcept nogil:
+cdef struct Team:
+    char* workers
+    int64_t worker_bytes
+
+
+cdef void run_chunk(void* team, int64_t chunk, int thread) noexcept nogil:
+    cdef Worker* worker = <Worker*>((<Team*>team).workers + thread * (<Team*>team).worker_bytes)
     cdef Plan* plan = worker.plan
     cdef int64_t end = min((chunk + 1) * plan.chunk_rows, plan.n)
     cdef double block_nanoseconds = plan.nanoseconds * plan.block_rows / plan.n
@@ -62,20 +68,6 @@ cdef void run_chunk(Worker* worker, int64_t chunk) noexcept nogil:
         worker.start += plan.block_rows
 
 
-cdef void run_chunks(Plan* plan, char* workers, int64_t worker_bytes, int n_threads) noexcept nogil:
-    cdef int64_t chunk
-    if n_threads == 1:
-        for chunk in range(plan.n_chunks):
-            run_chunk(<Worker*>workers, chunk)
-    elif plan.nanoseconds < BALANCE_NANOSECONDS and (<Kernel>plan.kernel).cost < BALANCE_COST:
-        # Cheap kernels wait on memory, which serves one long run per thread best.
-        for chunk in prange(plan.n_chunks, schedule="static", num_threads=n_threads):
-            run_chunk(<Worker*>(workers + threadid() * worker_bytes), chunk)
-    else:
-        for chunk in prange(plan.n_chunks, schedule="dynamic", num_threads=n_threads):
-            run_chunk(<Worker*>(workers + threadid() * worker_bytes), chunk)
-
-
 cdef int run_plan(Plan* plan, Kernel kernel) noexcept:
     cdef Worker measured
     cdef Worker* worker
@@ -92,11 +84,14 @@ cdef int run_plan(Plan* plan, Kernel kernel) noexcept:
     for thread in range(n_threads):
         worker = <Worker*>(workers + thread * worker_bytes)
         worker.plan, worker.progress, worker.started, worker.is_caller = plan, &progress, False, thread == 0
+    cdef Team team = Team(workers, worker_bytes)
+    # Cheap kernels wait on memory, which serves one long run per thread best.
+    cdef bint dynamic = plan.nanoseconds >= BALANCE_NANOSECONDS or kernel.cost >= BALANCE_COST
     if plan.nanoseconds < RELEASE_NANOSECONDS:
-        run_chunks(plan, workers, worker_bytes, n_threads)
+        gibbs_parallel(run_chunk, &team, plan.n_chunks, n_threads, dynamic)
     else:
         with nogil:
-            run_chunks(plan, workers, worker_bytes, n_threads)
+            gibbs_parallel(run_chunk, &team, plan.n_chunks, n_threads, dynamic)
     PyMem_Free(memory)
     if progress.bad_argument:
         return BAD_ARGUMENT

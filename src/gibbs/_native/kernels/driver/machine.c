@@ -1,6 +1,9 @@
+#define _GNU_SOURCE
 #include "machine.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -25,40 +28,91 @@ double gibbs_seconds(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+int *gibbs_thread_limit(void) {
+    static __thread int limit;
+    return &limit;
+}
+
+#ifdef __linux__
+static cpu_set_t bound_cpus;
+static int is_bound;
+
+void gibbs_add_bound_cpu(int cpu) {
+    is_bound = 1;
+    CPU_SET(cpu, &bound_cpus);
+}
+#else
+void gibbs_add_bound_cpu(int cpu) { (void)cpu; }
+#endif
+
 #ifdef _OPENMP
 #include <omp.h>
 
-static int stranded;
-
-int gibbs_has_openmp(void) { return 1; }
-int gibbs_openmp_limit(void) { return omp_get_max_threads(); }
-int gibbs_openmp_processors(void) { return omp_get_num_procs(); }
-int gibbs_threads_usable(void) { return !stranded; }
-
-#ifdef KMP_VERSION_MAJOR
-/* LLVM's runtime restarts itself in a child, unless this variable (which scikit-learn sets) turns that off.
- * The child would then wait for threads that it does not have, so it stays on one. */
-static void in_child(void) { stranded |= getenv("KMP_INIT_AT_FORK") != NULL; }
-
-void gibbs_guard_forks(void) { pthread_atfork(NULL, NULL, in_child); }
-#else
-/* A libgomp child would wait for the forking thread's pool, so the pool is given up first. Runtimes before
- * GCC 9 cannot do that, and there the child stays on one thread. */
-#pragma weak omp_pause_resource_all
+static int stranded, is_llvm;
+static int (*release_pool)(int), (*place_number)(void);
 static __thread int pool_released;
 
-static void before_fork(void) {
-    pool_released = omp_pause_resource_all && omp_pause_resource_all(omp_pause_soft) == 0;
+int gibbs_has_openmp(void) { return 1; }
+int gibbs_threads_usable(void) { return !stranded; }
+
+/* A libgomp child would wait for the forking thread's pool, so the pool is given up first; before GCC 9 it
+ * cannot be. LLVM's runtime restarts itself in a child, unless a variable that scikit-learn sets turns that
+ * off. Where neither works, the child stays on one thread. */
+static void before_fork(void) { pool_released = !is_llvm && release_pool && release_pool(1 /* soft */) == 0; }
+static void in_child(void) { stranded |= is_llvm ? getenv("KMP_INIT_AT_FORK") != NULL : !pool_released; }
+
+void gibbs_guard_forks(void) {
+    /* The runtime that runs our threads need not be the one that we were built for: PyTorch makes its own
+     * global, and conda gives LLVM's the name of GCC's. So what only some runtimes have is looked up in it. */
+    Dl_info library;
+    void *runtime = NULL;
+    if (dladdr((void *)omp_get_thread_num, &library)) runtime = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    if (runtime) {
+        is_llvm = dlsym(runtime, "__kmpc_fork_call") != NULL;
+        release_pool = (int (*)(int))dlsym(runtime, "omp_pause_resource_all");
+        place_number = (int (*)(void))dlsym(runtime, "omp_get_place_num");
+    }
+    pthread_atfork(before_fork, NULL, in_child);
 }
-static void in_child(void) { stranded |= !pool_released; }
 
-void gibbs_guard_forks(void) { pthread_atfork(before_fork, NULL, in_child); }
+static void run_team(void (*task)(void *, int64_t, int), void *context, int64_t n, int threads, int dynamic) {
+    int64_t next = 0, i;
+#ifdef __linux__
+    cpu_set_t callers_cpus;
+    int rebinds = is_bound && place_number && !sched_getaffinity(0, sizeof callers_cpus, &callers_cpus);
+    int callers_place = rebinds && place_number() > 0 ? place_number() : 0;
 #endif
-
+#pragma omp parallel num_threads(threads) private(i)
+    {
+        int thread = omp_get_thread_num(), size = omp_get_num_threads();
+#ifdef __linux__
+        /* A runtime that was loaded after another had bound the main thread knows of one place only. */
+        if (rebinds && thread && place_number() == callers_place)
+            sched_setaffinity(0, sizeof bound_cpus, &bound_cpus);
+#endif
+        if (dynamic)
+            while ((i = __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED)) < n) task(context, i, thread);
+        else
+            for (i = n * thread / size; i < n * (thread + 1) / size; i++) task(context, i, thread);
+    }
+#ifdef __linux__
+    /* OpenMP binds the caller too, and every thread and process that it starts would inherit that one place. */
+    if (rebinds) sched_setaffinity(0, sizeof callers_cpus, &callers_cpus);
+#endif
+}
 #else
 int gibbs_has_openmp(void) { return 0; }
-int gibbs_openmp_limit(void) { return 1; }
-int gibbs_openmp_processors(void) { return 1; }
 int gibbs_threads_usable(void) { return 0; }
 void gibbs_guard_forks(void) {}
 #endif
+
+void gibbs_parallel(void (*task)(void *, int64_t, int), void *context, int64_t n, int threads, int dynamic) {
+#ifdef _OPENMP
+    if (threads > 1) {
+        run_team(task, context, n, threads, dynamic);
+        return;
+    }
+#endif
+    (void)threads, (void)dynamic;
+    for (int64_t i = 0; i < n; i++) task(context, i, 0);
+}
