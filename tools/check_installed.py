@@ -8,6 +8,7 @@ import importlib
 import os
 import platform
 import re
+import signal
 import time
 import warnings
 from pathlib import Path
@@ -74,6 +75,21 @@ def check_threads() -> None:
     assert time.thread_time() - own < 0.9 * (time.process_time() - process), "no other thread did any work"
 
 
+def check_fork() -> None:
+    """A child does not wait for its parent's threads, whichever OpenMP runtime started them."""
+    import numpy as np
+
+    import gibbs
+
+    X = np.random.default_rng(0).normal(size=(20_000, 20))
+    y = X[:, 0] + np.sin(np.arange(len(X)))
+    expected = gibbs.fit(gibbs.Huber(), X, y).coef
+    if (child := os.fork()) == 0:
+        signal.alarm(120)
+        os._exit(not np.allclose(gibbs.fit(gibbs.Huber(), X, y).coef, expected, rtol=0, atol=1e-9))
+    assert os.waitpid(child, 0)[1] == 0, "a forked child hung or failed"
+
+
 def use(framework: str) -> None:
     """Import a framework and start its own OpenMP threads."""
     if framework == "torch":
@@ -99,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     frameworks = {"nargs": "+", "default": [], "choices": ["torch", "sklearn"]}
     parser.add_argument("--first", **frameworks, help="use these before gibbs is imported")
-    parser.add_argument("--then", **frameworks, help="use these afterwards, and check again")
+    parser.add_argument("--then", **frameworks, help="use these just after it is imported")
     parser.add_argument("--simd", default=widest_simd(), help="the instruction set that must be chosen")
     parser.add_argument("--serial", action="store_true", help="expect a build without OpenMP, which says so")
     parser.add_argument("--bundled", action="store_true", help="expect the wheel's own copy of OpenMP")
@@ -122,13 +138,16 @@ def main() -> None:
         homes = (package.parent / "gibbs_density.libs", package / ".dylibs")
         assert any(path.parent in homes for path in loaded), loaded
 
-    for frameworks_now in [[], options.then] if options.then else [[]]:
-        for framework in frameworks_now:
-            use(framework)
-        run_readme_example()
-        check_kernels()
-        if not options.serial:
-            check_threads()
+    if options.then and not options.serial:
+        check_threads()
+    # Modules that gibbs loads only now may bind to these frameworks' OpenMP.
+    for framework in options.then:
+        use(framework)
+    run_readme_example()
+    check_kernels()
+    if not options.serial:
+        check_threads()
+        check_fork()
     print(f"ok: {package} on Python {platform.python_version()}, {platform.machine()}: {info}")
 
 

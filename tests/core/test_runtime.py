@@ -1,7 +1,10 @@
+import importlib.util
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,10 +12,13 @@ from threadpoolctl import threadpool_limits
 
 import gibbs
 from gibbs import _core
-from gibbs._native import runtime
+from gibbs._native.cpus import cgroup_quota
 
 threaded = pytest.mark.skipif(not gibbs.build_info()["openmp"], reason="built without OpenMP")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+two_cores = pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs two cores, on Linux"
+)
 WORK = """
 import os, numpy as np, gibbs
 def work(n=10**6): return gibbs.LogCosh().given(np.arange(n) / n).log_prob(0.0, reduce="sum")
@@ -72,48 +78,120 @@ def test_default_follows_affinity():
     assert python(code + "; print(gibbs.get_num_threads())") == "1"
 
 
-@pytest.mark.parametrize(
-    ("cgroup", "files", "expected"),
-    [
-        ("0::/a/b", {"a/b/cpu.max": "max 100000"}, None),
-        ("0::/a/b", {"a/b/cpu.max": "800000 100000", "a/cpu.max": "250000 100000"}, 3),
-        ("0::/", {"cpu.max": "50000 100000"}, 1),
-        (
-            "3:cpu,cpuacct:/x",
-            {"cpu,cpuacct/cpu.cfs_quota_us": "200", "cpu,cpuacct/cpu.cfs_period_us": "100"},
-            2,
-        ),
-        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, None),
-    ],
-)
-def test_cgroup_quota(tmp_path, cgroup, files, expected):
-    for name, text in {
-        "proc/self/cgroup": cgroup,
-        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert runtime._cgroup_quota(str(tmp_path)) == expected
-
-
-def test_quota_limits_the_default(monkeypatch):
-    monkeypatch.setattr(runtime, "_cgroup_quota", lambda: 1)
-    assert runtime._allowed_cpus() == 1
+@threaded
+def test_only_one_module_uses_openmp():
+    files = Path(gibbs.__file__).parent.rglob("*.so")
+    users = {path.name for path in files if re.search(rb"GOMP_|__kmpc_|lib[gi]?omp", path.read_bytes())}
+    assert {name.partition(".")[0] for name in users} == {"_core"}
 
 
 @threaded
-def test_setting_reaches_other_threads_and_yields_to_threadpoolctl():
-    code = """
-import gibbs
-from concurrent.futures import ThreadPoolExecutor
-from threadpoolctl import threadpool_limits
-gibbs.set_num_threads(6)
-print(ThreadPoolExecutor().submit(gibbs.get_num_threads).result())
-for limit in 2, 9:
-    with threadpool_limits(limit):
-        print(gibbs.get_num_threads())
+@two_cores
+@pytest.mark.parametrize("first", ["", "import sklearn"], ids=["alone", "after another runtime"])
+@pytest.mark.parametrize(
+    "setting", [{"OMP_PROC_BIND": "true"}, {"OMP_PROC_BIND": "master"}, {"OMP_PLACES": "threads"}], ids=str
+)
+def test_bound_threads_have_every_core(first, setting):
+    code = f"""import os, numpy
+allowed = os.sched_getaffinity(0)
+{first}
+own = os.sched_getaffinity(0)
+{WORK}
+before = set(os.listdir("/proc/self/task"))
+print(gibbs.get_num_threads())
+gibbs.set_num_threads(2)
+work()
+(worker,) = set(os.listdir("/proc/self/task")) - before
+print(os.sched_getaffinity(0) == own, os.sched_getaffinity(int(worker)) - {{min(allowed)}} != set())
 """
-    assert python(code, OMP_NUM_THREADS="4").split() == ["6", "2", "6"]
+    cpus = len(os.sched_getaffinity(0))
+    assert python(code, **setting).split() == [str(min(cpus, cgroup_quota() or cpus)), "True", "True"]
+
+
+@threaded
+@two_cores
+def test_binding_stays_within_the_affinity():
+    code = "import os; os.sched_setaffinity(0, [max(os.sched_getaffinity(0))]); import gibbs"
+    assert python(code + "; print(gibbs.get_num_threads())", OMP_PROC_BIND="true") == "1"
+
+
+V2 = "/ /cg rw shared:4 - cgroup2 cgroup2 rw"
+
+
+def v1(folder, quota):
+    return {f"{folder}/cpu.cfs_quota_us": str(quota), f"{folder}/cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "mount", "files", "expected"),
+    [
+        ("0::/a/b", V2, {"cg/a/b/cpu.max": "max 100000"}, None),
+        ("0::/a/b", V2, {"cg/a/b/cpu.max": "800000 100000", "cg/a/cpu.max": "250000 100000"}, 3),
+        ("0::/a/b", V2, {"cg/a/cpu.max": "200000 100000", "cg/a/c/cpu.max": "100000 100000"}, 2),
+        ("0::/", V2, {"cg/cpu.max": "50000 100000"}, 1),
+        ("0::/../b", V2, {"cg/cpu.max": "50000 100000", "b/cpu.max": "50000 100000"}, None),
+        ("0::/a b:c", r"/ /c\040g rw - cgroup2 none rw", {"c g/a b:c/cpu.max": "200000 100000"}, 2),
+        ("3:cpu:/", "/ /cg rw - cgroup cgroup rw,cpu", v1("cg", -1), None),
+        ("3:cpuacct,cpu:/a\n0::/", "/ /cg rw - cgroup cgroup rw,cpuacct,cpu", v1("cg", 200000), 2),
+        ("3:cpu:/pod/a", "/pod /cg rw - cgroup cgroup rw,cpu", v1("cg", 400000) | v1("cg/a", 150000), 2),
+        ("3:cpu:/pod2", "/pod /cg rw - cgroup cgroup rw,cpu", v1("cg", 100000), None),
+        ("3:cpu:/\n2:cpuset:/a", "/ /cg rw - cgroup cgroup rw,cpu", v1("cg/a", 100000), None),
+    ],
+    ids=[
+        *("none", "parent", "sibling", "namespace", "outside the namespace", "odd names"),
+        *("v1 none", "v1 hybrid", "v1 nested in a container", "v1 outside the mount", "v1 other controller"),
+    ],
+)
+def test_cgroup_quota(tmp_path, cgroup, mount, files, expected):
+    for name, text in {"proc/self/cgroup": cgroup, "proc/self/mountinfo": f"7 1 0:3 {mount}", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cgroup_quota(str(tmp_path)) == expected
+
+
+@threaded
+@two_cores
+def test_quota_limits_the_default():
+    code = """
+import importlib, gibbs
+gibbs._native.cpus.cgroup_quota = lambda: 1
+print(importlib.reload(gibbs._native.runtime).get_num_threads())
+"""
+    assert python(code) == "1"
+
+
+@threaded
+@pytest.mark.parametrize("imports", ["gibbs, threadpoolctl", "threadpoolctl, gibbs"])
+def test_setting_reaches_other_threads_and_yields_to_threadpoolctl(imports):
+    code = f"""
+import {imports}
+from concurrent.futures import ThreadPoolExecutor
+gibbs.set_num_threads(6)
+for limit in 2, 4, 9:
+    with threadpoolctl.threadpool_limits(limit):
+        print(gibbs.get_num_threads(), ThreadPoolExecutor().submit(gibbs.get_num_threads).result())
+with threadpoolctl.threadpool_limits(3):
+    with threadpoolctl.threadpool_limits(1):
+        gibbs.set_num_threads(7)
+    print(gibbs.get_num_threads())
+print(gibbs.get_num_threads())
+"""
+    assert python(code, OMP_NUM_THREADS="4").split() == ["2", "6", "4", "6", "6", "6", "3", "7"]
+
+
+@threaded
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_pytorch_has_its_own_count():
+    code = """
+import torch, gibbs, threadpoolctl
+torch.set_num_threads(1)
+print(gibbs.get_num_threads())
+with threadpoolctl.threadpool_limits(1):
+    print(gibbs.get_num_threads())
+gibbs.set_num_threads(5)
+print(gibbs.get_num_threads(), torch.get_num_threads())
+"""
+    assert python(code, OMP_NUM_THREADS="3").split() == ["3", "1", "5", "1"]
 
 
 @pytest.mark.parametrize(("n", "error"), [(0, ValueError), (10**6, ValueError), (1.5, TypeError)])
@@ -152,7 +230,7 @@ def test_several_python_threads():
 
 
 def test_import_loads_neither_scipy_nor_a_framework():
-    heavy = {"narwhals", "scipy", "torch", "sklearn", "pandas", "dask", "matplotlib"}
+    heavy = {"narwhals", "scipy", "torch", "sklearn", "pandas", "dask", "matplotlib", "threadpoolctl"}
     code = f"import sys, gibbs; print({heavy} & set(sys.modules))"
     assert python(code) == "set()"
 

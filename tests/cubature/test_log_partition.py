@@ -1,5 +1,8 @@
 """gibbs.log_partition against energies whose Z is known."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -70,10 +73,76 @@ def test_a_spike_on_a_slab(dim):
     check(summed(elliptical(dim, width=1e-6, condition=2), elliptical(dim, condition=2)), dim, np.log(2))
 
 
+def as_rows(centres, widths):
+    parts = [elliptical(len(c), None, c, w, condition=3) for c, w in zip(centres, widths, strict=True)]
+    return summed(*parts)
+
+
+def as_norms(centres, widths):
+    def energy(x):
+        z = np.linalg.norm(x[:, None] - centres, axis=2) / widths
+        return -np.log(np.exp(-z * z / 2) @ (np.sqrt(2 * np.pi) * widths) ** -x.shape[1])
+
+    return energy
+
+
+def as_scipy(centres, widths):
+    parts = [stats.multivariate_normal(c, w * w) for c, w in zip(centres, widths, strict=True)]
+    return lambda x: -special.logsumexp([np.atleast_1d(part.logpdf(x)) for part in parts], axis=0)
+
+
+def in_place(centres, widths):
+    def energy(x):
+        total = np.full(len(x), -np.inf)
+        for centre, width in zip(centres, widths, strict=True):
+            term = np.full(len(x), -len(centre) * np.log(np.sqrt(2 * np.pi) * width))
+            for column, middle in zip(x.T, centre, strict=True):
+                term -= ((column - middle) / width) ** 2 / 2
+            np.logaddexp(total, term, out=total)
+        return -total
+
+    return energy
+
+
+@pytest.mark.parametrize(
+    ("spelling", "dim"), [(as_rows, 2), (as_rows, 10), (as_norms, 5), (as_scipy, 8), (in_place, 6)]
+)
+def test_narrow_modes_at_random_places(spelling, dim):
+    rng = np.random.default_rng(dim)
+    centres = np.vstack([np.zeros(dim), 5 * rng.normal(size=(2, dim))])
+    result = gibbs.log_partition(spelling(centres, np.array([1, *10 ** rng.uniform(-4, -2, 2)])), dim, rng=0)
+    assert abs(result.log_z - np.log(3)) < 4 * result.error < 4e-3
+
+
+def test_narrow_modes_in_some_coordinates():
+    pair = as_rows(np.array([[0.0, 0.0], [4.3, -2.9]]), [1, 1e-3])
+    check(lambda x: pair(x[:, :2]) + pair(x[:, 2:4]) + np.pi * x[:, 4] ** 2, 5, np.log(4))
+
+
+def test_more_narrow_modes_than_can_be_listed_are_refused():
+    centres = np.vstack([np.zeros(4), 2 * np.random.default_rng(0).normal(size=(45, 4))])
+    with pytest.raises(gibbs.IntegrationError, match="no sample came near"):
+        gibbs.log_partition(as_norms(centres, np.array([1] + [1e-3] * 45)), 4, rng=0)
+
+
+def test_an_energy_that_takes_only_plain_arrays_and_a_running_profiler():
+    def energy(x):
+        if type(x) is not np.ndarray:
+            raise TypeError
+        return np.pi * squared_norm(x)
+
+    for profiler in (lambda *event: None), None:
+        sys.setprofile(profiler)
+        check(energy, 1, 0.0)
+        assert sys.getprofile() is profiler
+
+
 def test_a_needle_is_found_from_a_hint():
     place = np.arange(6.0) * 7 - 11
     energy = summed(elliptical(6, 4.0, condition=2), elliptical(6, centre=place, width=1e-4, condition=2))
-    check(energy, 6, np.log(2), modes=place + 1e-4)
+    # On another thread its terms are out of sight, as those of compiled code are.
+    with ThreadPoolExecutor(1) as pool:
+        check(lambda x: pool.submit(energy, np.asarray(x)).result(), 6, np.log(2), modes=place + 1e-4)
 
 
 @pytest.mark.parametrize("dim", [2, 20])

@@ -47,7 +47,8 @@ def log_partition(
     dim : int
         The number of dimensions, from 1 to 100.
     modes : array_like of shape (dim,) or (m, dim), optional
-        Points near modes that the search might miss. It starts from them as well as from its own.
+        More starts for the search. It needs them for a narrow mode of an energy that is compiled, or
+        computed in PyTorch or JAX, since it can follow only terms that are NumPy arrays.
     rng : numpy.random.Generator or int, optional
         The source of all randomness.
 

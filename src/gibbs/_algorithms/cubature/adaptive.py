@@ -50,9 +50,12 @@ class _Share:
     def __init__(self, energy: Energy, mode: Mode, modes: list[Mode], log_unit: float) -> None:
         self._energy, self._mode, self._modes, self._log_unit = energy, mode, modes, log_unit
         centres = np.array([other.centre for other in modes])
-        self._spacings = [np.sort(other.distance(centres))[:2].max() for other in modes]
-        self._log_extent = LOG_RADII[mode.log_shell_mass > mode.log_shell_mass.max() - 30].max()
-        widths_from_origin = (np.abs(mode.centre) @ np.abs(np.linalg.inv(mode.axes))).max()
+        gaps, self._index = np.array([other.distance(centres) for other in modes]), modes.index(mode)
+        self._biases = np.nan_to_num(gaps.T / gaps, nan=1.0) ** _SHARE_POWER
+        # Beyond its own mass, a mode has a share of the others'.
+        own_extent = LOG_RADII[mode.log_shell_mass > mode.log_shell_mass.max() - 30].max()
+        self._log_extent = max(own_extent, np.log(2 * gaps[self._index].max()))
+        widths_from_origin = (np.abs(mode.centre) @ np.abs(mode.inverse_axes)).max()
         self.rounding = float(energy.eps * (100 + 4 * abs(mode.value) + widths_from_origin))
         self._effort = min(1.0, 2 / len(modes))
         self.tolerance = max(_TOLERANCE, self.rounding)
@@ -148,6 +151,8 @@ class _Share:
         density = np.exp(log_volume - self._log_unit - self._energy.integrand(points, self._mode.centre))
         if len(self._modes) == 1:
             return np.asarray(density)
-        distances = [m.distance(points) / gap for m, gap in zip(self._modes, self._spacings, strict=True)]
-        own = next(d for mode, d in zip(self._modes, distances, strict=True) if mode is self._mode)
-        return np.asarray(np.nan_to_num(density / sum((own / d) ** _SHARE_POWER for d in distances)))
+        # Each pair of modes divides space half way between them, whatever their widths.
+        distances = np.array([mode.distance(points) for mode in self._modes])
+        nearness = (distances.min(axis=0) / distances) ** _SHARE_POWER
+        shares = nearness / (self._biases @ nearness)
+        return np.asarray(np.nan_to_num(density * shares[self._index] / shares.sum(axis=0)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +19,7 @@ LOG_RADII = np.concatenate([np.arange(-4, 12, 0.25), np.arange(12, 40, 1.0), np.
 _LEAST_EXCESS = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mode:
     """A minimum of the energy. The point at ``z`` in its frame is ``centre + z @ axes``."""
 
@@ -33,9 +34,14 @@ class Mode:
         """A rough logarithm of the mass around the mode."""
         return float(self.log_shell_mass.max() + np.linalg.slogdet(self.axes)[1])
 
+    @cached_property
+    def inverse_axes(self) -> Array:
+        """The map into its frame."""
+        return np.asarray(np.linalg.inv(self.axes), float)
+
     def distance(self, points: Array) -> Array:
         """How many widths away the points (n, dim) are."""
-        z = (points - self.centre) @ np.linalg.inv(self.axes)
+        z = (points - self.centre) @ self.inverse_axes
         return np.asarray(np.sqrt(np.einsum("...i,...i", z, z)))
 
     def typical_energy(self, points: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from gibbs._algorithms.cubature import mixture
-from gibbs._algorithms.cubature.energy import Array, Energy
+from gibbs._algorithms.cubature.energy import Array, Energy, show
 from gibbs._algorithms.cubature.frames import Mode
 from gibbs._algorithms.cubature.mixture import Component
 from gibbs._algorithms.cubature.product import Product
@@ -83,9 +83,21 @@ def importance_sample(energy: Energy, modes: list[Mode], complete: bool, rng: np
         doubt = _doubt(weights.ravel())
         if error < _GOOD_ERROR and doubt is None:
             break
+    if not complete:
+        doubt = doubt or _unsampled(modes, proposal[0], float(log_weights.max()), log_z + np.log(error))
     if doubt is not None and not complete:
         doubt = f"the search kept finding new modes, and {doubt}"
     return Sampled(log_z, error + 4 * energy.eps * abs(log_z), doubt)
+
+
+def _unsampled(modes: list[Mode], proposal: Component, heaviest: float, log_error: float) -> str | None:
+    """A proposal that spans the modes steps over a narrow one, and no weight that it drew would tell."""
+    for mode in modes:
+        log_weight = -mode.value - proposal.log_density(mode.centre[None])[0]
+        log_mass = -mode.value + np.linalg.slogdet(np.sqrt(2 * np.pi) * mode.axes)[1]
+        if log_weight > heaviest + 2 and log_mass + np.log(len(modes)) > log_error:
+            return f"no sample came near the one at {show(mode.centre)}"
+    return None
 
 
 def _relative(log_weights: Array) -> Array:
