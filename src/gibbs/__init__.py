@@ -8,7 +8,8 @@ import typing as _typing
 
 from gibbs._native.runtime import build_info, get_num_threads, set_num_threads
 
-# isort: split (the runtime comes first, since it loads OpenMP)
+# The runtime comes first, to see the CPUs before OpenMP is loaded.
+# isort: split
 from gibbs._algorithms.logsumexp import logsumexp
 from gibbs._base import deferred as _deferred
 from gibbs._base.errors import (

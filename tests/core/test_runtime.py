@@ -143,7 +143,11 @@ def v1(folder, quota):
     ],
 )
 def test_cgroup_quota(tmp_path, cgroup, mount, files, expected):
-    for name, text in {"proc/self/cgroup": cgroup, "proc/self/mountinfo": f"7 1 0:3 {mount}", **files}.items():
+    for name, text in {
+        "proc/self/cgroup": cgroup,
+        "proc/self/mountinfo": f"7 1 0:3 {mount}",
+        **files,
+    }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cgroup_quota(str(tmp_path)) == expected

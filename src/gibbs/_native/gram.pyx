@@ -81,7 +81,8 @@ cdef object describe(Pass* job, const double[:, :] x, centre):
 cdef void predict_piece(void* context, int64_t k, int thread) noexcept nogil:
     cdef Pass* job = <Pass*>context
     gibbs_predict[current_isa()](
-        &job.x, first_row(job, k), first_row(job, k + 1), job.factors, job.constant, job.out[0], job.scratch[k]
+        &job.x, first_row(job, k), first_row(job, k + 1), job.factors, job.constant, job.out[0],
+        job.scratch[k],
     )
 
 

@@ -69,7 +69,11 @@ class _Recorded(np.ndarray):
         return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
 
     def __array_function__(  # type: ignore[override]
-        self, function: Callable[..., object], types: object, args: tuple[object, ...], kwargs: dict[str, object]
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
     ) -> object:
         result = function(*map(_plain, args), **{name: _plain(value) for name, value in kwargs.items()})
         if type(result) is not np.ndarray:
@@ -131,13 +135,13 @@ class Terms:
                     near, (low, middle) = rises[:_NEAR, column], np.sort(far[:, column])[[10, _ROWS // 2]]
                     steepness = np.abs(near[np.isfinite(near)]).max()
                     shape = (np.round(near / steepness, 8) + 0.0).tobytes()
-                    bowl = (steepness, float(np.nan_to_num(low / middle)), k, column, sign)
+                    bowl = (float(steepness), float(np.nan_to_num(low / middle)), k, int(column), sign)
                     found[shape] = max(bowl, found.get(shape, bowl))
         bowls = [bowl[2:] for bowl in sorted(found.values(), key=lambda bowl: -bowl[1])]
         return cls(energy.function, energy.dim, energy.eps, list(arrays), np.array(bowls, int).reshape(-1, 3))
 
     def minima(self, centres: Array) -> Array:
-        """Where the bowls lead from each centre. One that ignores some coordinates leaves them as they are."""
+        """Where the bowls lead from each centre. Each moves only the coordinates that it depends on."""
         bowl, centre = np.divmod(np.arange(min(len(self.bowls) * len(centres), _MOST_STARTS)), len(centres))
         return descend(self.among(bowl), centres[centre])[0]
 

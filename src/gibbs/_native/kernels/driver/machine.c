@@ -63,10 +63,11 @@ static void in_child(void) { stranded |= is_llvm ? getenv("KMP_INIT_AT_FORK") !=
 
 void gibbs_guard_forks(void) {
     /* The runtime that runs our threads need not be the one that we were built for: PyTorch makes its own
-     * global, and conda gives LLVM's the name of GCC's. So what only some runtimes have is looked up in it. */
+     * global, and conda gives LLVM's the name of GCC's. So what not all of them have is looked up in it. */
     Dl_info library;
     void *runtime = NULL;
-    if (dladdr((void *)omp_get_thread_num, &library)) runtime = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    if (dladdr((void *)omp_get_thread_num, &library))
+        runtime = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
     if (runtime) {
         is_llvm = dlsym(runtime, "__kmpc_fork_call") != NULL;
         release_pool = (int (*)(int))dlsym(runtime, "omp_pause_resource_all");
@@ -76,15 +77,16 @@ void gibbs_guard_forks(void) {
 }
 
 static void run_team(void (*task)(void *, int64_t, int), void *context, int64_t n, int threads, int dynamic) {
-    int64_t next = 0, i;
+    int64_t next = 0;
 #ifdef __linux__
     cpu_set_t callers_cpus;
     int rebinds = is_bound && place_number && !sched_getaffinity(0, sizeof callers_cpus, &callers_cpus);
     int callers_place = rebinds && place_number() > 0 ? place_number() : 0;
 #endif
-#pragma omp parallel num_threads(threads) private(i)
+#pragma omp parallel num_threads(threads)
     {
         int thread = omp_get_thread_num(), size = omp_get_num_threads();
+        int64_t i = n * thread / size, end = n * (thread + 1) / size;
 #ifdef __linux__
         /* A runtime that was loaded after another had bound the main thread knows of one place only. */
         if (rebinds && thread && place_number() == callers_place)
@@ -93,10 +95,10 @@ static void run_team(void (*task)(void *, int64_t, int), void *context, int64_t 
         if (dynamic)
             while ((i = __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED)) < n) task(context, i, thread);
         else
-            for (i = n * thread / size; i < n * (thread + 1) / size; i++) task(context, i, thread);
+            for (; i < end; i++) task(context, i, thread);
     }
 #ifdef __linux__
-    /* OpenMP binds the caller too, and every thread and process that it starts would inherit that one place. */
+    /* OpenMP binds the caller too, and the threads and processes that it starts would inherit its place. */
     if (rebinds) sched_setaffinity(0, sizeof callers_cpus, &callers_cpus);
 #endif
 }
