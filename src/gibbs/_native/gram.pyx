@@ -109,7 +109,7 @@ cdef void gram_piece(void* context, int64_t k, int thread) noexcept nogil:
 
 
 def cross_products(const double[:, :] x, centre, const double[::1] weight, list vectors):
-    """``A.T @ diag(weight) @ A`` (None without a weight) and ``vectors @ A``, for ``A = x - centre``."""
+    """``A.T @ diag(weight) @ A`` (empty with no weight) and ``vectors @ A``, for ``A = x - centre``."""
     cdef Pass job
     _centre = describe(&job, x, centre)
     cdef int64_t n = job.n, p = job.x.columns, padded = job.x.padded, count = len(vectors), j
@@ -135,7 +135,7 @@ def cross_products(const double[:, :] x, centre, const double[::1] weight, list 
     total = partial.sum(axis=0).reshape(-1, padded)
     products = total[padded:padded + count, :p]
     if weight is None:
-        return None, products
+        return np.empty(0), products
     square = total[:p, :p]
     return np.where(np.tri(p, dtype=bool), square, square.T), products
 
