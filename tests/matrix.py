@@ -52,6 +52,10 @@ def cross_entropy(y, f, scale):
     return mp.log(mp.fsum(mp.exp((x - f[int(y)]) / scale) for x in f))
 
 
+def smoothed(y, f, scale):
+    return 0.75 * cross_entropy(y, f, scale) + mp.fsum(cross_entropy(k, f, scale) for k in range(len(f))) / 20
+
+
 def mahalanobis(y, f, scale, chol):
     return mp.norm(mp.lu_solve(mp.matrix(chol), (mp.matrix(y) - mp.matrix(f)) / scale)) ** 2 / 2
 
@@ -132,6 +136,14 @@ CASES = [
         "from_loss",
         gibbs.from_loss(lambda y, f, c: c * (np.log(y) - f) ** 2, support=(0, np.inf), c=2.0),
         lambda y, f, scale, c: c * (mp.log(y) - f) ** 2,
+    ),
+    Case("smoothed", gibbs.CrossEntropy(label_smoothing=0.25), smoothed, width=5),
+    Case(
+        "from_claim",
+        gibbs.from_loss(
+            lambda y, f, c: c * y * np.exp(-f), support=(0, np.inf), log_z=lambda f, c: f - np.log(c), c=2.0
+        ),
+        lambda y, f, scale, c: c * y * mp.exp(-f),
     ),
     Case("inflated", gibbs.ZeroInflated(gibbs.Poisson(), 0.25), inflated(poisson)),
     Case("hurdle", gibbs.Hurdle(gibbs.Poisson(), 0.25), hurdle(poisson)),

@@ -38,10 +38,12 @@ from gibbs._model.support import Finite, Integers
 
 if _typing.TYPE_CHECKING:
     from gibbs._algorithms.cubature import log_partition
+    from gibbs._families.combinators.mixture import Mixture
     from gibbs._families.combinators.transformed import Transformed
     from gibbs._families.combinators.zeros import Hurdle, ZeroInflated
     from gibbs._families.relations.divergences import cross_entropy, kl_divergence
     from gibbs._families.user import from_loss, from_norm, from_residual
+    from gibbs._families.user.logits import from_logits
     from gibbs._stats.comparing import (
         Comparison,
         CrossValidation,
@@ -65,6 +67,8 @@ _deferred.plug_in("dask", "gibbs._adapters.dask")
 _LAZY = {
     "_families.combinators.zeros": ("Hurdle", "ZeroInflated"),
     "_families.combinators.transformed": ("Transformed",),
+    "_families.combinators.mixture": ("Mixture",),
+    "_families.user.logits": ("from_logits",),
     "_families.user": ("from_loss", "from_norm", "from_residual"),
     "_algorithms.cubature": ("log_partition",),
     "_families.relations.divergences": ("cross_entropy", "kl_divergence"),
@@ -114,6 +118,7 @@ __all__ = [
     "LogCosh",
     "Loss",
     "Mahalanobis",
+    "Mixture",
     "NoMaximumError",
     "NotNormalizableError",
     "Pinball",
@@ -133,6 +138,7 @@ __all__ = [
     "fit",
     "fit_model",
     "fit_noise",
+    "from_logits",
     "from_loss",
     "from_norm",
     "from_residual",

@@ -47,12 +47,15 @@ LOSSES = {
     "inflated": lambda: gibbs.ZeroInflated(gibbs.Huber(2.0), 0.25),
     "hurdle": lambda: gibbs.Hurdle(gibbs.Poisson(), 0.25),
     "transformed": lambda: gibbs.Transformed(gibbs.StudentT(3.0), np.arcsinh),
+    "mixture": lambda: gibbs.Mixture(gibbs.Huber(2.0), logits=[0.0, 1.0, -1.0]),
+    "smoothed": lambda: gibbs.CrossEntropy(label_smoothing=0.125),
+    "claimed": lambda: gibbs.from_loss(lambda y, f: y * np.exp(f), support=(0, np.inf), log_z=lambda f: -f),
     "untraced": lambda: gibbs.from_residual(math.fabs),
 }
 
 
 def loss_answers(loss):
-    y = [0, 1, 2, 1] if isinstance(loss, gibbs.CrossEntropy) else (X > 0.3) * 1.0
+    y = [0, 1, 2, 1] if isinstance(loss, gibbs.CrossEntropy | gibbs.Mixture) else (X > 0.3) * 1.0
     return dict(zip(("log_prob", "grad"), loss.given(X).log_prob_and_grad(y), strict=True))
 
 

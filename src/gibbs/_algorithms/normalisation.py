@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from gibbs._algorithms.claims import check_claim
 from gibbs._base.arrays import Values
 from gibbs._base.batches import is_float32, without_repeats
 from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, evaluate
@@ -19,6 +20,9 @@ def normalised_kernel(family: Family, quantity: int, args: tuple[Values, ...]) -
     """The kernel for a quantity of a family at ``args`` = (y, f, scale, *shapes)."""
     if quantity == ENERGY:
         return _energy_on_support(family)
+    if family.claimed_log_z:
+        check_claim(family, family.claimed_log_z, args[1:])
+        return _claimed(family)
     in_u = family.is_location_scale
     first = FIRST_SHAPE if in_u else 1
     compact = args[:first] + tuple(map(without_repeats, args[first:]))
@@ -32,6 +36,12 @@ def normalised_kernel(family: Family, quantity: int, args: tuple[Values, ...]) -
         partition = Partition(Problem(family), in_u, slots)
     shortcut = interpolant(family, compact, n_distinct) if in_u else _table(family, compact, partition)
     return Normalised(partition.problem, shortcut or partition, partition, in_u, False)
+
+
+@lru_cache(128)
+def _claimed(family: Family) -> Kernel:
+    precise = Partition(Problem(family))
+    return Normalised(precise.problem, family.claimed_log_z, precise, False, False)
 
 
 @lru_cache(128)

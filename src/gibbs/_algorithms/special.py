@@ -12,6 +12,7 @@ from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 
 LN2 = math.log(2)
+_SIGN_BIT = np.int64(-(2**63))
 
 
 def log_complement(log_p: Array) -> Array:
@@ -30,6 +31,11 @@ def exp_remainder(x: Array) -> Array:
 def log_ratio(a: Array, b: Array) -> Array:
     """log(a / b), accurate near 1 and beyond overflow."""
     return np.where(np.abs(a - b) < b / 2, np.log1p((a - b) / b), np.log(a) - np.log(b))
+
+
+def weighted(chance: Values, value: Values) -> Array:
+    """What cannot happen adds nothing, even if it is infinite or undefined."""
+    return np.where(chance == 0, 0.0, chance * value)
 
 
 def log_sphere_area(dimension: int) -> float:
@@ -68,3 +74,21 @@ def log_gamma_tails(a: Array, x: Array, log_front: Callable[[Array], Array]) -> 
         log_small[far] = log_front(far) + np.log(rest / np.abs(gap))
     log_large = log_complement(log_small)
     return np.where(is_upper, log_large, log_small), np.where(is_upper, log_small, log_large)
+
+
+def _ranks(x: Array) -> Array:
+    """Doubles as integers in the same order, and the reverse."""
+    bits = x.view(np.int64)
+    return np.where(bits < 0, _SIGN_BIT - bits, bits)
+
+
+def first_where(holds: Callable[[Array], Array], before: Array, after: Array) -> Array:
+    """The double nearest to ``before`` at which a condition holds, as it does at ``after``."""
+    fails, passes = _ranks(before), _ranks(after)
+    for _ in range(64):
+        middle = (fails >> 1) + (passes >> 1) + (fails & passes & 1)
+        if np.all((middle == fails) | (middle == passes)):
+            break
+        passed = holds(_ranks(middle).view(np.float64))
+        fails, passes = np.where(passed, fails, middle), np.where(passed, middle, passes)
+    return _ranks(passes).view(np.float64)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from functools import cache
+from math import inf
 
 import numpy as np
 
@@ -18,15 +18,17 @@ from gibbs._model.parameter import (
     LOGIT,
     TEMPERATURE,
     VECTOR_F,
+    Parameter,
+    Range,
 )
 from gibbs._model.support import Classes
 from gibbs._native import builtin
 
-_LOGITS = VECTOR_F._replace(link=LOGIT)
-_CLASS_PARTITION = builtin.ZeroPartition()
+LOGITS = VECTOR_F._replace(link=LOGIT)
+_SMOOTHING = Parameter("label_smoothing", Range(0.0, 1.0, "from 0 to 1"))
 _WITH_PROBABILITIES = Signature(
     Argument("y", 0.0, HUGE, "class probabilities, none negative or infinite", row_axes=1),
-    _LOGITS.argument,
+    LOGITS.argument,
     TEMPERATURE.argument,
 )
 
@@ -48,16 +50,15 @@ def _holds_probabilities(y: Array, f: Array) -> bool:
     return y.dtype.kind == "f"
 
 
-@cache
-def _probabilities_kernel(tolerance: float) -> Kernel:
-    return builtin.Softmax("probabilities", tolerance=tolerance)
+class ClassEnergy(Energy):
+    """``kernel`` takes labels."""
 
-
-class _Softmax(Energy):
     has_log_z = True
+    ignore_index: int | None = None
+    partition: Kernel = builtin.ZeroPartition()
 
-    def __init__(self, ignore_index: int | None) -> None:
-        self.ignore_index, self.kernel = ignore_index, builtin.Softmax("labels", ignore_index)
+    def on_probabilities(self, tolerance: float) -> Kernel:
+        raise NotImplementedError
 
     def evaluate(
         self,
@@ -73,9 +74,9 @@ class _Softmax(Energy):
         y, f = map(np.asarray, args[:2])
         kernel, total_weight = self.kernel, None
         if quantity == LOG_PARTITION:
-            kernel = _CLASS_PARTITION
+            kernel = self.partition
         elif _holds_probabilities(y, f):
-            kernel, signature = _probabilities_kernel(_sum_tolerance(y, f)), _WITH_PROBABILITIES
+            kernel, signature = self.on_probabilities(_sum_tolerance(y, f)), _WITH_PROBABILITIES
         elif (0,) in derivatives:
             raise ValueError('wrt="y" needs class probabilities; labels have no gradient')
         elif self.ignore_index is not None and reduce == "mean":
@@ -135,6 +136,23 @@ class _Softmax(Energy):
         )
 
 
+class _Softmax(ClassEnergy):
+    def __init__(self, ignore_index: int | None = None, smoothing: float = 0.0) -> None:
+        self.ignore_index, self._smoothing = ignore_index, smoothing
+        self.kernel = self._smoothed(inf, True) if smoothing else builtin.Softmax("labels", ignore_index)
+
+    def on_probabilities(self, tolerance: float) -> Kernel:
+        if self._smoothing:
+            return self._smoothed(tolerance, False)
+        return builtin.Softmax("probabilities", tolerance=tolerance)
+
+    def _smoothed(self, tolerance: float, takes_labels: bool) -> Kernel:
+        from gibbs._native.rows import Smoothed
+
+        inner = builtin.Softmax("probabilities", tolerance=tolerance)
+        return Smoothed(inner, self._smoothing, takes_labels, self.ignore_index)
+
+
 @public
 class CrossEntropy(DeclaredLoss):
     """ℓ = −log softmax(f / scale)[y], with logits on the last axis of ``f``: a categorical distribution.
@@ -146,6 +164,9 @@ class CrossEntropy(DeclaredLoss):
     ----------
     ignore_index
         A label whose samples give 0, have no gradient, and do not count in a mean.
+    label_smoothing
+        The share of each target that is spread evenly over all the classes, as in PyTorch. It changes what
+        ``y`` stands for, and not the distribution.
 
     Examples
     --------
@@ -156,18 +177,28 @@ class CrossEntropy(DeclaredLoss):
     """
 
     _support = Classes()
-    _parameters = (_LOGITS, TEMPERATURE)
-    _energy = _Softmax(None)
+    _parameters = (LOGITS, TEMPERATURE)
+    _energy = _Softmax()
     _is_convex = True
 
-    def __init__(self, ignore_index: int | None = None) -> None:
+    def __init__(self, ignore_index: int | None = None, label_smoothing: float = 0.0) -> None:
         try:
             self._ignore_index = None if ignore_index is None else operator.index(ignore_index)
         except TypeError:
             raise TypeError(f"ignore_index must be an integer or None; got {ignore_index!r}") from None
         self._set_up()
-        if ignore_index is not None:
-            self._family = dataclasses.replace(self._family, energy=_Softmax(self._ignore_index))
+        if np.ndim(smoothing := _SMOOTHING.frozen(label_smoothing)):
+            raise TypeError(f"label_smoothing must be one number; got {label_smoothing!r}")
+        self._smoothing = float(smoothing)
+        if ignore_index is not None or smoothing:
+            self._family = dataclasses.replace(
+                self._family, energy=_Softmax(self._ignore_index, self._smoothing)
+            )
+
+    @property
+    def label_smoothing(self) -> float:
+        """The share of each target that is spread over all the classes."""
+        return self._smoothing
 
     @property
     def ignore_index(self) -> int | None:
@@ -175,4 +206,5 @@ class CrossEntropy(DeclaredLoss):
         return self._ignore_index
 
     def _arguments(self) -> State:
-        return {} if self._ignore_index is None else {"ignore_index": self._ignore_index}
+        ignored = {} if self._ignore_index is None else {"ignore_index": self._ignore_index}
+        return {**ignored} | ({"label_smoothing": self._smoothing} if self._smoothing else {})

@@ -13,7 +13,7 @@ from gibbs._base.arrays import Array, Values, broadcast_shape
 from gibbs._base.batches import is_float32
 from gibbs._base.frames import UNLABELLED
 from gibbs._base.labels import Axis, Labels
-from gibbs._core import Argument, Signature
+from gibbs._core import Argument, Kernel, Signature
 from gibbs._model.energy import Energy
 from gibbs._model.formulas import Formulas
 from gibbs._model.parameter import IDENTITY, SCALE, Parameter
@@ -43,6 +43,22 @@ class Combination(NamedTuple):
     transform: Callable[[Array], Array] | None = None
 
 
+class Components(NamedTuple):
+    """Of a mixture. Its arguments are the family's, with the logits after the first ``n_shapes`` shapes.
+
+    Up to there they have a component on their last axis.
+    """
+
+    family: Family
+    n_shapes: int
+
+    def split(self, args: Sequence[Values], y: Values) -> tuple[tuple[Values, ...], Values]:
+        """The family's arguments, with y first and a last axis on each array; and the logits."""
+        logits = 2 + self.n_shapes
+        y, *shared = (np.asarray(x)[..., None] if np.ndim(x) else x for x in (y, *args[logits + 1 :]))
+        return (y, *args[:logits], *shared), args[logits]
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Family:
     """A loss without the values of its shapes, and so the key of all that is cached about it."""
@@ -64,6 +80,9 @@ class Family:
     # For a loss on the length of a vector: the scalar family of that length in so many dimensions.
     radial: Callable[[int], Family] | None = None
     combination: Combination | None = None
+    components: Components | None = None
+    # Gives log Z as its user has stated it, which is checked before it is trusted.
+    claimed_log_z: Kernel | None = None
     # If the integrator cannot take the family as it is: from the arguments (f, scale, *shapes), the
     # distribution of an outcome that is not a mass at 0, in a form that it can.
     regular: Regular | None = None
@@ -166,7 +185,9 @@ class Family:
         """The same energy on another support, where no formula holds."""
         if support == self.support:
             return self
-        return dataclasses.replace(self, support=support, formulas=Formulas(), has_log_z=False)
+        return dataclasses.replace(
+            self, support=support, formulas=Formulas(), has_log_z=False, claimed_log_z=None
+        )
 
 
 class Batch(NamedTuple):

@@ -57,6 +57,8 @@ class Formulas(NamedTuple):
     kl: Formula = None
     # The Cholesky factor of a normal family's covariance, from (size, scale, *shapes) and nothing else.
     normal_factor: Formula = None
+    # Of classes, if they are not f / scale, from (f, scale) and nothing else.
+    class_logits: Formula = None
     # For exact fits. The first gives None at shapes where ρ is not piecewise linear. The second is the w of
     # ρ = max(|u| − w, 0), and the third the distance within which a kink at 0 is rounded off.
     linear_pieces: Callable[..., LinearPieces | None] | None = None

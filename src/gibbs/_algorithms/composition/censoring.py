@@ -7,6 +7,7 @@ import numpy as np
 
 from gibbs._algorithms.composition.energy import ComposedEnergy
 from gibbs._algorithms.composition.members import Member
+from gibbs._algorithms.composition.mixture import mixed
 from gibbs._base.arrays import Array
 from gibbs._model.censored import Censored, columns_of
 from gibbs._model.family import Family
@@ -19,7 +20,7 @@ _RANGE = Parameter("y's range")
 
 def uncensored(family: Family, y: Censored) -> tuple[Family, Array, Array]:
     """The family, its y, and its last shape."""
-    if not family.is_scalar or family.has_logits:
+    if family.has_vectors or family.has_logits:
         raise TypeError(f"y cannot be Censored under {family.name}, which is no loss on an amount or a count")
     sides, first, second = columns_of(y)
     return censored_family(family, sides), first, second
@@ -28,6 +29,8 @@ def uncensored(family: Family, y: Censored) -> tuple[Family, Array, Array]:
 @lru_cache(64)
 def censored_family(family: Family, sides: frozenset[int] | None) -> Family:
     """``sides`` are as in `columns_of`."""
+    if components := family.components:
+        return mixed(components._replace(family=censored_family(components.family, sides)))
     rule = _in_range if sides is None else partial(_beside, sides)
     kinds = ["ranges"] if sides is None else ["exact", *["left"] * (-1 in sides), *["right"] * (1 in sides)]
     name = "_".join([family.energy.name, *kinds])

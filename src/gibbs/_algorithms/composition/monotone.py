@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from gibbs._algorithms.composition.members import applied
+from gibbs._algorithms.special import first_where
 from gibbs._backends.formula import Formula
 from gibbs._base.arrays import Array, Values
 from gibbs._expr.derivatives import slope_of
@@ -16,23 +16,6 @@ from gibbs._model.support import Reals, point_inside
 
 _SIZES = np.concatenate([2.0 ** np.arange(-1074, 1024, 0.5), 2.0 ** np.arange(-30, 40, 1 / 512)])
 _PROBES = np.unique(np.concatenate([-_SIZES, [0.0], _SIZES]))
-_SIGN_BIT = np.int64(-(2**63))
-
-
-def _ranks(x: Array) -> Array:
-    """Doubles as integers in the same order, and the reverse."""
-    bits = x.view(np.int64)
-    return np.where(bits < 0, _SIGN_BIT - bits, bits)
-
-
-def _first_where(holds: Callable[[Array], Array], before: Array, after: Array) -> Array:
-    """The double nearest to ``before`` at which a condition holds, as it does at ``after``."""
-    fails, passes = _ranks(before), _ranks(after)
-    for _ in range(64):
-        middle = (fails >> 1) + (passes >> 1) + (fails & passes & 1)
-        passed = holds(_ranks(middle).view(np.float64))
-        fails, passes = np.where(passed, fails, middle), np.where(passed, middle, passes)
-    return _ranks(passes).view(np.float64)
 
 
 class Monotone:
@@ -65,7 +48,7 @@ class Monotone:
 
     def inverse(self, z: Array) -> Array:
         low, high = (np.full(np.shape(z), end) for end in self.domain)
-        y = _first_where(lambda y: self.sign * self(y) >= self.sign * z, low, high)
+        y = first_where(lambda y: self.sign * self(y) >= self.sign * z, low, high)
         return np.where(np.isnan(z), np.nan, y)
 
     def _is_inside(self, y: Array) -> Array:
@@ -79,7 +62,7 @@ class Monotone:
         beside = kinks[:, None] + np.multiply.outer(np.abs(kinks) + 1e-3, [-1e-5, -1e-12, 1e-12, 1e-5])
         sides = np.sign(self(_PROBES) - aim)
         i = np.flatnonzero(sides[:-1] * sides[1:] < 0)
-        passes = _first_where(lambda y: np.sign(self(y) - aim) != sides[i], _PROBES[i], _PROBES[i + 1])
+        passes = first_where(lambda y: np.sign(self(y) - aim) != sides[i], _PROBES[i], _PROBES[i + 1])
         return np.unique(np.concatenate([_PROBES, beside.ravel(), passes]))
 
     def _across_domain(self, probes: Array) -> Array:
@@ -96,7 +79,7 @@ class Monotone:
             )
         points, ends = [probes[known]], []
         for beyond, step in (outside[outside < known[0]][-1:], 1), (outside[outside > known[-1]][:1], -1):
-            found = _first_where(self._is_inside, probes[beyond], probes[beyond + step]) + 0.0
+            found = first_where(self._is_inside, probes[beyond], probes[beyond + step]) + 0.0
             ends.append(found[0] if len(found) else -step * math.inf)
             points += [end + step * _SIZES[np.ptp(probes[known]) + abs(end) > _SIZES] for end in found]
         y = np.unique(np.concatenate(points))

@@ -2,6 +2,7 @@
 
 from gibbs._algorithms.laws.classes import ClassLaw
 from gibbs._algorithms.laws.law import Law
+from gibbs._algorithms.laws.mixture import MixtureLaw
 from gibbs._algorithms.laws.parts import PartsLaw
 from gibbs._algorithms.laws.scalar import LocationScaleLaw, ScalarLaw
 from gibbs._algorithms.laws.vector import VectorLaw
@@ -10,6 +11,8 @@ from gibbs._model.family import Batch
 
 def law_of(batch: Batch) -> Law:
     family = batch.family
+    if family.components:
+        return MixtureLaw(batch, law_of)
     if family.regular:
         return PartsLaw(batch, family.regular)
     if family.is_scalar:

@@ -4,19 +4,30 @@ import math
 
 import numpy as np
 
+from gibbs._algorithms import likelihood
 from gibbs._algorithms.laws.law import Law
 from gibbs._algorithms.logits import logit_divergence
 from gibbs._base.arrays import Array
-from gibbs._core import ENERGY, evaluate
+from gibbs._core import ENERGY, LOG_PROB, evaluate
+from gibbs._model.family import Batch
 from gibbs._native.builtin import Softmax
 from gibbs._native.divergence import ENTROPY
 
 _LOGITS_AT_ONCE = 1 << 16
 
 
+def with_own_logits(batch: Batch) -> Batch:
+    """Classes whose arguments are their logits and temperature, whatever the family makes of f."""
+    if not (formula := batch.family.formulas.class_logits):
+        return batch
+    logits = np.asarray(formula(*batch.aligned()), np.float32 if batch.is_float32 else np.float64)
+    return batch._replace(args=(logits, 1.0))
+
+
 class ClassLaw(Law):
     def summary(self, name: str, *outcomes: object) -> Array:
-        args, event_ndim = self.batch.args, self.batch.event_ndim
+        batch = with_own_logits(self.batch)
+        args, event_ndim = batch.args, batch.event_ndim
         if name == "entropy":
             return logit_divergence(ENTROPY, args, args, False, event_ndim)
         if name not in ("mode", "fisher"):
@@ -24,11 +35,15 @@ class ClassLaw(Law):
                 f"{name} has no meaning for a class, since labels have no order or size: "
                 "use mode(), entropy() or log_prob()"
             )
-        f, temperature = self.batch.aligned()
+        f, temperature = batch.aligned()
         if not np.ndim(f) or not np.shape(f)[-1]:
             raise ValueError(f"f needs a last axis of at least one element; got shape {np.shape(f)}")
         f = np.broadcast_to(f, self.batch.loop_shape + np.shape(f)[-1:])
         labels = np.asarray(f.argmax(axis=-1), dtype=np.int64)
+        if name == "fisher" and self.formulas.class_logits:
+            scaled = np.broadcast_to(self.batch.args[0], f.shape), self.batch.args[1]
+            chances = np.exp(f - np.logaddexp.reduce(f, axis=-1, keepdims=True))
+            return -likelihood.evaluate(self.family, LOG_PROB, (chances, *scaled), ((1, 1),), event_ndim)[1]
         if name == "fisher":
             # The second derivative does not depend on the label.
             signature = self.family.signature
@@ -41,7 +56,10 @@ class ClassLaw(Law):
 
     def sample(self, size: tuple[int, ...], generator: np.random.Generator) -> Array:
         """Labels, by bisection in each row's running sum of probabilities."""
-        batch, (logits, temperature) = self.batch.loop_shape, map(np.asarray, self.batch.aligned())
+        batch, (logits, temperature) = (
+            self.batch.loop_shape,
+            map(np.asarray, with_own_logits(self.batch).aligned()),
+        )
         rows, classes = math.prod(batch), logits.shape[-1]
         uniform = generator.random((math.prod(size), rows))
         labels = np.empty(uniform.shape, np.int64)

@@ -51,6 +51,13 @@ class Law:
         why = "classes" if self.family.has_classes else "its outcomes are vectors, which"
         raise TypeError(f"{name} has no meaning for {self.family.name}: {why} have no order")
 
+    def refuse_events(self, name: str) -> None:
+        if self.batch.event_ndim:
+            raise TypeError(
+                f"{name} has no meaning with event_ndim={self.batch.event_ndim}: outcomes are then vectors, "
+                "which have no order. Use event_ndim=0 to get it for each coordinate"
+            )
+
     def sample(self, size: tuple[int, ...], generator: np.random.Generator) -> Array:
         """All randomness is taken from the generator on the calling thread, so threads cannot change it."""
         raise NotImplementedError

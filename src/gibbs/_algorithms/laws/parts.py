@@ -10,17 +10,13 @@ from gibbs._algorithms import likelihood
 from gibbs._algorithms.laws.law import unless_stated
 from gibbs._algorithms.laws.scalar import LocationScaleLaw, ScalarLaw
 from gibbs._algorithms.quantiles import dispatch
+from gibbs._algorithms.special import weighted
 from gibbs._base.arrays import Array, Values
 from gibbs._base.batches import same_ndim
 from gibbs._core import LOG_PROB
 from gibbs._model.family import Batch, Regular
 from gibbs._model.parameter import TINY
 from gibbs._native.table import LOG_MASS
-
-
-def weighted(chance: Values, value: Values) -> Array:
-    """What cannot happen adds nothing, even if it is infinite or undefined."""
-    return np.where(chance == 0, 0.0, chance * value)
 
 
 class PartsLaw(ScalarLaw):

@@ -51,11 +51,7 @@ class ScalarLaw(Law):
         return modes[()]
 
     def cumulative(self, name: str, operation: int, *points: object) -> Array:
-        if self.batch.event_ndim:
-            raise TypeError(
-                f"{name} has no meaning with event_ndim={self.batch.event_ndim}: outcomes are then vectors, "
-                "which have no order. Use event_ndim=0 to get it for each coordinate"
-            )
+        self.refuse_events(name)
         return dispatch.evaluate(self.family, self.batch.args, operation, *points)
 
     def sample(self, size: tuple[int, ...], generator: np.random.Generator) -> Array:

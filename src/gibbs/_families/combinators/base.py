@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from gibbs._algorithms.composition.energy import ComposedEnergy
 from gibbs._algorithms.composition.members import Member, Numbers, applied
+from gibbs._algorithms.composition.mixture import mixed
 from gibbs._algorithms.special import log_complement
 from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import SlowLossWarning
@@ -34,14 +35,20 @@ if TYPE_CHECKING:
 class Combinator(ScalarLoss):
     """Its energy is −log p. It has the inner loss's scale and shapes, under their names, and then its own."""
 
+    # Whether, over a mixture, it is a mixture of itself over the components.
+    _takes_mixtures = True
+
     def _set_up(self, loss: Loss, family: Callable[[Family], Family], **own: object) -> None:
         check_loss(loss)
-        inner, name = family_of(loss), type(self).__name__
+        components, name = family_of(loss).components, type(self).__name__
+        inner = components.family if components and self._takes_mixtures else family_of(loss)
         if not inner.is_scalar or inner.has_logits or any(shape.row_axes for shape in inner.shapes.values()):
             raise TypeError(f"{name} has no meaning for {loss!r}: it needs a loss on an amount or a count")
-        for shape in own.keys() & inner.shapes.keys():
+        for shape in own.keys() & loss.shape.keys():
             raise TypeError(f"{name} has a shape named {shape!r}, and so has {loss!r}")
         self._inner, self._family = loss, family(inner)
+        if components:
+            self._family = mixed(components._replace(family=self._family))
         self._shape = loss.shape | self._frozen(own)
         self._labels = self._family.labelled(labels_of(loss), 0, own)
 

@@ -20,6 +20,7 @@ from gibbs._core import LOG_PROB
 from gibbs._distribution.distribution import Loss
 from gibbs._families.combinators.base import Combinator, combined, reshaped
 from gibbs._model.family import Batch, Combination, Family, Regular
+from gibbs._model.loss import family_of
 from gibbs._model.parameter import LOGIT, TINY, Parameter, Range
 from gibbs._model.support import Finite, Integers, Reals, Support
 from gibbs._native.table import ICDF, ISF
@@ -59,6 +60,8 @@ class Hurdle(Combinator):
 
     def __init__(self, loss: Loss, zero: ArrayLike = 0.1) -> None:
         self._set_up(loss, partial(_family, "Hurdle", True), zero=zero)
+        if self._family.components and gives_zero(family_of(loss)):
+            raise TypeError("Hurdle cannot take a Mixture that gives 0; write Mixture(Hurdle(loss))")
 
 
 def gives_zero(family: Family) -> bool:

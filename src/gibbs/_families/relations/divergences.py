@@ -6,11 +6,14 @@ import numpy as np
 
 from gibbs._algorithms import divergence
 from gibbs._algorithms.laws import law_of
+from gibbs._algorithms.laws.classes import with_own_logits
 from gibbs._algorithms.laws.law import finish
-from gibbs._algorithms.laws.parts import PartsLaw, weighted
+from gibbs._algorithms.laws.mixture import MixtureLaw
+from gibbs._algorithms.laws.parts import PartsLaw
 from gibbs._algorithms.laws.scalar import ScalarLaw
 from gibbs._algorithms.logits import logit_divergence
-from gibbs._algorithms.special import exp_remainder
+from gibbs._algorithms.moments.mixtures import Mixtures
+from gibbs._algorithms.special import exp_remainder, weighted
 from gibbs._base.arrays import Array, broadcast_shape
 from gibbs._core import Argument
 from gibbs._distribution.distribution import Distribution
@@ -80,6 +83,7 @@ def _divergence(quantity: int, q: object, p: Distribution) -> Array:
 
 
 def _between(quantity: int, q: Batch, p: Batch) -> Array:
+    q, p = with_own_logits(q), with_own_logits(p)
     by_logits = q.family.has_logits and p.family.has_logits and q.family.is_scalar == p.family.is_scalar
     if by_logits and q.event_ndim == p.event_ndim and np.shape(q.args[0]) == np.shape(p.args[0]):
         # The usual case, which needs none of the checks below.
@@ -97,7 +101,7 @@ def _between(quantity: int, q: Batch, p: Batch) -> Array:
         return logit_divergence(quantity, q.args, p.args, q.family.is_scalar, q.event_ndim)
 
     has_vectors = q.family.has_vectors or p.family.has_vectors
-    if has_vectors and (q.family.regular or p.family.regular):
+    if has_vectors and any(x.family.regular or x.family.components for x in (q, p)):
         raise TypeError(
             f"q and p must both be over vectors, or neither; got {q.family.name} and {p.family.name}"
         )
@@ -105,7 +109,9 @@ def _between(quantity: int, q: Batch, p: Batch) -> Array:
     np.empty(shape)  # a grid too large for memory fails now, not after its integrals
     with np.errstate(all="ignore"):
         first, second = law_of(q), law_of(p)
-        if q.family.regular or p.family.regular:
+        if q.family.components or p.family.components:
+            values = _of_mixtures(quantity, MixtureLaw(q, law_of), MixtureLaw(p, law_of), shape)
+        elif q.family.regular or p.family.regular:
             values = _by_parts(quantity, *(PartsLaw(x, without_zero(x.family)) for x in (q, p)))
         elif isinstance(first, ScalarLaw) and isinstance(second, ScalarLaw):
             values = divergence.divergence(quantity, first, second)
@@ -128,3 +134,28 @@ def _by_parts(quantity: int, q: PartsLaw, p: PartsLaw) -> Array:
         else:
             values = values - weighted(np.exp(log_q), log_p)
     return np.where(q.undefined() | p.undefined(), np.nan, values)
+
+
+def _of_mixtures(quantity: int, q: MixtureLaw, p: MixtureLaw, shape: tuple[int, ...]) -> Array:
+    other, support = p.rows(shape), p.family.support
+
+    def mean(own: Mixtures, index: Array) -> Array:
+        def gap(y: Array, index: Array, log_q: Array) -> Array:
+            return (log_q if quantity == KL else 0) - other.log_prob(y, index)
+
+        if support.is_discrete:
+            return own.mean_of(gap, index)
+        # The integrator passes over infinite values, so p's ends are asked for.
+        ends = [other.quantile(np.zeros(len(index)), index, upper) for upper in (False, True)]
+        escapes = np.maximum(
+            own.log_tail(np.nextafter(ends[0], -np.inf), index, False), own.log_tail(ends[1], index, True)
+        )
+        if own.family.has_atom and not other.family.has_atom:
+            escapes = np.maximum(escapes, own.log_prob(np.zeros(len(index)), index))
+        values, kept = np.full(len(index), np.inf), index[~(escapes > -np.inf)]
+        if len(kept):
+            values[~(escapes > -np.inf)] = own.mean_of(gap, kept, other.landmarks(kept))
+        return values
+
+    values = np.where(p.undefined(), np.nan, q.by_rows(shape, mean))
+    return np.maximum(values, 0) if quantity == KL else values

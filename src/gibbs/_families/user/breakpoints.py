@@ -35,7 +35,7 @@ class Breakpoints(NamedTuple):
             return cls._of(
                 [Expression((("constant", repr(x)),)) for x in sorted(set(numbers.ravel().tolist()))]
             )
-        takes_f, names = _parameters(value, tuple(shape), has_f)
+        takes_f, names = parameters_of(value, tuple(shape), has_f)
 
         def with_its_own(*f: object, **all_shapes: object) -> object:
             return value(*f, **{name: all_shapes[name] for name in names})
@@ -67,7 +67,7 @@ class Breakpoints(NamedTuple):
         """Each breakpoint, as a float or per sample. NaN stands in where a sample has fewer than another."""
         if self.function is None:
             return [formula.value(f, tuple(shape.values())) for formula in self.formulas]
-        takes_f, names = _parameters(self.function, tuple(shape), has_f)
+        takes_f, names = parameters_of(self.function, tuple(shape), has_f)
         samples = np.broadcast(0.0, *[f] * takes_f, *[shape[name] for name in names])
         found: dict[tuple[float, ...], Array] = {}
         rows = []
@@ -92,7 +92,7 @@ class Breakpoints(NamedTuple):
         return listed if self.formulas else ""
 
 
-def _parameters(
+def parameters_of(
     function: Callable[..., object], names: tuple[str, ...], has_f: bool
 ) -> tuple[bool, tuple[str, ...]]:
     """Whether the function takes f, and which shapes: it need not name those that it does not use."""

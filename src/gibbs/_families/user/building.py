@@ -14,11 +14,11 @@ from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import SlowLossWarning
 from gibbs._base.storage import State, check_format
 from gibbs._expr.expression import Expression
-from gibbs._expr.graph import SHAPE
+from gibbs._expr.graph import SHAPE, F
 from gibbs._expr.symbol import UnknownCallError, UntraceableError
 from gibbs._expr.tracing import trace
-from gibbs._families.user.breakpoints import Breakpoints
-from gibbs._families.user.losses import COUPLES, Bounds, NormLoss, UserLoss
+from gibbs._families.user.breakpoints import Breakpoints, parameters_of
+from gibbs._families.user.losses import COUPLES, Bounds, GeneralUserLoss, NormLoss, UserLoss
 from gibbs._model.parameter import Parameter
 from gibbs._model.support import LINE, Finite, Support, read_support
 
@@ -69,6 +69,27 @@ def build(
         stacklevel=3,
     )
     return kind(definition, shape, bounds, points, support)
+
+
+def with_log_z(loss: GeneralUserLoss, log_z: object) -> GeneralUserLoss:
+    """``log_z`` is a number, a function, or the steps that a pickle holds."""
+    if log_z is None:
+        return loss
+    if isinstance(log_z, tuple):
+        return loss._claiming(Expression.checked(log_z, [F, *range(SHAPE, SHAPE + len(loss.shape))]))
+    function = log_z if callable(log_z) else lambda: Parameter("log_z").frozen(log_z)
+    takes_f, names = parameters_of(function, tuple(loss.shape), True)
+    try:
+        (expression,) = trace(
+            lambda f, **shape: function(*[f] * takes_f, **{k: shape[k] for k in names}),
+            [F],
+            tuple(loss.shape),
+        )
+    except UntraceableError as error:
+        raise TypeError(
+            f"log_z must be a number, or a function of f and the shapes in NumPy's terms, but it {error}"
+        ) from error
+    return loss._claiming(expression)
 
 
 def _restored(kind: type[_Loss], record: State) -> _Loss:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from gibbs._base.storage import public
-from gibbs._families.user.building import build
+from gibbs._families.user.building import build, with_log_z
 from gibbs._families.user.losses import GeneralUserLoss, NormLoss, ResidualUserLoss
 from gibbs._model.loss import keeping_labels
 
@@ -66,12 +66,19 @@ def from_loss(
     support: SupportLike = None,
     breakpoints: ArrayLike | Callable[..., object] = (),
     bounds: Mapping[str, tuple[float, float]] | None = None,
+    log_z: float | Callable[..., object] | None = None,
     **shape: ArrayLike,
 ) -> ScalarLoss:
     """The loss ℓ = fn(y, f, **shape), which need not be a function of y − f and has no scale.
 
     Z is integrated or summed for each prediction, so prefer `from_residual` where it applies. The arguments
     are the same, but ``breakpoints`` are values of y, and as a function they take ``(f, **shape)``.
+
+    Parameters
+    ----------
+    log_z
+        log Z, if you know it: a number, or a function of ``(f, **shape)``. It spares the integrals, but for a
+        few across the range in use, by which a false claim raises ValueError.
 
     Examples
     --------
@@ -81,7 +88,8 @@ def from_loss(
     >>> loss.given([1.0, 2.0]).log_partition().round(9)
     array([-1., -2.])
     """
-    return keeping_labels(build(GeneralUserLoss, fn, support, breakpoints, bounds, shape), shape)
+    loss = keeping_labels(build(GeneralUserLoss, fn, support, breakpoints, bounds, shape), shape)
+    return with_log_z(loss, fn.get("log_z") if isinstance(fn, dict) else log_z)
 
 
 @public

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -12,6 +13,7 @@ from gibbs._backends.formula import Formula
 from gibbs._base.arrays import Values
 from gibbs._base.storage import FORMAT, State
 from gibbs._distribution.distribution import Loss
+from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SHAPE
 from gibbs._families.base import ScalarLoss
 from gibbs._families.user.breakpoints import Breakpoints
@@ -35,6 +37,7 @@ class UserLoss(Loss):
 
     _constructor: ClassVar[str]
     _variables: ClassVar[tuple[str, ...]]
+    _log_z: Expression | None = None
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class UserLoss(Loss):
         return super()._checked_event_ndim(event_ndim, args)
 
     def _arguments(self) -> State:
-        options = {"support": self._support, "bounds": tuple(self._limited().items())}
+        options = {"support": self._support, "bounds": tuple(self._limited().items()), "log_z": self._log_z}
         return {"fn": self._definition, **options, "breakpoints": self._points, **super()._arguments()}
 
     def _limited(self) -> Bounds:
@@ -81,6 +84,8 @@ class UserLoss(Loss):
             "breakpoints": self._points.text({i: name for i, name in names.items() if i}),
             "bounds": ", ".join(f"{name!r}: {_literal(ends)}" for name, ends in self._limited().items()),
         }
+        if self._log_z:
+            parts["log_z"] = Formula(self._log_z, False).text({i: name for i, name in names.items() if i})
         parts["bounds"] = parts["bounds"] and "{" + parts["bounds"] + "}"
         parts |= {name: _literal(np.asarray(value).tolist()) for name, value in self._shape.items()}
         options = "".join(f", {name}={text}" for name, text in parts.items() if text)
@@ -95,6 +100,7 @@ class UserLoss(Loss):
             "bounds": self._limited(),
             "breakpoints": self._points.stored(),
             "support": self._support,
+            **({"log_z": self._log_z.steps} if self._log_z else {}),
         }
         return getattr(importlib.import_module("gibbs"), self._constructor), (record,)
 
@@ -115,6 +121,11 @@ class ResidualUserLoss(UserLoss, ScalarLoss):
 
 class GeneralUserLoss(UserLoss, ScalarLoss):
     _constructor, _variables = "from_loss", ("y", "f")
+
+    def _claiming(self, log_z: Expression) -> Self:
+        self._log_z = log_z
+        self._family = dataclasses.replace(self._family, claimed_log_z=Formula(log_z, False).kernel)
+        return self
 
 
 class NormLoss(UserLoss):

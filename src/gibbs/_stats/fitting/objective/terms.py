@@ -132,7 +132,7 @@ def scalar_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
 
 
 def class_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
-    if order < 2 or not inputs.predictions:
+    if order < 2 or not inputs.predictions or inputs.family.formulas.class_logits:
         return _by_differences(inputs, order, per_row)
     terms, scale = _gradient(inputs, per_row), np.reshape(inputs.scale, (-1, 1))
     logits = inputs.f / scale
