@@ -144,7 +144,7 @@ class Mixtures:
         means = [
             self.mean_of(lambda *at, k=k: squared_score(k, *at), index)
             for k in range(self.log_weights.shape[1])
-        ]  # type: ignore[misc]
+        ]
         return np.transpose(means)
 
     def crps(self, index: Array, y: Array) -> Array:

@@ -82,10 +82,10 @@ class _Energy(ClassEnergy):
         self.kernel = self.partition = LogitsCallback(self._fill, True)
 
     def on_probabilities(self, tolerance: float) -> Kernel:
-        def fill(quantity: int, y: Array, *others: Array) -> None:
+        def fill(quantity: int, y: Array, f: Array, scale: Array, outputs: list[Array | None]) -> None:
             if np.any(np.abs(y.sum(axis=1) - 1) > tolerance):
                 raise BadRow
-            self._fill(quantity, y, *others, is_soft=True)  # type: ignore[arg-type]
+            self._fill(quantity, y, f, scale, outputs, is_soft=True)
 
         return LogitsCallback(fill, False)
 
