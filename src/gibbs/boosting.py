@@ -7,6 +7,7 @@ from gibbs._adapters import require as _require
 
 _require("gibbs.boosting", lightgbm="lightgbm", xgboost="xgboost")
 
-from gibbs._adapters.boosters import metric, objective, starting_score  # noqa: E402
+from gibbs._adapters.boosters.callbacks import metric, objective, starting_score  # noqa: E402
+from gibbs._adapters.boosters.units import RawScore  # noqa: E402
 
-__all__ = ["metric", "objective", "starting_score"]
+__all__ = ["RawScore", "metric", "objective", "starting_score"]

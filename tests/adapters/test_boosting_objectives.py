@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import xgboost
 from scipy import special, stats
-from sklearn.datasets import load_diabetes
+from sklearn.base import clone
+from sklearn.datasets import load_diabetes, make_friedman1
+from sklearn.metrics import log_loss, mean_pinball_loss
 
 import gibbs
 from gibbs.boosting import metric, objective, starting_score
@@ -166,15 +168,17 @@ def test_the_metric_in_all_four_interfaces(weights):
         np.testing.assert_array_equal(pickle.loads(stored).predict(X), model.predict(X))
 
 
-def test_early_stopping_minimises_the_metric():
-    goal, score = objective(gibbs.Huber(), None), metric(gibbs.Huber(), None)
+@pytest.mark.parametrize("loss", [gibbs.Huber(), gibbs.Pinball(0.8), gibbs.Poisson()], ids=repr)
+def test_early_stopping_minimises_the_metric(loss):
+    goal, score = objective(loss), metric(loss, name="prediction")
     held_out = [(X[300:], y[300:])]
-    light = lightgbm.LGBMRegressor(objective=goal, metric="None", early_stopping_rounds=5, **LIGHTGBM)
+    light = lightgbm.LGBMRegressor(objective=goal, early_stopping_rounds=5, **LIGHTGBM)
     light.fit(X[:300], y[:300], eval_set=held_out, eval_metric=score)
-    assert light.best_iteration_ - 1 == np.argmin(light.evals_result_["valid_0"]["nll"]) > 5
+    assert list(light.evals_result_["valid_0"]) == ["prediction"]
+    assert light.best_iteration_ - 1 == np.argmin(light.evals_result_["valid_0"]["prediction"]) > 5
     extreme = xgboost.XGBRegressor(objective=goal, eval_metric=score, early_stopping_rounds=5, **XGBOOST)
     extreme.fit(X[:300], y[:300], eval_set=held_out, verbose=False)
-    assert extreme.best_iteration == np.argmin(extreme.evals_result()["validation_0"]["nll"]) > 5
+    assert extreme.best_iteration == np.argmin(extreme.evals_result()["validation_0"]["nll_prediction"]) > 5
 
 
 def test_an_exact_fit_stops_the_steps():
@@ -200,10 +204,100 @@ def test_bad_input(call, error, message):
         call()
 
 
-def test_xgboosts_classifier_takes_the_starting_score_as_a_probability():
-    loss, labels = gibbs.BinaryCrossEntropy(), y > 100
-    start = special.expit(starting_score(loss, labels))
-    model = xgboost.XGBClassifier(
-        objective=objective(loss), base_score=start, n_estimators=1, learning_rate=0
+@pytest.mark.parametrize("cut", [100, 120, 200])
+def test_the_starting_score_is_read_in_each_xgboost_models_own_units(cut):
+    loss, labels, still = gibbs.BinaryCrossEntropy(), y > cut, {"n_estimators": 1, "learning_rate": 0}
+    start = starting_score(loss, labels)
+    assert float(str(start)) == pytest.approx(special.logit(labels.mean()))
+    for goal, base in [
+        (objective(loss), start),
+        (objective(loss), special.expit(start)),
+        ("binary:logistic", start),
+    ]:
+        model = pickle.loads(
+            pickle.dumps(clone(xgboost.XGBClassifier(objective=goal, base_score=base, **still)))
+        )
+        np.testing.assert_allclose(model.fit(X, labels).predict_proba(X)[:, 1], labels.mean(), rtol=1e-5)
+    start = starting_score(gibbs.Poisson(), y)
+    for goal, expected in [(objective(gibbs.Poisson()), start), ("count:poisson", y.mean())]:
+        model = xgboost.XGBRegressor(objective=goal, base_score=start, **still)
+        np.testing.assert_allclose(model.fit(X, y).predict(X), expected, rtol=1e-5)
+
+
+COUNTS = gibbs.from_loss(lambda y, f: np.exp(f) - y * f + special.gammaln(y + 1), support=gibbs.Integers(0))
+
+
+@pytest.mark.parametrize("loss", [gibbs.Poisson(), COUNTS], ids=["built-in", "traced"])
+def test_a_rare_large_count_does_not_make_xgboost_diverge(loss):
+    x = np.arange(400.0)[:, None] % 100
+    counts = np.where(x[:, 0] == 99, 900.0, 1.0)
+    model = xgboost.XGBRegressor(objective=objective(loss), base_score=np.log(10), n_estimators=40, n_jobs=1)
+    np.testing.assert_allclose(np.exp(model.fit(x, counts).predict(x[[0, 99]])), [1, 900], rtol=0.01)
+
+
+@pytest.mark.parametrize("tau", [0.02, 0.95])
+def test_tail_quantiles_are_as_good_as_their_own(library, tau):
+    features, target = make_friedman1(3000, 5, noise=1.0, random_state=0)
+    options = {"X": features[:1500], "new": features[1500:], "rounds": 100, "max_depth": 5, "max_bin": 32}
+    options["start"] = starting_score(gibbs.Pinball(tau), target[:1500])
+    own = (
+        ("quantile", {"alpha": tau})
+        if library == "lightgbm"
+        else ("reg:quantileerror", {"quantile_alpha": tau})
     )
-    np.testing.assert_allclose(model.fit(X, labels).predict_proba(X)[:, 1], labels.mean(), rtol=1e-5)
+    ours, theirs = (
+        mean_pinball_loss(target[1500:], train(library, goal, target[:1500], **options, **params), alpha=tau)
+        for goal, params in [(objective(gibbs.Pinball(tau)), {}), own]
+    )
+    assert ours < 1.15 * theirs
+
+
+@pytest.mark.parametrize("loss", [gibbs.Huber(), gibbs.StudentT(), gibbs.Pinball(0.9)], ids=repr)
+def test_the_default_does_not_depend_on_the_units_of_y(loss):
+    small, large = (
+        train("lightgbm", objective(loss), unit * y, start=starting_score(loss, unit * y), rounds=5) / unit
+        for unit in (2.0**-10, 2.0**10)
+    )
+    np.testing.assert_allclose(small, large, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["binary", "classes", "counts"])
+def test_the_metric_under_their_own_objectives(library, kind):
+    loss, target = {
+        "binary": (gibbs.BinaryCrossEntropy(), y > 140),
+        "classes": (gibbs.CrossEntropy(), np.digitize(y, [100, 200])),
+        "counts": (gibbs.Poisson(), y),
+    }[kind]
+    score, is_count = metric(loss), kind == "counts"
+    if library == "lightgbm":
+        model = lightgbm.LGBMRegressor(objective="poisson") if is_count else lightgbm.LGBMClassifier()
+        model.set_params(n_estimators=3, **LIGHTGBM).fit(X, target, eval_set=[(X, target)], eval_metric=score)
+    else:
+        model = xgboost.XGBRegressor(objective="count:poisson") if is_count else xgboost.XGBClassifier()
+        model.set_params(n_estimators=3, eval_metric=score, **XGBOOST).fit(
+            X, target, eval_set=[(X, target)], verbose=False
+        )
+    expected = (
+        -stats.poisson.logpmf(y, model.predict(X)).mean()
+        if is_count
+        else log_loss(target, model.predict_proba(X))
+    )
+    (log,) = model.evals_result_.values()
+    assert log["nll"][-1] == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_metric_inside_a_users_callback_and_with_an_unknown_link():
+    score, data = metric(gibbs.Poisson()), xgboost.DMatrix(X, y)
+
+    def last(callback):
+        options = {"custom_metric": callback, "evals_result": (log := {}), "verbose_eval": False}
+        xgboost.train(XGBOOST | {"objective": "count:poisson"}, data, 2, evals=[(data, "a")], **options)
+        return log["a"]["nll"][-1]
+
+    assert (
+        last(lambda *args: score(*args))
+        == last(score)
+        == pytest.approx(last(lambda rates, d: score(np.log(rates), d)))
+    )
+    with pytest.raises(ValueError, match="link of this loss is not known"):
+        last(metric(COUNTS))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn import config_context
 from sklearn.datasets import load_diabetes, load_wine
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
@@ -151,6 +152,40 @@ def test_the_noise_is_that_of_held_out_errors():
     np.testing.assert_array_equal(model.predict(X), y)
     np.testing.assert_allclose(model.predict_interval(X, 0.5), stats.laplace(y, model.scale_).interval(0.5))
     assert not hasattr(tree, "tree_")
+
+
+@pytest.mark.parametrize("routed", [False, True])
+@pytest.mark.parametrize("in_dict", [False, True])
+def test_a_search_scores_with_the_weights(routed, in_dict):
+    weights, fold = np.arange(len(y)) % 3, (np.arange(300), np.arange(300, len(y)))
+    values = GibbsRegressor().fit(X[:300], y[:300], weights[:300]).score_samples(X[300:], y[300:])
+
+    def score(scorer):
+        model = GibbsRegressor().set_fit_request(sample_weight=True) if routed else GibbsRegressor()
+        scoring, refit = ({"a": scorer, "b": scorer}, "a") if in_dict else (scorer, True)
+        search = GridSearchCV(model, {"ridge": [0]}, scoring=scoring, refit=refit, cv=[fold])
+        return pickle.loads(pickle.dumps(search)).fit(X, y, sample_weight=weights).best_score_
+
+    with config_context(enable_metadata_routing=routed):
+        if routed:
+            assert score(log_likelihood_scorer.set_score_request(sample_weight=False)) == pytest.approx(
+                values.mean()
+            )
+        assert score(log_likelihood_scorer) == pytest.approx(np.average(values, weights=weights[300:]))
+
+
+@pytest.mark.parametrize("routed", [False, True])
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_groups_reach_the_folds_and_an_inner_search(routed, in_pipeline):
+    groups = pd.Series(np.arange(len(y)) % 7, index=np.arange(len(y))[::-1])
+    search = GridSearchCV(Ridge(), {"alpha": [0.01, 0.03, 0.1]}, cv=GroupKFold(2))
+    errors = y - cross_val_predict(search, X, y, cv=GroupKFold(3), groups=groups, params={"groups": groups})
+    with config_context(enable_metadata_routing=routed):
+        model = NoiseRegressor(
+            make_pipeline("passthrough", search) if in_pipeline else search, gibbs.AbsoluteError(), cv=3
+        )
+        assert model.fit(X, y, groups=groups).scale_ == pytest.approx(np.abs(errors).mean())
+        assert NoiseRegressor(Ridge()).fit(X, y, groups=groups).scale_ > 0
 
 
 def test_noise_with_any_splitter_and_any_input():

@@ -78,9 +78,7 @@ def test_a_head_replaces_the_modules_own_values():
     torch.testing.assert_close(value, expected)
     value.backward()
     assert criterion.raw_scale.grad is None and criterion.raw_df.grad is not None
-    assert criterion.given(f, scale=scale).log_prob(y, reduce="mean") == pytest.approx(
-        -expected.item(), rel=1e-5
-    )
+    torch.testing.assert_close(criterion.given(f, scale=scale).log_prob(y, reduce="mean"), -expected)
 
 
 def test_saving_and_copying():

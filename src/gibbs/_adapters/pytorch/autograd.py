@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gibbs._adapters.pytorch.call import Call
 from gibbs._base.arrays import Array, Values
@@ -111,38 +112,54 @@ class Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: FunctionCtx, call: Call, wanted: tuple[int, ...], *tensors: Tensor) -> Tensor:
         (value, *gradients), sign = call.evaluate(on_host(tensors), wanted if call.reduce else ())
-        ctx.call, ctx.wanted, ctx.ready = call, wanted, (gradients, sign)
-        ctx.save_for_backward(*tensors)
+        ctx.call, ctx.wanted, ctx.ready = (
+            call,
+            wanted,
+            ([None if g.ndim else float(g) for g in gradients], sign),
+        )
+        # Activation checkpointing and offloading reach only what is saved in this way.
+        ctx.save_for_backward(*tensors, *[torch.from_numpy(g) for g in gradients if g.ndim])
         return as_value(value, sign, tensors[0])
 
     @staticmethod
     def backward(ctx: FunctionCtx, upstream: Tensor) -> tuple[Tensor | None, ...]:
         # The gradients are handed over, not copied, so a second backward pass computes them again.
         (ready, sign), ctx.ready = ctx.ready, ((), 1.0)
-        tensors, wanted = ctx.saved_tensors, ctx.wanted
+        saved, wanted, count = ctx.saved_tensors, ctx.wanted, len(ctx.call.names)
+        tensors, arrays = saved[:count], iter(saved[count:])
         gradients: Sequence[Tensor]
-        if torch.is_grad_enabled() or _is_transformed():
+        if torch.is_grad_enabled() or is_transformed():
             gradients = Derivative(partial(run, ctx.call), (wanted,))(*tensors, upstream)
         elif not ready:
             gradients = run(ctx.call, (wanted,), (*tensors, upstream))
         else:
             factor = sign * upstream.item()
-            gradients = [_times(array, factor, tensors[i]) for i, array in zip(wanted, ready, strict=True)]
-        return None, None, *in_places(gradients, wanted, len(tensors))
+            gradients = [
+                _times(next(arrays) if g is None else g, factor, tensors[i])
+                for i, g in zip(wanted, ready, strict=True)
+            ]
+        return None, None, *in_places(gradients, wanted, count)
 
 
-def _times(gradient: Array, factor: float, tensor: Tensor) -> Tensor:
-    if not gradient.ndim:
-        return torch.scalar_tensor(float(gradient) * factor, dtype=tensor.dtype, device=tensor.device)
-    return like(gradient, tensor) if factor == 1 else like(gradient, tensor).mul_(factor)
+def _times(gradient: Tensor | float, factor: float, tensor: Tensor) -> Tensor:
+    if isinstance(gradient, float):
+        return torch.scalar_tensor(gradient * factor, dtype=tensor.dtype, device=tensor.device)
+    # Through `data`, autograd does not take the product for a change to what was saved.
+    gradient = gradient.data.to(tensor.device, tensor.dtype)
+    return gradient if factor == 1 else gradient.mul_(factor)
 
 
 # Without this test, torch.func raises its own error on `Fused`.
-_is_transformed = getattr(torch._C, "_are_functorch_transforms_active", bool)
+is_transformed = getattr(torch._C, "_are_functorch_transforms_active", bool)
+
+
+def is_traced() -> bool:
+    """Whether operations are being recorded, by a compiler, ``torch.export`` or ``make_fx``."""
+    return torch.compiler.is_compiling() or is_in_torch_dispatch_mode()
 
 
 def apply(call: Call, tensors: Sequence[Tensor]) -> Tensor:
-    if _is_transformed():
+    if is_transformed():
         return Derivative(partial(run, call))(*tensors)[0]
     wanted = [i for i, tensor in enumerate(tensors) if tensor.requires_grad and torch.is_grad_enabled()]
     return Fused.apply(call, tuple(wanted), *tensors)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._algorithms import likelihood, outcomes
+from gibbs._algorithms import likelihood
 from gibbs._base.arrays import Array, Values, broadcast_shape
 from gibbs._core import ENERGY, LOG_PROB, WEIGHTS, as_array
 from gibbs._distribution.distribution import Loss
@@ -19,14 +19,15 @@ from gibbs._model.loss import family_of
 
 
 class Call(NamedTuple):
-    """All but the tensors, which are the arguments in ``names``. ``negate`` makes the result a loss."""
+    """All but the tensors, which are the arguments in ``names``."""
 
     loss: Loss
     names: tuple[str, ...]
     constants: dict[str, ArrayLike]
     event_ndim: int
     reduce: str | None
-    negate: bool
+    # "log_prob", its negative "nll", or "energy".
+    quantity: str
 
     def evaluate(self, arrays: Sequence[Array], wanted: Sequence[int]) -> tuple[Sequence[Array], float]:
         """The value and its gradients in the ``wanted`` arrays, and the sign that all still need."""
@@ -86,7 +87,7 @@ class Call(NamedTuple):
             padding = self.event_ndim if name in of_batch and np.ndim(array) else 0
             return np.reshape(array, np.shape(array) + (1,) * padding)
 
-        factor = -1.0 if self.negate else 1.0
+        quantity, factor = self._in_kernel_terms()
         if self.reduce == "mean":
             total = np.broadcast_to(each, batch_shape).sum(dtype=np.float64)
             factor /= float(total) or np.nan
@@ -100,7 +101,8 @@ class Call(NamedTuple):
         y, weights, batch = self._split(spread, 0)
         pairs = sorted({(min(i, j), max(i, j)) for i, j in product(first, second)})
         keys = [*((i,) for i in first), *pairs]
-        results = outcomes.derivatives(batch, y, [[self.names[i] for i in key] for key in keys], weights)
+        positions = tuple(tuple(batch.family.position(self.names[i]) for i in key) for key in keys)
+        results = likelihood.evaluate(batch.family, quantity, (y, *batch.args), positions, 0, weights)
         found = dict(zip(keys, results[1:], strict=True))
         directions = {i: aligned(self.names[i], v) * factor for i, v in zip(first, along, strict=True)}
         outer = aligned("weights", upstream)
@@ -129,11 +131,15 @@ class Call(NamedTuple):
     ) -> tuple[Sequence[Array], float]:
         y, weights, (family, args, event_ndim) = self._split(arguments, self.event_ndim)
         derivatives = tuple([(family.position(self.names[i]),) for i in wanted])
-        # For classes the energy is the negated log-probability, which saves a pass over a large gradient.
-        is_energy = self.negate and family.has_classes
-        quantity = ENERGY if is_energy else LOG_PROB
+        quantity, sign = self._in_kernel_terms()
         results = likelihood.evaluate(family, quantity, (y, *args), derivatives, event_ndim, weights, reduce)
-        return results if wanted else (results,), -1.0 if self.negate and not is_energy else 1.0
+        return results if wanted else (results,), sign
+
+    def _in_kernel_terms(self) -> tuple[int, float]:
+        # For classes the energy is the negated log-probability, which saves a pass over a large gradient.
+        if self.quantity == "energy" or (self.quantity == "nll" and family_of(self.loss).has_classes):
+            return ENERGY, 1.0
+        return LOG_PROB, -1.0 if self.quantity == "nll" else 1.0
 
     def _is_per_sample(self, name: str, array: Array, batch_shape: tuple[int, ...]) -> bool:
         own_axes = self.event_ndim + family_of(self.loss).f.row_axes

@@ -5,12 +5,13 @@ A state dict holds the unconstrained values, so these maps are part of its forma
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, log
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gibbs._adapters.pytorch import autograd
 from gibbs._adapters.pytorch.entry import widened
 
 # None stands for the range of a Cholesky factor.
@@ -18,13 +19,32 @@ Bounds = tuple[float, float] | None
 
 
 def constrained(raw: Tensor, bounds: Bounds) -> Tensor:
+    """Strictly inside the bounds, also where the map itself would round onto them."""
     raw = widened(raw)
     if bounds is None:
-        return raw.tril(-1) + raw.diagonal(dim1=-2, dim2=-1).exp().diag_embed()
+        return raw.tril(-1) + _exp(raw.diagonal(dim1=-2, dim2=-1)).diag_embed()
     low, high = bounds
+    if high == inf and low in (0, -inf):
+        return raw if low else _exp(raw)
     if high == inf:
-        return raw if low == -inf else raw.exp() + low if low else raw.exp()
-    return high - (-raw).exp() if low == -inf else low + (high - low) * raw.sigmoid()
+        value = low + _exp(raw)
+    else:
+        value = high - _exp(-raw) if low == -inf else low + (high - low) * raw.sigmoid()
+    kind = torch.finfo(value.dtype)
+    return value.clamp(
+        None if low == -inf else low + max(abs(low) * kind.eps, kind.tiny),
+        None if high == inf else high - max(abs(high) * kind.eps, kind.tiny),
+    )
+
+
+def _exp(raw: Tensor) -> Tensor:
+    """Positive and finite."""
+    # Reading one number costs far less than another node in the graph.
+    is_readable = not (raw.ndim or autograd.is_traced() or autograd.is_transformed()) and raw.is_cpu
+    if is_readable and -87 < raw.item() < 87:
+        return raw.exp()
+    kind = torch.finfo(torch.float64 if raw.dtype == torch.float64 else torch.float32)
+    return raw.clamp(log(kind.tiny), log(kind.max / 1.001)).exp()
 
 
 def unconstrained(name: str, value: object, bounds: Bounds) -> Tensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,8 +12,9 @@ from torch import Tensor, nn
 
 import gibbs
 from gibbs._adapters import checked_scale
-from gibbs._adapters.pytorch import constraints, entry, operators
+from gibbs._adapters.pytorch import classes, constraints, entry, keys
 from gibbs._adapters.pytorch.entry import Input
+from gibbs._adapters.pytorch.given import GivenTensors
 from gibbs._base.arrays import Values
 from gibbs._base.storage import FORMAT, State, check_format, public_in
 from gibbs._model.loss import check_loss, family_of, with_shape
@@ -21,7 +24,14 @@ _REDUCTIONS = {"mean": "mean", "sum": "sum", "none": None}
 
 @public_in("gibbs.torch")
 def log_prob(
-    loss: gibbs.Loss, y: Input, f: Tensor, *, scale: Input = 1.0, event_ndim: int = 0, **shape: Input
+    loss: gibbs.Loss,
+    y: Input,
+    f: Tensor,
+    *,
+    scale: Input = 1.0,
+    event_ndim: int = 0,
+    class_axis: int | None = None,
+    **shape: Input,
 ) -> Tensor:
     """``loss.given(f, scale=scale, **shape).log_prob(y)``, differentiable in every tensor argument.
 
@@ -33,9 +43,11 @@ def log_prob(
     y
         The outcomes. Labels and counts have no gradient.
     f
-        The predictions, with any classes on the last axis.
+        The predictions.
     scale, event_ndim, **shape
         As in `gibbs.Loss.given`. The scale and shapes may be numbers or tensors.
+    class_axis
+        As in `NLLLoss`.
 
     Examples
     --------
@@ -48,7 +60,10 @@ def log_prob(
     check_loss(loss)
     if "weights" in shape:
         raise TypeError("log_prob takes no weights: multiply its result by them, or use NLLLoss")
-    return entry.evaluate(loss, None, {"f": f, "y": y, "scale": scale, **shape}, event_ndim, None, False)
+    classes.check_axis(loss, class_axis)
+    if family_of(loss).has_classes and isinstance(f, Tensor):
+        f, y, _ = classes.arranged(f, y, class_axis, False)
+    return entry.evaluate(loss, None, {"f": f, "y": y, "scale": scale, **shape}, event_ndim, None, "log_prob")
 
 
 @public_in("gibbs.torch")
@@ -71,6 +86,10 @@ class NLLLoss(nn.Module):
         The scale, or its starting value. An array gives one for each output.
     event_ndim
         How many of the last axes form one outcome, as in `gibbs.Loss.given`.
+    class_axis
+        The axis of the logits, and of class probabilities, that holds the classes: 1 for PyTorch's
+        ``(N, C, …)``. By default they are last, and shapes that fit PyTorch's layout too are refused, unless
+        an earlier batch fitted only this one.
     device, dtype
         Of the parameters.
 
@@ -85,6 +104,10 @@ class NLLLoss(nn.Module):
     StudentT(df=1.0)
     """
 
+    # For a module that was pickled without them.
+    class_axis: int | None = None
+    _has_classes_last = True
+
     def __init__(
         self,
         loss: gibbs.Loss,
@@ -93,14 +116,17 @@ class NLLLoss(nn.Module):
         *,
         scale: Input = 1.0,
         event_ndim: int = 0,
+        class_axis: int | None = None,
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         check_loss(loss)
         _reduce(reduction)
+        classes.check_axis(loss, class_axis)
         self.reduction, self.event_ndim = reduction, event_ndim
-        self._loss, self._key = loss, operators.key_of(loss)
+        self.class_axis, self._has_classes_last = class_axis, False
+        self._loss, self._key = loss, keys.key_of(loss)
         self._bounds: dict[str, constraints.Bounds] = {
             parameter.name: None if parameter.is_cholesky else (parameter.link.low, parameter.link.high)
             for parameter in family_of(loss).parameters[1:]
@@ -109,9 +135,9 @@ class NLLLoss(nn.Module):
         self._scale = scale if isinstance(scale, float) else torch.tensor(scale, device="cpu")
         self._learn = tuple(dict.fromkeys([learn] if isinstance(learn, str) else learn or ()))
         for name in self._learn:
-            bounds = self._bounds_of(name, "learn")
-            start = constraints.unconstrained(name, scale if name == "scale" else loss.shape[name], bounds)
-            start = start.to(device or torch.get_default_device(), dtype or torch.get_default_dtype())
+            start = self._start(name).to(
+                device or torch.get_default_device(), dtype or torch.get_default_dtype()
+            )
             self.register_parameter(f"raw_{name}", nn.Parameter(start))
         # A tensor, so that the version survives formats that store nothing else.
         self.register_buffer("format", torch.tensor(FORMAT, device=device))
@@ -128,22 +154,21 @@ class NLLLoss(nn.Module):
         **per_sample
             ``scale`` or shapes, in their natural units (see `constrain`), in place of the module's own.
         """
-        arguments = {"f": input, "y": target, **self._values(per_sample)}
-        if weights is not None:
-            if isinstance(weights, Tensor) and weights.requires_grad and torch.is_grad_enabled():
-                raise ValueError(
-                    'weights have no gradient: detach them, or apply them after reduction="none"'
-                )
-            arguments["weights"] = weights
-        return entry.evaluate(
-            self._loss, self._key, arguments, self.event_ndim, _reduce(self.reduction), True
+        return self._evaluate(
+            input, self._values(per_sample), target, weights, _reduce(self.reduction), "nll"
         )
+
+    def reset_parameters(self) -> None:
+        """Put what is learned back at its start. Leaving the meta device does so too."""
+        with torch.no_grad():
+            for name in self._learn:
+                getattr(self, f"raw_{name}").copy_(self._start(name))
 
     def constrain(self, name: str, raw: Tensor) -> Tensor:
         """Map a head's output into the range of ``"scale"`` or of a shape.
 
         The map is exp beyond a single bound and a sigmoid between two. For ``"chol"`` it keeps the lower
-        triangle and takes exp of the diagonal.
+        triangle and takes exp of the diagonal. The result is strictly inside the range for any input.
 
         Examples
         --------
@@ -173,13 +198,55 @@ class NLLLoss(nn.Module):
     def given(self, input: Tensor, **per_sample: Input) -> gibbs.Distribution:
         """The fitted `gibbs.Distribution` of the targets, for intervals, samples and diagnostics.
 
-        It works on NumPy arrays and has no gradient. It is a view of ``input`` and ``per_sample``.
+        ``log_cdf``, ``log_sf`` and ``log_mass``, the terms of a censored likelihood, keep the gradient. So do
+        ``log_prob``, ``energy``, ``cdf``, ``sf`` and ``crps``, unless they are asked about a NumPy array.
+        Quantiles, draws and summaries are NumPy arrays. It is a view of ``input`` and ``per_sample``.
         """
-        values = {name: entry.detached(value) for name, value in ({"scale": self.scale} | per_sample).items()}
-        return self.loss.given(entry.detached(input), event_ndim=self.event_ndim, **values)
+        f, values = classes.moved(input, self.class_axis), self._values(per_sample)
+        arrays = {name: entry.detached(value) for name, value in ({"scale": self.scale} | per_sample).items()}
+        p = self.loss.given(entry.detached(f), event_ndim=self.event_ndim, **arrays)
+        return GivenTensors(p, {"f": f, **values}, partial(self._evaluate, torch.as_tensor(input), values))
 
     def extra_repr(self) -> str:
         return f"{self._loss!r}, learn={list(self._learn)}, reduction={self.reduction!r}"
+
+    def _evaluate(
+        self,
+        f: Tensor,
+        values: dict[str, Input],
+        y: Input,
+        weights: Input | None,
+        reduce: str | None,
+        quantity: str,
+    ) -> Tensor:
+        is_last = self._has_classes_last
+        if family_of(self._loss).has_classes and isinstance(f, Tensor):
+            f, y, is_last = classes.arranged(f, y, self.class_axis, is_last)
+        arguments = {"f": f, "y": y, **values}
+        if weights is not None:
+            if isinstance(weights, Tensor) and weights.requires_grad and torch.is_grad_enabled():
+                raise ValueError(
+                    'weights have no gradient: detach them, or apply them after reduction="none"'
+                )
+            arguments["weights"] = weights
+        result = entry.evaluate(self._loss, self._key, arguments, self.event_ndim, reduce, quantity)
+        if is_last != self._has_classes_last:
+            self._has_classes_last = is_last
+        return result
+
+    def _start(self, name: str) -> Tensor:
+        bounds = self._bounds_of(name, "learn")
+        start = entry.detached(self._scale) if name == "scale" else self._loss.shape[name]
+        return constraints.unconstrained(name, start, bounds)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # `to_empty` comes through here, and leaves arbitrary values.
+        was_meta = any(parameter.is_meta for parameter in self.parameters())
+        super()._apply(fn, recurse)
+        self.register_buffer("format", torch.full_like(self.format, FORMAT))
+        if was_meta:
+            self.reset_parameters()
+        return self
 
     def _bounds_of(self, name: str, argument: str) -> constraints.Bounds:
         if name not in self._bounds:
@@ -209,14 +276,12 @@ class NLLLoss(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def __getstate__(self) -> State:
-        # The key holds in this process only.
         return {name: value for name, value in super().__getstate__().items() if name != "_key"}
 
     def __setstate__(self, state: State) -> None:
-        if not state["_buffers"]["format"].is_meta:
-            _check_format(state["_buffers"]["format"])
+        _check_format(state["_buffers"]["format"])
         super().__setstate__(state)
-        self._key = operators.key_of(self._loss)
+        self._key = keys.key_of(self._loss)
 
 
 def _reduce(reduction: str) -> str | None:
@@ -227,4 +292,9 @@ def _reduce(reduction: str) -> str | None:
 
 def _check_format(saved: Tensor | int) -> None:
     # Averaging checkpoints may have made it a float.
-    check_format(round(float(saved)), "NLLLoss")
+    if not (isinstance(saved, Tensor) and saved.is_meta):
+        check_format(round(float(saved)), "NLLLoss")
+
+
+# A checkpoint may hold a loss or a criterion among its hyperparameters, as Lightning's do.
+torch.serialization.add_safe_globals([NLLLoss, *keys.CONSTRUCTORS.values()])

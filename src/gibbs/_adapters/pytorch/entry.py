@@ -1,4 +1,4 @@
-"""Sorts a caller's arguments into tensors and constants, and chooses between eager and compiled code."""
+"""Sorts a caller's arguments into tensors and constants, and chooses between eager and traced code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gibbs._adapters.pytorch import autograd, operators
+from gibbs._adapters.pytorch import autograd, keys, operators
 from gibbs._adapters.pytorch.call import Call
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
@@ -32,7 +32,7 @@ def evaluate(
     arguments: dict[str, Input],
     event_ndim: int,
     reduce: str | None,
-    negate: bool,
+    quantity: str,
 ) -> Tensor:
     """``arguments`` are f, which comes first, y, and any of the scale, the shapes and the weights."""
     tensors, constants = {}, {}
@@ -48,20 +48,18 @@ def evaluate(
             raise TypeError(f"{name} is a sequence of tensors; join them with torch.stack")
         elif name != "scale" or family_of(loss).has_scale or not isinstance(value, int | float) or value != 1:
             constants[name] = value
-    if torch.compiler.is_compiling():
-        return operators.apply(
-            key or operators.traced_key(loss), tensors, constants, event_ndim, reduce, negate
-        )
+    if autograd.is_traced() or tensors["f"].is_meta:
+        return operators.apply(key or keys.traced_key(loss), tensors, constants, event_ndim, reduce, quantity)
     if torch.is_grad_enabled():
         # The backward pass reads them again, and PyTorch notices changes to tensors only.
         constants = {name: v.copy() if hasattr(v, "copy") else v for name, v in constants.items()}
     return autograd.apply(
-        Call(loss, tuple(tensors), constants, event_ndim, reduce, negate), list(tensors.values())
+        Call(loss, tuple(tensors), constants, event_ndim, reduce, quantity), list(tensors.values())
     )
 
 
 def _factor(cov: Tensor) -> Tensor:
-    if not torch.compiler.is_compiling():
+    if not (autograd.is_traced() or cov.is_meta):
         spread = cov.diagonal(dim1=-2, dim2=-1).abs().sqrt()
         if ((cov - cov.mT).abs() > 1e-5 * spread[..., None] * spread[..., None, :]).any():
             raise ValueError("cov must be symmetric")

@@ -1,8 +1,7 @@
-"""A `Call` as a custom operator, which ``torch.compile`` keeps whole in its graph."""
+"""A `Call` as a custom operator, which a compiler or a tracer keeps whole in its graph."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,73 +11,62 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
-from gibbs._adapters.pytorch import autograd
+from gibbs._adapters.pytorch import autograd, keys
 from gibbs._adapters.pytorch.call import Call
-from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
 
-# An operator takes only tensors and plain values, so a loss goes by a key. A compiled graph may outlive
-# whatever made its loss, so the entries stay.
-_KEYS: dict[Loss, str] = {}
-_LOSSES: dict[str, Loss] = {}
-_LOCK = threading.Lock()
-_Options = tuple[str, str, int, str, bool]
+# The loss's key, the tensors' names, and the rest of a `Call`.
+_Options = tuple[str, str, int, str, str]
+_OPTIONS = "str key, str names, int event_ndim, str reduce, str quantity"
 
 
-def key_of(loss: Loss) -> str:
-    """The same text for equal losses."""
-    with _LOCK:
-        if loss not in _KEYS:
-            # Graphs are cached on disk by their text, so this holds all that the result's shape depends on.
-            shapes = [np.shape(value) for value in loss.shape.values()]
-            key = f"{len(_KEYS)} {type(loss).__name__} {type(family_of(loss).support).__name__} {shapes}"
-            _KEYS[loss], _LOSSES[key] = key, loss
-        return _KEYS[loss]
+def _call(key: str, names: str, event_ndim: int, reduce: str, quantity: str) -> Call:
+    return Call(keys.loss_of(key), tuple(names.split()), {}, event_ndim, reduce or None, quantity)
 
 
-@torch.compiler.assume_constant_result
-def _key_while_tracing(loss: Loss, identity: int) -> str:
-    return key_of(loss)
-
-
-def traced_key(loss: Loss) -> str:
-    # Taking the id makes the compiled code check that it is run with this very loss.
-    return _key_while_tracing(loss, id(loss))
-
-
-def _call(key: str, names: str, event_ndim: int, reduce: str, negate: bool) -> Call:
-    return Call(_LOSSES[key], tuple(names.split()), {}, event_ndim, reduce or None, negate)
-
-
-@torch.library.custom_op("gibbs::log_prob", mutates_args=())
-def _log_prob(
-    tensors: list[Tensor], wanted: list[int], key: str, names: str, event_ndim: int, reduce: str, negate: bool
-) -> list[Tensor]:
+@torch.library.custom_op(
+    "gibbs::log_prob", mutates_args=(), schema=f"(Tensor[] tensors, int[] wanted, {_OPTIONS}) -> Tensor[]"
+)
+def _log_prob(tensors: list[Tensor], wanted: list[int], *options: *_Options) -> list[Tensor]:
     """The value, and the ``wanted`` gradients up to the sign that comes last."""
-    call = _call(key, names, event_ndim, reduce, negate)
-    (value, *gradients), sign = call.evaluate(autograd.on_host(tensors), wanted)
+    (value, *gradients), sign = _call(*options).evaluate(autograd.on_host(tensors), wanted)
     result = autograd.as_value(value, sign, tensors[0])
     placed = [autograd.like(gradient, tensors[i]) for i, gradient in zip(wanted, gradients, strict=True)]
-    return [result, *placed, result.new_full((), sign)]
+    return [tensor.contiguous() for tensor in (result, *placed, result.new_full((), sign))]
 
 
-@torch.library.custom_op("gibbs::log_prob_backward", mutates_args=())
+@torch.library.custom_op(
+    "gibbs::log_prob_backward",
+    mutates_args=(),
+    schema=f"(Tensor[] tensors, int[] first, int[] second, {_OPTIONS}) -> Tensor[]",
+)
 def _log_prob_backward(
-    tensors: list[Tensor], wanted: list[int], key: str, names: str, event_ndim: int, reduce: str, negate: bool
+    tensors: list[Tensor], first: list[int], second: list[int], *options: *_Options
 ) -> list[Tensor]:
-    """The ``wanted`` gradients, given the upstream gradient as the last tensor."""
-    return list(autograd.run(_call(key, names, event_ndim, reduce, negate), (tuple(wanted),), tensors))
+    """The gradients in the ``first`` tensors, or theirs in the ``second``; see `autograd.run`."""
+    orders = tuple(tuple(order) for order in (first, second) if order)
+    return [gradient.contiguous() for gradient in autograd.run(_call(*options), orders, tensors)]
 
 
-def _gradients_like(tensors: list[Tensor], wanted: list[int], *options: object) -> list[Tensor]:
-    return [tensors[i].new_empty(tensors[i].shape) for i in wanted]
+def _run(options: _Options, orders: autograd.Orders, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """`autograd.run` through the operators."""
+    if not orders:
+        return _log_prob(list(tensors), [], *options)[:1]
+    first, second, *_ = *orders, ()
+    return _log_prob_backward(list(tensors), list(first), list(second), *options)
+
+
+def _gradients_like(
+    tensors: list[Tensor], first: list[int], second: list[int], *options: object
+) -> list[Tensor]:
+    return [tensors[i].new_empty(tensors[i].shape) for i in second or first]
 
 
 def _results_like(tensors: list[Tensor], wanted: list[int], *options: *_Options) -> list[Tensor]:
     call, f = _call(*options), tensors[0]
     dtype = torch.float32 if f.dtype == torch.float32 else torch.float64
     value = f.new_empty(() if call.reduce else _batch_shape(call, tensors), dtype=dtype)
-    return [value, *_gradients_like(tensors, wanted), value.new_empty(())]
+    return [value, *_gradients_like(tensors, wanted, []), value.new_empty(())]
 
 
 def _batch_shape(call: Call, tensors: Sequence[Tensor]) -> torch.Size:
@@ -112,14 +100,12 @@ def _backward(ctx: FunctionCtx, upstreams: list[Tensor]) -> tuple[object, ...]:
     tensors = [*saved[: ctx.count], upstream]
     gradients: Sequence[Tensor]
     if torch.is_grad_enabled():
-        gradients = autograd.Derivative(partial(autograd.run, _call(*ctx.options)), (tuple(wanted),))(
-            *tensors
-        )
+        gradients = autograd.Derivative(partial(_run, ctx.options), (tuple(wanted),))(*tensors)
     elif ctx.ready == wanted:
         factor = upstream * saved[-1]
         gradients = [gradient * factor.to(gradient.device) for gradient in saved[ctx.count : -1]]
     else:
-        gradients = _log_prob_backward(tensors, wanted, *ctx.options)
+        gradients = _log_prob_backward(tensors, wanted, [], *ctx.options)
     # PyTorch takes an empty list for a list of tensors, and expects the same structure back.
     return autograd.in_places(gradients, wanted, ctx.count), None if ctx.ready else [], *[None] * 5
 
@@ -129,7 +115,7 @@ _log_prob.register_autograd(_backward, setup_context=_set_up)
 _log_prob_backward.register_fake(_gradients_like)
 
 
-def _as_tensor(value: ArrayLike) -> Tensor:
+def as_tensor(value: ArrayLike) -> Tensor:
     if isinstance(value, int | float):
         # Unlike a constructor, arithmetic lets the number vary without a new graph.
         return torch.ones((), dtype=torch.float64, device="cpu") * value
@@ -144,10 +130,13 @@ def apply(
     constants: dict[str, ArrayLike],
     event_ndim: int,
     reduce: str | None,
-    negate: bool,
+    quantity: str,
 ) -> Tensor:
-    arguments = given | {name: _as_tensor(value) for name, value in constants.items()}
+    arguments = given | {name: as_tensor(value) for name, value in constants.items()}
     tensors = list(arguments.values())
+    options = key, " ".join(arguments), event_ndim, reduce or "", quantity
+    if not torch.compiler.is_compiling() and autograd.is_transformed():
+        return autograd.Derivative(partial(_run, options))(*tensors)[0]
     is_fused = reduce is not None and torch.is_grad_enabled()
     wanted = [i for i, tensor in enumerate(tensors) if is_fused and tensor.requires_grad]
-    return _log_prob(tensors, wanted, key, " ".join(arguments), event_ndim, reduce or "", negate)[0]
+    return _log_prob(tensors, wanted, *options)[0]

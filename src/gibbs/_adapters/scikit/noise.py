@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
-from sklearn.model_selection import BaseCrossValidator, check_cv
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, check_array, get_tags, indexable
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 import gibbs
 from gibbs._adapters.scikit import shared
@@ -38,7 +40,7 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
     learn
         The names of the shapes to learn, besides the scale.
     cv
-        The number of folds, which are not shuffled, or any scikit-learn splitter.
+        The number of folds, which are not shuffled and keep ``groups`` whole, or a scikit-learn splitter.
     n_jobs
         How many folds are fitted at once.
 
@@ -57,6 +59,8 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
     >>> round(model.fit(np.zeros((4, 1)), [0.0, 2.0, 4.0, 6.0]).scale_, 6)
     4.0
     """
+
+    __metadata_request__fit = {"groups": True}
 
     def __init__(
         self,
@@ -80,7 +84,7 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Fit the noise and the regressor. Both use the weights; ``groups`` goes to the splitter."""
+        """Fit the noise and the regressor. Both use the weights, and all splitters get ``groups``."""
         loss = shared.regression_loss(self.loss)
         if not family_of(loss).predicts_y:
             raise ValueError(
@@ -91,10 +95,17 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
         y = np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
         weights = shared.checked_weights(sample_weight, len(y))
         X, _, groups = indexable(X, y, groups)
-        folds = list(check_cv(self.cv).split(X, y, groups))
-        self.estimator_ = _fitted_clone(self.estimator, X, y, weights)
+        cv = GroupKFold(self.cv) if groups is not None and isinstance(self.cv, int | np.integer) else self.cv
+        folds = list(check_cv(cv).split(X, y, groups))
+        metadata = {
+            keyword: values
+            for name, values in (("sample_weight", weights), ("groups", groups))
+            if values is not None
+            for keyword in _keywords(self.estimator, name)
+        }
+        self.estimator_ = clone(self.estimator).fit(X, y, **metadata)
         predict = delayed(_held_out_predictions)
-        parts = Parallel(self.n_jobs)(predict(self.estimator, X, y, weights, *fold) for fold in folds)
+        parts = Parallel(self.n_jobs)(predict(self.estimator, X, y, metadata, *fold) for fold in folds)
         f, rows = np.concatenate(parts), np.concatenate([np.arange(len(y))[test] for _, test in folds])
         if weights is not None or len(rows) > len(y):
             # A row that is held out several times still counts once.
@@ -128,23 +139,37 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
         return tags
 
 
-def _fitted_clone(estimator: BaseEstimator, X: ArrayLike, y: Array, weights: Array | None) -> BaseEstimator:
-    if weights is None:
-        return clone(estimator).fit(X, y)
-    keyword, last = "", estimator
-    while isinstance(last, Pipeline) and not get_config()["enable_metadata_routing"]:
-        name, last = last.steps[-1]
-        keyword += f"{name}__"
-    return clone(estimator).fit(X, y, **{keyword + "sample_weight": weights})
+def _keywords(estimator: BaseEstimator, name: str) -> list[str]:
+    """The arguments of ``fit`` that carry the weights to the regressor, or the groups to each splitter."""
+    is_weights = name == "sample_weight"
+    if get_config()["enable_metadata_routing"]:
+        return [name] * bool(is_weights or get_routing_for_object(estimator).consumes("fit", [name]))
+    if isinstance(estimator, Pipeline):
+        steps = estimator.steps[-1:] if is_weights else estimator.steps
+        return [f"{step}__{keyword}" for step, inner in steps for keyword in _keywords(inner, name)]
+    if isinstance(estimator, TransformedTargetRegressor):
+        return _keywords(estimator.regressor, name)
+    cv = getattr(estimator, "cv", ())
+    # A user's own splitter may not say what it takes.
+    splits = (
+        cv.get_metadata_routing().consumes("split", [name])
+        if hasattr(cv, "get_metadata_routing")
+        else hasattr(cv, "split")
+    )
+    return [name] * bool(is_weights or splits or has_fit_parameter(estimator, name))
 
 
 def _held_out_predictions(
-    estimator: BaseEstimator, X: ArrayLike, y: Array, weights: Array | None, train: Array, test: Array
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: Array,
+    metadata: dict[str, ArrayLike],
+    train: Array,
+    test: Array,
 ) -> Array:
     """One fold. Unlike ``cross_val_predict``, this lets folds overlap or leave rows out."""
     if get_tags(estimator).input_tags.pairwise:
         X = _safe_indexing(X, train, axis=1)
-    model = _fitted_clone(
-        estimator, _safe_indexing(X, train), y[train], None if weights is None else weights[train]
-    )
+    own = {keyword: _safe_indexing(values, train) for keyword, values in metadata.items()}
+    model = clone(estimator).fit(_safe_indexing(X, train), y[train], **own)
     return model.predict(_safe_indexing(X, test))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import operator
+
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from gibbs._adapters.scikit import shared
 from gibbs._adapters.scikit.linear import GibbsClassifier
@@ -20,6 +23,9 @@ def log_likelihood_scorer(
 
     Unlike an error, it ranks whole distributions, so a grid search can choose the loss itself. ``estimator``
     is one of this module's, or a pipeline or a search that ends in one.
+
+    Under metadata routing it asks for ``sample_weight``. ``set_score_request(sample_weight=…)`` returns
+    another scorer, which takes the weights of that name or, given False, none.
 
     Examples
     --------
@@ -47,3 +53,33 @@ def log_likelihood_scorer(
     return float(
         values.mean() if weights is None else np.average(values[weights > 0], weights=weights[weights > 0])
     )
+
+
+class _Scorer:
+    """What scikit-learn asks of a scorer, besides the score."""
+
+    __call__ = staticmethod(log_likelihood_scorer)
+
+    def __init__(self, sample_weight: bool | str | None) -> None:
+        self._request = sample_weight
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner="log_likelihood_scorer")
+        request.score.add_request(param="sample_weight", alias=self._request)
+        return request
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> _Scorer:
+        return _Scorer(sample_weight)
+
+    # A dict of scorers asks each this when routing is off.
+    def _accept_sample_weight(self) -> bool:
+        return True
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return operator.methodcaller("set_score_request", sample_weight=self._request), (
+            log_likelihood_scorer,
+        )
+
+
+for _name in ("get_metadata_routing", "set_score_request", "_accept_sample_weight"):
+    setattr(log_likelihood_scorer, _name, getattr(_Scorer(True), _name))

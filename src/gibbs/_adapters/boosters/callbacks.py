@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Protocol, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 import gibbs
 from gibbs._adapters import checked_scale
+from gibbs._adapters.boosters import steps, units
 from gibbs._base.arrays import Array, Values, at_index, find_first
 from gibbs._base.storage import public_in
 from gibbs._core import as_array
@@ -17,6 +18,8 @@ from gibbs._model.loss import check_loss, family_of
 
 # A probability that has rounded to 0 or 1 has no curvature, and a leaf's value is divided by it.
 _LEAST_CURVATURE = 1e-16
+# XGBoost stops early at the highest value of a metric whose name starts with one of these.
+_MAXIMISED = ("auc", "map", "ndcg", "pre")
 Score = float | tuple[str, float] | tuple[str, float, bool]
 
 
@@ -29,21 +32,22 @@ class DataSet(Protocol):
 
 
 @public_in("gibbs.boosting")
-def objective(loss: gibbs.Loss, scale: ArrayLike | None = 1.0) -> Callable[..., tuple[Array, Array]]:
-    """The negative log-likelihood's gradient, with the Fisher information as its curvature.
+def objective(loss: gibbs.Loss, scale: ArrayLike | None = None) -> Callable[..., tuple[Array, Array]]:
+    """The negative log-likelihood's gradient, with a curvature that gives steps of the right length.
 
-    The second derivative of a robust or kinked loss is zero or negative, which ruins a Newton step; the
-    Fisher information is positive. For a real outcome, gradient and curvature are divided by the mean
-    information. That leaves the step alone and makes a row's curvature 1, as under the boosters' own squared
-    error, so their regularisation means the same in any units. Both are multiplied by the sample weights.
+    The second derivative of a robust or kinked loss is zero or negative, which ruins a Newton step, so the
+    curvature is the Fisher information. It is raised where a step would overshoot, and for a piecewise linear
+    loss it is a row's slope over its residual. For a real outcome, gradient and curvature are divided by the
+    mean curvature. That leaves the step alone, and regularisation means what it does under the boosters' own
+    squared error, in any units. Both are multiplied by the sample weights.
 
     Parameters
     ----------
     loss
         Any loss. The booster's raw scores are its predictions f.
     scale
-        The scale of the noise, in the units of y; one for each output may be given. None estimates it from
-        the training residuals in every round.
+        The scale of the noise, in the units of y; one for each output may be given. By default it is
+        estimated from the training residuals in every round.
 
     Examples
     --------
@@ -58,18 +62,17 @@ def objective(loss: gibbs.Loss, scale: ArrayLike | None = 1.0) -> Callable[..., 
 
 
 @public_in("gibbs.boosting")
-def metric(loss: gibbs.Loss, scale: ArrayLike | None = 1.0, name: str = "nll") -> Callable[..., Score]:
-    """The weighted mean negative log-likelihood of raw scores, in nats. Lower is better.
+def metric(loss: gibbs.Loss, scale: ArrayLike | None = None, name: str = "nll") -> Callable[..., Score]:
+    """The weighted mean negative log-likelihood of a booster's predictions, in nats. Lower is better.
 
-    Under an `objective` from here the booster gives it raw scores. Under its own logistic, softmax or Poisson
-    objective it gives probabilities or rates instead, and this metric is then wrong: use the booster's own.
+    Under a booster's own objective these are probabilities or rates, and are put on the loss's link.
 
     Parameters
     ----------
     scale
-        As in `objective`. None takes the best scale for the rows that are being scored.
+        As in `objective`. By default it is the best scale for the rows that are being scored.
     name
-        What the booster calls it.
+        What the booster calls it. In XGBoost, a name that it would maximise gets the prefix ``nll_``.
 
     Examples
     --------
@@ -85,15 +88,12 @@ def metric(loss: gibbs.Loss, scale: ArrayLike | None = 1.0, name: str = "nll") -
 
 @public_in("gibbs.boosting")
 def starting_score(
-    loss: gibbs.Loss, y: ArrayLike, scale: ArrayLike | None = 1.0, *, weights: ArrayLike | None = None
+    loss: gibbs.Loss, y: ArrayLike, scale: ArrayLike | None = None, *, weights: ArrayLike | None = None
 ) -> Values:
     """The best constant prediction: XGBoost's ``base_score``, and each row's ``init_score`` in LightGBM.
 
     Neither finds its own start for a custom objective, and a robust loss pulls only weakly from far away. It
-    is a float, or an array with an element for each output or class.
-
-    It is a raw score. ``XGBClassifier`` reads the ``base_score`` of two classes as a probability, so give it
-    ``scipy.special.expit`` of this.
+    is a raw score: a float, or an array with an element for each output or class.
 
     Examples
     --------
@@ -114,14 +114,18 @@ def starting_score(
         lenient=True,
     )
     start = fit.predict(np.empty((1, 0)))[0]
-    return start if start.ndim else float(start)
+    return start if start.ndim else float(start) if family_of(loss).is_residual else units.RawScore(start)
+
+
+def _learns_scale(loss: gibbs.Loss) -> bool:
+    scale = family_of(loss).scale
+    return scale is not None and scale.learned
 
 
 def _scale_or_none(loss: gibbs.Loss, scale: ArrayLike | None) -> Values | None:
     check_loss(loss)
     if scale is None:
-        # As in a fit, a temperature is confounded with the scores.
-        return None if family_of(loss).has_scale and family_of(loss).predicts_y else 1.0
+        return None if _learns_scale(loss) else 1.0
     return checked_scale(loss, scale)
 
 
@@ -131,14 +135,14 @@ class _Callback:
 
     def _read(
         self, first: ArrayLike, second: ArrayLike | DataSet, weights: Array | None
-    ) -> tuple[Array, Array, Array | None, Values]:
-        """y, f, the weights and the scale, from ``(scores, data set)`` or from ``(y, scores)``."""
+    ) -> tuple[Array, Array, Array | None]:
+        """y, the scores and the weights, from ``(scores, data set)`` or from ``(y, scores)``."""
         labels: object = first
         if isinstance(second, DataSet):
             labels, weights, second = second.get_label(), second.get_weight(), first
             if labels is None or not np.size(labels):
                 raise ValueError("the data set has no labels")
-        y, f = np.asarray(as_array("y", labels)), np.asarray(as_array("f", second), dtype=np.float64)
+        y, f = np.asarray(as_array("y", labels)), np.asarray(as_array("f", second))
         if not family_of(self._loss).is_scalar and f.ndim != 2:
             raise ValueError(
                 f"{self._loss!r} needs a row of scores per sample, but the booster gave shape {f.shape}: "
@@ -146,11 +150,11 @@ class _Callback:
             )
         if y.size == f.size:
             y = y.reshape(f.shape)  # XGBoost flattens the labels of several outputs
-        if weights is not None and not np.size(weights):
-            weights = None
-        return y, f, weights, self._best_scale(y, f, weights) if self._scale is None else self._scale
+        return y, f, None if weights is None or not np.size(weights) else weights
 
-    def _best_scale(self, y: Array, f: Array, weights: Array | None) -> Values:
+    def _scale_for(self, y: Array, f: Array, weights: Array | None) -> Values:
+        if self._scale is not None:
+            return self._scale
         try:
             return gibbs.fit_noise(self._loss, y, f, weights=weights).scale
         except gibbs.NoMaximumError:
@@ -165,39 +169,63 @@ class _Callback:
         return None if self._scale is None else np.asarray(self._scale).tolist()
 
 
-class _Objective(_Callback):
+class _Objective(_Callback, str):
+    """LightGBM's estimators stop early on a metric of their own, unless this text names another."""
+
     __name__ = "gibbs"
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+    def __new__(cls, loss: gibbs.Loss, scale: ArrayLike | None) -> Self:
+        check_loss(loss)
+        family = family_of(loss)
+        return str.__new__(cls, "l2" if family.is_quadratic and family.is_location_scale else "custom")
 
     # LightGBM counts these parameters, and XGBoost looks for the last one's name.
     def __call__(
         self, first: ArrayLike, second: ArrayLike | DataSet, sample_weight: Array | None = None
     ) -> tuple[Array, Array]:
-        y, f, weights, scale = self._read(first, second, sample_weight)
-        p = self._given(f, scale)
-        total, gradient = p.log_prob_and_grad(y, weights=weights, reduce="sum")
+        y, f, weights = self._read(first, second, sample_weight)
+        f, family = f.astype(np.float64, copy=False), family_of(self._loss)
+        is_scale_free = family.is_quadratic and family.is_location_scale
+        scale = 1.0 if is_scale_free else self._scale_for(y, f, weights)
+        slope, curvature = self._newton(y, f, scale, None if weights is None else np.sign(weights))
+        unit: Values = 1.0
+        if family.predicts_y or _learns_scale(self._loss):
+            unit = np.mean(curvature, axis=0) if np.ndim(curvature) == f.ndim else curvature
+            unit = np.where(unit > 0, unit, 1.0)
+        slope /= -unit
+        curvature = np.maximum(curvature / unit, _LEAST_CURVATURE)
+        if weights is not None:
+            by_row = np.reshape(weights, (-1,) + (1,) * (f.ndim - 1))
+            slope, curvature = slope * by_row, curvature * by_row
+        return slope, np.broadcast_to(curvature, f.shape).astype(np.float32, order="C")
+
+    def _newton(self, y: Array, f: Array, scale: Values, kept: Array | None) -> tuple[Array, Values]:
+        """The slope of each row's log-likelihood, and its curvature."""
+        p, family = self._given(f, scale), family_of(self._loss)
+        total, slope = p.log_prob_and_grad(y, weights=kept, reduce="sum")
         if not np.isfinite(total):
             # Such a row has no gradient, so the booster would pass over it in silence.
-            row = find_first(p.log_prob(y, weights=weights), lambda values: ~np.isfinite(values)) or (0,)
+            row = find_first(p.log_prob(y, weights=kept), lambda values: ~np.isfinite(values)) or (0,)
             raise ValueError(
                 f"y must be possible under {self._loss!r}; "
                 f"got {y[row]} for a score of {f[row]}{at_index(row)}"
             )
-        is_constant = family_of(self._loss).is_location_scale
-        curvature = (self._loss.given(0.0, scale=scale) if is_constant else p).fisher()
-        if not np.all(np.isfinite(curvature)):
+        information = (self._loss.given(0.0, scale=scale) if family.is_location_scale else p).fisher()
+        if not np.all(np.isfinite(information)):
             raise ValueError(
                 f"the Fisher information of {self._loss!r} is not finite, as at a jump or a sharp cusp, "
                 "so it gives a booster no step length"
             )
-        unit: Values = 1.0
-        if family_of(self._loss).predicts_y:
-            unit = curvature.mean(axis=0) if np.ndim(curvature) == f.ndim else curvature
-            unit = np.where(unit > 0, unit, 1.0)
-        gradient /= -unit
-        curvature = np.maximum(curvature / unit, _LEAST_CURVATURE)
-        if weights is not None:
-            curvature = curvature * np.reshape(weights, (-1,) + (1,) * (f.ndim - 1))
-        return gradient, np.broadcast_to(curvature, f.shape).astype(np.float32, order="C")
+        if family.is_location_scale and slope.any() and not p.log_prob_grad_hess(y, weights=kept)[2].any():
+            return slope, steps.across_kinks(slope, y - f, scale)
+        if family.is_residual or family.has_logits or not family.is_scalar:
+            return slope, information
+
+        def slope_at(move: Array) -> Array:
+            return self._given(f + move, scale).log_prob_and_grad(y, weights=kept)[1]
+
+        return slope, steps.without_overshoot(slope, np.maximum(information, _LEAST_CURVATURE), slope_at)
 
     def __reduce__(self) -> tuple[object, ...]:
         return objective, (self._loss, self._plain_scale())
@@ -209,7 +237,9 @@ class _Objective(_Callback):
 class _Metric(_Callback):
     def __init__(self, loss: gibbs.Loss, scale: ArrayLike | None, name: str) -> None:
         super().__init__(loss, scale)
-        self.__name__ = name
+        self._name = name
+        # XGBoost reads this one.
+        self.__name__ = f"nll_{name}" if name.startswith(_MAXIMISED) and name != "mape" else name
 
     # LightGBM's estimators pass the weights and groups by position, and XGBoost's pass the weights by name.
     def __call__(
@@ -219,14 +249,16 @@ class _Metric(_Callback):
         *from_lightgbm: Array | None,
         sample_weight: Array | None = None,
     ) -> Score:
-        y, f, weights, scale = self._read(first, second, from_lightgbm[0] if from_lightgbm else sample_weight)
+        y, scores, weights = self._read(first, second, from_lightgbm[0] if from_lightgbm else sample_weight)
+        f = units.raw_scores(family_of(self._loss), scores).astype(np.float64, copy=False)
+        scale = self._scale_for(y, f, weights)
         value = -float(self._given(f, scale).log_prob(y, weights=weights, reduce="mean"))
         if hasattr(second, "num_row"):
             return self.__name__, value
-        return (self.__name__, value, False) if from_lightgbm or hasattr(second, "get_label") else value
+        return (self._name, value, False) if from_lightgbm or hasattr(second, "get_label") else value
 
     def __reduce__(self) -> tuple[object, ...]:
-        return metric, (self._loss, self._plain_scale(), self.__name__)
+        return metric, (self._loss, self._plain_scale(), self._name)
 
     def __repr__(self) -> str:
-        return f"metric({self._loss!r}, scale={self._plain_scale()}, name={self.__name__!r})"
+        return f"metric({self._loss!r}, scale={self._plain_scale()}, name={self._name!r})"

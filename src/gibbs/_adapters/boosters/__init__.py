@@ -1,0 +1,1 @@
+"""The callables of `gibbs.boosting`, for LightGBM and XGBoost."""

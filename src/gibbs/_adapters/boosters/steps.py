@@ -1,0 +1,39 @@
+"""The curvature by which a booster divides the gradient, which sets the length of its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gibbs._base.arrays import Array, Values
+
+# A step that is no longer than this is safe on the scale of a link.
+_SAFE_STEP = 3.0
+# The share of the median loss within which a kink is rounded off, and how many rows give that median.
+_KINK_WIDTH, _SAMPLE = 0.15, 4096
+
+
+def across_kinks(slope: Array, residual: Array, scale: Values) -> Array:
+    """For a piecewise linear loss, the curvature of the parabola that leads each row to its kink.
+
+    No one length suits a quantile: most rows pull weakly from far away, and a few pull hard from nearby.
+    """
+    size, distance = np.abs(slope), np.abs(np.nan_to_num(residual))
+    losses = np.ma.masked_equal((size * distance * scale)[:: len(size) // _SAMPLE + 1], 0)
+    width = _KINK_WIDTH * np.ma.filled(np.ma.median(losses, axis=0), 1.0)
+    return np.where(size > 0, size, size.mean(axis=0)) / np.maximum(distance, width)
+
+
+def without_overshoot(slope: Array, curvature: Values, slope_at: Callable[[Array], Array]) -> Array:
+    """More curvature for each row whose step would go far past its own optimum, as under an exponential.
+
+    ``slope_at`` gives the slopes after a move of f.
+    """
+    size, reach = np.abs(slope), _SAFE_STEP
+    curvature, is_open = np.broadcast_to(curvature, size.shape), np.isfinite(size)
+    while (is_open := is_open & (size > reach * curvature)).any():
+        is_past = is_open & ~(slope_at(np.where(is_open, np.copysign(reach, slope), 0.0)) * slope > 0)
+        curvature = np.where(is_past, size / max(reach / 2, _SAFE_STEP), curvature)
+        is_open, reach = is_open & ~is_past, 2 * reach
+    return curvature

@@ -1,0 +1,137 @@
+"""A Distribution given tensors, whose scores of outcomes stay in PyTorch's graph."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import FunctionCtx, once_differentiable
+
+from gibbs._adapters.pytorch import autograd, entry, operators
+from gibbs._adapters.pytorch.entry import Input
+from gibbs._base.arrays import Array, Values
+from gibbs._distribution.distribution import Distribution, Loss
+from gibbs._distribution.likelihood import batch_of
+from gibbs._model.loss import family_of
+
+# Of a central difference, in units of the distance over which its parameter matters.
+_STEP = 1e-5
+# The terms of a censored likelihood.
+_CENSORED = ("log_cdf", "log_sf", "log_mass")
+
+
+def _keeping_gradient(name: str) -> Callable[..., object]:
+    plain = getattr(Distribution, name)
+    signature = inspect.signature(plain)
+
+    @torch.compiler.disable
+    @functools.wraps(plain)
+    def method(self: GivenTensors, *args: Input, **kwargs: Input) -> object:
+        call = signature.bind(self, *args, **kwargs)
+        points, options = call.args[1:], call.kwargs
+        is_tracked = torch.is_grad_enabled() and any(
+            isinstance(value, Tensor) and value.requires_grad for value in self._tensors.values()
+        )
+        wants_numpy = name not in _CENSORED and hasattr(points[0], "__array__")
+        if not any(isinstance(point, Tensor) for point in points) and (wants_numpy or not is_tracked):
+            return plain(self, *points, **options)
+        if name in ("log_prob", "energy"):
+            if options.get("out") is not None:
+                raise TypeError("out cannot be used with tensors")
+            return self._score(points[0], options.get("weights"), options.get("reduce"), name)
+        event_axes = tuple(range(-batch_of(self).event_ndim, 0))
+        if event_axes and name != "crps":
+            return plain(self, *map(entry.detached, points))
+        given = {
+            key: v for key, v in self._tensors.items() if key != "scale" or family_of(self.loss).has_scale
+        }
+        tensors = [
+            entry.widened(v) if isinstance(v, Tensor) else operators.as_tensor(np.array(v, np.float64))
+            for v in (*given.values(), *points)
+        ]
+        value = _Differenced.apply(self.loss, name, tuple(given), *tensors)
+        return value.sum(event_axes) if event_axes else value
+
+    return method
+
+
+class GivenTensors(Distribution):
+    """``tensors`` are the arguments of `Loss.given`. ``score`` takes (y, weights, reduce, quantity)."""
+
+    __slots__ = ("_score", "_tensors")
+
+    def __init__(self, p: Distribution, tensors: dict[str, Input], score: Callable[..., Tensor]) -> None:
+        super().__init__(p.loss, *batch_of(p)[1:])
+        self._tensors, self._score = tensors, score
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return object.__new__, (Distribution,), self.__getstate__()
+
+
+for _name in ("log_prob", "energy", "cdf", "sf", "crps", *_CENSORED):
+    setattr(GivenTensors, _name, _keeping_gradient(_name))
+
+
+class _Differenced(torch.autograd.Function):
+    """A method that scores each sample alone. The tensors are those ``names`` of `given`, then its points."""
+
+    @staticmethod
+    def forward(
+        ctx: FunctionCtx, loss: Loss, method: str, names: tuple[str, ...], *tensors: Tensor
+    ) -> Tensor:
+        ctx.options = loss, method, names
+        ctx.save_for_backward(*tensors)
+        arrays = autograd.on_host(tensors)
+        p = loss.given(**dict(zip(names, arrays, strict=False)))  # type: ignore[arg-type]
+        return autograd.as_value(getattr(p, method)(*arrays[len(names) :]), 1, tensors[0])
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: FunctionCtx, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        (loss, method, names), tensors = ctx.options, ctx.saved_tensors
+        outer, *arrays = (array.astype(np.float64) for array in autograd.on_host([upstream, *tensors]))
+        given, points = dict(zip(names, arrays, strict=False)), arrays[len(names) :]
+
+        def at(**changed: Values) -> Array:
+            return getattr(loss.given(**(given | changed)), method)(*points)
+
+        p, value, gradients = loss.given(**given), at(), [None] * len(tensors)
+        with np.errstate(all="ignore"):
+            for i in np.flatnonzero(ctx.needs_input_grad[3:]).tolist():
+                if i < len(names):
+                    below, above = _neighbours(p, names[i], arrays[i])
+                    slope = (at(**{names[i]: above}) - at(**{names[i]: below})) / (above - below)
+                else:
+                    slope = _slope_in_point(p, method, value, points, i - len(names))
+                terms = np.where((outer == 0) | np.isinf(value) | np.isinf(arrays[i]), 0.0, outer * slope)
+                gradients[i] = torch.from_numpy(terms).sum_to_size(tensors[i].shape).to(tensors[i])
+        return None, None, None, *gradients
+
+
+def _neighbours(p: Distribution, name: str, x: Array) -> tuple[Array, Array]:
+    """The ends of a central difference, which is one-sided at the end of the parameter's range."""
+    family, args, _ = batch_of(p)
+    parameter = next(parameter for parameter in family.parameters if parameter.name == name)
+    low, high = (-np.inf, np.inf) if name == "f" else parameter.link
+    if name != "f":
+        unit: Values = np.minimum(x - low, high - x)
+        unit = np.where(np.isfinite(unit), unit, np.abs(x))
+    elif family.is_residual:
+        unit = args[1]
+    else:
+        unit = np.fmin(p.fisher() ** -0.5, np.maximum(np.abs(x), 1))
+    step = np.maximum(_STEP * np.where(unit > 0, unit, 1.0), np.spacing(np.abs(x)))
+    return np.maximum(x - step, low), np.minimum(x + step, high)
+
+
+def _slope_in_point(p: Distribution, method: str, value: Array, points: Sequence[Array], i: int) -> Values:
+    if method == "crps":
+        return 2 * p.cdf(points[i]) - 1
+    if family_of(p.loss).support.is_discrete:
+        return 0.0
+    is_lower_end = method.endswith("sf") or i + 1 < len(points)
+    return (-1 if is_lower_end else 1) * np.exp(p.log_prob(points[i]) - (value if method in _CENSORED else 0))
