@@ -34,6 +34,7 @@ def without_overshoot(slope: Array, curvature: Values, slope_at: Callable[[Array
     curvature, is_open = np.broadcast_to(curvature, size.shape), np.isfinite(size)
     while (is_open := is_open & (size > reach * curvature)).any():
         is_past = is_open & ~(slope_at(np.where(is_open, np.copysign(reach, slope), 0.0)) * slope > 0)
-        curvature = np.where(is_past, size / max(reach / 2, _SAFE_STEP), curvature)
+        # Added, so that steps still differ: LightGBM grows no tree, and stays put, where all are equal.
+        curvature = curvature + np.where(is_past, size / max(reach / 2, _SAFE_STEP), 0.0)
         is_open, reach = is_open & ~is_past, 2 * reach
     return curvature
