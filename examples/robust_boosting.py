@@ -42,9 +42,9 @@ def main():
             ("own squared error", gibbs.SquaredError(), own_squared),
             ("gibbs.SquaredError", gibbs.SquaredError(), objective(gibbs.SquaredError())),
             ("own absolute error", gibbs.AbsoluteError(), own_absolute),
-            ("gibbs.StudentT", gibbs.StudentT(), objective(gibbs.StudentT(), scale=None)),
+            ("gibbs.StudentT", gibbs.StudentT(), objective(gibbs.StudentT())),
         ]:
-            predictions = [fit(goal, starting_score(loss, y, None), X, y, X_new) for y in (clean, dirty)]
+            predictions = [fit(goal, starting_score(loss, y), X, y, X_new) for y in (clean, dirty)]
             errors = np.sqrt(np.mean((np.array(predictions) - y_new) ** 2, axis=1))
             print(f"{library:10}{name:22}{errors[0]:8.4f}{errors[1]:14.4f}")
 

@@ -112,6 +112,18 @@ def test_autocast_no_grad_and_errors():
         fast(x, labels + 1)
 
 
+def test_classes_on_another_axis_and_a_censored_term():
+    classes, noise = NLLLoss(gibbs.CrossEntropy(), class_axis=1), NLLLoss(gibbs.LogCosh(), "scale")
+    z, y = predictions(2, 3, 3), torch.randn(2, 3, 3).softmax(1).bfloat16()
+    assert_as_eager(compiled(classes), classes, z, y)
+
+    def censored(f, t):
+        return noise(f, t) - noise.given(f).log_sf(t).sum()
+
+    fast = torch.compile(censored, backend="aot_eager")
+    assert_as_eager(fast, censored, predictions(3), torch.randn(3), parameters=noise.parameters())
+
+
 def test_a_second_derivative_is_right_or_refused():
     criterion, f = NLLLoss(gibbs.LogCosh(), reduction="sum"), predictions(3)
 

@@ -153,6 +153,7 @@ def test_a_learned_scale_gets_a_censored_terms_gradient_and_the_rest_is_numpy():
     assert criterion.raw_scale.grad.item() == pytest.approx(3)
     assert {type(value) for value in (p.mean(), *p.interval(0.9), p.cdf(y.numpy()))} == {np.ndarray}
     plain = pickle.loads(pickle.dumps(p))
+    np.testing.assert_allclose(np.exp(p.log_sf(y)), plain.sf(y), rtol=1e-6)
     assert type(plain) is gibbs.Distribution
     np.testing.assert_array_equal(gibbs.diagnose(p, y).pit, gibbs.diagnose(plain, y).pit)
     np.testing.assert_array_equal(gibbs.surprise(p, y), gibbs.surprise(plain, y))
@@ -199,7 +200,8 @@ import sys, torch, gibbs, gibbs.torch
 gibbs.torch.NLLLoss(gibbs.Huber(5.0))
 for i in range(3):
     try:
-        print(torch.export.load(f"{sys.argv[1]}/{i}.pt2").module()(torch.zeros(3), torch.full((3,), 9.0)).item())
+        criterion = torch.export.load(f"{sys.argv[1]}/{i}.pt2").module()
+        print(criterion(torch.zeros(3), torch.full((3,), 9.0)).item())
     except ValueError as error:
         print(error)
 """
@@ -264,7 +266,8 @@ import copy, sys, torch, gibbs, gibbs.torch
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.network, self.criterion = torch.nn.Linear(2, 1), gibbs.torch.NLLLoss(gibbs.StudentT(), ["scale", "df"])
+        self.network = torch.nn.Linear(2, 1)
+        self.criterion = gibbs.torch.NLLLoss(gibbs.StudentT(), ["scale", "df"])
 
     def forward(self, x, y):
         return self.criterion(self.network(x), y)

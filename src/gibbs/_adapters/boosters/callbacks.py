@@ -218,7 +218,7 @@ class _Objective(_Callback, str):
                 "so it gives a booster no step length"
             )
         if family.is_location_scale and slope.any() and not p.log_prob_grad_hess(y, weights=kept)[2].any():
-            return slope, steps.across_kinks(slope, y - f, scale)
+            return slope, steps.across_kinks(slope, y - f)
         if family.is_residual or family.has_logits or not family.is_scalar:
             return slope, information
 

@@ -10,18 +10,20 @@ from gibbs._base.arrays import Array, Values
 
 # A step that is no longer than this is safe on the scale of a link.
 _SAFE_STEP = 3.0
-# The share of the median loss within which a kink is rounded off, and how many rows give that median.
-_KINK_WIDTH, _SAMPLE = 0.15, 4096
+# A kink is rounded off within this share of the median residual, and less as its two slopes differ more.
+_KINK_WIDTH = 0.4
+_SAMPLE = 4096
 
 
-def across_kinks(slope: Array, residual: Array, scale: Values) -> Array:
+def across_kinks(slope: Array, residual: Array) -> Array:
     """For a piecewise linear loss, the curvature of the parabola that leads each row to its kink.
 
     No one length suits a quantile: most rows pull weakly from far away, and a few pull hard from nearby.
     """
     size, distance = np.abs(slope), np.abs(np.nan_to_num(residual))
-    losses = np.ma.masked_equal((size * distance * scale)[:: len(size) // _SAMPLE + 1], 0)
-    width = _KINK_WIDTH * np.ma.filled(np.ma.median(losses, axis=0), 1.0)
+    pulls, every = np.ma.masked_equal(size, 0), len(size) // _SAMPLE + 1
+    median = np.ma.median(np.ma.masked_where(size[::every] == 0, distance[::every]), axis=0)
+    width = np.ma.filled(_KINK_WIDTH * median * (pulls.min(axis=0) / pulls.max(axis=0)) ** 2, 1.0)
     return np.where(size > 0, size, size.mean(axis=0)) / np.maximum(distance, width)
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from typing import SupportsIndex
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 from torch.autograd.function import FunctionCtx, once_differentiable
 
@@ -22,6 +24,21 @@ from gibbs._model.loss import family_of
 _STEP = 1e-5
 # The terms of a censored likelihood.
 _CENSORED = ("log_cdf", "log_sf", "log_mass")
+
+
+class Scores(Tensor):
+    """A tensor that NumPy can read though it has a gradient, as it can any Distribution's results."""
+
+    __torch_function__ = torch.nn.Parameter.__torch_function__
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(force=True), dtype, copy=copy)
+
+    def __array_wrap__(self, array: Array, *context: object) -> Array:
+        return array[()]
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
+        return self.detach().__reduce_ex__(protocol)
 
 
 def _keeping_gradient(name: str) -> Callable[..., object]:
@@ -42,7 +59,9 @@ def _keeping_gradient(name: str) -> Callable[..., object]:
         if name in ("log_prob", "energy"):
             if options.get("out") is not None:
                 raise TypeError("out cannot be used with tensors")
-            return self._score(points[0], options.get("weights"), options.get("reduce"), name)
+            return self._score(points[0], options.get("weights"), options.get("reduce"), name).as_subclass(
+                Scores
+            )
         event_axes = tuple(range(-batch_of(self).event_ndim, 0))
         if event_axes and name != "crps":
             return plain(self, *map(entry.detached, points))
@@ -54,7 +73,7 @@ def _keeping_gradient(name: str) -> Callable[..., object]:
             for v in (*given.values(), *points)
         ]
         value = _Differenced.apply(self.loss, name, tuple(given), *tensors)
-        return value.sum(event_axes) if event_axes else value
+        return (value.sum(event_axes) if event_axes else value).as_subclass(Scores)
 
     return method
 
