@@ -89,7 +89,7 @@ class Family:
 
     def __post_init__(self) -> None:
         # torch.compile cannot trace the first use of a cached property.
-        _ = self.signature
+        _ = self.signature, self.has_classes
 
     @property
     def f(self) -> Parameter:

@@ -46,8 +46,7 @@ def _keeping_gradient(name: str) -> Callable[..., object]:
     signature = inspect.signature(plain)
 
     @torch.compiler.disable
-    @functools.wraps(plain)
-    def method(self: GivenTensors, *args: Input, **kwargs: Input) -> object:
+    def score(self: GivenTensors, *args: Input, **kwargs: Input) -> object:
         call = signature.bind(self, *args, **kwargs)
         points, options = call.args[1:], call.kwargs
         is_tracked = torch.is_grad_enabled() and any(
@@ -73,7 +72,13 @@ def _keeping_gradient(name: str) -> Callable[..., object]:
             for v in (*given.values(), *points)
         ]
         value = _Differenced.apply(self.loss, name, tuple(given), *tensors)
-        return (value.sum(event_axes) if event_axes else value).as_subclass(Scores)
+        return value.sum(event_axes) if event_axes else value
+
+    @functools.wraps(plain)
+    def method(self: GivenTensors, *args: Input, **kwargs: Input) -> object:
+        value = score(self, *args, **kwargs)
+        # A compiled graph takes no subclass.
+        return value.as_subclass(Scores) if isinstance(value, Tensor) and not autograd.is_traced() else value
 
     return method
 

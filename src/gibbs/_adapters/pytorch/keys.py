@@ -10,6 +10,7 @@ import io
 import pickle
 import uuid
 from functools import lru_cache
+from types import NotImplementedType
 
 import torch
 
@@ -26,7 +27,7 @@ _LOCAL_KEYS: dict[gibbs.Loss, str] = {}
 
 
 class _Writer(pickle.Pickler):
-    def reducer_override(self, thing: object) -> object:
+    def reducer_override(self, thing: object) -> NotImplementedType:
         if callable(thing) and thing not in CONSTRUCTORS.values():
             raise pickle.PicklingError
         return NotImplemented
