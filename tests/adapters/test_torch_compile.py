@@ -34,13 +34,14 @@ def predictions(*shape):
 
 
 def test_a_training_step_under_inductor():
-    network = torch.nn.Linear(3, 2)
+    network, classes = torch.nn.Linear(3, 2), NLLLoss(gibbs.CrossEntropy(), class_axis=1)
     student = NLLLoss(gibbs.StudentT(), learn=["df"])
     barron = NLLLoss(gibbs.Barron(), learn=["scale", "alpha"], reduction="none")
 
     def step(x, y):
         mean, raw = network(x).unbind(-1)
-        return student(mean, y, scale=student.constrain("scale", raw)) + barron(mean, y).square().mean()
+        value = student(mean, y, scale=student.constrain("scale", raw)) + barron(mean, y).square().mean()
+        return value + classes(network(x).view(2, 4, 2), y[:4].gt(0).long().view(2, 2))
 
     parameters = [*network.parameters(), *student.parameters(), *barron.parameters()]
     assert_as_eager(

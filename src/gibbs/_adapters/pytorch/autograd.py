@@ -18,6 +18,8 @@ from gibbs._base.arrays import Array, Values
 
 # For each derivative taken so far, the positions of the tensors that it was taken in.
 Orders = tuple[tuple[int, ...], ...]
+# On fewer elements than this, PyTorch's dispatch costs more than its threads save.
+_SMALL = 1 << 15
 
 
 def on_host(tensors: Sequence[Tensor]) -> list[Array]:
@@ -26,7 +28,10 @@ def on_host(tensors: Sequence[Tensor]) -> list[Array]:
 
 
 def like(array: Values, tensor: Tensor) -> Tensor:
-    return torch.from_numpy(np.asarray(array)).to(tensor.device, tensor.dtype)
+    result = torch.from_numpy(np.asarray(array))
+    return (
+        result if tensor.is_cpu and result.dtype == tensor.dtype else result.to(tensor.device, tensor.dtype)
+    )
 
 
 def as_value(value: Values, sign: float, f: Tensor) -> Tensor:
@@ -112,11 +117,8 @@ class Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: FunctionCtx, call: Call, wanted: tuple[int, ...], *tensors: Tensor) -> Tensor:
         (value, *gradients), sign = call.evaluate(on_host(tensors), wanted if call.reduce else ())
-        ctx.call, ctx.wanted, ctx.ready = (
-            call,
-            wanted,
-            ([None if g.ndim else float(g) for g in gradients], sign),
-        )
+        ctx.call, ctx.wanted = call, wanted
+        ctx.ready = [None if g.ndim else float(g) for g in gradients], sign
         # Activation checkpointing and offloading reach only what is saved in this way.
         ctx.save_for_backward(*tensors, *[torch.from_numpy(g) for g in gradients if g.ndim])
         return as_value(value, sign, tensors[0])
@@ -144,9 +146,11 @@ class Fused(torch.autograd.Function):
 def _times(gradient: Tensor | float, factor: float, tensor: Tensor) -> Tensor:
     if isinstance(gradient, float):
         return torch.scalar_tensor(gradient * factor, dtype=tensor.dtype, device=tensor.device)
-    # Through `data`, autograd does not take the product for a change to what was saved.
-    gradient = gradient.data.to(tensor.device, tensor.dtype)
-    return gradient if factor == 1 else gradient.mul_(factor)
+    # Through NumPy, autograd does not take the product for a change to what was saved.
+    array = gradient.numpy()
+    if factor == -1 and array.size < _SMALL:
+        array, factor = np.negative(array, out=array), 1
+    return like(array, tensor) if factor == 1 else like(array, tensor).mul_(factor)
 
 
 # Without this test, torch.func raises its own error on `Fused`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from gibbs._base.arrays import Array, Values, broadcast_shape
 from gibbs._core import ENERGY, LOG_PROB, WEIGHTS, as_array
 from gibbs._distribution.distribution import Loss
 from gibbs._distribution.likelihood import batch_of
-from gibbs._model.family import Batch
+from gibbs._model.family import Batch, Family
 from gibbs._model.loss import family_of
 
 
@@ -130,7 +131,7 @@ class Call(NamedTuple):
         self, arguments: dict[str, ArrayLike], wanted: Sequence[int], reduce: str | None
     ) -> tuple[Sequence[Array], float]:
         y, weights, (family, args, event_ndim) = self._split(arguments, self.event_ndim)
-        derivatives = tuple([(family.position(self.names[i]),) for i in wanted])
+        derivatives = _positions(family, self.names, tuple(wanted))
         quantity, sign = self._in_kernel_terms()
         results = likelihood.evaluate(family, quantity, (y, *args), derivatives, event_ndim, weights, reduce)
         return results if wanted else (results,), sign
@@ -144,6 +145,11 @@ class Call(NamedTuple):
     def _is_per_sample(self, name: str, array: Array, batch_shape: tuple[int, ...]) -> bool:
         own_axes = self.event_ndim + family_of(self.loss).f.row_axes
         return name == "f" and array.shape[: array.ndim - own_axes] == batch_shape
+
+
+@lru_cache(64)
+def _positions(family: Family, names: tuple[str, ...], wanted: tuple[int, ...]) -> tuple[tuple[int], ...]:
+    return tuple((family.position(names[i]),) for i in wanted)
 
 
 def _scaled(gradient: Array, factor: Values) -> Array:
