@@ -261,7 +261,7 @@ def test_a_module_pickled_before_class_axis_keeps_its_answers():
 @pytest.mark.skipif(not torch.distributed.is_available(), reason="needs torch.distributed")
 def test_the_criterions_parameters_are_synchronised_inside_a_distributed_model(tmp_path):
     code = """
-import copy, sys, torch, gibbs, gibbs.torch
+import copy, os, sys, torch, gibbs, gibbs.torch
 
 class Model(torch.nn.Module):
     def __init__(self):
@@ -284,7 +284,7 @@ def train(rank):
             model(x[rows], y[rows]).backward()
             optimiser.step()
     torch.testing.assert_close(shared.module.state_dict(), whole.state_dict())
-    print(shared.module.criterion.scale, flush=True)
+    os.write(1, f"{shared.module.criterion.scale} ".encode())
     torch.distributed.destroy_process_group()
 
 torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")

@@ -19,9 +19,10 @@ import gibbs
 # All that the pickle of a loss may name.
 CONSTRUCTORS = {
     name: thing
-    for name, thing in vars(gibbs).items()
-    if isinstance(thing, type) and issubclass(thing, gibbs.Loss | gibbs.Integers | gibbs.Finite)
-} | {name: getattr(gibbs, name) for name in gibbs.__all__ if name.startswith("from_")}
+    for name, thing in ((name, getattr(gibbs, name)) for name in gibbs.__all__)
+    if name.startswith("from_")
+    or (isinstance(thing, type) and issubclass(thing, gibbs.Loss | gibbs.Integers | gibbs.Finite))
+}
 # Losses that hold a user's own code. A graph may outlive whatever made its loss, so the entries stay.
 _LOCAL_KEYS: dict[gibbs.Loss, str] = {}
 

@@ -107,12 +107,15 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
         predict = delayed(_held_out_predictions)
         parts = Parallel(self.n_jobs)(predict(self.estimator, X, y, metadata, *fold) for fold in folds)
         f, rows = np.concatenate(parts), np.concatenate([np.arange(len(y))[test] for _, test in folds])
+        kind = None if weights is not None and (weights % 1).any() else "frequency"
         if weights is not None or len(rows) > len(y):
             # A row that is held out several times still counts once.
             weights = (1.0 if weights is None else weights[rows]) / np.bincount(rows)[rows]
         held_out = y[rows].reshape(f.shape)
         self.fit_ = shared.without_data(
-            estimate_noise(loss, held_out, f, learn=self.learn, weights=weights, lenient=True)
+            estimate_noise(
+                loss, held_out, f, learn=self.learn, weights=weights, weight_kind=kind, lenient=True
+            )
         )
         self.loss_, self.scale_ = self.fit_.loss, self.fit_.scale
         for name in ("n_features_in_", "feature_names_in_"):
