@@ -182,7 +182,6 @@ def test_invalid_values(name):
         (lambda: gibbs.fit(gibbs.Huber, X, Y), r"write Huber\(\)"),
         (lambda: gibbs.fit(HUBER, X + 0j, Y), "X must hold real"),
         (lambda: gibbs.fit(HUBER, FRAME.assign(name="a"), Y), "X must hold real"),
-        (lambda: gibbs.fit(HUBER, scipy.sparse.csr_array(X), Y), "sparse"),
         (
             lambda: gibbs.fit(HUBER, FRAME.assign(total=pd.Categorical(DATA.labels)), Y),
             "'total'.*categorical",

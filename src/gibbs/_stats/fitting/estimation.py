@@ -18,6 +18,7 @@ from gibbs._stats.predictions import as_rows, label_rows, refuse_probabilities
 from .arguments import inputs
 from .arguments.options import Options
 from .arguments.prepare import prepare
+from .large.estimation import large_fit
 from .objective.nonlinear import Function, Nonlinear
 from .objective.problem import Problem, typical_size
 from .objective.rows import ArrayRows, Rows
@@ -56,7 +57,10 @@ def estimate_arrays(options: Options, **arguments: object) -> Fit:
     except DeferredArrayError as deferred:
         adapter = deferred.adapter
     else:
-        return _run(options, _in_memory(options, arrays))
+        rows = _in_memory(options, arrays)
+        with options.row_order.naming_columns():
+            large = large_fit(options, rows)
+        return Fit._deferring(*large) if large else _run(options, rows)
     return estimate_chunked(options, adapter.rows(options.loss, **arguments))
 
 

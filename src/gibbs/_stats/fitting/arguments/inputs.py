@@ -1,15 +1,22 @@
 """Check the arrays that a fit is given, and gather them into rows."""
 
+import math
+from typing import cast
+
 import numpy as np
+import scipy.sparse
 
 from gibbs._base.arrays import Array, check_values, convert
 from gibbs._base.frames import refuse_categories
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
 from gibbs._model.support import onto_support
-from gibbs._stats.fitting.objective.rows import ArrayRows, Block
+from gibbs._stats.fitting.objective.rows import ArrayRows, Block, SparseRows
 
 from .options import Options
+
+# A sparse matrix of no more elements than this is quicker as a dense one.
+_MOST_MADE_DENSE = 1 << 21
 
 
 def as_array(name: str, values: object) -> Array:
@@ -18,8 +25,11 @@ def as_array(name: str, values: object) -> Array:
 
 def as_matrix(name: str, values: object) -> Array:
     """A matrix of rows; a vector is a single column."""
-    if hasattr(values, "toarray"):
-        raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    if scipy.sparse.issparse(values):
+        matrix = scipy.sparse.csr_array(values, dtype=float)
+        if name == "X" and matrix.ndim == 2 and math.prod(matrix.shape) > _MOST_MADE_DENSE:
+            return cast(Array, SparseRows(matrix))
+        values = matrix.toarray()
     refuse_categories(name, values)
     array = as_array(name, values)
     if array.ndim not in (1, 2):

@@ -23,6 +23,8 @@ from .options import Options
 from .survey import Survey, count_rows
 
 _SAMPLE_ROWS = 4096
+# A search and its errors hold several square matrices of this side, each of about 1 GB.
+MOST_PARAMETERS = 12_000
 _Designs = Callable[[str], tuple[Design, object]]
 
 
@@ -32,8 +34,10 @@ def prepare(options: Options, rows: Rows, nonlinear: Nonlinear | None = None) ->
     counted, raw = count_rows(loss, rows), rows.sample(_SAMPLE_ROWS)
     if raw.X is not None and 32 * raw.X.shape[1] > _SAMPLE_ROWS:
         raw = rows.sample(32 * raw.X.shape[1])
+    width = outputs_of(family, raw, counted, nonlinear)
+    if raw.X is not None:
+        _refuse_size((raw.X.shape[1] + options.intercept) * ((width or 1) - family.has_classes))
     sample, design_of = raw.cleaned(), functools.partial(_design, options, rows, raw, counted)
-    width = _width(family, sample, counted, nonlinear)
     mean: Predictor = nonlinear or Fixed(F, width=width, by_row=True)
     y, flaw, shift = sample.y.reshape(len(sample), -1), None, None
     magnitude, fine = size, _ = _sizes(y)
@@ -45,7 +49,7 @@ def prepare(options: Options, rows: Rows, nonlinear: Nonlinear | None = None) ->
             # If most of y is a fill value, taking it away would round off the rest.
             shift *= np.abs(shift) <= 1e6 * fine
             (magnitude, fine), shift = _sizes(y - shift), shift if width else shift[0]
-    model = Model(loss, mean, tuple(_noise(options, mean, sample, design_of)), width, shift)
+    model = Model(loss, mean, tuple(noise_predictors(options, mean, sample, design_of)), width, shift)
     if mean.size and family.predicts_y and any(m > 1e140 or 0 < m < 1e-130 for m in magnitude):
         raise ValueError(
             f"y has a typical size of {magnitude}, whose square is out of range; change its units"
@@ -57,6 +61,14 @@ def prepare(options: Options, rows: Rows, nonlinear: Nonlinear | None = None) ->
     sampling = options.weight_kind == "sampling" if options.weight_kind else not counted.whole
     sizes = counted.total, counted.count, magnitude, fine, floor
     return Problem(model, rows, sample, *sizes, options.ridge, options.symmetric, sampling), flaw
+
+
+def _refuse_size(size: int) -> None:
+    if size > MOST_PARAMETERS:
+        raise ValueError(
+            f"this needs the covariance of {size:,} coefficients, which would take {8e-9 * size**2:,.1f} GB; "
+            f"the limit is {MOST_PARAMETERS:,} coefficients"
+        )
 
 
 def is_translation_invariant(loss: Loss) -> bool:
@@ -71,7 +83,9 @@ def _sizes(y: Array) -> tuple[Array, Array]:
     return np.where(usual > 0, usual, ordered[-1]), fine
 
 
-def _noise(options: Options, mean: Predictor, sample: Block, design_of: _Designs) -> Iterator[Predictor]:
+def noise_predictors(
+    options: Options, mean: Predictor, sample: Block, design_of: _Designs
+) -> Iterator[Predictor]:
     """Of the scale, then of the learned shapes, then of the others."""
     family, learned, width = family_of(options.loss), list(options.learn), mean.width
     scale, learns_covariance = family.scale or SCALE, family.has_covariance and options.learn
@@ -102,7 +116,7 @@ def _noise(options: Options, mean: Predictor, sample: Block, design_of: _Designs
             yield p if design.is_constant else Linear(parameter, design, own, start=p.start)
 
 
-def _width(family: Family, sample: Block, counted: Survey, nonlinear: Nonlinear | None) -> int | None:
+def outputs_of(family: Family, sample: Block, counted: Survey, nonlinear: Nonlinear | None) -> int | None:
     """The length of a row of predictions."""
     y = sample.y
     if family.has_vectors and y.ndim != 2:

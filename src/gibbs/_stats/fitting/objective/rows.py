@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar, cast
 
 import numpy as np
+import scipy.sparse
 
 from gibbs._base.arrays import Array
 from gibbs._base.errors import BadValueError
@@ -20,6 +21,24 @@ _COLUMNS = ("y", "X", "f", "scale_X", "weights", "scale")
 # A piece is read twice in a Newton pass, and at this size the second reading comes from the cache.
 _PIECE_VALUES = 1 << 20
 _PIECE_ROWS = 1 << 16
+
+
+class SparseRows:
+    """A large sparse matrix among a block's arrays. Only a piece of it is ever made dense, by `cleaned`."""
+
+    ndim, dtype = 2, np.dtype(object)
+
+    def __init__(self, matrix: scipy.sparse.csr_array) -> None:
+        self.matrix, self.shape = matrix, matrix.shape
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, rows: slice | Array) -> SparseRows:
+        return SparseRows(self.matrix[rows])
+
+    def astype(self, dtype: type) -> Array:
+        return self.matrix.toarray()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -192,6 +211,8 @@ def spread_positions(n: int, size: int) -> Array:
 
 def checksum(array: Array, start: int = 0) -> int:
     """A hash of an array's values as float64, whatever their type and layout, from row ``start`` on."""
+    if isinstance(array, SparseRows):
+        return sum(map(checksum, (array.matrix.data, array.matrix.indices, array.matrix.indptr))) % 2**64
     matrix = array.reshape(len(array), -1) if array.ndim != 2 else array
     width = matrix.shape[1]
     total = 0

@@ -31,6 +31,10 @@ _SINGULAR = (
     "held-out rows; for a network, gibbs.fit on its frozen last-layer features and fresh rows "
     "gives valid tests"
 )
+NOT_COMPUTED = dict.fromkeys(
+    ["outcomes", "degrees_of_freedom", "regular", "model", "meat", *POWERS],
+    "a large fit's pickle keeps its errors only if they were asked for before; fit again to get them",
+)
 
 
 class Evidence:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -19,7 +19,7 @@ from gibbs._stats.predictions import with_outputs
 from . import prediction
 from .covariance import Covariance
 from .dependence import Groups
-from .evidence import Evidence
+from .evidence import NOT_COMPUTED, Evidence
 from .hypothesis import HypothesisTest, wald
 from .intervals import bootstrap_intervals, parameter_errors, profile_intervals, wald_intervals
 from .prediction import NewRows
@@ -82,7 +82,8 @@ class Fit:
     """
 
     _record: Record
-    _evidence: Evidence
+    # Makes the evidence of a large fit, whose record until then holds only the estimates.
+    _find_evidence: Callable[[], Evidence]
 
     def __init__(self) -> None:
         raise TypeError("a Fit is made by gibbs.fit, gibbs.fit_model or gibbs.fit_noise")
@@ -92,6 +93,18 @@ class Fit:
         fit = object.__new__(cls)
         fit._record, fit._evidence = evidence.record, evidence
         return fit
+
+    @classmethod
+    def _deferring(cls, record: Record, find_evidence: Callable[[], Evidence]) -> Fit:
+        fit = object.__new__(cls)
+        fit._record, fit._find_evidence = record, find_evidence
+        return fit
+
+    @functools.cached_property
+    def _evidence(self) -> Evidence:
+        evidence = self._find_evidence()
+        self._record = evidence.record
+        return evidence
 
     loss = _field("loss")
     scale = _field("scale")
@@ -383,7 +396,7 @@ class Fit:
         return f"<Fit of {self.loss!r}: {', '.join(facts)}>"
 
     def __getstate__(self) -> State:
-        results = to_plain(self._evidence.portable())
+        results = to_plain(self._evidence.portable() if "_evidence" in vars(self) else NOT_COMPUTED)
         return {"format": FORMAT, "estimates": self._record.state(), "results": results}
 
     def __setstate__(self, state: State) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.nonlinear import Nonlinear
 from gibbs._stats.fitting.objective.predictors import Linear
 from gibbs._stats.fitting.objective.problem import Problem
-from gibbs._stats.fitting.objective.rows import Block, with_width
+from gibbs._stats.fitting.objective.rows import Block, SparseRows, with_width
 
 from .covariance import Covariance
 from .record import Record
@@ -54,7 +54,7 @@ def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
             raise ValueError(f"{name} needs one column named {absent[0]!r}; its columns are {found}")
         values = take(values, slice(None), [found.index(label) for label in fitted])
     try:
-        matrix = as_matrix(name, values)
+        matrix = cast(Array, values) if isinstance(values, SparseRows) else as_matrix(name, values)
     except DeferredArrayError:
         matrix = adapter_of(values).as_matrix(name, values)
     if matrix.shape[1] != len(design.centre):
@@ -63,7 +63,7 @@ def new_rows(record: Record, name: str, values: Any, design: Design) -> Array:
 
 
 def _by_pieces(matrix: Array, columns: int, function: Callable[[Block], Array]) -> Array:
-    if not isinstance(matrix, np.ndarray):
+    if not isinstance(matrix, np.ndarray | SparseRows):
         return adapter_of(matrix).map_rows(
             functools.partial(_by_pieces, columns=columns, function=function), matrix, columns
         )
@@ -76,12 +76,13 @@ def _by_pieces(matrix: Array, columns: int, function: Callable[[Block], Array]) 
 def predict(record: Record, X: NewRows) -> Array:
     if record.design is None:
         return _curve(record, X).call(record.params[: record.n_coefficients])
-    theta = record.theta[: record.mean.size]
-    f = _by_pieces(
-        new_rows(record, "X", X, record.design),
-        record.width or 1,
-        functools.partial(record.mean.predict, theta),
-    )
+    matrix, width = new_rows(record, "X", X, record.design), record.width or 1
+    # A large fit has no coordinates of its own, and a sparse matrix must not be centred.
+    if not len(record.theta) or isinstance(matrix, SparseRows):
+        intercept, coef = split_coefficients(record)
+        f = (matrix.matrix if isinstance(matrix, SparseRows) else matrix) @ coef + intercept
+        return np.pad(f, ((0, 0), (1, 0))) if record.mean.reference else f
+    f = _by_pieces(matrix, width, functools.partial(record.mean.predict, record.theta[: record.mean.size]))
     if record.shift is not None:
         f += record.shift
     return f[:, 0] if record.width is None else f

@@ -98,7 +98,7 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
         source=source,
         loss=with_shape(model.loss, **{name: shape[name] for name in options.learn}),
         learn=list(options.learn),
-        names=[name for p in model.predictors for name in _names(model, p, options.labels)],
+        names=[name for p in model.predictors for name in names_of(model, p, options.labels)],
         params=params,
         theta=theta,
         slopes=scipy.linalg.block_diag(*(slopes for _, slopes in parts)),
@@ -138,7 +138,7 @@ def _reported(model: Model, p: Predictor, theta: Array) -> tuple[Array, Array]:
     return slopes @ theta[p.span], slopes
 
 
-def _names(model: Model, p: Predictor, labels: dict[str, list[str] | None]) -> list[str]:
+def names_of(model: Model, p: Predictor, labels: dict[str, list[str] | None]) -> list[str]:
     if isinstance(p, Nonlinear):
         return [f"w{j}" for j in range(p.size)]
     if isinstance(p, Constant) and p is not model.scale:

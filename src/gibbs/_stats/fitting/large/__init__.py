@@ -1,0 +1,1 @@
+"""Linear fits with too many coefficients for a Hessian: wide or sparse X, many classes, many outputs."""
