@@ -58,7 +58,11 @@ class Columns:
 
     @cached_property
     def squares(self) -> Array:
-        return self.weights @ (self._X * self._X) - self.weights.sum() * self._rest**2
+        return (
+            self.weights @ (self._X * self._X)
+            if self.is_sparse
+            else np.einsum("i,ij,ij->j", self.weights, self._X, self._X)
+        ) - self.weights.sum() * self._rest**2
 
     @cached_property
     def gram(self) -> Array:
@@ -73,15 +77,22 @@ class Columns:
         rooted = self._X if is_plain else self._X * np.sqrt(self.weights)[:, None]
         return rooted.T @ rooted
 
+    @cached_property
+    def is_well_conditioned(self) -> bool:
+        if self.p > min(self.n, 600) or not np.all((sizes := np.sqrt(self.gram.diagonal())) > 0):
+            return False
+        is_centred = np.all(self.weights.sum() * self._rest**2 < 1e3 * sizes**2)
+        return bool(is_centred and np.linalg.eigvalsh(self.gram / sizes / sizes[:, None])[0] > 1e-2)
+
     def first_dependent(self) -> int | None:
         """The first column that those before it nearly make up."""
         sizes = self.squares + self.weights.sum() * self.centre**2 * (1 if self.is_sparse else 1e-12)
+        if self.p <= 600 and self.is_well_conditioned and np.all(self.gram.diagonal() > 1e-6 * sizes):
+            return None
         factor, failed = scipy.linalg.lapack.dpotrf(self.gram)
-        small = np.flatnonzero(
-            factor.diagonal()[: failed - 1 if failed else None] ** 2
-            <= 1e-10 * sizes[: failed - 1 if failed else None]
-        )
-        return int(small[0]) if len(small) else failed - 1 if failed else None
+        count = failed - 1 if failed else self.p
+        small = np.flatnonzero(factor.diagonal()[:count] ** 2 <= 1e-10 * sizes[:count])
+        return int(small[0]) if len(small) else count if failed else None
 
     def solver(self, curvature: Array | float, ridge: float) -> Callable[[Array], Array]:
         """About the inverse of the information, where the rows have this curvature."""
@@ -108,5 +119,9 @@ class Columns:
 def _inverse(square: Array, ridge: float) -> Callable[[Array], Array]:
     # The rounding of a singular square must not outweigh a tiny ridge.
     square[np.diag_indices(len(square))] += ridge + 1e-13 * square.diagonal()
+    # NumPy and SciPy each bring a BLAS, whose idle threads spin: small solves keep to the products' own.
+    if len(square) <= 600:
+        root = np.linalg.inv(np.linalg.cholesky(square))
+        return (root.T @ root).__matmul__
     factor = scipy.linalg.cho_factor(square, overwrite_a=True, check_finite=False)
     return lambda r: scipy.linalg.cho_solve(factor, r, check_finite=False)

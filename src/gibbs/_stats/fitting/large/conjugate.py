@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gibbs._algorithms import likelihood
+from gibbs._algorithms.likelihood import evaluate
 from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import NoMaximumError
 from gibbs._base.progress import Progress
 from gibbs._core import LOG_PROB
 from gibbs._distribution.distribution import Loss
+from gibbs._model.energy import Derivatives, Results
 from gibbs._model.family import Family
 from gibbs._model.loss import family_of
 from gibbs._stats.fitting.objective.rows import Block
@@ -47,16 +48,14 @@ class Objective:
         f = self.columns.times(coefficients)
         return f if self.block.f is None else np.add(f, self.block.f.reshape(len(f), -1), out=f)
 
-    def _likelihood(self, f: Array, derivatives: tuple[tuple[int, ...], ...]) -> tuple[Array, ...]:
+    def likelihood(self, f: Array, derivatives: Derivatives) -> Results:
         block, is_scalar = self.block, self.family.is_scalar
         y = block.y.reshape(f.shape) if is_scalar else block.y
         shapes = [
             x[:, None] if name in block.others else x for name, x in (self.loss.shape | block.others).items()
         ]
         args = (y, f, self.scale, *shapes)
-        return likelihood.evaluate(
-            self.family, LOG_PROB, args, derivatives, int(is_scalar), block.weights, "sum"
-        )
+        return evaluate(self.family, LOG_PROB, args, derivatives, int(is_scalar), block.weights, "sum")
 
     def pull(self, coefficients: Array) -> Array:
         """The penalty's gradient."""
@@ -72,7 +71,7 @@ class Objective:
 
     def expand(self, coefficients: Array, f: Array) -> tuple[float, Array, Array | None]:
         """The value, the gradient and, for a scalar loss, each row's curvature."""
-        value, slope, *bend = self._likelihood(f, ((1,), (1, 1))[: 1 + self.family.is_scalar])
+        value, slope, *bend = self.likelihood(f, ((1,), (1, 1))[: 1 + self.family.is_scalar])
         pull = self.pull(coefficients)
         gradient = self._free(self.columns.transposed_times(slope) - pull)
         return float(value - np.vdot(pull, coefficients) / 2), gradient, -bend[0] if bend else None

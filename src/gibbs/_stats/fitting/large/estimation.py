@@ -25,6 +25,7 @@ from gibbs._stats.fitting.results.evidence import Evidence
 from gibbs._stats.fitting.results.record import Record, make_record, names_of
 from gibbs._stats.fitting.search.convergence import warn
 from gibbs._stats.fitting.search.solve import estimate, refine
+from gibbs._stats.fitting.search.start import starting_points
 
 from .columns import MOST_FACTORISED, Columns
 from .conjugate import Objective, maximise
@@ -105,9 +106,7 @@ def _estimate(options: Options, given: Block) -> Record | None:
     noise_params = [np.log(np.ravel(scale))[: model.scale.size], [loss.shape[name] for name in options.learn]]
     params = np.concatenate([table.T.ravel(), *noise_params])
     is_sampling = options.weight_kind == "sampling" if options.weight_kind else not counted.whole
-    log_likelihood = (
-        objective.expand(coefficients, f)[0] + np.vdot(objective.pull(coefficients), coefficients) / 2
-    )
+    log_likelihood = objective.likelihood(f, ())
     return Record(
         source="fit",
         loss=loss,
@@ -164,14 +163,12 @@ def _search(
         if family.is_location_scale:
             # Least squares, which for a quadratic loss without a penalty is the answer.
             y = y if block.f is None else y - block.f.reshape(len(y), -1)
-            coefficients[0] = y[0] * options.intercept
-            solve = columns.solver(1.0, options.ridge)
-            for _ in range(2):
-                residuals = y - columns.times(coefficients)
-                coefficients += solve(
-                    columns.transposed_times(residuals * columns.weights[:, None])
-                    - objective.pull(coefficients)
-                )
+            solve, residuals = columns.solver(1.0, options.ridge), y
+            # A second round mends the rounding of the first, unless the columns are nearly orthogonal.
+            for is_last in [True] if columns.is_well_conditioned else [False, True]:
+                weighted = residuals if block.weights is None else residuals * block.weights[:, None]
+                coefficients += solve(columns.transposed_times(weighted) - objective.pull(coefficients))
+                residuals = y if is_last else y - columns.times(coefficients)
         else:
             level = family.f.link(np.average(y, axis=0, weights=columns.weights))
             offset = 0 if block.f is None else np.average(block.f, axis=0, weights=columns.weights)
@@ -196,7 +193,8 @@ def _best_noise(objective: Objective, options: Options, f: Array) -> tuple[Loss,
     loss, family, block = objective.loss, objective.family, objective.block
     if family.is_quadratic and family.is_location_scale:
         y, weights = block.y.reshape(f.shape), objective.columns.weights
-        squares = weights / weights.sum() @ np.square(y - f)
+        residuals = y - f
+        squares = weights / weights.sum() @ np.square(residuals, out=residuals)
         if np.any(squares <= 1e-26 * np.square(np.abs(y[:256]).max(axis=0))):
             raise NoMaximumError(
                 "the likelihood has no maximum: the scale runs to 0, because the model interpolates the "
@@ -222,7 +220,9 @@ def _with_errors(options: Options, rows: ArrayRows, record: Record) -> Evidence:
     theta[model.scale.span] = np.log(np.ravel(np.asarray(record.scale)))[: model.scale.size]
     for p in model.shapes:
         theta[p.span] = np.clip(p.parameter.link(record.loss.shape[p.name]), -30, 30) if p.size else ()
-    solution = refine(problem, theta)
+    with np.errstate(all="ignore"):
+        _, spread = starting_points(problem.on_sample(problem.sample), None)
+    solution = refine(dataclasses.replace(problem, spread=spread), theta)
     found = make_record("fit", options, solution)
     if not math.isclose(found.log_likelihood, record.log_likelihood, rel_tol=1e-6, abs_tol=1e-3):
         raise ValueError("the data has changed since the fit, which refers to it without a copy; fit again")
