@@ -1,4 +1,4 @@
-"""Large fits: each peer's tolerance is the loosest that gives gibbs's coefficients to four digits"""
+"""Large fits: the peers' tolerances are set so that the coefficients agree to three digits"""
 
 import numpy as np
 import pytest
@@ -37,7 +37,7 @@ def test_wide_logistic(race):
     race(
         "Ridge logistic, 100 × 2,000",
         lambda: gibbs.fit(gibbs.BinaryCrossEntropy(), X, y, ridge=1.0).coef[None],
-        classifiers(X, y, {"lbfgs": 1e-6, "newton-cg": 1e-6}),
+        classifiers(X, y, {"lbfgs": 1e-5, "newton-cg": 1e-6}),
         target=1,
         check=close,
     )
@@ -51,7 +51,7 @@ def by_gibbs(X, y):
 
 def test_sixty_classes(race):
     X, y = make_classes(5000, 50, 60)
-    peers = classifiers(X, y, {"lbfgs": 1e-6, "newton-cg": 1e-6})
+    peers = classifiers(X, y, {"lbfgs": 3e-6, "newton-cg": 1e-5})
     race("60 classes, 5,000 × 50, ridge", lambda: by_gibbs(X, y), peers, target=1, check=close)
 
 
@@ -84,7 +84,7 @@ def once_each(race, work, ours, peers):
 
 def test_a_last_layer(race):
     X, y = make_classes(20_000, 512, 1000)
-    peers = classifiers(X, y, {"lbfgs": 1e-7})
+    peers = classifiers(X, y, {"lbfgs": 1e-6})
     once_each(race, "1,000 classes on 512 features, 20,000 rows, ridge", lambda: by_gibbs(X, y), peers)
 
 

@@ -14,7 +14,7 @@ from gibbs._base.arrays import Array
 # Beyond this, a square is too large to factorise, and its diagonal stands in for it.
 MOST_FACTORISED = 5000
 # Products of this many multiplications take long enough to be worth halving in float32.
-_COSTLY = 1e8
+_COSTLY = 4e6
 
 
 class Columns:
@@ -25,11 +25,14 @@ class Columns:
         self.n, self.p = X.shape
         self.centre = (weights / weights.sum() @ X) * intercept
         # A sparse matrix is centred in its products instead.
-        self._X, self._rest = (X, self.centre) if self.is_sparse else (X - self.centre, np.zeros(self.p))
+        self._X, self._rest = X, self.centre * self.is_sparse
+        if not self.is_sparse:
+            self._whole = np.empty((self.n, 1 + self.p))
+            self._whole[:, 0], self._X = intercept, np.subtract(X, self.centre, out=self._whole[:, 1:])
 
     @cached_property
     def _narrow(self) -> Array:
-        return self._X.astype(np.float32)
+        return self._whole.astype(np.float32)
 
     def rough_type(self, width: int) -> type:
         """The type for products that need only a few digits."""
@@ -41,16 +44,18 @@ class Columns:
         )
 
     def _like(self, values: Array) -> Array:
-        return self._narrow if values.dtype == np.float32 else self._X
+        return self._narrow if values.dtype == np.float32 else self._whole
 
     def times(self, coefficients: Array) -> Array:
-        product = self._like(coefficients) @ coefficients[1:]
-        product += coefficients[0] - (self._rest @ coefficients[1:]).astype(product.dtype)
-        return product
+        if not self.is_sparse:
+            return self._like(coefficients) @ coefficients
+        return self._X @ coefficients[1:] + (coefficients[0] - self._rest @ coefficients[1:])
 
     def transposed_times(self, values: Array) -> Array:
-        sums = values.sum(axis=0, dtype=float)
-        return np.vstack([sums * self.intercept, self._like(values).T @ values - np.outer(self._rest, sums)])
+        if not self.is_sparse:
+            return (self._like(values).T @ values).astype(float, copy=False)
+        sums = values.sum(axis=0)
+        return np.vstack([sums * self.intercept, self._X.T @ values - np.outer(self._rest, sums)])
 
     def natural(self, coefficients: Array) -> Array:
         """Those of 1 and of X as it was given."""
@@ -121,7 +126,7 @@ def _inverse(square: Array, ridge: float) -> Callable[[Array], Array]:
     square[np.diag_indices(len(square))] += ridge + 1e-13 * square.diagonal()
     # NumPy and SciPy each bring a BLAS, whose idle threads spin: small solves keep to the products' own.
     if len(square) <= 600:
-        root = np.linalg.inv(np.linalg.cholesky(square))
-        return (root.T @ root).__matmul__
+        sizes = np.outer(*[np.sqrt(square.diagonal())] * 2)
+        return (np.linalg.inv(square / sizes) / sizes).__matmul__
     factor = scipy.linalg.cho_factor(square, overwrite_a=True, check_finite=False)
     return lambda r: scipy.linalg.cho_solve(factor, r, check_finite=False)

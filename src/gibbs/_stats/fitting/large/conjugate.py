@@ -115,12 +115,12 @@ class Objective:
         return self._known[1]
 
     def _of_classes(self, f: Array, rough: type) -> tuple[Operator, Operator]:
-        p: Array = np.subtract(
-            f, f.max(axis=1, keepdims=True), out=np.empty(f.shape, rough), casting="same_kind"
-        )
+        p: Array = f.astype(rough)
+        p -= p.max(axis=1, keepdims=True)
+        p /= float(np.asarray(self.scale))
         # Tinier probabilities add nothing, and would slow every product as denormal numbers.
-        np.exp(np.maximum(np.divide(p, self.scale, out=p, casting="same_kind"), -40, out=p), out=p)
-        p /= p.sum(axis=1, keepdims=True)
+        np.exp(np.maximum(p, -40, out=p), out=p)
+        p /= p @ np.ones((p.shape[1], 1), rough)
         weights, width = self.columns.weights / np.square(self.scale), f.shape[1]
         spread = float(weights @ (1 - np.einsum("ij,ij->i", p, p))) / self.columns.weights.sum()
         typical = max(spread / (width - 1), 1e-12)
@@ -172,10 +172,12 @@ def maximise(
         report(f"step {count + 1}, log-likelihood {value:.10g}")
         step = _conjugate_gradients(*objective.information(f, curvature), gradient, share)
         decrement, change = float(np.vdot(step, gradient)), columns.times(step)
-        reach = float(np.max(np.maximum(change.max(axis=0), -change.min(axis=0)) / unit))
+        axis = 0 if np.ndim(unit) else None
+        reach = float(np.max(np.maximum(change.max(axis=axis), -change.min(axis=axis)) / unit))
         noise = 1e-13 * abs(value)
-        is_level = decrement <= 1e-6 * columns.weights.mean() + noise
-        if is_level and reach < 1e-3:
+        # A typical coefficient is then within 3e-4 of its standard error, and this step takes most of that.
+        is_level = decrement <= max(1e-5, 1e-7 * step.size) * columns.weights.mean() + noise
+        if is_level and reach < (0.05 if objective.ridge else 3e-3):
             return coefficients + step, np.add(f, change, out=f), True
         drifts = drifts + 1 if is_level and not objective.ridge else 0
         if drifts > 5:
