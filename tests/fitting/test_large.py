@@ -10,7 +10,8 @@ from scipy import special
 
 import gibbs
 from gibbs._stats.fitting.arguments import inputs
-from gibbs._stats.fitting.large import estimation
+from gibbs._stats.fitting.large import estimation, noise
+from gibbs._stats.fitting.results import fit as fit_module
 
 linear_model = pytest.importorskip("sklearn.linear_model")
 
@@ -58,6 +59,7 @@ def test_many_outputs_match_the_ordinary_search(loss, options, monkeypatch):
     y = loss.given(X @ rng.normal(size=(5, 7)) / 8).sample(rng=1)
     options = options | {"weights": rng.integers(0, 3, 400)}
     fit, known = gibbs.fit(loss, X, y, **options), ordinary(monkeypatch, loss, X, y, **options)
+    monkeypatch.setattr(fit_module, "_COSTLY_ERRORS", 0)
     stored = pickle.loads(pickle.dumps(fit))
     assert is_deferred(fit) and not is_deferred(known)
     assert (fit.names, fit.n_obs, fit.local) == (known.names, known.n_obs, known.local)
@@ -132,3 +134,27 @@ def test_changed_data_gives_no_errors():
     y[0] += 5
     with pytest.raises(ValueError, match="has changed since the fit"):
         fit.stderr()
+
+
+def test_a_pickle_keeps_errors_that_are_cheap():
+    rng, X = columns(200, 9)
+    fit = gibbs.fit(gibbs.SquaredError(), X, rng.normal(size=(200, 50)))
+    assert is_deferred(fit)
+    assert_allclose(pickle.loads(pickle.dumps(fit)).stderr(), fit.stderr())
+
+
+@pytest.mark.parametrize("learn", [[], ["df"]])
+def test_the_noise_of_many_outputs(learn, monkeypatch):
+    rng = np.random.default_rng(0)
+    f, weights = rng.normal(size=(60, 9)), rng.integers(0, 3, 60)
+    y = f + rng.standard_t(3, f.shape) * np.arange(1, 10)
+    known = gibbs.fit_noise(gibbs.StudentT(), y, f, learn=learn, weights=weights)
+    monkeypatch.setattr(noise, "OUTPUTS_AT_ONCE", 4)
+    fit = gibbs.fit_noise(gibbs.StudentT(), y, f, learn=learn, weights=weights)
+    assert is_deferred(fit) and fit.converged
+    assert (fit.names, fit.n_obs) == (known.names, known.n_obs)
+    assert_allclose(
+        [*fit.params, fit.log_likelihood], [*known.params, known.log_likelihood], rtol=1e-6, atol=1e-6
+    )
+    assert_allclose(fit.given(f).log_prob(y), known.given(f).log_prob(y), rtol=1e-6)
+    assert_allclose(fit.stderr(), known.stderr(), rtol=1e-5)

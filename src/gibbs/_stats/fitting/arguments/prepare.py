@@ -50,6 +50,7 @@ def prepare(options: Options, rows: Rows, nonlinear: Nonlinear | None = None) ->
             shift *= np.abs(shift) <= 1e6 * fine
             (magnitude, fine), shift = _sizes(y - shift), shift if width else shift[0]
     model = Model(loss, mean, tuple(noise_predictors(options, mean, sample, design_of)), width, shift)
+    _refuse_size(model.size)
     if mean.size and family.predicts_y and any(m > 1e140 or 0 < m < 1e-130 for m in magnitude):
         raise ValueError(
             f"y has a typical size of {magnitude}, whose square is out of range; change its units"

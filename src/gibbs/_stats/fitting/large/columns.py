@@ -75,7 +75,7 @@ class Columns:
         is_plain = bool(np.all(self.weights == 1))
         if self.is_sparse:
             rooted = self._X if is_plain else scipy.sparse.diags_array(np.sqrt(self.weights)) @ self._X
-            square = (rooted.T.tocsr() @ rooted).toarray()
+            square = (scipy.sparse.csr_array(rooted.T) @ rooted).toarray()
             return square - self.weights.sum() * np.outer(self._rest, self._rest)
         if self.p > self.n:
             return self._X @ self._X.T

@@ -22,6 +22,8 @@ from gibbs._stats.fitting.objective.rows import Block
 from .columns import Columns
 
 _MOST_STEPS, _MOST_PRODUCTS = 200, 250
+# Among so many coefficients, a few always lag far behind the typical one.
+_VAST = 50_000
 Operator = Callable[[Array], Array]
 
 
@@ -52,7 +54,8 @@ class Objective:
         block, is_scalar = self.block, self.family.is_scalar
         y = block.y.reshape(f.shape) if is_scalar else block.y
         shapes = [
-            x[:, None] if name in block.others else x for name, x in (self.loss.shape | block.others).items()
+            np.reshape(x, (-1, 1)) if name in block.others else x
+            for name, x in (self.loss.shape | block.others).items()
         ]
         args = (y, f, self.scale, *shapes)
         return evaluate(self.family, LOG_PROB, args, derivatives, int(is_scalar), block.weights, "sum")
@@ -86,7 +89,8 @@ class Objective:
             if curvature.min() < 0:
                 curvature = np.maximum(curvature, 0) + 1e-3 * np.abs(curvature).mean(axis=0)
             by_output = np.maximum(curvature.sum(axis=0) / columns.weights.sum(), 1e-300)
-            typical, bends = float(np.median(by_output)), curvature.astype(rough, copy=False)
+            typical = float(np.median(by_output))
+            bends: Array = curvature.astype(rough, copy=False)
             is_exact = f.shape[1] == 1 and columns.p > columns.n and not columns.is_sparse
             solve = (
                 columns.solver(curvature[:, 0] / columns.weights, self.ridge)
@@ -177,7 +181,7 @@ def maximise(
         noise = 1e-13 * abs(value)
         # A typical coefficient is then within 3e-4 of its standard error, and this step takes most of that.
         is_level = decrement <= max(1e-5, 1e-7 * step.size) * columns.weights.mean() + noise
-        if is_level and reach < (0.05 if objective.ridge else 3e-3):
+        if is_level and reach < (0.05 if objective.ridge and step.size > _VAST else 3e-3):
             return coefficients + step, np.add(f, change, out=f), True
         drifts = drifts + 1 if is_level and not objective.ridge else 0
         if drifts > 5:

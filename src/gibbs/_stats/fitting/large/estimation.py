@@ -24,11 +24,12 @@ from gibbs._stats.fitting.objective.rows import ArrayRows, Block, SparseRows
 from gibbs._stats.fitting.results.evidence import Evidence
 from gibbs._stats.fitting.results.record import Record, make_record, names_of
 from gibbs._stats.fitting.search.convergence import warn
-from gibbs._stats.fitting.search.solve import estimate, refine
+from gibbs._stats.fitting.search.solve import refine
 from gibbs._stats.fitting.search.start import starting_points
 
 from .columns import MOST_FACTORISED, Columns
 from .conjugate import Objective, maximise
+from .noise import has_many_outputs, noise_record
 
 # With fewer coefficients than this, Newton's method on the whole Hessian is as quick.
 _MANY = 400
@@ -37,6 +38,9 @@ _MANY = 400
 def large_fit(options: Options, rows: ArrayRows) -> tuple[Record, Callable[[], Evidence]] | None:
     """The estimates and a way to their errors, or None if the ordinary search suits the problem better."""
     block, family = rows.block, family_of(options.loss)
+    if block.X is None and has_many_outputs(options, block):
+        noise = noise_record(options, block)
+        return noise, lambda: _with_errors(options, rows, noise)
     if block.X is None or not len(block):
         return None
     is_sparse, (n, p) = isinstance(block.X, SparseRows), block.X.shape
@@ -55,7 +59,7 @@ def large_fit(options: Options, rows: ArrayRows) -> tuple[Record, Callable[[], E
         if is_sparse or (p + 1) * guess > 10 * _MANY:
             raise
         return None
-    return record and (record, lambda: _with_errors(options, rows, record))
+    return None if record is None else (record, lambda: _with_errors(options, rows, record))
 
 
 def _obstacle(options: Options, block: Block) -> str | None:
@@ -202,8 +206,7 @@ def _best_noise(objective: Objective, options: Options, f: Array) -> tuple[Loss,
             )
         return loss, np.sqrt(2 * loss.given(0.0).energy(1.0) * squares)
     given = dataclasses.replace(options, loss=loss, ridge=0.0)
-    problem, _ = prepare(given, ArrayRows(dataclasses.replace(block, f=f.reshape(block.y.shape))))
-    record = make_record("fit_noise", given, estimate(problem))
+    record = noise_record(given, dataclasses.replace(block, f=f.reshape(block.y.shape)))
     assert record.scale is not None
     return record.loss, record.scale
 
@@ -211,19 +214,18 @@ def _best_noise(objective: Objective, options: Options, f: Array) -> tuple[Loss,
 def _with_errors(options: Options, rows: ArrayRows, record: Record) -> Evidence:
     """The ordinary problem, at these estimates."""
     problem, _ = prepare(options, rows)
-    model, design = problem.model, problem.model.mean.design
-    table = record.params[: record.n_coefficients].reshape(len(model.mean.outputs), -1).T.copy()
-    if model.shift is not None:
-        table[0] -= model.shift
-    theta = np.empty(model.size)
-    theta[model.mean.span] = np.linalg.lstsq(design.to_natural(), table, rcond=0)[0].T.ravel()
+    model, theta = problem.model, np.empty(problem.model.size)
+    if model.mean.size:
+        table = record.params[: record.n_coefficients].reshape(len(model.mean.outputs), -1).T.copy()
+        table[0] -= 0 if model.shift is None else model.shift
+        theta[model.mean.span] = np.linalg.lstsq(model.mean.design.to_natural(), table, rcond=0)[0].T.ravel()
     theta[model.scale.span] = np.log(np.ravel(np.asarray(record.scale)))[: model.scale.size]
     for p in model.shapes:
         theta[p.span] = np.clip(p.parameter.link(record.loss.shape[p.name]), -30, 30) if p.size else ()
     with np.errstate(all="ignore"):
         _, spread = starting_points(problem.on_sample(problem.sample), None)
     solution = refine(dataclasses.replace(problem, spread=spread), theta)
-    found = make_record("fit", options, solution)
+    found = make_record(record.source, options, solution)
     if not math.isclose(found.log_likelihood, record.log_likelihood, rel_tol=1e-6, abs_tol=1e-3):
         raise ValueError("the data has changed since the fit, which refers to it without a copy; fit again")
     return Evidence(dataclasses.replace(found, params=record.params), options, solution)

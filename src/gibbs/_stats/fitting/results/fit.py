@@ -37,6 +37,10 @@ if TYPE_CHECKING:
     from gibbs._stats.report import Report
 
 
+# In multiplications. A pickle of a large fit leaves out errors that cost more, unless they are known.
+_COSTLY_ERRORS = 3e10
+
+
 def _field(name: str) -> Any:
     def get(fit: Fit) -> object:
         value = getattr(fit._record, name)
@@ -396,7 +400,9 @@ class Fit:
         return f"<Fit of {self.loss!r}: {', '.join(facts)}>"
 
     def __getstate__(self) -> State:
-        results = to_plain(self._evidence.portable() if "_evidence" in vars(self) else NOT_COMPUTED)
+        cost = (self._record.n_rows + 10 * self.n_params) * self.n_params**2
+        is_at_hand = "_evidence" in vars(self) or cost < _COSTLY_ERRORS
+        results = to_plain(self._evidence.portable() if is_at_hand else NOT_COMPUTED)
         return {"format": FORMAT, "estimates": self._record.state(), "results": results}
 
     def __setstate__(self, state: State) -> None:
