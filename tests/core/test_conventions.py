@@ -273,3 +273,16 @@ def test_an_error_does_not_cost_the_input_that_out_would_overwrite():
     with pytest.raises(ValueError, match="scale"):
         HUBER.given(f, scale=scale).log_prob(0.0, out=f)
     assert (f == 1).all()
+
+
+def test_a_freed_result_is_reused_and_a_live_one_is_not():
+    p, y = gibbs.SquaredError().given(0.0), np.arange(1 << 15, dtype=float)
+    first, second = p.energy(y), p.energy(y + 1)
+    assert first.flags.owndata and not np.shares_memory(first, second)
+    view, address = second[1:], first.ctypes.data
+    del first, second
+    third, fourth = p.energy(y + 2), p.energy(y + 3)
+    assert third.ctypes.data == address
+    assert_array_equal([view[0], third[1], fourth[1]], [4, 9, 16])
+    third.resize(1 << 16, refcheck=False)
+    assert third[1] == 9

@@ -1,5 +1,11 @@
 # The arrays that results go to, and how each is summed from the samples.
 
+cdef extern from "driver/pool.h":
+    int gibbs_open_pool() except -1
+    object gibbs_new_result(int ndim, cnp.npy_intp* dims, int type)
+
+gibbs_open_pool()
+
 # An output with so few elements is summed per chunk, which keeps all threads busy.
 cdef int64_t FEW_SUMS = 32
 
@@ -32,7 +38,7 @@ cdef list lay_out_outputs(
         given = given_output(out, i, plan.n_outputs)
         output.aliases = False
         if given is None:
-            given = cnp.PyArray_EMPTY(ndim, dims, result_type, 0)
+            given = gibbs_new_result(ndim, dims, result_type)
         else:
             _arrays.check_out(given, tuple([dims[axis] for axis in range(ndim)]), plan.result_single)
             note_overlaps(plan, output, given, signature, arrays, results)
