@@ -153,7 +153,7 @@ INVALID = {
         "learned chol",
     ),
     "ridge": (lambda: gibbs.fit(HUBER, X, Y, ridge=-1), "ridge"),
-    "shape by row": (lambda: gibbs.fit(gibbs.Huber(1 + F**2), X, Y), "delta has shape"),
+    "shape by row": (lambda: gibbs.fit(gibbs.Huber(1 + F[1:] ** 2), X, Y), "delta has shape"),
     "vector loss": (lambda: gibbs.fit(gibbs.Mahalanobis(), X, Y), r"shape \(n, k\)"),
     "huge y": (lambda: gibbs.fit(HUBER, X, 1e200 * Y), "change its units"),
     "model's shape": (

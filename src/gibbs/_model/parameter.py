@@ -70,6 +70,8 @@ class Parameter(NamedTuple):
     link: Link = IDENTITY
     # Whether a fit learns it unasked.
     learned: bool = False
+    # Whether it is a fact about each row, which no fit may learn.
+    is_data: bool = False
     # How far a search goes before it tries the end itself, and where one may start: nearer to an end, the
     # likelihood can be too flat to lead back. By default both are measured from the loss's own value.
     search: tuple[float, float] | None = None

@@ -32,7 +32,8 @@ def rows(loss: Loss, **given: object) -> Rows:
     """Rows from y and any of X, f, scale_X and weights, of which at least one is a Dask collection."""
     arrays = {name: read(name, value) for name, value in given.items() if value is not None}
     y = arrays["y"]
-    if "f" in arrays and (family_of(loss).has_classes or np.ndim(arrays["f"]) >= np.ndim(y)):
+    is_noise = "X" not in arrays
+    if is_noise and "f" in arrays and (family_of(loss).has_classes or np.ndim(arrays["f"]) >= np.ndim(y)):
         arrays = as_rows(family_of(loss), **{name: da.asarray(array) for name, array in arrays.items()})
         y = arrays["y"]
     if np.ndim(y) not in (1, 2):
@@ -42,7 +43,7 @@ def rows(loss: Loss, **given: object) -> Rows:
     shared = {}
     for name, array in arrays.items():
         shape = np.shape(array)
-        if name == "f" and not family_of(loss).has_classes and shape != y.shape:
+        if name == "f" and (is_noise or not shape) and not family_of(loss).has_classes and shape != y.shape:
             if shape not in (y.shape[1:], (), (1, *y.shape[1:])):
                 raise ValueError(f"f has shape {shape}, but y has shape {y.shape}")
             shared[name] = y.shape
@@ -88,7 +89,7 @@ class ChunkedRows(Rows):
         tasks = self._tasks(functools.partial(_take, wanted), self._arrays)
         needed = [task for task, start in zip(tasks, starts, strict=True) if len(wanted[start])]
         blocks = _computed(needed or tasks[:1])
-        joined = {name: np.concatenate([getattr(b, name) for b in blocks]) for name in blocks[0].arrays()}
+        joined = {name: np.concatenate([b[name] for b in blocks]) for name in blocks[0].arrays()}
         return Block.of(joined, index=np.concatenate([block.numbers() for block in blocks]))
 
     @functools.cached_property

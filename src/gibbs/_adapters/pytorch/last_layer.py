@@ -127,7 +127,7 @@ def fit_last_layer(
     y = entry.detached(y)
     if np.shape(y)[1:] == (1,) and not family_of(loss).has_vectors:
         y = np.asarray(y)[:, 0]  # a single output, as networks are trained on it
-    return estimate_linear(loss, X, y, lenient=True, **options)
+    return estimate_linear(loss, X, y, lenient=True, **{"learn": None} | options)
 
 
 def _candidates(network: nn.Module, layer: nn.Module | str | None) -> list[nn.Module]:

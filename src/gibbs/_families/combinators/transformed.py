@@ -55,6 +55,10 @@ class Transformed(Combinator):
         return f"Transformed({self._inner!r}, lambda y: {self._expression.text({0: 'y'})})"
 
 
+def transformation_of(loss: Transformed) -> Expression:
+    return loss._expression
+
+
 def _traced(fn: object) -> Expression:
     # A pickle holds the steps.
     if isinstance(fn, tuple):

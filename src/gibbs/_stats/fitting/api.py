@@ -1,10 +1,11 @@
 """The three ways to fit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from numpy.typing import ArrayLike
 
 from gibbs._distribution.distribution import Loss
+from gibbs._model.censored import Outcome
 
 from .arguments.options import Options
 from .estimation import estimate_arrays, estimate_nonlinear
@@ -15,41 +16,49 @@ from .results.fit import Fit
 def fit(
     loss: Loss,
     X: ArrayLike,
-    y: ArrayLike,
+    y: Outcome,
     *,
+    offset: ArrayLike | None = None,
     scale: ArrayLike | None = None,
-    learn: Sequence[str] = (),
     scale_X: ArrayLike | None = None,
+    shape_X: Mapping[str, ArrayLike] | None = None,
+    learn: Sequence[str] | None = None,
     weights: ArrayLike | None = None,
     weight_kind: str | None = None,
     intercept: bool = True,
     ridge: float = 0.0,
     progress: bool = False,
 ) -> Fit:
-    """Fit the linear model f = intercept + X @ coef by maximum likelihood, together with its noise.
+    """Fit the linear model f = offset + intercept + X @ coef by maximum likelihood, together with its noise.
 
     Parameters
     ----------
     loss
-        Any loss. Its shapes are where the search starts, or their fixed values.
+        Any loss. Its shapes are where the search starts, or their fixed values, which may differ by row.
     X
         Shape (n, p), or (n,) for one column. A data frame's column names reach ``names`` and ``summary()``.
     y
         Shape (n,), or (n, k) for k outputs. For `CrossEntropy`, labels 0, 1, 2… or class probabilities; the
-        first class is the reference, with logit 0.
+        first class is the reference, with logit 0. Amounts and counts may be `Censored`.
+    offset
+        A known part of f, such as the log of an exposure: one per row, or one per row and output.
     scale
         Fixes the scale: a number, one per output or one per row. By default it is learned, output by output.
-    learn
-        The names of the shapes to learn too. For `Mahalanobis`, ``["chol"]`` learns the covariance.
     scale_X
         Columns of a linear model for log scale, which always has an intercept.
+    shape_X
+        The same for shapes, by name. Each is on its link: the log, or the logit between two bounds.
+    learn
+        The names of the shapes to learn, besides those in ``shape_X``. By default ``concentration``,
+        ``dispersion``, ``precision``, ``theta``, ``cuts`` and ``zero``. For `Mahalanobis`, ``["chol"]``
+        learns the covariance.
     weights
         One for each row. A weight of 0 drops it.
     weight_kind
         Under ``"frequency"`` a weight of 2 is a repeated row. Under ``"sampling"`` no error or test depends
         on the weights' unit. By default whole numbers are frequencies, and any others are sampling weights.
     intercept
-        Whether f has one.
+        Whether f has one. Beside `Ordinal`'s cuts it never does.
     ridge
         Takes ``ridge / 2 * sum(coef**2)`` from the summed log-likelihood.
     progress
@@ -58,7 +67,7 @@ def fit(
     Raises
     ------
     NoMaximumError
-        If classes are separated, or the scale runs to 0 or to infinity.
+        If outcomes are separated, or the scale runs to 0 or to infinity.
     ValueError
         For a NaN or an infinity, a y outside the support, collinear columns or too few rows.
 
@@ -71,18 +80,18 @@ def fit(
     (1.0, array([2.]))
     """
     options = Options(loss, scale, learn, weight_kind, progress, intercept, ridge)
-    return estimate_arrays(options, X=X, y=y, scale_X=scale_X, weights=weights)
+    return estimate_arrays(options, shape_X, X=X, y=y, offset=offset, scale_X=scale_X, weights=weights)
 
 
 def fit_model(
     loss: Loss,
     model: Function,
     w0: ArrayLike,
-    y: ArrayLike,
+    y: Outcome,
     *,
     jac: Function | None = None,
     scale: ArrayLike | None = None,
-    learn: Sequence[str] = (),
+    learn: Sequence[str] | None = None,
     weights: ArrayLike | None = None,
     weight_kind: str | None = None,
     progress: bool = False,
@@ -114,11 +123,13 @@ def fit_model(
 
 def fit_noise(
     loss: Loss,
-    y: ArrayLike,
+    y: Outcome,
     f: ArrayLike,
     *,
     scale: ArrayLike | None = None,
-    learn: Sequence[str] = (),
+    scale_X: ArrayLike | None = None,
+    shape_X: Mapping[str, ArrayLike] | None = None,
+    learn: Sequence[str] | None = None,
     weights: ArrayLike | None = None,
     weight_kind: str | None = None,
     progress: bool = False,
@@ -134,4 +145,5 @@ def fit_noise(
     >>> round(noise.loss.tau, 6), round(noise.scale, 6)
     (0.25, 0.75)
     """
-    return estimate_arrays(Options(loss, scale, learn, weight_kind, progress), y=y, f=f, weights=weights)
+    options = Options(loss, scale, learn, weight_kind, progress)
+    return estimate_arrays(options, shape_X, y=y, f=f, scale_X=scale_X, weights=weights)

@@ -1,6 +1,7 @@
 """The steps from a caller's arguments to a Fit."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +21,7 @@ from .arguments.options import Options
 from .arguments.prepare import prepare
 from .large.estimation import large_fit
 from .objective.nonlinear import Function, Nonlinear
+from .objective.outcomes import RANGES, core_of, has_residuals, response, split
 from .objective.problem import Problem, typical_size
 from .objective.rows import ArrayRows, Rows
 from .results.evidence import Evidence
@@ -29,29 +31,29 @@ from .search.convergence import warn, warn_unless_converged
 from .search.solve import estimate
 
 
-def estimate_linear(
-    loss: Loss,
-    X: ArrayLike,
-    y: ArrayLike,
-    *,
-    scale_X: object = None,
-    weights: object = None,
-    **options: object,
+def estimate_linear(loss: Loss, X: ArrayLike, y: object, **options: object) -> Fit:
+    """`fit`, with any of its arrays and of the `Options`."""
+    arrays = {name: options.pop(name, None) for name in ("shape_X", "offset", "scale_X", "weights")}
+    return estimate_arrays(Options(loss, **options), X=X, y=y, **arrays)  # type: ignore[arg-type]
+
+
+def estimate_noise(loss: Loss, y: object, f: ArrayLike, **options: object) -> Fit:
+    """The same for `fit_noise`."""
+    arrays = {name: options.pop(name, None) for name in ("shape_X", "scale_X", "weights")}
+    return estimate_arrays(Options(loss, **options), y=y, f=f, **arrays)  # type: ignore[arg-type]
+
+
+def estimate_arrays(
+    options: Options, shape_X: Mapping[str, object] | None = None, **arguments: object
 ) -> Fit:
-    """`fit`, with any of the `Options`."""
-    return estimate_arrays(Options(loss, **options), X=X, y=y, scale_X=scale_X, weights=weights)  # type: ignore[arg-type]
-
-
-def estimate_noise(
-    loss: Loss, y: ArrayLike, f: ArrayLike, *, weights: object = None, **options: object
-) -> Fit:
-    """`fit_noise`, with any of the `Options`."""
-    return estimate_arrays(Options(loss, **options), y=y, f=f, weights=weights)  # type: ignore[arg-type]
-
-
-def estimate_arrays(options: Options, **arguments: object) -> Fit:
-    """Fit to y and the other arrays of a `Block`, by their names there."""
+    """Fit to y, an offset, and the other arrays of a `Block`, by their names there."""
+    if shape_X is not None:
+        options = options.modelling(shape_X)
+        arguments |= {f"{name}_X": matrix for name, matrix in shape_X.items()}
     options = _labelled(options, arguments)
+    if (offset := arguments.pop("offset", None)) is not None:
+        arguments["f"] = inputs.read_lazily("offset", offset)
+    arguments |= split(inputs.check_outcome(options.loss, arguments["y"]))
     try:
         arrays = inputs.as_arrays(**arguments)
     except DeferredArrayError as deferred:
@@ -61,7 +63,9 @@ def estimate_arrays(options: Options, **arguments: object) -> Fit:
         with options.row_order.naming_columns():
             large = large_fit(options, rows)
         return Fit._deferring(*large) if large else _run(options, rows)
-    return estimate_chunked(options, adapter.rows(options.loss, **arguments))
+    has_arrays = any(map(np.ndim, options.loss.shape.values()))
+    shapes = inputs.shapes_by_row(options.loss, adapter.read("y", arguments["y"]).shape) if has_arrays else {}
+    return estimate_chunked(options, adapter.rows(options.loss, **arguments, **shapes))
 
 
 def estimate_chunked(options: Options, rows: Rows) -> Fit:
@@ -80,12 +84,14 @@ def estimate_nonlinear(
     if w.ndim != 1 or not len(w) or not np.isfinite(w).all():
         raise ValueError(f"w0 must be a vector of finite numbers; got {w!r}")
     options, family = _labelled(options, arguments), family_of(options.loss)
+    arguments |= split(inputs.check_outcome(options.loss, arguments["y"]))
     rows = _in_memory(options, inputs.as_arrays(**arguments))
     block = rows.block
     kept = slice(None) if block.weights is None else block.weights != 0
-    y = np.abs(block.y[kept].astype(np.float64))
+    y = np.abs(response(options.loss, block.y[kept].astype(np.float64)))
+    y, is_centre = np.where(np.isfinite(y), y, 0.0), has_residuals(family_of(core_of(options.loss)))
     # The norm of y, without any fill values.
-    size = np.linalg.norm(np.minimum(y, 1e6 * typical_size(y))) if family.predicts_y else np.sqrt(len(y))
+    size = np.linalg.norm(np.minimum(y, 1e6 * typical_size(y))) if is_centre else np.sqrt(len(y))
     mean = Nonlinear(model, jac, w, float(size) if np.isfinite(size) else 0.0, kept)
     if options.row_order:
         options.row_order.meet("model(w)", model(w.copy()))
@@ -98,17 +104,26 @@ def estimate_nonlinear(
 
 
 def _labelled(options: Options, arguments: dict[str, object]) -> Options:
-    names = {name: column_names(a) for name, a in arguments.items() if name != "weights"}
+    names = {name: column_names(a) for name, a in arguments.items() if name not in ("weights", "offset")}
     labels = label_rows(**arguments, scale=options.scale)
-    labels.joined(labels_of(options.loss).shifted(1 + family_of(options.loss).is_scalar))  # at the outputs
+    if own := labels_of(options.loss):
+        # A shape's last axis meets y's.
+        is_scalar = family_of(options.loss).is_scalar
+        labels.joined(own.shifted(1 + (is_scalar and len(np.shape(arguments["y"])) > 1)))  # type: ignore[arg-type]
     return dataclasses.replace(options, labels=names, row_order=labels)
 
 
 def _in_memory(options: Options, arrays: dict[str, Array]) -> ArrayRows:
-    if "f" in arrays:
+    if "X" not in arrays and "f" in arrays:
         scale = {} if options.scale is None else {"scale": inputs.as_array("scale", options.scale)}
+        matrices = {name: arrays.pop(name) for name in list(arrays) if name.endswith("X")}
+        like_y = {name: arrays.pop(name) for name in RANGES if name in arrays}
+        like_y |= inputs.shapes_by_row(options.loss, arrays["y"].shape)
         arrays = as_rows(family_of(options.loss), **arrays, **scale)
+        arrays |= matrices | {name: array.reshape(arrays["y"].shape) for name, array in like_y.items()}
         options = dataclasses.replace(options, scale=arrays.pop("scale", None))
+    else:
+        arrays |= inputs.shapes_by_row(options.loss, arrays["y"].shape)
     y, weights = arrays.pop("y"), arrays.pop("weights", None)
     if inputs.is_scale_by_row(options, y.shape):
         arrays["scale"] = inputs.as_array("scale", options.scale)

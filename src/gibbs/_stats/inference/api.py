@@ -41,7 +41,8 @@ def lr_test(
     Parameters
     ----------
     small, big
-        Fits to the same y. ``big`` adds columns, a model of the scale, or learned shapes.
+        Fits to the same y. ``big`` adds columns, a model of the scale or of a shape, or learned shapes,
+        as `NegativeBinomial` does to `Poisson`, and `ZeroInflated` to any loss.
     kind, groups, lags
         As in `Fit.cov`. Under ``"model"`` the reference is χ², or the exact F for least squares. Under a
         sandwich it is a weighted sum of χ², which allows for the wrong noise.
@@ -62,6 +63,11 @@ def lr_test(
     if df < 1:
         nesting.refuse(f"it has {small.n_params} parameters, and big has {big.n_params}")
     shapes = nesting.restricted_shapes(small, big)
+    for name in (shape.name for shape in record.shapes if shape.design and shapes.get(shape.name)):
+        raise ValueError(
+            f"small holds {name} at a bound, where big's slopes for it have no meaning and the statistic is "
+            f"not chi-squared. Test small against one {name} for all rows, and that against big"
+        )
     for fit in (small, big):
         fit._evidence.require_regular()
     in_mean = df == record.n_coefficients - small._record.n_coefficients
@@ -105,6 +111,8 @@ def lr_test(
         # Under the null, half of all estimates end on the boundary and gain nothing.
         pvalue = (pvalue + weighted_tail(gain, weights[:-1], denominator)) / 2
         text += ", mixed equally with one term fewer, as the null is on a boundary"
+        # With more, the mixture depends on their correlation, and this one is the most cautious.
+        text += f" (an upper bound: it is on {sum(shapes.values())})" * (sum(shapes.values()) > 1)
     return HypothesisTest(statistic, pvalue, df, "Likelihood-ratio test", text)
 
 
@@ -224,13 +232,26 @@ def _enlarged(small: Fit, big_X: ArrayLike) -> tuple[Problem, Array, Array]:
 def _score_slope(sandwich: Sandwich, kind: str) -> Array:
     problem, theta = sandwich.problem, sandwich.theta
     loss, first = problem.model.loss, problem.model.mean.size
-    if kind == "model" and family_of(loss).is_scalar and (family_of(loss).predicts_y or len(theta) > first):
+    is_regular = (
+        problem.is_plain
+        and family_of(loss).is_scalar
+        and not (problem.model.has_cuts or family_of(loss).has_atom)
+    )
+    if kind == "model" and (
+        sandwich.kinks or (is_regular and (family_of(loss).predicts_y or len(theta) > first))
+    ):
         # Away from its maximum, the larger model's observed information need not be positive.
         return information.expected_information(problem, theta)
     if sandwich.kinks:
         return sandwich.kinked_slope(kind)
     slope = problem.evaluate(theta, 2).information
-    if family_of(loss).is_quadratic and is_translation_invariant(loss):
+    if (
+        kind == "model"
+        and information.invert(slope, problem.model.free) is None
+        and family_of(loss).is_scalar
+    ):
+        return information.expected_information(problem, theta)
+    if family_of(loss).is_quadratic and is_translation_invariant(loss) and problem.is_plain:
         # This block is a multiple of the score itself, so its mean is zero under the null.
         slope[:first, first:] = slope[first:, :first] = 0
     return slope
@@ -309,7 +330,7 @@ def _check_comparable(**fits: Fit) -> None:
         raise ValueError(
             f"{both} were fitted to different y, or with different weights, so they do not compare"
         )
-    if gives_masses(first.loss) != gives_masses(second.loss):
+    if len({(gives_masses(fit.loss), family_of(fit.loss).has_atom) for fit in (first, second)}) > 1:
         raise ValueError(f"one of {both} gives probabilities and the other densities, which do not compare")
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import scipy.linalg
@@ -12,9 +11,11 @@ import scipy.linalg
 from gibbs._base.arrays import Array
 from gibbs._families.relations.nesting import special_case
 from gibbs._model.loss import family_of
+from gibbs._model.parameter import LOG
 from gibbs._stats.fitting import Fit
 from gibbs._stats.fitting.objective.design import Design
-from gibbs._stats.fitting.objective.predictors import Linear
+from gibbs._stats.fitting.objective.outcomes import core_of
+from gibbs._stats.fitting.objective.predictors import Linear, Predictor
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Block
 from gibbs._stats.fitting.objective.taylor import PREDICTION
@@ -49,10 +50,10 @@ def is_nested(small: Fit, big: Fit) -> bool:
 def restricted_shapes(small: Fit, big: Fit) -> dict[str, bool]:
     """The shapes that only ``big`` learns, and whether ``small`` holds each at a bound."""
     inner, outer, learned = small.loss, big.loss, big._record.learn
-    if big._record.scale_design is None and "chol" not in learned:
+    if family_of(outer).has_scale and big._record.scale_design is None and "chol" not in learned:
         if small._record.scale_design is not None:
             refuse("it learns a scale that big holds fixed")
-        if type(inner) is not type(outer) or not np.array_equal(small.scale, big.scale):
+        if type(core_of(inner)) is not type(core_of(outer)) or not np.array_equal(small.scale, big.scale):
             refuse("they have different losses or different fixed scales")
     if getattr(inner, "support", None) != getattr(outer, "support", None):
         refuse("their supports differ")
@@ -66,10 +67,16 @@ def restricted_shapes(small: Fit, big: Fit) -> dict[str, bool]:
         if name in small._record.learn or not np.array_equal(values[name], outer.shape[name]):
             refuse(f"big holds {name} fixed at {outer.shape[name]}, and small does not")
     for name in learned:
-        if np.ndim(values[name]):
+        if (
+            np.ndim(values[name]) > family_of(outer).shapes[name].row_axes
+            and name not in small._record.by_row
+        ):
             refuse(f"its {name} differs by output, and big learns one for all")
+    modelled = [[shape.name for shape in fit._record.shapes if shape.design] for fit in (small, big)]
+    for name in set(modelled[0]) - set(modelled[1]):
+        refuse(f"it has a model of {name}, and big has none")
     return {
-        name: values[name] in family_of(outer).shapes[name].link
+        name: not np.ndim(values[name]) and values[name] in family_of(outer).shapes[name].link
         for name in learned
         if name not in small._record.learn
     }
@@ -109,7 +116,7 @@ def _same_rows(solution: Solution, block: Block) -> Block:
 
 
 def columns_of(solution: Solution, design: Design, name: str) -> Columns:
-    return lambda block: design.dense(getattr(_same_rows(solution, block), name), len(block))
+    return lambda block: design.dense(_same_rows(solution, block).get(name), len(block))
 
 
 def _jacobian(solution: Solution) -> Columns:
@@ -135,6 +142,12 @@ def _predictions(solution: Solution, block: Block) -> Array:
     return f - f[:, :1] if model.family.has_classes else f
 
 
+def _offset(solution: Solution, block: Block) -> Array:
+    own, family = _same_rows(solution, block), solution.problem.model.family
+    f = np.zeros((len(block), 1)) if own.f is None else own.f.reshape(len(block), -1)
+    return f - f[:, :1] if family.has_classes else f
+
+
 def _is_in_tangent_plane(small: Solution, big: Solution) -> bool:
     """Whether big's derivatives span small's and the way to its predictions, as in linear models."""
     own, outer = _jacobian(small), _jacobian(big)
@@ -158,9 +171,15 @@ def _within(big: Solution, inner: Columns, outer: Columns, what: str) -> Array:
 def _mean_directions(small: Solution, big: Solution) -> Array:
     inner, outer = small.problem.model.mean, big.problem.model.mean
     if isinstance(inner, Linear) and isinstance(outer, Linear):
-        found = _within(
-            big, columns_of(small, inner.design, "X"), columns_of(big, outer.design, "X"), "its columns"
-        )
+        columns = columns_of(big, outer.design, "X")
+        found = _within(big, columns_of(small, inner.design, "X"), columns, "its columns")
+        if small.problem.sample.f is not None or big.problem.sample.f is not None:
+            _within(
+                big,
+                lambda block: _offset(small, block) - _offset(big, block),
+                columns,
+                "the offsets' difference",
+            )
         return np.kron(np.eye(len(outer.outputs)), found)
     if not outer.size:
         f, other = small.problem.memory.block.f, big.problem.memory.block.f
@@ -173,30 +192,36 @@ def _mean_directions(small: Solution, big: Solution) -> Array:
     if small.problem.memory.sum(lambda block: np.count_nonzero(np.isinf(np.asarray(block.f)))):
         refuse("it masks classes")
     if isinstance(outer, Linear):
+        columns = columns_of(big, outer.design, "X")
         _within(
-            big, functools.partial(_predictions, small), columns_of(big, outer.design, "X"), "its predictions"
+            big, lambda block: _predictions(small, block) - _offset(big, block), columns, "its predictions"
         )
     return np.empty((outer.size, 0))
 
 
-def _scale_directions(small: Solution, big: Solution) -> Array:
-    inner, outer = small.problem.model, big.problem.model
-    fixed: Any = small.problem.memory.block.scale
-    if not outer.scale.size:
-        if not np.array_equal(fixed, np.asarray(big.problem.memory.block.scale)):
-            refuse("they have different fixed scales")
+def _noise_directions(small: Solution, big: Solution, outer: Predictor) -> Array:
+    """Those of big's coefficients for the scale or a shape in which small can move."""
+    inner = next(
+        (p for p in small.problem.model.noise if (p.name, p.entry) == (outer.name, outer.entry)), None
+    )
+    fixed, link = small.problem.memory.block.get(outer.name), outer.parameter.link
+    if not outer.size:
+        if not np.array_equal(np.asarray(fixed), np.asarray(big.problem.memory.block.get(outer.name))):
+            refuse(f"they have different fixed {outer.name}s")
         return np.empty((0, 0))
-    columns = columns_of(big, outer.scale.design, "scale_X")
-    if inner.scale.size:
-        found = _within(
-            big, columns_of(small, inner.scale.design, "scale_X"), columns, "its model of log scale"
-        )
-        return np.kron(np.eye(len(outer.scale.outputs)), found)
+    columns = columns_of(big, outer.design, outer.matrix)
+    if inner is not None and inner.size:
+        what = f"its model of {'log ' * (link == LOG)}{outer.name}"
+        found = _within(big, columns_of(small, inner.design, inner.matrix), columns, what)
+        return np.kron(np.eye(len(outer.outputs)), found)
     if fixed is not None:
         _within(
-            big, lambda block: np.log(fixed[block.numbers()]).reshape(len(block), -1), columns, "its scale"
+            big,
+            lambda block: np.reshape(link(fixed[block.numbers()]), (len(block), -1)),
+            columns,
+            f"its {outer.name}",
         )
-    return np.empty((outer.scale.size, 0))
+    return np.empty((outer.size, 0))
 
 
 def restrictions(small: Solution, big: Solution, shapes: dict[str, bool]) -> Array:
@@ -213,8 +238,10 @@ def restrictions(small: Solution, big: Solution, shapes: dict[str, bool]) -> Arr
 
         blocks.append(regress(big.problem, noise_scores(small), noise_scores(big))[0])
     else:
-        kept = [shapes.get(p.name, True) or p.name in model.pinned for p in model.shapes if p.size]
-        blocks += [_scale_directions(small, big), np.eye(len(kept))[:, kept]]
+        blocks.append(_noise_directions(small, big, model.scale))
+        for p in (p for p in model.shapes if p.size):
+            is_at_bound = shapes.get(p.name) or p.name in model.pinned
+            blocks.append(np.eye(p.size) if is_at_bound else _noise_directions(small, big, p))
     return scipy.linalg.block_diag(*map(complement, blocks)).T
 
 

@@ -6,11 +6,16 @@ from typing import cast
 import numpy as np
 import scipy.sparse
 
+from gibbs._algorithms.composition.censoring import uncensored
 from gibbs._base.arrays import Array, check_values, convert
+from gibbs._base.deferred import DeferredArrayError
 from gibbs._base.frames import refuse_categories
 from gibbs._distribution.distribution import Loss
+from gibbs._model.censored import Censored
+from gibbs._model.family import Family
 from gibbs._model.loss import family_of
 from gibbs._model.support import onto_support
+from gibbs._stats.fitting.objective.outcomes import has_cuts
 from gibbs._stats.fitting.objective.rows import ArrayRows, Block, SparseRows
 
 from .options import Options
@@ -21,6 +26,14 @@ _MOST_MADE_DENSE = 1 << 21
 
 def as_array(name: str, values: object) -> Array:
     return np.asarray(convert(name, values))
+
+
+def read_lazily(name: str, values: object) -> Array:
+    """An array, which stays a Dask one if it is."""
+    try:
+        return as_array(name, values)
+    except DeferredArrayError as deferred:
+        return deferred.adapter.read(name, values)
 
 
 def as_matrix(name: str, values: object) -> Array:
@@ -43,6 +56,37 @@ def as_arrays(**arguments: object) -> dict[str, Array]:
     return {name: (as_matrix if name.endswith("X") else as_array)(name, a) for name, a in given.items()}
 
 
+def check_outcome(loss: Loss, y: object) -> object:
+    if isinstance(y, Censored):
+        if has_cuts(family_of(loss)):
+            raise TypeError(
+                f"a fit of {family_of(loss).name} needs the level of each y, not a Censored range"
+            )
+        uncensored(family_of(loss), y)
+    return y
+
+
+def shapes_by_row(loss: Loss, y_shape: tuple[int, ...]) -> dict[str, Array]:
+    """The shapes that are data, with a value for each y. The others are numbers, or one per output."""
+    family, found = family_of(loss), {}
+    for name, value in loss.shape.items():
+        shape, outputs = np.shape(value), y_shape[1:] * (2 if family.has_covariance else family.is_scalar)
+        if shape == () or (len(shape) == 1 if has_cuts(family) else shape == outputs and len(y_shape) < 3):
+            continue
+        if not family.is_scalar or has_cuts(family) or shape not in (y_shape, y_shape[:1], (*y_shape[:1], 1)):
+            raise ValueError(
+                f"the loss's {name} has shape {shape}, which does not suit y of shape {y_shape}: it must be "
+                + (
+                    "one number, one per output or one per row"
+                    if family.is_scalar
+                    else "the same in every row"
+                )
+            )
+        column = value if shape == y_shape else np.reshape(value, (-1, *[1] * (len(y_shape) - 1)))
+        found[name] = np.broadcast_to(column, y_shape)
+    return found
+
+
 def is_scale_by_row(options: Options, y_shape: tuple[int, ...]) -> bool:
     """Whether there is a fixed scale that the rows do not share."""
     if options.scale is None:
@@ -57,6 +101,19 @@ def is_scale_by_row(options: Options, y_shape: tuple[int, ...]) -> bool:
     raise ValueError(f"scale must be a number, or one per output or per row; got shape {scale.shape}")
 
 
+def as_offset(family: Family, offset: Array, n: int, width: int | None) -> Array:
+    """Of shape (n,), or with a column for each output or class. ``width`` is None if there are none."""
+    if family.has_classes:
+        if offset.ndim != 2 or offset.shape != (n, width or offset.shape[1]):
+            raise ValueError(
+                f"offset must have {n} rows and a logit for each class; got shape {offset.shape}"
+            )
+        return offset
+    if offset.shape not in ((), (n,), (n, 1), (n, width)):
+        raise ValueError(f"offset must have one value for each of the {n} rows; got shape {offset.shape}")
+    return offset[:, 0] if offset.shape == (n, 1) else offset if offset.ndim else np.broadcast_to(offset, n)
+
+
 def gather(loss: Loss, y: Array, weights: Array | None, **arrays: Array) -> ArrayRows:
     """Rows from arrays of the same length."""
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
@@ -65,19 +122,17 @@ def gather(loss: Loss, y: Array, weights: Array | None, **arrays: Array) -> Arra
         weights = np.broadcast_to(weights, len(y)) if weights.ndim == 0 else weights
         if weights.ndim != 1:
             raise ValueError(f"weights must have one value per row; got shape {weights.shape}")
+    family = family_of(loss)
+    if "X" in arrays and "f" in arrays:
+        arrays["f"] = as_offset(family, arrays["f"], len(y), y.shape[1] if y.ndim == 2 else None)
     for name, array in (arrays | {"weights": weights}).items():
         if array is not None and len(array) != len(y):
             raise ValueError(f"{name} has {len(array)} rows, but y has {len(y)}")
-    family = family_of(loss)
+    if has_cuts(family) and y.ndim == 2:
+        raise ValueError(f"{family.name} needs y of shape (n,); got {y.shape}")
     y = onto_support(y, family.support)
     if family.has_classes:
         y, weights = _class_targets(loss, y, weights)
-    for name, value in loss.shape.items():
-        if np.shape(value) not in [(), y.shape[1:] * (2 if family.has_covariance else family.is_scalar)]:
-            raise ValueError(
-                f"the loss's {name} has shape {np.shape(value)}, which does not suit y of shape {y.shape}: "
-                "in a fit, every row has the same shape parameters"
-            )
     return ArrayRows(Block.of({"y": y, **arrays} | ({} if weights is None else {"weights": weights})))
 
 

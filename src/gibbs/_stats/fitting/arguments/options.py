@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from gibbs._base.labels import Labels
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import check_loss, family_of
+from gibbs._stats.fitting.objective.outcomes import has_cuts
 
 
 @dataclasses.dataclass
@@ -19,7 +20,7 @@ class Options:
 
     loss: Loss
     scale: ArrayLike | None = None
-    learn: Sequence[str] = ()
+    learn: Sequence[str] | None = ()  # None is replaced by the shapes that are learned unasked
     weight_kind: str | None = None
     progress: bool = False
     intercept: bool = True
@@ -32,8 +33,14 @@ class Options:
     def __post_init__(self) -> None:
         check_loss(self.loss)
         family, learn = family_of(self.loss), self.learn
+        if not (family.is_scalar or family.has_classes or family.has_vectors):
+            raise TypeError(
+                f"{family.name} cannot be fitted here: its likelihood has many maxima, and none where a "
+                "component closes on one row. Train a network on it with gibbs.torch.NLLLoss"
+            )
+        is_data = {name: np.ndim(self.loss.shape[name]) > p.row_axes for name, p in family.shapes.items()}
         if learn is None:
-            learn = [name for name, shape in family.shapes.items() if shape.learned]
+            learn = [name for name, shape in family.shapes.items() if shape.learned and not is_data[name]]
         try:
             names = [learn] if isinstance(learn, str) else list(learn)
         except TypeError:
@@ -44,10 +51,12 @@ class Options:
                 raise ValueError("learn names shapes only: the scale is learned unless scale= fixes it")
             if not isinstance(name, str) or name not in family.shapes:
                 raise ValueError(f"learn names {name!r}, but this loss's shapes are {list(family.shapes)}")
-            if np.ndim(self.loss.shape[name]) and not family.shapes[name].is_cholesky:
+            if is_data[name] and not family.shapes[name].is_cholesky:
                 raise ValueError(
                     f"{name} can be learned only as a single number, but the loss holds an array"
                 )
+            if family.shapes[name].is_data:
+                raise ValueError(f"{name} is data, and is never learned")
         if not isinstance(self.ridge, numbers.Real) or not 0 <= self.ridge < math.inf:
             raise ValueError(f"ridge must be a finite number, at least 0; got {self.ridge!r}")
         kind = self.weight_kind
@@ -56,3 +65,26 @@ class Options:
         if self.scale is not None and not family.has_scale:
             raise TypeError(f"{self.loss!r} has no scale; got scale={self.scale!r}")
         self.learn, self.ridge = tuple(dict.fromkeys(names)), float(self.ridge)
+        if has_cuts(family) and (self.learn or not self.lenient):
+            self.intercept = False
+
+    @property
+    def learned(self) -> list[str]:
+        return list(self.learn or ())
+
+    def modelling(self, shape_X: object) -> "Options":
+        """With the shapes that have a linear model among those to learn."""
+        shapes = family_of(self.loss).shapes
+        if not isinstance(shape_X, Mapping):
+            raise TypeError(
+                f"shape_X must be a dict from shapes' names to columns; got {type(shape_X).__name__}"
+            )
+        for name in shape_X:
+            if name not in shapes:
+                hint = "; use scale_X for the scale" * (name == "scale")
+                raise ValueError(f"shape_X names {name!r}, but this loss's shapes are {list(shapes)}{hint}")
+            if shapes[name].row_axes:
+                raise ValueError(
+                    f"shape_X names {name!r}, which is no single number, and has no linear model"
+                )
+        return dataclasses.replace(self, learn=[*self.learned, *shape_X])

@@ -10,6 +10,8 @@ import numpy as np
 
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
+from gibbs._model.parameter import IDENTITY
+from gibbs._stats.fitting.objective.outcomes import HIGH, LOW, Ranges, core_of, has_cuts, in_core
 from gibbs._stats.fitting.objective.rows import Block, Nothing, Rows
 
 
@@ -36,9 +38,12 @@ def count_rows(loss: Loss, rows: Rows) -> Survey:
 def _survey(loss: Loss, block: Block) -> Survey:
     y, family, weights = block.y, family_of(loss), block.weights
     for name, array in block.arrays().items():
-        if name == "f" and family.has_classes:
+        if name == "f" and block.X is not None:
+            block.require_finite(array, "offset")
+        elif name == "f" and family.has_classes:
             block.refuse(array, ~(array < np.inf), "f must hold logits that are finite or -inf")
-        elif not name.endswith("X"):  # a matrix is checked as it is whitened
+        # A matrix is checked as it is whitened, and a shape by its loss.
+        elif not name.endswith("X") and name not in (LOW, HIGH, *family.shapes):
             block.require_finite(array, name)
     if weights is not None:
         block.refuse(weights, weights < 0, "weights must not be negative")
@@ -47,9 +52,22 @@ def _survey(loss: Loss, block: Block) -> Survey:
     if family.is_scalar and family.has_logits:
         block.refuse(y, (y < 0) | (y > 1), "y must be in [0, 1]")
     elif family.is_scalar and not family.is_on_line:
-        block.refuse(y, ~family.support.contains(y), f"y is outside the support {family.support}")
+        exact = True if (ranges := Ranges.of(block)) is None else ranges.exact
+        block.refuse(y, ~family.support.contains(y) & exact, f"y is outside the support {family.support}")
+        core = family_of(core_of(loss))
+        if not (core.support.is_discrete or core.has_atom) and (
+            core is not family or core.f.link != IDENTITY
+        ):
+            block.refuse(
+                y,
+                np.isinf(core.f.link(in_core(loss, y))) & exact,
+                f"y must be inside the support {family.support}: an end needs Hurdle, or to be Censored",
+            )
+    if has_cuts(family):
+        top = max(map(np.size, loss.shape.values()))
+        block.refuse(y, y > top, f"with {top} cuts, y must be a level from 0 to {top}")
     whole = weights is None or np.allclose(weights, np.rint(weights), rtol=1e-12, atol=0)
-    classes = _count_classes(block) if family.has_classes else Counter()
+    classes = _count_classes(block) if family.has_classes or has_cuts(family) else Counter()
     return Survey(block.total_weight(), len(block), classes, whole)
 
 
@@ -62,7 +80,7 @@ def _count_classes(block: Block) -> Counter[int]:
         block.refuse(sums, np.abs(sums - 1) > 2**-26, "class probabilities in y must sum to 1")
         return Counter({j: weight for j, weight in enumerate(weights @ y) if weight})
     block.refuse(y, (y < 0) | (y != np.floor(y)) | (y > 2**53), "y must hold class labels 0, 1, 2, ...")
-    if block.f is not None:
+    if block.f is not None and block.f.ndim == 2:
         block.refuse(y, y >= block.f.shape[1], f"y must hold labels below {block.f.shape[1]}")
     labels, positions = np.unique(y, return_inverse=True)
     return Counter(dict(zip(map(int, labels), np.bincount(positions, weights), strict=True)))

@@ -19,6 +19,7 @@ from gibbs._stats.fitting.arguments.prepare import noise_predictors, outputs_of,
 from gibbs._stats.fitting.arguments.survey import count_rows
 from gibbs._stats.fitting.objective.design import CONSTANT, Design
 from gibbs._stats.fitting.objective.model import Model
+from gibbs._stats.fitting.objective.outcomes import Ranges
 from gibbs._stats.fitting.objective.predictors import Linear
 from gibbs._stats.fitting.objective.rows import ArrayRows, Block, SparseRows
 from gibbs._stats.fitting.results.evidence import Evidence
@@ -66,6 +67,8 @@ def _obstacle(options: Options, block: Block) -> str | None:
     loss, family = options.loss, family_of(options.loss)
     if any(name.endswith("_X") for name in block.arrays()) or block.scale is not None:
         return "a scale or a shape that is modelled or given by row"
+    if Ranges.of(block):
+        return "a Censored y"
     has_rows = any(shape.row_axes for shape in family.shapes.values())
     if has_rows or family.has_vectors or family.combination or family.formulas.class_logits:
         return f"the loss {loss!r}"
@@ -96,7 +99,7 @@ def _estimate(options: Options, given: Block) -> Record | None:
     # It only counts and names the columns.
     design = Design(columns.centre, np.zeros((columns.p, 1)), options.intercept)
     mean = Linear(F, design, width, reference=family.has_classes)
-    noise = noise_predictors(options, mean, block, lambda name: (CONSTANT, None))
+    noise = noise_predictors(options, mean, block, counted, lambda name: (CONSTANT, None))
     model = Model(loss, mean, tuple(noise), width)
     scale = np.ones(width or 1) if model.scale.size else model.scale.typical(np.empty(0))
     objective = Objective(loss, scale, columns, block, options.ridge, options.symmetric)
@@ -107,14 +110,17 @@ def _estimate(options: Options, given: Block) -> Record | None:
     table = columns.natural(coefficients)[not options.intercept :, family.has_classes :]
     loss, scale = objective.loss, objective.scale
     scale = float(np.ravel(scale)[0]) if width is None or not np.ndim(scale) else scale
-    noise_params = [np.log(np.ravel(scale))[: model.scale.size], [loss.shape[name] for name in options.learn]]
+    noise_params = [
+        np.log(np.ravel(scale))[: model.scale.size],
+        [loss.shape[name] for name in options.learned],
+    ]
     params = np.concatenate([table.T.ravel(), *noise_params])
     is_sampling = options.weight_kind == "sampling" if options.weight_kind else not counted.whole
     log_likelihood = objective.likelihood(f, ())
     return Record(
         source="fit",
         loss=loss,
-        learn=list(options.learn),
+        learn=options.learned,
         names=[name for p in model.predictors for name in names_of(model, p, options.labels)],
         params=params,
         theta=np.empty(0),
@@ -134,9 +140,11 @@ def _estimate(options: Options, given: Block) -> Record | None:
         converged=converged,
         local=bool(options.learn or (options.ridge and model.scale.size))
         or not family.is_convex(*loss.shape.values()),
-        at_boundary=[name for name in options.learn if loss.shape[name] in family.shapes[name].link],
+        at_boundary=[name for name in options.learned if loss.shape[name] in family.shapes[name].link],
         weight_kind="sampling" if is_sampling else None if counted.total == counted.count else "frequency",
         weight_unit=counted.total / counted.count if is_sampling else 1.0,
+        has_offset=block.f is not None,
+        by_row=[name for name in family.shapes if name in block.others],
     )
 
 

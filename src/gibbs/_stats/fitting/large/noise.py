@@ -51,9 +51,8 @@ def noise_record(options: Options, block: Block) -> Record:
         loss = shared.loss
     return dataclasses.replace(
         shared or parts[0],
-        names=[f"{label}:log_scale" for label in labels or map("y{}".format, range(width))]
-        + list(options.learn),
-        params=np.append(np.log(scale), [loss.shape[name] for name in options.learn]),
+        names=[f"{label}:log_scale" for label in labels or map("y{}".format, range(width))] + options.learned,
+        params=np.append(np.log(scale), [loss.shape[name] for name in options.learned]),
         theta=np.empty(0),
         slopes=np.empty((0, 0)),
         width=width,

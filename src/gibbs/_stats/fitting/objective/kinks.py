@@ -81,6 +81,9 @@ def positions_in_y(inputs: Inputs) -> list[Values]:
 
 def speed(inputs: Inputs, kinks: Sequence[Kink], channel: Channel) -> float:
     """How fast a row at a kink leaves it as a channel moves, at the fastest kink."""
+    inputs = inputs.core()
+    if channel not in inputs.estimated:
+        return 0.0
     positions = _positions(inputs)
     step, fastest = 1e-5 * natural_step(inputs, channel), 0.0
     for kink in kinks:
@@ -92,7 +95,8 @@ def speed(inputs: Inputs, kinks: Sequence[Kink], channel: Channel) -> float:
 
 
 def distances(inputs: Inputs, kinks: Sequence[Kink]) -> Array:
-    """Each row's distance from its nearest kink."""
+    """Each row's distance from its nearest kink, which is infinite for a range or a mass."""
+    inputs = inputs.core()
     argument, positions = _argument(inputs), _positions(inputs)
     nearest = np.full(len(inputs.y), np.inf)
     for kink in kinks:
@@ -153,18 +157,22 @@ def _probe(rows: Inputs, index: int, b: Array) -> Kink | None:
 
 def smoothed_terms(inputs: Inputs, smoothing: Smoothing, order: int) -> Taylor:
     """Like `scalar_terms`, summed, with the kinks rounded off."""
-    positions, argument, windows = _positions(inputs), _argument(inputs), []
+    core = inputs.core()
+    positions, argument, windows = _positions(core), _argument(core), []
     for kink in smoothing.kinks:
         others = [Taylor(positions[other.index]) for other in smoothing.kinks if other is not kink]
         inverse = _inverse_width(Taylor(positions[kink.index]), others, smoothing.width).value
         windows.append(np.flatnonzero(np.abs(argument - positions[kink.index]) * inverse < 1))
     weights = np.ones(len(argument)) if inputs.weights is None else inputs.weights.copy()
-    for rows in windows:
+    is_bare = core.family is inputs.family
+    for rows in windows if is_bare else ():
         weights[rows] = 0
     total = scalar_terms(dataclasses.replace(inputs, weights=weights), order, per_row=False)
     for kink, rows in zip(smoothing.kinks, windows, strict=True):
         if len(rows):
-            near = inputs.take(rows)
+            near = core.take(rows)
+            if not is_bare:  # what the combinators add stays
+                _subtract(total, scalar_terms(near, order, per_row=False), rows, None)
             _subtract(total, _smoothed_energy(near, kink, smoothing, order), rows, near.weights)
             _subtract(total, _log_partition(near, order), rows, None)
     return total

@@ -12,15 +12,15 @@ import numpy as np
 
 from gibbs._base.arrays import Array, Values
 from gibbs._distribution.distribution import Loss
-from gibbs._model.family import Family
 from gibbs._model.loss import family_of
 
 from .kinks import Smoothing, smoothed_terms
 from .nonlinear import Nonlinear
+from .outcomes import Ranges, core_of, has_cuts, has_residuals
 from .predictors import Constant, Predictor, View
 from .rows import Block, Totals
 from .taylor import Channel, Taylor, pair
-from .terms import Estimate, Inputs, class_terms, scalar_terms, vector_terms
+from .terms import Estimate, Inputs, class_terms, differenced_terms, scalar_terms, vector_terms
 
 
 @dataclasses.dataclass
@@ -43,11 +43,18 @@ class Model:
             self.size += p.size
         self.noise, self.predictors = tuple(placed), (self.mean, *placed)
         self.scale, self.shapes = placed[0], placed[1:]
-        self.learns_covariance = placed[-1].entry is not None
+        self.family, self.core = family_of(self.loss), family_of(core_of(self.loss))
+        self.learns_covariance = len(placed[-1].entry or ()) == 2
+        self.has_cuts, self.has_residuals = has_cuts(self.family), has_residuals(self.core)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        # A family does not pickle, but its loss does.
+        return Model, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     @property
-    def family(self) -> Family:
-        return family_of(self.loss)
+    def is_convex(self) -> bool:
+        """Whether the core's loss is, in f."""
+        return self.core.is_convex(*core_of(self.loss).shape.values())
 
     @cached_property
     def bounded(self) -> list[Constant]:
@@ -74,13 +81,17 @@ class Model:
     def shape(self, theta: Array, output: int = 0) -> dict[str, Values]:
         """The shapes of a typical row. A scalar loss may have its own value of one for each output."""
         values = (p.typical(theta) for p in self.shapes)
-        return self._by_name([np.asarray(v)[output] if np.ndim(v) == 1 else v for v in values])
+        return self._by_name(
+            [np.asarray(v)[output] if np.ndim(v) == 1 + self.has_cuts else v for v in values]
+        )
 
     def _by_name(self, values: Sequence[Values]) -> dict[str, Values]:
         if self.learns_covariance:
             factor = np.zeros((self.width or 1,) * 2)
             factor[np.tri(len(factor), dtype=bool)] = values
             return {self.shapes[0].name: factor}
+        if self.has_cuts and self.shapes[0].entry:
+            return {self.shapes[0].name: np.array(values)}
         shape = {p.name: value for p, value in zip(self.shapes, values, strict=True)} | self.pinned
         return {name: shape[name] for name in self.family.shapes} if len(shape) > 1 else shape
 
@@ -102,15 +113,18 @@ class Model:
                 estimated |= {(i, j): Estimate(p.name, p.parameter.link, (j,)) for j in p.outputs}
             else:
                 estimated[i, (output or 0) if p.width else 0] = Estimate(p.name, p.parameter.link, p.entry)
-        y = y if shift is None else y - shift
-        return Inputs(self.loss, y, np.asarray(f), scale, self._by_name(shapes), block.weights, estimated)
+        y, ranges = y if shift is None else y - shift, Ranges.of(block, output, shift)
+        shape = self._by_name(shapes)
+        return Inputs(self.loss, y, np.asarray(f), scale, shape, block.weights, estimated, ranges)
 
     def terms(self, inputs: Inputs, order: int, per_row: bool = False) -> Taylor:
         if not self.family.is_scalar:
             return (class_terms if self.family.has_classes else vector_terms)(inputs, order, per_row)
+        if self.has_cuts:
+            return differenced_terms(inputs, order, per_row)
         scale = inputs.scale
         is_extreme = isinstance(scale, float) and 0 < scale < np.inf and not 1e-100 < scale < 1e100
-        if is_extreme and inputs.is_on_line:
+        if is_extreme and inputs.is_on_line and inputs.ranges is None:
             # Work in units of the scale, whose square is out of range.
             y, f = (inputs.y - inputs.f) / scale, np.zeros(len(inputs.y))
             terms = self.terms(dataclasses.replace(inputs, y=y, f=f, scale=1.0), order, per_row)

@@ -40,7 +40,7 @@ class Predictor:
     width: int | None = None  # the number of outputs, if each has its own value
     reference: bool = False  # the first output is held at 0
     start: float = 0.0  # where the search for an intercept begins
-    entry: tuple[int, int] | None = None  # its place in the parameter, if that is a matrix
+    entry: tuple[int, ...] | None = None  # its place in the parameter, if that is an array
     first: int = 0
 
     @cached_property
@@ -112,7 +112,9 @@ class Fixed(Predictor):
 
     def predict(self, theta: Array, block: Block, output: int | None = None) -> Values:
         value = block[self.name] if self.by_row else self.given
-        is_by_output = output is not None and getattr(value, "ndim", 0) == 1 + self.by_row
+        is_by_output = (
+            output is not None and getattr(value, "ndim", 0) == 1 + self.by_row + self.parameter.row_axes
+        )
         return np.asarray(value)[..., output][()] if is_by_output else value
 
     def typical(self, theta: Array) -> Values:
@@ -127,11 +129,13 @@ class Linear(Predictor):
             table = np.zeros((len(block), self.width))
             for j in self.outputs:
                 table[:, j] = self.predict(theta, block, j)
+            if self.reference and block.f is not None:
+                table[:, 0] = block.f[:, 0]
             return table
         coefficients = theta[self.place(output or 0) if self.width else self.span]
         values = self.design.predict(block.get(self.matrix), len(block), coefficients)
         offset = block.get(self.name)
-        return values if offset is None else values + (offset[:, output] if offset.ndim == 2 else offset)
+        return values if offset is None else values + (offset[:, output or 0] if offset.ndim == 2 else offset)
 
 
 @dataclasses.dataclass(eq=False)

@@ -13,6 +13,7 @@ from gibbs._model.parameter import IDENTITY
 from .kinks import Kink, find_kinks
 from .model import Model
 from .nonlinear import Nonlinear
+from .outcomes import Ranges
 from .predictors import EPSILON
 from .rows import ArrayRows, Block, Rows, with_width
 from .taylor import Taylor
@@ -72,6 +73,15 @@ class Problem:
         return self.total / self.count
 
     @property
+    def is_censored(self) -> bool:
+        return Ranges.of(self.sample) is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every row's log-probability is that of one loss at an exact y."""
+        return self.model.core is self.model.family and not self.is_censored
+
+    @property
     def memory(self) -> ArrayRows:
         """The rows, for the jobs that need them all in memory."""
         if not isinstance(self.rows, ArrayRows):
@@ -126,13 +136,15 @@ class Problem:
             units[mean.span] = np.repeat(of_f[mean.outputs], mean.design.size)
         for p in model.shapes:
             if p.size and p.parameter.link == IDENTITY:
-                units[p.span] = widths[p.entry[0]] if p.entry else max(1.0, abs(theta[p.first]))
+                units[p.span] = (
+                    widths[0 if model.has_cuts else p.entry[0]] if p.entry else max(1.0, abs(theta[p.first]))
+                )
         return units
 
     def resolution(self, theta: Array) -> float:
         """The rounding error of a residual, as a share of the noise's width."""
         model, mean = self.model, self.model.mean
-        if not mean.size or not model.family.predicts_y:
+        if not mean.size or not model.has_residuals:
             return 0.0
         # In a whitened design, the coefficients have the size of f.
         f, epsilon = theta[mean.span], EPSILON
@@ -156,10 +168,10 @@ class Problem:
         return Region(lower, upper, stride, keeps_slope, constraint)
 
     def kinks(self, theta: Array) -> tuple[Kink, ...]:
-        family, energy = self.model.family, self.model.family.energy
+        family, energy = self.model.core, self.model.core.energy
         at_zero = family.is_residual and self.model.mean.size and not family.is_quadratic
-        if family.has_logits or not family.is_scalar:
+        if family.has_logits or not family.is_scalar or self.model.has_cuts:
             return ()
         if not (at_zero or energy.may_have_breakpoints or energy.switches):
             return ()
-        return find_kinks(self.model.inputs_of(theta, self.sample.take(slice(0, 256)), 0))
+        return find_kinks(self.model.inputs_of(theta, self.sample.take(slice(0, 256)), 0).core())

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gibbs._algorithms.composition.censoring import censored_family
 from gibbs._algorithms.likelihood import kernel_for
 from gibbs._base.arrays import Array, Values
 from gibbs._core import ENERGY, LOG_PROB, evaluate
@@ -18,6 +19,7 @@ from gibbs._model.family import Family
 from gibbs._model.loss import family_of
 from gibbs._model.parameter import IDENTITY, Link
 
+from .outcomes import Ranges, core_of, in_core
 from .taylor import PREDICTION, Channel, Taylor, compose, pair
 
 # Places among a kernel's arguments, after y.
@@ -58,6 +60,7 @@ class Inputs:
     shape: dict[str, Values]
     weights: Array | None
     estimated: dict[Channel, Estimate]
+    ranges: Ranges | None = None  # which a censored y only stands for
 
     def __post_init__(self) -> None:
         self.family = family_of(self.loss)
@@ -77,7 +80,17 @@ class Inputs:
     def with_values(self, **values: Values) -> Inputs:
         shape = self.named | values
         y, f, scale = np.asarray(shape.pop("y")), np.asarray(shape.pop("f")), shape.pop("scale")
-        return Inputs(self.loss, y, f, scale, shape, self.weights, self.estimated)
+        return Inputs(self.loss, y, f, scale, shape, self.weights, self.estimated, self.ranges)
+
+    def core(self) -> Inputs:
+        """Those of the loss inside all the combinators. y is NaN where its log p is no term of the row's."""
+        if self.ranges is None and self.family.combination is None:
+            return self
+        loss, y = core_of(self.loss), in_core(self.loss, self.y)
+        y = y if self.ranges is None else np.where(self.ranges.exact, y, np.nan)
+        shape = {name: self.shape[name] for name in loss.shape}
+        estimated = {c: e for c, e in self.estimated.items() if e.name in shape or e.name not in self.shape}
+        return Inputs(loss, y, self.f, self.scale, shape, self.weights, estimated)
 
     def expansions(self, order: int) -> list[Taylor]:
         """A scalar loss's arguments as functions of the channels."""
@@ -94,6 +107,8 @@ class Inputs:
         by_row = {name: a[rows] for name, a in self.named.items() if isinstance(a, np.ndarray) and a.ndim}
         taken = self.with_values(**by_row)
         taken.weights = None if self.weights is None else self.weights[rows]
+        if ranges := self.ranges:
+            taken.ranges = ranges._replace(first=ranges.first[rows], last=ranges.last[rows])
         return taken
 
     def given(self) -> Distribution:
@@ -128,12 +143,16 @@ def kernel_terms(
 
 
 def scalar_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
-    return kernel_terms(inputs.family, LOG_PROB, inputs.expansions(order), order, inputs.weights, per_row)
+    family, arguments = inputs.family, inputs.expansions(order)
+    if ranges := inputs.ranges:
+        family = censored_family(family, ranges.sides)
+        arguments = [Taylor(ranges.first), *arguments[1:], Taylor(ranges.last)]
+    return kernel_terms(family, LOG_PROB, arguments, order, inputs.weights, per_row)
 
 
 def class_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
     if order < 2 or not inputs.predictions or inputs.family.formulas.class_logits:
-        return _by_differences(inputs, order, per_row)
+        return differenced_terms(inputs, order, per_row)
     terms, scale = _gradient(inputs, per_row), np.reshape(inputs.scale, (-1, 1))
     logits = inputs.f / scale
     probability = np.exp(logits - logits.max(axis=1, keepdims=True))
@@ -148,7 +167,7 @@ def class_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
 def vector_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
     # A small step in a large f would be lost to rounding, so step from zero.
     centred = inputs.with_values(y=inputs.y - inputs.f, f=np.zeros(inputs.y.shape))
-    return _by_differences(centred, order, per_row)
+    return differenced_terms(centred, order, per_row)
 
 
 def _gradient(inputs: Inputs, per_row: bool) -> Taylor:
@@ -166,7 +185,7 @@ def _gradient(inputs: Inputs, per_row: bool) -> Taylor:
     return terms
 
 
-def _by_differences(inputs: Inputs, order: int, per_row: bool) -> Taylor:
+def differenced_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
     """Second derivatives as central differences of the first, where the kernels give only those."""
     if order == 0 or not inputs.estimated:
         reduce = None if per_row else "sum"
@@ -185,6 +204,8 @@ def natural_step(inputs: Inputs, channel: Channel) -> Values:
     if link != IDENTITY:
         return 1.0
     if not (entry and inputs.family.has_covariance):
+        if entry and name != "f":  # a cut, which must stay between its neighbours
+            return float(np.diff(inputs.shape[name]).min(initial=1.0))
         return inputs.scale if name == "f" else np.maximum(1.0, np.abs(inputs.shape[name]))
     scale = inputs.scale if name == "f" else 1.0
     scale = np.broadcast_to(scale, inputs.y.shape)[:, entry[0]] if np.ndim(scale) else scale

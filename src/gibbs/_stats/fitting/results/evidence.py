@@ -14,6 +14,7 @@ from gibbs._base.storage import State
 from gibbs._stats.fitting.arguments.options import Options
 from gibbs._stats.fitting.objective.kinks import Kink
 from gibbs._stats.fitting.objective.nonlinear import Nonlinear
+from gibbs._stats.fitting.objective.outcomes import RANGES
 from gibbs._stats.fitting.objective.rows import ArrayRows, Block, checksum
 from gibbs._stats.fitting.search.local_search import Solution
 from gibbs._stats.fitting.search.newton import Status
@@ -128,7 +129,8 @@ class Evidence:
                 matrix = self.solution().problem.evaluate(theta, 2).information
             free = problem.model.free
             inverse, is_linear = information.invert(matrix, free), self.record.design is not None
-            if inverse is None and is_linear and problem.model.family.is_location_scale and not self.kinks:
+            has_flats = problem.model.family.is_location_scale and problem.is_plain and not self.kinks
+            if inverse is None and is_linear and has_flats:
                 inverse = information.invert(
                     information.with_flats_filled(self.solution().problem, theta), free
                 )
@@ -285,7 +287,8 @@ def _outcome_checksum(block: Block) -> int:
     numbers = block.numbers()
     weights = np.ones(len(block)) if block.weights is None else block.weights
     total = 0
-    for salt, values in ((1, block.y), (3, weights)):
+    ranges = [(5 + 2 * i, block[name]) for i, name in enumerate(RANGES) if name in block.others]
+    for salt, values in ((1, block.y), (3, weights), *ranges):
         spread = np.zeros((numbers[-1] - numbers[0] + 1, *values.shape[1:]))
         total -= salt * checksum(spread, int(numbers[0]))
         spread[numbers - numbers[0]] = values

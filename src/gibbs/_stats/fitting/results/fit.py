@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from gibbs._base.arrays import Array
 from gibbs._base.labels import Labels
 from gibbs._base.progress import Progress
 from gibbs._base.storage import FORMAT, State, check_format, from_plain, public, to_plain
+from gibbs._stats.fitting.objective.outcomes import outcome_of
 from gibbs._stats.inputs import as_floats
 from gibbs._stats.predictions import with_outputs
 
@@ -22,11 +23,11 @@ from .dependence import Groups
 from .evidence import NOT_COMPUTED, Evidence
 from .hypothesis import HypothesisTest, wald
 from .intervals import bootstrap_intervals, parameter_errors, profile_intervals, wald_intervals
-from .prediction import NewRows
+from .prediction import NewNoise, NewRows
 from .prediction_interval import interval_end
 from .record import Record
 from .refit import refitted
-from .summary import summarise
+from .summary import short, summarise
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -154,12 +155,24 @@ class Fit:
         """−2 log L + 2 tr(H⁻¹J): AIC without the assumption that the noise is as modelled."""
         return self._evidence.criterion("tic")
 
-    def predict(self, X_new: NewRows) -> Array:
-        """The predictions f for new rows of X; after `fit_model`, those of a new ``model(w)``."""
-        return prediction.predict(self._record, X_new)
+    def predict(self, X_new: NewRows, *, offset: ArrayLike | None = None) -> Array:
+        """The predictions f for new rows of X; after `fit_model`, those of a new ``model(w)``.
+
+        A fit that had an offset needs one here.
+        """
+        if offset is not None:
+            Labels().check(X_new=X_new, offset=offset)
+        return prediction.predict(self._record, X_new, offset)
 
     def given(
-        self, X_new: NewRows, *, scale_X: ArrayLike | None = None, scale: ArrayLike | None = None
+        self,
+        X_new: NewRows,
+        *,
+        offset: ArrayLike | None = None,
+        scale_X: ArrayLike | None = None,
+        shape_X: Mapping[str, ArrayLike] | None = None,
+        scale: ArrayLike | None = None,
+        **shape: ArrayLike,
     ) -> Distribution:
         """The fitted distribution of y for new rows. It leaves out the uncertainty of the estimates.
 
@@ -167,8 +180,10 @@ class Fit:
         ----------
         X_new
             Rows of X after `fit`, predictions after `fit_noise`, and a function of w after `fit_model`.
-        scale_X, scale
-            Their values for the new rows, if the fit had ``scale_X`` or a fixed scale for each row.
+        offset, scale_X, shape_X
+            Their values for the new rows, if the fit had them.
+        scale, **shape
+            The same for a fixed scale or shape that differed by row, such as ``trials``.
 
         Examples
         --------
@@ -176,8 +191,11 @@ class Fit:
         >>> fit.given([10.0]).log_prob([12.0]).round(4)
         array([-2.3863])
         """
-        rows = Labels().check(X_new=X_new, scale_X=scale_X).meet("scale", scale)
-        p = prediction.distribution(self._record, self._predictions(X_new), scale_X, scale)
+        noise = NewNoise(scale_X, shape_X, scale, shape)
+        matrices = {f"{name}_X": matrix for name, matrix in noise.matrices(self._record).items()}
+        rows = Labels().check(X_new=X_new, offset=offset, **matrices).meet("scale", scale)
+        rows.check(**{name: shape[name] for name in self._record.by_row})
+        p = prediction.distribution(self._record, self._predictions(X_new, offset), noise)
         return with_outputs(p, self._record.labels, rows)
 
     def prediction_interval(
@@ -185,8 +203,11 @@ class Fit:
         X_new: NewRows,
         level: float = 0.95,
         *,
+        offset: ArrayLike | None = None,
         scale_X: ArrayLike | None = None,
+        shape_X: Mapping[str, ArrayLike] | None = None,
         scale: ArrayLike | None = None,
+        **shape: ArrayLike,
     ) -> tuple[Array, Array]:
         """``(low, high)`` for a new y, counting the error of the estimates. Arguments are as in `given`.
 
@@ -199,14 +220,18 @@ class Fit:
         array([15.61, 19.32])
         """
         _check_level(level)
-        self.given(X_new, scale_X=scale_X, scale=scale)  # checks the labels
-        record, f = self._record, self._predictions(X_new)
+        self.given(
+            X_new, offset=offset, scale_X=scale_X, shape_X=shape_X, scale=scale, **shape
+        )  # checks the labels
+        record, f = self._record, self._predictions(X_new, offset)
         plain = Covariance(self._evidence.model_covariance() * record.weight_unit)
         if record.source == "fit_noise":
             f, error = as_floats(f, "X_new"), np.zeros(())
         else:
             error = prediction.standard_errors(record, plain, X_new)
-        given = functools.partial(prediction.distribution, scale_X=scale_X, scale=scale, joint=False)
+        given = functools.partial(
+            prediction.distribution, noise=NewNoise(scale_X, shape_X, scale, shape), joint=False
+        )
         low, high = (interval_end(self._evidence, given, f, error, level, side) for side in (-1, 1))
         return low, high
 
@@ -242,9 +267,17 @@ class Fit:
         return prediction.natural_scores(self._record, solution.problem, solution.theta)
 
     def prediction_stderr(
-        self, X_new: NewRows, kind: str = "sandwich", groups: Groups = None, *, lags: int | None = None
+        self,
+        X_new: NewRows,
+        kind: str = "sandwich",
+        groups: Groups = None,
+        *,
+        lags: int | None = None,
+        offset: ArrayLike | None = None,
     ) -> Array:
-        """The standard error of `predict`, from the uncertainty of the coefficients alone."""
+        """The standard error of `predict`, from that of the coefficients alone. No offset changes it."""
+        if offset is not None:
+            self.predict(X_new, offset=offset)  # checks it
         return prediction.standard_errors(self._record, self._covariance(kind, groups, lags), X_new)
 
     def conf_int(
@@ -355,7 +388,7 @@ class Fit:
         refit = functools.partial(refitted, self._evidence)
         return diagnose_estimated(
             p,
-            block.y,
+            outcome_of(block),
             refit,
             weights=block.weights,
             by=by,
@@ -364,8 +397,10 @@ class Fit:
             progress=progress,
         )
 
-    def _predictions(self, X_new: NewRows) -> Array:
-        return cast("Array", X_new) if self._record.source == "fit_noise" else self.predict(X_new)
+    def _predictions(self, X_new: NewRows, offset: ArrayLike | None) -> Array:
+        if self._record.source == "fit_noise" and offset is None:
+            return cast("Array", X_new)
+        return prediction.predict(self._record, X_new, offset)
 
     def _covariance(self, kind: str, groups: Groups, lags: int | None) -> Covariance:
         return self._evidence.covariance(kind, self._evidence.dependence(groups, lags, kind))
@@ -397,7 +432,9 @@ class Fit:
         facts += [f"{name} at its boundary" for name in self.at_boundary]
         if not self.converged:
             facts.append("not converged")
-        return f"<Fit of {self.loss!r}: {', '.join(facts)}>"
+        return (
+            f"<Fit of {short(self._record) if self._record.by_row else repr(self.loss)}: {', '.join(facts)}>"
+        )
 
     def __getstate__(self) -> State:
         cost = (self._record.n_rows + 10 * self.n_params) * self.n_params**2

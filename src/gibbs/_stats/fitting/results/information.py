@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -15,6 +16,8 @@ from gibbs._base.arrays import Array
 from gibbs._model.loss import family_of
 from gibbs._model.support import Finite
 from gibbs._stats.fitting.objective.kinks import Kink, positions_in_y
+from gibbs._stats.fitting.objective.model import Model
+from gibbs._stats.fitting.objective.outcomes import masses_at_zero
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.taylor import PREDICTION, Channel, Taylor
 from gibbs._stats.fitting.objective.terms import Inputs, scalar_terms
@@ -63,15 +66,32 @@ def with_flats_filled(problem: Problem, theta: Array) -> Array:
 
 
 def expected_information(problem: Problem, theta: Array) -> Array:
-    """The variance of the scores under the fitted distribution, for a scalar loss of a real outcome."""
-    return problem.evaluate(theta, 2, _expected_terms).information
+    """The variance of the scores under the fitted distribution, for a scalar loss."""
+    model = problem.model
+    # How rows come to be censored is not modelled, and a mass beside a density has no quadrature.
+    is_known = not (
+        problem.is_censored or masses_at_zero(model.loss) or model.family.has_atom or model.has_cuts
+    )
+    return problem.evaluate(
+        theta, 2, _expected_terms if is_known else functools.partial(_score_squares, model)
+    ).information
+
+
+def _score_squares(model: Model, inputs: Inputs) -> Taylor:
+    """The information as the rows' own scores show it."""
+    own = model.terms(dataclasses.replace(inputs, weights=None), 1, per_row=True).first
+    weights = 1.0 if inputs.weights is None else inputs.weights
+    second = {
+        (a, b): -weights * own[a] * own[b] for a, b in itertools.combinations_with_replacement(sorted(own), 2)
+    }
+    return Taylor(0.0, dict.fromkeys(own, np.zeros(len(inputs.y))), second)
 
 
 def _expected_terms(inputs: Inputs) -> Taylor:
     n = len(inputs.y)
     weights = np.ones(n) if inputs.weights is None else inputs.weights
-    standard = inputs.is_on_line
-    rows = dataclasses.replace(inputs, weights=None)
+    rows = dataclasses.replace(inputs.core(), weights=None)
+    standard = rows.is_on_line and not any(map(np.ndim, rows.shape.values()))
     if standard:
         rows = dataclasses.replace(rows, y=np.zeros(1), f=np.zeros(1), scale=1.0)
     moments: dict[tuple[Channel, Channel], Array] = {}

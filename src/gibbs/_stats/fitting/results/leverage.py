@@ -15,6 +15,7 @@ from gibbs._base.arrays import Array
 from gibbs._stats.fitting.arguments.prepare import is_translation_invariant
 from gibbs._stats.fitting.objective.kinks import Kink, distances
 from gibbs._stats.fitting.objective.model import Model
+from gibbs._stats.fitting.objective.outcomes import Ranges
 from gibbs._stats.fitting.objective.predictors import View
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Block, Totals, with_width
@@ -58,7 +59,7 @@ class WorkingModel:
     def of(cls, problem: Problem, theta: Array, kinks: tuple[Kink, ...], touching: float) -> WorkingModel:
         model, size = problem.model, problem.model.size
         observed = problem.count > _FEW_ROWS and model.family.is_scalar and not kinks
-        observed = observed and not model.family.is_location_scale
+        observed = observed and not model.core.is_location_scale
         root = np.zeros((size, size))
         working = cls(model, theta, Weighting.of(problem), observed, kinks, touching, root, np.zeros(size))
         information, gradient, places = problem.rows.sum(
@@ -77,7 +78,12 @@ class WorkingModel:
 
     def terms(self, block: Block) -> list[Term]:
         found: list[Term] = []
-        for channel, score in scores_of(self.model, self.theta, block, 1 + self.observed).items():
+        is_mixed = (
+            self.model.core is not self.model.family or Ranges.of(block) is not None
+        ) and not self.kinks
+        for channel, score in scores_of(
+            self.model, self.theta, block, 1 + (self.observed or is_mixed)
+        ).items():
             slope, information, on_kink = score.slope, np.ones(len(block)), None
             if channel[0] == PREDICTION:
                 # The logits of classes share one weight, so that it does not matter which is the reference.
@@ -94,12 +100,16 @@ class WorkingModel:
         return found
 
     def _fisher(self, score: Score, output: int) -> Array:
-        inputs, family = score.inputs, self.model.family
-        if family.is_location_scale:
-            return inputs.with_values(f=0.0, scale=1.0).given().fisher() / inputs.scale / inputs.scale
-        if score.curvature is not None:
+        inputs, family = score.inputs.core(), self.model.core
+        if self.observed and score.curvature is not None:
             return np.abs(score.curvature)
-        found = inputs.given().fisher()
+        if family.is_location_scale:
+            found = inputs.with_values(f=0.0, scale=1.0).given().fisher() / inputs.scale / inputs.scale
+        else:
+            found = inputs.given().fisher()
+        if score.curvature is not None:
+            # A range or a mass at 0 tells less than an exact y does.
+            return np.where(np.isnan(inputs.y), np.abs(score.curvature), found)
         return found if family.is_scalar else found.mean(axis=1) if family.has_classes else found[:, output]
 
     def _information(self, block: Block) -> Totals:

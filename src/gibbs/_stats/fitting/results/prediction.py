@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
@@ -14,7 +13,7 @@ from gibbs._base.arrays import Array
 from gibbs._base.deferred import DeferredArrayError, adapter_of
 from gibbs._base.frames import column_names, is_table, take
 from gibbs._model.loss import family_of
-from gibbs._stats.fitting.arguments.inputs import as_array, as_matrix
+from gibbs._stats.fitting.arguments.inputs import as_matrix, as_offset, read_lazily
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.nonlinear import Nonlinear
@@ -73,7 +72,11 @@ def _by_pieces(matrix: Array, columns: int, function: Callable[[Block], Array]) 
     return out
 
 
-def predict(record: Record, X: NewRows) -> Array:
+def predict(record: Record, X: NewRows, offset: ArrayLike | None = None) -> Array:
+    if record.has_offset != (offset is not None):
+        raise ValueError(
+            "this fit needs offset= for the new rows" if offset is None else "this fit has no offset"
+        )
     if record.design is None:
         return _curve(record, X).call(record.params[: record.n_coefficients])
     matrix, width = new_rows(record, "X", X, record.design), record.width or 1
@@ -81,10 +84,16 @@ def predict(record: Record, X: NewRows) -> Array:
     if not len(record.theta) or isinstance(matrix, SparseRows):
         intercept, coef = split_coefficients(record)
         f = (matrix.matrix if isinstance(matrix, SparseRows) else matrix) @ coef + intercept
-        return np.pad(f, ((0, 0), (1, 0))) if record.mean.reference else f
-    f = _by_pieces(matrix, width, functools.partial(record.mean.predict, record.theta[: record.mean.size]))
-    if record.shift is not None:
-        f += record.shift
+        f = np.pad(f, ((0, 0), (1, 0))) if record.mean.reference else f.reshape(len(f), width)
+    else:
+        f = _by_pieces(
+            matrix, width, functools.partial(record.mean.predict, record.theta[: record.mean.size])
+        )
+        if record.shift is not None:
+            f += record.shift
+    if offset is not None:
+        known = as_offset(family_of(record.loss), read_lazily("offset", offset), len(f), record.width)
+        f = f + (known if known.ndim == 2 else known[:, None])
     return f[:, 0] if record.width is None else f
 
 
@@ -98,49 +107,84 @@ def _curve(record: Record, model: NewRows) -> Nonlinear:
     return Nonlinear(model, None, record.params[: record.n_coefficients])
 
 
-def distribution(
-    record: Record, f: Array, scale_X: ArrayLike | None, scale: ArrayLike | None, joint: bool = True
-) -> Distribution:
-    loss, design = record.loss, record.scale_design
-    modelled = design is not None and record.scale is None
-    if modelled != (scale_X is not None):
-        raise ValueError("this fit needs scale_X for the new rows" if modelled else "this fit has no scale_X")
-    if (record.scale is None and not modelled) != (scale is not None):
-        raise ValueError(
-            "this fit needs scale= for the new rows" if scale is None else "this fit has its own scale"
-        )
-    by_output = (
-        record.width is not None and family_of(loss).is_scalar and (record.width > 1 or np.ndim(f) > 1)
-    )
-    if modelled:
-        assert design is not None
-        first = record.mean.size
-        thetas = record.theta[first : first + record.n_scales * design.size].reshape(record.n_scales, -1)
-        matrix = new_rows(record, "scale_X", scale_X, design)
-        if len(matrix) != len(f):
-            raise ValueError(f"scale_X has {len(matrix)} rows, but X has {len(f)}")
-        logs = _by_pieces(
+@dataclasses.dataclass(frozen=True)
+class NewNoise:
+    """What new rows say of the scale and the shapes: the arguments of `Fit.given`."""
+
+    scale_X: ArrayLike | None
+    shape_X: Mapping[str, ArrayLike] | None
+    scale: ArrayLike | None
+    shape: Mapping[str, ArrayLike]
+
+    def matrices(self, record: Record) -> dict[str, ArrayLike]:
+        """Those of the linear models, by parameter, once all that the fit needs is known to be here."""
+        modelled, shape_X = record.scale_design is not None and record.scale is None, self.shape_X or {}
+        if modelled != (self.scale_X is not None):
+            raise ValueError(
+                "this fit needs scale_X for the new rows" if modelled else "this fit has no scale_X"
+            )
+        if (record.scale is None and not modelled) != (self.scale is not None):
+            raise ValueError(
+                "this fit needs scale= for the new rows"
+                if self.scale is None
+                else "this fit has its own scale"
+            )
+        wanted = sorted(shape.name for shape in record.shapes if shape.design)
+        if not isinstance(shape_X, Mapping) or shape_X.keys() != set(wanted):
+            needs = f"needs shape_X for the new rows: a dict of columns for {', '.join(wanted)}"
+            raise ValueError(f"this fit {needs if wanted else 'has no shape_X'}")
+        for name in record.by_row:
+            if name not in self.shape:
+                raise ValueError(f"this fit needs {name}= for the new rows")
+        for name in self.shape.keys() & record.learn:
+            raise ValueError(f"this fit has its own {name}")
+        return {**shape_X} | ({} if self.scale_X is None else {"scale": self.scale_X})
+
+
+def distribution(record: Record, f: Array, noise: NewNoise, joint: bool = True) -> Distribution:
+    family, matrices = family_of(record.loss), noise.matrices(record)
+    by_output = record.width is not None and family.is_scalar and (record.width > 1 or np.ndim(f) > 1)
+
+    def on_link(name: str, design: Design, thetas: Array) -> Array:
+        matrix = new_rows(record, f"{name}_X", matrices[name], design)
+        if np.ndim(f) and len(matrix) != len(f):
+            raise ValueError(f"{name}_X has {len(matrix)} rows, but X has {len(f)}")
+        values = _by_pieces(
             matrix, len(thetas), lambda b: np.column_stack([design.predict(b.X, len(b), t) for t in thetas])
         )
-        scale = np.exp(logs if by_output else logs[:, 0])
-    elif scale is None:
-        scale = record.scale
-    else:
-        with contextlib.suppress(DeferredArrayError):  # which makes the distribution lazy
-            scale = as_array("scale", scale)
-    assert scale is not None
-    if record.scale is None and np.ndim(scale) == 1 and (by_output or family_of(loss).has_covariance):
+        return values if by_output else values[:, 0]
+
+    scale = record.scale if noise.scale is None else read_lazily("scale", noise.scale)
+    if scale is None:
+        assert record.scale_design is not None
+        thetas = record.theta[record.n_mean :][: record.n_scales * record.scale_design.size]
+        scale = np.exp(on_link("scale", record.scale_design, thetas.reshape(record.n_scales, -1)))
+    if record.scale is None and np.ndim(scale) == 1 and (by_output or family.has_covariance):
         scale = np.reshape(scale, (-1, 1))
-    return loss.given(f, scale=scale, event_ndim=int(by_output and joint))
+    shape = dict(noise.shape)
+    for name in record.by_row if by_output else ():
+        values = read_lazily(name, shape[name])
+        shape[name] = values[:, None] if values.ndim == 1 else values
+    for name, design, place, _ in record.shapes:
+        if design:
+            shape[name] = family.shapes[name].link.inverse(on_link(name, design, record.theta[None, place]))[
+                0
+            ]
+    return record.loss.given(f, scale=scale, event_ndim=int(by_output and joint), **shape)
 
 
 def on_training_rows(record: Record, problem: Problem) -> Distribution:
-    block = problem.memory.block
-    f = block.f
-    if f is None:
-        mean = problem.model.mean
-        f = predict(record, mean.call if isinstance(mean, Nonlinear) else block["X"])
-    return distribution(record, f, block.scale_X if record.scale is None else None, block.scale)
+    block, mean = problem.memory.block, problem.model.mean
+    if mean.size or block.X is not None:
+        f = predict(record, mean.call if isinstance(mean, Nonlinear) else block["X"], block.f)
+    else:
+        f = block["f"]
+    shape_X = {shape.name: block[f"{shape.name}_X"] for shape in record.shapes if shape.design}
+    scale_X, shape = (
+        block.scale_X if record.scale is None else None,
+        {name: block[name] for name in record.by_row},
+    )
+    return distribution(record, f, NewNoise(scale_X, shape_X, block.scale, shape))
 
 
 def standard_errors(record: Record, covariance: Covariance, X: NewRows) -> Array:
@@ -178,7 +222,7 @@ def _natural_scores(model: Model, record: Record, theta: Array, block: Block) ->
             [np.ones((len(block), int(design.intercept))), *([] if matrix is None else [matrix])]
         )
         size = np.maximum(np.sum(white * white, axis=1), 1e-300)
-        for _ in range(count):
+        for _ in range(count * bool(design.size)):
             parts.append(
                 raw * (np.sum(scores[:, first : first + design.size] * white, axis=1) / size)[:, None]
             )

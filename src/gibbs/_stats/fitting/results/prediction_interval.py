@@ -77,7 +77,11 @@ def _moved(record: Record, step: Array) -> Record:
     scale, whole = record.scale, np.concatenate([np.zeros(record.n_mean), step])
     if record.n_scales and scale is not None:
         scale = scale * np.exp(step[: record.n_scales]).reshape(np.shape(scale))
-    shapes = zip(record.learn[::-1], (record.params + record.slopes @ whole)[::-1], strict=False)
-    return dataclasses.replace(
-        record, theta=record.theta + whole, scale=scale, loss=with_shape(record.loss, **dict(shapes))
-    )
+    params = record.params + record.slopes @ whole
+    shapes = {
+        name: params[place].reshape(np.shape(record.loss.shape[name]))
+        for name, design, _, place in record.shapes
+        if not design and name not in record.at_boundary
+    }
+    loss = with_shape(record.loss, **shapes)
+    return dataclasses.replace(record, theta=record.theta + whole, scale=scale, loss=loss)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -17,10 +19,19 @@ from gibbs._stats.fitting.arguments.prepare import is_translation_invariant
 from gibbs._stats.fitting.objective.design import Design
 from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.nonlinear import Nonlinear
+from gibbs._stats.fitting.objective.outcomes import Ranges
 from gibbs._stats.fitting.objective.predictors import Constant, Linear, Predictor
+from gibbs._stats.fitting.objective.rows import Block
 from gibbs._stats.fitting.search.local_search import Solution
 
 from .scores import Weighting
+
+
+class LearnedShape(NamedTuple):
+    name: str
+    design: Design | None  # of its linear model, if it has one
+    theta: slice
+    params: slice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +62,10 @@ class Record:
     at_boundary: list[str]
     weight_kind: str | None = None
     weight_unit: float = 1.0  # the weight of one observation
+    has_offset: bool = False
+    shape_designs: list[Design | None] = dataclasses.field(default_factory=list)  # in the order of learn
+    by_row: list[str] = dataclasses.field(default_factory=list)  # the shapes that came with the rows
+    n_censored: int = 0
 
     @property
     def mean(self) -> Linear:
@@ -72,17 +87,37 @@ class Record:
         return len(self.theta) > self.n_mean and not family_of(self.loss).support.is_discrete
 
     @property
+    def shapes(self) -> Iterator[LearnedShape]:
+        """From the last to the first."""
+        theta, params = len(self.theta), len(self.params)
+        for name, design in zip(
+            self.learn[::-1], self.shape_designs[::-1] or [None] * len(self.learn), strict=True
+        ):
+            size = (
+                design.size
+                if design
+                else sum(n.partition("[")[0] == name for n in self.names[self.n_coefficients :])
+            )
+            count = 1 + len(design.centre) if design else size
+            yield LearnedShape(name, design, slice(theta - size, theta), slice(params - count, params))
+            theta, params = theta - size, params - count
+
+    @property
     def boundary_places(self) -> list[int]:
         return [len(self.names) - 1 - self.names[::-1].index(name) for name in self.at_boundary]
 
     def state(self) -> State:
-        return to_plain({name: vars(v) if isinstance(v, Design) else v for name, v in vars(self).items()})
+        fields = {name: vars(v) if isinstance(v, Design) else v for name, v in vars(self).items()}
+        return to_plain(
+            fields | {"shape_designs": [design and vars(design) for design in self.shape_designs]}
+        )
 
     @classmethod
     def from_state(cls, state: State) -> Record:
         fields = from_plain(state)
         for name in ("design", "scale_design"):
             fields[name] = fields[name] and Design(**fields[name])
+        fields["shape_designs"] = [design and Design(**design) for design in fields.get("shape_designs", ())]
         return cls(**fields)
 
 
@@ -94,10 +129,11 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
     if model.shift is not None:
         params[: len(parts[0][0]) : 1 + len(mean.design.centre)] += model.shift
     shape, typical, weighting = model.shape(theta), scale.typical(theta), Weighting.of(problem)
+    designs = {p.name: p.design for p in model.shapes if isinstance(p, Linear)}
     return Record(
         source=source,
-        loss=with_shape(model.loss, **{name: shape[name] for name in options.learn}),
-        learn=list(options.learn),
+        loss=with_shape(model.loss, **{name: shape[name] for name in options.learned}),
+        learn=options.learned,
         names=[name for p in model.predictors for name in names_of(model, p, options.labels)],
         params=params,
         theta=theta,
@@ -118,14 +154,22 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
         ridge=problem.ridge,
         converged=solution.outcome.converged,
         local=not _is_global(model, options),
-        at_boundary=[name for name in options.learn if name in model.pinned],
+        at_boundary=[name for name in options.learned if name in model.pinned],
         weight_kind="sampling"
         if problem.sampling
         else None
         if problem.total == problem.count
         else "frequency",
         weight_unit=weighting.unit,
+        has_offset=isinstance(mean, Linear) and problem.sample.f is not None,
+        shape_designs=[designs.get(name) for name in options.learned],
+        by_row=[p.name for p in model.shapes if p.varies and not p.size],
+        n_censored=problem.rows.sum(_count_censored) if problem.is_censored else 0,
     )
+
+
+def _count_censored(block: Block) -> int:
+    return int(np.count_nonzero(~ranges.exact)) if (ranges := Ranges.of(block)) else 0
 
 
 def _reported(model: Model, p: Predictor, theta: Array) -> tuple[Array, Array]:
@@ -133,8 +177,8 @@ def _reported(model: Model, p: Predictor, theta: Array) -> tuple[Array, Array]:
     if isinstance(p, Constant) and p is not model.scale:
         value, slope, _ = p.parameter.link.inverse(theta[p.first])
         return np.array([model.pinned.get(p.name, value)]), np.array([[slope]])
-    slopes, count = p.design.to_natural(), p.size // p.design.size
-    slopes = slopes if count == 1 else np.kron(np.eye(count), slopes)
+    slopes, count = p.design.to_natural(), p.size // max(p.design.size, 1)
+    slopes = slopes if count == 1 or not p.design.size else np.kron(np.eye(count), slopes)
     return slopes @ theta[p.span], slopes
 
 
@@ -142,7 +186,7 @@ def names_of(model: Model, p: Predictor, labels: dict[str, list[str] | None]) ->
     if isinstance(p, Nonlinear):
         return [f"w{j}" for j in range(p.size)]
     if isinstance(p, Constant) and p is not model.scale:
-        return [p.name if p.entry is None else f"{p.name}[{p.entry[0]},{p.entry[1]}]"]
+        return [p.name if p.entry is None else f"{p.name}[{','.join(map(str, p.entry))}]"]
     letter = "x" if p is model.mean else "z"
     columns = labels.get(p.matrix) or [f"{letter}{j}" for j in range(len(p.design.centre))]
     terms = ["intercept"] * p.design.intercept + columns
@@ -158,11 +202,11 @@ def names_of(model: Model, p: Predictor, labels: dict[str, list[str] | None]) ->
 def _is_global(model: Model, options: Options) -> bool:
     """Whether the log-likelihood is concave in some coordinates, such as coef / scale and 1 / scale."""
     loss = model.loss
-    if isinstance(model.mean, Nonlinear) or not family_of(loss).is_convex(*loss.shape.values()):
+    if isinstance(model.mean, Nonlinear) or model.core is not model.family or not model.is_convex:
         return False
     if isinstance(model.scale, Linear) or any(p.size and p.entry is None for p in model.shapes):
         return False
-    if options.ridge and model.size > model.mean.size:
+    if options.ridge and model.size > model.mean.size and not model.has_cuts:
         return False
     if model.family.is_quadratic and model.mean.size:
         return True

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.special
 
 from gibbs._base.arrays import Array, Values
-from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
+from gibbs._stats.fitting.arguments.prepare import is_translation_invariant
 from gibbs._stats.report import Report, Table, number, probability
 
 from .dependence import Dependence
@@ -45,6 +45,8 @@ def summarise(evidence: Evidence, kind: str, dependence: Dependence, level: floa
             notes.append(f"Some standard errors are missing: {refusal}.")
     facts: list[tuple[str, object]] = [
         ("Observations", _whole(record.n_obs)),
+        *([("Censored", record.n_censored)] if record.n_censored else []),
+        *([("Offset", "given")] if record.has_offset else []),
         *([("Weights", record.weight_kind)] if record.weight_kind else []),
         ("Parameters", len(record.params)),
         ("Log-likelihood", f"{record.log_likelihood:.3f}"),
@@ -65,7 +67,7 @@ def summarise(evidence: Evidence, kind: str, dependence: Dependence, level: floa
         f"{name} ran to the boundary of its range. It has no standard error, and the others take it as known."
         for name in record.at_boundary
     ]
-    title = f"{_TITLES[record.source]} by maximum likelihood: {_short(record.loss)}"
+    title = f"{_TITLES[record.source]} by maximum likelihood: {short(record)}"
     return Report(title, Table(None, facts, left=(0, 1)), table, *notes)
 
 
@@ -73,14 +75,17 @@ def _whole(value: float) -> float:
     return int(value) if value == int(value) else value
 
 
-def _short(loss: Loss) -> str:
-    """The loss, with its shapes rounded."""
+def short(record: Record) -> str:
+    """The loss, with its shapes rounded, and without those that differ by row."""
+    loss, varying = record.loss, [*record.by_row, *(shape.name for shape in record.shapes if shape.design)]
     if family_of(loss).has_covariance:
         return type(loss).__name__
-    text = repr(loss)
+    text = repr(loss).replace("np.inf", "inf").replace("float('inf')", "inf")
     for name, value in loss.shape.items():
-        text = text.replace(f"{name}={value!r}", f"{name}={value:.4g}") if isinstance(value, float) else text
-    return text.replace("float('inf')", "inf")
+        brief = ", ".join(f"{x:.4g}" for x in np.ravel(value)) if name not in varying else ""
+        brief = "by row" if name in varying else f"[{brief}]" if np.ndim(value) else brief
+        text = text.replace(f"{name}={np.asarray(value).tolist()!r}", f"{name}={brief}")
+    return text
 
 
 def _coefficients(record: Record, errors: Array, dfs: Array, level: float) -> Table:
@@ -91,7 +96,7 @@ def _coefficients(record: Record, errors: Array, dfs: Array, level: float) -> Ta
         if math.isnan(error):
             row[2:] = ["at boundary" if i in record.boundary_places else None, *[None] * 4]
         # Nobody asks whether a shape is 0, or whether the scale is 1.
-        elif error > 0 and (i < record.n_coefficients or _is_scale_slope(record, i)):
+        elif error > 0 and (i < record.n_coefficients or _is_slope(record, i)):
             row[3:5] = (
                 f"{value / error:.2f}",
                 probability(2 * scipy.special.stdtr(dfs[i], -abs(value / error))),
@@ -101,7 +106,10 @@ def _coefficients(record: Record, errors: Array, dfs: Array, level: float) -> Ta
     return Table(["", "estimate", "std. error", t, f"P>|{t}|", f"[{tail:.4g}", f"{1 - tail:.4g}]"], rows)
 
 
-def _is_scale_slope(record: Record, i: int) -> bool:
+def _is_slope(record: Record, i: int) -> bool:
+    """In a linear model of the scale or of a shape."""
+    if any(shape.design and shape.params.start < i < shape.params.stop for shape in record.shapes):
+        return True
     if record.scale_design is None:
         return False
     output, column = divmod(i - record.n_coefficients, 1 + len(record.scale_design.centre))
@@ -129,8 +137,10 @@ def _noise(record: Record) -> list[tuple[str, str]]:
     if family_of(loss).has_logits:
         return [("Temperature", _listed(record.scale))]
     text = _listed(record.scale) + ("" if record.n_scales else ", fixed")
-    if getattr(loss, "support", None) is not None:
+    if not is_translation_invariant(loss):
         return [("Scale", f"{text} (the standard deviation of the noise depends on f)")]
+    if record.by_row or any(record.shape_designs):
+        return [("Scale", text)]
     deviation = loss.given(np.zeros(record.width or ()), scale=record.scale).std()
     return [("Scale", f"{text} (standard deviation of the noise: {_listed(deviation)})")]
 

@@ -1,5 +1,6 @@
 """Recognise a likelihood that has no maximum, and name the cause."""
 
+import dataclasses
 import functools
 from typing import NoReturn
 
@@ -11,6 +12,7 @@ from gibbs._model.family import Family
 from gibbs._model.parameter import LOG
 from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.nonlinear import Nonlinear
+from gibbs._stats.fitting.objective.outcomes import masses_at_zero
 from gibbs._stats.fitting.objective.predictors import Linear, Predictor
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Block
@@ -24,7 +26,7 @@ def _no_maximum(cause: str) -> NoMaximumError:
 
 def is_canonical(problem: Problem) -> bool:
     """Whether the log-likelihood is strictly concave, so that it is flat only on the way to infinity."""
-    return isinstance(problem.model.mean, Linear) and not problem.model.family.predicts_y
+    return isinstance(problem.model.mean, Linear) and not problem.model.has_residuals
 
 
 def is_truncated(family: Family) -> bool:
@@ -37,7 +39,7 @@ def scale_vanishes(problem: Problem, where: str = "") -> NoReturn:
     if model.mean.size:
         cause = f"the model interpolates the data{where}, or enough of it"
         cure = " with fit_noise, or fix it with scale="
-    if not model.family.is_convex(*model.loss.shape.values()):
+    if not model.is_convex:
         cause += " (a loss with heavy tails needs only a share of the rows to be fitted exactly)"
     raise _no_maximum(f"the scale runs to 0, because {cause}; fit the noise on held-out rows{cure}")
 
@@ -100,21 +102,32 @@ def _collapsed_rows(scale: Predictor, theta: Array, least: Array, block: Block) 
     return block.numbers()[low][:1].tolist()
 
 
-def check_outcome(problem: Problem, outcome: Outcome) -> None:
+def check_outcome(problem: Problem, outcome: Outcome, kinked: bool) -> None:
     """Raise if the way that the search ended shows that there is no maximum."""
     model, family, theta, status = problem.model, problem.model.family, outcome.point.theta, outcome.status
     margin = {Status.MAXIMUM: 1.0, Status.FLAT: 2.0}.get(status, 1e5)
     check_scale(problem, theta, margin=margin, every_row=True)
     if family.has_logits and model.scale.size:
         _check_temperature(problem, outcome)
+    _check_shapes(problem, outcome)
     if status is Status.MAXIMUM:
         return
     is_discrete = family.support.is_discrete and not family.predicts_y
     certain = is_discrete and outcome.point.value > -1e-6 * problem.mean_weight
-    levels_off = is_canonical(problem) and outcome.shortfall < 1e-6 * problem.total
+    # The probability of a range or of a mass is bounded, as that of a class is.
+    is_bounded = is_canonical(problem) or (
+        isinstance(model.mean, Linear) and not (problem.is_plain or kinked)
+    )
+    levels_off = is_bounded and outcome.shortfall < 1e-6 * problem.total
+    if status is Status.DRIFT or levels_off:
+        _check_noise_models(problem, outcome, kinked)
     if not problem.ridge and (certain or levels_off):
         cause = "the classes are separated, wholly or in part: some direction of f gets none of them wrong"
-        if family.f.link == LOG:
+        if problem.is_censored:
+            cause = "rows that are all censored on one side are separated from the others"
+        elif not problem.is_plain:
+            cause = "rows that are all 0, or all the least that is not 0, are separated from the others"
+        elif family.f.link == LOG:
             cause = "the zero counts are separated from the others, so their rate runs to 0"
         raise _no_maximum(
             f"{cause}, and the coefficients run to infinity along it{_culprit(model.mean, outcome)}; "
@@ -123,13 +136,45 @@ def check_outcome(problem: Problem, outcome: Outcome) -> None:
     if status is Status.DRIFT and not isinstance(model.mean, Nonlinear):
         moves = outcome.step / problem.units(theta)
         widens = moves[model.scale.intercepts].max(initial=0) > 0.1 * np.abs(moves).max()
-        if widens and is_truncated(family):
+        if widens and is_truncated(model.core):
             scale_diverges(problem)
         if np.abs(moves[model.mean.span]).max(initial=0) > 0.5 * np.abs(moves).max():
             raise _no_maximum(
                 f"it keeps rising as the coefficients run to infinity{_culprit(model.mean, outcome)}; "
                 "add a ridge penalty, or choose another loss"
             )
+
+
+def _check_shapes(problem: Problem, outcome: Outcome) -> None:
+    """A shape that sets the width of a density can close it on the rows, as a scale can."""
+    point, model = outcome.point, problem.model
+    for p in model.bounded if not model.family.support.is_discrete else ():
+        is_at_limit = p.name in model.pinned or not p.limits[0] < point.theta[p.first] < p.limits[1]
+        if p.parameter.learned and is_at_limit and p.name not in masses_at_zero(model.loss):
+            slope = problem.with_model(pinned={}).evaluate(point.theta, 1).gradient[p.first]
+            if abs(slope) > 0.01 * problem.total:
+                raise _no_maximum(
+                    f"{p.name} runs to {p.parameter.link[bool(slope > 0)]:g}, as the predictions equal y; "
+                    "fit the noise on held-out rows, or leave it out of learn="
+                )
+
+
+def _check_noise_models(problem: Problem, outcome: Outcome, kinked: bool) -> None:
+    """Name the parameter of the noise, if it is mostly that whose coefficients run off."""
+    model, theta = problem.model, outcome.point.theta
+    moves, units = outcome.step, problem.units(theta)
+    if outcome.status is not Status.DRIFT and not kinked and outcome.point.information.ndim:
+        free = model.free
+        curvature = (outcome.point.information * units * units[:, None])[np.ix_(free, free)]
+        moves = np.zeros(model.size)
+        moves[free] = np.linalg.eigh(curvature)[1][:, 0] * units[free]
+    p = max(model.predictors, key=lambda p: np.abs(moves / units)[p.span].max(initial=0))
+    if isinstance(p, Linear) and p is not model.mean and not (p is model.scale and problem.is_plain):
+        argument = "scale_X" if p is model.scale else "shape_X"
+        raise _no_maximum(
+            f"{p.name} runs to an end of its range in some or all rows, so its coefficients run to "
+            f"infinity{_culprit(p, dataclasses.replace(outcome, step=moves))}; give {argument} fewer columns"
+        )
 
 
 def _culprit(mean: Predictor, outcome: Outcome) -> str:
@@ -165,5 +210,6 @@ def refuse_start(problem: Problem, theta: Array) -> NoReturn:
 
 def _find_impossible_row(model: Model, theta: Array, block: Block) -> int:
     values = model.log_probs(theta, block)
-    block.refuse(values, ~np.isfinite(values), "y must have a finite log-probability at the starting values")
+    wrong = np.broadcast_to(~np.isfinite(values), block.y.T.shape).T
+    block.refuse(block.y, wrong, "y must have a finite log-probability at the starting values")
     return 0

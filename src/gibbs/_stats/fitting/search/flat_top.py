@@ -18,9 +18,9 @@ def has_flat_top(problem: Problem) -> bool:
     """Whether this is such a loss, with one scale to learn and at most its width besides."""
     model = problem.model
     is_plain = model.scale.size and not model.mean.size and not any(p.varies for p in model.noise)
-    return bool(model.family.formulas.flat_width and is_plain and not model.width) and isinstance(
-        problem.rows, ArrayRows
-    )
+    return bool(
+        model.family.formulas.flat_width and is_plain and not model.width and problem.is_plain
+    ) and isinstance(problem.rows, ArrayRows)
 
 
 def solve_flat_top(problem: Problem, theta: Array) -> Array:

@@ -30,7 +30,7 @@ def linear_pieces(problem: Problem, theta: Array, output: int = 0) -> tuple[floa
     pieces = model.family.formulas.linear_pieces
     # Of the predictors, that of f must be linear, and those of the shapes the same in every row.
     varies = any(p.varies for p in model.shapes)
-    if not pieces or not isinstance(model.mean, Linear) or problem.ridge or varies:
+    if not pieces or not isinstance(model.mean, Linear) or problem.ridge or varies or not problem.is_plain:
         return None
     return pieces(*model.shape(theta, output).values())
 

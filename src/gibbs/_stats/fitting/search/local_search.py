@@ -10,6 +10,7 @@ from gibbs._base.arrays import Array
 from gibbs._base.progress import Progress
 from gibbs._stats.fitting.objective.kinks import Kink, Smoothing
 from gibbs._stats.fitting.objective.nonlinear import Nonlinear
+from gibbs._stats.fitting.objective.outcomes import in_core
 from gibbs._stats.fitting.objective.problem import Point, Problem, Region
 from gibbs._stats.fitting.objective.rows import ArrayRows
 
@@ -60,7 +61,7 @@ class Search:
             while pinned := pin_shape(self.problem, outcome, self.held):
                 self.problem, theta = pinned
                 outcome = self._maximise(theta, 1e-3)
-            failures.check_outcome(problem := self.problem, outcome)
+            failures.check_outcome(problem := self.problem, outcome, self._has_kinks)
             if self._has_kinks or self.constraint is not None or failures.is_canonical(problem):
                 break
             higher = past_inflection(problem, outcome, self._region(outcome.point.theta), self.iterations)
@@ -196,10 +197,11 @@ class Search:
     def _wide_scales(self, theta: Array, factor: float = 10.0) -> list[int]:
         """The places of the scales that have grown far beyond the range of y, on a bounded support."""
         model, y = self.problem.model, self.problem.sample.y
-        ends = [end for end in model.family.support.limits if math.isfinite(end) and model.family.is_residual]
+        ends = [end for end in model.core.support.limits if math.isfinite(end) and model.core.is_residual]
         if not ends or self.constraint is not None or (self.held and self._stops_when_wide):
             return []
-        reach = max([*ends, y.max()]) - min([*ends, y.min()])
+        y = np.append(in_core(model.loss, y), ends)
+        reach = np.ptp(y[np.isfinite(y)])
         return [i for i in model.scale.intercepts if reach > 0 and theta[i] > math.log(factor * reach)]
 
     def _widen(self, outcome: Outcome) -> Outcome:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gibbs._base.arrays import Array, Values
 from gibbs._model.parameter import LOG
+from gibbs._stats.fitting.objective.outcomes import masses_at_zero, response
 from gibbs._stats.fitting.objective.predictors import Linear
 from gibbs._stats.fitting.objective.problem import Point, Problem, Region, typical_size
 
@@ -17,11 +18,17 @@ from .newton import attempt
 
 def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Array], Array]:
     """One start, or several if the likelihood may have several maxima; and a typical change of f."""
-    model, block, family = problem.model, problem.sample, problem.model.family
+    (problem, y, zeros), model, family = _informative(problem), problem.model, problem.model.core
     theta, spread = np.zeros(model.size), np.ones(model.width or 1)
     for p in model.noise:
         theta[p.intercepts] = p.start
-    y = (block.y if model.shift is None else block.y - model.shift).reshape(len(block), -1)
+    block, masses = (
+        problem.sample,
+        [p for p in model.shapes if p.size and zeros and p.name in masses_at_zero(model.loss)],
+    )
+    given = theta.copy()
+    for p in masses:
+        theta[p.intercepts] = p.parameter.link(min(zeros, 0.99))
     means = [theta[:0] if w0 is None else w0]
     if isinstance(model.mean, Linear):
         means = _linear_starts(problem, theta, y)
@@ -32,7 +39,7 @@ def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Arr
             means[0][model.mean.intercepts] = np.median(y, axis=0)
     starts = [np.concatenate([mean, theta[len(mean) :]]) for mean in means]
     for start in starts:
-        if family.predicts_y and family.has_scale:
+        if model.has_residuals and family.has_scale:
             residuals = y - np.reshape(model.mean.predict(start, block), y.shape)
             sizes = list(map(typical_size, np.abs(residuals.T), 1e-4 * problem.fine))
             spread = np.maximum(sizes, 4 * problem.floor)
@@ -45,7 +52,30 @@ def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Arr
             point, step = best_scale(problem, point)
             start[:] = point.theta
             start[model.scale.intercepts] += step
+    if masses and (family.support.is_discrete or family.has_atom):
+        # The core can explain zeros too, and a maximum may lie near either explanation.
+        starts.append(starts[0].copy())
+        for p in masses:
+            starts[-1][p.intercepts] = np.minimum(given[p.intercepts], theta[p.intercepts] - 1)
     return starts, 0 * spread if family.is_scalar and model.scale.size else spread
+
+
+def _informative(problem: Problem) -> tuple[Problem, Array, float]:
+    """With only the sample's rows that say where f is; their y in columns; and the share of masses at 0."""
+    model, block = problem.model, problem.sample
+    y = response(model.loss, block.y if model.shift is None else block.y - model.shift).reshape(
+        len(block), -1
+    )
+    if not model.has_residuals and problem.is_censored:
+        y = np.clip(y, *model.core.support.limits)
+    if (known := np.isfinite(y)).all():
+        return problem, y, 0.0
+    zeros, rows = float(np.average(np.isnan(y).mean(axis=1), weights=block.weights)), known.any(axis=1)
+    # The likelihood is still that of all the rows.
+    y = np.where(known, y, [np.median(a[k]) if k.any() else 0.0 for a, k in zip(y.T, known.T, strict=True)])
+    if not rows.any():
+        return problem, y, zeros
+    return dataclasses.replace(problem, sample=block.take(np.flatnonzero(rows))), y[rows], zeros
 
 
 def possible_point(problem: Problem, theta: Array, region: Region) -> Point | None:
@@ -53,7 +83,7 @@ def possible_point(problem: Problem, theta: Array, region: Region) -> Point | No
     model = problem.model
     if (point := attempt(problem, theta, 2)) or region.constraint is not None:
         return point
-    units = problem.units(theta)[model.mean.intercepts] * model.family.predicts_y
+    units = problem.units(theta)[model.mean.intercepts] * model.has_residuals
     for growth, side in itertools.product((0.02, 0.2, 1.0, 3.0, 10.0, 40.0), (0, -1, 1)):
         trial = theta.copy()
         trial[model.scale.intercepts] += growth
@@ -64,23 +94,31 @@ def possible_point(problem: Problem, theta: Array, region: Region) -> Point | No
 
 
 def _linear_starts(problem: Problem, theta: Array, y: Array) -> list[Array]:
-    model, block, family = problem.model, problem.sample, problem.model.family
-    if family.has_logits:
+    model, block, family = problem.model, problem.sample, problem.model.core
+    if not model.mean.size or (block.f is None and family.has_logits) or family.has_classes:
         return [np.zeros(model.mean.size)]
     weights = np.ones(len(block)) if block.weights is None else block.weights / block.weights.mean()
-    offset = np.zeros_like(y) if block.f is None else block.f.reshape(len(y), -1)
-    if family.f.link == LOG:
-        level = np.log((weights @ y + 0.1) / (weights @ np.exp(offset)))
-        return [_least_squares(problem, np.broadcast_to(level, y.shape), weights)]
-    if family.is_scalar and not family.is_residual:
-        # A loss of y and f does not say what f means, so try the usual meanings and keep the likeliest.
+    offset = np.zeros_like(y) if block.f is None else np.broadcast_to(block.f.reshape(len(y), -1), y.shape)
+    if family.is_scalar and (family.has_logits or not family.has_scale):
+        link, is_whole = family.f.link, family.support.is_discrete
         middle = np.broadcast_to(weights @ y / len(y), y.shape)
-        targets = [0 * y, y, middle, np.log(middle), 1 / middle, np.ones_like(y), -np.ones_like(y)]
+        if family.predicts_y:
+            # A loss of y and f does not say what f means, so try the usual meanings and keep the likeliest.
+            targets = [0 * y, y, middle, np.log(middle), 1 / middle, np.ones_like(y), -np.ones_like(y)]
+        elif link == LOG:
+            exposure = offset - offset.max()
+            targets = [exposure + np.log((weights @ y + 0.1 * is_whole) / (weights @ np.exp(exposure)))]
+        else:
+            targets = [0 * y]
+        if not (family.predicts_y or is_whole):
+            targets.append(np.asarray(link(y)))
         means = [_least_squares(problem, t - offset, weights) for t in targets if np.isfinite(t).all()]
+        if len(means) < 2:
+            return means or [np.zeros(model.mean.size)]
         points = [attempt(problem, np.concatenate([mean, theta[len(mean) :]]), 0) for mean in means]
         return [means[np.argmax([point.value if point else -math.inf for point in points])]]
     y = y - offset
-    plain, is_convex = _least_squares(problem, y, weights), family.is_convex(*model.loss.shape.values())
+    plain, is_convex = _least_squares(problem, y, weights), model.is_convex
     if family.is_quadratic:
         return [plain]
     if not is_convex:
@@ -149,7 +187,7 @@ def best_scale(problem: Problem, point: Point) -> tuple[Point, Values]:
     family, places = problem.model.family, problem.model.scale.intercepts
     n = problem.total * ((problem.model.width or 1) if family.has_vectors else 1)
     # On a bounded support the likelihood may rise for ever, and far out it is too flat to tell why.
-    reach = 2.0 if family.has_logits or is_truncated(family) else 700.0
+    reach = 2.0 if family.has_logits or is_truncated(problem.model.core) else 700.0
     low = np.maximum(point.theta[places] - reach, np.log(problem.floor.min()))
     high = point.theta[places] + reach
     for _ in range(100):
