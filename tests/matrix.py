@@ -37,6 +37,25 @@ def poisson(y, f, scale):
     return mp.exp(f) - y * f + mp.loggamma(y + 1)
 
 
+def tweedie(y, f, scale, power, dispersion):
+    """A Poisson number of gammas."""
+    rate = mp.exp((2 - power) * f) / (dispersion * (2 - power))
+    if y == 0:
+        return rate
+    shape, x = (2 - power) / (power - 1), y * mp.exp((1 - power) * f) / (dispersion * (power - 1))
+    centre, terms = int(y ** (2 - power) / (dispersion * (2 - power))) + 1, []
+    for j, step in (centre, -1), (centre + 1, 1):
+        while j and (len(terms) < 3 or terms[-1] > max(terms[:3]) - 90 or j == centre + 1):
+            terms.append(j * mp.log(rate * x**shape) - mp.loggamma(j + 1) - mp.loggamma(j * shape))
+            j += step
+    return rate + x + mp.log(y) - mp.log(mp.fsum(map(mp.exp, terms)))
+
+
+def ordinal(y, f, scale, cuts):
+    low, high = [-mp.inf, *cuts, mp.inf][int(y) : int(y) + 2]
+    return -mp.log(1 / (1 + mp.exp(f - high)) - 1 / (1 + mp.exp(f - low)))
+
+
 def inflated(surprise):
     return lambda y, *args: -mp.log(args[-1] * (y == 0) + (1 - args[-1]) * mp.exp(-surprise(y, *args[:-1])))
 
@@ -93,7 +112,7 @@ class Case:
         elif isinstance(self.support, gibbs.Finite):
             y = rng.choice(self.support.values, n)
         elif isinstance(self.support, gibbs.Integers):
-            y = rng.integers(14, size=n)
+            y = rng.integers(min(14, self.support.limits[1] + 1), size=n)
         else:
             y = rng.uniform(0.05, 0.95, n) if self.support else f + 2 * rng.normal(size=f.shape)
         return y.astype(dtype), f.astype(dtype), {"scale": 1.25} if self.loss._family.has_scale else {}
@@ -120,6 +139,8 @@ CASES = [
     Case("barron", gibbs.Barron(0.5), residual(barron)),
     Case("binary", gibbs.BinaryCrossEntropy(), binary),
     Case("poisson", gibbs.Poisson(), poisson),
+    Case("tweedie", gibbs.Tweedie(1.5, 0.75), tweedie),
+    Case("ordinal", gibbs.Ordinal([-1.5, -0.25, 0.5, 2.0]), ordinal),
     Case("few_classes", gibbs.CrossEntropy(), cross_entropy, width=5),
     Case("many_classes", gibbs.CrossEntropy(), cross_entropy, width=67),
     Case("mahalanobis", gibbs.Mahalanobis(COV), mahalanobis, width=3),
@@ -146,6 +167,8 @@ CASES = [
         lambda y, f, scale, c: c * y * mp.exp(-f),
     ),
     Case("inflated", gibbs.ZeroInflated(gibbs.Poisson(), 0.25), inflated(poisson)),
+    Case("inflated_ordinal", gibbs.ZeroInflated(gibbs.Ordinal([-1.0, 0.5]), 0.25), inflated(ordinal)),
+    Case("hurdle_ordinal", gibbs.Hurdle(gibbs.Ordinal([-1.0, 0.5, 1.0]), 0.25), hurdle(ordinal)),
     Case("hurdle", gibbs.Hurdle(gibbs.Poisson(), 0.25), hurdle(poisson)),
     Case(
         "transformed",

@@ -84,6 +84,7 @@ def test_density_integrates_to_one(case):
             integrate.quad(lambda y: np.exp(p.log_prob(y)), a, b, epsabs=1e-12, epsrel=1e-12)[0]
             for a, b in pieces
         )
+        total += np.exp(p.log_prob(0.0)) if case.loss._family.has_atom else 0
     assert total == pytest.approx(1, abs=1e-9)
 
 
@@ -96,6 +97,12 @@ def slope(function, case, args, name, direction, step):
     moved = [args | {name: args[name] + k * step * direction} for k in (-2, -1, 1, 2)]
     values = [function(*at(case, **each)) for each in moved]
     return (values[0] - 8 * values[1] + 8 * values[2] - values[3]) / (12 * step)
+
+
+def curvature(p, y, a, b):
+    """The derivative of the gradient in `a`, as all of `b` moves."""
+    found = outcomes.derivatives(batch_of(p), y, [(a, b)])[1]
+    return found.sum(-1) if b == "cuts" else found
 
 
 def test_derivatives_match_differences(case, isa):
@@ -117,13 +124,7 @@ def test_derivatives_match_differences(case, isa):
     # Fits and their standard errors rest on the other second derivatives, which no public method returns.
     for a, b in combinations_with_replacement([] if case.width else list(args)[1:], 2):
         expected = slope(lambda p, y, a=a: p.log_prob_and_grad(y, a)[1], case, args, b, 1.0, 1e-5)
-        assert_allclose(
-            outcomes.derivatives(batch_of(p), y, [(a, b)])[1],
-            expected,
-            rtol=1e-5,
-            atol=1e-5,
-            err_msg=f"{a}, {b}",
-        )
+        assert_allclose(curvature(p, y, a, b), expected, rtol=1e-5, atol=1e-5, err_msg=f"{a}, {b}")
 
 
 def test_float32_matches_float64(case, isa):
@@ -304,8 +305,8 @@ def test_censored_outcomes(case, kinds):
     assert_allclose(p.log_prob(censored), expected, rtol=1e-10, atol=1e-12)
     for a in list(args)[1:]:
         expected = slope(gibbs.Distribution.log_prob, case, args, a, 1.0, 2e-4)
-        assert_allclose(p.log_prob_and_grad(censored, a)[1], expected, rtol=1e-6, atol=1e-6, err_msg=a)
+        found = p.log_prob_and_grad(censored, a)[1].reshape(n, -1).sum(1)
+        assert_allclose(found, expected, rtol=1e-6, atol=1e-6, err_msg=a)
     for a, b in combinations_with_replacement(list(args)[1:], 2):
         expected = slope(lambda p, y, a=a: p.log_prob_and_grad(y, a)[1], case, args, b, 1.0, 1e-4)
-        found = outcomes.derivatives(batch_of(p), censored, [(a, b)])[1]
-        assert_allclose(found, expected, rtol=1e-5, atol=1e-5, err_msg=f"{a}, {b}")
+        assert_allclose(curvature(p, censored, a, b), expected, rtol=1e-5, atol=1e-5, err_msg=f"{a}, {b}")

@@ -41,7 +41,9 @@ if _typing.TYPE_CHECKING:
     from gibbs._families.combinators.mixture import Mixture
     from gibbs._families.combinators.transformed import Transformed
     from gibbs._families.combinators.zeros import Hurdle, ZeroInflated
+    from gibbs._families.ordinal import Ordinal
     from gibbs._families.relations.divergences import cross_entropy, kl_divergence
+    from gibbs._families.tweedie import Tweedie
     from gibbs._families.user import from_loss, from_norm, from_residual
     from gibbs._families.user.logits import from_logits
     from gibbs._stats.comparing import (
@@ -65,6 +67,8 @@ _deferred.plug_in("dask", "gibbs._adapters.dask")
 
 # These load when first used, which keeps SciPy out of `import gibbs`.
 _LAZY = {
+    "_families.ordinal": ("Ordinal",),
+    "_families.tweedie": ("Tweedie",),
     "_families.combinators.zeros": ("Hurdle", "ZeroInflated"),
     "_families.combinators.transformed": ("Transformed",),
     "_families.combinators.mixture": ("Mixture",),
@@ -121,6 +125,7 @@ __all__ = [
     "Mixture",
     "NoMaximumError",
     "NotNormalizableError",
+    "Ordinal",
     "Pinball",
     "Poisson",
     "Power",
@@ -129,6 +134,7 @@ __all__ = [
     "SquaredError",
     "StudentT",
     "Transformed",
+    "Tweedie",
     "ZeroInflated",
     "build_info",
     "compare",

@@ -30,6 +30,8 @@ LOSSES = {
     "per_output": lambda: gibbs.Huber([0.5, 1.0, 2.0]),
     "binary": lambda: gibbs.BinaryCrossEntropy(),
     "poisson": lambda: gibbs.Poisson(),
+    "tweedie": lambda: gibbs.Tweedie(1.25, 2.0),
+    "ordinal": lambda: gibbs.Ordinal([-1.0, 0.5]),
     "classes": lambda: gibbs.CrossEntropy(ignore_index=0),
     "identity": lambda: gibbs.Mahalanobis(),
     "mahalanobis": lambda: gibbs.Mahalanobis(chol=CHOL),

@@ -59,6 +59,17 @@ class Components(NamedTuple):
         return (y, *args[:logits], *shared), args[logits]
 
 
+class Bins(NamedTuple):
+    """y counts the cuts that a hidden number exceeds. They are the first shape, and lie on its last axis."""
+
+    # The family of numbers that gives log p. In place of the cuts it takes the first ``n_columns`` of the cut
+    # below y, the cut above it, and the lowest cut.
+    local: Family
+    n_columns: int = 2
+    # If y stands for the outcomes in (low, high]: those ends, from y and the last shape.
+    read_range: Callable[[Array, Array], tuple[Array, Array]] | None = None
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Family:
     """A loss without the values of its shapes, and so the key of all that is cached about it."""
@@ -81,6 +92,7 @@ class Family:
     radial: Callable[[int], Family] | None = None
     combination: Combination | None = None
     components: Components | None = None
+    bins: Bins | None = None
     # Gives log Z as its user has stated it, which is checked before it is trusted.
     claimed_log_z: Kernel | None = None
     # If the integrator cannot take the family as it is: from the arguments (f, scale, *shapes), the

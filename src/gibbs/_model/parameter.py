@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gibbs._base.arrays import Values, check_values
+from gibbs._base.arrays import Values, at_index, check_values
+from gibbs._base.errors import BadValueError
 from gibbs._core import Argument, as_array
 
 TINY, HUGE = math.ulp(0.0), sys.float_info.max
@@ -86,6 +87,8 @@ class Parameter(NamedTuple):
     row_axes: int = 0
     stretches: bool = False
     per_sample: bool = False
+    # Its row is one of cuts, which never fall, and has a length of its own.
+    ordered: bool = False
 
     @property
     def is_cholesky(self) -> bool:
@@ -103,8 +106,21 @@ class Parameter(NamedTuple):
         array = np.array(as_array(self.name, value), dtype=np.float64)
         check_values(self.name, array, np.isnan, "a number")
         self.argument.check(array)
+        if self.ordered:
+            check_order(self.name, array)
         array.flags.writeable = False
         return array if array.ndim else float(array)
+
+
+def check_order(name: str, values: Values) -> None:
+    array = np.asarray(values)
+    if not array.ndim or not array.shape[-1]:
+        raise ValueError(f"{name} needs a last axis of at least one element; got shape {array.shape}")
+    if (falls := array[..., 1:] < array[..., :-1]).any():
+        *row, k = (int(i) for i in np.unravel_index(falls.argmax(), falls.shape))
+        got = f"{array[*row, k + 1]} after {array[*row, k]}{at_index((*row, k + 1))}"
+        where = f", in row {row[0]}" if len(row) == 1 else ""
+        raise BadValueError(f"{name} must be in increasing order; got {got}{where}", name, (*row, k + 1))
 
 
 F = Parameter("f", learned=True)

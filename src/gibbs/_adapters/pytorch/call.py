@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -93,8 +93,9 @@ class Call(NamedTuple):
             total = np.broadcast_to(each, batch_shape).sum(dtype=np.float64)
             factor /= float(total) or np.nan
         # With every array as large as the result, no derivative is summed over samples.
+        rows = {argument.name for argument in signature.arguments if argument.row_axes}
         spread = {
-            name: np.broadcast_to(aligned(name, value), shape)
+            name: np.broadcast_to(aligned(name, value), shape + np.shape(value)[-1:] * (name in rows))
             if np.ndim(value) or name in self.names
             else value
             for name, value in arguments.items()
@@ -108,14 +109,21 @@ class Call(NamedTuple):
         directions = {i: aligned(self.names[i], v) * factor for i, v in zip(first, along, strict=True)}
         outer = aligned("weights", upstream)
         gradients = []
+
+        def along_all(derivative: Callable[[int], Array]) -> Array:
+            products = ((self.names[i], v * derivative(i)) for i, v in directions.items())
+            return np.asarray(sum(part.sum(-1) if name in rows else part for name, part in products))
+
         with np.errstate(all="ignore"):
             for j in second:
-                terms = sum(v * found[min(i, j), max(i, j)] for i, v in directions.items())
-                terms = np.where(outer == 0, 0, outer * terms)
+                # The axis of a row, such as one of cuts, waits in front.
+                axes = (len(shape), 0) if self.names[j] in rows else ((), ())
+                terms = along_all(lambda i, j=j, axes=axes: np.moveaxis(found[min(i, j), max(i, j)], *axes))
+                terms = np.moveaxis(np.where(outer == 0, 0, outer * terms), *axes[::-1])
                 gradients.append(
                     _summed(terms, aligned(self.names[j], arrays[j]).shape).reshape(arrays[j].shape)
                 )
-            slopes = sum(v * found[i,] for i, v in directions.items())
+            slopes = along_all(lambda i: found[i,])
             return [*gradients, _summed(slopes, outer.shape).reshape(upstream.shape)]
 
     def _by_name(self, arrays: Sequence[Array]) -> dict[str, ArrayLike]:

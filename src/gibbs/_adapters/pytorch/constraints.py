@@ -6,6 +6,7 @@ A state dict holds the unconstrained values, so these maps are part of its forma
 from __future__ import annotations
 
 from math import inf, log
+from typing import Literal
 
 import numpy as np
 import torch
@@ -13,9 +14,16 @@ from torch import Tensor
 
 from gibbs._adapters.pytorch import autograd
 from gibbs._adapters.pytorch.entry import widened
+from gibbs._model.parameter import Parameter
 
 # None stands for the range of a Cholesky factor.
-Bounds = tuple[float, float] | None
+Bounds = tuple[float, float] | Literal["ordered"] | None
+
+
+def bounds_of(parameter: Parameter) -> Bounds:
+    if parameter.ordered:
+        return "ordered"
+    return None if parameter.is_cholesky else (parameter.link.low, parameter.link.high)
 
 
 def constrained(raw: Tensor, bounds: Bounds) -> Tensor:
@@ -23,6 +31,8 @@ def constrained(raw: Tensor, bounds: Bounds) -> Tensor:
     raw = widened(raw)
     if bounds is None:
         return raw.tril(-1) + _exp(raw.diagonal(dim1=-2, dim2=-1)).diag_embed()
+    if bounds == "ordered":
+        return torch.cat([raw[..., :1], _exp(raw[..., 1:])], -1).cumsum(-1)
     low, high = bounds
     if high == inf and low in (0, -inf):
         return raw if low else _exp(raw)
@@ -53,6 +63,10 @@ def unconstrained(name: str, value: object, bounds: Bounds) -> Tensor:
     start = torch.from_numpy(np.array(value, dtype=np.float64))
     if bounds is None:
         return start.tril(-1) + start.diagonal(dim1=-2, dim2=-1).log().diag_embed()
+    if bounds == "ordered":
+        if not (start.diff() > 0).all():
+            raise ValueError(f"to be learned, {name} must start strictly increasing; got {value}")
+        return torch.cat([start[..., :1], start.diff().log()], -1)
     low, high = bounds
     if not ((low < start) & (start < high)).all():
         raise ValueError(f"to be learned, {name} must start strictly between {low} and {high}; got {value}")

@@ -79,7 +79,7 @@ class NLLLoss(nn.Module):
         Any gibbs loss. Its shapes are the starting values of those that are learned.
     learn
         The names of all that is learned: ``"scale"`` and any shapes. Each is held unconstrained, as the
-        parameter ``raw_<name>``.
+        parameter ``raw_<name>``. By default it is `gibbs.Ordinal`'s ``cuts``, and nothing else.
     reduction
         ``"mean"``, ``"sum"`` or ``"none"``.
     scale
@@ -111,7 +111,7 @@ class NLLLoss(nn.Module):
     def __init__(
         self,
         loss: gibbs.Loss,
-        learn: str | Iterable[str] = (),
+        learn: str | Iterable[str] | None = None,
         reduction: str = "mean",
         *,
         scale: Input = 1.0,
@@ -128,12 +128,13 @@ class NLLLoss(nn.Module):
         self.class_axis, self._has_classes_last = class_axis, False
         self._loss, self._key = loss, keys.key_of(loss)
         self._bounds: dict[str, constraints.Bounds] = {
-            parameter.name: None if parameter.is_cholesky else (parameter.link.low, parameter.link.high)
-            for parameter in family_of(loss).parameters[1:]
+            parameter.name: constraints.bounds_of(parameter) for parameter in family_of(loss).parameters[1:]
         }
         scale = checked_scale(loss, entry.detached(scale))
         self._scale = scale if isinstance(scale, float) else torch.tensor(scale, device="cpu")
-        self._learn = tuple(dict.fromkeys([learn] if isinstance(learn, str) else learn or ()))
+        if learn is None:
+            learn = [name for name, shape in family_of(loss).shapes.items() if shape.ordered]
+        self._learn = tuple(dict.fromkeys([learn] if isinstance(learn, str) else learn))
         for name in self._learn:
             start = self._start(name).to(
                 device or torch.get_default_device(), dtype or torch.get_default_dtype()
@@ -168,7 +169,8 @@ class NLLLoss(nn.Module):
         """Map a head's output into the range of ``"scale"`` or of a shape.
 
         The map is exp beyond a single bound and a sigmoid between two. For ``"chol"`` it keeps the lower
-        triangle and takes exp of the diagonal. The result is strictly inside the range for any input.
+        triangle and takes exp of the diagonal. For ``"cuts"`` it reads the first cut and then the logs
+        of the gaps. The result is strictly inside the range for any input.
 
         Examples
         --------

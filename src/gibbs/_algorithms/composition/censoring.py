@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from gibbs._algorithms.composition.binning import binned, range_of_censored
 from gibbs._algorithms.composition.energy import ComposedEnergy
 from gibbs._algorithms.composition.members import Member
 from gibbs._algorithms.composition.mixture import mixed
@@ -31,11 +32,14 @@ def censored_family(family: Family, sides: frozenset[int] | None) -> Family:
     """``sides`` are as in `columns_of`."""
     if components := family.components:
         return mixed(components._replace(family=censored_family(components.family, sides)))
+    parameters = (*family.parameters, _RANGE)
+    if family.bins:
+        bins = family.bins._replace(read_range=partial(range_of_censored, sides is None))
+        return binned(family.name, int(family.support.limits[1]), parameters, bins)
     rule = _in_range if sides is None else partial(_beside, sides)
     kinds = ["ranges"] if sides is None else ["exact", *["left"] * (-1 in sides), *["right"] * (1 in sides)]
     name = "_".join([family.energy.name, *kinds])
     energy = ComposedEnergy(name, rule, family, len(family.signature.names) + 1)
-    parameters = (*family.parameters, _RANGE)
     return Family(family.name, LINE, parameters, energy, Formulas(), has_log_z=True)
 
 

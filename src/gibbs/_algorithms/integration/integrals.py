@@ -103,7 +103,7 @@ def integrate_partition(batch: Batch, rtol: float = DEFAULT_RTOL) -> PartitionEs
     if not 0 < rtol < 1:
         raise ValueError(f"rtol must be between 0 and 1; got {rtol!r}")
     family = batch.family
-    if family.regular or not (family.radial or family.is_scalar):
+    if family.regular or family.bins or not (family.radial or family.is_scalar):
         raise TypeError(
             f"integrate_partition needs a plain loss on a scalar outcome, or one from from_norm; "
             f"got {family.name}, whose log_partition() is exact"

@@ -1,5 +1,6 @@
 """The numeric methods of a batch of distributions, by the kind of its support."""
 
+from gibbs._algorithms.laws.bins import BinnedLaw
 from gibbs._algorithms.laws.classes import ClassLaw
 from gibbs._algorithms.laws.law import Law
 from gibbs._algorithms.laws.mixture import MixtureLaw
@@ -13,6 +14,8 @@ def law_of(batch: Batch) -> Law:
     family = batch.family
     if family.components:
         return MixtureLaw(batch, law_of)
+    if family.bins:
+        return BinnedLaw(batch)
     if family.regular:
         return PartsLaw(batch, family.regular)
     if family.is_scalar:

@@ -52,6 +52,9 @@ class ScalarLaw(Law):
 
     def cumulative(self, name: str, operation: int, *points: object) -> Array:
         self.refuse_events(name)
+        return self._cumulative(operation, *points)
+
+    def _cumulative(self, operation: int, *points: object) -> Array:
         return dispatch.evaluate(self.family, self.batch.args, operation, *points)
 
     def sample(self, size: tuple[int, ...], generator: np.random.Generator) -> Array:

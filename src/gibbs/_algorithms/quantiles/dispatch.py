@@ -30,7 +30,7 @@ UNDECIDED = Undecided()
 
 def evaluate(family: Family, parameters: tuple[Values, ...], operation: int, *points: object) -> Array:
     """``operation`` at the points, for the distributions with ``parameters`` = (f, scale, *shapes)."""
-    signature = _signature(family.signature, operation)
+    signature = signature_for(family.signature, operation)
     given = (points[0], *parameters, *points[1:])
     args = tuple(argument.read(values) for argument, values in zip(signature.arguments, given, strict=True))
     parameters, where = args[1 : 1 + len(parameters)], (args[0], *args[1 + len(parameters) :])
@@ -40,7 +40,7 @@ def evaluate(family: Family, parameters: tuple[Values, ...], operation: int, *po
     if operation in QUANTILES and result.dtype.char == "f" and not has_float32_outcomes(family.support):
         result = result.astype(np.float64)
     if operation == LOG_MASS:
-        _check_order(*where)
+        check_order(*where)
     if result.size and np.isnan(result.min()):
         with np.errstate(all="ignore"):
             _settle(result, family, operation, where, parameters)
@@ -50,7 +50,7 @@ def evaluate(family: Family, parameters: tuple[Values, ...], operation: int, *po
 
 
 @lru_cache(maxsize=64)
-def _signature(of_loss: Signature, operation: int) -> Signature:
+def signature_for(of_loss: Signature, operation: int) -> Signature:
     # Event axes, if a draw has any, are by now axes like the others.
     parameters = [Argument(a.name, a.low, a.high, a.must_be) for a in of_loss.arguments[1:]]
     if operation == LOG_MASS:
@@ -60,7 +60,7 @@ def _signature(of_loss: Signature, operation: int) -> Signature:
     )
 
 
-def _check_order(low: Values, high: Values) -> None:
+def check_order(low: Values, high: Values) -> None:
     reversed_ = np.greater(low, high)
     if reversed_.any():
         index = tuple(int(i) for i in np.unravel_index(reversed_.argmax(), reversed_.shape))

@@ -37,12 +37,15 @@ class Combinator(ScalarLoss):
 
     # Whether, over a mixture, it is a mixture of itself over the components.
     _takes_mixtures = True
+    _takes_cuts = False
 
     def _set_up(self, loss: Loss, family: Callable[[Family], Family], **own: object) -> None:
         check_loss(loss)
         components, name = family_of(loss).components, type(self).__name__
         inner = components.family if components and self._takes_mixtures else family_of(loss)
-        if not inner.is_scalar or inner.has_logits or any(shape.row_axes for shape in inner.shapes.values()):
+        if inner.bins and not self._takes_cuts:
+            raise TypeError(f"{name} cannot be made of {loss!r}, whose cuts have an axis of their own")
+        if not inner.is_scalar or inner.has_logits:
             raise TypeError(f"{name} has no meaning for {loss!r}: it needs a loss on an amount or a count")
         for shape in own.keys() & loss.shape.keys():
             raise TypeError(f"{name} has a shape named {shape!r}, and so has {loss!r}")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._algorithms import likelihood
+from gibbs._algorithms.composition.binning import binned_combination
 from gibbs._algorithms.composition.members import Member, Numbers
 from gibbs._algorithms.laws import law_of
 from gibbs._algorithms.quantiles import dispatch
@@ -41,6 +42,8 @@ class ZeroInflated(Combinator):
     (array([0.6839, 0.1839]), 0.5)
     """
 
+    _takes_cuts = True
+
     def __init__(self, loss: Loss, zero: ArrayLike = 0.1) -> None:
         self._set_up(loss, partial(_family, "ZeroInflated", False), zero=zero)
 
@@ -57,6 +60,8 @@ class Hurdle(Combinator):
     >>> np.exp(p.log_prob([0, 1])).round(4)
     array([0.5  , 0.291])
     """
+
+    _takes_cuts = True
 
     def __init__(self, loss: Loss, zero: ArrayLike = 0.1) -> None:
         self._set_up(loss, partial(_family, "Hurdle", True), zero=zero)
@@ -79,6 +84,8 @@ def _family(name: str, is_hurdle: bool, inner: Family) -> Family:
     else:
         rules, log_weight = (_inflated_log_prob, _inflated_log_mass), _inflated_log_weight
         formulas = {"sample": _inflated_sample, "fisher": _inflated_fisher}
+    if inner.bins:
+        return binned_combination(name, inner, rules[1], _ZERO)
     formulas["quantile"] = partial(_quantile, log_weight)
     # An integrated moment lacks the relative accuracy that a hurdle's large weight asks for.
     if inner.formulas.mean and inner.formulas.var and gives_zero(inner):

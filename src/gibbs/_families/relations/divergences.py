@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from gibbs._algorithms import divergence
@@ -14,7 +16,7 @@ from gibbs._algorithms.laws.scalar import ScalarLaw
 from gibbs._algorithms.logits import logit_divergence
 from gibbs._algorithms.moments.mixtures import Mixtures
 from gibbs._algorithms.special import exp_remainder, weighted
-from gibbs._base.arrays import Array, broadcast_shape
+from gibbs._base.arrays import Array, Values, broadcast_shape
 from gibbs._core import Argument
 from gibbs._distribution.distribution import Distribution
 from gibbs._distribution.likelihood import batch_of, labels_of
@@ -22,6 +24,7 @@ from gibbs._families.combinators.zeros import without_zero
 from gibbs._families.relations import foreign, vectors
 from gibbs._model.family import Batch
 from gibbs._native.divergence import CROSS_ENTROPY, KL
+from gibbs._native.table import LOG_MASS
 
 _BATCHES = (Argument("q's batch"), Argument("p's batch"))
 
@@ -109,7 +112,9 @@ def _between(quantity: int, q: Batch, p: Batch) -> Array:
     np.empty(shape)  # a grid too large for memory fails now, not after its integrals
     with np.errstate(all="ignore"):
         first, second = law_of(q), law_of(p)
-        if q.family.components or p.family.components:
+        if q.family.bins or p.family.bins:
+            values = _over_bins(quantity, q, p)
+        elif q.family.components or p.family.components:
             values = _of_mixtures(quantity, MixtureLaw(q, law_of), MixtureLaw(p, law_of), shape)
         elif q.family.regular or p.family.regular:
             values = _by_parts(quantity, *(PartsLaw(x, without_zero(x.family)) for x in (q, p)))
@@ -124,16 +129,30 @@ def _by_parts(quantity: int, q: PartsLaw, p: PartsLaw) -> Array:
     """Whether the outcome is 0, and then what it is if not."""
     values = weighted(q.chances[1], divergence.divergence(quantity, q.rest, p.rest))
     for log_q, log_p in zip(q.log_chances, p.log_chances, strict=True):
-        if quantity == KL:
-            gap = np.asarray(log_p - log_q)
-            values = values + np.where(
-                log_q == -np.inf,
-                np.exp(log_p),
-                np.where(gap == -np.inf, np.inf, np.exp(log_q) * exp_remainder(gap)),
-            )
-        else:
-            values = values - weighted(np.exp(log_q), log_p)
+        values = values + _share(quantity, log_q, log_p)
     return np.where(q.undefined() | p.undefined(), np.nan, values)
+
+
+def _share(quantity: int, log_q: Values, log_p: Values) -> Array:
+    """That of one event. For KL it is never negative, since p's chance less q's is added to it."""
+    gap, chance = np.asarray(log_p - log_q), np.exp(log_q)
+    if quantity == KL:
+        share = np.where(gap < 2, chance * exp_remainder(gap), np.exp(log_p) - weighted(chance, 1 + gap))
+    else:
+        share = -weighted(chance, log_p)
+    return np.where(gap == -np.inf, np.inf, share)
+
+
+def _over_bins(quantity: int, q: Batch, p: Batch) -> Array:
+    """Each outcome of the one that has cuts, and each stretch between them where the other may have some."""
+    last = min(x.family.support.limits[1] for x in (q, p) if x.family.bins)
+    outcomes = np.arange(last + 1)
+    edges = [-np.inf, *np.sort([*outcomes, *np.nextafter(outcomes, -np.inf)]).tolist(), np.inf]
+    laws = [law_of(Batch(x.family, tuple(np.asarray(a, float) for a in x.aligned()))) for x in (q, p)]
+    total = np.zeros(())
+    for ends in pairwise(edges):
+        total = total + _share(quantity, *(law.cumulative("log_mass", LOG_MASS, *ends) for law in laws))
+    return np.where(laws[0].undefined() | laws[1].undefined(), np.nan, total)
 
 
 def _of_mixtures(quantity: int, q: MixtureLaw, p: MixtureLaw, shape: tuple[int, ...]) -> Array:

@@ -1,0 +1,271 @@
+"""Tweedie's compound Poisson distribution."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gibbs._algorithms import likelihood
+from gibbs._algorithms.special import LN2, log_complement, log_gamma_tails
+from gibbs._base.arrays import Array
+from gibbs._base.lazy import special
+from gibbs._base.storage import public
+from gibbs._core import LOG_PROB
+from gibbs._expr.special import expm1mx, poisson_deviance, stirling, with_limit
+from gibbs._families.base import DeclaredLoss, ScalarLoss
+from gibbs._model.energy import Energy
+from gibbs._model.family import Batch, Family
+from gibbs._model.parameter import LOG, POSITIVE, TINY, F, Link, Parameter, Range
+from gibbs._model.support import Reals
+from gibbs._native.table import ICDF, ISF, LOG_MASS
+from gibbs._native.tweedie import WithSeries
+
+_POWERS = Range(math.nextafter(1, 2), math.nextafter(2, 1), "strictly between 1 and 2")
+# NumPy's Poisson sampler loses its digits above the first. From the second on, the counts are not exact
+# doubles, and the saddlepoint's tail is as accurate as y itself.
+_LARGEST_DIRECT_RATE, _LARGEST_SUMMED_COUNT = 1e9, 1e18
+
+
+class _WithSeries(Energy):
+    """``expressed`` is the saddlepoint approximation, which holds all that depends on f."""
+
+    has_log_z = True
+
+    def __init__(self, expressed: Energy) -> None:
+        self.expressed, self.kernel = expressed, WithSeries(expressed.kernel)
+
+
+def _rate(f: Array, power: Array, dispersion: Array) -> Array:
+    """The mean number of gammas."""
+    return np.exp((2 - power) * f) / (dispersion * (2 - power))
+
+
+def _half_deviance(y: Array, f: Array, power: Array, dispersion: Array) -> Array:
+    """As two terms that are never negative."""
+    gap, rest = np.log(y) - f, 2 - power
+    terms = expm1mx(-rest * gap) / rest + expm1mx((power - 1) * gap) / (power - 1)
+    return with_limit(np.exp(rest * np.log(y)) * terms / dispersion, math.inf)
+
+
+def _saddlepoint(y: Array, f: Array, power: Array, dispersion: Array) -> Array:
+    spread = (power * np.log(y) + (np.log(dispersion) + math.log(2 * math.pi))) / 2
+    return _half_deviance(y, f, power, dispersion) + spread
+
+
+def _log_front(a: Array, x: Array) -> Array:
+    """log(x^a exp(−x) / Γ(a))."""
+    return np.log(a / (2 * math.pi)) / 2 - poisson_deviance(a, x) - stirling(a)
+
+
+@cache
+def _on_arrays(expression: Callable[..., Array], n_args: int) -> Callable[..., Array]:
+    from gibbs._algorithms.composition.members import applied
+    from gibbs._expr.tracing import trace
+
+    return partial(applied, trace(expression, range(n_args), ())[0])
+
+
+def _log_chance(f: Array, power: Array, dispersion: Array) -> Array:
+    """log P(y > 0)."""
+    rate = _rate(f, power, dispersion)
+    usual = np.where(rate > 1, np.log1p(-np.exp(-rate)), np.log(-np.expm1(-rate)))
+    return np.where(rate > 1e-100, usual, (2 - power) * f - np.log(dispersion * (2 - power)))
+
+
+class _Summed(DeclaredLoss):
+    """``_energy`` leaves out the series."""
+
+    _parameters = (
+        F._replace(link=LOG),
+        Parameter("power", _POWERS, Link(1.0, 2.0)),
+        Parameter("dispersion", POSITIVE, LOG, learned=True, search=(1e-12, 1e14), starts=(1e-6, 1e6)),
+    )
+    _is_convex = True
+
+    @classmethod
+    @cache
+    def _declared(cls) -> Family:
+        family = super()._declared()
+        regular = (lambda args: Batch(_Positive._declared(), tuple(args[:4]))) if family.has_atom else None
+        return dataclasses.replace(family, name="Tweedie", energy=_WithSeries(family.energy), regular=regular)
+
+
+@public
+class Tweedie(_Summed, ScalarLoss):
+    """Amounts that may be exactly 0, with mean μ = exp(f) and variance ``dispersion`` · μ^``power``.
+
+    y is the sum of a Poisson number of gammas. `log_prob` is the log of a probability at 0, and of a density
+    above. It has no scale.
+
+    Parameters
+    ----------
+    power
+        Strictly between 1, near which y is a multiple of a Poisson count, and 2, near which it is a gamma.
+    dispersion
+        Positive. A fit learns it by default, and the power only if asked.
+
+    Examples
+    --------
+    >>> np.exp(gibbs.Tweedie(power=1.5, dispersion=2.0).given(0.0).log_prob([0.0, 1.0])).round(4)
+    array([0.3679, 0.2153])
+    """
+
+    _support = Reals(0, math.inf, has_atom=True)
+    _parameters = _Summed._parameters
+
+    def __init__(self, power: ArrayLike = 1.5, dispersion: ArrayLike = 1.0) -> None:
+        self._set_up(power=power, dispersion=dispersion)
+
+    @staticmethod
+    def _energy(y: Array, f: Array, power: Array, dispersion: Array) -> Array:
+        amount = _saddlepoint(np.where(y > 0, y, 1), f, power, dispersion)
+        return np.where(y > 0, amount, _rate(f, power, dispersion))
+
+    @staticmethod
+    def _log_z(f: Array, power: Array, dispersion: Array) -> float:
+        return 0.0
+
+    @staticmethod
+    def _log_tails(y: Array, *args: Array) -> tuple[Array, Array]:
+        below, above = _log_chance(*args) + np.array(_Positive._log_tails(y, *args))
+        below = np.where(y < 0, -np.inf, np.logaddexp(-_rate(*args), below))
+        above = np.where(y < 0, 0.0, above)
+        is_low = below < above
+        return np.where(is_low, below, log_complement(above)), np.where(is_low, log_complement(below), above)
+
+    @staticmethod
+    def _log_mass(low: Array, high: Array, *args: Array) -> Array:
+        mass, inside = Tweedie._log_tails(high, *args)[0], low >= 0
+        own = [values[inside] for values in args]
+        mass[inside] = _log_chance(*own) + _of_positive(LOG_MASS, own, low[inside], high[inside])
+        return mass
+
+    @staticmethod
+    def _quantile(q: Array, upper: bool, *args: Array) -> Array:
+        zero, rest = np.exp(-_rate(*args)), np.exp(_log_chance(*args))
+        below, above = (1 - q, q) if upper else (q, 1 - q)
+        y, is_positive = np.zeros(len(q)), np.where(below < above, below > zero, above < rest)
+        for operation, side, level in (ICDF, below < above, below - zero), (ISF, below >= above, above):
+            which = is_positive & side
+            y[which] = _of_positive(operation, [values[which] for values in args], (level / rest)[which])
+        return y
+
+    @staticmethod
+    def _sample(
+        generator: np.random.Generator, shape: tuple[int, ...], f: Array, power: Array, dispersion: Array
+    ) -> Array:
+        rate, unit = _rate(f, power, dispersion), dispersion * (power - 1) * np.exp((power - 1) * f)
+        direct = rate <= _LARGEST_DIRECT_RATE
+        count = generator.poisson(np.where(direct, rate, 0), shape)
+        amounts = generator.standard_gamma(np.where(direct, count * (2 - power) / (power - 1), 0)) * unit
+        return np.where(direct, np.where(count > 0, np.maximum(amounts, TINY), 0.0), np.nan)
+
+    @staticmethod
+    def _mean(f: Array, power: Array, dispersion: Array) -> Array:
+        return np.exp(f)
+
+    @staticmethod
+    def _var(f: Array, power: Array, dispersion: Array) -> Array:
+        return np.exp(power * f) * dispersion
+
+    @staticmethod
+    def _std(f: Array, power: Array, dispersion: Array) -> Array:
+        return np.exp(power * f / 2) * np.sqrt(dispersion)
+
+    @staticmethod
+    def _fisher(f: Array, power: Array, dispersion: Array) -> Array:
+        return np.exp((2 - power) * f) / dispersion
+
+    @staticmethod
+    def _mode(f: Array, power: Array, dispersion: Array) -> float:
+        return 0.0
+
+
+def _of_positive(operation: int, args: list[Array], *points: Array) -> Array:
+    from gibbs._algorithms.quantiles import dispatch
+
+    return dispatch.evaluate(_Positive._declared(), (args[0], 1.0, *args[1:]), operation, *points)
+
+
+class _Positive(_Summed):
+    """A Tweedie outcome that is not 0."""
+
+    _support = Reals(0, math.inf)
+    _log_z = staticmethod(_log_chance)
+
+    @staticmethod
+    def _energy(y: Array, f: Array, power: Array, dispersion: Array) -> Array:
+        amount = _saddlepoint(np.where(y > 0, y, 1), f, power, dispersion)
+        # At 0, the limit of a single gamma's density.
+        exponential = _rate(f, power, dispersion) + 2 * np.log(dispersion / 2)
+        return np.where(y > 0, amount, np.where(power == 1.5, exponential, (1.5 - power) * math.inf))
+
+    @staticmethod
+    def _mean(f: Array, power: Array, dispersion: Array) -> Array:
+        return np.exp(f - _log_chance(f, power, dispersion))
+
+    @staticmethod
+    def _log_tails(y: Array, f: Array, power: Array, dispersion: Array) -> tuple[Array, Array]:
+        """The tail that leaves out the mean, as a sum over the number of gammas."""
+        y, rest = np.maximum(y, 0), 2 - power
+        is_upper, count = y > _Positive._mean(f, power, dispersion), y**rest / (dispersion * rest)
+        rate, shape = np.maximum(_rate(f, power, dispersion), 1e-300), rest / (power - 1)
+        x, log_front = y * np.exp((1 - power) * f) / (dispersion * (power - 1)), _on_arrays(_log_front, 2)
+
+        def log_term(j: Array, i: Array) -> Array:
+            a, at = j * shape[i], x[i]
+            below, above = log_gamma_tails(a, at, lambda far: log_front(a[far], at[far]))
+            return log_front(j, rate[i]) - np.log(j) + np.where(is_upper[i], above, below)
+
+        deviance = _on_arrays(_half_deviance, 4)(y, f, power, dispersion)
+        small = np.where((y > 0) & (x < np.inf), special.log_ndtr(-np.sqrt(2 * deviance)), -np.inf)
+        rows = np.flatnonzero((y > 0) & (np.maximum(x, rate) < np.inf) & (count < _LARGEST_SUMMED_COUNT))
+        # So many terms are smooth enough for a sample of them to give their sum.
+        step = np.where(count < 100, 1, np.maximum(np.floor(0.7 * np.sqrt(count * (power - 1))), 1))
+        total = _log_sum(log_term, np.maximum(np.floor(count), 1), step, rows)
+        small[rows] = np.minimum(total - log_complement(-rate), 0)[rows]
+        large = log_complement(small)
+        return np.where(is_upper, large, small), np.where(is_upper, small, large)
+
+    @staticmethod
+    def _quantile(q: Array, upper: bool, f: Array, power: Array, dispersion: Array) -> Array:
+        """Newton's method on the logarithms, in a bracket, from the gamma with the same two moments."""
+        args, rate = (f, power, dispersion), np.maximum(_rate(f, power, dispersion), 1e-300)
+        sign, level = np.where((q > 0.5) != upper, -1.0, 1.0), np.minimum(q, 1 - q)
+        k = 1 / (-np.expm1(-rate) / (rate * (2 - power)) - np.exp(-rate))
+        guess = np.where(sign > 0, special.gammaincinv(k, level), special.gammainccinv(k, level))
+        low, high = np.full(len(q), math.log(TINY) - LN2), np.full(len(q), 710.0)
+        t = np.clip(np.nan_to_num(np.log(guess / k)) + f - _log_chance(*args), -700, 700)
+        i = np.arange(len(q))
+        for step in range(200):
+            y, own = np.exp(t[i]), [values[i] for values in args]
+            tail = np.where(sign[i] > 0, *_Positive._log_tails(y, *own))
+            miss = sign[i] * (tail - np.log(level[i]))
+            low[i], high[i] = np.where(miss < 0, t[i], low[i]), np.where(miss < 0, high[i], t[i])
+            log_p = likelihood.evaluate(_Positive._declared(), LOG_PROB, (y, own[0], 1.0, *own[1:]))
+            newton = t[i] - miss * np.exp(tail - log_p - t[i])
+            inside = (low[i] <= newton) & (newton <= high[i]) & (step < 12 or step % 2 == 0)
+            arrived = (inside & (np.abs(miss) < 1e-7)) | (high[i] - low[i] < 4e-16 * (1 + np.abs(t[i])))
+            t[i] = np.where(inside, newton, (low[i] + high[i]) / 2)
+            if not len(i := i[~arrived]):
+                break
+        return np.exp(t)
+
+
+def _log_sum(log_term: Callable[[Array, Array], Array], start: Array, step: Array, rows: Array) -> Array:
+    """Of ``log_term(j, row)`` over j ≥ 1, which has one peak, outward from near that in runs of steps."""
+    total = np.full(len(start), -np.inf)
+    for side in (1, -1):
+        i, steps = rows, side * np.arange(8.0)[:, None] - (side < 0)
+        while len(i):
+            j = start[i] + steps * step[i]
+            terms = np.full(j.shape, -np.inf)
+            terms[j >= 1] = log_term(j[j >= 1], np.broadcast_to(i, j.shape)[j >= 1])
+            total[i] = np.logaddexp(total[i], np.logaddexp.reduce(terms))
+            i, steps = i[terms[-1] > total[i] - 36], steps + side * len(steps)
+    return total + np.log(step)
