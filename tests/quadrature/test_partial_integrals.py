@@ -138,9 +138,9 @@ def test_ends_of_partial_integrals():
         (gibbs.AbsoluteError(support=gibbs.Finite([-1, 1])), np.exp, np.cosh(1)),
     ],
 )
-@pytest.mark.parametrize("thorough", [False, True])
-def test_expectations(loss, function, expected, thorough):
-    assert_allclose(mean(loss, function, thorough=thorough), expected, rtol=2e-10)
+@pytest.mark.parametrize("dense_scan", [False, True])
+def test_expectations(loss, function, expected, dense_scan):
+    assert_allclose(mean(loss, function, dense_scan=dense_scan), expected, rtol=2e-10)
 
 
 def test_survey_of_two_wells_and_a_heavy_tail():

@@ -11,9 +11,9 @@ from gibbs._model.family import Family
 from gibbs._native.quadrature import Partition
 from gibbs._native.quadrature_normalised import Normalised
 
-from .integration.integrals import FEW, LEAST_MEMO_SLOTS, count_of, memo_slots
+from .integration.integrals import LEAST_MEMO_SLOTS, count_of, memo_slots
 from .integration.interpolation import interpolant
-from .integration.problem import FIRST_SHAPE, Problem
+from .integration.problem import FIRST_SHAPE, Problem, needs_dense_scan
 
 
 def normalised_kernel(family: Family, quantity: int, args: tuple[Values, ...]) -> Kernel:
@@ -31,7 +31,7 @@ def normalised_kernel(family: Family, quantity: int, args: tuple[Values, ...]) -
         return _constant(family, in_u and quantity == LOG_PROB and _suits_float32(family, compact))
     slots = memo_slots(n_distinct, count_of(args))
     if slots <= LEAST_MEMO_SLOTS:
-        partition = _partition(family, n_distinct <= FEW, slots)
+        partition = _partition(family, needs_dense_scan(family, n_distinct), slots)
     else:
         partition = Partition(Problem(family), in_u, slots)
     shortcut = interpolant(family, compact, n_distinct) if in_u else _table(family, compact, partition)
@@ -50,13 +50,13 @@ def _energy_on_support(family: Family) -> Kernel:
 
 
 @lru_cache(128)
-def _partition(family: Family, thorough: bool, slots: int) -> Partition:
-    return Partition(Problem(family, thorough=thorough), family.is_location_scale, slots)
+def _partition(family: Family, dense_scan: bool, slots: int) -> Partition:
+    return Partition(Problem(family, dense_scan=dense_scan), family.is_location_scale, slots)
 
 
 @lru_cache(128)
 def _constant(family: Family, in_float32: bool) -> Kernel:
-    partition = _partition(family, True, LEAST_MEMO_SLOTS)
+    partition = _partition(family, needs_dense_scan(family, 1), LEAST_MEMO_SLOTS)
     kernel = Normalised(partition.problem, partition, partition, family.is_location_scale, True)
     kernel.has_float32 = in_float32
     return kernel

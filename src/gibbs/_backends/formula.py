@@ -17,14 +17,11 @@ from gibbs._expr.graph import SCALE, F, Y
 from gibbs._expr.operations import Trait, having
 from gibbs._expr.switches import (
     Switching,
-    find_shape_branches,
     find_switchings,
-    find_wells,
     unstandardised,
 )
 from gibbs._native.program import ProgramKernel
 
-_MAX_WELLS = 32
 
 
 class Switch(NamedTuple):
@@ -75,21 +72,9 @@ class Formula:
             return None
         return tuple(map(self._switch, self._switchings))
 
-    @cached_property
-    def may_be_periodic(self) -> bool:
-        return self.switches is None or any(step[0] in ("sin", "cos") for step in self.expression.steps)
-
-    @cached_property
-    def shape_branches(self) -> list[Formula]:
-        return [Formula(branch, is_residual=False) for branch in find_shape_branches(self.expression)]
-
     def roots(self, f: Values, shapes: Sequence[Values]) -> list[Values]:
         """The kinks and jumps that have a closed form, in u or y. NaN stands for one that is absent."""
         return [root.value(f, shapes) for root in self._roots]
-
-    def wells(self, f: Values, shapes: Sequence[Values]) -> list[Values]:
-        """Other places that a scan for the modes should not step over."""
-        return [well.value(f, shapes) for well in self._wells]
 
     def value(self, f: Values, shapes: Sequence[Values]) -> Values:
         """Of an expression in f and the shapes alone."""
@@ -136,11 +121,6 @@ class Formula:
     def _roots(self) -> list[Formula]:
         roots = dict.fromkeys(root for switching in self._switchings for root in switching.roots or ())
         return [Formula(root, is_residual=False) for root in roots]
-
-    @cached_property
-    def _wells(self) -> list[Formula]:
-        wells = [Formula(well, is_residual=False) for well in find_wells(self.expression)[:_MAX_WELLS]]
-        return [well for well in wells if well not in self._roots]
 
     def _switch(self, found: Switching) -> Switch:
         moves = {i for i in range(F, MAX_ARGS) if found.inputs >> i & 1}

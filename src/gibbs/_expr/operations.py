@@ -8,7 +8,7 @@ from enum import Flag, auto
 from functools import partial
 from typing import NamedTuple
 
-from gibbs._expr import lowering
+from gibbs._expr import bounds, lowering
 from gibbs._expr.algebra import CarefulAlgebra
 from gibbs._expr.graph import Graph, Node
 
@@ -40,6 +40,8 @@ class Operation(NamedTuple):
     smooth_in: slice = slice(None)
     # Takes the maker of nodes and the operands. It may decline with None.
     lowering: Callable[..., Node | None] | None = None
+    # Likewise, but to be bounded on intervals. A row without it is bounded in C (bounds.h), or as lowered.
+    bound: Callable[..., Node | None] | None = None
     # On vectors in generated C, where it goes before the lowering. It may give NaN in a rare case.
     c: str | None = None
     infix: tuple[str, int] | None = None  # Python's symbol, and how tightly that binds
@@ -142,37 +144,40 @@ OPERATIONS: dict[str, Operation] = {
                        traits=_FLOAT32 | _T.REVEALS),
     "divide": _numpy(2, derivative=_quotient_rule, c="{0} / {1}", infix=("/", 2), shrinks=1, traits=_FLOAT32),
     # In these two an exact zero beats infinity and NaN.
-    "multiply_zero": Operation(2, derivative=_product_rule, c="{0} * {1}"),
-    "divide_zero": Operation(2, derivative=_quotient_rule, c="{0} / {1}"),
+    "multiply_zero": Operation(2, derivative=_product_rule, c="{0} * {1}", bound=lambda g, a, b: a * b),
+    "divide_zero": Operation(2, derivative=_quotient_rule, c="{0} / {1}", bound=lambda g, a, b: a / b),
     "square": _numpy(1, derivative=_chain(lambda m, z, x: m.times(2, x)), c="{0} * {0}",
                      traits=_SIZE | _T.EVEN | _FLOAT32 | _T.REVEALS),
     "sqrt": _numpy(1, c="vsqrt({0})", shrinks=0, traits=_SIZE | _FLOAT32 | _T.REVEALS,
                    # Adding 0 turns -0.0 into 0.0.
                    derivative=lambda m, z, x, dx: m.times(0.5, m.divide(dx, z + 0 if m.is_careful else z))),
     "power": _numpy(2, derivative=_power_rule, lowering=lowering.power, infix=("**", 4), shrinks=0,
-                    traits=_FLOAT32, cost=2),
+                    traits=_FLOAT32, cost=2, bound=bounds.power),
     "hypot": _numpy(2, derivative=_chain(lambda m, z, a, b: m("cosine", a, b),
                                          lambda m, z, a, b: m("cosine", b, a)),
-                    c="vhypot({0}, {1})", traits=_T.NON_NEGATIVE | _T.EVEN | _FLOAT32 | _T.REVEALS, cost=1),
+                    c="vhypot({0}, {1})", traits=_T.NON_NEGATIVE | _T.EVEN | _FLOAT32 | _T.REVEALS, cost=1,
+                    bound=lambda g, a, b: g("sqrt", a * a + b * b)),
     "cosine": Operation(2, derivative=_cosine_rule,
                         lowering=lambda g, a, b: g("divide_zero", a, g("hypot", a, b))),
 
     # Kinks and jumps.
     "absolute": _numpy(1, derivative=_chain(lambda m, z, x: m.sign(x)), c="vabs({0})",
                        traits=_T.KINK | _SIZE | _LINEAR | _T.REVEALS),
-    "sign": _numpy(1, smooth_in=_STEP, c="vsign({0})", traits=_T.JUMP | _T.KEEPS_ZERO | _LINEAR),
-    "copysign": Operation(2, smooth_in=_STEP, c="vcopysign({0}, {1})"),
+    "sign": _numpy(1, smooth_in=_STEP, c="vsign({0})", traits=_T.JUMP | _T.KEEPS_ZERO | _LINEAR,
+                   bound=lambda g, x: (x > 0) - (x < 0)),
+    "copysign": Operation(2, smooth_in=_STEP, c="vcopysign({0}, {1})", bound=bounds.copysign),
     # |b|, with the sign of b decided by a.
     "signed": Operation(2, derivative=lambda m, z, a, b, db: m.multiply(a, db), smooth_in=slice(1, None),
                         lowering=lambda g, a, b: abs(b)),
     "minimum": _numpy(2, derivative=lambda m, z, a, b, da, db: m("where", b < a, db, da),
-                      c="vminimum({0}, {1})", traits=_T.KINK | _LINEAR),
+                      c="vminimum({0}, {1})", traits=_T.KINK | _LINEAR,
+                      bound=lambda g, a, b: -g("maximum", -a, -b)),
     "maximum": _numpy(2, derivative=lambda m, z, a, b, da, db: m("where", a < b, db, da),
                       c="vmaximum({0}, {1})", traits=_T.KINK | _LINEAR),
     "less": _comparison(c="lt({0}, {1})", infix=("<", 0)),
     "less_equal": _comparison(c="le({0}, {1})", infix=("<=", 0)),
     "equal": _comparison(c="eq({0}, {1})", infix=("==", 0)),
-    "not_equal": _comparison(c="ne({0}, {1})", infix=("!=", 0)),
+    "not_equal": _comparison(c="ne({0}, {1})", infix=("!=", 0), bound=lambda g, a, b: 1 - g("equal", a, b)),
     "where": _numpy(3, derivative=lambda m, z, c, a, b, da, db: m("where", c, da, db),
                     smooth_in=slice(1, None), c="choose({0}, {1}, {2})", traits=_LINEAR),
     "floor": _staircase(c="vfloor({0})"),
@@ -192,22 +197,27 @@ OPERATIONS: dict[str, Operation] = {
     "log1p": _numpy(1, derivative=_over(lambda m, x: x + 1), c="log1p_or_nan({0})", inverse="expm1",
                     shrinks=0, traits=_FLOAT32 | _T.REVEALS, cost=1),
     "xlogy": _scipy(2, derivative=partial(_xlog_rule, "log"), lowering=partial(lowering.xlog, "log"),
-                    shrinks=1, cost=1),
+                    shrinks=1, cost=1, bound=lambda g, a, b: a * g("log", b)),
     "xlog1py": _scipy(2, derivative=partial(_xlog_rule, "log1p"), lowering=partial(lowering.xlog, "log1p"),
-                      shrinks=1, cost=1),
+                      shrinks=1, cost=1, bound=lambda g, a, b: a * g("log1p", b)),
     "logaddexp": _numpy(2, derivative=_chain(lambda m, z, a, b: m("expit", a - b),
                                              lambda m, z, a, b: m("expit", -(a - b))),
                         lowering=lowering.logaddexp, traits=_FLOAT32, cost=2),
-    "shift": Operation(2, smooth_in=_STEP, lowering=lowering.shift),
+    # Any number that keeps exponentials in range. It cancels, and bounds keep them in range by themselves.
+    "shift": Operation(2, smooth_in=_STEP, lowering=lowering.shift,
+                       bound=lambda g, a, b: a.graph.constant(0)),
     "expit": _scipy(1, derivative=_chain(_logistic_density), lowering=lowering.expit, traits=_T.POSITIVE,
-                    cost=1),
+                    cost=1, bound=lambda g, x: g("exp", -g("softplus", -x))),
     "cosh": _numpy(1, derivative=_slope_is("sinh"), lowering=lowering.cosh,
-                   traits=_T.POSITIVE | _T.EVEN | _FLOAT32, cost=1),
-    "sinh": _numpy(1, derivative=_slope_is("cosh"), lowering=lowering.sinh, inverse="arcsinh", cost=2),
+                   traits=_T.POSITIVE | _T.EVEN | _FLOAT32, cost=1,
+                   bound=lambda g, x: g("exp", g("logcosh", x))),
+    "sinh": _numpy(1, derivative=_slope_is("cosh"), lowering=lowering.sinh, inverse="arcsinh", cost=2,
+                   bound=lambda g, x: g("tanh", x) * g("cosh", x)),
     "tanh": _numpy(1, derivative=_slope_is("sech_squared"), lowering=lowering.tanh,
                    traits=_T.KEEPS_ZERO | _FLOAT32, cost=2),
     "sech_squared": Operation(1, derivative=_chain(lambda m, z, x: m.times(-2, m.multiply(z, m("tanh", x)))),
-                              lowering=lowering.sech_squared),
+                              lowering=lowering.sech_squared,
+                              bound=lambda g, x: g("exp", g("logcosh", x) * -2)),
 
     # The C library's, one sample at a time.
     "sin": _numpy(1, derivative=_slope_is("cos"), c="by_lane(sin, {0})", cost=20),
@@ -224,7 +234,7 @@ OPERATIONS: dict[str, Operation] = {
     "gammaln": _scipy(1, derivative=_slope_is("digamma"), c="gammaln_or_nan({0})", cost=3),
     "digamma": Operation(1, derivative=_slope_is("trigamma"), c="digamma_or_nan({0})", cost=2),
     "trigamma": Operation(1, c="trigamma_or_nan({0})", cost=2),
-    "betaln": _scipy(2, lowering=lowering.betaln, cost=12),
+    "betaln": _scipy(2, lowering=lowering.betaln, cost=12, bound=bounds.betaln),
     "log_ndtr": _scipy(1, derivative=_slope_is("inverse_mills"), lowering=lowering.log_ndtr, cost=5),
     "inverse_mills": Operation(1, lowering=lowering.inverse_mills,
                                derivative=_chain(lambda m, z, x: -m.multiply(z, m("mills_excess", x)))),
@@ -234,35 +244,38 @@ OPERATIONS: dict[str, Operation] = {
     "logcosh": Operation(1, derivative=_slope_is("tanh"), lowering=lowering.logcosh,
                          traits=_SIZE | _T.EVEN | _FLOAT32, cost=2),
     "log1pmx": Operation(1, derivative=lambda m, z, x, dx: m.negative(m.multiply(m("saturated", x, 1), dx)),
-                         lowering=lowering.log1pmx, cost=2),
+                         lowering=lowering.log1pmx, cost=2, bound=lambda g, x: g("log1p", x) - x),
     # x / (1 + x / n), whose slope the quotient rule would lose at a large x.
     "saturated": Operation(2, derivative=_saturated_rule, lowering=lambda g, x, n: x / (x / n + 1)),
     "log1pmx_series": Operation(1, lowering=lowering.log1pmx_series, c="log1p_minus_x_near_zero({0})",
                                 cost=1),
-    "expm1mx": Operation(1, derivative=_slope_is("expm1"), lowering=lowering.expm1mx, cost=2),
+    "expm1mx": Operation(1, derivative=_slope_is("expm1"), lowering=lowering.expm1mx, cost=2,
+                         bound=lambda g, x: g("expm1", x) - x),
     "log1p_scaled": Operation(2, derivative=_log1p_scaled_rule, lowering=lowering.log1p_scaled, shrinks=0,
-                              traits=_FLOAT32, cost=1),
+                              traits=_FLOAT32, cost=1, bound=bounds.log1p_scaled),
     "log1p_excess": Operation(1, lowering=lowering.log1p_excess,
                               derivative=_chain(lambda m, z, x: m.divide(m("saturated", x, 1), x + 1))),
     "expm1_scaled": Operation(2, derivative=_chain(lambda m, z, x, c: m("exp", c * x),
                                                    lambda m, z, x, c: m.multiply(x * x, m("exprel1", c * x))),
-                              lowering=lowering.expm1_scaled, cost=1),
+                              lowering=lowering.expm1_scaled, cost=1, bound=bounds.expm1_scaled),
     "exprel1": Operation(1, derivative=_slope_is("exprel2"), lowering=partial(lowering.exprel_derivative, 1)),
     "exprel2": Operation(1, lowering=partial(lowering.exprel_derivative, 2)),
     "logistic_loss": Operation(2, derivative=_chain(lambda m, z, x, y: m("logistic_gap", x, y),
                                                     lambda m, z, x, y: m.negative(x)),
-                               lowering=lowering.logistic_loss, traits=_FLOAT32, cost=2),
+                               lowering=lowering.logistic_loss, traits=_FLOAT32, cost=2,
+                               bound=lambda g, x, y: g("softplus", x) - x * y),
     "logistic_gap": Operation(2, derivative=_chain(_logistic_density, lambda m, z, x, y: -m.one),
                               lowering=lowering.logistic_gap),
     "poisson_deviance": Operation(2, derivative=_chain(_log_of_ratio, _one_less_ratio),
-                                  lowering=lowering.poisson_deviance, cost=3),
+                                  lowering=lowering.poisson_deviance, cost=3,
+                                  bound=lambda g, y, mean: y * g("log", y / mean) + (mean - y)),
     "stirling": Operation(1, derivative=_slope_is("stirling_slope"), lowering=lowering.stirling, cost=4),
     "stirling_slope": Operation(1, lowering=lowering.stirling_slope),
-    "log_gamma_ratio": Operation(2, lowering=lowering.log_gamma_ratio, cost=10),
+    "log_gamma_ratio": Operation(2, lowering=lowering.log_gamma_ratio, cost=10, bound=bounds.log_gamma_ratio),
     "log_factorial": Operation(1, derivative=_chain(lambda m, z, n: m("digamma", n + 1)),
-                               lowering=lowering.log_factorial, cost=3),
+                               lowering=lowering.log_factorial, cost=3, bound=bounds.log_factorial),
     "small_log_factorial": Operation(1, lowering=lambda g, n: g("where", n < 2, 0, g("gammaln", n + 1)),
-                                     c="look_up(LOG_FACTORIALS, {0})"),
+                                     c="look_up(LOG_FACTORIALS, {0})", bound=bounds.log_factorial),
     "with_derivatives_of": Operation(2, derivative=lambda m, z, a, b, db: db, smooth_in=slice(1, None),
                                      lowering=lambda g, a, b: a, cost=0),
     "with_limit": Operation(2, derivative=lambda m, z, a, b, da: da, smooth_in=slice(1), c="{0}",

@@ -16,7 +16,7 @@ from gibbs._expr.stable import load
 _MAX_ROOTS = 32  # of one switch
 _MAX_DEPTH = 40
 _NEVER_NEGATIVE, _POSITIVE = having(Trait.NON_NEGATIVE), having(Trait.POSITIVE)
-_EVEN, _KEEP_ZERO = having(Trait.EVEN), having(Trait.KEEPS_ZERO)
+_KEEP_ZERO = having(Trait.KEEPS_ZERO)
 
 
 class Switching(NamedTuple):
@@ -48,30 +48,6 @@ def find_switchings(expression: Expression) -> list[Switching]:
             solved = None if roots is None else tuple(map(Expression.of, roots))
             found.append(Switching(Expression.of(function), jump, solved, function.inputs))
     return found
-
-
-def find_shape_branches(expression: Expression) -> list[Expression]:
-    """Functions of the shapes alone, at whose zeros the formula changes."""
-    graph, value, _ = load(expression, is_residual=False)
-    found = [
-        graph("subtract", *node.args) if len(node.args) == 2 else node.args[0]
-        for node in ancestry([value])
-        if node.op in BRANCHES and node.inputs and not node.inputs & 1 << Y
-    ]
-    return [Expression.of(node) for node in dict.fromkeys(found)]
-
-
-def find_wells(expression: Expression) -> list[Expression]:
-    """Where a squared or like term vanishes, other than at the prediction: a narrow well may hide there."""
-    graph, value, _ = load(expression, is_residual=False)
-    nodes = ancestry([value])
-    solver = _Solver(graph, nodes)
-    wells: dict[Node, None] = {}
-    for node in nodes:
-        is_even_power = node.op == "power" and node.args[1].value % 2 == 0
-        for term in node.args if node.op in _EVEN or is_even_power else ():
-            wells |= dict.fromkeys(solver.solve(term, graph.constant(0), _MAX_DEPTH) or ())
-    return [Expression.of(well) for well in wells if not well.equals(0) and well is not graph.input(F)]
 
 
 def unstandardised(root: Expression) -> Expression:

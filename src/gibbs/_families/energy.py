@@ -81,10 +81,6 @@ class StatedEnergy(Energy):
         return () if switches is not None and all(x.roots and not x.jump for x in switches) else switches
 
     @cached_property
-    def may_be_periodic(self) -> bool:  # type: ignore[override]
-        return self.formula.may_be_periodic
-
-    @cached_property
     def may_have_breakpoints(self) -> bool:  # type: ignore[override]
         return bool(self.formula.roots(0.0, [1.0] * len(self._positions)))
 

@@ -21,6 +21,8 @@ Results: TypeAlias = Any
 # A larger log Z may cancel against the energy by more than a few roundings. The general path, in float64, has
 # remedies for that.
 MODERATE_LOG_Z = 8
+# The integrator takes a limited number of kinks and jumps, from up to two losses, and finds the rest itself.
+MOST_ROOTS = 100
 
 
 class Energy:
@@ -37,12 +39,9 @@ class Energy:
     # Whether `kernel_for` gives log Z and log p too, on the family's own support.
     has_log_z = False
     is_compiled = True
-    may_be_periodic = False
     may_have_breakpoints = False
     # The functions whose zeros are kinks and jumps beyond `breakpoints`, or None if these are unknown.
     switches: Sequence[Switch] | None = ()
-    # The functions of the shapes alone on whose sign the formula branches.
-    shape_branches: Sequence[Formula] = ()
     # Counts the operations that overflow at (y, f, scale, *shapes), which tells an accident from a wall.
     count_overflows: Callable[..., int] | None = None
 

@@ -2,9 +2,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from gibbs._algorithms.integration.problem import Problem
+from gibbs._base.arrays import Array
 from gibbs._core import Kernel
 
 MAX_BREAKPOINTS: int
+BOUNDED: dict[str, int]
+
+class Bounds:
+    def __init__(self, instructions: list[tuple[str, *tuple[float, ...]]]) -> None: ...
+    def enclose(self, low: Array, high: Array, along: int) -> Array: ...
 
 class Integral(Kernel):
     problem: Problem
@@ -27,7 +33,9 @@ class Mode(Integral): ...
 class Extreme(Integral): ...
 
 class Expectation(Integral):
-    def __init__(self, problem: Problem, g: Kernel, positions: Sequence[int], atol: float) -> None: ...
+    def __init__(
+        self, problem: Problem, g: Kernel, positions: Sequence[int], atol: float, other: Bounds | None = None
+    ) -> None: ...
 
 class Surveyor(Integral):
     findings: dict[str, Any]

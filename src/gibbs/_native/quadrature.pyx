@@ -1,4 +1,4 @@
-# kernels: quadrature
+# kernels: quadrature bounds
 """Kernels that integrate or sum a loss's density, sample by sample."""
 
 cimport cython
@@ -7,10 +7,11 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
-from gibbs._core cimport Kernel, fail, interrupted
+from gibbs._core cimport Kernel, current_isa, fail, interrupted
 from gibbs._native.kernels.block cimport (
     GIBBS_BLOCK,
     GIBBS_F,
+    GIBBS_ISA_COUNT,
     GIBBS_LOG_PROB,
     GIBBS_MAX_ARGS,
     GIBBS_MAX_PAIRS,
@@ -30,6 +31,7 @@ cdef enum:
     MOST_VALUE_WORDS = 156  # the result, GIBBS_MAX_ARGS and GIBBS_MAX_PAIRS
 
 include "integrals/declarations.pxi"
+include "integrals/bounds.pxi"
 include "integrals/integral.pxi"
 include "integrals/parts.pxi"
 
@@ -98,7 +100,7 @@ cdef class Partition(Integral):
     cdef bint batches(self, const gibbs_block* block) noexcept nogil:
         if self.reports_error or block.quantity == GIBBS_LOG_PROB or self.memo != NULL or self.is_residual:
             return False
-        if self.model.kind != QUAD_INTERVAL or self.model.thorough or self.model.n_unsolved or self.in_range:
+        if self.model.kind != QUAD_INTERVAL or self.model.dense_scan or self.model.n_unsolved or self.in_range:
             return False
         return isfinite(self.high - self.low)
 
@@ -239,18 +241,21 @@ cdef class Extreme(Integral):
 cdef class Expectation(Integral):
     """The mean of the kernel ``g``, whose arguments after y are those at ``positions``.
 
-    The problem's breakpoints are in y, and are a function of all the arguments.
+    The problem's breakpoints are in y, and are a function of all the arguments. If ``g`` reads another
+    energy, whose arguments follow the loss's own, ``other`` has its bounds.
     """
 
     cdef Kernel g
+    cdef Bounds other
     cdef quad_observable observable
     cdef int positions[GIBBS_MAX_ARGS]
 
-    def __init__(self, problem, Kernel g not None, positions, double atol):
+    def __init__(self, problem, Kernel g not None, positions, double atol, Bounds other=None):
         super().__init__(problem)
         if len(positions) >= GIBBS_MAX_ARGS or not all([0 <= i < GIBBS_MAX_ARGS for i in positions]):
             raise ValueError(f"positions must be at most {GIBBS_MAX_ARGS - 1} arguments; got {positions}")
-        self.g, self.is_residual = g, False
+        self.g, self.other, self.is_residual = g, other, False
+        self.bound_by(1, other)
         self.observable.kernel = self.adopt(g)
         self.observable.atol = atol
         self.observable.n_args = 1 + len(positions)
@@ -270,6 +275,8 @@ cdef class Expectation(Integral):
             if isnan(observable.arg[i]):
                 put_all(task, NAN)
                 return QUAD_OK
+        for i in range(1, min(self.model.n_bounded[1], task.block.n_args - self.model.n_args + 1)):
+            observable.other[i] = argument(task, self.model.n_args + i - 1)
         status = self.integrate(task) or quad_expect(task.work, &observable, &mean, &task.result)
         put_all(task, mean)
         return status

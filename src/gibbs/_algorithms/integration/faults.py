@@ -60,6 +60,11 @@ def fault_error(
             f"{loss} has irregular terms that recur{near}, so it must be summed term by term, and too many "
             "of its terms have mass for that. Bound its support, to a million integers or so."
         )
+    if fault == "unproven":
+        return IntegrationError(
+            f"no bound could rule out a narrow peak of {loss}{near}, within the cap on work: it oscillates, or "
+            "its terms cancel there. Write it in a form that does not cancel, or bound its support."
+        )
     if fault == "undecided":
         return IntegrationError(
             f"a mean under {loss} has not converged{near}, where floats give out, but the tail is still "

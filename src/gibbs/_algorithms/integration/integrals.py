@@ -14,10 +14,9 @@ from gibbs._core import LOG_PARTITION, Kernel, evaluate
 from gibbs._model.family import Batch, Family
 from gibbs._native.quadrature import Expectation, Extreme, LogIntegral, Mode, Partition
 
-from .problem import DEFAULT_RTOL, Problem, as_rows, breakpoints_in_y
+from .atoms import refuse_atoms
+from .problem import DEFAULT_RTOL, FEW, Problem, as_rows, bounds_of, breakpoints_in_y, needs_dense_scan
 
-# No more distinct integrals than this get the dense scan.
-FEW = 8
 MOST_ATTEMPTS = 3
 LEAST_MEMO_SLOTS, MOST_MEMO_SLOTS = 64, 1 << 14
 
@@ -60,12 +59,12 @@ def log_integral_kernel(family: Family, rtol: float = DEFAULT_RTOL, *, anchored:
 
 def mode_kernel(family: Family) -> Kernel:
     """A point within the highest peak of each sample's density."""
-    return Mode(Problem(family, thorough=True))
+    return Mode(Problem(family, dense_scan=True))
 
 
 def extreme_kernel(family: Family) -> Kernel:
     """The least outcome that has a density or, where y is not 0, the greatest."""
-    return Extreme(Problem(family, thorough=True))
+    return Extreme(Problem(family, dense_scan=True))
 
 
 def expectation_kernel(
@@ -74,26 +73,32 @@ def expectation_kernel(
     g_args: Sequence[int],
     *,
     g_breakpoints: Callable[..., Sequence[Values]] | None = None,
+    other: Family | None = None,
     rtol: float = DEFAULT_RTOL,
     atol: float = 0.0,
-    thorough: bool = False,
+    dense_scan: bool = False,
 ) -> Kernel:
     """The mean of ``g`` under each sample's density, for arguments (y, f, scale, *shapes, *extra).
 
     ``g`` receives the outcome and then the arguments at the positions ``g_args``. Its kinks are what
-    ``g_breakpoints`` makes of all the arguments after y. A mean that diverges is an infinity, or NaN if it
-    does so with both signs.
+    ``g_breakpoints`` makes of all the arguments after y. If it reads the energy of an ``other`` family, that
+    one's arguments lead the extra ones. A mean that diverges is an infinity, or NaN if it does so with both
+    signs.
     """
-    problem = Problem(family, rtol=rtol, thorough=thorough)
+    problem = Problem(family, rtol, dense_scan)
     n_own = problem.n_args - 1
 
     def breakpoints(*columns: Array) -> Array:
         points = breakpoints_in_y(family, *columns[:n_own])
         with np.errstate(all="ignore"):
+            refuse_atoms(family, *columns[:n_own])
             return as_rows([*points, *(g_breakpoints(*columns) if g_breakpoints else ())], len(columns[0]))
 
     problem.breakpoints = breakpoints
-    return Expectation(problem, g, g_args, atol)
+    other_bounds = bounds_of(other) if other else None
+    if other_bounds:
+        problem.bounds = problem.bounds or bounds_of(family, always=True)
+    return Expectation(problem, g, g_args, atol, other_bounds)
 
 
 def integrate_partition(batch: Batch, rtol: float = DEFAULT_RTOL) -> PartitionEstimate:
@@ -145,7 +150,7 @@ def _estimate_each(batch: Batch, rtol: float) -> PartitionEstimate:
 
 def _estimate(family: Family, parameters: tuple[Values, ...], rtol: float) -> PartitionEstimate:
     shape = np.broadcast_shapes(*map(np.shape, parameters))
-    problem = Problem(family, rtol=rtol, thorough=math.prod(shape) <= FEW)
+    problem = Problem(family, rtol, needs_dense_scan(family, math.prod(shape)))
     kernel = Partition(problem, family.is_location_scale, reports_error=True)
     args = (np.broadcast_to(0.0, shape), *parameters)
     return PartitionEstimate(*evaluate(kernel, LOG_PARTITION, args, ((0,),), signature=family.signature))

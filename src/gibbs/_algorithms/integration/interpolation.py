@@ -14,25 +14,28 @@ from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import IntegrationError
 from gibbs._core import LOG_PARTITION, Kernel, evaluate
 from gibbs._model.family import Family
-from gibbs._native.quadrature import Partition
+from gibbs._native.quadrature import Bounds, Partition
 from gibbs._native.quadrature_normalised import N_TERMS, Interpolant
 
 from .integrals import LEAST_MEMO_SLOTS
-from .problem import FIRST_SHAPE, Problem
+from .problem import FIRST_SHAPE, Problem, bounds_of
 
 LEAST_SAMPLES = 256
 # The octaves stop here on their way to 0, and one cell covers the rest.
 LEAST_OCTAVE = 2.0**-4
 MOST_OCTAVES = 24
 MOST_HALVINGS, MOST_FITS = 19, 48
-# Where integrals fail, halving only serves to save the part of a cell where they do not.
+# Where integrals or the proof fail, halving only serves to save the part of a cell where they do not.
 MOST_HALVINGS_AFTER_FAILURE = 3
 # Of log Z and its first two derivatives, each relative to its size or to 1.
 TOLERANCES = np.array([2e-11, 1e-10, 1e-9])
 
 # Every other point makes the series, and those between check it.
 _POINTS = (1 - np.cos(np.linspace(0, np.pi, 2 * N_TERMS - 1))) / 2
-_PIECE = 1 << 14
+# The first cells in u, on which the energy is shown to have no feature in the shape between those points.
+_SIZES = 2.0 ** np.array([-1000, -240, -60, -30, -20, *range(-10, 11), 20, 30, 60, 240, 1020])
+_PARTS = np.linspace(0, 1, 9)
+MOST_CELLS = 50_000
 _UNFITTED = np.full((3, N_TERMS), np.nan)
 
 
@@ -51,28 +54,7 @@ def interpolant(family: Family, args: tuple[Values, ...], n_distinct: int) -> Ke
     fixed = tuple(None if i == index else float(np.ravel(shape)[0]) for i, shape in enumerate(shapes))
     if not 2 <= len(edges) <= MOST_OCTAVES + 1 or any(value != value for value in fixed):
         return None
-    return (
-        None
-        if _changes_formula(family, fixed, np.asarray(shapes[index]), edges)
-        else _joined(family, fixed, edges)
-    )
-
-
-def _changes_formula(
-    family: Family, fixed: tuple[float | None, ...], values: Array, edges: tuple[float, ...]
-) -> bool:
-    """Whether a branch on the shapes goes different ways, which the checked points might step over."""
-    for branch in family.energy.shape_branches:
-        nodes = np.asarray(edges[:-1])[:, None] + np.diff(edges)[:, None] * _POINTS[1:-1]
-        pieces = (values.flat[start : start + _PIECE] for start in range(0, values.size, _PIECE))
-        signs: set[float] = set()
-        for piece in itertools.chain([nodes], pieces):
-            shapes = [piece[~np.isnan(piece)] if value is None else value for value in fixed]
-            found = np.nan_to_num(np.sign(branch.value(0.0, shapes)), nan=2)
-            signs.update(sign for sign in (-1, 0, 1, 2) if np.any(found == sign))
-            if len(signs) > 1:
-                return True
-    return False
+    return _joined(family, fixed, edges)
 
 
 def _octaves(least: float, greatest: float) -> list[float]:
@@ -98,7 +80,7 @@ def _cells(
     family: Family, fixed: tuple[float | None, ...], low: float, high: float
 ) -> list[tuple[float, Array]]:
     """The lower edge and the series of each part of an octave. A series that failed its check is NaN."""
-    kernel = Partition(Problem(family, thorough=True), True)
+    kernel = Partition(Problem(family), True)
     cells, pending = [], [(low, high, 0)]
     for n_fits, (start, stop, halvings) in enumerate(pending):
         most_halvings = MOST_HALVINGS
@@ -115,7 +97,7 @@ def _cells(
     return sorted(cells, key=lambda cell: cell[0])
 
 
-def _checked_series(kernel: Kernel, fixed: tuple[float | None, ...], low: float, high: float) -> Array | None:
+def _checked_series(kernel: Partition, fixed: tuple[float | None, ...], low: float, high: float) -> Array | None:
     x = low + (high - low) * _POINTS
     which = FIRST_SHAPE + fixed.index(None)
     args = (0.0, 0.0, 1.0, *(x if value is None else value for value in fixed))
@@ -125,4 +107,36 @@ def _checked_series(kernel: Kernel, fixed: tuple[float | None, ...], low: float,
     series = np.linalg.solve(basis[::2], exact[::2])
     sizes = np.maximum(1, np.abs(exact))
     sizes[:, 0] = np.maximum(1, np.abs(exact[:, 0]) * 1e-3)  # log_prob needs log Z to an absolute error
-    return series.T if np.all(np.abs(basis @ series - exact) <= TOLERANCES * sizes) else None
+    if not np.all(np.abs(basis @ series - exact) <= TOLERANCES * sizes):
+        return None
+    if bounds := bounds_of(kernel.problem.family):
+        with np.errstate(all="ignore"):
+            _prove_smooth(bounds, fixed, x[:: (len(x) - 1) // 6], exact[:, 0].min())
+    return series.T
+
+
+def _prove_smooth(bounds: Bounds, fixed: tuple[float | None, ...], cuts: Array, log_z: float) -> None:
+    """Raise unless, wherever u has mass, the energy is analytic in the shape between each two ``cuts``."""
+    which = FIRST_SHAPE + fixed.index(None)
+    near, far, side, piece = (
+        np.ravel(column)
+        for column in np.broadcast_arrays(
+            _SIZES[:-1, None, None], _SIZES[1:, None, None], [[-1], [1]], np.arange(len(cuts) - 1)
+        )
+    )
+    n_cells = 0
+    while len(near):
+        if (n_cells := n_cells + len(near)) > MOST_CELLS:
+            raise IntegrationError("log Z may have a narrow feature in this shape")
+        box = np.empty((2, FIRST_SHAPE + len(fixed), len(near)))
+        box[:, 1:] = np.array([0.0, 1.0, *(value or 0.0 for value in fixed)])[:, None]
+        box[:, 0], box[:, which] = np.sort([side * near, side * far], axis=0), (cuts[piece], cuts[piece + 1])
+        least, _, start, end, bend, _, rough = bounds.enclose(box[0], box[1], which)
+        log_share = np.log(far - near) - least - log_z
+        is_tame = (rough < 1) & (2 * bend < 16 - np.minimum(log_share, 0))
+        unseen = np.where(is_tame, np.where(rough > 0, log_share + np.log(rough), -np.inf), log_share)
+        is_out_of_range = ~np.isfinite(start) & ~np.isfinite(end) & ((far < 1e-30) | (near > 1e30))
+        fails = ~(unseen < np.log(1e-14)) & ~is_out_of_range
+        edges = np.exp(np.log(near[fails, None]) * (1 - _PARTS) + np.log(far[fails, None]) * _PARTS)
+        near, far = edges[:, :-1].ravel(), edges[:, 1:].ravel()
+        side, piece = (np.repeat(column[fails], len(_PARTS) - 1) for column in (side, piece))

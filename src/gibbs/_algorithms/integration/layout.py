@@ -43,7 +43,7 @@ def survey(
     rtol: float = DEFAULT_RTOL,
 ) -> Survey:
     """Integrate one density, and report its layout."""
-    problem = Problem(family, rtol, thorough=True)
+    problem = Problem(family, rtol, dense_scan=True)
     surveyor = Surveyor(problem)
     parameters = tuple(map(float, (f, scale, *shapes)))
     evaluate(surveyor, LOG_PARTITION, (0.0, *parameters))

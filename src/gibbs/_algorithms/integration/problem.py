@@ -1,27 +1,45 @@
 """What the integrator needs to know about a loss and a support."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
+from gibbs._backends.intervals import make_bounds
+from gibbs._model.energy import MOST_ROOTS
 from gibbs._base.arrays import Array, Values
 from gibbs._model.family import Family
 from gibbs._model.support import Finite, point_inside
-from gibbs._native.quadrature import MAX_BREAKPOINTS
+from gibbs._native.quadrature import MAX_BREAKPOINTS, Bounds
 
+from .atoms import possible_atoms, refuse_atoms
 from .faults import fault_error
 
 DEFAULT_RTOL = 1e-10
 FIRST_SHAPE = 3
+# Up to this many integrals of a loss that could not be traced get the dense scan.
+FEW = 8
+
+
+@lru_cache(128)
+def bounds_of(family: Family, always: bool = False) -> Bounds | None:
+    """None if the loss was not traced or, unless ``always``, if its one peak at f can hide nothing."""
+    formula = family.energy.formula
+    is_needed = always or not family.is_unimodal
+    return make_bounds(formula.expression, formula.is_residual) if formula and is_needed else None
+
+
+def needs_dense_scan(family: Family, n_integrals: int) -> bool:
+    return n_integrals <= FEW and not family.energy.is_compiled
 
 
 class Problem:
-    """A loss on a support, without the values of its arguments. ``thorough`` means a denser scan."""
+    """A loss on a support, without the values of its arguments."""
 
-    def __init__(self, family: Family, rtol: float = DEFAULT_RTOL, thorough: bool = False) -> None:
+    def __init__(self, family: Family, rtol: float = DEFAULT_RTOL, dense_scan: bool = False) -> None:
         support = family.support
         self.family, self.energy, self.is_residual = family, family.energy.kernel, family.is_residual
-        self.rtol, self.thorough = rtol, thorough
+        self.rtol, self.dense_scan, self.bounds = rtol, dense_scan, bounds_of(family)
         self.n_args = FIRST_SHAPE + len(family.shapes)
         self.limits, self.point_inside = support.limits, point_inside(support)
         self.kind = (
@@ -34,9 +52,10 @@ class Problem:
         self.switches = unsolved + [switch.kernel for switch in switches if switch.roots is not None]
         self.n_unsolved = len(unsolved)
         self.overflows = family.energy.count_overflows
-        self.may_be_periodic = family.energy.may_be_periodic
+        n_roots = sum(len(switch.roots or ()) for switch in switches)
+        self.marks_every_branch = family.energy.switches is not None and not unsolved and n_roots <= MOST_ROOTS
         # Asking for them takes the GIL once a block, which a smooth loss is spared.
-        wanted = self.kind != "finite" and family.energy.may_have_breakpoints
+        wanted = self.kind != "finite" and (family.energy.may_have_breakpoints or possible_atoms(family))
         self.breakpoints: Callable[..., Array] | None = self.own_breakpoints if wanted else None
 
         shapes = list(enumerate(family.shapes.values(), FIRST_SHAPE))
@@ -47,6 +66,7 @@ class Problem:
         """A row for each sample of a block: in u for a residual loss, else in y."""
         shape = dict(zip(self.family.shapes, others, strict=False))
         with np.errstate(all="ignore"):
+            refuse_atoms(self.family, f, scale, *others[: len(shape)])
             return as_rows(self.family.energy.breakpoints(f, shape), len(f))
 
     def error(self, fault: str, where: float, detail: float, arguments: list[float], in_u: bool) -> Exception:

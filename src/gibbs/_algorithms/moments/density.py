@@ -79,8 +79,8 @@ class Density:
         """E[g(y, *args[g_args])] for args = (y, f, scale, *shapes, *extra), once for each distinct sample."""
         sets, index = distinct([*self.args, *extra])
         # The scan is as dense as for log Z, so that both see the same wells.
-        thorough = int(np.prod(self.shape)) <= integration.FEW and sets.shape[1] <= 8 * integration.FEW
-        kernel = integration.expectation_kernel(self.family, g, tuple(g_args), thorough=thorough, **options)
+        dense = integration.needs_dense_scan(self.family, max(math.prod(self.shape), sets.shape[1] // 8))
+        kernel = integration.expectation_kernel(self.family, g, tuple(g_args), dense_scan=dense, **options)
         if 2 * sets.shape[1] > index.size:
             return np.asarray(evaluate(kernel, ENERGY, same_ndim(0.0, *self.args, *extra)))
         return np.asarray(evaluate(kernel, ENERGY, (0.0, *sets))[index])
@@ -120,7 +120,7 @@ class Density:
             centre = [own[0]] if other.family.is_residual else []
             return [*centre, *other.limits, *integration.breakpoints_in_y(other.family, *own)]
 
-        return {"g_breakpoints": breakpoints}
+        return {"g_breakpoints": breakpoints, "other": other.family}
 
     def _frame(self) -> tuple[Values, Values]:
         """A point near the mass and a unit: errors are relative to the spread, and nothing overflows."""

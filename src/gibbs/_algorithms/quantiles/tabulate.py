@@ -30,6 +30,8 @@ from .panels import (
 # The integrator takes a heavy tail from FAR times the spread on or, if draws can land there, from FARTHEST.
 FAR, FARTHEST = 2.0**100, 2.0**480
 LOG_RAREST_DRAW = -45.0
+# A tail is checked in stretches over which its log mass falls by this much.
+STRETCH = 6.0
 TO_RUNNING_MEAN = running_mean_matrix()
 GUESS_NODES = (1 - np.cos(np.pi * (np.arange(GUESS_TERMS) + 0.5) / GUESS_TERMS)) / 2
 # A typical table takes under 1 MB.
@@ -77,7 +79,22 @@ def build_table(
     # Two independent integrations of one density: if they differ, one has missed something.
     if not abs(log_total - survey.log_z) <= 1e-9 + 2 * survey.error:
         return None
+    if integration.bounds_of(family) and not _is_confirmed(family, parameters, panels, masses, log_total):
+        return None
     return _assemble(panels, masses, log_total)
+
+
+def _is_confirmed(
+    family: Family, parameters: tuple[float, ...], panels: Panels, masses: Array, log_total: float
+) -> bool:
+    """Whether integrals agree all along the tails, where a peak that is nothing beside Z would still show."""
+    tails = np.log(np.minimum(np.cumsum(masses), np.cumsum(masses[::-1])[::-1])) - TOTAL_BITS * LN2
+    starts = np.flatnonzero(np.diff(np.maximum(tails, -DEPTH) // STRETCH, prepend=np.nan))
+    ends = np.append(panels.left[starts], panels.right[-1])
+    exact = evaluate(integration.log_integral_kernel(family), LOG_PARTITION, (0.0, *parameters, ends[:-1], ends[1:]))
+    own = np.log(np.add.reduceat(masses, starts)) - TOTAL_BITS * LN2 + log_total
+    is_beyond = np.maximum(exact, own) - log_total < 4 * STRETCH - DEPTH
+    return bool(np.all(is_beyond | (np.abs(exact - own) <= 1e-9 + 1e-12 * np.abs(exact))))
 
 
 def _first_edges(

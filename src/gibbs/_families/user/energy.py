@@ -15,7 +15,7 @@ from gibbs._base.arrays import Values
 from gibbs._core import ENERGY, LOG_PARTITION, Kernel
 from gibbs._expr.graph import SHAPE
 from gibbs._families.user.breakpoints import Breakpoints
-from gibbs._model.energy import Energy
+from gibbs._model.energy import MOST_ROOTS, Energy
 from gibbs._model.family import Family
 from gibbs._model.parameter import SCALE, F, Parameter
 from gibbs._model.support import Reals
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from gibbs._families.user.untraced import Untraced
 
 _DIMENSIONS_KEPT = 32
-# The integrator takes a limited number, from up to two losses at once, and finds the rest by itself.
-_MAX_FOUND_BREAKPOINTS = 100
 
 
 class UserEnergy(Energy):
@@ -45,14 +43,6 @@ class UserEnergy(Energy):
         return self.definition.switches
 
     @cached_property
-    def shape_branches(self) -> Sequence[Formula]:  # type: ignore[override]
-        return self.formula.shape_branches if self.formula else ()
-
-    @cached_property
-    def may_be_periodic(self) -> bool:  # type: ignore[override]
-        return self.formula is None or self.formula.may_be_periodic
-
-    @cached_property
     def may_have_breakpoints(self) -> bool:  # type: ignore[override]
         # A function can give different numbers of them for different arguments.
         ones = {shape.name: 1.0 for shape in self.shapes}
@@ -61,8 +51,8 @@ class UserEnergy(Energy):
 
     def breakpoints(self, f: Values, shape: Mapping[str, Values]) -> Sequence[Values]:
         declared, values = self.points.at(f, shape, not self.definition.is_residual), tuple(shape.values())
-        found = [*self.definition.roots(f, values), *self.definition.wells(f, values)]
-        return [*declared, *found[:_MAX_FOUND_BREAKPOINTS]]
+        found = self.definition.roots(f, values)
+        return [*declared, *found[:MOST_ROOTS]]
 
     def log_prob_kernel(self, n_args: int) -> Kernel | None:
         return self.formula.log_prob_kernel(n_args) if self.formula else None

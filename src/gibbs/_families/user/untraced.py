@@ -45,8 +45,6 @@ class Untraced:
     def roots(self, f: Values, shapes: Sequence[Values]) -> list[Values]:
         return []
 
-    wells = roots
-
     def count_overflows(self, y: float, f: float, scale: float, *shapes: float) -> int:
         """How many operations overflow at this point, as NumPy's scalars report it."""
         with np.errstate(all="ignore"):

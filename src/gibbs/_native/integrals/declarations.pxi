@@ -1,10 +1,41 @@
+cdef extern from "bounds/bounds.h" nogil:
+    enum:
+        BOUND_PIECES, BOUND_BYTES, BOUND_COUNT, BOUND_NO_BRANCH, BOUND_ONE_BRANCH
+
+    const char* bound_names[]
+    const int bound_arities[]
+
+    ctypedef struct bound_instruction:
+        int op
+        int operand[3]
+        unsigned inputs
+        double constant
+
+    ctypedef struct bound_program:
+        const bound_instruction* instructions
+        int n_instructions, n_hoisted
+
+    ctypedef struct bound_query:
+        double low[GIBBS_MAX_ARGS][BOUND_PIECES]
+        double high[GIBBS_MAX_ARGS][BOUND_PIECES]
+        int along, branches
+        double* least
+        double* greatest
+        double* start
+        double* end
+        double* bend
+        double* slack
+        double* rough
+
+    void (*bound_enclose[GIBBS_ISA_COUNT])(const bound_program*, bound_query*, void*) noexcept
+
 cdef extern from "quadrature/quadrature.h" nogil:
     enum:
         QUAD_MAX_SWITCHES, QUAD_MAX_ANCHORS, QUAD_MAX_PANELS
         QUAD_INTERVAL, QUAD_INTEGERS, QUAD_FINITE
         QUAD_OK, QUAD_RAISED, QUAD_NAN, QUAD_HEAVY_TAIL, QUAD_STRONG_POLE, QUAD_BOTTOMLESS, QUAD_EMPTY
         QUAD_OVERFLOW, QUAD_EXHAUSTED, QUAD_INACCURATE, QUAD_IRREGULAR, QUAD_UNDECIDED, QUAD_DIVERGENT
-        QUAD_RETRY
+        QUAD_UNPROVEN, QUAD_RETRY
 
     ctypedef struct quad_kernel:
         void* object
@@ -17,10 +48,12 @@ cdef extern from "quadrature/quadrature.h" nogil:
         void* owner
         quad_kernel energy
         quad_kernel switches[QUAD_MAX_SWITCHES]
-        int n_switches, n_unsolved, n_args, kind
+        int n_switches, n_unsolved, marks_every_branch, n_args, kind
+        const bound_program* bounds[2]
+        int n_bounded[2]
         const double* values
         int64_t n_values
-        int residual, exact, periodic, thorough
+        int residual, exact, dense_scan
         double rtol
 
     ctypedef struct quad_sample:
@@ -54,6 +87,7 @@ cdef extern from "quadrature/quadrature.h" nogil:
         quad_kernel kernel
         int n_args
         double arg[GIBBS_MAX_ARGS]
+        double other[GIBBS_MAX_ARGS]
         double atol
 
     ctypedef struct quad_work:
@@ -66,7 +100,7 @@ cdef extern from "quadrature/quadrature.h" nogil:
     int quad_find_end(quad_work*, const quad_sample*, int, double*, quad_result*)
     int quad_differentiate(quad_work*, quad_derivatives*, quad_result*)
     int quad_expect(quad_work*, const quad_observable*, double*, quad_result*)
-    int quad_remote_part(quad_work*, const quad_sample*, double, double, quad_result*)
+    int quad_tail_part(quad_work*, const quad_sample*, double, double, quad_result*)
     int quad_pole_part(quad_work*, const quad_sample*, double, double, double, quad_result*)
     int quad_steep_part(quad_work*, const quad_sample*, quad_result*)
     int quad_separate_peak(quad_work*, const quad_sample*, quad_result*)

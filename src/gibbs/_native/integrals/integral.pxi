@@ -10,6 +10,7 @@ FAULTS = {
     QUAD_EXHAUSTED: "exhausted",
     QUAD_INACCURATE: "inaccurate",
     QUAD_IRREGULAR: "irregular",
+    QUAD_UNPROVEN: "unproven",
     QUAD_UNDECIDED: "undecided",
     QUAD_DIVERGENT: "divergent",
 }
@@ -65,7 +66,7 @@ cdef void put_all(Task* task, double value) noexcept nogil:
 
 
 cdef class Integral(Kernel):
-    """A kernel that integrates exp(-energy) for each sample. ``problem`` is a numeric.problem.Problem."""
+    """A kernel that integrates exp(-energy) for each sample. ``problem`` is an integration Problem."""
 
     cdef quad_model model
     cdef readonly object problem
@@ -89,15 +90,21 @@ cdef class Integral(Kernel):
             self.model.n_switches += 1
         self.model.n_unsolved = min(problem.n_unsolved, self.model.n_switches)
         self.model.n_args, self.model.residual = problem.n_args, problem.is_residual
-        self.model.thorough, self.model.rtol = problem.thorough, problem.rtol
-        self.model.periodic = problem.may_be_periodic
+        self.model.dense_scan, self.model.rtol = problem.dense_scan, problem.rtol
+        self.model.marks_every_branch = problem.marks_every_branch
+        self.bound_by(0, problem.bounds)
         self.model.kind = ("interval", "integers", "finite").index(problem.kind)
         if self.model.kind == QUAD_FINITE:
             self.model.values, self.model.n_values = &values[0], len(values)
         for i in range(problem.n_args):
             self.unbounded_from[i] = problem.unbounded_from.get(i, -INFINITY)
         self.recentres = self.is_residual and self.model.kind != QUAD_FINITE
-        self.cost = 20_000 if problem.thorough else 150 if isfinite(self.high - self.low) else 3000
+        self.cost = 20_000 if problem.dense_scan else 150 if isfinite(self.high - self.low) else 3000
+
+    cdef void bound_by(self, int which, Bounds bounds) noexcept:
+        """Somebody must keep them alive."""
+        if bounds is not None:
+            self.model.bounds[which], self.model.n_bounded[which] = &bounds.program, bounds.n_args
 
     cdef quad_kernel adopt(self, Kernel kernel):
         """Make room for a kernel that this one calls. Somebody must keep it alive."""

@@ -72,7 +72,7 @@ cdef class LogIntegral(Integral):
             return QUAD_RAISED if status == QUAD_RAISED else QUAD_RETRY
         low, high, pole = low - task.origin, high - task.origin, pole - task.origin
         if isnan(pole):
-            return quad_remote_part(task.work, &task.sample, low, high, &task.result)
+            return quad_tail_part(task.work, &task.sample, low, high, &task.result)
         return quad_pole_part(task.work, &task.sample, low, pole, high, &task.result)
 
     cdef int solve(self, Task* task) noexcept nogil:

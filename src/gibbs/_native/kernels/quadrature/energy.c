@@ -26,13 +26,16 @@ gibbs_block *quad_prepare(kernel_call *call, const double *arg, int n_args, cons
     return block;
 }
 
-int quad_run(quad_work *work, quad_kernel kernel, gibbs_block *block) {
+int quad_spend(quad_work *work, int evaluations, double where) {
     const int64_t before = work->evaluations;
-    work->evaluations += block->n;
-    if (before >> 14 != work->evaluations >> 14) {
-        if (work->model->interrupted(work->caller)) return QUAD_RAISED;
-        if (before > MAX_EVALUATIONS) return report(work, QUAD_EXHAUSTED, *(const double *)block->arg[0], 0);
-    }
+    work->evaluations += evaluations;
+    if (before >> 14 == work->evaluations >> 14) return QUAD_OK;
+    if (work->model->interrupted(work->caller)) return QUAD_RAISED;
+    return before > MAX_EVALUATIONS ? report(work, QUAD_EXHAUSTED, where, 0) : QUAD_OK;
+}
+
+int quad_run(quad_work *work, quad_kernel kernel, gibbs_block *block) {
+    TRY(quad_spend(work, (int)block->n, *(const double *)block->arg[GIBBS_Y]));
     block->scratch = (char *)work->caller->scratch + kernel.scratch;
     return work->model->run(kernel.object, block) ? QUAD_RAISED : QUAD_OK;
 }

@@ -8,17 +8,22 @@
 #define HUGE_FACTOR 1e250
 /* No more integers than this are added up whole, without a scan. */
 #define SHORT_SUM 512
-#define THOROUGH_SUM (1 << 16)
+#define DENSE_SUM (1 << 16)
 
 quad_work *quad_open(const quad_model *model, gibbs_block *caller, int n_varied) {
     const size_t n_factors = n_varied + n_varied * (n_varied + 1) / 2;
     const size_t n_spare = n_varied ? (n_varied + 1) * (n_varied + 4) / 2 + 1 : 0;
     const size_t rows = (n_factors + n_spare) * sizeof(double[GIBBS_BLOCK]);
-    quad_work *work = malloc(sizeof *work + rows + (n_factors + 1) * sizeof(component));
+    size_t bounds[2];
+    for (int i = 0; i < 2; i++) bounds[i] = model->bounds[i] ? model->bounds[i]->n_instructions * BOUND_BYTES + 64 : 0;
+    quad_work *work = malloc(sizeof *work + rows + (n_factors + 1) * sizeof(component) + bounds[0] + bounds[1]);
     if (!work) return NULL;
     work->factors = (void *)(work + 1);
     work->spare = work->factors + n_factors;
     work->components = (void *)(work->spare + n_spare);
+    work->enclosures[0] = work->components + n_factors + 1;
+    work->enclosures[1] = (char *)work->enclosures[0] + bounds[0];
+    work->queries[0].is_exact = work->queries[1].is_exact = false;
     work->model = model;
     work->caller = caller;
     work->survey = NULL;
@@ -45,9 +50,9 @@ static int64_t count_below(const quad_model *model, double limit, bool inclusive
 /* The panels that need no scan: a whole list, or the stretches between anchors. */
 static int plan_plainly(quad_work *work) {
     work->n_pending = work->n_series = 0;
-    if (work->listed) return quad_push(work, work->low, work->high, -1);
+    if (work->listed) return quad_push(work, work->low, work->high, NO_TERM);
     for (int i = 1; i < work->n_anchors; i++)
-        TRY(quad_push(work, work->anchors[i - 1], work->anchors[i], -1));
+        TRY(quad_push(work, work->anchors[i - 1], work->anchors[i], NO_TERM));
     return QUAD_OK;
 }
 
@@ -72,18 +77,26 @@ static int add_listed(quad_work *work) {
 static int integrate_once(quad_work *work) {
     work->log_total = NAN;
     if (work->listed) return add_listed(work);
-    if (work->hasty) {
+    if (work->skips_scan) {
         int status = integrate_plainly(work);
         if (status != QUAD_RETRY) return status;
-        work->hasty = false;
+        work->skips_scan = false;
     }
-    TRY(quad_scan(work));
-    if (work->listed) return add_listed(work);
-    memcpy(work->bound, work->energy, (work->n_points + PADDING) * sizeof *work->bound);
-    if (work->survey) work->survey->n_poles = 0;
-    TRY(quad_plan(work));
-    work->log_total = work->log_unit - work->shift;
-    return quad_refine(work);
+    for (int round = 1;; round++) {
+        TRY(quad_scan(work));
+        if (work->listed) return add_listed(work);
+        memcpy(work->bound, work->energy, (work->n_points + PADDING) * sizeof *work->bound);
+        if (work->survey) work->survey->n_poles = 0;
+        TRY(quad_plan(work));
+        work->log_total = work->log_unit - work->shift;
+        const double expected = work->least_energy;
+        const int status = quad_refine(work);
+        /* A well far deeper than the scan saw may be a pole, or need a base of its own. */
+        const bool is_news = work->model->bounds[0] && work->least_energy < expected - RESOLVED_RISE;
+        if (status == QUAD_RAISED || !is_news || round == MAX_ATTEMPTS || !quad_add_anchor(work, work->mode))
+            return status;
+        work->evaluations = 0;
+    }
 }
 
 static bool anchor_found_breaks(quad_work *work) {
@@ -102,6 +115,7 @@ void quad_set_effort(quad_work *work, int attempt) {
 int quad_solve(quad_work *work) {
     const component *mass = work->components;
     work->n_components = 1;
+    work->other = NULL;
     work->components[0].floor = 0;
     work->evaluations = 0;
     work->n_found = 0;
@@ -137,7 +151,8 @@ void quad_load(quad_work *work, const quad_sample *sample) {
     work->evaluations = 0;
     work->base = work->raggedness = 0;
     work->reference = work->mode = work->where = work->detail = NAN;
-    work->walled[0] = work->walled[1] = false;
+    work->walled[0] = work->walled[1] = work->is_unproven = false;
+    work->centre = work->horizon = NAN;
     work->listed = model->kind == QUAD_FINITE;
     work->n_anchors = work->n_points = work->n_wells = 0;
     work->wells_span[0] = INFINITY, work->wells_span[1] = -INFINITY;
@@ -148,11 +163,11 @@ void quad_load(quad_work *work, const quad_sample *sample) {
         work->low = ceil(sample->low);
         work->high = floor(sample->high) + 1;
         work->unit = larger(work->unit, 1);
-        work->listed = work->high - work->low <= (model->thorough ? THOROUGH_SUM : SHORT_SUM) &&
+        work->listed = work->high - work->low <= (model->dense_scan ? DENSE_SUM : SHORT_SUM) &&
                        magnitude(work->low, work->high) <= 0x1p53;
     }
-    work->hasty =
-        !is_discrete(work) && !model->thorough && !model->n_unsolved && isfinite(work->high - work->low);
+    work->skips_scan =
+        !is_discrete(work) && !model->dense_scan && !model->n_unsolved && isfinite(work->high - work->low);
     if (work->listed) return;
     if (isfinite(work->low)) work->anchors[work->n_anchors++] = work->low;
     if (isfinite(work->high)) work->anchors[work->n_anchors++] = work->high;
@@ -242,11 +257,11 @@ static void trim_envelope(quad_work *work, const ray *along) {
 }
 
 static int average_once(quad_work *work) {
-    if (work->listed || work->hasty) {
+    if (work->listed || work->skips_scan) {
         TRY(plan_plainly(work));
         int status = quad_refine(work);
         if (status != QUAD_RETRY) return status;
-        work->hasty = false;
+        work->skips_scan = false;
     }
     if (anchor_found_breaks(work) || work->n_points == 0) TRY(quad_scan_once(work));
     TRY(find_envelope(work));
@@ -287,6 +302,7 @@ static int expect(quad_work *work, const quad_observable *observable, double *me
     component *product = &work->components[1];
     work->context = (void *)observable;
     work->fill_factors = observe;
+    work->other = work->model->bounds[1] ? observable->other : NULL;
     work->n_components = 2;
     TRY(quad_probe(work, y, share));
     TRY(observe(work, y, NODES));

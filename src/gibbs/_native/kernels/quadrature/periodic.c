@@ -1,5 +1,6 @@
 /* Irregular terms that recur along a sum, such as a bonus at every multiple of 100. The scan's rungs and a
- * long panel's nodes may all fall between them, so a run of consecutive integers is searched for them. */
+ * long panel's nodes may all fall between them, so a run of consecutive integers is searched for them.
+ * Only a loss that could not be traced needs this. */
 #include "work.h"
 
 #define RUN GIBBS_BLOCK
@@ -28,8 +29,7 @@ typedef struct {
 } pattern;
 
 static bool is_in_core(const quad_work *work, const pattern *found, double y) {
-    /* The roots that the scan has found may be the first of an endless row. */
-    for (int i = 0; i < work->n_anchors && !work->model->n_unsolved; i++)
+    for (int i = 0; i < work->n_anchors; i++)
         if (fabs(y - work->anchors[i]) < CORE) return true;
     return fabs(y - found->centre) < CORE;
 }

@@ -74,6 +74,7 @@ static double position(const quad_work *work, const ray *along, double at) {
 
 static int push_between(quad_work *work, const ray *along, double near, double far, int term) {
     double a = position(work, along, near), b = position(work, along, far);
+    if (term == GAP) return quad_push_gap(work, smaller(a, b), larger(a, b));
     return quad_push(work, smaller(a, b), larger(a, b), term);
 }
 
@@ -219,6 +220,9 @@ static int plan_tail(quad_work *work, const ray *along, int first, int last, dou
     const double power = exponent(work, along, before, last),
                  previous = exponent(work, along, earlier, before);
     const double noise = rounding(work, energy);
+    /* Terms with gaps between them show no growth, and are left to the proof. */
+    if (work->model->bounds[0] && larger(bound(work, along, before), bound(work, along, earlier)) == INFINITY)
+        return QUAD_OK;
     const bool accelerating = power > noise && previous > -noise && power > 1.5 * previous;
     if (work->survey) work->survey->tails[along->sign > 0] = (quad_tail){y, power, -INFINITY};
     const int halfway = end > FAR ? step_by(work, along, last, -1, sqrt(end), first) : first;
@@ -247,11 +251,18 @@ static int plan_tail(quad_work *work, const ray *along, int first, int last, dou
     return add_series(work, along, edge);
 }
 
-/* Among many wells, the scan may have missed others: how far along a ray its word is not to be taken. */
+/* Among many wells, the scan may have missed others: how far along a ray to doubt it, without a proof. */
 static double rugged_reach(const quad_work *work, const ray *along) {
     const double *span = work->wells_span, margin = span[1] - span[0];
-    if (work->n_wells < RUGGED) return 0;
+    if (work->n_wells < RUGGED || work->model->bounds[0]) return 0;
     return larger(0, along->sign > 0 ? span[1] + margin - along->origin : along->origin - span[0] + margin);
+}
+
+/* How far along a ray the energy can be evaluated at all. */
+static double defined_length(const quad_work *work, const ray *along, int first) {
+    for (int j = first + 1; j < along->count && !work->all_finite; j++)
+        if (!(work->energy[point(along, j)] > -INFINITY)) return distance(work, along, j - 1);
+    return fabs(along->stop - along->origin);
 }
 
 static int plan_ray(quad_work *work, const ray *along, double *divergence) {
@@ -277,19 +288,25 @@ static int plan_ray(quad_work *work, const ray *along, double *divergence) {
     if (near * 1.3 > length) near = length;
     double far = last_heavy + 2 <= last ? distance(work, along, last_heavy + 2) : length;
     if (isinf(far)) far = distance(work, along, last);
+    const int n_series = work->n_series;
     TRY(plan_pole(work, along, first, last, first_heavy, &pole, divergence));
+    const bool is_extrapolated = work->n_series > n_series;
     if (is_tail && isfinite(bound(work, along, last)))
         TRY(plan_tail(work, along, first, last, near, &tail, divergence));
     const double doubtful =
         smaller(rugged_reach(work, along), isinf(length) ? distance(work, along, last) : length);
-    if (*divergence != 0 || (is_empty && isnan(tail) && doubtful == 0)) return QUAD_OK;
+    if (*divergence != 0) return QUAD_OK;
+    const double defined = defined_length(work, along, first);
+    if (is_empty && isnan(tail) && doubtful == 0) return push_between(work, along, 0, defined, GAP);
     far = is_empty ? doubtful : larger(far, doubtful);
     if (!isnan(tail)) far = tail;
+    else if (larger(pole, far) < defined) TRY(push_between(work, along, larger(pole, far), defined, GAP));
 
-    int fine_panels = work->model->thorough ? 24 : 0;
+    int fine_panels = work->model->dense_scan ? 24 : 0;
     if (!isnan(pole)) {
         if (pole > tail) return report(work, QUAD_INACCURATE, along->origin, INFINITY);
-        return cover(work, along, pole, far, -1, 0);
+        if (!is_extrapolated) TRY(push_between(work, along, distance(work, along, first), pole, GAP));
+        return cover(work, along, pole, far, NO_TERM, 0);
     }
     near = smaller(near, far);
     if (fine_panels && flat >= first_heavy) near /= 16;
@@ -297,9 +314,9 @@ static int plan_ray(quad_work *work, const ray *along, double *divergence) {
     near = larger(near, smaller(far, is_discrete(work) ? NODES : fabs(along->origin) * 0x1p-38));
     /* A long panel of integers is evaluated at its excluded end, which must not be the support's. */
     const double start = is_discrete(work) ? smaller(near, NODES) : 0;
-    TRY(push_between(work, along, 0, start, -1));
-    TRY(push_between(work, along, start, near, -1));
-    return cover(work, along, near, far, -1, fine_panels);
+    TRY(push_between(work, along, 0, start, NO_TERM));
+    TRY(push_between(work, along, start, near, NO_TERM));
+    return cover(work, along, near, far, NO_TERM, fine_panels);
 }
 
 int quad_plan(quad_work *work) {

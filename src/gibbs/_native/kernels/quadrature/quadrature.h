@@ -2,7 +2,7 @@
 #ifndef GIBBS_QUADRATURE_H
 #define GIBBS_QUADRATURE_H
 
-#include "block.h"
+#include "bounds/bounds.h"
 
 #define QUAD_MAX_SWITCHES 64
 #define QUAD_MAX_ANCHORS 256
@@ -24,6 +24,7 @@ enum {
     QUAD_EXHAUSTED,   /* the cap on work was reached near `where` */
     QUAD_INACCURATE,  /* the error is `detail`, most of it from near `where` */
     QUAD_IRREGULAR,   /* a sum has recurring irregular terms near `where`, and too many to add one by one */
+    QUAD_UNPROVEN,    /* the cap on work was reached near `where`, in showing that no mass hides there */
     QUAD_UNDECIDED,   /* a mean is diverging at `where`, the end of the range, but ever more slowly */
     QUAD_DIVERGENT,   /* an expectation is `detail`: an infinity or NaN */
     QUAD_RETRY        /* internal: start again */
@@ -45,14 +46,17 @@ typedef struct {
     quad_kernel switches[QUAD_MAX_SWITCHES]; /* each changes sign at a kink or jump */
     int n_switches;
     int n_unsolved; /* the first switches, whose roots are not among the breakpoints */
+    int marks_every_branch; /* the breakpoints are all the kinks and jumps that there are */
+    /* Of the energy, and of another that an observable reads. NULL where there is none, or nothing can hide. */
+    const bound_program *bounds[2];
+    int n_bounded[2]; /* their numbers of arguments */
     int n_args;
     int kind;
     const double *values; /* of a finite support, ascending */
     int64_t n_values;
     int residual; /* the energy sees y only through y - f */
     int exact;    /* the energy's derivatives are exact, not differences */
-    int periodic; /* the energy may have a periodic part */
-    int thorough; /* few integrals are wanted, so scan densely */
+    int dense_scan;
     double rtol;
 } quad_model;
 
@@ -93,7 +97,7 @@ typedef struct {
 typedef struct {
     quad_kernel kernel;
     int n_args;
-    double arg[GIBBS_MAX_ARGS];
+    double arg[GIBBS_MAX_ARGS], other[GIBBS_MAX_ARGS]; /* its own, and those of the other energy */
     double atol;
 } quad_observable;
 
@@ -114,7 +118,7 @@ int quad_differentiate(quad_work *work, quad_derivatives *derivatives, quad_resu
 int quad_expect(quad_work *work, const quad_observable *observable, double *mean, quad_result *result);
 /* Narrows a result for the whole support to (low, high), where that reaches beyond the point at which
  * the energy or y overflows. QUAD_RETRY if it does not. */
-int quad_remote_part(quad_work *work, const quad_sample *whole, double low, double high, quad_result *result);
+int quad_tail_part(quad_work *work, const quad_sample *whole, double low, double high, quad_result *result);
 /* The integral over a very short range that holds a pole, or QUAD_RETRY. */
 int quad_pole_part(quad_work *work, const quad_sample *whole, double low, double pole, double high,
                    quad_result *result);

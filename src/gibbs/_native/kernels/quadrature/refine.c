@@ -3,7 +3,7 @@
 
 /* Off centre, so that a kink at a round number does not fall between two panels unseen. */
 #define SPLIT 0.4873
-#define HASTY_DEPTH 3
+#define UNSCANNED_DEPTH 3
 
 static bool is_direct(const quad_work *work, const panel *of) {
     return work->listed || (is_discrete(work) && of->high - of->low < DIRECT_SUM);
@@ -28,11 +28,7 @@ void quad_nodes(const quad_work *work, const panel *of, double *y, int *count) {
     }
 }
 
-static bool is_wider_than(const panel *of, double roundings) {
-    return of->high - of->low >= larger(roundings * DBL_EPSILON * magnitude(of->low, of->high), 0x1p-1010);
-}
-
-/* A dip between nodes may go much deeper than they show. */
+/* A dip between nodes may go much deeper than they show. It is all there is to go by without a proof. */
 static bool hides_well(const quad_work *work, const double *energy, double log_factor) {
     int any;
     quad_any_well[work->isa](energy, NODES, RESOLVED_RISE, &any);
@@ -134,6 +130,33 @@ static int split(quad_work *work, const panel *of, double at, double relative_er
     return QUAD_OK;
 }
 
+/* What is left to do about a panel that has converged, but may hide something over the stretch `doubtful`. */
+static int look_closer(quad_work *work, const panel *of, const double *doubtful, bool is_light) {
+    if (work->skips_scan && of->depth >= UNSCANNED_DEPTH) return QUAD_RETRY;
+    if (is_light && of->term == NO_TERM && !work->skips_scan) return quad_push(work, of->low, of->high, GAP);
+    const double width = of->high - of->low, middle = of->low + SPLIT * width;
+    if (doubtful[1] - doubtful[0] > width / 2) return split(work, of, is_discrete(work) ? floor(middle) : middle, INFINITY, 0);
+    const double edges[] = {of->low, doubtful[0], doubtful[1], of->high};
+    for (int i = 0; i < 3; i++) {
+        TRY(quad_push(work, edges[i], edges[i + 1], of->term));
+        if (edges[i] < edges[i + 1]) work->pending[work->n_pending - 1].depth = of->depth + 1;
+    }
+    return QUAD_OK;
+}
+
+static int accept_if_proven(quad_work *work, const panel *of, const quad_measure *measures, const double *sizes,
+                            bool is_noise, records *most) {
+    double doubtful[2] = {NAN, NAN};
+    if (work->model->bounds[0] && !is_direct(work, of)) TRY(quad_prove_panel(work, of, sizes[0], doubtful));
+    if (isnan(doubtful[0]) || !can_split(of)) {
+        accept(work, of, measures, is_noise, most);
+        return QUAD_OK;
+    }
+    bool is_light = true;
+    for (int k = 0; k < work->n_components; k++) is_light &= measures[k].size < work->tolerance / 256 * sizes[k];
+    return look_closer(work, of, doubtful, is_light);
+}
+
 /* Accepts or splits a panel. `sizes` estimate the totals of the components' absolute values. */
 static int judge(quad_work *work, const panel *of, const quad_measure *measures, const double *sizes,
                  bool suspect, records *most) {
@@ -144,23 +167,19 @@ static int judge(quad_work *work, const panel *of, const quad_measure *measures,
         double allowed = work->tolerance * larger(sizes[k], work->components[k].floor * sizes[0]);
         if (measures[k].error > excess * allowed) excess = measures[k].error / allowed, worst = k;
     }
-    if (worst >= 0 && work->hasty && of->depth >= HASTY_DEPTH) return QUAD_RETRY;
-    if (worst < 0 || is_direct(work, of) || !is_wider_than(of, 0x1p13) || of->depth == UINT8_MAX) {
-        accept(work, of, measures, false, most);
-        return QUAD_OK;
-    }
+    if (worst >= 0 && work->skips_scan && of->depth >= UNSCANNED_DEPTH) return QUAD_RETRY;
+    if (worst < 0 || is_direct(work, of) || !can_split(of))
+        return accept_if_proven(work, of, measures, sizes, false, most);
     const double relative = measures[worst].error / measures[worst].size;
     const double noise_limit = larger(1e-6, 64 * DBL_EPSILON * fabs(work->base));
     const int stalls = relative < noise_limit && relative > of->parent_error / 4 ? of->stalls + 1 : 0;
     double at = of->low + SPLIT * (of->high - of->low);
-    if (!work->hasty && !work->raggedness && !suspect && (of->depth % 4 == 3 || stalls >= work->patience)) {
+    if (!work->skips_scan && !work->raggedness && !suspect && (of->depth % 4 == 3 || stalls >= work->patience)) {
         int kind;
         double where;
         TRY(quad_find_break(work, of, worst, &kind, &where));
-        if (kind == BREAK_NONE && stalls >= work->patience) {
-            accept(work, of, measures, true, most);
-            return QUAD_OK;
-        }
+        if (kind == BREAK_NONE && stalls >= work->patience)
+            return accept_if_proven(work, of, measures, sizes, true, most);
         if (kind == BREAK_INSIDE) {
             at = where;
             if (work->n_found < QUAD_MAX_ANCHORS) work->found[work->n_found++] = where;
@@ -170,7 +189,7 @@ static int judge(quad_work *work, const panel *of, const quad_measure *measures,
 }
 
 static int invalid_energy(quad_work *work, const double *y, const double *energy) {
-    if (work->hasty) return QUAD_RETRY;
+    if (work->skips_scan) return QUAD_RETRY;
     int i = 0;
     while (energy[i] > -INFINITY) i++;
     if (isnan(energy[i])) return report(work, QUAD_NAN, y[i], 0);
@@ -187,6 +206,9 @@ static panel next_panel(quad_work *work) {
     return next;
 }
 
+/* NaN if there has been no scan. */
+static double expected_mass(const quad_work *work) { return exp(work->log_total + work->shift - work->log_unit); }
+
 static int refine_batch(quad_work *work, records *most) {
     const int isa = work->isa, n_components = work->n_components;
     double y[GIBBS_BLOCK], energy[GIBBS_BLOCK + PADDING], density[NODES], range[BATCH][2], log_width[BATCH];
@@ -195,9 +217,15 @@ static int refine_batch(quad_work *work, records *most) {
     panel batch[BATCH];
     int counts[BATCH], n = 0;
     for (; n < BATCH && work->n_pending; n++) {
+        while (work->n_pending && work->pending[work->n_pending - 1].term == GAP) {
+            const panel gap = work->pending[--work->n_pending];
+            TRY(quad_prove_gap(work, &gap, larger(expected_mass(work), work->components[0].size)));
+        }
+        if (!work->n_pending) break;
         batch[n] = next_panel(work);
         quad_nodes(work, &batch[n], y + n * NODES, &counts[n]);
     }
+    if (!n) return QUAD_OK;
     TRY(quad_energy(work, y, n * NODES, energy));
     for (int p = 0; p < n; p++) {
         double *own = energy + p * NODES;
@@ -205,12 +233,12 @@ static int refine_batch(quad_work *work, records *most) {
         quad_range[isa](own, range[p]);
         const double least = range[p][0];
         if (!(least > -INFINITY)) return invalid_energy(work, y + p * NODES, own);
-        if (work->hasty && !(range[p][1] - least < HASTY_RANGE && fabs(least) < LARGE_ENERGY))
+        if (work->skips_scan && !(range[p][1] - least < UNSCANNED_RANGE && fabs(least) < LARGE_ENERGY))
             return QUAD_RETRY;
         log_width[p] = is_direct(work, &batch[p]) ? 0 : log(batch[p].high - batch[p].low);
         if (least < INFINITY && !((work->shift - least) + (log_width[p] - work->log_unit) < 100))
             change_unit(work, least, log_width[p], &most->mass);
-        for (int i = 0; least < work->least_energy && !work->hasty; i++)
+        for (int i = 0; least < work->least_energy && !work->skips_scan; i++)
             if (own[i] == least) work->least_energy = least, work->mode = y[p * NODES + i];
     }
     if (isnan(work->shift)) return QUAD_OK;
@@ -224,11 +252,10 @@ static int refine_batch(quad_work *work, records *most) {
         for (int k = 0; k < n_components; k++)
             sizes[k] += larger(measures[p][k].size - 4 * measures[p][k].error, 0);
     }
-    if (!isnan(work->log_total))
-        sizes[0] = larger(sizes[0], exp(work->log_total + work->shift - work->log_unit));
+    sizes[0] = larger(expected_mass(work), sizes[0]);
     for (int p = 0; p < n; p++) {
         bool suspect = range[p][1] - range[p][0] > RESOLVED_RISE && !is_direct(work, &batch[p]) &&
-                       hides_well(work, energy + p * NODES, log_width[p] - work->log_unit);
+                       !work->model->bounds[0] && hides_well(work, energy + p * NODES, log_width[p] - work->log_unit);
         TRY(judge(work, &batch[p], measures[p], sizes, suspect, most));
     }
     return QUAD_OK;

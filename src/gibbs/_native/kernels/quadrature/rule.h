@@ -19,7 +19,7 @@
 /* Above this an energy's rounding would show in the density, so it is measured from a reference. */
 #define LARGE_ENERGY 8192.0
 /* Without a scan, the energy may vary by less than this over a panel. */
-#define HASTY_RANGE 36.0
+#define UNSCANNED_RANGE 36.0
 /* A well whose neighbouring points are no higher than this is wide enough for any panel to see. */
 #define RESOLVED_RISE 8.0
 

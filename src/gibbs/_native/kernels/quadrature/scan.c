@@ -89,7 +89,7 @@ static bool lay_out(quad_work *work, const ladder *rungs) {
 }
 
 int quad_scan_once(quad_work *work) {
-    int choice = work->model->thorough ? DENSEST_LADDER : USUAL_LADDER;
+    int choice = work->model->dense_scan ? DENSEST_LADDER : USUAL_LADDER;
     while (!lay_out(work, &LADDERS[choice]))
         if (++choice == N_LADDERS) return report(work, QUAD_EXHAUSTED, work->anchors[0], 0);
     const int n = work->n_points;
@@ -195,6 +195,21 @@ static int nothing_finite(quad_work *work) {
     return report(work, isnan(work->energy[at]) ? QUAD_NAN : QUAD_BOTTOMLESS, work->y[at], 0);
 }
 
+/* The rungs may all have fallen where the energy is infinite, but the bounds can find where it is not. */
+static int anchor_islands(quad_work *work) {
+    const double reach = is_discrete(work) ? 0x1p52 : DBL_MAX / 4;
+    bool added = false;
+    for (int r = 0; r < work->n_rays; r++) {
+        const ray *along = &work->rays[r];
+        const double low = smaller(along->origin, along->stop), high = larger(along->origin, along->stop);
+        double found;
+        if (work->energy[along->inner] != INFINITY) continue;
+        TRY(quad_find_finite(work, larger(low, -reach), smaller(high, reach), along->sign < 0, &found));
+        added |= quad_add_anchor(work, found);
+    }
+    return added ? QUAD_RETRY : QUAD_OK;
+}
+
 static bool falls_forever(const quad_work *work) {
     int first = 0, last = work->n_points - 1;
     while (work->energy[first] == -INFINITY || isnan(work->energy[first])) first++;
@@ -211,7 +226,13 @@ static int scan_round(quad_work *work, int *searches) {
         ++*searches;
         TRY(quad_find_roots(work));
     }
-    if (!weigh_scan(work)) return nothing_finite(work);
+    const bool is_empty = !weigh_scan(work);
+    if (work->model->bounds[0] && *searches == 1 && (is_empty || (is_discrete(work) && !work->all_finite))) {
+        ++*searches;
+        TRY(anchor_islands(work));
+    }
+    if (is_empty) return nothing_finite(work);
+    quad_set_horizon(work);
     if (*searches <= MAX_SEARCHES) {
         int status = quad_find_wells(work);
         *searches += status == QUAD_RETRY;
@@ -240,7 +261,7 @@ static int scan_until_settled(quad_work *work) {
 /* A sum may turn out to need listing, after which the scan's points do not count. */
 int quad_scan(quad_work *work) {
     const int status = scan_until_settled(work);
-    if (!is_discrete(work) || !work->model->periodic || (status && status != QUAD_EMPTY)) return status;
+    if (!is_discrete(work) || work->model->exact || (status && status != QUAD_EMPTY)) return status;
     TRY(quad_find_pattern(work));
     return work->listed ? QUAD_OK : status;
 }

@@ -104,5 +104,10 @@ int quad_integrate_smooth(quad_work *work, double low, double high, const double
             add_panel(&list, sample, work->anchors[k - 1], work->anchors[k]);
         list.end[list.n_samples++] = list.n_panels;
     }
-    return flush(work, &list, log_z);
+    TRY(flush(work, &list, log_z));
+    int converged[GIBBS_BLOCK], count = 0;
+    for (int sample = 0; sample < work->caller->n; sample++)
+        if (!isnan(log_z[sample])) converged[count++] = sample;
+    if (work->model->bounds[0]) quad_prove_samples(work, converged, count, 0, log_z);
+    return QUAD_OK;
 }

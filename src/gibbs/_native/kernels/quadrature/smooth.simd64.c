@@ -44,7 +44,7 @@ INLINE vec least_if_tame(const double *energy, vec low, vec high) {
     const vec rise = greatest - least;
     mask wild = gt(vmax(vabs(low), vabs(high)) * vmin(rise, splat(1)), COARSE_RATIO * (high - low));
     if (any_lane(gt(rise, splat(RESOLVED_RISE)))) wild = mask_or(wild, has_narrow_well(energy));
-    const mask in_range = mask_and(lt(rise, splat(HASTY_RANGE)), lt(vabs(least), splat(LARGE_ENERGY)));
+    const mask in_range = mask_and(lt(rise, splat(UNSCANNED_RANGE)), lt(vabs(least), splat(LARGE_ENERGY)));
     return choose(mask_and(in_range, mask_not(wild)), least, splat(NAN));
 }
 

@@ -1,4 +1,4 @@
-/* The state of one integral, and the stages that share it: scan, plan, refine. */
+/* The state of one integral, and the stages that share it: scan, plan, refine, prove. */
 #ifndef GIBBS_QUADRATURE_WORK_H
 #define GIBBS_QUADRATURE_WORK_H
 
@@ -52,11 +52,14 @@ typedef struct {
     int sign, inner, count; /* point j of the ray is point inner + sign * j of the scan */
 } ray;
 
+/* A gap has no nodes: the scan saw no mass there, which is still to be proved. */
+enum { NO_TERM = -1, GAP = -2 };
+
 /* For a sum, [low, high) holds integers, or indices into a list. */
 typedef struct {
     double low, high;
     float parent_error; /* relative to its own mass */
-    int16_t term;       /* of the series for a tail or pole that it belongs to, or -1 */
+    int16_t term;       /* of the series for a tail or pole that it belongs to, or one of the above */
     uint8_t depth, stalls;
 } panel;
 
@@ -89,7 +92,7 @@ struct quad_work {
     int64_t evaluations;
 
     bool listed; /* a short or finite support, added up whole */
-    bool hasty;  /* a smooth density on a short interval, integrated without a scan */
+    bool skips_scan;  /* a smooth density on a short interval, integrated without a scan */
     bool walled[2];
     double raggedness; /* how far recurring irregular terms of a sum may lie from the energies around them */
     int n_wells; /* narrow ones with mass; several suggest that there are more, unseen */
@@ -122,6 +125,12 @@ struct quad_work {
     double (*spare)[GIBBS_BLOCK]; /* for the energy's derivatives */
 
     kernel_call call, observer;
+
+    bound_query queries[2];
+    void *enclosures[2];
+    const double *other;    /* the arguments of the second bounds, while those apply */
+    double centre, horizon; /* within this distance of it, the proof may not give up */
+    bool is_unproven;       /* the proof has rejected a panel that had converged */
 };
 
 static inline double larger(double a, double b) { return a > b ? a : b; }
@@ -140,6 +149,12 @@ static inline double coarseness(const quad_work *work, double y) {
     const bool is_end = y == work->low || y == work->high;
     return work->model->residual && !is_end && y != 0 ? magnitude(y, y - work->arg[GIBBS_F]) : fabs(y);
 }
+
+static inline bool is_wider_than(const panel *of, double roundings) {
+    return of->high - of->low >= larger(roundings * DBL_EPSILON * magnitude(of->low, of->high), 0x1p-1010);
+}
+
+static inline bool can_split(const panel *of) { return is_wider_than(of, 0x1p13) && of->depth < UINT8_MAX; }
 
 /* Whether the rounding of a panel's nodes would show, if the energy changes by `rise` over it. */
 static inline bool is_coarse(double low, double high, double rise) {
@@ -181,11 +196,13 @@ static inline int report(quad_work *work, int status, double where, double detai
 static inline int conclude(const quad_work *work, int status, quad_result *result) {
     result->where = work->where;
     result->detail = work->detail;
-    return status == QUAD_EXHAUSTED && work->raggedness ? QUAD_IRREGULAR : status;
+    if (status != QUAD_EXHAUSTED || !(work->raggedness || work->is_unproven)) return status;
+    return is_discrete(work) ? QUAD_IRREGULAR : QUAD_UNPROVEN;
 }
 
 /* energy.c */
 gibbs_block *quad_prepare(kernel_call *call, const double *arg, int n_args, const double *y, int n);
+int quad_spend(quad_work *work, int evaluations, double where);
 int quad_run(quad_work *work, quad_kernel kernel, gibbs_block *block);
 int quad_values(quad_work *work, quad_kernel kernel, const double *y, int n, double *value);
 int quad_energy(quad_work *work, const double *y, int n, double *energy);
@@ -209,6 +226,18 @@ int quad_plan(quad_work *work);
 /* refine.c */
 void quad_nodes(const quad_work *work, const panel *of, double *y, int *count);
 int quad_refine(quad_work *work);
+/* prove.c. `total` is the mass so far. */
+void quad_set_horizon(quad_work *work);
+int quad_push_gap(quad_work *work, double low, double high);
+/* Pushes the parts of a gap that may have mass, as panels or as smaller gaps. */
+int quad_prove_gap(quad_work *work, const panel *gap, double total);
+/* Sets the stretch of a panel in which something may hide, or NaN. */
+int quad_prove_panel(quad_work *work, const panel *of, double total, double doubtful[2]);
+/* The least (side 0) or greatest point of [low, high) with a finite energy, or NaN. */
+int quad_find_finite(quad_work *work, double low, double high, int side, double *found);
+/* Leaves log_z of those samples of the calling block that hide nothing on the whole interval, and makes the
+ * rest NaN. One proof over the range of their arguments serves as many as it can. */
+void quad_prove_samples(quad_work *work, int *samples, int count, int turn, double *log_z);
 /* integrate.c */
 void quad_set_effort(quad_work *work, int attempt);
 int quad_solve(quad_work *work);

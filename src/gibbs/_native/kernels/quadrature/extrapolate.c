@@ -74,22 +74,22 @@ static double log_tail(const tail_line *line, double distance) {
     return line->log_mass + line->slope * (abscissa(line, distance) - abscissa(line, line->start));
 }
 
-static int remote_part(quad_work *work, const quad_sample *whole, double *ends, double mode,
+static int tail_part(quad_work *work, const quad_sample *whole, double *ends, double mode,
                        double *log_mass) {
     double log_outside[2] = {-INFINITY, -INFINITY}, error[2] = {0, 0};
     const double f = whole->arg[GIBBS_F];
     for (int side = 0; side < 2; side++) {
         const int sign = side ? 1 : -1;
         const double near = sign * (ends[!side] - f), far = sign * (ends[side] - f);
-        const double remotest = isfinite(far) ? far : near;
+        const double farthest = isfinite(far) ? far : near;
         double range;
         tail_line line;
-        if (isfinite(side ? whole->high : whole->low) || !(remotest > 0)) continue;
+        if (isfinite(side ? whole->high : whole->low) || !(farthest > 0)) continue;
         int status = find_range(work, whole, mode, sign, &range);
         if (status == QUAD_RETRY) continue;
         TRY(status);
         TRY(fit_line(work, whole, range, sign, &line));
-        if (remotest < line.start) continue;
+        if (farthest < line.start) continue;
         if (near >= line.start) {
             *log_mass = log_tail(&line, near) + log(-expm1(fall(&line, near, far)));
             return line.error < work->model->rtol ? QUAD_OK
@@ -108,10 +108,10 @@ static int remote_part(quad_work *work, const quad_sample *whole, double *ends, 
     return QUAD_OK;
 }
 
-int quad_remote_part(quad_work *work, const quad_sample *whole, double low, double high,
+int quad_tail_part(quad_work *work, const quad_sample *whole, double low, double high,
                      quad_result *result) {
     double ends[] = {low, high};
-    int status = remote_part(work, whole, ends, result->mode, &result->log_mass);
+    int status = tail_part(work, whole, ends, result->mode, &result->log_mass);
     result->base = 0, result->reference = NAN;
     return conclude(work, status, result);
 }
