@@ -114,7 +114,10 @@ int quad_overflowed(quad_work *work, double good, double bad, bool *answer) {
     int before = model->overflows(model->owner, work->arg, work->caller);
     work->arg[GIBBS_Y] = bad;
     int after = before < 0 ? -1 : model->overflows(model->owner, work->arg, work->caller);
-    *answer = after > before;
+    double energy = 0;
+    if (after > 0 && model->exact) TRY(quad_values(work, model->energy, &bad, 1, &energy));
+    /* In inf / inf, one step's overflow takes the place of the next's. */
+    *answer = after > before || isnan(energy);
     return after < 0 ? QUAD_RAISED : QUAD_OK;
 }
 
