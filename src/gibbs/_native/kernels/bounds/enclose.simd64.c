@@ -46,10 +46,9 @@ INLINE void settle(enclosure *x) {
 }
 
 INLINE void hold(enclosure *x, vec value) {
-    const mask is_unknown = is_nan(value);
-    *x = (enclosure){.at = {value, value, value, value},
-                     .low = choose(is_unknown, -UNBOUNDED, value),
-                     .high = choose(is_unknown, UNBOUNDED, value)};
+    x->at[0] = x->at[1] = x->at[2] = x->at[3] = value;
+    x->low = vmax(value, -UNBOUNDED), x->high = vmin(value, UNBOUNDED);
+    x->bend = x->slack = x->rough = splat(0);
 }
 
 STEP pick(const context *c, mask first, const enclosure *a, const enclosure *b, enclosure *z) {
@@ -94,6 +93,24 @@ INLINE void bend_product(const enclosure *a, const enclosure *b, enclosure *z) {
     z->rough = times(size_a + a->slack, b->rough) + times(size_b + b->slack, a->rough);
 }
 
+/* Most steps have an operand that is one ordinary number, and only move or stretch the other. */
+INLINE bool is_number(const enclosure *x) {
+    return !any_lane(mask_or(ne(x->high - x->low + x->bend + x->slack, splat(0)), is_zero(x->low)));
+}
+
+INLINE vec operate(int op, vec a, vec b) {
+    return op == BOUND_add ? a + b : op == BOUND_subtract ? a - b : op == BOUND_multiply ? a * b : a / b;
+}
+
+INLINE void with_number(const context *c, int op, const enclosure *x, vec number, enclosure *z) {
+    EACH_SAMPLE(k) z->at[k] = operate(op, x->at[k], number);
+    const vec a = operate(op, x->low, number), b = operate(op, x->high, number);
+    const vec size = op == BOUND_multiply ? vabs(number) : op == BOUND_divide ? 1 / vabs(number) : splat(1);
+    z->low = vmin(a, b), z->high = vmax(a, b);
+    z->bend = x->bend * size, z->slack = x->slack * size, z->rough = x->rough * size;
+    if (any_lane(mask_not(is_finite(b - a + z->bend + z->slack)))) settle(z);
+}
+
 STEP multiply(const context *c, const enclosure *a, const enclosure *b, enclosure *z) {
     EACH_SAMPLE(k) z->at[k] = times(a->at[k], b->at[k]);
     span_corners(times(a->low, b->low), times(a->low, b->high), times(a->high, b->low), times(a->high, b->high), z);
@@ -104,21 +121,16 @@ STEP multiply(const context *c, const enclosure *a, const enclosure *b, enclosur
 STEP divide(const context *c, const enclosure *a, const enclosure *b, enclosure *z) {
     EACH_SAMPLE(k) z->at[k] = a->at[k] / b->at[k];
     const vec low = b->low + 0, high = -(0 - b->high); /* zeros get the sign of the inside */
-    if (!any_lane(mask_or(ne(low, high), is_zero(low)))) {
-        const vec inverse = 1 / vabs(low);
-        z->low = vminimum(a->low / low, a->high / low), z->high = vmaximum(a->low / low, a->high / low);
-        compose(a, (growth){inverse, splat(0)}, z);
-    } else {
-        span_corners(a->low / low, a->low / high, a->high / low, a->high / high, z);
-        const mask has_pole = mask_or(mask_and(lt(low, splat(0)), gt(high, splat(0))), is_zero(vmax(-low, high)));
-        z->low = choose(has_pole, -UNBOUNDED, z->low), z->high = choose(has_pole, UNBOUNDED, z->high);
-        const vec least = vmax(vmin(b->at[0], b->at[1]), -vmax(b->at[0], b->at[1])) - 2 * b->bend - b->slack;
-        const vec r = inverse_if_positive(least);
-        enclosure inverse = {.at = {1 / b->at[0], 1 / b->at[1]}};
-        inverse.bend = r * (squared((half_rise(b) + 2 * b->bend) * r) + b->bend * r);
-        inverse.slack = r * (b->slack * r), inverse.rough = r * (b->rough * r);
-        bend_product(a, &inverse, z);
-    }
+    span_corners(a->low / low, a->low / high, a->high / low, a->high / high, z);
+    const mask has_pole = mask_or(mask_and(lt(low, splat(0)), gt(high, splat(0))), is_zero(vmax(-low, high)));
+    z->low = choose(has_pole, -UNBOUNDED, z->low), z->high = choose(has_pole, UNBOUNDED, z->high);
+    const vec least = vmax(vmin(b->at[0], b->at[1]), -vmax(b->at[0], b->at[1])) - 2 * b->bend - b->slack;
+    const vec r = inverse_if_positive(least);
+    enclosure inverse;
+    inverse.at[0] = 1 / b->at[0], inverse.at[1] = 1 / b->at[1];
+    inverse.bend = r * (squared((half_rise(b) + 2 * b->bend) * r) + b->bend * r);
+    inverse.slack = r * (b->slack * r), inverse.rough = r * (b->rough * r);
+    bend_product(a, &inverse, z);
     settle(z);
 }
 
@@ -261,15 +273,29 @@ static void execute(context *c, const bound_instruction *step, enclosure *values
     case BOUND_floor:
     case BOUND_rint: round_off(c, op, a, z); return;
     case BOUND_add:
-    case BOUND_subtract: add(c, a, b, op == BOUND_subtract, z); return;
+        if (is_number(a)) with_number(c, BOUND_add, b, a->low, z);
+        else if (is_number(b)) with_number(c, BOUND_add, a, b->low, z);
+        else add(c, a, b, false, z);
+        return;
+    case BOUND_subtract:
+        if (is_number(b)) with_number(c, BOUND_subtract, a, b->low, z);
+        else add(c, a, b, true, z);
+        return;
     case BOUND_remainder: take_remainder(c, a, b, z); return;
     case BOUND_logaddexp: add_exponentials(c, a, b, z); return;
     case BOUND_less:
     case BOUND_less_equal:
     case BOUND_equal: compare(c, op, a, b, z); return;
     case BOUND_where: branch(c, a, b, values + step->operand[2], z); return;
-    case BOUND_multiply: multiply(c, a, b, z); return;
-    case BOUND_divide: divide(c, a, b, z); return;
+    case BOUND_multiply:
+        if (is_number(a)) with_number(c, BOUND_multiply, b, a->low, z);
+        else if (is_number(b)) with_number(c, BOUND_multiply, a, b->low, z);
+        else multiply(c, a, b, z);
+        return;
+    case BOUND_divide:
+        if (is_number(b)) with_number(c, BOUND_divide, a, b->low, z);
+        else divide(c, a, b, z);
+        return;
     default: apply(c, op, a, z);
     }
 }
@@ -277,8 +303,8 @@ static void execute(context *c, const bound_instruction *step, enclosure *values
 static void read_argument(const bound_query *query, int position, int lane, enclosure *z) {
     const vec low = load(query->low[position] + lane), high = load(query->high[position] + lane);
     const vec quarter = high / 4 - low / 4;
-    if (position == query->along) *z = (enclosure){.at = {low, high, low + quarter, high - quarter}};
-    else hold(z, choose(eq(low, high), low, low + 2 * quarter));
+    hold(z, choose(eq(low, high), low, low + 2 * quarter));
+    if (position == query->along) z->at[0] = low, z->at[1] = high, z->at[2] = low + quarter, z->at[3] = high - quarter;
     z->low = low, z->high = high;
 }
 

@@ -63,7 +63,7 @@ static double rounding(const quad_work *work, double energy) {
 int quad_push(quad_work *work, double low, double high, int term) {
     if (!(high > low)) return QUAD_OK;
     if (work->n_pending == QUAD_MAX_PANELS) return report(work, QUAD_EXHAUSTED, low, 0);
-    work->pending[work->n_pending++] = (panel){low, high, INFINITY, (int16_t)term, 0, 0};
+    work->pending[work->n_pending++] = (panel){low, high, INFINITY, (int8_t)term, 0, 0, false};
     return QUAD_OK;
 }
 

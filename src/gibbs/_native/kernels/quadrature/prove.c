@@ -92,7 +92,8 @@ static double log_factor(const quad_work *work, double y) {
 static bool is_out_of_range(const quad_work *work, const bound_query *query, int i) {
     const double low = query->low[GIBBS_Y][i], high = query->high[GIBBS_Y][i];
     if (isfinite(query->start[i]) || isfinite(query->end[i])) return false;
-    if (query->start[i] + query->end[i] == INFINITY) return query->least[i] - work->base > work->shift + NEGLIGIBLE;
+    if (query->start[i] + query->end[i] == INFINITY)
+        return query->least[i] - work->base > work->shift + NEGLIGIBLE || smaller(fabs(low), fabs(high)) > FAR;
     return magnitude(low, high) < 1 / FAR || larger(low - work->centre, work->centre - high) > work->horizon;
 }
 

@@ -123,7 +123,7 @@ static void accept(quad_work *work, const panel *of, const quad_measure *measure
 
 static int split(quad_work *work, const panel *of, double at, double relative_error, int stalls) {
     if (work->n_pending + 2 > QUAD_MAX_PANELS) return report(work, QUAD_EXHAUSTED, at, 0);
-    panel half = {of->low, at, (float)relative_error, of->term, (uint8_t)(of->depth + 1), (uint8_t)stalls};
+    panel half = {of->low, at, (float)relative_error, of->term, (uint8_t)(of->depth + 1), (uint8_t)stalls, of->is_proven};
     work->pending[work->n_pending++] = half;
     half.low = at, half.high = of->high;
     work->pending[work->n_pending++] = half;
@@ -139,7 +139,8 @@ static int look_closer(quad_work *work, const panel *of, const double *doubtful,
     const double edges[] = {of->low, doubtful[0], doubtful[1], of->high};
     for (int i = 0; i < 3; i++) {
         TRY(quad_push(work, edges[i], edges[i + 1], of->term));
-        if (edges[i] < edges[i + 1]) work->pending[work->n_pending - 1].depth = of->depth + 1;
+        panel *part = &work->pending[work->n_pending - 1];
+        if (edges[i] < edges[i + 1]) part->depth = of->depth + 1, part->is_proven = i != 1;
     }
     return QUAD_OK;
 }
@@ -147,7 +148,7 @@ static int look_closer(quad_work *work, const panel *of, const double *doubtful,
 static int accept_if_proven(quad_work *work, const panel *of, const quad_measure *measures, const double *sizes,
                             bool is_noise, records *most) {
     double doubtful[2] = {NAN, NAN};
-    if (work->model->bounds[0] && !is_direct(work, of)) TRY(quad_prove_panel(work, of, sizes[0], doubtful));
+    if (work->model->bounds[0] && !is_direct(work, of) && !of->is_proven) TRY(quad_prove_panel(work, of, sizes[0], doubtful));
     if (isnan(doubtful[0]) || !can_split(of)) {
         accept(work, of, measures, is_noise, most);
         return QUAD_OK;

@@ -59,8 +59,9 @@ enum { NO_TERM = -1, GAP = -2 };
 typedef struct {
     double low, high;
     float parent_error; /* relative to its own mass */
-    int16_t term;       /* of the series for a tail or pole that it belongs to, or one of the above */
+    int8_t term;        /* of the series for a tail or pole that it belongs to, or one of the above */
     uint8_t depth, stalls;
+    bool is_proven;
 } panel;
 
 /* Component 0 is the density; component k is the density times row k - 1 of the factors. */
