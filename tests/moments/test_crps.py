@@ -102,3 +102,34 @@ def test_extreme_outcomes_and_grids(loss):
     assert loss.given(np.zeros((3, 1))).crps(np.zeros((1, 2))).shape == (3, 2)
     with pytest.raises(ValueError, match="would broadcast"):
         loss.given(np.zeros((3, 1))).crps(np.zeros(3))
+
+
+@pytest.mark.parametrize(("a", "b"), [(3.3, 0.07), (0.02, 2.0), (0.1, 0.15), (2.0, 1.5)])
+def test_beside_the_poles_of_a_beta(a, b):
+    loss = gibbs.from_loss(lambda y, f: (1 - f) * np.log(y) + (1 - b) * np.log1p(-y), support=(0, 1))
+    y = np.array([0, 1e-9, 0.3, 0.999, 1])
+    spread = 2 * special.beta(2 * a, 2 * b) / (a * special.beta(a, b) ** 2)
+    exact = y * (2 * special.betainc(a, b, y) - 1) + a / (a + b) * (1 - 2 * special.betainc(a + 1, b, y) - spread)
+    assert_allclose(loss.given(a).crps(y), exact, rtol=1e-8)
+
+
+@pytest.mark.parametrize(("k", "start"), [(0.003, 0), (0.05, 0), (0.6, 0), (0.1, 3)])
+@pytest.mark.parametrize("sides", [1, 2])
+def test_beside_the_pole_of_a_gamma(k, start, sides):
+    support = (start, np.inf) if sides == 1 else None
+    loss = gibbs.from_loss(lambda y, f: abs(y - start) - (k - 1) * np.log(abs(y - start)), support=support)
+    y = np.array([0, 0.01, 2.0])
+    spread = 1 / special.beta(0.5, k)
+    exact = y * (2 * special.gammainc(k, y) - 1) - k * (2 * special.gammainc(k + 1, y) - 1) - spread
+    if sides == 2:  # the mean of the distances to either half, less half the mean distance of two draws
+        exact = (exact + spread + y + k) / 2 - (spread + k) / 2
+    assert_allclose(loss.given(0.0).crps(start + y), exact, rtol=1e-8)
+
+
+@pytest.mark.parametrize("power", [0.5, 1, 3])
+@pytest.mark.parametrize("is_traced", [True, False])
+@pytest.mark.filterwarnings("ignore::gibbs.SlowLossWarning")
+def test_beside_a_wall(power, is_traced):
+    read = (lambda u: u) if is_traced else (lambda u: np.asarray(u, float))
+    loss = gibbs.from_residual(lambda u: -power * np.log(np.maximum(1 - np.abs(read(u)), 0)))
+    assert_allclose(loss.given(5.0, scale=2.0).crps(5.0), 1 / (2 * power + 3), rtol=1e-9)

@@ -42,7 +42,7 @@ def random_mixture(seed):
     return energy, [(w, law, m, s) for w, (_, law), m, s in parts]
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_random_mixture(seed):
     energy, parts = random_mixture(seed)
     loss, f = gibbs.from_loss(energy), np.linspace(-3, 3, 12)

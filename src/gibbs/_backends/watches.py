@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from gibbs._expr.graph import COMPARISONS, Graph, Node, ancestry, rewritten
+from gibbs._expr.graph import COMPARISONS, Graph, Node, Y, ancestry, rewritten
 from gibbs._expr.kinks import BRANCHES, JUMPS
 from gibbs._expr.operations import OPERATIONS, Trait, having
 
@@ -21,6 +22,7 @@ def fast_watches(
     watches = [graph.node("watch_nan" if x.is_steady else "watch_finite", x) for x in arguments]
     watches += [graph.node("watch_finite", x) for x in results]
     watches += [graph.node("watch_infinite", x) for x in _hidden_overflows(value, arguments)]
+    watches += [graph.node("watch_tiny", x) for x in _hidden_underflows(value)]
     for node in moving:
         # Comparisons that are themselves compared or combined are tied all the time, and harmlessly.
         can_tie = node.op in BRANCHES and not all(map(_is_flat, node.args))
@@ -36,6 +38,7 @@ def careful_watch(
     alarms = rewritten([value, *results], partial(_without_wall, graph))
     for x in [*(x for x in arguments if x.args), *_hidden_overflows(value, arguments)]:
         alarms.append(graph("where", graph("equal", graph("absolute", x), math.inf), math.inf, 0))
+    alarms += [graph("where", abs(x) < sys.float_info.min, math.inf, 0) for x in _hidden_underflows(value)]
     total = reduce(partial(graph, "add"), dict.fromkeys(alarms))
     return graph.node("watch_finite", graph("where", is_settled, 0, total))
 
@@ -53,6 +56,12 @@ def _hidden_overflows(value: Node, arguments: Sequence[Node]) -> list[Node]:
     shrunk += [x.args[0] for x in nodes if x.op in COMPARISONS and not any(arg.is_steady for arg in x.args)]
     sizes = [x.args[0] if x.op == "absolute" else x for x in shrunk]
     return [x for x in dict.fromkeys(sizes) if x.args and x not in seen]
+
+
+def _hidden_underflows(value: Node) -> list[Node]:
+    """Densities whose log is taken: a subnormal one has lost digits, and logaddexp would drop a vanished one."""
+    densities = [node.args[0] for node in ancestry([value]) if node.op == "log" and not node.is_steady]
+    return [x for x in densities if any(part.op == "exp" and part.inputs & 1 << Y for part in ancestry([x]))]
 
 
 def _without_wall(graph: Graph, op: str, *args: Node) -> Node:

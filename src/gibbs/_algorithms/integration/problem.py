@@ -33,6 +33,13 @@ def needs_dense_scan(family: Family, n_integrals: int) -> bool:
     return n_integrals <= FEW and not family.energy.is_compiled
 
 
+def _marks_every_branch(family: Family) -> bool:
+    switches = family.energy.formula.switches if family.energy.formula else None
+    if switches is None or (switches and not family.energy.may_have_breakpoints):
+        return False
+    return sum(len(switch.roots) if switch.roots else MOST_ROOTS + 1 for switch in switches) <= MOST_ROOTS
+
+
 class Problem:
     """A loss on a support, without the values of its arguments."""
 
@@ -52,8 +59,7 @@ class Problem:
         self.switches = unsolved + [switch.kernel for switch in switches if switch.roots is not None]
         self.n_unsolved = len(unsolved)
         self.overflows = family.energy.count_overflows
-        n_roots = sum(len(switch.roots or ()) for switch in switches)
-        self.marks_every_branch = family.energy.switches is not None and not unsolved and n_roots <= MOST_ROOTS
+        self.marks_every_branch = self.bounds is not None and _marks_every_branch(family)
         # Asking for them takes the GIL once a block, which a smooth loss is spared.
         wanted = self.kind != "finite" and (family.energy.may_have_breakpoints or possible_atoms(family))
         self.breakpoints: Callable[..., Array] | None = self.own_breakpoints if wanted else None

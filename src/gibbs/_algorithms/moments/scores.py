@@ -91,13 +91,16 @@ class _Panels:
         """The integrator's panels with their owners, and a width for each density."""
         surveys = list(filter(None, self._densities.surveys(np.array(self._densities.args))))
         self._log_z = np.array([survey.log_z for survey in surveys])
-        widths = np.array([np.diff(survey.edges)[np.argmax(survey.log_masses)] for survey in surveys])
+        self._poles = np.concatenate([survey.poles for survey in surveys])
+        widths = np.array([_width(survey) for survey in surveys])
         edges = [self._edges(k, survey, widths[k]) for k, survey in enumerate(surveys)]
         owner = np.repeat(np.arange(len(edges)), [len(e) - 1 for e in edges])
         return owner, np.concatenate([e[:-1] for e in edges]), np.concatenate([e[1:] for e in edges]), widths
 
     def _edges(self, k: int, survey: integration.Survey, width: float) -> Array:
-        edges = survey.edges
+        # The integrator's panels stop short of a pole, and the mass beside it is extrapolated.
+        distances = np.abs(survey.edges[:, None] - survey.poles)
+        edges = np.union1d(survey.edges[np.all(distances > 1e-13 * width, axis=1)], survey.poles)
         for side, tail in enumerate(survey.tails):
             self._rest[side, k] = rest = np.exp(tail.log_rest - survey.log_z)
             distance = abs(edges[-side] - survey.mode)
@@ -138,7 +141,9 @@ class _Panels:
             if discrete:
                 rough |= pdf.max(axis=1) > _SMOOTH_MASS * widths[owner]
                 middle = np.round(middle)
-            rough &= (low < middle) & (middle < high)
+            # Closer to a pole than the integrator went, floats are too coarse to do better.
+            is_at_pole = np.isin(low, self._poles) | np.isin(high, self._poles)
+            rough &= (low < middle) & (middle < high) & ~(is_at_pole & (half < 2.0**-36 * np.abs(middle)))
             smooth.append((owner[~rough], low[~rough], high[~rough], values[~rough]))
             if not rough.any():
                 break
@@ -161,12 +166,16 @@ class _Panels:
         return np.asarray(np.nan_to_num(np.exp(log_mass)))
 
     def _accumulate(self, smooth: tuple[Array, ...], cells: tuple[Array, ...]) -> None:
-        _, weights, _, to_running, to_second = _rule()
+        _, weights, to_series, to_running, to_second = _rule()
         values = smooth[3]
         # On long runs of integers, the steps of F are replaced by the curve through their middles.
         half_atoms = self._pdf(*smooth[:2]) / 2 * self._densities.is_discrete
         atoms = self._pdf(*cells[:2])
-        masses = np.append(self._masses(*smooth[:3]) if len(values) else [], atoms)
+        masses = values @ weights
+        is_doubtful = (np.abs(values @ to_series[:, -4:]).max(axis=1) > 1e-14) | self._densities.is_discrete
+        if is_doubtful.any():
+            masses[is_doubtful] = self._masses(*(column[is_doubtful] for column in smooth[:3]))
+        masses = np.append(masses, atoms)
         atoms = np.append(half_atoms, atoms)
         owner, low, high = (np.append(a, b) for a, b in zip(smooth, cells, strict=False))
         order = np.lexsort((low, owner))
@@ -203,6 +212,13 @@ class _Panels:
             bend = legendre.legval(position, np.take(self._series.T, self._row[panel], axis=1), tensor=False)
             score += (high - low) * bend
         return np.asarray(np.maximum(score, 0))
+
+
+def _width(survey: integration.Survey) -> float:
+    """A length beside which an error in the score is judged. The heaviest panel alone may be a pole's."""
+    masses, widths = np.exp(survey.log_masses - survey.log_z), np.diff(survey.edges)
+    smaller_tails = np.minimum(_before(masses), _before(masses[::-1])[::-1])
+    return float(max(widths[np.argmax(masses)], np.max(widths * smaller_tails**2)))
 
 
 def _before(values: Array) -> Array:

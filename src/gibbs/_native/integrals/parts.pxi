@@ -30,7 +30,7 @@ cdef class LogIntegral(Integral):
         if fault <= QUAD_RAISED or self.model.kind == QUAD_FINITE:
             return fault
         failure, origin, pole = task.result, task.origin, NAN
-        if fault == QUAD_INACCURATE or fault == QUAD_EXHAUSTED:
+        if fault == QUAD_INACCURATE or fault == QUAD_EXHAUSTED or fault == QUAD_UNPROVEN:
             status = quad_steep_part(task.work, &task.sample, &task.result)
             if status != QUAD_RETRY:
                 return status

@@ -97,6 +97,7 @@ static int add_series(quad_work *work, const ray *along, const double *edge) {
         double near = smaller(edge[k], edge[k + 1]), far = larger(edge[k], edge[k + 1]);
         TRY(cover(work, along, near, far, work->n_series * SERIES_TERMS + k, 0));
     }
+    work->series_tail[work->n_series] = edge[SERIES_TERMS] > edge[0] ? along->sign > 0 : -1;
     work->series_end[work->n_series++] = end;
     return QUAD_OK;
 }

@@ -269,11 +269,8 @@ static void sum_series(quad_work *work, const records *most) {
             double error, rest = quad_extrapolate(c->terms + series * SERIES_TERMS, SERIES_TERMS, &error);
             c->sum += rest, c->size += fabs(rest), c->error += error;
             if (!(error <= most->error)) work->where = work->series_end[series];
-            if (!work->survey || k > 0) continue;
-            const double end = work->series_end[series];
-            if (end < work->anchors[0] || end > work->anchors[work->n_anchors - 1])
-                work->survey->tails[end > work->anchors[0]].log_rest =
-                    log(rest) + work->log_unit - work->shift;
+            if (work->survey && k == 0 && work->series_tail[series] >= 0)
+                work->survey->tails[work->series_tail[series]].log_rest = log(rest) + work->log_unit - work->shift;
         }
 }
 

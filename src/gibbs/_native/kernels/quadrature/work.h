@@ -117,6 +117,7 @@ struct quad_work {
     panel pending[QUAD_MAX_PANELS];
     int n_pending, n_series;
     double series_end[MAX_SERIES];
+    int series_tail[MAX_SERIES]; /* the side whose tail it is, or -1 for a pole's */
 
     factor_function *fill_factors;
     void *context;
