@@ -109,7 +109,9 @@ def test_beside_the_poles_of_a_beta(a, b):
     loss = gibbs.from_loss(lambda y, f: (1 - f) * np.log(y) + (1 - b) * np.log1p(-y), support=(0, 1))
     y = np.array([0, 1e-9, 0.3, 0.999, 1])
     spread = 2 * special.beta(2 * a, 2 * b) / (a * special.beta(a, b) ** 2)
-    exact = y * (2 * special.betainc(a, b, y) - 1) + a / (a + b) * (1 - 2 * special.betainc(a + 1, b, y) - spread)
+    exact = y * (2 * special.betainc(a, b, y) - 1) + a / (a + b) * (
+        1 - 2 * special.betainc(a + 1, b, y) - spread
+    )
     assert_allclose(loss.given(a).crps(y), exact, rtol=1e-8)
 
 

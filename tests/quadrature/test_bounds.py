@@ -15,7 +15,15 @@ from gibbs._native.quadrature import Bounds
 T = np.linspace(-1, 1, 17)[:, None]
 N = 200
 # These are defined for positive operands, or small ones, alone.
-POSITIVE = {"stirling", "stirling_slope", "log_gamma_ratio", "log_factorial", "poisson_deviance", "power", "betaln"}
+POSITIVE = {
+    "stirling",
+    "stirling_slope",
+    "log_gamma_ratio",
+    "log_factorial",
+    "poisson_deviance",
+    "power",
+    "betaln",
+}
 POSITIVE |= {"small_log_factorial", "log1p_scaled"}
 
 
@@ -39,7 +47,9 @@ def boxes(rng, is_positive, spread):
     others = np.array([rng.normal(size=N) * 0.01, np.ones(N), rng.normal(size=N) * 3])
     if is_positive:
         centre, others = np.abs(centre), np.abs(others)
-    return np.vstack([centre - half, others - spread * abs(others)]), np.vstack([centre + half, others + spread * abs(others)])
+    return np.vstack([centre - half, others - spread * abs(others)]), np.vstack(
+        [centre + half, others + spread * abs(others)]
+    )
 
 
 # A shift cancels from the formulas that it is put into, so its bound is not of its value.
@@ -86,18 +96,24 @@ ANALYTIC = {
 
 @pytest.mark.parametrize("op", ANALYTIC)
 def test_what_is_not_rough_is_bounded_off_the_line(op, isa):
-    low, high = (np.hstack(part) for part in zip(*[boxes(np.random.default_rng(k), False, 0) for k in range(8)]))
+    low, high = (
+        np.hstack(part) for part in zip(*[boxes(np.random.default_rng(k), False, 0) for k in range(8)])
+    )
     _, _, start, end, bend, _, rough = Bounds([("input", Y), (op, 0)]).enclose(low, high, Y)
     t = np.exp(1j * np.linspace(0.1, 3, 12))[:, None]
     with np.errstate(all="ignore"):
-        excess = ANALYTIC[op](low[0] + (t + 1) / 2 * (high[0] - low[0])) - (start + (t + 1) / 2 * (end - start))
+        excess = ANALYTIC[op](low[0] + (t + 1) / 2 * (high[0] - low[0])) - (
+            start + (t + 1) / 2 * (end - start)
+        )
         # The branch of a logarithm makes no difference to a density.
         excess = excess.real + 1j * np.arcsin(np.sin(excess.imag))
         holds = np.abs(excess) <= bend * np.abs(1 - t * t) + 1e-11 * (1 + np.abs(start) + np.abs(end))
     assert holds[:, bend > 0].all() and np.mean(rough == 0) > 0.25
 
 
-@pytest.mark.parametrize("instructions", [[], [("input", 99)], [("input", 0), ("exp", 1)], [("input", 0), ("add", 0)]])
+@pytest.mark.parametrize(
+    "instructions", [[], [("input", 99)], [("input", 0), ("exp", 1)], [("input", 0), ("add", 0)]]
+)
 def test_a_malformed_program_is_refused(instructions):
     with pytest.raises(ValueError, match="invalid bounds"):
         Bounds(instructions)

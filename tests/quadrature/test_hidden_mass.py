@@ -21,7 +21,10 @@ DENSITIES = {
     "Student": (lambda z: 8 / (3 * pi * np.sqrt(5)) * (1 + z * z / 5) ** -3, stats.t(5)),
     "Cauchy": (lambda z: 1 / (pi * (1 + z * z)), stats.cauchy),
     "Laplace": (lambda z: np.exp(-np.sqrt(z * z)) / 2, stats.laplace),
-    "skew-normal": (lambda z: np.exp(special.log_ndtr(3 * z) - z * z / 2) * np.sqrt(2 / pi), stats.skewnorm(3)),
+    "skew-normal": (
+        lambda z: np.exp(special.log_ndtr(3 * z) - z * z / 2) * np.sqrt(2 / pi),
+        stats.skewnorm(3),
+    ),
 }
 
 
@@ -29,7 +32,10 @@ def random_mixture(seed):
     """A loss whose Z is 1 at every f, and its (weight, distribution, place, width) at f = 0."""
     rng = np.random.default_rng(seed)
     count = rng.integers(2, 5)
-    kinds = [list(DENSITIES.values())[k] for k in (seed % len(DENSITIES), *rng.integers(len(DENSITIES), size=count - 1))]
+    kinds = [
+        list(DENSITIES.values())[k]
+        for k in (seed % len(DENSITIES), *rng.integers(len(DENSITIES), size=count - 1))
+    ]
     weights = 10 ** rng.uniform(-6 * (seed % 2), 0, count)
     places = rng.normal(size=count) * 10 ** rng.uniform(0, 3, count)
     widths = np.append(10 ** rng.uniform(-4, 0, count - 1), 10 ** rng.uniform(0, 2))
@@ -93,7 +99,8 @@ def test_a_well_at_a_root_without_a_formula():
 @pytest.mark.parametrize("place", [-300.0, -40.0, 60.0])
 def test_a_peak_many_orders_of_magnitude_away(place):
     loss = gibbs.from_loss(
-        lambda y, f: np.log(y) - np.log(bump(np.log(y), f, 1) + bump(np.log(y), place, 0.01)), support=(0, inf)
+        lambda y, f: np.log(y) - np.log(bump(np.log(y), f, 1) + bump(np.log(y), place, 0.01)),
+        support=(0, inf),
     )
     assert_allclose(loss.given([0.0, 1.0]).log_partition(), log(2), atol=1e-10)
 
@@ -101,7 +108,9 @@ def test_a_peak_many_orders_of_magnitude_away(place):
 def test_a_peak_too_light_for_z_still_counts_in_moments_and_tails():
     p = gibbs.from_residual(lambda u: -np.log(bump(u, 0, 1) + 1e-18 * bump(u, 3e6, 1))).given(0.0)
     assert_allclose(p.var(), 0.5 + 9e-6, rtol=1e-9)
-    hidden = gibbs.from_residual(lambda u: -np.log(np.exp(-np.abs(u)) / 2 + 1e-20 * bump(u, 47.3, 1e-3))).given(0.0)
+    hidden = gibbs.from_residual(
+        lambda u: -np.log(np.exp(-np.abs(u)) / 2 + 1e-20 * bump(u, 47.3, 1e-3))
+    ).given(0.0)
     y = np.linspace(40, 47, 300)
     assert_allclose(hidden.sf(y), np.exp(-y) / 2 + 1e-20, rtol=1e-9)
 
@@ -119,6 +128,12 @@ def test_a_divergence_sees_a_peak_of_the_other_density():
     u = np.linspace(0.698, 0.702, 4001)
     gain = integrate.simpson(bump(u, 0, 1) * np.log1p(bump(u, 0.7, 1e-4)), x=u)
     assert_allclose(gibbs.kl_divergence(q, p), p.log_partition() - log(pi) / 2 - gain, rtol=1e-9)
+
+
+def test_the_log_of_a_density_that_underflows():
+    loss = gibbs.from_residual(lambda u: -np.logaddexp(np.log(np.exp(-abs(u)) / (1 + u * u)), -u * u))
+    u = np.array([740.0, 2000.0])
+    assert_allclose(loss.given(0.0).energy(u), u + np.log1p(u * u), rtol=1e-14)
 
 
 def test_a_peak_narrower_than_floats_is_refused():
@@ -147,7 +162,11 @@ def test_heaped_counts(name):
     def energy(y, f):
         return np.abs(y - 41234) / f - 8.0 * HEAPS[name](y)
 
-    loss, f, y = gibbs.from_loss(energy, support=gibbs.Integers(0)), np.array([3e3, 2e4]), np.arange(9e5)[:, None]
+    loss, f, y = (
+        gibbs.from_loss(energy, support=gibbs.Integers(0)),
+        np.array([3e3, 2e4]),
+        np.arange(9e5)[:, None],
+    )
     terms = np.exp(-energy(y, f))
     mass = terms / terms.sum(0)
     assert loss.compiled
@@ -157,7 +176,9 @@ def test_heaped_counts(name):
 
 
 def test_the_ends_of_a_support_with_gaps():
-    loss = gibbs.from_loss(lambda y, f: np.where((y % 1000 == 617) & (y < f), y / 1e4, inf), support=gibbs.Integers(0))
+    loss = gibbs.from_loss(
+        lambda y, f: np.where((y % 1000 == 617) & (y < f), y / 1e4, inf), support=gibbs.Integers(0)
+    )
     assert loss.given(9e4).icdf([0.0, 1.0]).tolist() == [617, 89617]
 
 
@@ -171,7 +192,10 @@ SHAPE_FEATURES = {
 
 @pytest.mark.parametrize("name", SHAPE_FEATURES)
 def test_a_narrow_feature_in_a_shape_is_not_interpolated_over(name):
-    loss, c = gibbs.from_residual(SHAPE_FEATURES[name], c=1.2345), np.append(np.linspace(1.01, 1.9, 300), 1.2345)
+    loss, c = (
+        gibbs.from_residual(SHAPE_FEATURES[name], c=1.2345),
+        np.append(np.linspace(1.01, 1.9, 300), 1.2345),
+    )
     found = loss.given(0.0, c=c).log_partition()
     assert abs(found[-1] - found[0]) > 0.05
     assert_allclose(found[-1], loss.given(0.0).log_partition(), atol=1e-10)
@@ -187,19 +211,49 @@ def negative_binomial(y, f):
 
 
 CANCELLING = {
-    "skew-t": (lambda y, f: jones_faddy(y, f, 2.0), None, [0, 50], lambda f: log(2**4 * special.beta(2, 3) * np.sqrt(5))),
-    "negative binomial": (negative_binomial, gibbs.Integers(0), [-5, 0, 3, 6, 9], lambda f: special.gammaln(2.5) - 2.5 * log(2.5)),
+    "skew-t": (
+        lambda y, f: jones_faddy(y, f, 2.0),
+        None,
+        [0, 50],
+        lambda f: log(2**4 * special.beta(2, 3) * np.sqrt(5)),
+    ),
+    "negative binomial": (
+        negative_binomial,
+        gibbs.Integers(0),
+        [-5, 0, 3, 6, 9],
+        lambda f: special.gammaln(2.5) - 2.5 * log(2.5),
+    ),
     "binomial without an end": (
         lambda y, f: special.gammaln(y + 1) + special.gammaln(41 - y) - f * y,
         gibbs.Integers(0),
         [-2, 0, 5],
         lambda f: 40 * np.logaddexp(0, f) - special.gammaln(41),
     ),
-    "Borel": (lambda y, f: special.gammaln(y + 1) + f * y - (y - 1) * np.log(f * y), gibbs.Integers(1), [0.1, 0.9], lambda f: 0),
-    "Yule-Simon": (lambda y, f: -special.betaln(y, f + 1), gibbs.Integers(1), [0.5, 2, 9], lambda f: -np.log(f)),
+    "Borel": (
+        lambda y, f: special.gammaln(y + 1) + f * y - (y - 1) * np.log(f * y),
+        gibbs.Integers(1),
+        [0.1, 0.9],
+        lambda f: 0,
+    ),
+    "Yule-Simon": (
+        lambda y, f: -special.betaln(y, f + 1),
+        gibbs.Integers(1),
+        [0.5, 2, 9],
+        lambda f: -np.log(f),
+    ),
     "an expanded square": (lambda y, f: y * y - 2 * y * f + f * f, None, [0, 3, 100], lambda f: log(pi) / 2),
-    "Planck": (lambda y, f: np.log(np.expm1(y * f)) - 3 * np.log(y), (0, inf), [0.1, 7], lambda f: log(pi**4 / 15 / f**4)),
-    "sinc": (lambda y, f: -4 * np.log(np.abs(np.sin(y - f) / (y - f))) + 0 * y, (-9, 9), [0], lambda f: log(integrate.quad(lambda x: np.sinc(x / pi) ** 4, -9, 9, epsabs=1e-13, epsrel=1e-13)[0])),
+    "Planck": (
+        lambda y, f: np.log(np.expm1(y * f)) - 3 * np.log(y),
+        (0, inf),
+        [0.1, 7],
+        lambda f: log(pi**4 / 15 / f**4),
+    ),
+    "sinc": (
+        lambda y, f: -4 * np.log(np.abs(np.sin(y - f) / (y - f))) + 0 * y,
+        (-9, 9),
+        [0],
+        lambda f: log(integrate.quad(lambda x: np.sinc(x / pi) ** 4, -9, 9, epsabs=1e-13, epsrel=1e-13)[0]),
+    ),
 }
 
 
@@ -242,5 +296,7 @@ def test_a_point_mass_on_a_continuous_support_is_refused(name, f):
     ],
 )
 def test_a_removable_point_is_no_atom(guarded, plain, support):
-    found, expected = (gibbs.from_loss(fn, support=support).given(0.0).log_partition() for fn in (guarded, plain))
+    found, expected = (
+        gibbs.from_loss(fn, support=support).given(0.0).log_partition() for fn in (guarded, plain)
+    )
     assert_allclose(found, expected, atol=1e-10)

@@ -23,7 +23,6 @@ from gibbs._expr.switches import (
 from gibbs._native.program import ProgramKernel
 
 
-
 class Switch(NamedTuple):
     """A function of the loss's arguments whose zeros are kinks or, if ``jump``, may be jumps.
 

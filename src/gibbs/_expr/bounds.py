@@ -38,7 +38,9 @@ def log_gamma_ratio(g: Maker, x: Node, a: Node) -> Node:
 
 
 def betaln(g: Maker, a: Node, b: Node) -> Node:
-    leading = (0.5 - a) * g("log1p", b / a) + (0.5 - b) * g("log1p", a / b) - g("log", (a + b) / math.tau) * 0.5
+    leading = (
+        (0.5 - a) * g("log1p", b / a) + (0.5 - b) * g("log1p", a / b) - g("log", (a + b) / math.tau) * 0.5
+    )
     stable = leading + (g("stirling", a) + g("stirling", b) - g("stirling", a + b))
     plain = g("gammaln", a) + g("gammaln", b) - g("gammaln", a + b)
     return g("where", a > 0, g("where", b > 0, stable, plain), plain)

@@ -39,7 +39,9 @@ def refuse_atoms(family: Family, f: Array, scale: Array, *shapes: Array) -> None
         point = np.zeros(len(f)) + (root if isinstance(root, float) else evaluate(root, ENERGY, (0.0, *args)))
         steps = _LADDER * np.maximum(np.abs(point), 1)
         steps[0, point == 0] = 2.0**-1000
-        energies = evaluate(family.energy.kernel, ENERGY, (point + np.vstack([0 * point, -steps, steps]), *args))
+        energies = evaluate(
+            family.energy.kernel, ENERGY, (point + np.vstack([0 * point, -steps, steps]), *args)
+        )
         own, left, right = energies[0], *np.split(energies[1:], 2)
         if is_fixed and not family.is_residual:
             left, right = np.where(point == low, right, left), np.where(point == high, left, right)

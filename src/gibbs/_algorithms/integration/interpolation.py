@@ -97,7 +97,9 @@ def _cells(
     return sorted(cells, key=lambda cell: cell[0])
 
 
-def _checked_series(kernel: Partition, fixed: tuple[float | None, ...], low: float, high: float) -> Array | None:
+def _checked_series(
+    kernel: Partition, fixed: tuple[float | None, ...], low: float, high: float
+) -> Array | None:
     x = low + (high - low) * _POINTS
     which = FIRST_SHAPE + fixed.index(None)
     args = (0.0, 0.0, 1.0, *(x if value is None else value for value in fixed))

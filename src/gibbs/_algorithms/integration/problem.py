@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from gibbs._backends.intervals import make_bounds
-from gibbs._model.energy import MOST_ROOTS
 from gibbs._base.arrays import Array, Values
+from gibbs._model.energy import MOST_ROOTS
 from gibbs._model.family import Family
 from gibbs._model.support import Finite, point_inside
 from gibbs._native.quadrature import MAX_BREAKPOINTS, Bounds

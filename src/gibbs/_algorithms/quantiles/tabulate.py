@@ -31,7 +31,7 @@ from .panels import (
 FAR, FARTHEST = 2.0**100, 2.0**480
 LOG_RAREST_DRAW = -45.0
 # A tail is checked in stretches over which its log mass falls by this much.
-STRETCH = 6.0
+STRETCH, CHECKED_RTOL = 6.0, 1e-8
 TO_RUNNING_MEAN = running_mean_matrix()
 GUESS_NODES = (1 - np.cos(np.pi * (np.arange(GUESS_TERMS) + 0.5) / GUESS_TERMS)) / 2
 # A typical table takes under 1 MB.
@@ -79,22 +79,33 @@ def build_table(
     # Two independent integrations of one density: if they differ, one has missed something.
     if not abs(log_total - survey.log_z) <= 1e-9 + 2 * survey.error:
         return None
-    if integration.bounds_of(family) and not _is_confirmed(family, parameters, panels, masses, log_total):
+    if integration.bounds_of(family) and not _is_confirmed(
+        family, parameters, panels, masses, log_total, singular
+    ):
         return None
     return _assemble(panels, masses, log_total)
 
 
 def _is_confirmed(
-    family: Family, parameters: tuple[float, ...], panels: Panels, masses: Array, log_total: float
+    family: Family,
+    parameters: tuple[float, ...],
+    panels: Panels,
+    masses: Array,
+    log_total: float,
+    singular: Array,
 ) -> bool:
     """Whether integrals agree all along the tails, where a peak that is nothing beside Z would still show."""
     tails = np.log(np.minimum(np.cumsum(masses), np.cumsum(masses[::-1])[::-1])) - TOTAL_BITS * LN2
     starts = np.flatnonzero(np.diff(np.maximum(tails, -DEPTH) // STRETCH, prepend=np.nan))
+    # Close to such a point, an integral would see mostly the rounding of y.
+    cuts = panels.left[starts, None]
+    starts = starts[(starts == 0) | np.all(np.abs(cuts - singular) > 1e-4 * np.abs(cuts), axis=1)]
     ends = np.append(panels.left[starts], panels.right[-1])
-    exact = evaluate(integration.log_integral_kernel(family), LOG_PARTITION, (0.0, *parameters, ends[:-1], ends[1:]))
+    kernel = integration.log_integral_kernel(family, CHECKED_RTOL)
+    exact = evaluate(kernel, LOG_PARTITION, (0.0, *parameters, ends[:-1], ends[1:]))
     own = np.log(np.add.reduceat(masses, starts)) - TOTAL_BITS * LN2 + log_total
     is_beyond = np.maximum(exact, own) - log_total < 4 * STRETCH - DEPTH
-    return bool(np.all(is_beyond | (np.abs(exact - own) <= 1e-9 + 1e-12 * np.abs(exact))))
+    return bool(np.all(is_beyond | (np.abs(exact - own) <= 2 * CHECKED_RTOL)))
 
 
 def _first_edges(
@@ -126,9 +137,9 @@ def _first_edges(
         count = np.flatnonzero(needed)[-1] + 2 if needed.any() else 1
         is_open = count > len(points)
         if np.isinf(limit):
-            remote = (np.abs(points - mode) > FAR * spread) & (log_bounds < LOG_RAREST_DRAW)
-            if remote[:count].any():
-                count, is_open = np.argmax(remote) + 1, True
+            is_far = (np.abs(points - mode) > FAR * spread) & (log_bounds < LOG_RAREST_DRAW)
+            if is_far[:count].any():
+                count, is_open = np.argmax(is_far) + 1, True
         sides.append(np.append(points, limit) if is_open and np.isfinite(limit) else points[:count])
         open_ends.append(bool(is_open and np.isinf(limit)))
     return np.unique(np.concatenate([*sides, [mode]])), open_ends

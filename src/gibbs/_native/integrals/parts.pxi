@@ -37,6 +37,8 @@ cdef class LogIntegral(Integral):
         if (fault == QUAD_INACCURATE or fault == QUAD_BOTTOMLESS) and isfinite(high - low):
             pole = high if failure.where == task.sample.high else failure.where + origin
         status = self.extrapolate(task, low, high, pole)
+        if status == QUAD_RETRY and is_sliver:
+            status = self.extrapolate(task, low, high, high)
         if status != QUAD_RETRY:
             return status
         task.result, task.origin = failure, origin
