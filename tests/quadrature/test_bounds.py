@@ -97,7 +97,8 @@ ANALYTIC = {
 @pytest.mark.parametrize("op", ANALYTIC)
 def test_what_is_not_rough_is_bounded_off_the_line(op, isa):
     low, high = (
-        np.hstack(part) for part in zip(*[boxes(np.random.default_rng(k), False, 0) for k in range(8)])
+        np.hstack(part)
+        for part in zip(*[boxes(np.random.default_rng(k), False, 0) for k in range(8)], strict=True)
     )
     _, _, start, end, bend, _, rough = Bounds([("input", Y), (op, 0)]).enclose(low, high, Y)
     t = np.exp(1j * np.linspace(0.1, 3, 12))[:, None]

@@ -280,7 +280,7 @@ ATOMS = {
 def test_a_point_mass_on_a_continuous_support_is_refused(name, f):
     p = gibbs.from_loss(ATOMS[name][0], support=ATOMS[name][1]).given(f)
     for method in (p.log_partition, p.mean, lambda: p.cdf(0.5), lambda: p.icdf(0.5)):
-        with pytest.raises(ValueError, match="singles out the point.*ZeroInflated"):
+        with pytest.raises(ValueError, match=r"singles out the point.*ZeroInflated"):
             method()
 
 

@@ -59,7 +59,7 @@ def _hidden_overflows(value: Node, arguments: Sequence[Node]) -> list[Node]:
 
 
 def _hidden_underflows(value: Node) -> list[Node]:
-    """Densities whose log is taken: a subnormal one has lost digits, and logaddexp would drop a vanished one."""
+    """Densities under a log: a subnormal one has lost digits, and logaddexp would drop a vanished one."""
     densities = [node.args[0] for node in ancestry([value]) if node.op == "log" and not node.is_steady]
     return [x for x in densities if any(part.op == "exp" and part.inputs & 1 << Y for part in ancestry([x]))]
 

@@ -52,7 +52,7 @@ def refuse_atoms(family: Family, f: Array, scale: Array, *shapes: Array) -> None
         is_atom = is_apart & np.isfinite(own) & (own < np.maximum(left[-1], right[-1]) + _NO_MASS)
         for i in np.flatnonzero(is_atom & (low <= y) & (y <= high))[:1]:
             raise ValueError(
-                f"the loss singles out the point y = {y[i]:g}, where it is {own[i]:.6g} and not the limit of the "
-                "values around it. On a continuous support one point has no mass, so Z would leave it out. For a "
-                "mass at 0, wrap the loss of the other outcomes in gibbs.ZeroInflated."
+                f"the loss singles out the point y = {y[i]:g}, where it is {own[i]:.6g} and not the limit of "
+                "the values around it. On a continuous support one point has no mass, so Z would leave it "
+                "out. For a mass at 0, wrap the loss of the other outcomes in gibbs.ZeroInflated."
             )

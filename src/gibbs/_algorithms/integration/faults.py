@@ -62,8 +62,8 @@ def fault_error(
         )
     if fault == "unproven":
         return IntegrationError(
-            f"no bound could rule out a narrow peak of {loss}{near}, within the cap on work: it oscillates, or "
-            "its terms cancel there. Write it in a form that does not cancel, or bound its support."
+            f"no bound could rule out a narrow peak of {loss}{near}, within the cap on work: it oscillates, "
+            "or its terms cancel there. Write it in a form that does not cancel, or bound its support."
         )
     if fault == "undecided":
         return IntegrationError(

@@ -22,11 +22,14 @@ typedef struct {
 INLINE vec times(vec a, vec b) { return keep(mask_and(ne(a, splat(0)), ne(b, splat(0))), a * b); }
 INLINE vec half_rise(const enclosure *x) { return vabs(x->at[1] / 2 - x->at[0] / 2); }
 INLINE vec size_of(const enclosure *x) { return vmax(vabs(x->at[0]), vabs(x->at[1])); }
-INLINE mask both_ends(mask (*test)(vec), const enclosure *x) { return mask_and(test(x->at[0]), test(x->at[1])); }
+INLINE mask both_ends(mask (*test)(vec), const enclosure *x) {
+    return mask_and(test(x->at[0]), test(x->at[1]));
+}
 
 INLINE mask is_whole(const context *c, const enclosure *x) {
     const vec step = (x->at[1] - x->at[0]) / c->span;
-    return mask_and(is_zero(x->bend + x->slack), mask_and(eq(vfloor(step), step), eq(vfloor(x->at[0]), x->at[0])));
+    return mask_and(is_zero(x->bend + x->slack),
+                    mask_and(eq(vfloor(step), step), eq(vfloor(x->at[0]), x->at[0])));
 }
 
 /* Narrows the range by the line, and gives the line up where the range says more. */
@@ -113,7 +116,8 @@ INLINE void with_number(const context *c, int op, const enclosure *x, vec number
 
 STEP multiply(const context *c, const enclosure *a, const enclosure *b, enclosure *z) {
     EACH_SAMPLE(k) z->at[k] = times(a->at[k], b->at[k]);
-    span_corners(times(a->low, b->low), times(a->low, b->high), times(a->high, b->low), times(a->high, b->high), z);
+    span_corners(times(a->low, b->low), times(a->low, b->high), times(a->high, b->low),
+                 times(a->high, b->high), z);
     bend_product(a, b, z);
     settle(z);
 }
@@ -139,7 +143,8 @@ INLINE mask holds_whole_number(vec low, vec high) { return le(-vfloor(-low), vfl
 /* The real range, from the values at the ends of the operand's and the turning points between them. */
 INLINE void span_function(const context *c, int op, const enclosure *x, enclosure *z) {
     const double from = op == BOUND_log1p ? -1 : op == BOUND_log || op == BOUND_sqrt ? 0 : -INFINITY;
-    const mask is_inside = mask_or(ne(x->low, vmin(x->at[0], x->at[1])), ne(x->high, vmax(x->at[0], x->at[1])));
+    const mask is_inside =
+        mask_or(ne(x->low, vmin(x->at[0], x->at[1])), ne(x->high, vmax(x->at[0], x->at[1])));
     vec a = z->at[0], b = z->at[1];
     if (any_lane(mask_or(is_inside, lt(x->low, splat(from)))))
         a = value_of(op, vmax(x->low, splat(from))), b = value_of(op, x->high);
@@ -200,7 +205,8 @@ INLINE void merge(mask is_a, mask is_b, mask passes, const enclosure *a, const e
 }
 
 /* d has the sign of a - b. */
-STEP take_larger(context *c, const enclosure *d, const enclosure *a, const enclosure *b, vec least, enclosure *z) {
+STEP take_larger(context *c, const enclosure *d, const enclosure *a, const enclosure *b, vec least,
+                 enclosure *z) {
     const mask is_a = ge(d->low, splat(0)), is_b = le(d->high, splat(0));
     EACH_SAMPLE(k) z->at[k] = vmaximum(a->at[k], b->at[k]);
     z->low = vmax(least, vmax(a->low, b->low)), z->high = vmax(a->high, b->high);
@@ -224,7 +230,8 @@ STEP compare(context *c, int op, const enclosure *a, const enclosure *b, enclosu
     if (a == b) d.low = d.high = splat(0);
     mask always = op == BOUND_less ? lt(d.high, splat(0)) : le(d.high, splat(0));
     mask ever = op == BOUND_less ? lt(d.low, splat(0)) : le(d.low, splat(0));
-    if (op == BOUND_equal) always = mask_and(always, ge(d.low, splat(0))), ever = mask_and(ever, ge(d.high, splat(0)));
+    if (op == BOUND_equal)
+        always = mask_and(always, ge(d.low, splat(0))), ever = mask_and(ever, ge(d.high, splat(0)));
     EACH_SAMPLE(k) {
         const vec x = a->at[k], y = b->at[k];
         z->at[k] = truth(op == BOUND_less ? lt(x, y) : op == BOUND_equal ? eq(x, y) : le(x, y));
@@ -257,7 +264,8 @@ STEP take_remainder(const context *c, const enclosure *a, const enclosure *b, en
     add(c, a, &multiple, true, z);
     EACH_SAMPLE(k) z->at[k] = vremainder(a->at[k], b->at[k]);
     const mask wraps = ne(whole.low, whole.high);
-    z->low = choose(wraps, vmin(b->low, splat(0)), z->low), z->high = choose(wraps, vmax(b->high, splat(0)), z->high);
+    z->low = choose(wraps, vmin(b->low, splat(0)), z->low),
+    z->high = choose(wraps, vmax(b->high, splat(0)), z->high);
     z->slack = choose(wraps, UNBOUNDED, z->slack);
     settle(z);
 }
@@ -304,7 +312,8 @@ static void read_argument(const bound_query *query, int position, int lane, encl
     const vec low = load(query->low[position] + lane), high = load(query->high[position] + lane);
     const vec quarter = high / 4 - low / 4;
     hold(z, choose(eq(low, high), low, low + 2 * quarter));
-    if (position == query->along) z->at[0] = low, z->at[1] = high, z->at[2] = low + quarter, z->at[3] = high - quarter;
+    if (position == query->along)
+        z->at[0] = low, z->at[1] = high, z->at[2] = low + quarter, z->at[3] = high - quarter;
     z->low = low, z->high = high;
 }
 
@@ -316,7 +325,8 @@ void TARGET(bound_enclose)(const bound_program *program, bound_query *query, voi
         context c = {.n_samples = query->is_sampled ? 4 : 2,
                      .branches = query->branches,
                      .span = query->is_discrete ? span : splat(NAN)};
-        const int first = lane && query->is_exact && query->along == GIBBS_Y ? program->n_hoisted : query->first;
+        const int first =
+            lane && query->is_exact && query->along == GIBBS_Y ? program->n_hoisted : query->first;
         for (int i = first; i < program->n_instructions; i++) {
             const bound_instruction *step = &program->instructions[i];
             const bool varies = step->inputs & along;

@@ -35,8 +35,10 @@ __attribute__((noinline)) static vec value_of(int op, vec x) {
     case BOUND_digamma: return whole_line_digamma(x);
     case BOUND_trigamma: return whole_line_trigamma(x);
     case BOUND_stirling: {
-        const vec small = value_of(BOUND_gammaln, x) - ((x - 0.5) * value_of(BOUND_log, x) - x + HALF_LOG_2PI);
-        return choose(eq(x, splat(0)), UNBOUNDED, choose(below_stirling(x), small, stirling_remainder(1 / x)));
+        const vec small =
+            value_of(BOUND_gammaln, x) - ((x - 0.5) * value_of(BOUND_log, x) - x + HALF_LOG_2PI);
+        return choose(eq(x, splat(0)), UNBOUNDED,
+                      choose(below_stirling(x), small, stirling_remainder(1 / x)));
     }
     }
     const vec fall = value_of(BOUND_expm1, -2 * vabs(x)), ratio = fall / (fall + 2);
@@ -54,7 +56,8 @@ typedef struct {
 INLINE vec inverse_if_positive(vec x) { return 1 / vmax(splat(0), x + 0); }
 INLINE vec squared(vec x) { return x * x; }
 
-/* On the disc whose real diameter runs from `left` to `right`. Infinite or NaN if it is not analytic there. */
+/* On the disc whose real diameter runs from `left` to `right`. Infinite or NaN if it is not analytic there.
+ */
 INLINE growth growth_of(int op, vec left, vec right, vec reach) {
     const vec radius = right / 2 - left / 2, centre = vabs(right / 2 + left / 2), square = reach * reach;
     const vec gap = vmax(splat(0), vmax(left, -right)), far = vmax(-left, right);
@@ -79,13 +82,17 @@ INLINE growth growth_of(int op, vec left, vec right, vec reach) {
         const vec secant = inverse_if_positive(1 - squared(rate * radius) / 8);
         const vec bell = vmin(4 * small * aside * aside, secant * secant);
         if (op == BOUND_softplus)
-            return (growth){vmin(choose(lt(right, splat(0)), small, splat(1)) * aside, secant), bell / 4 * square};
-        const vec tangent = vmin(vmin((1 + small) * aside, secant), far * inverse_if_positive(1 - far * far / 2));
-        return op == BOUND_tanh ? (growth){bell, 2 * tangent * bell * square} : (growth){tangent, bell * square};
+            return (growth){vmin(choose(lt(right, splat(0)), small, splat(1)) * aside, secant),
+                            bell / 4 * square};
+        const vec tangent =
+            vmin(vmin((1 + small) * aside, secant), far * inverse_if_positive(1 - far * far / 2));
+        return op == BOUND_tanh ? (growth){bell, 2 * tangent * bell * square}
+                                : (growth){tangent, bell * square};
     }
     case BOUND_arctan:
     case BOUND_arcsinh: {
-        const vec r = inverse_if_positive(vhypot(centre, splat(1)) - radius), slope = op == BOUND_arctan ? r * r : r;
+        const vec r = inverse_if_positive(vhypot(centre, splat(1)) - radius),
+                  slope = op == BOUND_arctan ? r * r : r;
         return (growth){slope, 2 * squared(reach * r) * (far * slope)};
     }
     case BOUND_erf:

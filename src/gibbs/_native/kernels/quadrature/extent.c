@@ -64,14 +64,17 @@ static int find_end(quad_work *work, int side, double *end) {
     if (work->listed) return first_listed(work, side, end);
     TRY(quad_scan(work));
     if (work->listed) return find_wall_past_gaps(work, side, end);
-    const double limit = *end, reach = smaller(fabs(work->centre) + work->horizon, is_discrete(work) ? 0x1p52 : FAR);
+    const double limit = *end,
+                 reach = smaller(fabs(work->centre) + work->horizon, is_discrete(work) ? 0x1p52 : FAR);
     double beyond;
     TRY(find_wall(work, side, end));
     if (*end == limit || !work->model->bounds[0]) return QUAD_OK;
     /* The wall may only be the start of a gap. */
-    if (side) TRY(quad_find_finite(work, *end + is_discrete(work), smaller(work->high, floor(reach)), 1, &beyond));
+    if (side)
+        TRY(quad_find_finite(work, *end + is_discrete(work), smaller(work->high, floor(reach)), 1, &beyond));
     else TRY(quad_find_finite(work, larger(work->low, -floor(reach)), *end, 0, &beyond));
-    if (fabs(beyond - *end) > 0x1p-40 * larger(fabs(*end), work->unit)) *end = fabs(beyond) > reach / 2 ? limit : beyond;
+    if (fabs(beyond - *end) > 0x1p-40 * larger(fabs(*end), work->unit))
+        *end = fabs(beyond) > reach / 2 ? limit : beyond;
     return QUAD_OK;
 }
 

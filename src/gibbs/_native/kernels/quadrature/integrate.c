@@ -15,8 +15,10 @@ quad_work *quad_open(const quad_model *model, gibbs_block *caller, int n_varied)
     const size_t n_spare = n_varied ? (n_varied + 1) * (n_varied + 4) / 2 + 1 : 0;
     const size_t rows = (n_factors + n_spare) * sizeof(double[GIBBS_BLOCK]);
     size_t bounds[2];
-    for (int i = 0; i < 2; i++) bounds[i] = model->bounds[i] ? model->bounds[i]->n_instructions * BOUND_BYTES + 64 : 0;
-    quad_work *work = malloc(sizeof *work + rows + (n_factors + 1) * sizeof(component) + bounds[0] + bounds[1]);
+    for (int i = 0; i < 2; i++)
+        bounds[i] = model->bounds[i] ? model->bounds[i]->n_instructions * BOUND_BYTES + 64 : 0;
+    quad_work *work =
+        malloc(sizeof *work + rows + (n_factors + 1) * sizeof(component) + bounds[0] + bounds[1]);
     if (!work) return NULL;
     work->factors = (void *)(work + 1);
     work->spare = work->factors + n_factors;

@@ -14,7 +14,8 @@
 
 typedef struct {
     double edge[BOUND_PIECES + 1];
-    double log_unseen[BOUND_PIECES], log_seen[BOUND_PIECES]; /* masses: the most, and that of the higher end */
+    double log_unseen[BOUND_PIECES],
+        log_seen[BOUND_PIECES]; /* masses: the most, and that of the higher end */
     double limit;
     int n_failing;
     bool is_coarse; /* the pieces grow manyfold from each to the next */
@@ -61,7 +62,8 @@ static void cut_gap(const quad_work *work, double low, double high, pieces *cut)
     fit_edges(work, low, high, cut);
 }
 
-static const bound_query *enclose(quad_work *work, int which, const double *arg, const pieces *cut, bool sampled) {
+static const bound_query *enclose(quad_work *work, int which, const double *arg, const pieces *cut,
+                                  bool sampled) {
     const bound_program *program = work->model->bounds[which];
     bound_query *query = &work->queries[which];
     query->first = query->is_exact ? program->n_hoisted : 0;
@@ -93,7 +95,8 @@ static bool is_out_of_range(const quad_work *work, const bound_query *query, int
     const double low = query->low[GIBBS_Y][i], high = query->high[GIBBS_Y][i];
     if (isfinite(query->start[i]) || isfinite(query->end[i])) return false;
     if (query->start[i] + query->end[i] == INFINITY)
-        return query->least[i] - work->base > work->shift + NEGLIGIBLE || smaller(fabs(low), fabs(high)) > FAR;
+        return query->least[i] - work->base > work->shift + NEGLIGIBLE ||
+               smaller(fabs(low), fabs(high)) > FAR;
     return magnitude(low, high) < 1 / FAR || larger(low - work->centre, work->centre - high) > work->horizon;
 }
 
@@ -109,11 +112,14 @@ static int rate_once(quad_work *work, pieces *cut, bool has_nodes, double total,
         const double width = cut->edge[i + 1] - cut->edge[i], before = factor;
         const double unit = work->shift + (rough_log(width) - work->log_unit) - rounding;
         const double seen = unit - (smaller(energy->start[i], energy->end[i]) - work->base);
-        const double rough = energy->rough[i] + (other && other->start[i] + other->end[i] < INFINITY ? other->rough[i] : 0);
+        const double rough =
+            energy->rough[i] + (other && other->start[i] + other->end[i] < INFINITY ? other->rough[i] : 0);
         double unseen = unit - (energy->least[i] - work->base);
-        if (has_nodes && rough < 1 && seen + 2 * energy->bend[i] < log_total + TAME) unseen += rough_log(rough);
+        if (has_nodes && rough < 1 && seen + 2 * energy->bend[i] < log_total + TAME)
+            unseen += rough_log(rough);
         factor = log_factor(work, cut->edge[i + 1]);
-        cut->log_unseen[i] = is_out_of_range(work, energy, i) || width == 0 ? -INFINITY : unseen + larger(before, factor);
+        cut->log_unseen[i] =
+            is_out_of_range(work, energy, i) || width == 0 ? -INFINITY : unseen + larger(before, factor);
         cut->log_seen[i] = seen + smaller(before, factor);
         if (!(energy->start[i] > -INFINITY && energy->end[i] > -INFINITY)) cut->log_seen[i] = NAN;
         cut->n_failing += fails(cut, i);
@@ -134,7 +140,8 @@ static int rate(quad_work *work, pieces *cut, bool has_nodes, double total) {
         TRY(rate_once(work, cut, has_nodes, total, true));
     }
     for (int i = 0; i < BOUND_PIECES && !(has_nodes && cut->n_failing); i++)
-        if (!fails(cut, i) && cut->log_unseen[i] > cut->limit - 12) work->components[0].error += exp(cut->log_unseen[i]);
+        if (!fails(cut, i) && cut->log_unseen[i] > cut->limit - 12)
+            work->components[0].error += exp(cut->log_unseen[i]);
     work->is_unproven |= cut->n_failing > 0 && has_nodes;
     return QUAD_OK;
 }
@@ -166,7 +173,8 @@ int quad_prove_gap(quad_work *work, const panel *gap, double total) {
         for (int k = 0; k < BOUND_PIECES; k++)
             if (fails(&cut, k) && (i < 0 || cut.log_unseen[k] < cut.log_unseen[i])) i = k;
         const panel part = {.low = cut.edge[i], .high = cut.edge[i + 1]};
-        const bool is_short = is_discrete(work) && part.high - part.low < (n_failing < MANY ? 2 * NODES : DIRECT_SUM);
+        const bool is_short =
+            is_discrete(work) && part.high - part.low < (n_failing < MANY ? 2 * NODES : DIRECT_SUM);
         const bool is_least = !can_split(&part), has_mass = !cut.is_coarse && !(cut.log_seen[i] <= cut.limit);
         if (!is_least || cut.log_unseen[i] < INFINITY)
             TRY(quad_push(work, part.low, part.high, is_least || has_mass || is_short ? NO_TERM : GAP));
@@ -203,8 +211,11 @@ int quad_find_finite(quad_work *work, double low, double high, int side, double 
     for (int j = 0; j < BOUND_PIECES && isnan(*found); j++) {
         const int i = side ? BOUND_PIECES - 1 - j : j;
         const panel part = {.low = cut.edge[i], .high = cut.edge[i + 1]};
-        if (energy.least[i] >= DBL_MAX || (isnan(energy.start[i]) && isnan(energy.end[i])) || part.low == part.high) continue;
-        if (isfinite(side ? energy.end[i] : energy.start[i])) *found = (side ? energy.high : energy.low)[GIBBS_Y][i];
+        if (energy.least[i] >= DBL_MAX || (isnan(energy.start[i]) && isnan(energy.end[i])) ||
+            part.low == part.high)
+            continue;
+        if (isfinite(side ? energy.end[i] : energy.start[i]))
+            *found = (side ? energy.high : energy.low)[GIBBS_Y][i];
         else if (is_wider_than(&part, 8) && part.high - part.low > is_discrete(work))
             TRY(quad_find_finite(work, part.low, part.high, side, found));
     }
@@ -226,13 +237,15 @@ void quad_prove_samples(quad_work *work, int *samples, int count, int turn, doub
     }
     for (int i = 0; i < BOUND_PIECES; i++) {
         query->low[GIBBS_Y][i] = work->low + (work->high - work->low) / BOUND_PIECES * i;
-        query->high[GIBBS_Y][i] = work->high - (work->high - work->low) / BOUND_PIECES * (BOUND_PIECES - 1 - i);
+        query->high[GIBBS_Y][i] =
+            work->high - (work->high - work->low) / BOUND_PIECES * (BOUND_PIECES - 1 - i);
     }
     query->along = GIBBS_Y, query->branches = model->marks_every_branch ? BOUND_ANY_BRANCH : BOUND_NO_BRANCH;
     query->first = query->is_exact = query->is_discrete = query->is_sampled = 0;
     bound_enclose[work->isa](model->bounds[0], query, work->enclosures[0]);
     for (int i = 0; i < BOUND_PIECES; i++)
-        n_failing += !(query->rough[i] <= UNSEEN * work->tolerance && 2 * query->bend[i] + query->slack[i] < TAME);
+        n_failing +=
+            !(query->rough[i] <= UNSEEN * work->tolerance && 2 * query->bend[i] + query->slack[i] < TAME);
     if (!n_failing) return;
     for (int s = 0; s < count && !n_varying; s++) log_z[samples[s]] = NAN;
     if (!n_varying) return;

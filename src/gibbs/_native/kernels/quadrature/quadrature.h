@@ -47,7 +47,8 @@ typedef struct {
     int n_switches;
     int n_unsolved; /* the first switches, whose roots are not among the breakpoints */
     int marks_every_branch; /* the breakpoints are all the kinks and jumps that there are */
-    /* Of the energy, and of another that an observable reads. NULL where there is none, or nothing can hide. */
+    /* Of the energy, and of another that an observable reads. NULL where there is none, or nothing can hide.
+     */
     const bound_program *bounds[2];
     int n_bounded[2]; /* their numbers of arguments */
     int n_args;

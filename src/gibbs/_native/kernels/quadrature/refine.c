@@ -123,7 +123,8 @@ static void accept(quad_work *work, const panel *of, const quad_measure *measure
 
 static int split(quad_work *work, const panel *of, double at, double relative_error, int stalls) {
     if (work->n_pending + 2 > QUAD_MAX_PANELS) return report(work, QUAD_EXHAUSTED, at, 0);
-    panel half = {of->low, at, (float)relative_error, of->term, (uint8_t)(of->depth + 1), (uint8_t)stalls, of->is_proven};
+    panel half = {of->low,         at,           (float)relative_error, of->term, (uint8_t)(of->depth + 1),
+                  (uint8_t)stalls, of->is_proven};
     work->pending[work->n_pending++] = half;
     half.low = at, half.high = of->high;
     work->pending[work->n_pending++] = half;
@@ -135,7 +136,8 @@ static int look_closer(quad_work *work, const panel *of, const double *doubtful,
     if (work->skips_scan && of->depth >= UNSCANNED_DEPTH) return QUAD_RETRY;
     if (is_light && of->term == NO_TERM && !work->skips_scan) return quad_push(work, of->low, of->high, GAP);
     const double width = of->high - of->low, middle = of->low + SPLIT * width;
-    if (doubtful[1] - doubtful[0] > width / 2) return split(work, of, is_discrete(work) ? floor(middle) : middle, INFINITY, 0);
+    if (doubtful[1] - doubtful[0] > width / 2)
+        return split(work, of, is_discrete(work) ? floor(middle) : middle, INFINITY, 0);
     const double edges[] = {of->low, doubtful[0], doubtful[1], of->high};
     for (int i = 0; i < 3; i++) {
         TRY(quad_push(work, edges[i], edges[i + 1], of->term));
@@ -145,16 +147,18 @@ static int look_closer(quad_work *work, const panel *of, const double *doubtful,
     return QUAD_OK;
 }
 
-static int accept_if_proven(quad_work *work, const panel *of, const quad_measure *measures, const double *sizes,
-                            bool is_noise, records *most) {
+static int accept_if_proven(quad_work *work, const panel *of, const quad_measure *measures,
+                            const double *sizes, bool is_noise, records *most) {
     double doubtful[2] = {NAN, NAN};
-    if (work->model->bounds[0] && !is_direct(work, of) && !of->is_proven) TRY(quad_prove_panel(work, of, sizes[0], doubtful));
+    if (work->model->bounds[0] && !is_direct(work, of) && !of->is_proven)
+        TRY(quad_prove_panel(work, of, sizes[0], doubtful));
     if (isnan(doubtful[0]) || !can_split(of)) {
         accept(work, of, measures, is_noise, most);
         return QUAD_OK;
     }
     bool is_light = true;
-    for (int k = 0; k < work->n_components; k++) is_light &= measures[k].size < work->tolerance / 256 * sizes[k];
+    for (int k = 0; k < work->n_components; k++)
+        is_light &= measures[k].size < work->tolerance / 256 * sizes[k];
     return look_closer(work, of, doubtful, is_light);
 }
 
@@ -175,7 +179,8 @@ static int judge(quad_work *work, const panel *of, const quad_measure *measures,
     const double noise_limit = larger(1e-6, 64 * DBL_EPSILON * fabs(work->base));
     const int stalls = relative < noise_limit && relative > of->parent_error / 4 ? of->stalls + 1 : 0;
     double at = of->low + SPLIT * (of->high - of->low);
-    if (!work->skips_scan && !work->raggedness && !suspect && (of->depth % 4 == 3 || stalls >= work->patience)) {
+    if (!work->skips_scan && !work->raggedness && !suspect &&
+        (of->depth % 4 == 3 || stalls >= work->patience)) {
         int kind;
         double where;
         TRY(quad_find_break(work, of, worst, &kind, &where));
@@ -208,7 +213,9 @@ static panel next_panel(quad_work *work) {
 }
 
 /* NaN if there has been no scan. */
-static double expected_mass(const quad_work *work) { return exp(work->log_total + work->shift - work->log_unit); }
+static double expected_mass(const quad_work *work) {
+    return exp(work->log_total + work->shift - work->log_unit);
+}
 
 static int refine_batch(quad_work *work, records *most) {
     const int isa = work->isa, n_components = work->n_components;
@@ -256,7 +263,8 @@ static int refine_batch(quad_work *work, records *most) {
     sizes[0] = larger(expected_mass(work), sizes[0]);
     for (int p = 0; p < n; p++) {
         bool suspect = range[p][1] - range[p][0] > RESOLVED_RISE && !is_direct(work, &batch[p]) &&
-                       !work->model->bounds[0] && hides_well(work, energy + p * NODES, log_width[p] - work->log_unit);
+                       !work->model->bounds[0] &&
+                       hides_well(work, energy + p * NODES, log_width[p] - work->log_unit);
         TRY(judge(work, &batch[p], measures[p], sizes, suspect, most));
     }
     return QUAD_OK;
@@ -270,7 +278,8 @@ static void sum_series(quad_work *work, const records *most) {
             c->sum += rest, c->size += fabs(rest), c->error += error;
             if (!(error <= most->error)) work->where = work->series_end[series];
             if (work->survey && k == 0 && work->series_tail[series] >= 0)
-                work->survey->tails[work->series_tail[series]].log_rest = log(rest) + work->log_unit - work->shift;
+                work->survey->tails[work->series_tail[series]].log_rest =
+                    log(rest) + work->log_unit - work->shift;
         }
 }
 

@@ -28,13 +28,19 @@ static const ladder LADDERS[] = {
     {1.26, 4.1, 0x1.1p32, 0x1p-10, 0x1p30, 12}, {1.6, 4.1, 0x1.1p32, 0x1p-3, 0x1p10, 4},
     {2.01, 0x1.1p8, 0x1.1p64, 0x1p-4, 0x1p8, 3}, {0x1.1p8, 0x1.1p16, 0x1.1p256, 1, 1, 1},
 };
-enum { DENSEST_LADDER = 0, USUAL_LADDER = 2, PROVEN_LADDER = 3, N_LADDERS = sizeof LADDERS / sizeof *LADDERS };
+enum {
+    DENSEST_LADDER = 0,
+    USUAL_LADDER = 2,
+    PROVEN_LADDER = 3,
+    N_LADDERS = sizeof LADDERS / sizeof *LADDERS
+};
 
 static bool add_ray(quad_work *work, const ladder *rungs, double origin, double stop, int sign) {
     const bool discrete = is_discrete(work);
     const double length = fabs(stop - origin), even_step = length / rungs->even_steps;
     const double dense_from = rungs->dense_from * smaller(work->unit, length);
-    const double dense_to = rungs->dense_to * work->unit, near_middle = length / smaller(256, 2 * rungs->even_steps * rungs->even_steps);
+    const double dense_to = rungs->dense_to * work->unit,
+                 near_middle = length / smaller(256, 2 * rungs->even_steps * rungs->even_steps);
     const double medium_from = origin != 0 ? 0 : 0x1p-64 * smaller(work->unit, length);
     const double medium_to = 0x1p64 * larger(work->unit, fabs(origin));
     const double last = smaller(length, (DBL_MAX - fabs(origin)) / 8);
@@ -90,7 +96,9 @@ static bool lay_out(quad_work *work, const ladder *rungs) {
 }
 
 int quad_scan_once(quad_work *work) {
-    int choice = work->model->dense_scan ? DENSEST_LADDER : work->model->bounds[0] ? PROVEN_LADDER : USUAL_LADDER;
+    int choice = work->model->dense_scan  ? DENSEST_LADDER
+                 : work->model->bounds[0] ? PROVEN_LADDER
+                                          : USUAL_LADDER;
     while (!lay_out(work, &LADDERS[choice]))
         if (++choice == N_LADDERS) return report(work, QUAD_EXHAUSTED, work->anchors[0], 0);
     const int n = work->n_points;
