@@ -278,3 +278,9 @@ def test_a_moving_cusp_where_there_is_no_mass():
         1,
         1e-9,
     )
+
+
+def test_a_derivative_that_underflows_where_most_of_the_mass_is():
+    skewed = gibbs.from_residual(lambda u, a: u * u / 2 - special.log_ndtr(a * u), a=1.0)
+    for a in np.geomspace(10, 500, 40):
+        assert abs(skewed.given(0.0, a=a).log_prob_and_grad(0.0, wrt="a")[1]) < 1e-10

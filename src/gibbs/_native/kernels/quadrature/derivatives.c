@@ -222,6 +222,9 @@ static int calibrate(quad_work *work, frame *motion) {
         for (int i = 0; i < NODES; i++)
             if (share[i] > 0) spread[a] += share[i] * fabs(work->factors[a][i] - motion->centre[a]);
         components[a].unit += fabs(motion->centre[a]) + spread[a];
+        /* A derivative may have all but underflowed there, and must not then seem to overflow elsewhere. */
+        const double size = 1 + fabs(work->arg[asked->which[a]]) + work->unit + fabs(y[NODES - 1] - y[0]);
+        if (components[a].unit > 0) components[a].unit = larger(components[a].unit, 1e-100 / size);
         spread[a] += 1e-2 * components[a].unit;
     }
     if (asked->order == 2) TRY(fill_factors(work, y, NODES));
