@@ -33,8 +33,8 @@ Y = ("input", 0)
         ([Y, ("add", 0)], [1]),
         ([Y, ("frobnicate", 0)], [1]),
         ([Y, None], [0]),
-        ([Y, ("watch_nan", 0)], [1]),
-        ([Y, ("watch_nan", 0), ("exp", 1)], [2]),
+        ([Y, ("trap_nan", 0)], [1]),
+        ([Y, ("trap_nan", 0), ("exp", 1)], [2]),
     ],
 )
 def test_a_bad_program_is_refused(instructions, results):

@@ -163,7 +163,7 @@ def test_the_first_pickle_format_opens():
         ({"expression": (("input", 0), ("exp", 1))}, "corrupt"),
         ({"expression": (("input", 0), ("exp", -1))}, "corrupt"),
         ({"expression": (("input", 0), ("add", 0))}, "corrupt"),
-        ({"expression": (("input", 0), ("watch_nan", 0))}, "corrupt"),
+        ({"expression": (("input", 0), ("trap_nan", 0))}, "corrupt"),
         ({"expression": (("input", 0),) * 5000}, "too large"),
         ({"breakpoints": [(("input", 0),)]}, "corrupt"),
         ({"breakpoints": 3}, "corrupt"),

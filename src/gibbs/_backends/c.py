@@ -162,7 +162,7 @@ class _Loop:
 
     def _usual(self, op: str, *args: Node) -> Node:
         node = args[0].graph.node(op, *args)
-        if op == "where" and args[0].is_steady and not node.is_steady:
+        if op == "where" and args[0].is_invariant and not node.is_invariant:
             self._assumed[args[0]] = None
             return args[1]
         return args[1] if op == "where" and args[0].op == IS_MODERATE else node
@@ -222,7 +222,7 @@ def _guards(results: Mapping[int, Node], stages: Mapping[int, int]) -> dict[Node
     for node in ancestry(results.values())[::-1]:
         outputs, branches = guards[node]
         for place, arg in enumerate(node.args):
-            is_branch = node.op == "where" and (place == 2 or (place == 1 and node.args[0].is_steady))
+            is_branch = node.op == "where" and (place == 2 or (place == 1 and node.args[0].is_invariant))
             need(arg, Guard(outputs, branches | {(node.args[0], place == 1)} if is_branch else branches))
     saved: dict[Branch, float] = {}
     for node, guard in guards.items():

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from gibbs._backends.watches import careful_watch, fast_watches
+from gibbs._backends.traps import careful_trap, fast_traps
 from gibbs._expr.algebra import CarefulAlgebra, FastAlgebra
 from gibbs._expr.derivatives import Differentiator
 from gibbs._expr.expression import Expression
@@ -42,13 +42,13 @@ def compile_program(
 ) -> Program:
     """A NaN in an argument at one of the positions ``reads`` spoils its sample, even if it is not used."""
     compilation = _Compilation(expression, is_residual, log_z, reads, wanted)
-    results, watches = compilation.fast() if tier == Tier.FAST else compilation.careful(tier == Tier.EXTENDED)
-    lowered = rewritten(results + watches, partial(lower, compilation.graph))
+    results, traps = compilation.fast() if tier == Tier.FAST else compilation.careful(tier == Tier.EXTENDED)
+    lowered = rewritten(results + traps, partial(lower, compilation.graph))
     return _assemble(lowered[: len(results)], lowered[len(results) :])
 
 
 class _Compilation:
-    """Gives the results of a program, and the watches that flag the samples that it may get wrong."""
+    """Gives the results of a program, and the traps that flag the samples that it may get wrong."""
 
     def __init__(
         self,
@@ -76,9 +76,9 @@ class _Compilation:
         moved = sum({1 << position for output in self._wanted for position in output})
         moving = [node for node in self._nodes if node.inputs & moved]
         checked = results if () in self._wanted else [value, *results]
-        watches = fast_watches(self.graph, self._total(), checked, self._arguments, moving)
+        traps = fast_traps(self.graph, self._total(), checked, self._arguments, moving)
         fragile = [*m.divided_powers, *m.coefficients_in(ancestry(results))]
-        return results, watches + [self.graph.node("watch_tiny", x) for x in fragile]
+        return results, traps + [self.graph.node("trap_tiny", x) for x in fragile]
 
     def careful(self, is_extended: bool) -> tuple[list[Node], list[Node]]:
         g, m, value = self.graph, CarefulAlgebra(self.graph), self._value
@@ -100,10 +100,8 @@ class _Compilation:
                 else g("where", is_nan, math.inf if self._log_z is None else -math.inf, results[i])
             )
             results[i] = g("where", is_spoilt, math.nan, g("where", is_outside, outside, results[i]))
-        watch = careful_watch(
-            g, self._total(), energies, self._arguments, g("maximum", is_spoilt, is_outside)
-        )
-        return results, [watch]
+        trap = careful_trap(g, self._total(), energies, self._arguments, g("maximum", is_spoilt, is_outside))
+        return results, [trap]
 
     def _total(self) -> Node:
         return self._value + self._log_z if self._log_z and self._log_z.args else self._value
@@ -159,11 +157,11 @@ def chained(
     return result
 
 
-def _assemble(results: list[Node], watches: list[Node]) -> Program:
-    place = {node: index for index, node in enumerate(ancestry(results + watches))}
-    # A watch comes straight after what it watches, while that is still in the evaluator's registers.
+def _assemble(results: list[Node], traps: list[Node]) -> Program:
+    place = {node: index for index, node in enumerate(ancestry(results + traps))}
+    # A trap comes straight after what it traps, while that is still in the evaluator's registers.
     nodes = sorted(
-        place, key=lambda x: max(map(place.__getitem__, x.args)) if x.op.startswith("watch") else place[x]
+        place, key=lambda x: max(map(place.__getitem__, x.args)) if x.op.startswith("trap") else place[x]
     )
     place = {node: index for index, node in enumerate(nodes)}
     instructions = [(x.op, *[place[arg] for arg in x.args]) if x.args else (x.op, x.value) for x in nodes]

@@ -25,10 +25,10 @@ def suits_float32(expression: Expression) -> bool:
             return False
         if node.is_constant and math.isfinite(node.value) and node.value and not 1e-9 < abs(node.value) < 1e9:
             return False
-        is_scaling = (node.op == "multiply" and any(arg.is_steady for arg in node.args)) or (
-            node.op == "divide" and node.args[1].is_steady
+        is_scaling = (node.op == "multiply" and any(arg.is_invariant for arg in node.args)) or (
+            node.op == "divide" and node.args[1].is_invariant
         )
-        is_linear = node.op in _PIECEWISE_LINEAR or is_scaling or node.is_steady or not node.args
+        is_linear = node.op in _PIECEWISE_LINEAR or is_scaling or node.is_invariant or not node.args
         if not is_linear or curved.intersection(node.args):
             curved.add(node)
         is_signed = node.op in ("negative", "subtract") or node.value < 0 or falling.intersection(node.args)

@@ -165,7 +165,7 @@ def _with_reciprocals(graph: Graph, results: Sequence[Node]) -> list[Node]:
 
     def rule(node: Node, *args: Node) -> Node:
         is_shared = (
-            node.op == "divide" and (uses[node.args[1]] > 1 or args[1].is_steady) and not node.is_steady
+            node.op == "divide" and (uses[node.args[1]] > 1 or args[1].is_invariant) and not node.is_invariant
         )
         return args[0] * (1 / args[1]) if is_shared else graph.node(node.op, *args)
 
@@ -215,7 +215,7 @@ def _specialised(graph: Graph, results: Sequence[Node], ranges: Mapping[int, Ran
             op = "expm1_in_range(vmax(splat(-50), {0}))"
         elif op == "log1p" and low > -1 and high <= 1:
             op = "vlog1p_in_range({0})"
-        elif op in _COMPLETE and (node in hidden or (node.is_steady and op.startswith("exp"))):
+        elif op in _COMPLETE and (node in hidden or (node.is_invariant and op.startswith("exp"))):
             op = _COMPLETE[op] + "({0})"
         elif op == "log1p" and low >= 0:
             return _log1p_without_overflow(graph, args[0])
@@ -223,8 +223,12 @@ def _specialised(graph: Graph, results: Sequence[Node], ranges: Mapping[int, Ran
             op = "exp_less_or_nan({0}, 0)"
         elif op == "divide" and args[1].args and not max(-low, high) < 1e30:
             op = "vfma({1}, splat(0), {0}) / {1}"  # a denominator that has overflowed must not give 0
-        elif op in ("minimum", "maximum") and args[0].is_steady != args[1].is_steady and not is_mask(node):
-            op = f"v{op[:3]}({{0}}, {{1}})" if args[0].is_steady else f"v{op[:3]}({{1}}, {{0}})"
+        elif (
+            op in ("minimum", "maximum")
+            and args[0].is_invariant != args[1].is_invariant
+            and not is_mask(node)
+        ):
+            op = f"v{op[:3]}({{0}}, {{1}})" if args[0].is_invariant else f"v{op[:3]}({{1}}, {{0}})"
         return graph.node(op, *args)
 
     return _rebuilt(results, rule)
@@ -233,8 +237,8 @@ def _specialised(graph: Graph, results: Sequence[Node], ranges: Mapping[int, Ran
 def _log1p_without_overflow(graph: Graph, x: Node) -> Node:
     """Every integral goes out to where the square in log1p(c u²) overflows, so that is no rare case."""
     usual = graph.node("log1p_of_nonnegative({0})", x)
-    square, *factor = sorted(x.args, key=lambda arg: arg.is_steady) if x.op == "multiply" else [x]
-    if square.op != "square" or x.is_steady or not all(arg.is_steady for arg in factor):
+    square, *factor = sorted(x.args, key=lambda arg: arg.is_invariant) if x.op == "multiply" else [x]
+    if square.op != "square" or x.is_invariant or not all(arg.is_invariant for arg in factor):
         return usual
     far = graph("log", abs(square.args[0])) * 2
     return graph("where", graph.node(IS_MODERATE, x), usual, far + graph("log", *factor) if factor else far)
@@ -249,7 +253,7 @@ def _fused(graph: Graph, results: Sequence[Node]) -> list[Node]:
             if (
                 term.op in ("multiply", "square")
                 and uses[node.args[k]] == 1
-                and term.is_steady == node.is_steady
+                and term.is_invariant == node.is_invariant
             ):
                 text = (
                     "vfma({0}, {1}, {2})"

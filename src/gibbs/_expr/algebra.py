@@ -48,7 +48,7 @@ class CarefulAlgebra:
 
 
 class FastAlgebra(CarefulAlgebra):
-    """Plain arithmetic that gathers the factors which are steady over samples into one coefficient.
+    """Plain arithmetic that gathers the factors which are invariant over samples into one coefficient.
 
     Its results can be NaN or infinite where the careful ones are not, and are then computed again.
     """
@@ -104,7 +104,7 @@ class FastAlgebra(CarefulAlgebra):
         return [x for x in coefficients if x.op in ("multiply", "divide", "square", "negative")]
 
     def _split(self, a: Node) -> tuple[Node, Node]:
-        return (a, self.one) if a.is_steady else self._factors.get(a) or (self.one, a)
+        return (a, self.one) if a.is_invariant else self._factors.get(a) or (self.one, a)
 
     def _join(self, coefficient: Node, rest: Node) -> Node:
         if coefficient.equals(0):

@@ -46,7 +46,7 @@ class Node:
         return self.op == "constant"
 
     @property
-    def is_steady(self) -> bool:
+    def is_invariant(self) -> bool:
         """Whether it depends on neither y nor f, and so is usually the same for every sample."""
         return not self.inputs & (1 << Y | 1 << F)
 

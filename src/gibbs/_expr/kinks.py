@@ -49,7 +49,7 @@ class CarefulDifferentiator:
         if len(variables) == 2 and variables[0] is variables[1]:
             return g("where", g("less", g("absolute", left), g("absolute", right)), right, left)
         nearest_zero = g("maximum", g("minimum", left, right), g("minimum", g("maximum", left, right), 0))
-        if len(variables) == 1 or not variables[1].is_steady:
+        if len(variables) == 1 or not variables[1].is_invariant:
             return nearest_zero
         # At a cusp the slope stays 0 as a shape moves, whatever infinities its two sides hold.
         is_cusp = g("equal", g("absolute", self._differentiate(sides[1], variables[0])), math.inf)

@@ -27,7 +27,7 @@ def build(graph: Graph, expression: Expression, variable: Node | None = None) ->
 
 def _stable(graph: Graph, op: str, *args: Node) -> Node:
     node = graph(op, *args)
-    if node.op == "power" and node.args[0].op == "square" and node.args[1].is_steady:
+    if node.op == "power" and node.args[0].op == "square" and node.args[1].is_invariant:
         (base,), exponent = node.args[0].args, node.args[1]
         return graph("power", graph("absolute", base), graph("multiply", exponent, 2))
     if node.op not in ("log", "log1p", "sqrt"):
@@ -42,7 +42,7 @@ def _stable(graph: Graph, op: str, *args: Node) -> Node:
     if x.inputs and (terms := _mixture(graph, x, _MAX_MIXTURE_DEPTH)):
         if node.op == "log1p":
             terms.append((graph.constant(1), graph.constant(0)))
-        is_mixture = any(not exponent.is_steady for _, exponent in terms)
+        is_mixture = any(not exponent.is_invariant for _, exponent in terms)
         # log1p keeps the digits of a small sum, which shifting would lose.
         if is_mixture and (node.op == "log" or all(weight.value > 0 for weight, _ in terms)):
             return _log_of_mixture(graph, terms)
@@ -54,8 +54,8 @@ def _stable(graph: Graph, op: str, *args: Node) -> Node:
 
 
 def _mixture(graph: Graph, x: Node, depth: int) -> list[tuple[Node, Node]] | None:
-    """The (weight, exponent) of each term, if x is a sum of exponentials whose weights are steady."""
-    if x.is_steady:
+    """The (weight, exponent) of each term, if x is a sum of exponentials whose weights are invariant."""
+    if x.is_invariant:
         return [(x, graph.constant(0))]
     if x.op == "exp":
         return [(graph.constant(1), x.args[0])]

@@ -43,7 +43,7 @@ cdef class Program:
         return (
             type(index) is int
             and 0 <= index < self.code.n_instructions
-            and self.instructions[<int>index].op < OP_FIRST_WATCH
+            and self.instructions[<int>index].op < OP_FIRST_TRAP
         )
 
     cdef bint append(self, instruction) except -1:

@@ -1,6 +1,6 @@
 cdef extern from "program/program.h" nogil:
     enum:
-        OP_input, OP_constant, OP_COUNT, OP_FIRST_WATCH, GIBBS_MAX_OUTPUTS, GIBBS_LONG_BLOCK
+        OP_input, OP_constant, OP_COUNT, OP_FIRST_TRAP, GIBBS_MAX_OUTPUTS, GIBBS_LONG_BLOCK
 
     const char* gibbs_operation_names[]
     const int gibbs_operation_arities[]

@@ -78,14 +78,14 @@ static void step_slowly(const machine *m, const gibbs_step *step, vec *values, i
         case OP_arcsinh: values[j] = by_lane(asinh, a); break;
         case OP_erf: values[j] = by_lane(erf, a); break;
         case OP_erfc: values[j] = by_lane(erfc, a); break;
-        case OP_watch_nan: flag(m->run, is_nan(a), start); break;
-        case OP_watch_infinite: flag(m->run, is_infinite(a), start); break;
-        case OP_watch_tiny: flag(m->run, is_tiny(a), start); break;
-        case OP_watch_tie: flag(m->run, eq(a, load(operand)), start); break;
+        case OP_trap_nan: flag(m->run, is_nan(a), start); break;
+        case OP_trap_infinite: flag(m->run, is_infinite(a), start); break;
+        case OP_trap_tiny: flag(m->run, is_tiny(a), start); break;
+        case OP_trap_tie: flag(m->run, eq(a, load(operand)), start); break;
         case OP_store_finite:
         case OP_output_finite:
-        case OP_watch_finite: flag(m->run, mask_not(is_finite(a)), start); break;
-        default: values[j] = splat(NAN); /* Not in this type: the watch on the results sends it to float64. */
+        case OP_trap_finite: flag(m->run, mask_not(is_finite(a)), start); break;
+        default: values[j] = splat(NAN); /* Not in this type: the trap on the results sends it to float64. */
         }
     }
 }

@@ -85,7 +85,7 @@ static void run_sample(const gibbs_program *program, gibbs_evaluation *run, int6
         const gibbs_instruction *code = &program->instructions[i];
         const extended *a = &values[code->operand[0]], *b = &values[code->operand[1]];
         extended x;
-        if (code->op >= OP_FIRST_WATCH) continue;
+        if (code->op >= OP_FIRST_TRAP) continue;
         if (code->op == OP_input) x = widen(((const double *)run->arg[code->position])[sample]);
         else if (code->op == OP_constant) x = widen(code->constant);
         else if (code->op == OP_where) x = a->fraction == 0 ? values[code->operand[2]] : *b;

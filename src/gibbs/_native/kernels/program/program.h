@@ -13,12 +13,12 @@
     X(add, 2) X(subtract, 2) X(multiply, 2) X(divide, 2) X(multiply_zero, 2) X(divide_zero, 2)       \
     X(power, 2) X(hypot, 2) X(copysign, 2) X(minimum, 2) X(maximum, 2) X(remainder, 2)               \
     X(less, 2) X(less_equal, 2) X(equal, 2) X(not_equal, 2) X(where, 3)                              \
-    X(watch_nan, 1) X(watch_tiny, 1) X(watch_tie, 2) X(watch_finite, 1) X(watch_infinite, 1)
+    X(trap_nan, 1) X(trap_tiny, 1) X(trap_tie, 2) X(trap_finite, 1) X(trap_infinite, 1)
 
 #define GIBBS_OPERATION_CODE(name, arity) OP_##name,
 #define GIBBS_OPERATION_NAME(name, arity) #name,
 #define GIBBS_OPERATION_ARITY(name, arity) arity,
-enum { GIBBS_OPERATIONS(GIBBS_OPERATION_CODE) OP_COUNT, OP_FIRST_WATCH = OP_watch_nan };
+enum { GIBBS_OPERATIONS(GIBBS_OPERATION_CODE) OP_COUNT, OP_FIRST_TRAP = OP_trap_nan };
 static const char *const gibbs_operation_names[] __attribute__((unused)) = {
     GIBBS_OPERATIONS(GIBBS_OPERATION_NAME)};
 static const int gibbs_operation_arities[] __attribute__((unused)) = {
@@ -26,7 +26,7 @@ static const int gibbs_operation_arities[] __attribute__((unused)) = {
 
 #define GIBBS_MAX_OUTPUTS (1 + GIBBS_MAX_ARGS + GIBBS_MAX_PAIRS)
 
-/* Instruction i defines value i. A watch defines none: it flags the samples that meet its condition. */
+/* Instruction i defines value i. A trap defines none: it flags the samples that meet its condition. */
 typedef struct {
     int32_t op;
     int32_t operand[3]; /* earlier values */
@@ -47,7 +47,7 @@ typedef struct {
  * from the step after it. */
 #define GIBBS_EXTRA_STEPS(X)                                                                         \
     X(load, 1) X(store, 1) X(output, 1) X(stop, 0)                                                   \
-    X(store_finite, 1) X(output_finite, 1) /* followed by watch_finite */                            \
+    X(store_finite, 1) X(output_finite, 1) /* followed by trap_finite */                            \
     X(subtract_from, 2) X(divide_into, 2) X(copysign_onto, 2) /* with their operands exchanged */
 enum { OP_LAST = OP_COUNT - 1, GIBBS_EXTRA_STEPS(GIBBS_OPERATION_CODE) STEP_COUNT };
 

@@ -27,7 +27,7 @@ static bool varies(const scheduler *s, int32_t i) { return s->program->instructi
 /* The step that does the same with its operands exchanged, or NONE. */
 static int32_t mirrored(int32_t op) {
     switch (op) {
-    case OP_add: case OP_multiply: case OP_multiply_zero: case OP_equal: case OP_not_equal: case OP_watch_tie:
+    case OP_add: case OP_multiply: case OP_multiply_zero: case OP_equal: case OP_not_equal: case OP_trap_tie:
         return op;
     case OP_subtract: return OP_subtract_from;
     case OP_divide: return OP_divide_into;
@@ -49,12 +49,12 @@ static void choose_steps(scheduler *s, bool varying) {
         made->must_load = code->operand[made->first] != held;
         for (int k = 0; k < arity; k++)
             if (k != made->first || made->must_load) s->values[code->operand[k]].last_read = i;
-        held = code->op < OP_FIRST_WATCH ? i : code->operand[made->first];
+        held = code->op < OP_FIRST_TRAP ? i : code->operand[made->first];
     }
 }
 
 static void emit(scheduler *s, int32_t op, gibbs_step operand) {
-    if (op == OP_watch_finite && (s->next[-1].op == OP_store || s->next[-1].op == OP_output)) {
+    if (op == OP_trap_finite && (s->next[-1].op == OP_store || s->next[-1].op == OP_output)) {
         operand = *--s->next;
         op = operand.op == OP_store ? OP_store_finite : OP_output_finite;
     }

@@ -1,4 +1,4 @@
-"""The watches of a program, which flag the samples that it may get wrong for a slower one to do again."""
+"""The traps of a program, which flag the samples that it may get wrong for a slower one to do again."""
 
 from __future__ import annotations
 
@@ -15,23 +15,23 @@ _SHRINKING = {name: row.shrinks for name, row in OPERATIONS.items() if row.shrin
 _REVEALING = having(Trait.REVEALS)
 
 
-def fast_watches(
+def fast_traps(
     graph: Graph, value: Node, results: Sequence[Node], arguments: Sequence[Node], moving: Sequence[Node]
 ) -> list[Node]:
     """For a NaN argument, an overflow, a result that is not finite, or a tied branch among the ``moving``."""
-    watches = [graph.node("watch_nan" if x.is_steady else "watch_finite", x) for x in arguments]
-    watches += [graph.node("watch_finite", x) for x in results]
-    watches += [graph.node("watch_infinite", x) for x in _hidden_overflows(value, arguments)]
-    watches += [graph.node("watch_tiny", x) for x in _hidden_underflows(value)]
+    traps = [graph.node("trap_nan" if x.is_invariant else "trap_finite", x) for x in arguments]
+    traps += [graph.node("trap_finite", x) for x in results]
+    traps += [graph.node("trap_infinite", x) for x in _hidden_overflows(value, arguments)]
+    traps += [graph.node("trap_tiny", x) for x in _hidden_underflows(value)]
     for node in moving:
         # Comparisons that are themselves compared or combined are tied all the time, and harmlessly.
         can_tie = node.op in BRANCHES and not all(map(_is_flat, node.args))
         if can_tie and len(set(node.args)) == len(node.args):
-            watches.append(graph.node("watch_tie", *(*node.args, graph.constant(0))[:2]))
-    return watches
+            traps.append(graph.node("trap_tie", *(*node.args, graph.constant(0))[:2]))
+    return traps
 
 
-def careful_watch(
+def careful_trap(
     graph: Graph, value: Node, results: Sequence[Node], arguments: Sequence[Node], is_settled: Node
 ) -> Node:
     """For a sample that an overflow may have spoilt, unless it ``is_settled`` by its arguments alone."""
@@ -40,7 +40,7 @@ def careful_watch(
         alarms.append(graph("where", graph("equal", graph("absolute", x), math.inf), math.inf, 0))
     alarms += [graph("where", abs(x) < sys.float_info.min, math.inf, 0) for x in _hidden_underflows(value)]
     total = reduce(partial(graph, "add"), dict.fromkeys(alarms))
-    return graph.node("watch_finite", graph("where", is_settled, 0, total))
+    return graph.node("trap_finite", graph("where", is_settled, 0, total))
 
 
 def _hidden_overflows(value: Node, arguments: Sequence[Node]) -> list[Node]:
@@ -53,14 +53,16 @@ def _hidden_overflows(value: Node, arguments: Sequence[Node]) -> list[Node]:
     nodes = ancestry([value], lambda node: () if node in arguments else node.args)
     shrunk = [node.args[_SHRINKING[node.op]] for node in nodes if node.op in _SHRINKING]
     # Two infinities compare as equal.
-    shrunk += [x.args[0] for x in nodes if x.op in COMPARISONS and not any(arg.is_steady for arg in x.args)]
+    shrunk += [
+        x.args[0] for x in nodes if x.op in COMPARISONS and not any(arg.is_invariant for arg in x.args)
+    ]
     sizes = [x.args[0] if x.op == "absolute" else x for x in shrunk]
     return [x for x in dict.fromkeys(sizes) if x.args and x not in seen]
 
 
 def _hidden_underflows(value: Node) -> list[Node]:
     """Densities under a log: a subnormal one has lost digits, and logaddexp would drop a vanished one."""
-    densities = [node.args[0] for node in ancestry([value]) if node.op == "log" and not node.is_steady]
+    densities = [node.args[0] for node in ancestry([value]) if node.op == "log" and not node.is_invariant]
     return [x for x in densities if any(part.op == "exp" and part.inputs & 1 << Y for part in ancestry([x]))]
 
 
