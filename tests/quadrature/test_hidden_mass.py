@@ -201,7 +201,7 @@ def test_a_narrow_feature_in_a_shape_is_not_interpolated_over(name):
     assert_allclose(found[-1], loss.given(0.0).log_partition(), atol=1e-10)
 
 
-def jones_faddy(y, f, a=1.0, b=3.0):
+def jones_faddy(y, f, a, b=3.0):
     t = (y - f) / np.sqrt(a + b + (y - f) ** 2)
     return -(a + 0.5) * np.log(1 + t) - (b + 0.5) * np.log(1 - t)
 
@@ -216,6 +216,18 @@ CANCELLING = {
         None,
         [0, 50],
         lambda f: log(2**4 * special.beta(2, 3) * np.sqrt(5)),
+    ),
+    "a heavier skew-t": (
+        lambda y, f: jones_faddy(y, f, 1.5),
+        None,
+        [0],
+        lambda f: log(24 * special.beta(1.5, 3)),
+    ),
+    "Fréchet": (
+        lambda y, f: (y / f) ** -12.5 + 13.5 * np.log(y / f),
+        (0, inf),
+        [1, 1e4],
+        lambda f: log(f / 12.5),
     ),
     "negative binomial": (
         negative_binomial,

@@ -124,9 +124,12 @@ STEP multiply(const context *c, const enclosure *a, const enclosure *b, enclosur
 
 STEP divide(const context *c, const enclosure *a, const enclosure *b, enclosure *z) {
     EACH_SAMPLE(k) z->at[k] = a->at[k] / b->at[k];
-    const vec low = b->low + 0, high = -(0 - b->high); /* zeros get the sign of the inside */
+    /* A zero gets the sign of the inside, or keeps its own if all has underflowed. */
+    const mask has_vanished = mask_and(is_zero(b->low), is_zero(b->high));
+    const vec low = choose(has_vanished, b->at[0], b->low + 0);
+    const vec high = choose(has_vanished, b->at[0], -(0 - b->high));
     span_corners(a->low / low, a->low / high, a->high / low, a->high / high, z);
-    const mask has_pole = mask_or(mask_and(lt(low, splat(0)), gt(high, splat(0))), is_zero(vmax(-low, high)));
+    const mask has_pole = mask_or(mask_and(lt(low, splat(0)), gt(high, splat(0))), gt(z->low, z->high));
     z->low = choose(has_pole, -UNBOUNDED, z->low), z->high = choose(has_pole, UNBOUNDED, z->high);
     const vec least = vmax(vmin(b->at[0], b->at[1]), -vmax(b->at[0], b->at[1])) - 2 * b->bend - b->slack;
     const vec r = inverse_if_positive(least);
@@ -273,6 +276,7 @@ STEP take_remainder(const context *c, const enclosure *a, const enclosure *b, en
 static void execute(context *c, const bound_instruction *step, enclosure *values, enclosure *z) {
     const enclosure *a = values + step->operand[0], *b = values + step->operand[1];
     const int op = step->op;
+    const bool is_sampled = c->n_samples == 4;
     enclosure spare;
     switch (op) {
     case BOUND_negative: negate(c, a, z); return;
@@ -281,12 +285,12 @@ static void execute(context *c, const bound_instruction *step, enclosure *values
     case BOUND_floor:
     case BOUND_rint: round_off(c, op, a, z); return;
     case BOUND_add:
-        if (is_number(a)) with_number(c, BOUND_add, b, a->low, z);
-        else if (is_number(b)) with_number(c, BOUND_add, a, b->low, z);
+        if (!is_sampled && is_number(a)) with_number(c, BOUND_add, b, a->low, z);
+        else if (!is_sampled && is_number(b)) with_number(c, BOUND_add, a, b->low, z);
         else add(c, a, b, false, z);
         return;
     case BOUND_subtract:
-        if (is_number(b)) with_number(c, BOUND_subtract, a, b->low, z);
+        if (!is_sampled && is_number(b)) with_number(c, BOUND_subtract, a, b->low, z);
         else add(c, a, b, true, z);
         return;
     case BOUND_remainder: take_remainder(c, a, b, z); return;
