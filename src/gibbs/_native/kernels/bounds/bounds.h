@@ -57,7 +57,7 @@ typedef struct {
     int branches;    /* which are let pass */
     int is_exact;    /* every other argument is one number */
     int is_discrete; /* only whole values of t's argument count */
-    int is_sampled;  /* a sum of smooth terms that cancel takes its bend from two more of its values */
+    int is_sampled;  /* smooth terms that may cancel take their joint bend from two more values */
     /* The results. */
     double least[BOUND_PIECES], greatest[BOUND_PIECES], start[BOUND_PIECES], end[BOUND_PIECES];
     double bend[BOUND_PIECES], slack[BOUND_PIECES], rough[BOUND_PIECES];

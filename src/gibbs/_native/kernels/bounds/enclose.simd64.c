@@ -48,6 +48,16 @@ INLINE void settle(enclosure *x) {
     x->rough = choose(is_smooth, x->rough, range);
 }
 
+/* For a step of two operands, whose bends may cancel. */
+INLINE void settle_cancelling(const context *c, enclosure *x) {
+    if (c->n_samples == 4) {
+        const vec quarter = (x->at[1] - x->at[0]) / 4;
+        const vec seen = vabs(x->at[2] - x->at[0] - quarter) + vabs(x->at[3] - x->at[1] + quarter);
+        x->bend = vmin(2 * seen + 4 * x->slack, x->bend);
+    }
+    settle(x);
+}
+
 INLINE void hold(enclosure *x, vec value) {
     x->at[0] = x->at[1] = x->at[2] = x->at[3] = value;
     x->low = vmax(value, -UNBOUNDED), x->high = vmin(value, UNBOUNDED);
@@ -71,12 +81,7 @@ STEP add(const context *c, const enclosure *a, const enclosure *b, bool subtract
     z->low = subtracts ? a->low - b->high : a->low + b->low;
     z->high = subtracts ? a->high - b->low : a->high + b->high;
     z->bend = a->bend + b->bend, z->slack = a->slack + b->slack, z->rough = a->rough + b->rough;
-    if (c->n_samples == 4) {
-        const vec quarter = (z->at[1] - z->at[0]) / 4;
-        const vec seen = vabs(z->at[2] - z->at[0] - quarter) + vabs(z->at[3] - z->at[1] + quarter);
-        z->bend = vmin(2 * seen + 4 * z->slack, z->bend);
-    }
-    settle(z);
+    settle_cancelling(c, z);
 }
 
 INLINE void compose(const enclosure *x, growth most, enclosure *z) {
@@ -119,7 +124,7 @@ STEP multiply(const context *c, const enclosure *a, const enclosure *b, enclosur
     span_corners(times(a->low, b->low), times(a->low, b->high), times(a->high, b->low),
                  times(a->high, b->high), z);
     bend_product(a, b, z);
-    settle(z);
+    settle_cancelling(c, z);
 }
 
 STEP divide(const context *c, const enclosure *a, const enclosure *b, enclosure *z) {
@@ -138,7 +143,7 @@ STEP divide(const context *c, const enclosure *a, const enclosure *b, enclosure 
     inverse.bend = r * (squared((half_rise(b) + 2 * b->bend) * r) + b->bend * r);
     inverse.slack = r * (b->slack * r), inverse.rough = r * (b->rough * r);
     bend_product(a, &inverse, z);
-    settle(z);
+    settle_cancelling(c, z);
 }
 
 INLINE mask holds_whole_number(vec low, vec high) { return le(-vfloor(-low), vfloor(high)); }
@@ -276,7 +281,6 @@ STEP take_remainder(const context *c, const enclosure *a, const enclosure *b, en
 static void execute(context *c, const bound_instruction *step, enclosure *values, enclosure *z) {
     const enclosure *a = values + step->operand[0], *b = values + step->operand[1];
     const int op = step->op;
-    const bool is_sampled = c->n_samples == 4;
     enclosure spare;
     switch (op) {
     case BOUND_negative: negate(c, a, z); return;
@@ -285,12 +289,12 @@ static void execute(context *c, const bound_instruction *step, enclosure *values
     case BOUND_floor:
     case BOUND_rint: round_off(c, op, a, z); return;
     case BOUND_add:
-        if (!is_sampled && is_number(a)) with_number(c, BOUND_add, b, a->low, z);
-        else if (!is_sampled && is_number(b)) with_number(c, BOUND_add, a, b->low, z);
+        if (is_number(a)) with_number(c, BOUND_add, b, a->low, z);
+        else if (is_number(b)) with_number(c, BOUND_add, a, b->low, z);
         else add(c, a, b, false, z);
         return;
     case BOUND_subtract:
-        if (!is_sampled && is_number(b)) with_number(c, BOUND_subtract, a, b->low, z);
+        if (is_number(b)) with_number(c, BOUND_subtract, a, b->low, z);
         else add(c, a, b, true, z);
         return;
     case BOUND_remainder: take_remainder(c, a, b, z); return;
