@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate
 
 import gibbs
-from gibbs._algorithms import outcomes
+from gibbs._algorithms import likelihood, normalisation, outcomes
 from gibbs._distribution.likelihood import batch_of
 
 pytestmark = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -259,6 +259,9 @@ def test_same_bits_on_any_thread_count(case, dtype, set_threads):
 def test_loss_is_a_value(case):
     loss = case.loss
     y, f, options = case.draw(3)
+    # An integral that is remembered from another instruction set may differ in its last bit.
+    for remembered in (likelihood._standard_log_z, normalisation._constant, normalisation._partition):
+        remembered.cache_clear()
     for twin in pickle.loads(pickle.dumps(loss)), copy.deepcopy(loss):
         assert (twin, hash(twin)) == (loss, hash(loss))
         assert_array_equal(twin.given(f, **options).log_prob(y), loss.given(f, **options).log_prob(y))

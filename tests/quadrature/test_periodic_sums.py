@@ -34,9 +34,10 @@ def by_every_term(energy, y):
 
 @pytest.mark.parametrize("name", PATTERNS)
 @pytest.mark.parametrize(("width", "copies"), [(1.0, 1), (40.0, 9), (2400.0, 1), (2400.0, 9)])
-def test_log_z(name, width, copies):
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_log_z(name, width, copies, is_traced):
     def energy(y, f=width):
-        return y / f + PATTERNS[name](y)
+        return y / f + PATTERNS[name](y if is_traced else np.asarray(y, float))
 
     expected, _ = by_every_term(energy, np.arange(120 * width + 2000))
     loss = gibbs.from_loss(energy, support=gibbs.Integers(0))

@@ -100,9 +100,9 @@ cdef class Partition(Integral):
     cdef bint batches(self, const gibbs_block* block) noexcept nogil:
         if self.reports_error or block.quantity == GIBBS_LOG_PROB or self.memo != NULL or self.is_residual:
             return False
-        if self.model.kind != QUAD_INTERVAL or self.model.dense_scan or self.model.n_unsolved or self.in_range:
+        if self.model.kind != QUAD_INTERVAL or self.model.dense_scan or self.model.n_unsolved:
             return False
-        return isfinite(self.high - self.low)
+        return not self.in_range and isfinite(self.high - self.low)
 
     cdef int compute(self, Task* task) noexcept nogil:
         cdef quad_derivatives* asked = &task.derivatives

@@ -12,9 +12,9 @@ cdef class Bounds:
     cdef int n_args
 
     def __cinit__(self, list instructions not None):
-        cdef bound_instruction* steps = <bound_instruction*>calloc(len(instructions), sizeof(bound_instruction))
-        cdef int i, k
-        self.program = bound_program(steps, len(instructions), 0)
+        cdef int count = len(instructions), i, k
+        cdef bound_instruction* steps = <bound_instruction*>calloc(count, sizeof(bound_instruction))
+        self.program = bound_program(steps, count, 0)
         if steps == NULL or not instructions:
             raise MemoryError if instructions else ValueError("invalid bounds: there is no instruction")
         for i, (op, *operands) in enumerate(instructions):
