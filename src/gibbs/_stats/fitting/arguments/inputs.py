@@ -15,7 +15,6 @@ from gibbs._model.censored import Censored
 from gibbs._model.family import Family
 from gibbs._model.loss import family_of
 from gibbs._model.support import onto_support
-from gibbs._stats.fitting.objective.outcomes import has_cuts
 from gibbs._stats.fitting.objective.rows import ArrayRows, Block, SparseRows
 
 from .options import Options
@@ -58,10 +57,6 @@ def as_arrays(**arguments: object) -> dict[str, Array]:
 
 def check_outcome(loss: Loss, y: object) -> object:
     if isinstance(y, Censored):
-        if has_cuts(family_of(loss)):
-            raise TypeError(
-                f"a fit of {family_of(loss).name} needs the level of each y, not a Censored range"
-            )
         uncensored(family_of(loss), y)
     return y
 
@@ -71,14 +66,15 @@ def shapes_by_row(loss: Loss, y_shape: tuple[int, ...]) -> dict[str, Array]:
     family, found = family_of(loss), {}
     for name, value in loss.shape.items():
         shape, outputs = np.shape(value), y_shape[1:] * (2 if family.has_covariance else family.is_scalar)
-        if shape == () or (len(shape) == 1 if has_cuts(family) else shape == outputs and len(y_shape) < 3):
+        is_cuts = family.shapes[name].ordered
+        if shape == () or (len(shape) == 1 if is_cuts else shape == outputs and len(y_shape) < 3):
             continue
-        if not family.is_scalar or has_cuts(family) or shape not in (y_shape, y_shape[:1], (*y_shape[:1], 1)):
+        if not family.is_scalar or is_cuts or shape not in (y_shape, y_shape[:1], (*y_shape[:1], 1)):
             raise ValueError(
                 f"the loss's {name} has shape {shape}, which does not suit y of shape {y_shape}: it must be "
                 + (
                     "one number, one per output or one per row"
-                    if family.is_scalar
+                    if family.is_scalar and not is_cuts
                     else "the same in every row"
                 )
             )
@@ -128,7 +124,7 @@ def gather(loss: Loss, y: Array, weights: Array | None, **arrays: Array) -> Arra
     for name, array in (arrays | {"weights": weights}).items():
         if array is not None and len(array) != len(y):
             raise ValueError(f"{name} has {len(array)} rows, but y has {len(y)}")
-    if has_cuts(family) and y.ndim == 2:
+    if family.bins and y.ndim == 2:
         raise ValueError(f"{family.name} needs y of shape (n,); got {y.shape}")
     y = onto_support(y, family.support)
     if family.has_classes:

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from gibbs._base.labels import Labels
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import check_loss, family_of
-from gibbs._stats.fitting.objective.outcomes import has_cuts
 
 
 @dataclasses.dataclass
@@ -65,7 +64,7 @@ class Options:
         if self.scale is not None and not family.has_scale:
             raise TypeError(f"{self.loss!r} has no scale; got scale={self.scale!r}")
         self.learn, self.ridge = tuple(dict.fromkeys(names)), float(self.ridge)
-        if has_cuts(family) and (self.learn or not self.lenient):
+        if family.bins and (self.learn or not self.lenient):
             self.intercept = False
 
     @property

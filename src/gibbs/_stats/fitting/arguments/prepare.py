@@ -18,7 +18,6 @@ from gibbs._stats.fitting.objective.nonlinear import Nonlinear
 from gibbs._stats.fitting.objective.outcomes import (
     Ranges,
     core_of,
-    has_cuts,
     has_residuals,
     in_core,
     response,
@@ -129,7 +128,7 @@ def noise_predictors(
         elif parameter.is_cholesky:
             for i, j in np.transpose(np.tril_indices(width or 1)).tolist():
                 yield Constant(parameter._replace(link=LOG if i == j else IDENTITY), entry=(i, j))
-        elif parameter.row_axes:
+        elif parameter.ordered:
             for k, cut in enumerate(_even_cuts(counted, np.size(given[name]))):
                 yield Constant(parameter._replace(link=IDENTITY), entry=(k,), start=cut)
         else:
@@ -179,7 +178,7 @@ def _design(
     matrix, is_mean, flaw = raw[name], name == "X", None
     intercept = bool(options.intercept) or not is_mean
     tolerated = is_mean and (options.ridge > 0 or options.lenient)
-    beside_cuts = is_mean and has_cuts(family_of(options.loss)) and bool(options.learn)
+    beside_cuts = is_mean and any(family_of(options.loss).shapes[name].ordered for name in options.learned)
     if (size := matrix.shape[1] + (intercept or beside_cuts)) == 0:
         raise ValueError("X has no columns and intercept is False, so there is nothing to predict with")
     if counted.count < size:

@@ -11,7 +11,7 @@ import numpy as np
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import family_of
 from gibbs._model.parameter import IDENTITY
-from gibbs._stats.fitting.objective.outcomes import HIGH, LOW, Ranges, core_of, has_cuts, in_core
+from gibbs._stats.fitting.objective.outcomes import HIGH, LOW, Ranges, core_of, in_core
 from gibbs._stats.fitting.objective.rows import Block, Nothing, Rows
 
 
@@ -63,11 +63,11 @@ def _survey(loss: Loss, block: Block) -> Survey:
                 np.isinf(core.f.link(in_core(loss, y))) & exact,
                 f"y must be inside the support {family.support}: an end needs Hurdle, or to be Censored",
             )
-    if has_cuts(family):
-        top = max(map(np.size, loss.shape.values()))
-        block.refuse(y, y > top, f"with {top} cuts, y must be a level from 0 to {top}")
     whole = weights is None or np.allclose(weights, np.rint(weights), rtol=1e-12, atol=0)
-    classes = _count_classes(block) if family.has_classes or has_cuts(family) else Counter()
+    if family.bins and Ranges.of(block):
+        classes = Counter(range(int(family.support.limits[1]) + 1))  # a range may hold any level
+    else:
+        classes = _count_classes(block) if family.has_classes or family.bins else Counter()
     return Survey(block.total_weight(), len(block), classes, whole)
 
 

@@ -16,11 +16,11 @@ from gibbs._model.loss import family_of
 
 from .kinks import Smoothing, smoothed_terms
 from .nonlinear import Nonlinear
-from .outcomes import Ranges, core_of, has_cuts, has_residuals
+from .outcomes import Ranges, core_of, has_residuals
 from .predictors import Constant, Predictor, View
 from .rows import Block, Totals
 from .taylor import Channel, Taylor, pair
-from .terms import Estimate, Inputs, class_terms, differenced_terms, scalar_terms, vector_terms
+from .terms import Estimate, Inputs, class_terms, scalar_terms, vector_terms
 
 
 @dataclasses.dataclass
@@ -45,7 +45,7 @@ class Model:
         self.scale, self.shapes = placed[0], placed[1:]
         self.family, self.core = family_of(self.loss), family_of(core_of(self.loss))
         self.learns_covariance = len(placed[-1].entry or ()) == 2
-        self.has_cuts, self.has_residuals = has_cuts(self.family), has_residuals(self.core)
+        self.has_cuts, self.has_residuals = self.family.bins is not None, has_residuals(self.core)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         # A family does not pickle, but its loss does.
@@ -71,7 +71,7 @@ class Model:
         """About how many values a row needs while its derivatives are summed."""
         if self.family.has_vectors:
             return (self.width or 1) * ((self.width or 1) + len(self.shapes))
-        return self.mean.size if self.family.has_classes else 0
+        return self.mean.size if self.family.has_classes else self.has_cuts * len(self.shapes) ** 2
 
     @property
     def score_width(self) -> int:
@@ -90,9 +90,9 @@ class Model:
             factor = np.zeros((self.width or 1,) * 2)
             factor[np.tri(len(factor), dtype=bool)] = values
             return {self.shapes[0].name: factor}
-        if self.has_cuts and self.shapes[0].entry:
-            return {self.shapes[0].name: np.array(values)}
         shape = {p.name: value for p, value in zip(self.shapes, values, strict=True)} | self.pinned
+        if self.has_cuts and (cuts := [i for i, p in enumerate(self.shapes) if p.entry]):
+            shape[self.shapes[cuts[0]].name] = np.array([values[i] for i in cuts])
         return {name: shape[name] for name in self.family.shapes} if len(shape) > 1 else shape
 
     def inputs(self, theta: Array, block: Block) -> Iterator[Inputs]:
@@ -120,8 +120,6 @@ class Model:
     def terms(self, inputs: Inputs, order: int, per_row: bool = False) -> Taylor:
         if not self.family.is_scalar:
             return (class_terms if self.family.has_classes else vector_terms)(inputs, order, per_row)
-        if self.has_cuts:
-            return differenced_terms(inputs, order, per_row)
         scale = inputs.scale
         is_extreme = isinstance(scale, float) and 0 < scale < np.inf and not 1e-100 < scale < 1e100
         if is_extreme and inputs.is_on_line and inputs.ranges is None:

@@ -95,8 +95,3 @@ def response(loss: Loss, y: Array) -> Array:
     """y in the units of f, if there are residuals. It is not finite where it says nothing of f."""
     core, y = family_of(core_of(loss)), in_core(loss, y)
     return np.asarray(core.f.link(y)) if has_residuals(core) else y
-
-
-def has_cuts(family: Family) -> bool:
-    """Whether a shape holds the ordered points at which f passes from one level of y to the next."""
-    return family.is_scalar and any(shape.row_axes for shape in family.shapes.values())

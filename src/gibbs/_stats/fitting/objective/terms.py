@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gibbs._algorithms import likelihood
 from gibbs._algorithms.composition.censoring import censored_family
-from gibbs._algorithms.likelihood import kernel_for
 from gibbs._base.arrays import Array, Values
 from gibbs._core import ENERGY, LOG_PROB, evaluate
 from gibbs._distribution.distribution import Distribution, Loss
@@ -133,7 +133,7 @@ def kernel_terms(
         args = tuple(np.broadcast_to(arg, rows) if slot in slots else arg for slot, arg in enumerate(args))
     wanted = (*((slot,) for slot in slots), *pairs)
     # Smoothing needs the energy between and beyond the points of the support too.
-    kernel = family.energy.kernel if quantity == ENERGY else kernel_for(family, quantity, args)
+    kernel = family.energy.kernel if quantity == ENERGY else likelihood.kernel_for(family, quantity, args)
     reduce = None if per_row else "sum"
     result = evaluate(kernel, quantity, args, wanted, 0, weights, reduce, None, family.signature)
     if not slots:
@@ -147,12 +147,37 @@ def scalar_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
     if ranges := inputs.ranges:
         family = censored_family(family, ranges.sides)
         arguments = [Taylor(ranges.first), *arguments[1:], Taylor(ranges.last)]
+    if family.bins:
+        return _cut_terms(family, arguments, order, inputs.weights, per_row)
     return kernel_terms(family, LOG_PROB, arguments, order, inputs.weights, per_row)
+
+
+def _cut_terms(
+    family: Family, arguments: list[Taylor], order: int, weights: Array | None, per_row: bool
+) -> Taylor:
+    """A derivative has an axis for each time that it is in the cuts. Each cut becomes an argument of its own."""
+    slots = [slot for slot, argument in enumerate(arguments) if argument.first]
+    wanted = [w for size in range(order) for w in itertools.combinations_with_replacement(slots, size + 1)]
+    args, rows = [argument.value for argument in arguments], np.zeros_like(arguments[0].value)
+    for slot in slots if per_row else ():
+        args[slot] = args[slot] + (rows[:, None] if slot == SHAPE_SLOT else rows)
+    reduce = None if per_row else "sum"
+    result = likelihood.evaluate(family, LOG_PROB, tuple(args), tuple(wanted), 0, weights, reduce)
+    if not wanted:
+        return Taylor(result)
+    cuts, found = [Taylor(0.0, {channel: 1.0}) for channel in arguments[SHAPE_SLOT].first], {}
+    for key, values in zip(wanted, result[1:], strict=True):
+        others = [slot for slot in key if slot != SHAPE_SLOT]
+        for index in itertools.combinations_with_replacement(range(len(cuts)), key.count(SHAPE_SLOT)):
+            found[*others, *(len(arguments) + k for k in index)] = np.asarray(values)[..., *index][()]
+    first = {key[0]: values for key, values in found.items() if len(key) == 1}
+    second = {(key[0], key[1]): values for key, values in found.items() if len(key) == 2}
+    return compose(result[0], first, second, [*arguments, *cuts])
 
 
 def class_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
     if order < 2 or not inputs.predictions or inputs.family.formulas.class_logits:
-        return differenced_terms(inputs, order, per_row)
+        return _by_differences(inputs, order, per_row)
     terms, scale = _gradient(inputs, per_row), np.reshape(inputs.scale, (-1, 1))
     logits = inputs.f / scale
     probability = np.exp(logits - logits.max(axis=1, keepdims=True))
@@ -167,7 +192,7 @@ def class_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
 def vector_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
     # A small step in a large f would be lost to rounding, so step from zero.
     centred = inputs.with_values(y=inputs.y - inputs.f, f=np.zeros(inputs.y.shape))
-    return differenced_terms(centred, order, per_row)
+    return _by_differences(centred, order, per_row)
 
 
 def _gradient(inputs: Inputs, per_row: bool) -> Taylor:
@@ -185,7 +210,7 @@ def _gradient(inputs: Inputs, per_row: bool) -> Taylor:
     return terms
 
 
-def differenced_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
+def _by_differences(inputs: Inputs, order: int, per_row: bool) -> Taylor:
     """Second derivatives as central differences of the first, where the kernels give only those."""
     if order == 0 or not inputs.estimated:
         reduce = None if per_row else "sum"
@@ -204,8 +229,6 @@ def natural_step(inputs: Inputs, channel: Channel) -> Values:
     if link != IDENTITY:
         return 1.0
     if not (entry and inputs.family.has_covariance):
-        if entry and name != "f":  # a cut, which must stay between its neighbours
-            return float(np.diff(inputs.shape[name]).min(initial=1.0))
         return inputs.scale if name == "f" else np.maximum(1.0, np.abs(inputs.shape[name]))
     scale = inputs.scale if name == "f" else 1.0
     scale = np.broadcast_to(scale, inputs.y.shape)[:, entry[0]] if np.ndim(scale) else scale
