@@ -155,7 +155,7 @@ def scalar_terms(inputs: Inputs, order: int, per_row: bool) -> Taylor:
 def _cut_terms(
     family: Family, arguments: list[Taylor], order: int, weights: Array | None, per_row: bool
 ) -> Taylor:
-    """A derivative has an axis for each time that it is in the cuts. Each cut becomes an argument of its own."""
+    """A derivative has an axis for each time that it is in the cuts. Each cut becomes an argument."""
     slots = [slot for slot, argument in enumerate(arguments) if argument.first]
     wanted = [w for size in range(order) for w in itertools.combinations_with_replacement(slots, size + 1)]
     args, rows = [argument.value for argument in arguments], np.zeros_like(arguments[0].value)
