@@ -56,6 +56,36 @@ def ordinal(y, f, scale, cuts):
     return -mp.log(1 / (1 + mp.exp(f - high)) - 1 / (1 + mp.exp(f - low)))
 
 
+def log_normal(y, f, scale):
+    return ((mp.log(y) - f) / scale) ** 2 / 2 + mp.log(y * scale * mp.sqrt(2 * mp.pi))
+
+
+def weibull(y, f, scale):
+    return (y / mp.exp(f)) ** (1 / scale) - (mp.log(y) - f) / scale + mp.log(y * scale)
+
+
+def gamma(y, f, scale, k):
+    return k * (y / mp.exp(f) + f) - (k - 1) * mp.log(y) + mp.loggamma(k) - k * mp.log(k)
+
+
+def beta(y, f, scale, precision):
+    a, b = precision * mp.sigmoid(f), precision * mp.sigmoid(-f)
+    log_beta = mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(precision)
+    return log_beta - (a - 1) * mp.log(y) - (b - 1) * mp.log1p(-y)
+
+
+def negative_binomial(y, f, scale, theta):
+    if theta == mp.inf:
+        return poisson(y, f, scale)
+    ways = mp.loggamma(y + theta) - mp.loggamma(theta) - mp.loggamma(y + 1)
+    return theta * mp.log1p(mp.exp(f) / theta) + y * mp.log1p(theta / mp.exp(f)) - ways
+
+
+def binomial(y, f, scale, trials):
+    ways = mp.loggamma(trials + 1) - mp.loggamma(trials - y + 1) - mp.loggamma(y + 1)
+    return y * mp.log1p(mp.exp(-f)) + (trials - y) * mp.log1p(mp.exp(f)) - ways
+
+
 def inflated(surprise):
     return lambda y, *args: -mp.log(args[-1] * (y == 0) + (1 - args[-1]) * mp.exp(-surprise(y, *args[:-1])))
 
@@ -83,6 +113,11 @@ def radial(y, f, scale, c):
     return c * mp.log1p((mp.norm(mp.matrix(y) - mp.matrix(f)) / scale) ** 2)
 
 
+def movable_shape(loss):
+    """The shapes that have a derivative."""
+    return {name: value for name, value in loss.shape.items() if not loss._family.shapes[name].is_data}
+
+
 def without_formulas(p):
     """The same distribution, left to the algorithms."""
     bare = gibbs.Distribution(p.loss, p._args, p._event_ndim)
@@ -100,6 +135,10 @@ class Case:
     @property
     def support(self):
         return getattr(self.loss, "support", None)
+
+    @property
+    def shape(self):
+        return movable_shape(self.loss)
 
     def draw(self, n, dtype=np.float64, seed=0):
         """(y, f, options for `given`), with every y in the support."""
@@ -120,7 +159,7 @@ class Case:
     def per_sample(self, n, dtype=np.float64):
         """A scale and shapes that differ from sample to sample."""
         wobble = np.random.default_rng(1).uniform(0.8, 1.1, (2, n))
-        options = {name: np.multiply.outer(wobble[0], value) for name, value in self.loss.shape.items()}
+        options = {name: np.multiply.outer(wobble[0], value) for name, value in self.shape.items()}
         if self.loss._family.has_scale:
             options["scale"] = wobble[1][:, None] if isinstance(self.loss, gibbs.Mahalanobis) else wobble[1]
         return {name: value.astype(dtype) for name, value in options.items()}
@@ -141,6 +180,13 @@ CASES = [
     Case("poisson", gibbs.Poisson(), poisson),
     Case("tweedie", gibbs.Tweedie(1.5, 0.75), tweedie),
     Case("ordinal", gibbs.Ordinal([-1.5, -0.25, 0.5, 2.0]), ordinal),
+    Case("normal", gibbs.Normal(), residual(lambda u: u * u / 2)),
+    Case("log_normal", gibbs.LogNormal(), log_normal),
+    Case("weibull", gibbs.Weibull(), weibull),
+    Case("gamma", gibbs.Gamma(2.5), gamma),
+    Case("beta", gibbs.Beta(6.0), beta),
+    Case("negative_binomial", gibbs.NegativeBinomial(2.5), negative_binomial),
+    Case("binomial", gibbs.Binomial(15), binomial),
     Case("few_classes", gibbs.CrossEntropy(), cross_entropy, width=5),
     Case("many_classes", gibbs.CrossEntropy(), cross_entropy, width=67),
     Case("mahalanobis", gibbs.Mahalanobis(COV), mahalanobis, width=3),

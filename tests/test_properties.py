@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import mpmath as mp
 import numpy as np
 import pytest
-from matrix import CASES, without_formulas
+from matrix import CASES, movable_shape, without_formulas
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate
 
@@ -26,7 +26,7 @@ def tolerance(dtype):
 
 def everything(p, y, **options):
     """The value, and each derivative that a user can ask for."""
-    names = ("f", *["scale"] * p.loss._family.has_scale, *p.loss.shape)
+    names = ("f", *["scale"] * p.loss._family.has_scale, *movable_shape(p.loss))
     value, grads = p.log_prob_and_grad(y, names, **options)
     return [value, *grads, p.log_prob_grad_hess(y, **options)[2]]
 
@@ -155,7 +155,7 @@ def test_weights_and_reductions(case, dtype, isa, reduce):
 
 def test_gradient_in_a_shared_parameter_is_the_sum(case, isa):
     y, f, options = case.draw(N)
-    shared = options | case.loss.shape
+    shared = options | case.shape
     repeated = {name: np.multiply.outer(np.ones(N), value) for name, value in shared.items()}
     if isinstance(case.loss, gibbs.Mahalanobis):
         repeated["scale"] = repeated["scale"][:, None]

@@ -22,17 +22,24 @@ from gibbs._base.errors import (
 from gibbs._distribution.distribution import Distribution, Loss
 from gibbs._families.absolute_error import AbsoluteError
 from gibbs._families.barron import Barron
+from gibbs._families.beta import Beta
 from gibbs._families.binary_cross_entropy import BinaryCrossEntropy
+from gibbs._families.binomial import Binomial
 from gibbs._families.cross_entropy import CrossEntropy
 from gibbs._families.epsilon_insensitive import EpsilonInsensitive
+from gibbs._families.gamma import Gamma
 from gibbs._families.huber import Huber
 from gibbs._families.log_cosh import LogCosh
+from gibbs._families.log_normal import LogNormal
 from gibbs._families.mahalanobis import Mahalanobis
+from gibbs._families.negative_binomial import NegativeBinomial
+from gibbs._families.normal import Normal
 from gibbs._families.pinball import Pinball
 from gibbs._families.poisson import Poisson
 from gibbs._families.power import Power
 from gibbs._families.squared_error import SquaredError
 from gibbs._families.student_t import StudentT
+from gibbs._families.weibull import Weibull
 from gibbs._model.censored import Censored
 from gibbs._model.support import Finite, Integers
 
@@ -102,7 +109,9 @@ def __dir__() -> list[str]:
 __all__ = [
     "AbsoluteError",
     "Barron",
+    "Beta",
     "BinaryCrossEntropy",
+    "Binomial",
     "Censored",
     "Comparison",
     "ConvergenceWarning",
@@ -113,6 +122,7 @@ __all__ = [
     "EpsilonInsensitive",
     "Finite",
     "Fit",
+    "Gamma",
     "Huber",
     "Hurdle",
     "HypothesisTest",
@@ -120,10 +130,13 @@ __all__ = [
     "IntegrationError",
     "LearningCurve",
     "LogCosh",
+    "LogNormal",
     "Loss",
     "Mahalanobis",
     "Mixture",
+    "NegativeBinomial",
     "NoMaximumError",
+    "Normal",
     "NotNormalizableError",
     "Ordinal",
     "Pinball",
@@ -135,6 +148,7 @@ __all__ = [
     "StudentT",
     "Transformed",
     "Tweedie",
+    "Weibull",
     "ZeroInflated",
     "build_info",
     "compare",

@@ -54,7 +54,7 @@ def test_every_output_is_the_block_programs(case, varying, isa):
     y, f, _ = case.draw(70)
     own = {"scale": 1.0} | case.loss.shape
     rest = [np.full(70, x) if i < varying else x for i, x in enumerate(own.values())]
-    positions = [family.position(x.name) for x in family.parameters]
+    positions = [family.position(x.name) for x in family.parameters if not x.is_data]
     firsts = tuple((i,) for i in positions)
     seconds = tuple((i, j) for i in positions for j in positions if i <= j)
     kinks = family.energy.breakpoints(0.0, case.loss.shape)

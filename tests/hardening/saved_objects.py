@@ -32,6 +32,13 @@ LOSSES = {
     "poisson": lambda: gibbs.Poisson(),
     "tweedie": lambda: gibbs.Tweedie(1.25, 2.0),
     "ordinal": lambda: gibbs.Ordinal([-1.0, 0.5]),
+    "normal": lambda: gibbs.Normal(),
+    "log_normal": lambda: gibbs.LogNormal(),
+    "weibull": lambda: gibbs.Weibull(),
+    "gamma": lambda: gibbs.Gamma(2.5),
+    "beta": lambda: gibbs.Beta(6.0),
+    "negative_binomial": lambda: gibbs.NegativeBinomial(2.5),
+    "binomial": lambda: gibbs.Binomial([1, 4, 9]),
     "classes": lambda: gibbs.CrossEntropy(ignore_index=0),
     "identity": lambda: gibbs.Mahalanobis(),
     "mahalanobis": lambda: gibbs.Mahalanobis(chol=CHOL),
@@ -58,6 +65,8 @@ LOSSES = {
 
 def loss_answers(loss):
     y = [0, 1, 2, 1] if isinstance(loss, gibbs.CrossEntropy | gibbs.Mixture) else (X > 0.3) * 1.0
+    if isinstance(loss, gibbs.LogNormal | gibbs.Weibull | gibbs.Gamma | gibbs.Beta):
+        y = X * X
     return dict(zip(("log_prob", "grad"), loss.given(X).log_prob_and_grad(y), strict=True))
 
 

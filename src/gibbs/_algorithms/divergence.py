@@ -29,6 +29,10 @@ def divergence(quantity: int, q: ScalarLaw, p: ScalarLaw) -> Array:
     if formula and formula is p.family.formulas.kl:
         values = formula(q.args, p.args)
         values = values if quantity == KL else values + q.entropy()
+        left = np.isnan(values) & np.isfinite(q.args[0] - p.args[0]) & ~(q.undefined() | p.undefined())
+        if left.any():
+            values = np.array(np.broadcast_to(values, left.shape))
+            values[left] = integrate(quantity, q.density.select(left), p.density.select(left))
     elif isinstance(q, LocationScaleLaw) and isinstance(p, LocationScaleLaw):
         # In q's own units neither a huge f nor a tiny scale costs any digits.
         moved = ((p.args[0] - q.args[0]) / q.args[1], p.args[1] / q.args[1], *p.args[2:])

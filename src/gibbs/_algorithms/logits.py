@@ -3,10 +3,10 @@
 import numpy as np
 
 from gibbs._base.arrays import Array, Values
-from gibbs._base.batches import is_float32
+from gibbs._base.batches import is_float32, same_ndim
 from gibbs._core import Argument, Signature, evaluate
 from gibbs._model.parameter import TEMPERATURE
-from gibbs._native.divergence import LogitDivergence
+from gibbs._native.divergence import KL, LogitDivergence
 
 _KERNELS = {
     (binary, first): LogitDivergence(binary, first) for binary in (False, True) for first in (False, True)
@@ -33,6 +33,11 @@ def logit_divergence(
     if not binary and np.isnan(values).any() and any(np.any(a[0] == np.inf) for a in (first, second)):
         return run(_certainties_as_masks(first[0]), _certainties_as_masks(second[0]))
     return values
+
+
+def binary_kl(q: Array, p: Array) -> Array:
+    first, second = same_ndim(q, p)
+    return logit_divergence(KL, (first, 1.0), (second, 1.0), binary=True)
 
 
 def _certainties_as_masks(logits: Values) -> Array:

@@ -9,7 +9,9 @@ from functools import cache
 import numpy as np
 
 from gibbs._base.arrays import Array, Values
+from gibbs._base.batches import same_ndim
 from gibbs._base.lazy import special
+from gibbs._core import ENERGY, Kernel, evaluate
 
 LN2 = math.log(2)
 _SIGN_BIT = np.int64(-(2**63))
@@ -60,20 +62,21 @@ def laguerre(factor: Callable[[float], Array]) -> Array:
     return np.asarray(sum(weight * factor(node) for node, weight in _laguerre_rule()))
 
 
-def log_gamma_tails(a: Array, x: Array, log_front: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """log P(a, x) and log Q(a, x). ``log_front(which)`` gives log(x^a exp(-x) / Γ(a)) for those samples."""
-    gap = x - a
-    far = np.isfinite(x) & (((np.abs(gap) > 30) & (gap * gap > 16 * x)) | ((x < 1e-3) & (a >= 1)))
-    is_upper = x > np.where(a < 1, np.exp(-LN2 / a) * 0.75, a - 0.3)
-    log_small = np.empty(len(x))
-    for which, tail in ((is_upper & ~far, special.gammaincc), (~is_upper & ~far, special.gammainc)):
-        log_small[which] = np.log(tail(a[which], x[which]))
-    if far.any():
-        gap, x = gap[far], x[far]
-        rest = laguerre(lambda s: np.exp(-x * (np.expm1(s / gap) - s / gap)))
-        log_small[far] = log_front(far) + np.log(rest / np.abs(gap))
-    log_large = log_complement(log_small)
-    return np.where(is_upper, log_large, log_small), np.where(is_upper, log_small, log_large)
+def on_arrays(function: Callable[..., Array]) -> Callable[..., Array]:
+    """An expression as a function of arrays, traced when first called. ``summed`` adds up the last axis."""
+
+    @cache
+    def kernel(n_args: int) -> Kernel:
+        from gibbs._backends.compiler import make_kernel
+        from gibbs._expr.tracing import trace
+
+        return make_kernel(trace(function, range(1, n_args + 1), ())[0], is_residual=False)
+
+    def run(*arrays: Values, summed: bool = False) -> Array:
+        args = same_ndim(0.0, *(np.asarray(x, np.float64) for x in arrays), 0.0)
+        return np.asarray(evaluate(kernel(len(arrays)), ENERGY, args, (), int(summed)))
+
+    return run
 
 
 def _ranks(x: Array) -> Array:

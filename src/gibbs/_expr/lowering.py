@@ -124,6 +124,10 @@ def log1pmx(g: Maker, x: Node) -> Node:
     return g("where", abs(x) < 0.28, g("log1pmx_series", x), g("log1p", x) - x)
 
 
+def log1p_gap(g: Maker, x: Node, inverse: Node) -> Node:
+    return g("where", abs(x) < 0.28, -g("log1pmx_series", x), x + g("log", inverse))
+
+
 def expm1mx(g: Maker, x: Node) -> Node:
     series = x * x * _polynomial(x, [1 / math.factorial(k + 2) for k in range(13)])
     return g("where", abs(x) < 0.35, series, g("expm1", x) - x)

@@ -278,6 +278,10 @@ OPERATIONS: dict[str, Operation] = {
                                      c="look_up(LOG_FACTORIALS, {0})", bound=bounds.log_factorial),
     "with_derivatives_of": Operation(2, derivative=lambda m, z, a, b, db: db, smooth_in=slice(1, None),
                                      lowering=lambda g, a, b: a, cost=0),
+    "with_slope": Operation(3, derivative=lambda m, z, a, x, slope, da, dx: m.add(da, m.multiply(slope, dx)),
+                            smooth_in=slice(2), lowering=lambda g, a, x, slope: a, cost=0),
+    "log1p_gap": Operation(2, derivative=lambda m, z, x, inverse, dx: m.multiply(m.multiply(x, inverse), dx),
+                           smooth_in=slice(1), lowering=lowering.log1p_gap, cost=2),
     "with_limit": Operation(2, derivative=lambda m, z, a, b, da: da, smooth_in=slice(1), c="{0}",
                             lowering=lambda g, a, b: g("where", g("equal", a, a), a, b)),
 }

@@ -90,6 +90,14 @@ class ScalarLoss(Loss):
         return as_argument(self._family.support)
 
 
+class NormalisedLoss(DeclaredLoss, ScalarLoss):
+    """ℓ = −log p, so that log Z is 0."""
+
+    @staticmethod
+    def _log_z(*parameters: Values) -> float:
+        return 0.0
+
+
 class ResidualLoss(DeclaredLoss, ScalarLoss):
     """ℓ = ρ(u) with u = (y − f) / scale, where ρ never falls as u moves away from 0."""
 

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from gibbs._algorithms.gamma import log_beta_tails
 from gibbs._algorithms.special import (
     exp_remainder,
-    log_gamma_tails,
 )
 from gibbs._base.arrays import Array
 from gibbs._base.batches import in_pieces
@@ -22,7 +22,7 @@ from gibbs._expr.special import (
     with_derivatives_of,
     with_limit,
 )
-from gibbs._families.base import DeclaredLoss, ScalarLoss
+from gibbs._families.base import NormalisedLoss
 from gibbs._model.parameter import (
     LOG,
     F,
@@ -37,7 +37,7 @@ _ENTROPY_SERIES = (-33953 / 5040, -1375 / 1008, -863 / 2520, -9 / 80, -19 / 360,
 
 
 @public
-class Poisson(DeclaredLoss, ScalarLoss):
+class Poisson(NormalisedLoss):
     """ℓ = exp(f) − y f + log y!, for a log rate ``f``: a Poisson distribution. It has no scale.
 
     A ``y`` that is not a count is outside the support.
@@ -65,13 +65,9 @@ class Poisson(DeclaredLoss, ScalarLoss):
         return with_derivatives_of(value, rate - y * f + gammaln(y + 1))
 
     @staticmethod
-    def _log_z(f: Array) -> float:
-        return 0.0
-
-    @staticmethod
     def _log_tails(y: Array, f: Array) -> tuple[Array, Array]:
-        above, below = log_gamma_tails(
-            y + 1, np.exp(f), lambda i: Poisson().given(f[i]).log_prob(y[i] + 1) + np.log(y[i] + 1)
+        above, below = log_beta_tails(
+            y + 1, math.inf, np.exp(f), lambda i: Poisson().given(f[i]).log_prob(y[i] + 1) + np.log(y[i] + 1)
         )
         return below, above
 

@@ -8,9 +8,9 @@ from math import inf
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._algorithms.gamma import log_beta_tails
 from gibbs._algorithms.special import (
     LN2,
-    log_gamma_tails,
     spread_from_log,
 )
 from gibbs._base.arrays import Array, Values
@@ -75,7 +75,7 @@ class Power(ResidualLoss):
     @staticmethod
     def _log_tail(size: Array, p: Array) -> Array:
         a, x = 1 / p, size**p
-        _, log_q = log_gamma_tails(a, x, lambda i: np.log(size[i]) - x[i] - special.gammaln(a[i]))
+        _, log_q = log_beta_tails(a, np.inf, x, lambda i: np.log(size[i]) - x[i] - special.gammaln(a[i]))
         return np.where(x < _FLAT, np.log1p(-size / special.gamma(1 + a)), log_q) - LN2
 
     @staticmethod

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._algorithms import likelihood
-from gibbs._algorithms.special import LN2, log_complement, log_gamma_tails
+from gibbs._algorithms.gamma import log_beta_tails
+from gibbs._algorithms.special import LN2, log_complement
 from gibbs._base.arrays import Array
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
@@ -219,7 +220,7 @@ class _Positive(_Summed):
 
         def log_term(j: Array, i: Array) -> Array:
             a, at = j * shape[i], x[i]
-            below, above = log_gamma_tails(a, at, lambda far: log_front(a[far], at[far]))
+            below, above = log_beta_tails(a, np.inf, at, lambda far: log_front(a[far], at[far]))
             return log_front(j, rate[i]) - np.log(j) + np.where(is_upper[i], above, below)
 
         deviance = _on_arrays(_half_deviance, 4)(y, f, power, dispersion)

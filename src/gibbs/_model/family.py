@@ -169,7 +169,7 @@ class Family:
         """Among the kernels' arguments, of one that has a derivative."""
         # A formula for whole numbers need not be smooth between them.
         has_slope = not (self.has_log_z and self.support.is_discrete) or self.has_logits
-        allowed = ["y"] * has_slope + [parameter.name for parameter in self.parameters]
+        allowed = ["y"] * has_slope + [p.name for p in self.parameters if not p.is_data]
         if name not in allowed:
             raise ValueError(f"wrt must be one of {', '.join(allowed)} for this loss; got {name!r}")
         return self.signature.names.index(name)

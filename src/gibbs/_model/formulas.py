@@ -23,13 +23,17 @@ class Formulas(NamedTuple):
 
     It takes the arguments named here and then the family's parameters, as float64 arrays. A residual family
     states them for u = (y − f) / scale, so it takes its shapes alone. They hold on the family's own support.
-    A NaN probability, quantile, draw or CRPS asks the algorithms for that sample.
+    A NaN probability, quantile, draw, CRPS or KL asks the algorithms for that sample.
     """
 
     # (y): log P(Y ≤ y) and log P(Y > y). (q, upper): the least y with P(Y ≤ y) ≥ q or, if upper, with
     # P(Y > y) ≤ q; among integers, a guess that is then searched from.
     log_tails: Callable[..., tuple[Array, Array]] | None = None
     quantile: Formula = None
+    # In place of the quantile of a density that is log-concave in log y or logit y: a start for Newton.
+    rough_quantile: Formula = None
+    # The greatest outcome, if the shapes put it below the end of the support.
+    highest: Formula = None
     # In their place for a symmetric u. (size): log P(u > size) for size ≥ 0. (tail ≤ ½): its inverse.
     log_tail: Formula = None
     tail_quantile: Formula = None

@@ -43,6 +43,8 @@ class BaseLoss:
         for name in given.keys() - self._shape.keys():
             known = ", ".join(self._shape) or "none"
             raise TypeError(f"{name!r} is not a shape parameter of this loss (it has {known})")
+        for name, value in given.items():
+            self._family.shapes[name].check_whole(value)
         return {**self._shape, **given}
 
     def _frozen(self, shape: Mapping[str, object]) -> dict[str, Values]:

@@ -87,6 +87,7 @@ class Parameter(NamedTuple):
     row_axes: int = 0
     stretches: bool = False
     per_sample: bool = False
+    is_whole: bool = False
     # Its row is one of cuts, which never fall, and has a length of its own.
     ordered: bool = False
 
@@ -101,11 +102,16 @@ class Parameter(NamedTuple):
             self.name, *self.valid, row_axes=axes, stretches=self.stretches, per_sample=self.per_sample
         )
 
+    def check_whole(self, value: object) -> None:
+        if self.is_whole:
+            check_values(self.name, as_array(self.name, value), lambda x: np.floor(x) < x, self.valid.must_be)
+
     def frozen(self, value: object) -> Values:
         """A checked, read-only copy of a value that is to be kept."""
         array = np.array(as_array(self.name, value), dtype=np.float64)
         check_values(self.name, array, np.isnan, "a number")
         self.argument.check(array)
+        self.check_whole(array)
         if self.ordered:
             check_order(self.name, array)
         array.flags.writeable = False

@@ -146,6 +146,8 @@ def _answer(family: Family, operation: int, points: Columns, parameters: Columns
         defined &= np.isfinite(parameters[0]) & np.isfinite(parameters[1])
     trivial = trivial_answers(operation, points, family.support)
     result = np.where(defined, trivial, np.nan)
+    if operation in (ICDF, ISF) and family.formulas.highest:
+        result = np.minimum(result, family.formulas.highest(*family.stated(parameters)))
     if operation in (ICDF, ISF) and family.energy.count_overflows is not None:
         ends = ~np.isnan(result)
         upper = (points[0][ends] == 1) == (operation == ICDF)

@@ -6,8 +6,11 @@ from gibbs._algorithms.special import LN2
 from gibbs._base.arrays import Array
 from gibbs._core import LOG_PROB, evaluate
 from gibbs._model.family import Family
+from gibbs._model.parameter import Link
 
 from .method import Columns, Method, least_whole_number, take
+
+_NEWTON_STEPS = 50
 
 
 def stated_method(family: Family) -> Method | None:
@@ -24,8 +27,36 @@ class Stated(Method):
         return self.standard_log_tails(u, *self.family.stated(parameters))
 
     def quantile(self, q: Array, upper: bool, parameters: Columns) -> Array:
+        if rough := self.family.formulas.rough_quantile:
+            return self.refined(
+                np.asarray(rough(q, upper, *self.family.stated(parameters))), q, upper, parameters
+            )
         u = self.standard_quantile(q, upper, *self.family.stated(parameters))
         return parameters[0] + parameters[1] * u if self.family.is_residual else u
+
+    def refined(self, y: Array, q: Array, upper: bool, parameters: Columns) -> Array:
+        """Newton's method on the log of the smaller tail, which is concave on the support's link."""
+        link = Link(*self.family.support.limits)
+        first, last = np.nextafter(link, link[::-1])
+        is_upper, log_q, active = (q > 0.5) != upper, np.log(np.minimum(q, 1 - q)), np.arange(len(q))
+        for _ in range(_NEWTON_STEPS):
+            at, own = np.clip(y[active], first, last), take(parameters, active)
+            tail = np.where(is_upper[active], *self.log_tails(at, own)[::-1])
+            miss, slope = log_q[active] - tail, link.inverse(link(at))[1]
+            log_density = evaluate(self.family.energy.kernel, LOG_PROB, (at, *own)) + np.log(slope)
+            step = np.where(is_upper[active], -miss, miss) * np.exp(tail - log_density)
+            y[active] = new = np.where(
+                np.abs(step) < 1e-9, at + step * slope, link.inverse(link(at) + step)[0]
+            )
+            active = active[
+                (np.abs(miss) > 1e-7)
+                & (np.abs(new - at) > 2 * (at - np.nextafter(at, 0)))
+                & ~((at == last) & (new > at))
+            ]
+            if not len(active):
+                break
+        y[active] = np.nan
+        return y
 
     def log_mass(self, low: Array, high: Array, parameters: Columns) -> Array:
         if formula := self.family.formulas.log_mass:

@@ -90,6 +90,8 @@ def _family(name: str, is_hurdle: bool, inner: Family) -> Family:
     # An integrated moment lacks the relative accuracy that a hurdle's large weight asks for.
     if inner.formulas.mean and inner.formulas.var and gives_zero(inner):
         formulas |= {"mean": partial(_mean, log_weight), "var": partial(_var, log_weight)}
+    if highest := inner.formulas.highest:
+        formulas["highest"] = lambda member, zero: highest(*inner.stated(member.args))
     rest = cache(partial(without_zero, inner))
     parameters, support = (*inner.parameters, _ZERO), _with_zero(inner.support)
     return combined(
