@@ -61,6 +61,19 @@ def test_a_low_quantile_of_mostly_fill_values(y):
     assert_allclose(found.params[:3], expected.params[:3], atol=1e-10)
 
 
+def test_a_users_quantile_of_mostly_fill_values():
+    kept, loss = np.arange(len(Y)) % 3 == 0, gibbs.from_residual(lambda u: np.maximum(0.1 * u, -0.9 * u))
+    found, expected = (gibbs.fit(loss, X, np.where(kept, Y, v)) for v in (1e20, 1e3))
+    assert_allclose(found.params[:3], expected.params[:3], atol=1e-6)
+    assert_allclose(found.stderr()[:3], expected.stderr()[:3], rtol=0.1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_scale_too_large_to_square_is_named():
+    with pytest.raises(ValueError, match=r"square is out of range.*fill value"):
+        gibbs.fit(ABSOLUTE, X, filled(Y, 1e300, 30)).stderr()
+
+
 @pytest.mark.parametrize("start", [2.0, 0.0])
 def test_a_search_passes_an_inflection(start):
     y = 3 - 2 * scipy.stats.skewnorm.rvs(3, size=300, random_state=0)

@@ -15,9 +15,20 @@ import scipy.optimize
 
 from gibbs._base.arrays import Array, Values
 from gibbs._core import ENERGY, LOG_PARTITION, Kernel, evaluate
+from gibbs._distribution.distribution import Loss
 
 from .taylor import Channel, Taylor, compose
-from .terms import F_SLOT, SCALE_SLOT, SHAPE_SLOT, Inputs, kernel_terms, moved, natural_step, scalar_terms
+from .terms import (
+    F_SLOT,
+    SCALE_SLOT,
+    SHAPE_SLOT,
+    Estimate,
+    Inputs,
+    kernel_terms,
+    moved,
+    natural_step,
+    scalar_terms,
+)
 
 # The rounded corner is this share of the window. The rest gives Newton's method warning of a kink ahead.
 CORNER = 0.05
@@ -106,14 +117,27 @@ def distances(inputs: Inputs, kinks: Sequence[Kink]) -> Array:
 
 def find_kinks(inputs: Inputs) -> tuple[Kink, ...]:
     """Probe the loss at its breakpoints, and keep the kinks that move with an estimated parameter."""
-    is_residual = inputs.family.is_residual
-    rows = inputs.take(slice(0, 1) if is_residual else slice(0, None, max(1, len(inputs.f) // 8)))
-    if is_residual:
-        rows.f, rows.scale = np.zeros(1), 1.0
+    if not inputs.family.is_residual:
+        return _probed_kinks(inputs.take(slice(0, None, max(1, len(inputs.f) // 8))))
+    if any(map(np.ndim, inputs.shape.values())):
+        return _probed_kinks(inputs.take(slice(1)).with_values(f=np.zeros(1), scale=1.0))
+    shapes = tuple(map(float, inputs.shape.values()))
+    return _residual_kinks(inputs.loss, shapes, tuple(inputs.estimated.items()))
+
+
+@functools.lru_cache(maxsize=64)
+def _residual_kinks(
+    loss: Loss, shapes: tuple[float, ...], estimated: tuple[tuple[Channel, Estimate], ...]
+) -> tuple[Kink, ...]:
+    shape: dict[str, Values] = dict(zip(loss.shape, shapes, strict=True))
+    return _probed_kinks(Inputs(loss, np.zeros(1), np.zeros(1), 1.0, shape, None, dict(estimated)))
+
+
+def _probed_kinks(rows: Inputs) -> tuple[Kink, ...]:
     positions = [b + np.zeros(len(rows.f)) for b in _positions(rows)]
-    follows_f = is_residual and bool(inputs.predictions)  # without which nothing crosses u = 0
+    follows_f = rows.family.is_residual and bool(rows.predictions)  # without which nothing crosses u = 0
     found: list[Kink] = []
-    for index in [*range(len(positions) - 1), *[-1] * follows_f] if inputs.estimated else ():
+    for index in [*range(len(positions) - 1), *[-1] * follows_f] if rows.estimated else ():
         b = positions[index]
         if any(np.allclose(b, positions[k.index], rtol=1e-12, atol=0, equal_nan=True) for k in found):
             continue

@@ -138,6 +138,14 @@ class Evidence:
         return self.known["inverse"]
 
     def require_regular(self) -> bool:
+        if (
+            self.record.n_coefficients
+            and (scale := np.max(self.record.scale if self.record.scale is not None else 1)) > 1e150
+        ):
+            raise ValueError(
+                f"the scale is {scale:.3g}, whose square is out of range, so there are no standard errors; "
+                "if y holds a fill value, give its rows a weight of 0"
+            )
         self.degrees_of_freedom()
         irregular = "the loss has a jump or a cusp, so estimates are not normal and have no standard errors"
         return self._once(

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import State, from_plain, to_plain
@@ -124,7 +123,7 @@ class Record:
 def make_record(source: str, options: Options, solution: Solution) -> Record:
     problem, theta = solution.problem, solution.theta
     model, mean, scale = problem.model, problem.model.mean, problem.model.scale
-    parts = [_reported(model, p, theta) for p in model.predictors]
+    parts = [_reported(model, p, theta) for p in model.predictors if p.size or p is mean]
     params = np.concatenate([values for values, _ in parts])
     if model.shift is not None:
         params[: len(parts[0][0]) : 1 + len(mean.design.centre)] += model.shift
@@ -137,7 +136,7 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
         names=[name for p in model.predictors for name in names_of(model, p, options.labels)],
         params=params,
         theta=theta,
-        slopes=scipy.linalg.block_diag(*(slopes for _, slopes in parts)),
+        slopes=_block_diagonal([slopes for _, slopes in parts]),
         n_coefficients=len(parts[0][0]),
         width=model.width,
         design=mean.design if isinstance(mean, Linear) else None,
@@ -166,6 +165,14 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
         by_row=[p.name for p in model.shapes if p.varies and not p.size],
         n_censored=problem.rows.sum(_count_censored) if problem.is_censored else 0,
     )
+
+
+def _block_diagonal(blocks: list[Array]) -> Array:
+    """SciPy's takes a twentieth of a small fit's time."""
+    out, i, j = np.zeros((sum(map(len, blocks)), sum(block.shape[1] for block in blocks))), 0, 0
+    for block in blocks:
+        out[i : (i := i + len(block)), j : (j := j + block.shape[1])] = block
+    return out
 
 
 def _count_censored(block: Block) -> int:

@@ -21,8 +21,10 @@ def typical_distance(problem: Problem, theta: Array, kinks: tuple[Kink, ...]) ->
     found = []
     for inputs, fine in zip(problem.model.inputs(theta, problem.sample), problem.fine, strict=True):
         gaps = distances(inputs, kinks)
-        found.append(gaps[gaps > 1e-4 * fine / inputs.scale])
-    return typical_size(np.concatenate(found)) or 1.0
+        found.append(gaps[(gaps > 1e-4 * fine / inputs.scale) & (gaps < np.inf)])
+    gaps = np.sort(np.concatenate(found))
+    # Most of the rows may hold a fill value.
+    return typical_size(gaps[gaps <= 1e3 * gaps[len(gaps) // 10]] if len(gaps) else gaps) or 1.0
 
 
 @dataclasses.dataclass(frozen=True)
