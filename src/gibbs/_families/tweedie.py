@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._algorithms import likelihood
 from gibbs._algorithms.gamma import log_beta_tails
-from gibbs._algorithms.special import LN2, log_complement
+from gibbs._algorithms.special import LN2, log_complement, on_arrays, weighted
 from gibbs._base.arrays import Array
+from gibbs._base.batches import distinct
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
 from gibbs._core import LOG_PROB
@@ -46,6 +47,11 @@ def _rate(f: Array, power: Array, dispersion: Array) -> Array:
     return np.exp((2 - power) * f) / (dispersion * (2 - power))
 
 
+def _unit(f: Array, power: Array, dispersion: Array) -> Array:
+    """The scale of each gamma."""
+    return dispersion * (power - 1) * np.exp((power - 1) * f)
+
+
 def _half_deviance(y: Array, f: Array, power: Array, dispersion: Array) -> Array:
     """As two terms that are never negative."""
     gap, rest = np.log(y) - f, 2 - power
@@ -53,22 +59,18 @@ def _half_deviance(y: Array, f: Array, power: Array, dispersion: Array) -> Array
     return with_limit(np.exp(rest * np.log(y)) * terms / dispersion, math.inf)
 
 
+_half_deviance_at = on_arrays(_half_deviance)
+
+
 def _saddlepoint(y: Array, f: Array, power: Array, dispersion: Array) -> Array:
     spread = (power * np.log(y) + (np.log(dispersion) + math.log(2 * math.pi))) / 2
     return _half_deviance(y, f, power, dispersion) + spread
 
 
+@on_arrays
 def _log_front(a: Array, x: Array) -> Array:
     """log(x^a exp(−x) / Γ(a))."""
     return np.log(a / (2 * math.pi)) / 2 - poisson_deviance(a, x) - stirling(a)
-
-
-@cache
-def _on_arrays(expression: Callable[..., Array], n_args: int) -> Callable[..., Array]:
-    from gibbs._algorithms.composition.members import applied
-    from gibbs._expr.tracing import trace
-
-    return partial(applied, trace(expression, range(n_args), ())[0])
 
 
 def _log_chance(f: Array, power: Array, dispersion: Array) -> Array:
@@ -160,7 +162,7 @@ class Tweedie(_Summed, ScalarLoss):
     def _sample(
         generator: np.random.Generator, shape: tuple[int, ...], f: Array, power: Array, dispersion: Array
     ) -> Array:
-        rate, unit = _rate(f, power, dispersion), dispersion * (power - 1) * np.exp((power - 1) * f)
+        rate, unit = _rate(f, power, dispersion), _unit(f, power, dispersion)
         direct = rate <= _LARGEST_DIRECT_RATE
         count = generator.poisson(np.where(direct, rate, 0), shape)
         amounts = generator.standard_gamma(np.where(direct, count * (2 - power) / (power - 1), 0)) * unit
@@ -212,26 +214,21 @@ class _Positive(_Summed):
 
     @staticmethod
     def _log_tails(y: Array, f: Array, power: Array, dispersion: Array) -> tuple[Array, Array]:
-        """The tail that leaves out the mean, as a sum over the number of gammas."""
-        y, rest = np.maximum(y, 0), 2 - power
-        is_upper, count = y > _Positive._mean(f, power, dispersion), y**rest / (dispersion * rest)
-        rate, shape = np.maximum(_rate(f, power, dispersion), 1e-300), rest / (power - 1)
-        x, log_front = y * np.exp((1 - power) * f) / (dispersion * (power - 1)), _on_arrays(_log_front, 2)
-
-        def log_term(j: Array, i: Array) -> Array:
-            a, at = j * shape[i], x[i]
-            below, above = log_beta_tails(a, np.inf, at, lambda far: log_front(a[far], at[far]))
-            return log_front(j, rate[i]) - np.log(j) + np.where(is_upper[i], above, below)
-
-        deviance = _on_arrays(_half_deviance, 4)(y, f, power, dispersion)
-        small = np.where((y > 0) & (x < np.inf), special.log_ndtr(-np.sqrt(2 * deviance)), -np.inf)
-        rows = np.flatnonzero((y > 0) & (np.maximum(x, rate) < np.inf) & (count < _LARGEST_SUMMED_COUNT))
-        # So many terms are smooth enough for a sample of them to give their sum.
-        step = np.where(count < 100, 1, np.maximum(np.floor(0.7 * np.sqrt(count * (power - 1))), 1))
-        total = _log_sum(log_term, np.maximum(np.floor(count), 1), step, rows)
-        small[rows] = np.minimum(total - log_complement(-rate), 0)[rows]
+        is_upper, small = _outer_tail(np.maximum(y, 0), f, power, dispersion)
         large = log_complement(small)
         return np.where(is_upper, large, small), np.where(is_upper, small, large)
+
+    @staticmethod
+    def _crps(y: Array, *args: Array) -> Array:
+        """E|Y − y| − E|Y − Y′| / 2."""
+        shape = np.broadcast_shapes(*map(np.shape, (y, *args)))
+        y, *own = (np.broadcast_to(values, shape).ravel() for values in (y, *args))
+        chance, part = (np.exp(_outer_tail(np.maximum(y, 0), *own, moment=k)[1]) for k in (0, 1))
+        distance = np.abs(y - _Positive._mean(*own)) + 2 * np.abs(part - weighted(chance, y))
+        sets, index = distinct(args)
+        score = distance.reshape(shape) - _half_gini(*sets)[index]
+        # The two parts of a narrow peak's tail cancel.
+        return np.where(_rate(*args) / (args[1] - 1) < 1e5, score, np.nan)
 
     @staticmethod
     def _quantile(q: Array, upper: bool, f: Array, power: Array, dispersion: Array) -> Array:
@@ -256,6 +253,51 @@ class _Positive(_Summed):
             if not len(i := i[~arrived]):
                 break
         return np.exp(t)
+
+
+def _outer_tail(y: Array, f: Array, power: Array, dispersion: Array, moment: int = 0) -> tuple[Array, Array]:
+    """Of a positive outcome: whether y is above the mean, and log E[Y^moment; Y is farther out than y]."""
+    rest, unit = 2 - power, _unit(f, power, dispersion)
+    is_upper, count = y > _Positive._mean(f, power, dispersion), y**rest / (dispersion * rest)
+    rate, shape, x = np.maximum(_rate(f, power, dispersion), 1e-300), rest / (power - 1), y / unit
+
+    def log_term(j: Array, i: Array) -> Array:
+        a, at = j * shape[i] + moment, x[i]
+        below, above = log_beta_tails(a, np.inf, at, lambda far: _log_front(a[far], at[far]))
+        weight = np.log(shape[i] * unit[i]) if moment else -np.log(j)
+        return _log_front(j, rate[i]) + weight + np.where(is_upper[i], above, below)
+
+    deviance = _half_deviance_at(y, f, power, dispersion)
+    tail = np.where((y > 0) & (x < np.inf), special.log_ndtr(-np.sqrt(2 * deviance)), -np.inf)
+    rows = np.flatnonzero((y > 0) & (np.maximum(x, rate) < np.inf) & (count < _LARGEST_SUMMED_COUNT))
+    # So many terms are smooth enough for a sample of them to give their sum.
+    step = np.where(count < 100, 1, np.maximum(np.floor(0.7 * np.sqrt(count * (power - 1))), 1))
+    tail[rows] = (_log_sum(log_term, np.maximum(np.floor(count), 1), step, rows) - log_complement(-rate))[rows]
+    return is_upper, tail
+
+
+def _half_gini(f: Array, power: Array, dispersion: Array) -> Array:
+    """E|Y − Y′| / 2 of a positive outcome, as ∫ (1 − |E exp(itY)|²) / (π t²) dt; or NaN, for a fine comb."""
+    rate, shape = _rate(f, power, dispersion), (2 - power) / (power - 1)
+    width = np.sqrt(shape * (1 + rate * (1 + shape)))
+
+    def integrand(v: float, i: Array) -> Array:
+        t, chance = np.exp(2.5 * math.sinh(v)) / width[i], -np.expm1(-rate[i])
+        size, angle = -shape[i] / 2 * np.log1p(t * t), shape[i] * np.arctan(t)
+        real = rate[i] * (np.expm1(size) * np.cos(angle) - 2 * np.sin(angle / 2) ** 2)
+        turn = 2 * np.sin(rate[i] * np.exp(size) * np.sin(angle) / 2) / chance
+        drop = np.expm1(real) / chance
+        return (-drop * (2 + drop) - np.exp(real - rate[i]) * turn**2) / t * (2.5 * math.cosh(v))
+
+    i, result = np.arange(len(f)), np.full(len(f), np.nan)
+    total = sum(integrand(v / 4, i) / 4 for v in range(-14, 15))
+    for count in 2 ** np.arange(3, 9):
+        finer = total / 2 + sum(integrand(v / count, i) for v in range(1 - 7 * count // 2, 7 * count // 2, 2)) / count
+        agrees = np.abs(finer - total) < 1e-11 * finer
+        result[i[agrees]], i, total = finer[agrees], i[~agrees], finer[~agrees]
+        if not len(i):
+            break
+    return result * _unit(f, power, dispersion) / math.pi
 
 
 def _log_sum(log_term: Callable[[Array, Array], Array], start: Array, step: Array, rows: Array) -> Array:

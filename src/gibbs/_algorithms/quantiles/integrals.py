@@ -118,7 +118,7 @@ class Integrals(Method):
             log_below = np.where(short, log_mass, log_below)
 
             reach = np.exp(log_mass + (unanchored_log_z[active] + self.energy(sign * x, parameters)))
-            newton = _newton_point(x, log_mass, target, reach, end, start, unit)
+            newton = _newton_point(x, log_mass, target, reach, end, start, unit, 2.0**step)
             inside = (below < newton) & (newton < above)
             halfway = _bisection_point(below, above, start, unit, by_exponent=step % 4 < 2)
             miss = np.abs(log_mass - target)
@@ -147,12 +147,13 @@ class Integrals(Method):
 
 
 def _newton_point(
-    x: Array, log_mass: Array, target: Array, reach: Array, end: Array, start: Array, unit: Array
+    x: Array, log_mass: Array, target: Array, reach: Array, end: Array, start: Array, unit: Array, most: float
 ) -> Array:
     """One step, in variables that make the usual tails straight. ``reach`` is the mass over the density."""
-    # Beside a finite end, the mass is a power of the distance from it.
+    # Beside a finite end, the mass is a power of the distance from it. Early steps are short, since
+    # a long one could land where the density falls too steeply to be integrated.
     distance = x - end
-    growth = (target - log_mass) * reach / distance
+    growth = np.maximum((target - log_mass) * reach / distance, -most)
     bounded = np.where(growth > -1, x + distance * np.expm1(growth), end + distance * np.exp(growth))
     # Toward infinity, -log(mass) is a power of |x|, or of its logarithm.
     step = np.log(target / log_mass) * log_mass * reach
