@@ -123,3 +123,11 @@ def test_family(name, f):
     for wrt in args.keys() - {"r"}:
         a, b, c, d = (log_prob(**{wrt: args[wrt] + k * 1e-3}).sum() for k in (-2, -1, 1, 2))
         assert_allclose(p.log_prob_and_grad(y, wrt)[1], (a - 8 * b + 8 * c - d) / 12e-3, rtol=1e-7, atol=1e-8)
+
+
+def test_a_density_that_vanishes_steeply_at_an_end():
+    """There the tail is the density over its logarithm's slope."""
+    p, y = gallery()["simplex"].given(0.2), 1 - 10 ** -np.arange(6, 13, 0.25)
+    value, slope = p.log_prob_and_grad(y, "y")
+    assert_allclose(p.log_sf(y), value - np.log(-slope), rtol=1e-10)
+    assert (p.cdf(y) == 1).all()

@@ -124,3 +124,14 @@ def test_a_criterion_learns_the_cuts_in_order():
     assert_allclose(criterion.loss.cuts, special.logit([0.5, 0.51, 0.52, 0.82]), atol=1e-3)
     assert (criterion.constrain("cuts", 50 * torch.randn(100, 4)).diff() >= 0).all()
     assert not NLLLoss(LOSS, learn=()).learn
+
+
+def test_fit_matches_statsmodels():
+    peer = pytest.importorskip("statsmodels.miscmodels.ordinal_model")
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    y = gibbs.Ordinal(np.linspace(-2, 2, 16)).given(X @ [1.0, -0.5]).sample(rng=1)
+    fit, model = gibbs.fit(gibbs.Ordinal(np.arange(16)), X, y), peer.OrderedModel(y, X, distr="logit")
+    at = np.concatenate([fit.coef, fit.loss.cuts[:1], np.log(np.diff(fit.loss.cuts))])
+    assert_allclose(fit.log_likelihood, model.loglike(at), rtol=1e-12)
+    assert_allclose(model.score(at), 0, atol=1e-5)
+    assert_allclose(fit.stderr("model")[:2] ** 2, np.linalg.inv(-model.hessian(at)).diagonal()[:2], rtol=1e-4)

@@ -168,3 +168,20 @@ def test_under_the_combinators():
     assert_allclose(np.exp(mixture.log_prob(y)), (plain + np.exp(inner.given(1.0).log_prob(y))) / 2)
     capped = integrate.quad(lambda y: np.exp(p.log_prob(y)), 5, np.inf)[0]
     assert_allclose(np.exp(p.log_prob(gibbs.Censored([-np.inf, 5], [0, np.inf]))), [zero, capped], rtol=1e-9)
+
+
+def test_crps_with_mass_below_the_smallest_double():
+    p = gibbs.Tweedie(1.99, 100.0).given(0.0)
+    below = integrate.quad(lambda t: np.exp(t) * p.cdf(np.exp(t)) ** 2, -40, 0)[0]
+    above = integrate.quad(lambda t: np.exp(t) * p.sf(np.exp(t)) ** 2, 0, 10)[0]
+    assert_allclose(p.crps(1.0), below + above, rtol=1e-9)
+
+
+def test_fit_matches_statsmodels_and_learns_the_power():
+    sm = pytest.importorskip("statsmodels.api")
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    y = gibbs.Tweedie(1.3, 40.0).given(5 + X @ [0.5, -0.3]).sample(rng=1)
+    expected = sm.GLM(y, sm.add_constant(X), sm.families.Tweedie(var_power=1.5)).fit(tol=1e-13).params
+    assert_allclose(gibbs.fit(gibbs.Tweedie(1.5), X, y).params[:3], expected, rtol=1e-7)
+    fit = gibbs.fit(gibbs.Tweedie(), X, y, learn=["power", "dispersion"])
+    assert (abs(fit.params - [5, 0.5, -0.3, 1.3, 40]) < 3 * fit.stderr()).all()

@@ -13,11 +13,11 @@ from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import public
 from gibbs._expr.special import softplus
 from gibbs._families.base import DeclaredLoss, ScalarLoss
-from gibbs._model.family import Bins, Family
-from gibbs._model.parameter import FINITE, LOGIT, F, Parameter
+from gibbs._model.family import NO_CUT, Bins, Family
+from gibbs._model.parameter import LOGIT, F, Parameter, Range
 
 _F = F._replace(link=LOGIT)
-_CUTS = Parameter("cuts", FINITE, learned=True, row_axes=1, ordered=True)
+_CUTS = Parameter("cuts", Range(-NO_CUT / 10, NO_CUT / 10, "finite, and at most 1e299 in size"), learned=True, row_axes=1, ordered=True)
 
 
 @public
@@ -58,8 +58,8 @@ class _Between(DeclaredLoss):
     def _energy(y: Array, f: Array, low: Array, high: Array) -> Array:
         gap = low - high
         width = np.where(gap < -1, np.log1p(-np.exp(gap)), np.log(-np.expm1(gap)))
-        above = np.where(low > -math.inf, softplus(low - f), 0)
-        below = np.where(high < math.inf, softplus(f - high), 0)
+        above = np.where(low > -NO_CUT, softplus(low - f), 0)
+        below = np.where(high < NO_CUT, softplus(f - high), 0)
         return np.where(low < high, above + below - width, math.inf)
 
     @staticmethod

@@ -15,7 +15,7 @@ from gibbs._algorithms.composition.members import Symbols, applied
 from gibbs._base.arrays import Array, Values, broadcast_shape, check_out
 from gibbs._core import LOG_PARTITION, WEIGHTS, Signature
 from gibbs._model.energy import Derivatives, Energy, Results
-from gibbs._model.family import Bins, Family
+from gibbs._model.family import NO_CUT, Bins, Family
 from gibbs._model.parameter import Parameter, check_order
 from gibbs._model.support import LINE, Integers
 
@@ -28,7 +28,7 @@ def binned(name: str, n_cuts: int, parameters: Sequence[Parameter], bins: Bins, 
 
 
 class Cuts:
-    """Each row of cuts between −inf and inf, so that outcome k lies between places k and k + 1."""
+    """Each row of cuts between two that stand for none, so that outcome k lies between places k and k + 1."""
 
     def __init__(self, values: Values, count: int) -> None:
         if np.shape(values)[-1:] != (count,):
@@ -38,7 +38,7 @@ class Cuts:
         check_order("cuts", values)
         self.count, self.shape = count, np.shape(values)[:-1]
         table = np.empty((*self.shape, count + 2))
-        table[..., 0], table[..., 1:-1], table[..., -1] = -np.inf, values, np.inf
+        table[..., 0], table[..., 1:-1], table[..., -1] = -NO_CUT, values, NO_CUT
         if np.isnan(values).any():
             table[np.isnan(values).any(axis=-1)] = np.nan
         self._table, self._rows = table.ravel(), _numbered(self.shape) * (count + 2)
@@ -166,8 +166,8 @@ class _Merged(NamedTuple):
 
     def log_mass(self, low: Values, high: Values, chosen: Values = 1.0) -> Array:
         f, scale, *beside = self.member.args
-        ends: list[Values] = [math.inf, math.inf]
-        for k, cut in reversed(list(enumerate([-math.inf, self.first, *beside]))):
+        ends: list[Values] = [NO_CUT, NO_CUT]
+        for k, cut in reversed(list(enumerate([-NO_CUT, self.first, *beside]))):
             ends = [_choose(y < k, cut, end) for y, end in zip((low, high), ends, strict=True)]
         assert self.member.family.energy.stated
         return -applied(self.member.family.energy.stated.energy, 0.0, f, scale, *ends)
@@ -184,7 +184,7 @@ def binned_combination(name: str, inner: Family, log_mass: Callable[..., Array],
 
     def energy(member: Symbols, y: Array, first: Array, shape: Array) -> Array:
         low, high = member.args[2:]
-        start = np.where((low == -math.inf) & (low < high), -1.0, 1.0)
+        start = np.where((low == -NO_CUT) & (low < high), -1.0, 1.0)
         return -log_mass(_Merged(inner, member, first), start, 2.0, 1.0, shape)
 
     parameters = (*local.parameters, Parameter("first"), own)

@@ -170,7 +170,9 @@ int quad_steep_part(quad_work *work, const quad_sample *part, quad_result *resul
     const double end = inward > 0 ? part->low : part->high;
     /* A residual loss is blurred by the rounding of y - f, even where the origin has been put at the end. */
     const double size = magnitude(end, work->model->residual ? end - part->arg[GIBBS_F] : 0);
-    const double step = inward * size * 0x1p-20;
+    /* In a narrow part the energy may bend sharply. A power of two is added to the end without rounding. */
+    const double narrow = exp2(floor(log2(larger((part->high - part->low) * 0x1p-14, size * 0x1p-48))));
+    const double step = inward * smaller(size * 0x1p-20, narrow);
     const double y[] = {end, end + step, end + 2 * step};
     double energy[3];
     if (!(fabs(mode - end) < fabs(step) && y[2] >= part->low && y[2] <= part->high)) return QUAD_RETRY;
@@ -183,7 +185,7 @@ int quad_steep_part(quad_work *work, const quad_sample *part, quad_result *resul
                             .reference = end,
                             .mode = end};
     result->error = (fabs(bend) + 4 * DBL_EPSILON * fabs(energy[0])) / rise;
-    return rise > 1e4 && result->error < smaller(0.1, work->model->rtol * fabs(energy[0])) ? QUAD_OK
+    return rise > 100 && result->error < smaller(0.1, work->model->rtol * fabs(energy[0])) ? QUAD_OK
                                                                                            : QUAD_RETRY;
 }
 
