@@ -11,7 +11,7 @@ theme:
 
 nav:
   - Start: [index.md, installing.md, tutorial.md, conventions.md]
-  - Losses: [losses.md, custom-losses.md, supports.md]
+  - Losses: [families.md, losses.md, custom-losses.md, gallery.md, supports.md]
   - log Z: [integration.md, several-dimensions.md]
   - Distributions: [distributions.md, moments.md, information.md]
   - Statistics: [fitting.md, inference.md, diagnostics.md, comparing-models.md]

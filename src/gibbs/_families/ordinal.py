@@ -17,7 +17,13 @@ from gibbs._model.family import NO_CUT, Bins, Family
 from gibbs._model.parameter import LOGIT, F, Parameter, Range
 
 _F = F._replace(link=LOGIT)
-_CUTS = Parameter("cuts", Range(-NO_CUT / 10, NO_CUT / 10, "finite, and at most 1e299 in size"), learned=True, row_axes=1, ordered=True)
+_CUTS = Parameter(
+    "cuts",
+    Range(-NO_CUT / 10, NO_CUT / 10, "finite, and at most 1e299 in size"),
+    learned=True,
+    row_axes=1,
+    ordered=True,
+)
 
 
 @public

@@ -272,7 +272,9 @@ def _outer_tail(y: Array, f: Array, power: Array, dispersion: Array, moment: int
     rows = np.flatnonzero((y > 0) & (np.maximum(x, rate) < np.inf) & (count < _LARGEST_SUMMED_COUNT))
     # So many terms are smooth enough for a sample of them to give their sum.
     step = np.where(count < 100, 1, np.maximum(np.floor(0.7 * np.sqrt(count * (power - 1))), 1))
-    tail[rows] = (_log_sum(log_term, np.maximum(np.floor(count), 1), step, rows) - log_complement(-rate))[rows]
+    tail[rows] = (_log_sum(log_term, np.maximum(np.floor(count), 1), step, rows) - log_complement(-rate))[
+        rows
+    ]
     return is_upper, tail
 
 
@@ -292,7 +294,10 @@ def _half_gini(f: Array, power: Array, dispersion: Array) -> Array:
     i, result = np.arange(len(f)), np.full(len(f), np.nan)
     total = sum(integrand(v / 4, i) / 4 for v in range(-14, 15))
     for count in 2 ** np.arange(3, 9):
-        finer = total / 2 + sum(integrand(v / count, i) for v in range(1 - 7 * count // 2, 7 * count // 2, 2)) / count
+        finer = (
+            total / 2
+            + sum(integrand(v / count, i) for v in range(1 - 7 * count // 2, 7 * count // 2, 2)) / count
+        )
         agrees = np.abs(finer - total) < 1e-11 * finer
         result[i[agrees]], i, total = finer[agrees], i[~agrees], finer[~agrees]
         if not len(i):
