@@ -18,13 +18,15 @@ from gibbs._model.support import onto_support
 _IN_Y_AND_F = frozenset({(0,), (1,), (0, 0), (0, 1), (1, 0), (1, 1)})
 
 
-def kernel_for(family: Family, quantity: int, args: tuple[Values, ...]) -> Kernel:
-    """The kernel for a quantity at ``args`` = (y, f, scale, *shapes)."""
+def kernel_for(
+    family: Family, quantity: int, args: tuple[Values, ...], derivatives: Derivatives = ()
+) -> Kernel:
+    """The kernel for a quantity at ``args`` = (y, f, scale, *shapes), and quickest at these derivatives."""
     if family.has_log_z or not family.is_scalar or (quantity == ENERGY and family.is_on_line):
         return family.energy.kernel_for(quantity, args)
     from gibbs._algorithms import normalisation
 
-    return normalisation.normalised_kernel(family, quantity, args)
+    return normalisation.normalised_kernel(family, quantity, args, derivatives)
 
 
 def evaluate(
@@ -48,10 +50,10 @@ def evaluate(
     if quantity == LOG_PROB and (known := _with_known_log_z(family, args, derivatives)):
         return evaluate_kernel(known[0], quantity, known[1], *options)
     if quantity == ENERGY or weights is None:
-        return evaluate_kernel(kernel_for(family, quantity, args), quantity, args, *options)
+        return evaluate_kernel(kernel_for(family, quantity, args, derivatives), quantity, args, *options)
 
     def run(values: tuple[Values, ...]) -> Results:
-        return evaluate_kernel(kernel_for(family, quantity, values), quantity, values, *options)
+        return evaluate_kernel(kernel_for(family, quantity, values, derivatives), quantity, values, *options)
 
     return run_dropping(run, family.signature, args, weights, event_ndim, out)
 

@@ -6,7 +6,7 @@ from gibbs._algorithms.claims import check_claim
 from gibbs._base.arrays import Values
 from gibbs._base.batches import is_float32, without_repeats
 from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, evaluate
-from gibbs._model.energy import MODERATE_LOG_Z
+from gibbs._model.energy import MODERATE_LOG_Z, Derivatives
 from gibbs._model.family import Family
 from gibbs._native.quadrature import Partition
 from gibbs._native.quadrature_normalised import Normalised
@@ -16,7 +16,9 @@ from .integration.interpolation import interpolant
 from .integration.problem import FIRST_SHAPE, Problem, needs_dense_scan
 
 
-def normalised_kernel(family: Family, quantity: int, args: tuple[Values, ...]) -> Kernel:
+def normalised_kernel(
+    family: Family, quantity: int, args: tuple[Values, ...], derivatives: Derivatives
+) -> Kernel:
     """The kernel for a quantity of a family at ``args`` = (y, f, scale, *shapes)."""
     if quantity == ENERGY:
         return _energy_on_support(family)
@@ -34,7 +36,8 @@ def normalised_kernel(family: Family, quantity: int, args: tuple[Values, ...]) -
         partition = _partition(family, needs_dense_scan(family, n_distinct), slots)
     else:
         partition = Partition(Problem(family), in_u, slots)
-    shortcut = interpolant(family, compact, n_distinct) if in_u else _table(family, compact, partition)
+    table = None if in_u else _table(family, compact, partition)
+    shortcut = table or interpolant(family, compact, n_distinct, derivatives)
     return Normalised(partition.problem, shortcut or partition, partition, in_u, False)
 
 

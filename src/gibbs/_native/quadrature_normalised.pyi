@@ -4,8 +4,6 @@ from numpy.typing import NDArray
 from gibbs._algorithms.integration.problem import Problem
 from gibbs._core import Kernel
 
-N_TERMS: int
-
 class Normalised(Kernel):
     def __init__(
         self,
@@ -18,5 +16,10 @@ class Normalised(Kernel):
 
 class Interpolant(Kernel):
     def __init__(
-        self, which: int, edges: NDArray[np.float64], series: NDArray[np.float64], fallback: Kernel
+        self,
+        which: int,
+        edges: NDArray[np.float64],
+        outputs: tuple[tuple[int, ...], ...],
+        series: NDArray[np.float64],
+        fallback: Kernel,
     ) -> None: ...

@@ -4,7 +4,7 @@
 cimport cython
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, fabs, floor, isnan, log
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
@@ -29,13 +29,22 @@ import numpy as np
 
 cdef extern from "normalise/normalise.h" nogil:
     enum:
-        SERIES_LENGTH
+        LEAST_WIDTH
+
+    ctypedef struct series_cells:
+        const double* low
+        const double* stretch
+        double high
+        int64_t width, first_step
 
     void (*gibbs_negate_less[GIBBS_ISA_COUNT][2])(void*, const void*, double, int64_t) noexcept
     void (*gibbs_less_log_scale[GIBBS_ISA_COUNT][2])(void*, const void*, int, int64_t) noexcept
     void (*gibbs_any_outside[GIBBS_ISA_COUNT])(const double*, int64_t, double, double, int, int*) noexcept
+    void (*gibbs_locate[GIBBS_ISA_COUNT])(
+        const series_cells*, const double*, int64_t, uint64_t*, double*, int*
+    ) noexcept
     void (*gibbs_sum_series[GIBBS_ISA_COUNT])(
-        const double*, const int*, const double*, int64_t, double*
+        const double*, int, int64_t, const uint64_t*, const double*, int64_t, double*
     ) noexcept
 
 cdef extern from "quadrature/quadrature.h":
@@ -47,8 +56,6 @@ cdef enum:
 
 # Beyond this, the rounding of log Z would show in log_prob at 1e-11.
 cdef double LARGE = 32768
-
-N_TERMS = SERIES_LENGTH
 
 # An output that a block asks for: a derivative in the arguments `first` and `second`, where not -1.
 cdef struct Output:
@@ -282,7 +289,7 @@ cdef class Normalised(Kernel):
     cdef int run(self, gibbs_block* block) noexcept nogil:
         cdef Output outputs[MOST_OUTPUTS + 1]
         cdef int excluded[GIBBS_BLOCK]
-        cdef int n_outputs = list_outputs(block, outputs), large = False, i, k
+        cdef int n_outputs = list_outputs(block, outputs), large = False, confident = False, i, k
         cdef double infinity = INFINITY if block.quantity == GIBBS_ENERGY else -INFINITY, replacement, value
         if block.quantity == GIBBS_LOG_PARTITION:
             return self.log_partition(block, outputs, n_outputs)
@@ -300,63 +307,67 @@ cdef class Normalised(Kernel):
                 value = replacement + (infinity if outputs[k].first < 0 else 0)
                 (<double*>outputs[k].memory)[excluded[i]] = value
         if block.quantity == GIBBS_LOG_PROB and block.value != NULL and (self.is_whole or self.is_listed):
-            for i in range(block.n):
-                large |= self.is_confident((<double*>block.value)[i])
-        return self.redo_precisely(block) if large and not block.single else 0
+            gibbs_any_outside[block.isa](
+                <double*>block.value, block.n, -INFINITY, -QUAD_CONFIDENT, False, &confident
+            )
+        return self.redo_precisely(block) if (large or confident) and not block.single else 0
 
 
 @cython.final
 cdef class Interpolant(Kernel):
-    """log Z and two derivatives in the argument ``which``, from Chebyshev series between ``edges``.
+    """log Z and some derivatives, from Chebyshev series between ``edges`` in the argument ``which``.
 
-    ``series`` has shape (3, cells, N_TERMS). ``fallback`` takes the cells whose series are NaN, the points
-    outside them all, and blocks that ask for a derivative in anything else.
+    ``series`` has shape (outputs, terms, cells), and an output lists the arguments it is a derivative in.
+    ``fallback`` takes the cells whose series are NaN, the points outside them, and blocks that ask for more.
     """
 
     cdef Kernel fallback
     cdef int which
-    cdef const double[::1] edges
+    cdef int rows[GIBBS_MAX_ARGS + 1][GIBBS_MAX_ARGS + 1]  # by `first` + 1 and `second` + 1 of an Output
+    cdef series_cells cells
+    cdef const double[:, ::1] places
     cdef const double[:, :, ::1] series
+    cdef const int[::1] n_terms
 
-    def __init__(self, int which, edges, series, Kernel fallback not None):
-        if np.shape(series) != (3, len(edges) - 1, SERIES_LENGTH) or len(edges) < 2:
+    def __init__(self, int which, edges, outputs, series, Kernel fallback not None):
+        n_cells = len(edges) - 1
+        if np.shape(series)[::2] != (len(outputs), n_cells) or n_cells < 1:
             raise ValueError(f"series of shape {np.shape(series)} do not fit {len(edges)} edges")
-        self.which, self.edges, self.series, self.fallback = which, edges, series, fallback
+        span = 1 << (n_cells - 1).bit_length()
+        unused = (0, max(span, LEAST_WIDTH) - n_cells)
+        stretch = np.where(np.isnan(series).any(axis=(0, 1)), NAN, 2 / np.diff(edges))
+        self.places = np.pad([edges[:n_cells], stretch], [(0, 0), unused], constant_values=NAN)
+        self.series = np.ascontiguousarray(np.pad(series, [(0, 0), (0, 0), unused]))
+        lengths = (np.abs(series) > 0) * np.arange(1, series.shape[1] + 1)[:, None]
+        self.n_terms = lengths.max(axis=(1, 2)).astype(np.intc)
+        self.cells = series_cells(
+            &self.places[0, 0], &self.places[1, 0], edges[n_cells], self.places.shape[1], span // 2
+        )
+        self.which, self.fallback = which, fallback
+        memset(self.rows, -1, sizeof(self.rows))
+        for row, output in enumerate(outputs):
+            first, second = [*sorted(output, reverse=True), -1, -1][:2]
+            self.rows[first + 1][second + 1] = row
         make_room(self, fallback)
-        self.cost = 15
-
-    cdef int locate(self, const gibbs_block* block, int* start, double* t, int* missed) noexcept nogil:
-        cdef const double* x = <const double*>block.arg[self.which]
-        cdef const double* edges = &self.edges[0]
-        cdef int length = self.edges.shape[0] - 1, n = block.n, n_missed = 0, cell, half, i
-        memset(start, 0, n * sizeof(int))
-        # All the binary searches take each step together, so that none waits for its own last one.
-        while length > 1:
-            half = length >> 1
-            for i in range(n):
-                start[i] += half & -<int>(edges[start[i] + half] <= x[i])
-            length -= half
-        for i in range(n):
-            cell, start[i] = start[i], start[i] * SERIES_LENGTH
-            t[i] = 2 * (x[i] - edges[cell]) / (edges[cell + 1] - edges[cell]) - 1
-            if not fabs(t[i]) <= 1 or isnan(self.series[0, cell, 0]):
-                missed[n_missed] = i
-                n_missed += 1
-        return n_missed
+        self.cost = 4
 
     cdef int run(self, gibbs_block* block) noexcept nogil:
         cdef Output outputs[MOST_OUTPUTS + 1]
-        cdef int start[GIBBS_BLOCK]
-        cdef int missed[GIBBS_BLOCK]
+        cdef uint64_t cell[GIBBS_BLOCK]
         cdef double t[GIBBS_BLOCK]
-        cdef int n_outputs = list_outputs(block, outputs), order, k
+        cdef int missed[GIBBS_BLOCK]
+        cdef int n_outputs = list_outputs(block, outputs), any_missed = False, n_missed = 0, row, i, k
         for k in range(n_outputs):
-            if outputs[k].first not in (-1, self.which) or outputs[k].second not in (-1, self.which):
+            if self.rows[outputs[k].first + 1][outputs[k].second + 1] < 0:
                 return self.fallback.run(block)
-        cdef int n_missed = self.locate(block, start, t, missed)
+        gibbs_locate[block.isa](&self.cells, <double*>block.arg[self.which], block.n, cell, t, &any_missed)
         for k in range(n_outputs):
-            order = (outputs[k].first >= 0) + (outputs[k].second >= 0)
+            row = self.rows[outputs[k].first + 1][outputs[k].second + 1]
             gibbs_sum_series[block.isa](
-                &self.series[order, 0, 0], start, t, block.n, <double*>outputs[k].memory
+                &self.series[row, 0, 0], self.n_terms[row], self.cells.width, cell, t, block.n,
+                <double*>outputs[k].memory,
             )
+        for i in range(block.n if any_missed else 0):
+            missed[n_missed] = i
+            n_missed += isnan(t[i]) != 0
         return run_chosen(self.fallback, block, missed, n_missed) if n_missed else 0

@@ -12,21 +12,62 @@ void TARGET(gibbs_any_outside)(const double *y, int64_t n, double low, double hi
     *found = any_lane(outside);
 }
 
-/* Clenshaw's recurrence, with one sample in each lane. */
-void TARGET(gibbs_sum_series)(const double *series, const int *start, const double *t, int64_t n,
-                              double *out) {
+/* A table of 16 fits in registers. */
+INLINE vec entries(const double *table, bits position, bool is_small) {
+    if (is_small) return look_up_by_bits(table, position);
+    vec found = {0};
+    EACH_LANE(i) found[i] = table[position[i]];
+    return found;
+}
+
+INLINE mask locate(const series_cells *cells, const double *x, int64_t n, uint64_t *cell, double *t,
+                   bool is_small) {
+    mask missed = first_lanes(0);
     for (int64_t i = 0; i < n; i += LANES) {
-        const int64_t count = n - i < LANES ? n - i : LANES;
-        const vec x = count == LANES ? load(t + i) : load_partial(t + i, count);
-        const double *own[LANES];
-        EACH_LANE(lane) own[lane] = series + start[i + (lane < count ? lane : 0)];
-        vec current = splat(0), previous = splat(0), term = splat(0);
-        for (int k = SERIES_LENGTH - 1; k >= 0; k--) {
-            EACH_LANE(lane) term[lane] = own[lane][k];
-            vec next = vfma(k ? x + x : x, current, term - previous);
+        const mask counts = first_lanes(n - i < LANES ? n - i : LANES);
+        const vec own = n - i < LANES ? load_partial(x + i, n - i) : load(x + i);
+        bits position = {0};
+        for (uint64_t half = cells->first_step; half; half /= 2) {
+            const mask beyond = le(entries(cells->low, position + half, is_small), own);
+            position = (bits)choose(beyond, (vec)(position + half), (vec)position);
+        }
+        const vec above = own - entries(cells->low, position, is_small);
+        const vec place = vfma(above, entries(cells->stretch, position, is_small), splat(-1));
+        const mask inside = mask_and(ge(above, splat(0)), le(own, splat(cells->high)));
+        const vec result = choose(inside, place, splat(NAN));
+        missed = mask_or(missed, mask_and(counts, is_nan(result)));
+        store(t + i, result);
+        memcpy(cell + i, &position, sizeof position);
+    }
+    return missed;
+}
+
+void TARGET(gibbs_locate)(const series_cells *cells, const double *x, int64_t n, uint64_t *cell, double *t,
+                          int *missed) {
+    *missed = any_lane(cells->width == LEAST_WIDTH ? locate(cells, x, n, cell, t, true)
+                                                   : locate(cells, x, n, cell, t, false));
+}
+
+/* Clenshaw's recurrence, with one sample in each lane. */
+INLINE void sum_series(const double *series, int n_terms, int64_t width, const uint64_t *cell,
+                       const double *t, int64_t n, double *out, bool is_small) {
+    for (int64_t i = 0; i < n; i += LANES) {
+        bits position;
+        memcpy(&position, cell + i, sizeof position);
+        const vec x = load(t + i);
+        vec current = splat(0), previous = splat(0);
+        for (int k = n_terms - 1; k > 0; k--) {
+            const vec next = vfma(x + x, current, entries(series + k * width, position, is_small) - previous);
             previous = current, current = next;
         }
-        if (count == LANES) store(out + i, current);
-        else store_partial(out + i, current, count);
+        current = vfma(x, current, entries(series, position, is_small) - previous);
+        if (n - i >= LANES) store(out + i, current);
+        else store_partial(out + i, current, n - i);
     }
+}
+
+void TARGET(gibbs_sum_series)(const double *series, int n_terms, int64_t width, const uint64_t *cell,
+                              const double *t, int64_t n, double *out) {
+    if (width == LEAST_WIDTH) sum_series(series, n_terms, LEAST_WIDTH, cell, t, n, out, true);
+    else sum_series(series, n_terms, width, cell, t, n, out, false);
 }

@@ -4,7 +4,14 @@
 
 #include "dispatch.h"
 
-#define SERIES_LENGTH 17
+#define LEAST_WIDTH 16
+
+/* Cells on a line, in tables whose `width` is a power of two. Unused lower edges are NaN. */
+typedef struct {
+    const double *low, *stretch; /* 2 over a cell's length, or NaN where it has no series */
+    double high;
+    int64_t width, first_step; /* of a binary search */
+} series_cells;
 
 /* out = -out - terms, or -out - constant if there are no terms. */
 GIBBS_VARIANTS(gibbs_negate_less, (void *out, const void *terms, double constant, int64_t n));
@@ -13,8 +20,11 @@ GIBBS_VARIANTS(gibbs_less_log_scale, (void *out, const void *scale, int order, i
 /* Whether any value is outside [low, high] or, if they must be whole, is not. NaN does not count. */
 GIBBS_VARIANTS64(gibbs_any_outside,
                  (const double *y, int64_t n, double low, double high, int whole, int *found));
-/* Chebyshev series, each of SERIES_LENGTH terms from series + start[i], at t[i]. */
-GIBBS_VARIANTS64(gibbs_sum_series,
-                 (const double *series, const int *start, const double *t, int64_t n, double *out));
+/* Each x's cell and its place t there, from -1 to 1 or NaN. Both are filled to a whole vector. */
+GIBBS_VARIANTS64(gibbs_locate, (const series_cells *cells, const double *x, int64_t n, uint64_t *cell,
+                                double *t, int *missed));
+/* Chebyshev series at those places. Term k of a cell is series[k * width + cell]. */
+GIBBS_VARIANTS64(gibbs_sum_series, (const double *series, int n_terms, int64_t width, const uint64_t *cell,
+                                    const double *t, int64_t n, double *out));
 
 #endif
