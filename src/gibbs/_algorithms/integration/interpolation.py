@@ -23,8 +23,9 @@ from gibbs._native.quadrature_normalised import Interpolant
 from .integrals import LEAST_MEMO_SLOTS
 from .problem import FIRST_SHAPE, Problem, bounds_of
 
-# A prediction's series are made anew whenever a shape changes, so they need more samples to repay them.
-LEAST_SAMPLES, LEAST_PREDICTIONS = 256, 2048
+LEAST_SAMPLES = 256
+# A prediction's series are made anew whenever a shape changes, so each octave must repay them in one call.
+SAMPLES_AN_OCTAVE, SAMPLES_AN_OCTAVE_IF_BOUNDED = 2**11, 2**15
 # The octaves stop here on their way to 0, and one cell covers the rest.
 LEAST_OCTAVE, LEAST_OCTAVE_OF_F = 2.0**-4, 1.0
 MOST_OCTAVES = 24
@@ -62,11 +63,7 @@ def interpolant(
     in_u, energy = family.is_location_scale, family.energy
     first = FIRST_SHAPE if in_u else 1
     varying = [i for i in range(first, len(args)) if np.size(args[i]) > 1]
-    if (
-        n_distinct < (LEAST_SAMPLES if in_u else LEAST_PREDICTIONS)
-        or len(varying) != 1
-        or energy.kernel.needs_gil
-    ):
+    if n_distinct < LEAST_SAMPLES or len(varying) != 1 or energy.kernel.needs_gil:
         return None
     # A kink that moves would only fail the proof, and a short sum is quicker than its series.
     if not in_u and (energy.switches or energy.may_have_breakpoints or isinstance(family.support, Finite)):
@@ -81,6 +78,10 @@ def interpolant(
     given = (None if i == which else float(np.ravel(args[i])[0]) for i in range(first, len(args)))
     fixed = (*(0.0, 0.0, 1.0)[:first], *given)
     if not 2 <= len(edges) <= MOST_OCTAVES + 1 or any(value != value for value in fixed):
+        return None
+    is_bounded = math.isfinite(family.support.limits[1] - family.support.limits[0])
+    enough = SAMPLES_AN_OCTAVE_IF_BOUNDED if is_bounded else SAMPLES_AN_OCTAVE
+    if not in_u and n_distinct < enough * (len(edges) - 1):
         return None
     moving = sorted({which, *(i for output in derivatives for i in output if i >= first)})
     outputs = ((), *((i,) for i in moving), *itertools.combinations_with_replacement(moving, 2))
@@ -117,7 +118,7 @@ def _cells(along: Slice, low: float, high: float) -> list[tuple[float, Array]]:
             series = _checked_series(kernel, along, start, stop) if n_fits < MOST_FITS else None
         except (ValueError, IntegrationError):
             # If a sample is affected, its own integral raises this again.
-            series, most_halvings = None, MOST_HALVINGS_AFTER_FAILURE * in_u
+            series, most_halvings = None, MOST_HALVINGS_AFTER_FAILURE
         if series is None and halvings < most_halvings and n_fits < MOST_FITS:
             middle = start / 2 + stop / 2
             pending += [(start, middle, halvings + 1), (middle, stop, halvings + 1)]

@@ -133,7 +133,9 @@ def kernel_terms(
         args = tuple(np.broadcast_to(arg, rows) if slot in slots else arg for slot, arg in enumerate(args))
     wanted = (*((slot,) for slot in slots), *pairs)
     # Smoothing needs the energy between and beyond the points of the support too.
-    kernel = family.energy.kernel if quantity == ENERGY else likelihood.kernel_for(family, quantity, args)
+    kernel = (
+        family.energy.kernel if quantity == ENERGY else likelihood.kernel_for(family, quantity, args, wanted)
+    )
     reduce = None if per_row else "sum"
     result = evaluate(kernel, quantity, args, wanted, 0, weights, reduce, None, family.signature)
     if not slots:
