@@ -141,9 +141,9 @@ def test_a_users_norm_and_an_untraced_function():
 
 def test_derivatives_that_it_cannot_give():
     logits = normal(4, 3)
-    value = NLLLoss(gibbs.CrossEntropy())(logits, torch.tensor([0, 1, 2, 0]))
+    value = NLLLoss(gibbs.from_logits(np.negative))(logits, torch.tensor([0, 1, 2, 0]))
     (gradient,) = torch.autograd.grad(value, logits, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivative of CrossEntropy"):
+    with pytest.raises(NotImplementedError, match="second derivative"):
         (gradient.square().sum() + logits.sum()).backward()
     result = log_prob(gibbs.LogCosh(), 0.0, logits)
     for _ in range(2):
@@ -151,7 +151,8 @@ def test_derivatives_that_it_cannot_give():
     with pytest.raises(NotImplementedError, match="not a third"):
         result.sum().backward()
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
-        log_prob(gibbs.LogCosh(), 0.0, torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2)))
+        dual = torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2))
+        log_prob(gibbs.LogCosh(), 0.0, dual, backend="kernels")
 
 
 def test_backward_twice_and_after_the_gradient_was_changed():

@@ -11,7 +11,7 @@ from gibbs._base.errors import IntegrationError
 from gibbs._core import ENERGY, LOG_PARTITION, Kernel, evaluate
 from gibbs._model.family import Family
 
-_POINTS, _TOLERANCE = 24, 1e-8
+_POINTS, _TOLERANCE, _GROWTHS = 24, 1e-8, 8
 # A range is checked with this much to spare, so that a training loop seldom leaves it.
 _MARGIN = 1 / 8
 # Points that spread evenly over a box of any dimension.
@@ -54,6 +54,39 @@ def check_claim(family: Family, claim: Kernel, parameters: tuple[Values, ...]) -
     orders = [np.argsort(column, axis=None) for column in columns]
     rows = np.unique([order[np.linspace(0, len(order) - 1, _POINTS).astype(int)] for order in orders])
     _compare(family, claim, np.transpose([column.flat[rows] for column in columns]).astype(float))
+
+
+@lru_cache(128)
+def claimed_box(family: Family, shapes: tuple[float, ...], free: tuple[int, ...]) -> list[list[float]]:
+    """The corners of a box of (f, scale, *shapes) in which the claim holds, for values that cannot be read.
+
+    It grows from ``shapes`` along the ``free`` axes, each way in turn.
+    """
+    assert family.claimed_log_z
+    claim, errors = family.claimed_log_z.kernel, []
+
+    def holds(box: Array) -> bool:
+        try:
+            _compare(family, claim, box[0] + (box[1] - box[0]) * _SHARES[:, : box.shape[1]])
+        except (ValueError, IntegrationError) as error:
+            errors.append(error)
+            return False
+        return True
+
+    box = next(filter(holds, (np.array([[f, 1.0, *shapes]] * 2) for f in (0.5, 2.0, -1.0))), None)
+    if box is None:
+        raise errors[0]
+    sides = [(side, i, _GROWTHS) for i in free for side in (0, 1)]
+    for side, i, left in sides:
+        x, sign = box[side, i], 2 * side - 1
+        for step in (3 * max(abs(x), 1), 0.75 * abs(x), 0.2 * abs(x)) if left else ():
+            wider = box.copy()
+            wider[side, i] = x + sign * step
+            if holds(wider):
+                box = wider
+                sides.append((side, i, left - 1))
+                break
+    return box.tolist()
 
 
 def _finite_range(array: Array) -> tuple[float, float]:

@@ -23,8 +23,8 @@ def normalised_kernel(
     if quantity == ENERGY:
         return _energy_on_support(family)
     if family.claimed_log_z:
-        check_claim(family, family.claimed_log_z, args[1:])
-        return _claimed(family)
+        check_claim(family, family.claimed_log_z.kernel, args[1:])
+        return _claimed(family, family.claimed_log_z.kernel)
     in_u = family.is_location_scale
     first = FIRST_SHAPE if in_u else 1
     compact = args[:first] + tuple(map(without_repeats, args[first:]))
@@ -42,9 +42,9 @@ def normalised_kernel(
 
 
 @lru_cache(128)
-def _claimed(family: Family) -> Kernel:
+def _claimed(family: Family, claim: Kernel) -> Kernel:
     precise = Partition(Problem(family))
-    return Normalised(precise.problem, family.claimed_log_z, precise, False, False)
+    return Normalised(precise.problem, claim, precise, False, False)
 
 
 @lru_cache(128)

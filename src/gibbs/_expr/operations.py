@@ -44,6 +44,8 @@ class Operation(NamedTuple):
     bound: Callable[..., Node | None] | None = None
     # On vectors in generated C, where it goes before the lowering. It may give NaN in a rare case.
     c: str | None = None
+    # On a framework's arrays, likewise. By default it is the infix, or its name in ``xp`` or in ``special``.
+    array: str | None = None
     infix: tuple[str, int] | None = None  # Python's symbol, and how tightly that binds
     inverse: str | None = None
     shrinks: int | None = None  # the operand that it could bring back into range after an overflow
@@ -144,8 +146,10 @@ OPERATIONS: dict[str, Operation] = {
                        traits=_FLOAT32 | _T.REVEALS),
     "divide": _numpy(2, derivative=_quotient_rule, c="{0} / {1}", infix=("/", 2), shrinks=1, traits=_FLOAT32),
     # In these two an exact zero beats infinity and NaN.
-    "multiply_zero": Operation(2, derivative=_product_rule, c="{0} * {1}", bound=lambda g, a, b: a * b),
-    "divide_zero": Operation(2, derivative=_quotient_rule, c="{0} / {1}", bound=lambda g, a, b: a / b),
+    "multiply_zero": Operation(2, derivative=_product_rule, c="{0} * {1}", bound=lambda g, a, b: a * b,
+                               array="xp.where(({0} == 0) | ({1} == 0), 0.0, {0} * {1})"),
+    "divide_zero": Operation(2, derivative=_quotient_rule, c="{0} / {1}", bound=lambda g, a, b: a / b,
+                             array="xp.where({0} == 0, 0.0, {0} / {1})"),
     "square": _numpy(1, derivative=_chain(lambda m, z, x: m.times(2, x)), c="{0} * {0}",
                      traits=_SIZE | _T.EVEN | _FLOAT32 | _T.REVEALS),
     "sqrt": _numpy(1, c="vsqrt({0})", shrinks=0, traits=_SIZE | _FLOAT32 | _T.REVEALS,
@@ -165,7 +169,8 @@ OPERATIONS: dict[str, Operation] = {
                        traits=_T.KINK | _SIZE | _LINEAR | _T.REVEALS),
     "sign": _numpy(1, smooth_in=_STEP, c="vsign({0})", traits=_T.JUMP | _T.KEEPS_ZERO | _LINEAR,
                    bound=lambda g, x: (x > 0) - (x < 0)),
-    "copysign": Operation(2, smooth_in=_STEP, c="vcopysign({0}, {1})", bound=bounds.copysign),
+    "copysign": Operation(2, smooth_in=_STEP, c="vcopysign({0}, {1})", bound=bounds.copysign,
+                          array="xp.copysign({0}, {1})"),
     # |b|, with the sign of b decided by a.
     "signed": Operation(2, derivative=lambda m, z, a, b, db: m.multiply(a, db), smooth_in=slice(1, None),
                         lowering=lambda g, a, b: abs(b)),
@@ -182,7 +187,7 @@ OPERATIONS: dict[str, Operation] = {
                     smooth_in=slice(1, None), c="choose({0}, {1}, {2})", traits=_LINEAR),
     "floor": _staircase(c="vfloor({0})"),
     "ceil": _staircase(lowering=lambda g, x: -g("floor", -x)),
-    "rint": _staircase(lowering=lowering.rint, c="vround({0})"),
+    "rint": _staircase(lowering=lowering.rint, c="vround({0})", array="xp.round({0})"),
     "remainder": _numpy(2, derivative=_chain(lambda m, z, a, b: m.one,
                                              lambda m, z, a, b: m.negative(m("rint", (a - z) / b))),
                         c="vremainder({0}, {1})", infix=("%", 2), traits=_T.STAIRCASE, cost=1),
@@ -233,7 +238,7 @@ OPERATIONS: dict[str, Operation] = {
     # The gamma function and the normal distribution.
     "gammaln": _scipy(1, derivative=_slope_is("digamma"), c="gammaln_or_nan({0})", cost=3),
     "digamma": Operation(1, derivative=_slope_is("trigamma"), c="digamma_or_nan({0})", cost=2),
-    "trigamma": Operation(1, c="trigamma_or_nan({0})", cost=2),
+    "trigamma": Operation(1, c="trigamma_or_nan({0})", cost=2, array="special.polygamma(1, {0})"),
     "betaln": _scipy(2, lowering=lowering.betaln, cost=12, bound=bounds.betaln),
     "log_ndtr": _scipy(1, derivative=_slope_is("inverse_mills"), lowering=lowering.log_ndtr, cost=5),
     "inverse_mills": Operation(1, lowering=lowering.inverse_mills,

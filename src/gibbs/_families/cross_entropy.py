@@ -54,7 +54,6 @@ class ClassEnergy(Energy):
     """``kernel`` takes labels."""
 
     has_log_z = True
-    ignore_index: int | None = None
     partition: Kernel = builtin.ZeroPartition()
 
     def on_probabilities(self, tolerance: float) -> Kernel:
@@ -138,11 +137,11 @@ class ClassEnergy(Energy):
 
 class _Softmax(ClassEnergy):
     def __init__(self, ignore_index: int | None = None, smoothing: float = 0.0) -> None:
-        self.ignore_index, self._smoothing = ignore_index, smoothing
+        self.ignore_index, self.smoothing = ignore_index, smoothing
         self.kernel = self._smoothed(inf, True) if smoothing else builtin.Softmax("labels", ignore_index)
 
     def on_probabilities(self, tolerance: float) -> Kernel:
-        if self._smoothing:
+        if self.smoothing:
             return self._smoothed(tolerance, False)
         return builtin.Softmax("probabilities", tolerance=tolerance)
 
@@ -150,7 +149,7 @@ class _Softmax(ClassEnergy):
         from gibbs._native.rows import Smoothed
 
         inner = builtin.Softmax("probabilities", tolerance=tolerance)
-        return Smoothed(inner, self._smoothing, takes_labels, self.ignore_index)
+        return Smoothed(inner, self.smoothing, takes_labels, self.ignore_index)
 
 
 @public

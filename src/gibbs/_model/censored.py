@@ -36,7 +36,24 @@ class Censored(Pickled, Composite):
     array([0.1839, 0.0677, 0.8161])
     """
 
+    # Tensors stay on their device, and in any graph, until their values are needed.
+    _held: tuple[ArrayLike, ArrayLike] | None = None
+
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        if any(hasattr(type(end), "detach") or hasattr(type(end), "aval") for end in (low, high)):
+            self._held = _kept(low), _kept(high)
+        else:
+            self._read(low, high)
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in ("_low", "_high") or self._held is None:
+            raise AttributeError(f"Censored has no attribute {name!r}")
+        read = object.__new__(Censored)
+        read._read(*self._held)
+        self._low, self._high = read._low, read._high
+        return vars(self)[name]
+
+    def _read(self, low: ArrayLike, high: ArrayLike) -> None:
         ends = as_array("low", low), as_array("high", high)
         shape = broadcast_shape(_ENDS, ends)
         # Copies, since what is worked out from them is kept.
@@ -91,6 +108,15 @@ class Censored(Pickled, Composite):
 
 
 Outcome: TypeAlias = "ArrayLike | Censored"
+
+
+def _kept(end: ArrayLike) -> ArrayLike:
+    return end.clone() if hasattr(type(end), "detach") else end  # type: ignore[union-attr]
+
+
+def given_ends(y: Censored) -> tuple[ArrayLike, ArrayLike]:
+    """Tensors, which are neither checked nor broadcast, if it was made of them."""
+    return y._held or (y.low, y.high)
 
 
 def columns_of(y: Censored) -> tuple[frozenset[int] | None, Array, Array]:

@@ -40,6 +40,9 @@ class Energy:
     has_log_z = False
     is_compiled = True
     may_have_breakpoints = False
+    # Of classes: the label of a sample to leave out, and the share of each target that is spread evenly.
+    ignore_index: int | None = None
+    smoothing = 0.0
     # The functions whose zeros are kinks and jumps beyond `breakpoints`, or None if these are unknown.
     switches: Sequence[Switch] | None = ()
     # Counts the operations that overflow at (y, f, scale, *shapes), which tells an accident from a wall.

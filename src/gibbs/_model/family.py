@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,11 +13,14 @@ from gibbs._base.arrays import Array, Values, broadcast_shape
 from gibbs._base.batches import is_float32
 from gibbs._base.frames import UNLABELLED
 from gibbs._base.labels import Axis, Labels
-from gibbs._core import Argument, Kernel, Signature
+from gibbs._core import Argument, Signature
 from gibbs._model.energy import Energy
 from gibbs._model.formulas import Formulas
 from gibbs._model.parameter import IDENTITY, SCALE, Parameter
 from gibbs._model.support import LINE, Binary, Classes, Reals, Support, Vectors
+
+if TYPE_CHECKING:
+    from gibbs._backends.formula import Formula
 
 _Values = TypeVar("_Values", bound=Values)
 _OUTCOMES: dict[type, Argument] = {
@@ -97,8 +100,8 @@ class Family:
     combination: Combination | None = None
     components: Components | None = None
     bins: Bins | None = None
-    # Gives log Z as its user has stated it, which is checked before it is trusted.
-    claimed_log_z: Kernel | None = None
+    # log Z as its user has stated it, which is checked before it is trusted.
+    claimed_log_z: Formula | None = None
     # If the integrator cannot take the family as it is: from the arguments (f, scale, *shapes), the
     # distribution of an outcome that is not a mass at 0, in a form that it can.
     regular: Regular | None = None

@@ -91,6 +91,11 @@ def family_of(loss: BaseLoss) -> Family:
     return loss._family
 
 
+def shapes_for(loss: BaseLoss, f: ArrayLike, given: Mapping[str, ArrayLike]) -> Mapping[str, ArrayLike]:
+    """The loss's own shapes, with those that are ``given`` in their place."""
+    return loss._shape_for(f, given)
+
+
 def with_shape(loss: _Loss, /, **shape: ArrayLike) -> _Loss:
     """The same loss with other values of some shapes."""
     return loss._with_shape(shape)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 import numpy as np
 import torch
@@ -13,8 +14,11 @@ from torch import Tensor
 from torch.autograd.function import FunctionCtx
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from gibbs._adapters.pytorch import rendered
 from gibbs._adapters.pytorch.call import Call
+from gibbs._algorithms.device.sums import NotRenderedError
 from gibbs._base.arrays import Array, Values
+from gibbs._model.loss import family_of
 
 # For each derivative taken so far, the positions of the tensors that it was taken in.
 Orders = tuple[tuple[int, ...], ...]
@@ -131,7 +135,7 @@ class Fused(torch.autograd.Function):
         tensors, arrays = saved[:count], iter(saved[count:])
         gradients: Sequence[Tensor]
         if torch.is_grad_enabled() or is_transformed():
-            gradients = Derivative(partial(run, ctx.call), (wanted,))(*tensors, upstream)
+            gradients = _differentiable(ctx.call, wanted, tensors, upstream)
         elif not ready:
             gradients = run(ctx.call, (wanted,), (*tensors, upstream))
         else:
@@ -141,6 +145,20 @@ class Fused(torch.autograd.Function):
                 for i, g in zip(wanted, ready, strict=True)
             ]
         return None, None, *in_places(gradients, wanted, count)
+
+
+def _differentiable(
+    call: Call, wanted: tuple[int, ...], tensors: Sequence[Tensor], upstream: Tensor
+) -> Sequence[Tensor]:
+    """The gradients. For a row of predictions, only PyTorch's operations can be differentiated again."""
+    if not (family_of(call.loss).is_scalar or is_transformed() or call.quantity == "energy"):
+        with suppress(NotRenderedError):
+            # Views, since one tensor may be made of another.
+            own = [tensor.view_as(tensor) for tensor in tensors]
+            value, has_gaps = rendered.evaluate(call, own)
+            if not (has_gaps and value.isnan().any()):
+                return torch.autograd.grad(value, [own[i] for i in wanted], upstream, create_graph=True)
+    return Derivative(partial(run, call), (wanted,))(*tensors, upstream)
 
 
 def _times(gradient: Tensor | float, factor: float, tensor: Tensor) -> Tensor:
@@ -153,6 +171,24 @@ def _times(gradient: Tensor | float, factor: float, tensor: Tensor) -> Tensor:
     return like(array, tensor) if factor == 1 else like(array, tensor).mul_(factor)
 
 
+class _WithoutDerivative(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(what: str, value: Tensor, *sources: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def setup_context(ctx: FunctionCtx, inputs: tuple[str | Tensor, ...], output: Tensor) -> None:
+        ctx.what = inputs[0]
+
+    @staticmethod
+    def backward(ctx: FunctionCtx, upstream: Tensor) -> NoReturn:
+        raise NotImplementedError(f"gibbs.torch cannot give this derivative of {ctx.what}")
+
+
+# (what it is, the value, the tensors that it depends on): the value, whose derivative raises and is not 0.
+without_derivative = _WithoutDerivative.apply
 # Without this test, torch.func raises its own error on `Fused`.
 is_transformed = getattr(torch._C, "_are_functorch_transforms_active", bool)
 

@@ -11,12 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._algorithms import likelihood
+from gibbs._algorithms.outcomes import with_outcome
 from gibbs._base.arrays import Array, Values, broadcast_shape
-from gibbs._core import ENERGY, LOG_PROB, WEIGHTS, as_array
+from gibbs._core import ENERGY, LOG_PROB, WEIGHTS
 from gibbs._distribution.distribution import Loss
 from gibbs._distribution.likelihood import batch_of
-from gibbs._model.family import Batch, Family
+from gibbs._model.censored import Censored
+from gibbs._model.family import Family
 from gibbs._model.loss import family_of
+
+# The name of the upper end of a censored y, where that travels as two arrays.
+HIGH = "y.high"
 
 
 class Call(NamedTuple):
@@ -74,13 +79,15 @@ class Call(NamedTuple):
         """The gradients of ``along · pull_back(first)``: in the ``second`` arrays, then in ``upstream``."""
         if not family_of(self.loss).is_scalar:
             raise NotImplementedError(
-                f"gibbs.torch cannot give the second derivative of {type(self.loss).__name__}, whose "
-                "predictions are rows; only losses on one number can be differentiated twice"
+                f"the kernels cannot give the second derivative of {type(self.loss).__name__}, whose "
+                'predictions are rows. backend="torch" can, if the loss was traced'
             )
         arguments = self._by_name(arrays)
-        y, weights, batch = self._split(arguments, self.event_ndim)
-        signature, each = batch.family.signature, 1.0 if weights is None else weights
-        shape = broadcast_shape((*signature.arguments, WEIGHTS), (y, *batch.args, each), self.event_ndim)
+        if isinstance(y := arguments["y"], Censored):
+            arguments |= {"y": y.low, HIGH: y.high}
+        family, args, weights = self._split(arguments, self.event_ndim)
+        signature, each = family.signature, 1.0 if weights is None else weights
+        shape = broadcast_shape((*signature.arguments, WEIGHTS), (*args, each), self.event_ndim)
         batch_shape = shape[: len(shape) - self.event_ndim]
         of_batch = {argument.name for argument in signature.arguments if argument.per_sample} | {"weights"}
 
@@ -100,11 +107,11 @@ class Call(NamedTuple):
             else value
             for name, value in arguments.items()
         }
-        y, weights, batch = self._split(spread, 0)
+        family, args, weights = self._split(spread, 0)
         pairs = sorted({(min(i, j), max(i, j)) for i, j in product(first, second)})
         keys = [*((i,) for i in first), *pairs]
-        positions = tuple(tuple(batch.family.position(self.names[i]) for i in key) for key in keys)
-        results = likelihood.evaluate(batch.family, quantity, (y, *batch.args), positions, 0, weights)
+        positions = tuple(tuple(family.position(self.names[i]) for i in key) for key in keys)
+        results = likelihood.evaluate(family, quantity, args, positions, 0, weights)
         found = dict(zip(keys, results[1:], strict=True))
         directions = {i: aligned(self.names[i], v) * factor for i, v in zip(first, along, strict=True)}
         outer = aligned("weights", upstream)
@@ -129,19 +136,26 @@ class Call(NamedTuple):
     def _by_name(self, arrays: Sequence[Array]) -> dict[str, ArrayLike]:
         return dict(zip(self.names, arrays, strict=True), **self.constants)
 
-    def _split(self, arguments: dict[str, ArrayLike], event_ndim: int) -> tuple[Values, Values | None, Batch]:
+    def _split(
+        self, arguments: dict[str, ArrayLike], event_ndim: int
+    ) -> tuple[Family, tuple[Values, ...], Values | None]:
+        """The family to evaluate, its kernels' arguments, and the weights."""
         rest = arguments.copy()
-        y, weights = as_array("y", rest.pop("y")), rest.pop("weights", None)
-        batch = batch_of(self.loss.given(event_ndim=event_ndim, **rest))
-        return y, None if weights is None else WEIGHTS.read(weights), batch
+        y, weights = rest.pop("y"), rest.pop("weights", None)
+        outcome = Censored(y, rest.pop(HIGH)) if HIGH in rest else y
+        family, args, _ = batch_of(self.loss.given(event_ndim=event_ndim, **rest))
+        family, args = with_outcome(
+            family, args, outcome, ENERGY if self.quantity == "energy" else LOG_PROB, ()
+        )
+        return family, args, None if weights is None else WEIGHTS.read(weights)
 
     def _evaluate(
         self, arguments: dict[str, ArrayLike], wanted: Sequence[int], reduce: str | None
     ) -> tuple[Sequence[Array], float]:
-        y, weights, (family, args, event_ndim) = self._split(arguments, self.event_ndim)
+        family, args, weights = self._split(arguments, self.event_ndim)
         derivatives = _positions(family, self.names, tuple(wanted))
         quantity, sign = self._in_kernel_terms()
-        results = likelihood.evaluate(family, quantity, (y, *args), derivatives, event_ndim, weights, reduce)
+        results = likelihood.evaluate(family, quantity, args, derivatives, self.event_ndim, weights, reduce)
         return results if wanted else (results,), sign
 
     def _in_kernel_terms(self) -> tuple[int, float]:

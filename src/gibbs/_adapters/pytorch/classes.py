@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gibbs._adapters.pytorch.entry import Input
 from gibbs._distribution.distribution import Loss
+from gibbs._model.censored import Censored
 from gibbs._model.loss import family_of
 
 
@@ -29,6 +30,8 @@ def moved(f: Input, class_axis: int | None) -> Input:
 
 def arranged(f: Tensor, y: Input, class_axis: int | None, is_settled: bool) -> tuple[Tensor, Input, bool]:
     """f and y with the classes last, and whether their shapes or earlier ones show that they came so."""
+    if isinstance(y, Censored):
+        return f, y, is_settled  # it is refused later
     shape, target = tuple(f.shape), tuple(y.shape if hasattr(y, "shape") else np.shape(y))
     is_soft = target == shape
     if class_axis is None and f.ndim > 2:

@@ -25,28 +25,29 @@ _REDUCTIONS = {"mean": "mean", "sum": "sum", "none": None}
 @public_in("gibbs.torch")
 def log_prob(
     loss: gibbs.Loss,
-    y: Input,
+    y: Input | gibbs.Censored,
     f: Tensor,
     *,
     scale: Input = 1.0,
     event_ndim: int = 0,
     class_axis: int | None = None,
+    backend: str = "auto",
     **shape: Input,
 ) -> Tensor:
     """``loss.given(f, scale=scale, **shape).log_prob(y)``, differentiable in every tensor argument.
 
-    The result is on ``f``'s device. It is float32 if ``f`` is float32 or a half type, and else float64. A
-    loss on one number can be differentiated twice; a loss on classes or vectors, once.
+    The result is on ``f``'s device. It is float32 if ``f`` is float32 or a half type, and else float64. It
+    can be differentiated twice.
 
     Parameters
     ----------
     y
-        The outcomes. Labels and counts have no gradient.
+        The outcomes, which may be `gibbs.Censored`. Labels, counts and censored ends have no gradient.
     f
         The predictions.
     scale, event_ndim, **shape
         As in `gibbs.Loss.given`. The scale and shapes may be numbers or tensors.
-    class_axis
+    class_axis, backend
         As in `NLLLoss`.
 
     Examples
@@ -61,9 +62,11 @@ def log_prob(
     if "weights" in shape:
         raise TypeError("log_prob takes no weights: multiply its result by them, or use NLLLoss")
     classes.check_axis(loss, class_axis)
+    entry.check_backend(backend)
     if family_of(loss).has_classes and isinstance(f, Tensor):
         f, y, _ = classes.arranged(f, y, class_axis, False)
-    return entry.evaluate(loss, None, {"f": f, "y": y, "scale": scale, **shape}, event_ndim, None, "log_prob")
+    arguments = {"f": f, "y": y, "scale": scale, **shape}
+    return entry.evaluate(loss, None, arguments, event_ndim, None, "log_prob", backend)
 
 
 @public_in("gibbs.torch")
@@ -90,6 +93,10 @@ class NLLLoss(nn.Module):
         The axis of the logits, and of class probabilities, that holds the classes: 1 for PyTorch's
         ``(N, C, …)``. By default they are last, and shapes that fit PyTorch's layout too are refused, unless
         an earlier batch fitted only this one.
+    backend
+        ``"kernels"`` are gibbs's own, on the CPU. ``"torch"`` is PyTorch's operations, on any device;
+        a bad value in a tensor then gives NaN, not an error. ``"auto"`` is the kernels on the CPU, and
+        PyTorch's operations elsewhere and under ``torch.func``.
     device, dtype
         Of the parameters.
 
@@ -106,7 +113,7 @@ class NLLLoss(nn.Module):
 
     # For a module that was pickled without them.
     class_axis: int | None = None
-    _has_classes_last = True
+    backend, _has_classes_last = "auto", True
 
     def __init__(
         self,
@@ -117,6 +124,7 @@ class NLLLoss(nn.Module):
         scale: Input = 1.0,
         event_ndim: int = 0,
         class_axis: int | None = None,
+        backend: str = "auto",
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -124,7 +132,8 @@ class NLLLoss(nn.Module):
         check_loss(loss)
         _reduce(reduction)
         classes.check_axis(loss, class_axis)
-        self.reduction, self.event_ndim = reduction, event_ndim
+        entry.check_backend(backend)
+        self.reduction, self.event_ndim, self.backend = reduction, event_ndim, backend
         self.class_axis, self._has_classes_last = class_axis, False
         self._loss, self._key = loss, keys.key_of(loss)
         self._bounds: dict[str, constraints.Bounds] = {
@@ -144,7 +153,12 @@ class NLLLoss(nn.Module):
         self.register_buffer("format", torch.tensor(FORMAT, device=device))
 
     def forward(
-        self, input: Tensor, target: Input, *, weights: Input | None = None, **per_sample: Input
+        self,
+        input: Tensor,
+        target: Input | gibbs.Censored,
+        *,
+        weights: Input | None = None,
+        **per_sample: Input,
     ) -> Tensor:
         """The negative log-likelihood of ``target`` given the predictions ``input``.
 
@@ -231,13 +245,17 @@ class NLLLoss(nn.Module):
                     'weights have no gradient: detach them, or apply them after reduction="none"'
                 )
             arguments["weights"] = weights
-        result = entry.evaluate(self._loss, self._key, arguments, self.event_ndim, reduce, quantity)
+        result = entry.evaluate(
+            self._loss, self._key, arguments, self.event_ndim, reduce, quantity, self.backend
+        )
         if is_last != self._has_classes_last:
             self._has_classes_last = is_last
         return result
 
     def _start(self, name: str) -> Tensor:
         bounds = self._bounds_of(name, "learn")
+        if name != "scale" and family_of(self._loss).shapes[name].is_data:
+            raise ValueError(f"{name} is data, and is never learned")
         start = entry.detached(self._scale) if name == "scale" else self._loss.shape[name]
         return constraints.unconstrained(name, start, bounds)
 

@@ -11,13 +11,15 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
-from torch.autograd.function import FunctionCtx, once_differentiable
+from torch.autograd.function import FunctionCtx
 
 from gibbs._adapters.pytorch import autograd, entry, operators
+from gibbs._adapters.pytorch.call import Call
 from gibbs._adapters.pytorch.entry import Input
 from gibbs._base.arrays import Array, Values
 from gibbs._distribution.distribution import Distribution, Loss
 from gibbs._distribution.likelihood import batch_of
+from gibbs._model.censored import Censored
 from gibbs._model.loss import family_of
 
 # Of a central difference, in units of the distance over which its parameter matters.
@@ -53,6 +55,7 @@ def _keeping_gradient(name: str) -> Callable[..., object]:
             isinstance(value, Tensor) and value.requires_grad for value in self._tensors.values()
         )
         wants_numpy = name not in _CENSORED and hasattr(points[0], "__array__")
+        wants_numpy = wants_numpy and not isinstance(points[0], Censored)
         if not any(isinstance(point, Tensor) for point in points) and (wants_numpy or not is_tracked):
             return plain(self, *points, **options)
         if name in ("log_prob", "energy"):
@@ -71,7 +74,7 @@ def _keeping_gradient(name: str) -> Callable[..., object]:
             entry.widened(v) if isinstance(v, Tensor) else operators.as_tensor(np.array(v, np.float64))
             for v in (*given.values(), *points)
         ]
-        value = _Differenced.apply(self.loss, name, tuple(given), *tensors)
+        value = _Score.apply(self.loss, name, tuple(given), *tensors)
         return value.sum(event_axes) if event_axes else value
 
     @functools.wraps(plain)
@@ -100,7 +103,7 @@ for _name in ("log_prob", "energy", "cdf", "sf", "crps", *_CENSORED):
     setattr(GivenTensors, _name, _keeping_gradient(_name))
 
 
-class _Differenced(torch.autograd.Function):
+class _Score(torch.autograd.Function):
     """A method that scores each sample alone. The tensors are those ``names`` of `given`, then its points."""
 
     @staticmethod
@@ -114,42 +117,64 @@ class _Differenced(torch.autograd.Function):
         return autograd.as_value(getattr(p, method)(*arrays[len(names) :]), 1, tensors[0])
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: FunctionCtx, upstream: Tensor) -> tuple[Tensor | None, ...]:
         (loss, method, names), tensors = ctx.options, ctx.saved_tensors
         outer, *arrays = (array.astype(np.float64) for array in autograd.on_host([upstream, *tensors]))
         given, points = dict(zip(names, arrays, strict=False)), arrays[len(names) :]
+        p, wanted = loss.given(**given), np.flatnonzero(ctx.needs_input_grad[3:]).tolist()
+        value, found = getattr(p, method)(*points), {}
+        outer = np.where(np.isinf(value), 0.0, outer)
 
-        def at(**changed: Values) -> Array:
-            return getattr(loss.given(**(given | changed)), method)(*points)
+        def chained(slope: Values, x: Array) -> Array:
+            return np.where((outer == 0) | np.isinf(x), 0.0, outer * slope)
 
-        p, value, gradients = loss.given(**given), at(), [None] * len(tensors)
         with np.errstate(all="ignore"):
-            for i in np.flatnonzero(ctx.needs_input_grad[3:]).tolist():
-                if i < len(names):
-                    below, above = _neighbours(p, names[i], arrays[i])
-                    slope = (at(**{names[i]: above}) - at(**{names[i]: below})) / (above - below)
-                else:
-                    slope = _slope_in_point(p, method, value, points, i - len(names))
-                terms = np.where((outer == 0) | np.isinf(value) | np.isinf(arrays[i]), 0.0, outer * slope)
-                gradients[i] = torch.from_numpy(terms).sum_to_size(tensors[i].shape).to(tensors[i])
-        return None, None, None, *gradients
+            parameters = [i for i in wanted if i < len(names)]
+            if parameters and method != "crps" and not family_of(loss).has_logits:
+                ends = [*[-np.inf] * method.endswith("cdf"), *points, *[np.inf] * method.endswith("sf")]
+                call = Call(loss, names, {"y": Censored(*np.broadcast_arrays(*ends))}, 0, None, "log_prob")
+                factor = np.asarray(outer if method in _CENSORED else np.where(outer == 0, 0, outer * value))
+                found = dict(
+                    zip(parameters, call.pull_back(arrays[: len(names)], parameters, factor), strict=True)
+                )
+            for i in wanted:
+                if i >= len(names):
+                    found[i] = chained(_slope_in_point(p, method, value, points, i - len(names)), arrays[i])
+                elif i not in found:
+                    found[i] = _by_differences(
+                        p, given, names[i], lambda q: getattr(q, method)(*points), chained
+                    )
+        gradients = [torch.tensor(found[i]).sum_to_size(tensors[i].shape).to(tensors[i]) for i in wanted]
+        gradients = [autograd.without_derivative(method, x, upstream, *tensors) for x in gradients]
+        return None, None, None, *autograd.in_places(gradients, wanted, len(tensors))
 
 
-def _neighbours(p: Distribution, name: str, x: Array) -> tuple[Array, Array]:
-    """The ends of a central difference, which is one-sided at the end of the parameter's range."""
-    family, args, _ = batch_of(p)
+def _by_differences(
+    p: Distribution,
+    given: dict[str, Array],
+    name: str,
+    score: Callable[[Distribution], Array],
+    chained: Callable[[Values, Array], Array],
+) -> Array:
+    """Central ones, but one-sided at the end of the parameter's range. A row moves one element at a time."""
+    (family, args, _), x = batch_of(p), given[name]
     parameter = next(parameter for parameter in family.parameters if parameter.name == name)
     low, high = (-np.inf, np.inf) if name == "f" else parameter.link
     if name != "f":
         unit: Values = np.minimum(x - low, high - x)
-        unit = np.where(np.isfinite(unit), unit, np.abs(x))
-    elif family.is_residual:
+        unit = np.where(np.isfinite(unit), unit, np.maximum(np.abs(x), parameter.row_axes))
+    elif family.is_residual or not family.is_scalar:
         unit = args[1]
     else:
         unit = np.fmin(p.fisher() ** -0.5, np.maximum(np.abs(x), 1))
     step = np.maximum(_STEP * np.where(unit > 0, unit, 1.0), np.spacing(np.abs(x)))
-    return np.maximum(x - step, low), np.minimum(x + step, high)
+    step, is_row, slopes = np.nan_to_num(step), bool(parameter.row_axes and x.ndim), []
+    for k, moved in enumerate(np.eye(x.shape[-1]) if is_row else [1.0]):
+        below, above = np.maximum(x - step * moved, low), np.minimum(x + step * moved, high)
+        change = np.subtract(*(score(p.loss.given(**given | {name: end})) for end in (above, below)))
+        place = (..., k) if is_row else ...
+        slopes.append(chained(change / (above - below)[place], x[place]))
+    return np.stack(slopes, -1) if is_row else slopes[0]
 
 
 def _slope_in_point(p: Distribution, method: str, value: Array, points: Sequence[Array], i: int) -> Values:

@@ -126,7 +126,9 @@ def fit_last_layer(
     options = {name: entry.detached(value) for name, value in options.items()}
     y = entry.detached(y)
     if np.shape(y)[1:] == (1,) and not family_of(loss).has_vectors:
-        y = np.asarray(y)[:, 0]  # a single output, as networks are trained on it
+        y = (y if isinstance(y, gibbs.Censored) else np.asarray(y))[
+            :, 0
+        ]  # a single output, as networks are trained on it
     return estimate_linear(loss, X, y, lenient=True, **{"learn": None} | options)
 
 

@@ -1,4 +1,4 @@
-"""A `Call` as a custom operator, which a compiler or a tracer keeps whole in its graph."""
+"""A `Call` for a compiler or a tracer: one operator that runs the kernels, or operations that it can fuse."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
-from gibbs._adapters.pytorch import autograd, keys
-from gibbs._adapters.pytorch.call import Call
+from gibbs._adapters.pytorch import autograd, keys, rendered
+from gibbs._adapters.pytorch.call import HIGH, Call
+from gibbs._algorithms.device.sums import NotRenderedError
 from gibbs._model.loss import family_of
 
 # The loss's key, the tensors' names, and the rest of a `Call`.
@@ -65,17 +66,19 @@ def _gradients_like(
 def _results_like(tensors: list[Tensor], wanted: list[int], *options: *_Options) -> list[Tensor]:
     call, f = _call(*options), tensors[0]
     dtype = torch.float32 if f.dtype == torch.float32 else torch.float64
-    value = f.new_empty(() if call.reduce else _batch_shape(call, tensors), dtype=dtype)
+    value = f.new_empty(() if call.reduce else batch_shape(call, tensors), dtype=dtype)
     return [value, *_gradients_like(tensors, wanted, []), value.new_empty(())]
 
 
-def _batch_shape(call: Call, tensors: Sequence[Tensor]) -> torch.Size:
+def batch_shape(call: Call, tensors: Sequence[Tensor]) -> torch.Size:
     shapes = {name: np.shape(value) for name, value in call.loss.shape.items()}
     shapes |= {name: tuple(tensor.shape) for name, tensor in zip(call.names, tensors, strict=True)}
     if family_of(call.loss).has_classes and shapes["y"] == shapes["f"]:
         shapes["y"] = shapes["y"][:-1]
     if "cov" in shapes and "chol" in shapes:
         shapes["chol"] = shapes["cov"]
+    if HIGH in shapes:
+        shapes["y"] = torch.broadcast_shapes(shapes["y"], shapes[HIGH])
     batches = [shapes.get("weights", ())]
     for argument in family_of(call.loss).signature.arguments:
         shape = shapes.get(argument.name, ())
@@ -140,3 +143,43 @@ def apply(
     is_fused = reduce is not None and torch.is_grad_enabled()
     wanted = [i for i, tensor in enumerate(tensors) if is_fused and tensor.requires_grad]
     return _log_prob(tensors, wanted, *options)[0]
+
+
+def _render(tensors: list[Tensor], numbers: list[float], *options: *_Options) -> Tensor:
+    """The names are those of the tensors, and then of the numbers."""
+    call = _call(*options)
+    values = dict(zip(call.names, [*tensors, *numbers], strict=True))
+    constants = {name: float(x) for name, x in values.items() if isinstance(x, int | float)}
+    given = {
+        # A number that has varied is a symbol.
+        name: x if isinstance(x, Tensor) else torch.ones((), dtype=torch.float64, device="cpu") * x
+        for name, x in values.items()
+        if name not in constants
+    }
+    try:
+        return rendered.evaluate(
+            call._replace(names=tuple(given), constants=constants), list(given.values())
+        )[0]
+    except NotRenderedError:
+        return apply(options[0], given, constants, call.event_ndim, call.reduce, call.quantity)
+
+
+# An exported program keeps the operator, and so gibbs's derivatives, until it is decomposed.
+torch.library.define("gibbs::rendered", f"(Tensor[] tensors, float[] numbers, {_OPTIONS}) -> Tensor")
+torch.library.impl("gibbs::rendered", "CompositeImplicitAutograd", _render)
+torch.compiler.allow_in_graph(_render)
+
+
+def apply_rendered(
+    key: str,
+    given: dict[str, Tensor],
+    constants: dict[str, ArrayLike],
+    event_ndim: int,
+    reduce: str | None,
+    quantity: str,
+) -> Tensor:
+    numbers = {name: value * 1.0 for name, value in constants.items() if isinstance(value, int | float)}
+    tensors = given | {name: as_tensor(value) for name, value in constants.items() if name not in numbers}
+    options = key, " ".join([*tensors, *numbers]), event_ndim, reduce or "", quantity
+    function = torch.ops.gibbs.rendered if torch.compiler.is_exporting() else _render
+    return function(list(tensors.values()), list(numbers.values()), *options)

@@ -124,7 +124,7 @@ class GeneralUserLoss(UserLoss, ScalarLoss):
 
     def _claiming(self, log_z: Expression) -> Self:
         self._log_z = log_z
-        self._family = dataclasses.replace(self._family, claimed_log_z=Formula(log_z, False).kernel)
+        self._family = dataclasses.replace(self._family, claimed_log_z=Formula(log_z, False))
         return self
 
 

@@ -1,0 +1,45 @@
+"""What the parts of a device's log p share."""
+
+from __future__ import annotations
+
+from math import inf, nan
+
+import numpy as np
+
+from gibbs._backends.arrays import Framework
+from gibbs._base.arrays import Array, Values
+from gibbs._expr.expression import Expression
+
+ZERO = Expression((("constant", "0.0"),))
+_SECOND = Expression((("input", 1),))
+
+
+class NotRenderedError(TypeError):
+    """The kernels on the host are needed. The message completes "it cannot, because …"."""
+
+
+def shape_of(x: Values) -> tuple[int, ...]:
+    return tuple(getattr(x, "shape", ()))
+
+
+def is_on_host(x: Values) -> bool:
+    return isinstance(x, float | np.ndarray)
+
+
+def padded(x: Values, count: int = 1) -> Values:
+    """With so many more last axes."""
+    return x[(..., *[None] * count)] if count and shape_of(x) else x  # type: ignore[index]
+
+
+def nan_unless(fw: Framework, is_right: Array, value: Array) -> Array:
+    """The derivatives are NaN there too."""
+    return fw.run(_SECOND, fw.xp.where(is_right, fw.array(0.0), nan), value)
+
+
+def log_sum(fw: Framework, logs: Array) -> Array:
+    """Over the last axis. A term of −inf has no gradient."""
+    xp, has_mass = fw.xp, logs > -inf
+    top = xp.amax(xp.where(has_mass, fw.stop_gradient(logs), float(fw.limits.min)), axis=-1)
+    total = xp.exp(xp.where(has_mass, logs - top[..., None], -inf)).sum(-1)
+    value = xp.where(total == 0, -inf, xp.log(xp.where(total == 0, 1.0, total)) + top)
+    return nan_unless(fw, (logs == logs).all(-1), value)
