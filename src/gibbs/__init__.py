@@ -64,7 +64,7 @@ if _typing.TYPE_CHECKING:
         rank_losses,
     )
     from gibbs._stats.diagnostics import Diagnosis, diagnose
-    from gibbs._stats.fitting import Fit, fit, fit_model, fit_noise
+    from gibbs._stats.fitting import Anova, Fit, fit, fit_model, fit_noise
     from gibbs._stats.inference import HypothesisTest, lr_test, score_test, vuong_test
     from gibbs._stats.surprise import surprise
 
@@ -84,7 +84,7 @@ _LAZY = {
     "_algorithms.cubature": ("log_partition",),
     "_families.relations.divergences": ("cross_entropy", "kl_divergence"),
     "_stats.surprise": ("surprise",),
-    "_stats.fitting": ("Fit", "fit", "fit_model", "fit_noise"),
+    "_stats.fitting": ("Anova", "Fit", "fit", "fit_model", "fit_noise"),
     "_stats.inference": ("HypothesisTest", "lr_test", "score_test", "vuong_test"),
     "_stats.diagnostics": ("Diagnosis", "diagnose"),
     "_stats.comparing": (
@@ -108,6 +108,7 @@ def __dir__() -> list[str]:
 
 __all__ = [
     "AbsoluteError",
+    "Anova",
     "Barron",
     "Beta",
     "BinaryCrossEntropy",

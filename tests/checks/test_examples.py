@@ -43,3 +43,13 @@ def test_the_network_learns_the_prediction_and_the_scale(varying):
     regressor = runpy.run_path(str(EXAMPLES / "network.py"))["Regressor"]
     model = regressor(gibbs.AbsoluteError(), X, rng.laplace(f, scale), varying_scale=varying, steps=800)
     assert gibbs.kl_divergence(gibbs.AbsoluteError().given(f, scale=scale), model.given(X)).mean() < 0.01
+
+
+def test_the_claims_example(tmp_path):
+    claims = runpy.run_path(str(EXAMPLES / "claims.py"))
+    (visits, dollars, held_out), later = claims["main"](tmp_path / "claims.png"), claims["load"]()[1]
+    assert (tmp_path / "claims.png").stat().st_size > 10_000
+    assert held_out.names[0] == "hurdle" and held_out.names[-1] == "Poisson"
+    zeros = {name: np.exp(claims["given"](fit, later).log_prob(0)).mean() for name, fit in visits.items()}
+    assert zeros["Poisson"] < 0.1 and zeros["hurdle"] == pytest.approx(np.mean(later.mdvis == 0), abs=0.03)
+    assert claims["given"](dollars, later).mean().mean() == pytest.approx(later.meddol.mean(), rel=0.15)

@@ -27,6 +27,7 @@ RESULTS = {
     "class": (lambda: gibbs.diagnose(gibbs.CrossEntropy().given(X), X.argmax(axis=1), by=Y, rng=0), 2),
     "compare": (lambda: gibbs.compare({"<a> & $b^$": X.T, "c": Y}), 1),
     "ranking": (lambda: gibbs.rank_losses(Y, 0.0, extra=gibbs.Huber(support=(0, 1)), rng=0), 2),
+    "anova": (lambda: gibbs.fit(gibbs.Huber(), "~ .", Y, data={"<a>": X[:, 0], "$b^$": X[:, 1]}).anova(), 1),
     "folds": (lambda: gibbs.cross_validate(constant, X, Y, rng=0), 1),
     "curve": (lambda: gibbs.learning_curve(constant, X, Y, rng=0), 1),
 }

@@ -181,7 +181,7 @@ def test_invalid_values(name):
     [
         (lambda: gibbs.fit(gibbs.Huber, X, Y), r"write Huber\(\)"),
         (lambda: gibbs.fit(HUBER, X + 0j, Y), "X must hold real"),
-        (lambda: gibbs.fit(HUBER, FRAME.assign(name="a"), Y), "X must hold real"),
+        (lambda: gibbs.fit(HUBER, FRAME.assign(name="a"), Y), "column .name. of X is text"),
         (
             lambda: gibbs.fit(HUBER, FRAME.assign(total=pd.Categorical(DATA.labels)), Y),
             "'total'.*categorical",

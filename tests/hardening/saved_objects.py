@@ -74,6 +74,14 @@ def line(w):
     return w[0] + w[1] * np.linspace(0, 1, 60)
 
 
+FORMULA = "~ C(site, Sum) * scale(a) + poly(`b c`, 2) + bs(d, df=4, lower_bound=-5, upper_bound=5)"
+
+
+def frame(design):
+    a, b, d = design.T
+    return {"a": a, "b c": b, "d": np.where(d < 1.5, d, np.nan), "site": np.resize(["x", "y", "z"], len(a))}
+
+
 def fits():
     rng = np.random.default_rng(0)
     design, noise = rng.normal(size=(60, 3)), rng.standard_t(3, (60, 3))
@@ -89,13 +97,17 @@ def fits():
         "classes": gibbs.fit(gibbs.CrossEntropy(), design, (design + noise).argmax(axis=1)),
         "counts": gibbs.fit(gibbs.Poisson(), design, rng.poisson(np.exp(design[:, 0] / 2))),
         "traced": gibbs.fit(gibbs.from_residual(lambda u: 2 * np.log1p(u * u)), design, y),
+        "formula": gibbs.fit(
+            gibbs.LogCosh(), FORMULA, y, data=frame(design), scale_X="~ site", missing="drop"
+        ),
         "model": gibbs.fit_model(gibbs.LogCosh(), line, [0.0, 0.0], line([1, 3]) + noise[:, 0]),
         "noise": gibbs.fit_noise(gibbs.StudentT(), noise[:, 0], 0.0, learn=["df"]),
     }
 
 
 def fit_answers(name, fit):
-    p = fit.given(line if name == "model" else X, **({"scale_X": X[:, :1]} if name == "scale_model" else {}))
+    new = {"model": line, "formula": frame(X)}.get(name, X)
+    p = fit.given(new, **({"scale_X": X[:, :1]} if name == "scale_model" else {}))
     return {
         "params": fit.params,
         "names": list(fit.names),
@@ -117,6 +129,7 @@ def results():
     candidates = [normal, gibbs.StudentT(), gibbs.Huber(support=(0, 1))]
     return {
         "test": weighted.wald_test(["x0", "x1"]),
+        "anova": weighted.anova(),
         "diagnosis": gibbs.diagnose(gibbs.Huber().given(design), pair),
         "classes": gibbs.diagnose(gibbs.CrossEntropy().given(design), y > 0, by=["a", "b"] * 20, rng=0),
         "fit_diagnosis": weighted.diagnose(n_resamples=20, rng=0),

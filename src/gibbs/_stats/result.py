@@ -18,7 +18,7 @@ Canvas: TypeAlias = "Figure | SubFigure"
 SIGNIFICANCE = 0.05  # where the printed sentences draw the line
 
 
-def _optional(module: str, needed_by: str) -> ModuleType:
+def optional(module: str, needed_by: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -56,7 +56,7 @@ class Result(Pickled):
 
     def to_frame(self) -> DataFrame:
         """Return the main table as a pandas DataFrame."""
-        frame = _optional("pandas", "to_frame()").DataFrame(self._table())
+        frame = optional("pandas", "to_frame()").DataFrame(self._table())
         return frame.set_index(frame.columns[0])
 
     def plot(self, figure: Figure | SubFigure | None = None) -> Figure | SubFigure:
@@ -68,7 +68,7 @@ class Result(Pickled):
             An empty figure to draw in. By default a new one is made.
         """
         if figure is None:
-            pyplot = _optional("matplotlib.pyplot", "plot()")
+            pyplot = optional("matplotlib.pyplot", "plot()")
             figure = pyplot.figure(figsize=self._figure_size, layout="constrained")
         elif not hasattr(figure, "subplots"):
             raise TypeError(f"figure must be a matplotlib Figure or SubFigure, not {type(figure).__name__}")

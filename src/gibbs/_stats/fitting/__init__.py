@@ -6,6 +6,7 @@ return the ``results``. Nothing in ``objective`` imports the other three.
 
 from .api import fit, fit_model, fit_noise
 from .estimation import estimate_linear, estimate_noise
+from .results.anova import Anova
 from .results.fit import Fit
 
-__all__ = ["Fit", "estimate_linear", "estimate_noise", "fit", "fit_model", "fit_noise"]
+__all__ = ["Anova", "Fit", "estimate_linear", "estimate_noise", "fit", "fit_model", "fit_noise"]

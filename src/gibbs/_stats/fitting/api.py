@@ -1,5 +1,7 @@
 """The three ways to fit."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 
 from numpy.typing import ArrayLike
@@ -9,22 +11,25 @@ from gibbs._model.censored import Outcome
 
 from .arguments.options import Options
 from .estimation import estimate_arrays, estimate_nonlinear
+from .formulas.reading import numbering_rows, read
 from .objective.nonlinear import Function
 from .results.fit import Fit
 
 
 def fit(
     loss: Loss,
-    X: ArrayLike,
-    y: Outcome,
+    X: ArrayLike | str,
+    y: Outcome | None = None,
     *,
+    data: object = None,
     offset: ArrayLike | None = None,
     scale: ArrayLike | None = None,
-    scale_X: ArrayLike | None = None,
-    shape_X: Mapping[str, ArrayLike] | None = None,
+    scale_X: ArrayLike | str | None = None,
+    shape_X: Mapping[str, ArrayLike | str] | None = None,
     learn: Sequence[str] | None = None,
     weights: ArrayLike | None = None,
     weight_kind: str | None = None,
+    missing: str = "raise",
     intercept: bool = True,
     ridge: float = 0.0,
     progress: bool = False,
@@ -37,15 +42,18 @@ def fit(
         Any loss. Its shapes are where the search starts, or their fixed values, which may differ by row.
     X
         Shape (n, p), or (n,) for one column. A data frame's column names reach ``names`` and ``summary()``.
+        Or a formula, as ``"y ~ a * b"``. One with no left side takes ``y``.
     y
         Shape (n,), or (n, k) for k outputs. For `CrossEntropy`, labels 0, 1, 2… or class probabilities; the
         first class is the reference, with logit 0. Amounts and counts may be `Censored`.
+    data
+        The columns that formulas read: a pandas, Polars or Arrow frame, or a dict.
     offset
         A known part of f, such as the log of an exposure: one per row, or one per row and output.
     scale
         Fixes the scale: a number, one per output or one per row. By default it is learned, output by output.
     scale_X
-        Columns of a linear model for log scale, which always has an intercept.
+        Columns or a formula of a linear model for log scale, which always has an intercept.
     shape_X
         The same for shapes, by name. Each is on its link: the log, or the logit between two bounds.
     learn
@@ -57,6 +65,8 @@ def fit(
     weight_kind
         Under ``"frequency"`` a weight of 2 is a repeated row. Under ``"sampling"`` no error or test depends
         on the weights' unit. By default whole numbers are frequencies, and any others are sampling weights.
+    missing
+        ``"raise"`` refuses a missing value. ``"drop"`` leaves its row out of every argument.
     intercept
         Whether f has one. Beside `Ordinal`'s cuts it never does.
     ridge
@@ -78,9 +88,20 @@ def fit(
     >>> line = gibbs.fit(gibbs.AbsoluteError(), x, y)
     >>> round(line.intercept, 9), line.coef.round(9)
     (1.0, array([2.]))
+    >>> plots = {"yield": [4, 6, 9, 11], "soil": ["clay", "clay", "loam", "loam"]}
+    >>> gibbs.fit(gibbs.SquaredError(), "yield ~ soil", data=plots).predict({"soil": ["loam"]}).round(9)
+    array([10.])
     """
     options = Options(loss, scale, learn, weight_kind, progress, intercept, ridge)
-    return estimate_arrays(options, shape_X, X=X, y=y, offset=offset, scale_X=scale_X, weights=weights)
+    arguments = {"X": X, "y": y, "offset": offset, "scale_X": scale_X, "weights": weights}
+    if shape_X is not None:
+        options = options.modelling(shape_X)
+        arguments |= {f"{name}_X": matrix for name, matrix in shape_X.items()}
+    options, arguments, origin = read(options, arguments, data, missing, intercept)
+    with numbering_rows(options):
+        result = estimate_arrays(options, None, **arguments)
+    result._origin = origin
+    return result
 
 
 def fit_model(

@@ -105,12 +105,12 @@ def estimate_nonlinear(
 
 def _labelled(options: Options, arguments: dict[str, object]) -> Options:
     names = {name: column_names(a) for name, a in arguments.items() if name not in ("weights", "offset")}
-    labels = label_rows(**arguments, scale=options.scale)
+    labels = options.row_order.joined(label_rows(**arguments, scale=options.scale))
     if own := labels_of(options.loss):
         # A shape's last axis meets y's.
         is_scalar = family_of(options.loss).is_scalar
-        labels.joined(own.shifted(1 + (is_scalar and len(np.shape(arguments["y"])) > 1)))  # type: ignore[arg-type]
-    return dataclasses.replace(options, labels=names, row_order=labels)
+        labels.joined(own.shifted(1 + (is_scalar and len(np.shape(arguments["y"])) > 1)))  # type: ignore[call-overload]
+    return dataclasses.replace(options, labels=names | options.labels, row_order=labels)
 
 
 def _in_memory(options: Options, arrays: dict[str, Array]) -> ArrayRows:

@@ -17,6 +17,7 @@ from gibbs._model.loss import family_of
 from gibbs._stats.fitting import Fit
 from gibbs._stats.fitting.arguments.inputs import as_matrix
 from gibbs._stats.fitting.arguments.prepare import is_translation_invariant, prepare
+from gibbs._stats.fitting.formulas.reading import more_columns
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.results import information
 from gibbs._stats.fitting.results.covariance import Covariance
@@ -137,7 +138,13 @@ def _shared_dependence(
 
 
 def score_test(
-    small: Fit, big_X: ArrayLike, kind: str = "sandwich", groups: Groups = None, *, lags: int | None = None
+    small: Fit,
+    big_X: ArrayLike | str | Fit,
+    kind: str = "sandwich",
+    groups: Groups = None,
+    *,
+    lags: int | None = None,
+    data: object = None,
 ) -> HypothesisTest:
     """Test whether more columns would improve a linear fit, without fitting them.
 
@@ -146,9 +153,11 @@ def score_test(
     small
         A result of `fit`.
     big_X
-        Its columns together with the new ones, for the same rows.
+        Its columns with the new ones, for the same rows: a matrix, a formula, or a fit that has them.
     kind, groups, lags
         As in `Fit.cov`.
+    data
+        The frame that a formula reads, if not small's own.
 
     Examples
     --------
@@ -163,7 +172,7 @@ def score_test(
     if small._record.design is None:
         raise ValueError("score_test needs a linear model from gibbs.fit; fit both models and use lr_test")
     small._evidence.require_regular()
-    problem, theta, directions = _enlarged(small, big_X)
+    problem, theta, directions = _enlarged(small, _columns(small, big_X, data))
     model = problem.model
     noise = np.eye(model.size)[model.mean.size :, model.free[model.mean.size :]]
     old = scipy.linalg.block_diag(directions, noise)
@@ -201,6 +210,23 @@ def score_test(
     n, df = (count * len(model.mean.outputs) for count in (weighting.n, free))
     pvalue = upper_tail(df * test.statistic / (n - test.statistic), q, df) if test.statistic < n else 0.0
     return dataclasses.replace(test, pvalue=pvalue, reference=f"F({q}, {df:.4g}), after a monotone change")
+
+
+def _columns(small: Fit, big_X: ArrayLike | str | Fit, data: object) -> ArrayLike:
+    rows, options = small._evidence.solution().problem.memory, small._evidence.options
+    if isinstance(big_X, str):
+        return more_columns(
+            big_X, small._origin.data if data is None else data, options, small._origin, rows.block
+        )
+    if data is not None:
+        raise TypeError("only a formula reads data=, and big_X is none")
+    if not isinstance(big_X, Fit):
+        return options.on_kept_rows("big_X", big_X)
+    _check_comparable(small=small, big_X=big_X)
+    own, other = (fit.names[fit._record.n_coefficients :] for fit in (small, big_X))
+    if own != other or type(small.loss) is not type(big_X.loss) or big_X._record.design is None:
+        raise ValueError("score_test tests more columns of f, but big_X differs in other ways; use lr_test")
+    return big_X._evidence.solution().problem.memory.block["X"]
 
 
 def _enlarged(small: Fit, big_X: ArrayLike) -> tuple[Problem, Array, Array]:
@@ -325,6 +351,9 @@ def _check_comparable(**fits: Fit) -> None:
         return
     first, second = fits.values()
     both = " and ".join(fits)
+    sizes = {fit._record.n_rows + len(fit.dropped) for fit in (first, second)}
+    if len(sizes) == 1 and not np.array_equal(first.dropped, second.dropped):
+        raise ValueError(f"{both} dropped different rows; fit both to the rows that have all their columns")
     units = [fit._record.n_obs for fit in (first, second)]
     if first._evidence.outcomes() != second._evidence.outcomes() or not math.isclose(*units):
         raise ValueError(

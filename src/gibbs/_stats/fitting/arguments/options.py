@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._base.arrays import Array
+from gibbs._base.frames import Data, take
 from gibbs._base.labels import Labels
 from gibbs._distribution.distribution import Loss
 from gibbs._model.loss import check_loss, family_of
@@ -28,6 +30,7 @@ class Options:
     symmetric: bool = False  # the penalty treats the reference class like the others
     labels: dict[str, list[str] | None] = dataclasses.field(default_factory=dict)  # of y and each matrix
     row_order: Labels = dataclasses.field(default_factory=Labels)
+    kept: Array | None = None  # for each of the caller's rows, if missing="drop" left some out
 
     def __post_init__(self) -> None:
         check_loss(self.loss)
@@ -70,6 +73,19 @@ class Options:
     @property
     def learned(self) -> list[str]:
         return list(self.learn or ())
+
+    def on_kept_rows(self, name: str, values: Data) -> Data:
+        """A later argument, or a pair or a dict of them, without the rows that the fit dropped."""
+        if self.kept is None:
+            return values
+        if isinstance(values, Mapping):
+            return {key: self.on_kept_rows(name, part) for key, part in values.items()}
+        if isinstance(values, tuple | list) and len(values) == 2 and np.ndim(values[0]):
+            return tuple(self.on_kept_rows(name, part) for part in values)
+        if np.shape(values)[:1] != self.kept.shape:
+            return values
+        self.row_order.check(**{name: values})
+        return take(values, np.flatnonzero(self.kept))
 
     def modelling(self, shape_X: object) -> "Options":
         """With the shapes that have a linear model among those to learn."""

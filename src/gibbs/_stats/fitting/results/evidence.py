@@ -212,7 +212,8 @@ class Evidence:
         check_kind(kind, groups, lags)
         if groups is None and lags is None:
             return Dependence()
-        return Dependence.of(self._unchecked.problem.memory, self.options.row_order, groups, lags)
+        rows, options = self._unchecked.problem.memory, self.options
+        return Dependence.of(rows, options.row_order, options.on_kept_rows("groups", groups), lags)
 
     def covariance(self, kind: str, dependence: Dependence = Dependence()) -> Covariance:  # noqa: B008
         if kind == "model":

@@ -13,11 +13,14 @@ from gibbs._base.arrays import Array
 from gibbs._base.labels import Labels
 from gibbs._base.progress import Progress
 from gibbs._base.storage import FORMAT, State, check_format, from_plain, public, to_plain
+from gibbs._stats.fitting.formulas.origin import Origin
 from gibbs._stats.fitting.objective.outcomes import outcome_of
 from gibbs._stats.inputs import as_floats
 from gibbs._stats.predictions import with_outputs
+from gibbs._stats.result import optional
 
 from . import prediction
+from .anova import Anova, analyse, terms_of
 from .covariance import Covariance
 from .dependence import Groups
 from .evidence import NOT_COMPUTED, Evidence
@@ -27,10 +30,12 @@ from .prediction import NewNoise, NewRows
 from .prediction_interval import interval_end
 from .record import Record
 from .refit import refitted
-from .summary import short, summarise
+from .residuals import residuals
+from .summary import coefficients, short, summarise
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+    from pandas import DataFrame
 
     from gibbs._base.arrays import Seed, Values
     from gibbs._distribution.distribution import Distribution
@@ -87,6 +92,7 @@ class Fit:
     """
 
     _record: Record
+    _origin = Origin()
     # Makes the evidence of a large fit, whose record until then holds only the estimates.
     _find_evidence: Callable[[], Evidence]
 
@@ -126,6 +132,16 @@ class Fit:
         return tuple(self._record.at_boundary)
 
     @property
+    def dropped(self) -> Array:
+        """The positions of the rows that ``missing="drop"`` left out. Results by row do not have them."""
+        return self._origin.dropped.copy()
+
+    @property
+    def classes(self) -> list[str | int | float] | None:
+        """If a formula's left side is categorical, the levels that y = 0, 1, 2… stand for."""
+        return self._origin.classes and list(self._origin.classes)
+
+    @property
     def n_params(self) -> int:
         """The number of estimated parameters."""
         return len(self._record.params)
@@ -158,11 +174,9 @@ class Fit:
     def predict(self, X_new: NewRows, *, offset: ArrayLike | None = None) -> Array:
         """The predictions f for new rows of X; after `fit_model`, those of a new ``model(w)``.
 
-        A fit that had an offset needs one here.
+        After a formula, ``X_new`` is a frame. A fit that had an offset needs one here.
         """
-        if offset is not None:
-            Labels().check(X_new=X_new, offset=offset)
-        return prediction.predict(self._record, X_new, offset)
+        return prediction.predict(self._record, self._new_matrix(X_new, offset), offset)
 
     def given(
         self,
@@ -179,9 +193,10 @@ class Fit:
         Parameters
         ----------
         X_new
-            Rows of X after `fit`, predictions after `fit_noise`, and a function of w after `fit_model`.
+            Rows of X or a formula's frame after `fit`, predictions after `fit_noise`, and a function of w
+            after `fit_model`.
         offset, scale_X, shape_X
-            Their values for the new rows, if the fit had them.
+            Their values for the new rows, if the fit had them. A formula among them reads ``X_new``.
         scale, **shape
             The same for a fixed scale or shape that differed by row, such as ``trials``.
 
@@ -191,10 +206,7 @@ class Fit:
         >>> fit.given([10.0]).log_prob([12.0]).round(4)
         array([-2.3863])
         """
-        noise = NewNoise(scale_X, shape_X, scale, shape)
-        matrices = {f"{name}_X": matrix for name, matrix in noise.matrices(self._record).items()}
-        rows = Labels().check(X_new=X_new, offset=offset, **matrices).meet("scale", scale)
-        rows.check(**{name: shape[name] for name in self._record.by_row})
+        X_new, noise, rows = self._new_rows(X_new, offset, NewNoise(scale_X, shape_X, scale, shape))
         p = prediction.distribution(self._record, self._predictions(X_new, offset), noise)
         return with_outputs(p, self._record.labels, rows)
 
@@ -220,18 +232,15 @@ class Fit:
         array([15.61, 19.32])
         """
         _check_level(level)
-        self.given(
-            X_new, offset=offset, scale_X=scale_X, shape_X=shape_X, scale=scale, **shape
-        )  # checks the labels
+        X_new, noise, rows = self._new_rows(X_new, offset, NewNoise(scale_X, shape_X, scale, shape))
         record, f = self._record, self._predictions(X_new, offset)
+        with_outputs(prediction.distribution(record, f, noise), record.labels, rows)  # checks the labels
         plain = Covariance(self._evidence.model_covariance() * record.weight_unit)
         if record.source == "fit_noise":
             f, error = as_floats(f, "X_new"), np.zeros(())
         else:
             error = prediction.standard_errors(record, plain, X_new)
-        given = functools.partial(
-            prediction.distribution, noise=NewNoise(scale_X, shape_X, scale, shape), joint=False
-        )
+        given = functools.partial(prediction.distribution, noise=noise, joint=False)
         low, high = (interval_end(self._evidence, given, f, error, level, side) for side in (-1, 1))
         return low, high
 
@@ -276,9 +285,10 @@ class Fit:
         offset: ArrayLike | None = None,
     ) -> Array:
         """The standard error of `predict`, from that of the coefficients alone. No offset changes it."""
+        X_new, covariance = self._new_matrix(X_new, offset), self._covariance(kind, groups, lags)
         if offset is not None:
-            self.predict(X_new, offset=offset)  # checks it
-        return prediction.standard_errors(self._record, self._covariance(kind, groups, lags), X_new)
+            prediction.predict(self._record, X_new, offset)  # checks it
+        return prediction.standard_errors(self._record, covariance, X_new)
 
     def conf_int(
         self,
@@ -355,7 +365,7 @@ class Fit:
         """Test that ``R @ params = q``.
 
         ``R`` has a row per restriction and a column for each of `params`, or for the coefficients alone. It
-        may also be the names of some parameters. The other arguments are as in `cov`.
+        may also be the names of some parameters or terms. The other arguments are as in `cov`.
 
         Examples
         --------
@@ -372,7 +382,51 @@ class Fit:
     ) -> Report:
         """A table of the estimates with their errors, tests and intervals, for the terminal or a notebook."""
         _check_level(level)
-        return summarise(self._evidence, kind, self._evidence.dependence(groups, lags, kind), level)
+        dependence = self._evidence.dependence(groups, lags, kind)
+        return summarise(self._evidence, self._origin, kind, dependence, level)
+
+    def to_frame(
+        self, kind: str = "sandwich", groups: Groups = None, level: float = 0.95, *, lags: int | None = None
+    ) -> DataFrame:
+        """The table of `summary` as a pandas DataFrame, with a row for each of `names`.
+
+        Its columns are estimate, stderr, statistic, df, pvalue, low and high.
+        """
+        _check_level(level)
+        pandas, covariance = optional("pandas", "to_frame()"), self._covariance(kind, groups, lags)
+        return pandas.DataFrame(coefficients(self._record, covariance, level), index=self.names)
+
+    def anova(self, kind: str = "sandwich", groups: Groups = None, *, lags: int | None = None) -> Anova:
+        """Wald's test of each term as a whole, in f, the scale and the shapes. The arguments are as in `cov`.
+
+        A term is tested beside all those that do not contain it (type II), so no test depends on the terms'
+        order or on a reference level. Without a formula, each column is a term.
+
+        Examples
+        --------
+        >>> plots = {"yield": [4, 6, 9, 11, 6, 8], "soil": ["clay", "clay", "loam", "loam", "sand", "sand"]}
+        >>> test = gibbs.fit(gibbs.SquaredError(), "yield ~ soil", data=plots).anova("model")["soil"]
+        >>> test.df, round(test.pvalue, 3)
+        (2, 0.084)
+        """
+        dependence = self._evidence.dependence(groups, lags, kind)
+        name = "HC0" if kind == "sandwich" and self._evidence.is_uncorrected else kind
+        covariance = self._evidence.covariance(kind, dependence)
+        return analyse(self._evidence, self._origin.codings, covariance, f"{name}{dependence}")
+
+    def residuals(self, kind: str = "response", *, rng: Seed = None) -> Array:
+        """One for each y of the fit, unweighted, and NaN for a row of weight 0.
+
+        Parameters
+        ----------
+        kind
+            ``"response"`` is y less its mean, or less f if the loss is a function of y − f on the whole line.
+            ``"pearson"`` is y less its mean, over its standard deviation. For classes both have a column for
+            each. ``"quantile"`` is the normal score of ``cdf(y)``: standard normal if the model is right.
+        rng
+            Draws the quantile residual of a discrete or censored y from its range.
+        """
+        return residuals(self._evidence, kind, rng)
 
     def diagnose(
         self, *, by: ArrayLike | None = None, n_resamples: int = 199, rng: Seed = None, progress: bool = False
@@ -383,6 +437,7 @@ class Fit:
         problem = self._evidence.solution().problem
         if problem.sampling:
             raise ValueError("diagnose needs weights that count whole rows, but these are sampling weights")
+        by = self._evidence.options.on_kept_rows("by", by)
         check_by(self._evidence.options.row_order, by)
         block, p = problem.memory.block, prediction.on_training_rows(self._record, problem)
         refit = functools.partial(refitted, self._evidence)
@@ -396,6 +451,27 @@ class Fit:
             rng=rng,
             progress=progress,
         )
+
+    def _new_matrix(self, X_new: NewRows, offset: ArrayLike | None) -> NewRows:
+        rows = Labels() if offset is None else Labels().check(X_new=X_new, offset=offset)
+        return self._origin.coded({"X": X_new}, rows)[0]["X"]
+
+    def _new_rows(
+        self, X_new: NewRows, offset: ArrayLike | None, noise: NewNoise
+    ) -> tuple[NewRows, NewNoise, Labels]:
+        """With the formulas applied to their frames, and the labels that all of them share."""
+        shape_X = {} if noise.shape_X is None else noise.shape_X
+        if not isinstance(shape_X, Mapping):
+            raise TypeError(
+                f"shape_X must be a dict from shapes' names to columns; got {type(shape_X).__name__}"
+            )
+        given = {"scale_X": noise.scale_X} | {f"{name}_X": matrix for name, matrix in shape_X.items()}
+        rows = Labels().check(X_new=X_new, offset=offset, **given).meet("scale", noise.scale)
+        found, rows = self._origin.coded(dict.fromkeys(self._origin.codings) | given | {"X": X_new}, rows)
+        rows.check(**{name: noise.shape.get(name) for name in self._record.by_row})
+        X_new, scale_X = found.pop("X"), found.pop("scale_X")
+        shape_X = {name.removesuffix("_X"): matrix for name, matrix in found.items() if matrix is not None}
+        return X_new, NewNoise(scale_X, shape_X, noise.scale, noise.shape), rows
 
     def _predictions(self, X_new: NewRows, offset: ArrayLike | None) -> Array:
         if self._record.source == "fit_noise" and offset is None:
@@ -423,6 +499,8 @@ class Fit:
                 places.append(int(key) % len(names))
             elif names.count(str(key)) == 1:
                 places.append(names.index(str(key)))
+            elif key not in names and (term := terms_of(self._record, self._origin.codings).get(str(key))):
+                places += term.own
             else:
                 raise ValueError(f"{key!r} does not pick out one parameter; the names are {names}")
         return places
@@ -430,6 +508,8 @@ class Fit:
     def __repr__(self) -> str:
         facts = [f"{self.n_params} parameters", f"log-likelihood {self.log_likelihood:.6g}"]
         facts += [f"{name} at its boundary" for name in self.at_boundary]
+        if count := len(self._origin.dropped):
+            facts.append(f"{count} row{'s' * (count > 1)} dropped")
         if not self.converged:
             facts.append("not converged")
         return (
@@ -440,11 +520,13 @@ class Fit:
         cost = (self._record.n_rows + 10 * self.n_params) * self.n_params**2
         is_at_hand = "_evidence" in vars(self) or cost < _COSTLY_ERRORS
         results = to_plain(self._evidence.portable() if is_at_hand else NOT_COMPUTED)
-        return {"format": FORMAT, "estimates": self._record.state(), "results": results}
+        state = {"format": FORMAT, "estimates": self._record.state(), "results": results}
+        return state | {"origin": self._origin.state()}
 
     def __setstate__(self, state: State) -> None:
         check_format(state.get("format"), "Fit")
         self._record = Record.from_state(state["estimates"])
+        self._origin = Origin.from_state(state["origin"]) if "origin" in state else Origin()
         self._evidence = Evidence(self._record)
         self._evidence.known = from_plain(state["results"])
 

@@ -10,8 +10,10 @@ import scipy.special
 from gibbs._base.arrays import Array, Values
 from gibbs._model.loss import family_of
 from gibbs._stats.fitting.arguments.prepare import is_translation_invariant
+from gibbs._stats.fitting.formulas.origin import Origin
 from gibbs._stats.report import Report, Table, number, probability
 
+from .covariance import Covariance
 from .dependence import Dependence
 from .evidence import Evidence
 from .intervals import parameter_errors, wald_intervals
@@ -20,7 +22,7 @@ from .record import Record
 _TITLES = {"fit": "Linear model", "fit_model": "Model", "fit_noise": "Noise"}
 
 
-def summarise(evidence: Evidence, kind: str, dependence: Dependence, level: float) -> Report:
+def summarise(evidence: Evidence, origin: Origin, kind: str, dependence: Dependence, level: float) -> Report:
     record, notes = evidence.record, []
     used: list[tuple[str, object]] = []
     try:
@@ -29,9 +31,8 @@ def summarise(evidence: Evidence, kind: str, dependence: Dependence, level: floa
         notes.append(f"No standard errors: {refusal}.")
         table = Table(["", "estimate"], zip(record.names, record.params, strict=True))
     else:
-        errors = parameter_errors(record, covariance)
-        dfs = covariance.parameter_dfs(record.slopes, list(range(len(errors))))
-        table = _coefficients(record, errors, dfs, level)
+        columns = coefficients(record, covariance, level)
+        errors, dfs, table = columns["stderr"], columns["df"], _table(record, columns, level)
         name = "HC0" if kind == "sandwich" and evidence.is_uncorrected else kind
         used.append(("Covariance", f"{name}{dependence}"))
         if len(shown := dfs[np.isfinite(dfs + errors)]):
@@ -44,6 +45,7 @@ def summarise(evidence: Evidence, kind: str, dependence: Dependence, level: floa
         except ValueError as refusal:
             notes.append(f"Some standard errors are missing: {refusal}.")
     facts: list[tuple[str, object]] = [
+        *origin.facts(),
         ("Observations", _whole(record.n_obs)),
         *([("Censored", record.n_censored)] if record.n_censored else []),
         *([("Offset", "given")] if record.has_offset else []),
@@ -88,21 +90,28 @@ def short(record: Record) -> str:
     return text
 
 
-def _coefficients(record: Record, errors: Array, dfs: Array, level: float) -> Table:
+def coefficients(record: Record, covariance: Covariance, level: float) -> dict[str, Array]:
+    """The columns of the table, with NaN for a blank."""
+    errors, places = parameter_errors(record, covariance), list(range(len(record.params)))
+    dfs = covariance.parameter_dfs(record.slopes, places)
+    # Nobody asks whether a shape is 0, or whether the scale is 1.
+    is_tested = (errors > 0) & [i < record.n_coefficients or _is_slope(record, i) for i in places]
+    t = record.params / np.where(is_tested, errors, np.nan)
+    low, high = wald_intervals(record.params, errors, dfs, level).T
+    tests = {"statistic": t, "df": dfs, "pvalue": 2 * scipy.special.stdtr(dfs, -np.abs(t))}
+    return {"estimate": record.params, "stderr": errors, **tests, "low": low, "high": high}
+
+
+def _table(record: Record, columns: dict[str, Array], level: float) -> Table:
     rows: list[list[object]] = []
-    intervals = wald_intervals(record.params, errors, dfs, level)
-    for i, (name, value, error) in enumerate(zip(record.names, record.params, errors, strict=True)):
-        row: list[object] = [name, number(value, 5), error, None, None, *intervals[i]]
+    for i, (value, error, statistic, _, pvalue, low, high) in enumerate(zip(*columns.values(), strict=True)):
+        row: list[object] = [record.names[i], number(value, 5), error, None, None, low, high]
         if math.isnan(error):
             row[2:] = ["at boundary" if i in record.boundary_places else None, *[None] * 4]
-        # Nobody asks whether a shape is 0, or whether the scale is 1.
-        elif error > 0 and (i < record.n_coefficients or _is_slope(record, i)):
-            row[3:5] = (
-                f"{value / error:.2f}",
-                probability(2 * scipy.special.stdtr(dfs[i], -abs(value / error))),
-            )
+        elif not math.isnan(statistic):
+            row[3:5] = f"{statistic:.2f}", probability(pvalue)
         rows.append(row)
-    tail, t = (1 - level) / 2, "t" if np.isfinite(dfs).any() else "z"
+    tail, t = (1 - level) / 2, "t" if np.isfinite(columns["df"]).any() else "z"
     return Table(["", "estimate", "std. error", t, f"P>|{t}|", f"[{tail:.4g}", f"{1 - tail:.4g}]"], rows)
 
 
