@@ -77,6 +77,35 @@ CASES = {
     ),
     "factors": (gibbs.Mahalanobis(), normal(10, 3), {"f": normal(3), "chol": FACTORS}, (10,)),
     "counts": (gibbs.Poisson(), np.arange(10), {"f": normal(10)}, (10,)),
+    "smoothed": (gibbs.CrossEntropy(label_smoothing=0.2), np.arange(8) % 4, {"f": normal(8, 5)}, (8,)),
+    "from_logits": (gibbs.from_logits(np.negative), np.arange(8) % 4, {"f": normal(8, 5)}, (8,)),
+    "inflated": (
+        gibbs.ZeroInflated(gibbs.Poisson()),
+        np.arange(10) % 3,
+        {"f": normal(10), "zero": 1 / positive(10)},
+        (10,),
+    ),
+    "hurdle": (
+        gibbs.Hurdle(gibbs.Transformed(gibbs.LogCosh(), np.log)),
+        np.arange(6) % 3,
+        {"f": normal(6), "scale": 0.2},
+        (6,),
+    ),
+    "mixture": (
+        gibbs.Mixture(gibbs.StudentT(5.0)),
+        normal(5),
+        {"f": normal(5, 5), "scale": positive(5), "logits": normal(5, 5)},
+        (5,),
+    ),
+    "mixtures": (gibbs.Mixture(gibbs.LogCosh()), normal(5, 3), {"f": normal(5, 3, 2), "event_ndim": 1}, (5,)),
+    "tweedie": (gibbs.Tweedie(), np.arange(6) % 3, {"f": normal(6), "dispersion": positive(6)}, (6,)),
+    "ordinal": (gibbs.Ordinal([-1, 0, 1]), np.arange(6) % 4, {"f": normal(6)}, (6,)),
+    "cuts": (
+        gibbs.Ordinal([0, 1]),
+        np.arange(6) % 3,
+        {"f": normal(6), "cuts": positive(6, 2).cumsum(1)},
+        (6,),
+    ),
     "empty": (gibbs.Huber(), normal(0), {"f": normal(0)}, (0,)),
 }
 
@@ -94,7 +123,7 @@ def test_likelihood_and_gradients(name, reduce):
     weights = np.arange(1.0, 1 + np.prod(shape)).reshape(shape) % 3
     wrt = (
         "f",
-        *(("scale",) if name != "counts" else ()),
+        *(("scale",) if loss._family.has_scale else ()),
         *loss.shape,
         *(("y",) if y.dtype.kind == "f" else ()),
     )
@@ -118,7 +147,7 @@ def test_summaries(name):
     loss, _, arguments, _ = CASES[name]
     lazy, eager = both(loss, arguments)
     methods = ["log_partition", "entropy", "fisher", "mode"]
-    for method in methods + ([] if isinstance(loss, gibbs.CrossEntropy) else ["mean", "var", "std"]):
+    for method in methods + ([] if loss._family.has_classes else ["mean", "var", "std"]):
         assert_lazy_and_same(getattr(lazy, method)(), getattr(eager, method)(), rtol=1e-8)
     for size in [(), 3, (2, 3)]:
         draws, expected = lazy.sample(size, rng=0), eager.sample(size, rng=0)
@@ -129,7 +158,7 @@ def test_summaries(name):
 def test_every_public_method_is_lazy():
     p = gibbs.Huber().given(cut(normal(3)))
     for name, method in inspect.getmembers(gibbs.Distribution, inspect.isfunction):
-        if not name.startswith("_"):
+        if not name.startswith("_") and name != "marginal":
             points = [0.5 for a in inspect.signature(method).parameters.values() if a.default is a.empty]
             with dask.config.set(scheduler=refuse_to_compute):
                 found = getattr(p, name)(*points[1:])
@@ -144,6 +173,59 @@ def test_probabilities_and_quantiles():
     assert_lazy_and_same(lazy.log_mass(-1, high=q), eager.log_mass(-1, q), rtol=1e-8)
     assert_lazy_and_same(lazy.interval(level=0.9), eager.interval(0.9), rtol=1e-8)
     assert_lazy_and_same(lazy.integrate_partition().log_z, eager.log_partition(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["per_sample", "inflated", "ordinal", "mixture", "mixtures"])
+@pytest.mark.parametrize("reduce", [None, "mean"])
+def test_censored_outcomes(name, reduce):
+    loss, low, arguments, shape = CASES[name]
+    high = low + np.resize([0, np.inf, 0, np.inf, 2], low.shape)
+    lazy, eager = both(loss, arguments)
+    options = {"wrt": ("f", *loss.shape), "weights": positive(*shape), "reduce": reduce}
+    y = gibbs.Censored(low, high)
+    expected = eager.log_prob_and_grad(y, **options)
+    with dask.config.set(scheduler=refuse_to_compute):
+        chunked = gibbs.Censored(cut(low, 2), high)
+        found = [p.log_prob_and_grad(z, **options) for p, z in [(lazy, chunked), (eager, chunked), (lazy, y)]]
+        assert repr(chunked[1:]) == f"<Lazy Censored: shape {low[1:].shape}>"
+    assert_lazy_and_same(tuple(found), (expected,) * 3, 1e-9)
+    if not eager.event_shape:
+        assert_lazy_and_same(lazy.interval(0.8), eager.interval(0.8), 1e-8)
+        assert_lazy_and_same(lazy.cdf(cut(low)), eager.cdf(low), 1e-9)
+
+
+@pytest.mark.parametrize("widths", [[0, np.inf, 0], [0, np.inf, 1]], ids=["right", "ranges"])
+def test_a_fit_to_censored_chunks(widths):
+    X = normal(90, 2)
+    low = X[:, 0] + normal(90)
+    high = low + np.resize(widths, 90)
+    for call in (
+        lambda X, y: gibbs.fit(gibbs.LogCosh(), X, y),
+        lambda X, y: gibbs.fit_noise(gibbs.LogCosh(), y, X[:, 0]),
+    ):
+        found = call(cut(X, 50), gibbs.Censored(cut(low, 50), high))
+        np.testing.assert_allclose(found.params, call(X, gibbs.Censored(low, high)).params, rtol=1e-6)
+
+
+def test_reversed_ends_are_found_when_computed():
+    lazy = gibbs.Huber().given(0.0).log_prob(gibbs.Censored(cut(np.arange(6.0)), 4.5))
+    with pytest.raises(ValueError, match="low must not exceed high"):
+        lazy.compute()
+    with pytest.raises(ValueError, match=r"got 5\.0 and 4\.5 at index 5"):
+        gibbs.fit_noise(gibbs.Huber(), gibbs.Censored(cut(np.arange(6.0)), 4.5), 0.0)
+
+
+@pytest.mark.parametrize("name", ["broadcast", "event", "factors", "mixture", "sequences", "cuts"])
+def test_indexing_is_lazy(name):
+    loss, _, arguments, _ = CASES[name]
+    lazy, eager = both(loss, arguments)
+    mask = rng.random(eager.batch_shape) < 0.6
+    for rows in 1, slice(1, None, 2), [3, 0, 3], (..., None), np.array([[0, 1], [4, 2]]), mask:
+        with dask.config.set(scheduler=refuse_to_compute):
+            part = lazy[rows].marginal(-1) if eager.event_shape else lazy[rows]
+        assert_lazy_and_same(
+            part.mode(), (eager[rows].marginal(-1) if eager.event_shape else eager[rows]).mode(), 1e-6
+        )
 
 
 def test_draws_are_seeded_and_independent_between_chunks():

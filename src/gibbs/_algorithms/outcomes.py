@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gibbs._algorithms.likelihood import evaluate
 from gibbs._base.arrays import Array, Values
+from gibbs._base.deferred import refuse_deferred
 from gibbs._core import LOG_PROB, as_array
 from gibbs._model.censored import Censored
 from gibbs._model.energy import Derivatives
@@ -20,6 +21,7 @@ def with_outcome(
         raise TypeError("a Censored y has a log-probability, but no energy and no gradient in y")
     from gibbs._algorithms.composition.censoring import uncensored
 
+    refuse_deferred("y", y.low)
     family, first, last = uncensored(family, y)
     return family, (first, *args, last)
 

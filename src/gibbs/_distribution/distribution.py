@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -10,10 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._base.arrays import Values
-from gibbs._base.deferred import DeferredArrayError
+from gibbs._base.deferred import DeferredArrayError, is_deferred
 from gibbs._base.frames import UNLABELLED
 from gibbs._base.labels import Axis, Labels
+from gibbs._base.selection import Selection
 from gibbs._base.storage import State, public
+from gibbs._core import as_array
 from gibbs._distribution.likelihood import batch_of
 from gibbs._distribution.probabilities import Probabilities
 from gibbs._distribution.summaries import Summaries
@@ -76,6 +79,14 @@ class Loss(BaseLoss):
         own = self._labels and Labels(axis for axis in self._labels if axis.argument not in shape)
         return self._family.labelled(own, event_ndim, {"f": f, "scale": scale, **shape})
 
+    def _coordinate(self, args: tuple[Values, ...], j: int) -> Distribution:
+        """Of a vector outcome, from its (f, scale, *shapes)."""
+        raise TypeError(f"the coordinates under {self!r} have no known distribution")
+
+    def _unsmoothed(self) -> Loss:
+        """The loss with the same distributions whose ``log_prob`` is that of y itself."""
+        return self
+
     def _checked_event_ndim(self, event_ndim: int, args: tuple[Values, ...]) -> int:
         try:
             count = operator.index(event_ndim)
@@ -129,6 +140,56 @@ class Distribution(Probabilities, Summaries):
 
         return integration.integrate_partition(batch_of(self), rtol)
 
+    def __getitem__(self, rows: object) -> Distribution:
+        """The distributions that a NumPy index picks from the batch, by position and with their labels."""
+        batch = batch_of(self)
+        selection, args = Selection(rows, batch.batch_shape), []
+        for argument, values in zip(self._family.signature.arguments[1:], self._args, strict=True):
+            n_own = argument.row_axes + (0 if argument.per_sample else self._event_ndim)
+            n_batch = np.ndim(values) - n_own
+            if argument.name == "f" or math.prod(np.shape(values)[: max(n_batch, 0)]) != 1:
+                values = selection.of(values, n_own)
+            elif n_batch > 0:
+                values = values[(0,) * n_batch]  # type: ignore[index]
+            args.append(values if is_deferred(values) else as_array(argument.name, values))
+        labels = selection.labels(self._labels, -len(batch.loop_shape))
+        return type(self)(self._loss, tuple(args), self._event_ndim, labels)
+
+    # Python would otherwise iterate by indexing.
+    __iter__ = None
+
+    def marginal(self, j: int | tuple[int, ...]) -> Distribution:
+        """The distribution of coordinate ``j`` of a vector outcome, with the same batch.
+
+        Under `from_norm` its density is an integral at each point, which needs a function that compiles.
+
+        Parameters
+        ----------
+        j
+            A position on each axis of ``event_shape``.
+
+        Examples
+        --------
+        >>> float(gibbs.Mahalanobis([[1.0, 1.0], [1.0, 4.0]]).given([0.0, 0.0]).marginal(1).std().round(9))
+        2.0
+        """
+        shape, n = self.event_shape, self._event_ndim
+        if not shape:
+            raise TypeError(
+                f"marginal needs a vector outcome, and {self!r} has none; p[..., j] indexes a batch"
+            )
+        try:
+            place = tuple(map(operator.index, j if isinstance(j, tuple) else (j,)))
+        except TypeError:
+            raise TypeError(f"j must be an integer or a tuple of them; got {j!r}") from None
+        if len(place) != len(shape) or any(not -k <= i < k for i, k in zip(place, shape, strict=True)):
+            raise IndexError(f"j must be one position in an outcome of shape {shape}; got {j!r}")
+        p = coordinates(self)[(..., *place[:n])] if n else self
+        if len(shape) == n:
+            return p
+        labels = Labels(axis for axis in p._labels if axis.place is not None and axis.place < 0)
+        return with_labels(self._loss._coordinate(p._args, place[n] % shape[n]), labels)
+
     def __getstate__(self) -> tuple[None, dict[str, object]]:
         state = {"_loss": self._loss, "_args": self._args, "_event_ndim": self._event_ndim}
         return None, state | {"_labels": list(map(tuple, self._labels))}
@@ -140,6 +201,20 @@ class Distribution(Probabilities, Summaries):
     def __repr__(self) -> str:
         shapes = f"batch_shape={self.batch_shape}, event_shape={self.event_shape}"
         return f"<Distribution of {self._loss!r}: {shapes}>"
+
+
+def coordinates(p: Distribution) -> Distribution:
+    """The same with the axes of ``event_ndim`` back in the batch."""
+    args = tuple(
+        values[(..., *[None] * p._event_ndim)] if argument.per_sample and np.ndim(values) else values  # type: ignore[index]
+        for argument, values in zip(p._family.signature.arguments[1:], p._args, strict=True)
+    )
+    return type(p)(p._loss, args, 0, p._labels)
+
+
+def unsmoothed(p: Distribution) -> Distribution:
+    """The same, with a ``log_prob`` that is log p(y) even if its loss smooths the targets."""
+    return type(p)(p._loss._unsmoothed(), p._args, p._event_ndim, p._labels)
 
 
 def with_labels(p: Distribution, labels: Labels) -> Distribution:

@@ -204,6 +204,9 @@ class CrossEntropy(DeclaredLoss):
         """The label that marks a sample to leave out, if any."""
         return self._ignore_index
 
+    def _unsmoothed(self) -> CrossEntropy:
+        return CrossEntropy(self._ignore_index) if self._smoothing else self
+
     def _arguments(self) -> State:
         ignored = {} if self._ignore_index is None else {"ignore_index": self._ignore_index}
         return {**ignored} | ({"label_smoothing": self._smoothing} if self._smoothing else {})

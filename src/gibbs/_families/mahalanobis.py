@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import State, public
 from gibbs._core import as_array
+from gibbs._distribution.distribution import Distribution
 from gibbs._families.base import DeclaredLoss
+from gibbs._families.squared_error import SquaredError
 from gibbs._model.cholesky import check_factor, factorise, solve_lower
 from gibbs._model.energy import Energy, Results
 from gibbs._model.parameter import (
@@ -91,6 +93,15 @@ class Mahalanobis(DeclaredLoss):
         elif self.chol is None and "chol" not in given:
             given["chol"] = np.eye(np.atleast_1d(as_array("f", f)).shape[-1])
         return super()._shape_for(f, given)
+
+    def _coordinate(self, args: tuple[Array, ...], j: int) -> Distribution:  # type: ignore[override]
+        f, scale, chol = args
+        if isinstance(chol, np.ndarray):
+            check_factor(chol)
+        row, scale = chol[..., j, :], scale[..., j % scale.shape[-1]] if np.ndim(scale) else scale
+        largest = np.abs(row).max(axis=-1)
+        std = scale * largest * np.sqrt(((row / largest[..., None]) ** 2).sum(axis=-1))
+        return SquaredError().given(f[..., j], scale=2**0.5 * std)
 
     def _with_shape(self, shape: Mapping[str, ArrayLike]) -> Self:
         return type(self)(**shape) if shape else self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NoReturn, TypeAlias
 
@@ -9,7 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._base.arrays import Array, at_index, broadcast_shape
+from gibbs._base.deferred import DeferredArrayError, is_deferred
 from gibbs._base.labels import Composite
+from gibbs._base.selection import Selection
 from gibbs._base.storage import Pickled, State, public
 from gibbs._core import Argument, as_array
 
@@ -54,16 +57,24 @@ class Censored(Pickled, Composite):
         return vars(self)[name]
 
     def _read(self, low: ArrayLike, high: ArrayLike) -> None:
-        ends = as_array("low", low), as_array("high", high)
-        shape = broadcast_shape(_ENDS, ends)
+        try:
+            given, is_lazy = (as_array("low", low), as_array("high", high)), False
+        except DeferredArrayError as deferred:
+            given, is_lazy = deferred.adapter.all_lazy(low=low, high=high), True
+        shape = broadcast_shape(_ENDS, given)
         # Copies, since what is worked out from them is kept.
-        self._low, self._high = (np.broadcast_to(np.array(end, np.float64), shape) for end in ends)
+        self._low, self._high = (
+            np.broadcast_to(end if is_lazy else np.array(end, np.float64), shape) for end in given
+        )
         self._keep_labels(low=low, high=high)
+        if not is_lazy:
+            self._check_order()
+
+    def _check_order(self) -> None:
         if (reversed_ := self._low > self._high).any():
-            index = tuple(int(i) for i in np.unravel_index(reversed_.argmax(), shape))
-            raise ValueError(
-                f"low must not exceed high; got {self._low[index]} and {self._high[index]}{at_index(index)}"
-            )
+            index = tuple(int(i) for i in np.unravel_index(int(reversed_.argmax()), self.shape))
+            low, high = float(self._low[index]), float(self._high[index])
+            raise ValueError(f"low must not exceed high; got {low} and {high}{at_index(index)}")
 
     @property
     def low(self) -> Array:
@@ -83,6 +94,8 @@ class Censored(Pickled, Composite):
     @cached_property
     def _columns(self) -> tuple[frozenset[int] | None, Array, Array]:
         low, high = self._low, self._high
+        if is_deferred(low):
+            self._check_order()
         side = np.where(low == high, 0.0, (high == np.inf) * 1.0 - (low == -np.inf))
         is_nan = np.isnan(low) | np.isnan(high)
         if np.any((side == 0) & (low < high)):
@@ -94,7 +107,10 @@ class Censored(Pickled, Composite):
         return len(self._low)
 
     def __getitem__(self, rows: object) -> Censored:
-        return Censored(self._low[rows], self._high[rows])  # type: ignore[call-overload]
+        selection = Selection(rows, self.shape)
+        part = Censored(selection.of(self._low), selection.of(self._high))
+        part._labels = selection.labels(self._labels, 0).shifted(len(part.shape) - len(self.shape))
+        return part
 
     def __array__(self, *args: object, **options: object) -> NoReturn:
         raise TypeError("a Censored outcome has no single value, and exact values are needed here")
@@ -103,11 +119,24 @@ class Censored(Pickled, Composite):
         return {"low": self._low, "high": self._high}
 
     def __repr__(self) -> str:
+        if is_deferred(self._low):
+            return f"<Lazy Censored: shape {self.shape}>"
         exact = np.count_nonzero(self._low == self._high)
         return f"<Censored: shape {self.shape}, {exact} exact>"
 
 
 Outcome: TypeAlias = "ArrayLike | Censored"
+Observed: TypeAlias = "Array | Censored"
+
+
+def ends(y: Observed) -> tuple[Array, Array]:
+    """Both are y itself, unless it is censored."""
+    return (y.low, y.high) if isinstance(y, Censored) else (y, y)
+
+
+def mapped(y: Observed, function: Callable[[Array], Array]) -> Observed:
+    """A function, such as a reshape, of an array or of both ends."""
+    return Censored(function(y.low), function(y.high)) if isinstance(y, Censored) else function(y)
 
 
 def _kept(end: ArrayLike) -> ArrayLike:

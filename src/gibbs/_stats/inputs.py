@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gibbs._base.arrays import Array, Seed, convert, read_rng
+from gibbs._base.deferred import refuse_deferred
 from gibbs._base.errors import BadValueError
+from gibbs._model.censored import Censored, Observed, Outcome, ends
 from gibbs._model.loss import BaseLoss, family_of
 
 Floats = NDArray[np.float64]
@@ -18,6 +20,21 @@ Indices = NDArray[np.intp]
 def as_floats(values: ArrayLike, name: str) -> Floats:
     """Return ``values`` as float64, without a copy where they already are."""
     return np.asarray(convert(name, values), np.float64)
+
+
+def as_outcomes(y: Outcome) -> Observed:
+    """An array, or a Censored, in memory."""
+    if not isinstance(y, Censored):
+        return np.asarray(convert("y", y))
+    refuse_deferred("y", y.low)
+    return y
+
+
+def require_known(y: Observed) -> None:
+    """Every outcome must be finite, though an end of its range need not."""
+    low, high = ends(y)
+    known = np.where(low < high, 0.0, np.minimum(low, high)) if isinstance(y, Censored) else y
+    require_finite(np.atleast_1d(known), "y")
 
 
 def first_index(where: NDArray[np.bool_]) -> int | tuple[int, ...]:

@@ -6,11 +6,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from gibbs._core import as_array
-from gibbs._distribution.distribution import Distribution
+from gibbs._distribution.distribution import Distribution, unsmoothed
 from gibbs._distribution.likelihood import batch_of
+from gibbs._model.censored import Outcome, ends
+from gibbs._stats.inputs import as_outcomes
 
 _NATS_IN = {"nats": 1.0, "bits": math.log(2)}
 
@@ -23,7 +23,7 @@ class Surprise(NamedTuple):
     perplexity: float | None
 
 
-def surprise(p: Distribution, y: ArrayLike, *, unit: str = "nats") -> Surprise:
+def surprise(p: Distribution, y: Outcome, *, unit: str = "nats") -> Surprise:
     """The mean of −log p(y) over the samples: a Monte Carlo estimate of the cross-entropy H(q, p).
 
     Parameters
@@ -31,7 +31,8 @@ def surprise(p: Distribution, y: ArrayLike, *, unit: str = "nats") -> Surprise:
     p
         The model's distribution for each sample.
     y
-        Independent outcomes from the true distribution q. Samples labelled ``ignore_index`` do not count.
+        Independent outcomes from the true distribution q, which may be `Censored`. Samples labelled
+        ``ignore_index`` do not count, and labels are not smoothed.
     unit
         ``"nats"`` or ``"bits"``.
 
@@ -51,8 +52,8 @@ def surprise(p: Distribution, y: ArrayLike, *, unit: str = "nats") -> Surprise:
         raise TypeError(f"p must be a Distribution, as from loss.given(f); got {type(p).__name__}")
     if not isinstance(unit, str) or unit not in _NATS_IN:
         raise ValueError(f'unit must be "nats" or "bits"; got {unit!r}')
-    batch, outcomes = batch_of(p), as_array("y", y)
-    nats = -np.asarray(p.log_prob(y), dtype=np.float64)
+    batch, outcomes = batch_of(p), ends(as_outcomes(y))[0]
+    nats = -np.asarray(unsmoothed(p).log_prob(y), dtype=np.float64)
     ignored = getattr(p.loss, "ignore_index", None)
     if ignored is not None and np.shape(outcomes) != np.shape(batch.args[0]):
         counted = np.array(outcomes, ndmin=batch.event_ndim) != ignored

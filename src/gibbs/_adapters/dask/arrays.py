@@ -29,6 +29,10 @@ def read(name: str, values: da.Array) -> da.Array:
     return values
 
 
+def all_lazy(**arguments: object) -> tuple[da.Array, ...]:
+    return tuple(da.asarray(read(name, values)) for name, values in arguments.items())
+
+
 def common_chunks(arrays: Sequence[da.Array], shape: tuple[int, ...]) -> Chunks:
     """Chunks of the leading axes, of this ``shape``, that cut wherever one of the Dask arrays is cut."""
     chunks = []

@@ -13,10 +13,12 @@ from gibbs._adapters.dask.job import Job
 from gibbs._adapters.dask.tasks import Corner
 from gibbs._algorithms import likelihood
 from gibbs._algorithms.integration import PartitionEstimate, integrate_partition
+from gibbs._algorithms.outcomes import with_outcome
 from gibbs._base.arrays import Array, Seed, Values, read_rng
 from gibbs._core import ENERGY
 from gibbs._distribution.distribution import Distribution, Loss
 from gibbs._distribution.likelihood import batch_of
+from gibbs._model.censored import Censored
 from gibbs._model.cholesky import factorise
 from gibbs._model.energy import Derivatives, Results
 from gibbs._model.family import Batch
@@ -54,8 +56,9 @@ def evaluate(
         raise TypeError("out cannot be used with Dask arrays; store the result with dask.array.store")
     if reduce not in (None, "sum", "mean"):
         raise ValueError(f'reduce must be None, "sum" or "mean"; got {reduce!r}')
-    points = {"y": y} | ({} if weights is None else {"weights": weights})
-    job = Job(p, points, partial(_likelihood, quantity, wanted, reduce), is_outcome=True)
+    points = {"low": y.low, "high": y.high} if isinstance(y, Censored) else {"y": y}
+    task = partial(_likelihood, quantity, wanted, reduce, isinstance(y, Censored))
+    job = Job(p, points | ({} if weights is None else {"weights": weights}), task, is_outcome=True)
     names = [family_of(p.loss).signature.names[positions[0]] for positions in wanted]
     summed_to = [None if reduce is None else "", *names, *[""] * (reduce == "mean")]
     results = job.run("energy" if quantity == ENERGY else "log_prob", summed_to)
@@ -118,15 +121,17 @@ def _likelihood(
     quantity: int,
     wanted: Derivatives,
     reduce: str | None,
+    is_censored: bool,
     p: Distribution,
     corner: Corner,
-    y: Values,
-    weights: Values | None = None,
+    *points: Values,
 ) -> Results:
     """The value and the derivatives. For a mean they are sums, and the chunk's total weight follows."""
     family, args, event_ndim = batch_of(p)
-    results = likelihood.evaluate(family, quantity, (y, *args), wanted, event_ndim, weights, reduce and "sum")
+    y, weights = Censored(*points[:2]) if is_censored else points[0], (*points, None)[1 + is_censored]
+    family, args = with_outcome(family, args, y, quantity, wanted)
+    results = likelihood.evaluate(family, quantity, args, wanted, event_ndim, weights, reduce and "sum")
     if reduce != "mean":
         return results
-    total = family.energy.total_weight(family.signature, (y, *args), weights, event_ndim)
+    total = family.energy.total_weight(family.signature, args, weights, event_ndim)
     return *(results if wanted else [results]), np.float64(total)

@@ -52,7 +52,7 @@ class MixtureLaw(Law):
             return np.broadcast_to(values, (*shape, width)).reshape(-1, width)
 
         args = [
-            flat(x, x.shape[-1]) if x.size > 1 or not i else x.reshape(()) for i, x in enumerate(law.args)
+            flat(x, x.shape[-1]) if x.size != 1 or not i else x.reshape(()) for i, x in enumerate(law.args)
         ]
         return Mixtures(law.family, args, flat(log_weights, log_weights.shape[-1]))
 
@@ -67,7 +67,7 @@ class MixtureLaw(Law):
         rows, flat = self.rows(shape), [x.reshape(math.prod(shape), *x.shape[len(shape) :]) for x in points]
         is_defined = ~np.broadcast_to(self.undefined(), shape).ravel()
         for x in flat:
-            is_defined &= ~np.isnan(x.reshape(len(x), -1)).all(axis=1)
+            is_defined &= ~np.isnan(x).all(axis=tuple(range(1, x.ndim)))
         pieces = [
             (index, method(rows, index, *(x[index] for x in flat))) for index in _pieces(is_defined, step)
         ]
@@ -140,7 +140,7 @@ class MixtureLaw(Law):
         chosen = (sums < (1 - generator.random((*shape, 1))) * sums[..., -1:]).sum(axis=-1, keepdims=True)
         args = [
             np.take_along_axis(np.broadcast_to(x, (*shape, sums.shape[-1])), chosen, -1)[..., 0]
-            if x.size > 1 or not i
+            if x.size != 1 or not i
             else x.reshape(())
             for i, x in enumerate(law.args)
         ]

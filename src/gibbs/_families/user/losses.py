@@ -12,7 +12,7 @@ import numpy as np
 from gibbs._backends.formula import Formula
 from gibbs._base.arrays import Values
 from gibbs._base.storage import FORMAT, State
-from gibbs._distribution.distribution import Loss
+from gibbs._distribution.distribution import Distribution, Loss
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SHAPE
 from gibbs._families.base import ScalarLoss
@@ -135,3 +135,10 @@ class NormLoss(UserLoss):
         parameters = (VECTOR_F, SCALE._replace(per_sample=True), *shapes)
         energy = NormEnergy(self._definition, self._points, shapes)
         return Family(self._constructor, Vectors(), parameters, energy, radial=energy.radial)
+
+    def _coordinate(self, args: tuple[Values, ...], j: int) -> Distribution:
+        from gibbs._families.user.marginal import coordinate_loss
+
+        f, scale, *shapes = args
+        shape = dict(zip(self._shape, shapes, strict=True))
+        return coordinate_loss(self, np.shape(f)[-1]).given(f[..., j], scale=scale, **shape)  # type: ignore[index, arg-type]

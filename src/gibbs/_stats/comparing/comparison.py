@@ -53,7 +53,8 @@ def compare(
     ------
     ValueError
         If a log-probability is NaN or infinite, or the lengths differ. The message names the model and row.
-        Also if one group holds more than two thirds of the rows.
+        Also if one group holds more than two thirds of the rows, or if `cross_validate` has recorded that one
+        model gives a row a probability, and another gives it a density.
 
     Examples
     --------

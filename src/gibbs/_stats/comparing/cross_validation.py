@@ -29,7 +29,7 @@ def cross_validate(
     train : callable
         ``train(X, y)`` returns a function from new X to a Distribution, as ``gibbs.fit(...).given`` is.
     X, y : array_like, data frame, sparse matrix or list
-        Rows on the first axis. ``train`` gets them in their own type.
+        Rows on the first axis. ``train`` gets them in their own type. ``y`` may be `Censored`.
     cv : int, splitter or iterable of (train, test)
         A number of random folds, a scikit-learn splitter, or pairs of row numbers.
     groups : array_like, optional
@@ -59,11 +59,11 @@ def cross_validate(
     ((300,), 't')
     """
     n = count_rows(X, y)
-    total, times = np.zeros(n), np.zeros(n)
+    total, times, densities = np.zeros(n), np.zeros(n), np.zeros(n, np.intp)
     folds = []
     for index, (training, test) in enumerate(make_splits(cv, X, y, groups, own_generator(rng))):
         try:
-            (log_prob,) = train_and_score(train, X, y, training, test)
+            ((log_prob, counted),) = train_and_score(train, X, y, training, test)
         except Exception as error:
             error.add_note(
                 f"This happened in fold {index} of cross_validate, with {len(training)} training rows."
@@ -71,6 +71,7 @@ def cross_validate(
             raise
         np.add.at(total, test, log_prob)
         np.add.at(times, test, 1)
+        densities[test] = -1 if counted is None else counted
         mean, stderr = mean_and_stderr(log_prob)
         counts = {"fold": index, "n_train": len(training), "n_test": len(test)}
         folds.append(counts | {"log_likelihood": mean, "stderr": stderr})
@@ -78,6 +79,7 @@ def cross_validate(
     result = (total[rows] / times[rows]).view(CrossValidation)
     result.rows, result._n_data, result._folds = rows, n, folds
     result._groups = None if groups is None else encode_groups(groups, n)
+    result._densities = densities[rows] if densities.min() >= 0 else None
     result._labels = Labels().check(X=X, y=y)
     return result
 
@@ -105,6 +107,8 @@ class CrossValidation(Result, np.ndarray):  # type: ignore[misc]
     _n_data: int
     _folds: list[dict[str, float]]
     _groups: Indices | None
+    # As in `Scored`.
+    _densities: Indices | None = None
     _labels = Labels()
 
     @property
@@ -127,11 +131,12 @@ class CrossValidation(Result, np.ndarray):  # type: ignore[misc]
 
     def _arguments(self) -> State:
         known = {"rows": self.rows, "n_data": self._n_data, "folds": self._folds, "groups": self._groups}
-        return {"log_prob": np.asarray(self), **known}
+        return {"log_prob": np.asarray(self), "densities": self._densities, **known}
 
     def _restore(self, arguments: State) -> None:
         self[...], self.rows = arguments["log_prob"], arguments["rows"]
         self._n_data, self._folds, self._groups = arguments["n_data"], arguments["folds"], arguments["groups"]
+        self._densities = arguments.get("densities")
 
     def __deepcopy__(self, memo: object = None) -> CrossValidation:
         other = self.copy()

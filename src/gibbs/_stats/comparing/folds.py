@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Protocol, TypeAlias, cast
+from typing import NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._base.arrays import Array
 from gibbs._base.frames import Data, as_frame, take
 from gibbs._base.labels import Labels
-from gibbs._distribution.distribution import Distribution
+from gibbs._distribution.distribution import Distribution, unsmoothed
+from gibbs._model.loss import family_of
 from gibbs._stats.inputs import (
     Floats,
     Indices,
     as_floats,
+    as_outcomes,
     encode_groups,
     require_count,
 )
+from gibbs._stats.kinds import is_mass
 
 Pairs: TypeAlias = Iterable[tuple[ArrayLike, ArrayLike]]
 Train: TypeAlias = Callable[..., Callable[..., Distribution]]
@@ -107,7 +111,14 @@ def _checked_rows(rows: ArrayLike, n: int) -> Indices:
     return array.astype(np.intp, copy=False)
 
 
-def train_and_score(train: Train, X: Data, y: Data, rows: Indices, *scored: Indices) -> list[Floats]:
+class Scored(NamedTuple):
+    """Each row's log-probability, and how many of its outcomes have a density, if that is known."""
+
+    log_prob: Floats
+    densities: Array | None
+
+
+def train_and_score(train: Train, X: Data, y: Data, rows: Indices, *scored: Indices) -> list[Scored]:
     """Train on ``rows``, and return the log-probability of each row in each set of ``scored``."""
     if not callable(train):
         raise TypeError(f"train must be a function of (X, y), not {type(train).__name__}")
@@ -120,13 +131,16 @@ def train_and_score(train: Train, X: Data, y: Data, rows: Indices, *scored: Indi
     return [_log_prob_per_row(predict(take(X, part)), take(y, part), len(part)) for part in scored]
 
 
-def _log_prob_per_row(p: Distribution, y: ArrayLike, n: int) -> Floats:
+def _log_prob_per_row(p: Distribution, y: ArrayLike, n: int) -> Scored:
     if not hasattr(p, "log_prob"):
         raise TypeError(
             "the function that train returns must give a Distribution, such as loss.given(f, scale=s), "
             f"but it gave a {type(p).__name__}"
         )
-    values = as_floats(p.log_prob(y), "log_prob(y)")
+    values = as_floats((unsmoothed(p) if isinstance(p, Distribution) else p).log_prob(y), "log_prob(y)")
     if values.shape[:1] != (n,):
         raise ValueError(f"log_prob(y) on {n} rows has shape {values.shape}: it needs a value for each row")
-    return values.reshape(n, -1).sum(axis=1)
+    densities = None
+    if isinstance(p, Distribution):
+        densities = (~is_mass(family_of(p.loss).support, as_outcomes(y))).reshape(n, -1).sum(axis=1)
+    return Scored(values.reshape(n, -1).sum(axis=1), densities)

@@ -77,7 +77,7 @@ def learning_curve(
                     "If that is too few, choose sizes=."
                 )
                 raise
-            surprise[:, step, fold] = [-log_prob.mean() for log_prob in scores]
+            surprise[:, step, fold] = [-scored.log_prob.mean() for scored in scores]
     return LearningCurve(counts[first:], surprise[0, first:], surprise[1, first:], refusal)
 
 

@@ -41,6 +41,7 @@ def read_scores(
     n = _common_length(runs)
     for name, values in runs.items():
         _refuse_non_finite(name, values, rows)
+    densities = _common_densities(parts, runs, rows)
 
     def on_held_out_rows(values: ArrayLike) -> ArrayLike:
         """Accept a value for every row of the data, though a splitter held out only some."""
@@ -55,6 +56,8 @@ def read_scores(
         term = as_floats(on_held_out_rows(given), label)
         if term.shape not in ((), (n,)):
             raise ValueError(f"{label} must be a number or have shape ({n},), not {term.shape}")
+        if densities is not None:  # a change of variable leaves a probability as it is
+            term = np.where(densities > 0, term, 0.0)
         require_finite(np.atleast_1d(term), label)
         runs[name] = runs[name] + term
 
@@ -101,6 +104,31 @@ def _common_origin(parts: Mapping[str, list[ArrayLike]]) -> CrossValidation | No
                 "use the same data and the same splitter, with a fixed random_state"
             )
     return max((run for _, run in found), key=lambda run: run._groups is not None, default=None)
+
+
+def _common_densities(
+    parts: Mapping[str, list[ArrayLike]], runs: Mapping[str, Floats], rows: Indices | None
+) -> Indices | None:
+    """Return how many densities each row has, if a cross-validation says and no model contradicts it."""
+    known = [(name, getattr(run, "_densities", None)) for name, own in parts.items() for run in own]
+    known = [(name, counts) for name, counts in known if counts is not None]
+    if rows is None or not known:
+        return None
+    first, counts = known[0]
+    differences = [(name, own - counts) for name, own in known[1:]]
+    # No probability has a log above 0.
+    differences += [
+        (name, 1 * ((values.max(axis=0) > 1e-6) & (counts == 0))) for name, values in runs.items()
+    ]
+    for name, more in differences:
+        for row in np.flatnonzero(more)[:1]:
+            density, mass = (name, first) if more[row] > 0 else (first, name)
+            raise ValueError(
+                f"{density!r} gives row {rows[row]} a density and {mass!r} gives it a probability, which "
+                "cannot be compared. Give both the same masses, with Hurdle for zeros or support=Integers() "
+                "for counts, or score a density on ranges, as Censored(y - 0.5, y + 0.5)"
+            )
+    return counts
 
 
 def _stack_runs(name: str, parts: list[ArrayLike]) -> Floats:

@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gibbs._stats.result import SIGNIFICANCE
 
 from .evidence import Check, Evidence
 
 # These fail under nearly any fault, so they speak only when no check names a cause.
 _GENERAL = ("uniform PIT", "coverage", "outliers", "reliability")
+_TO_TRY = {
+    "positive": "Gamma, LogNormal, Weibull or Transformed(StudentT(), np.log)",
+    "zero or positive": "Tweedie, or a Hurdle around Gamma or LogNormal",
+    "shares": "Beta, or a Transformed loss on the logit of y",
+    "counts": "NegativeBinomial, alone or ZeroInflated",
+    "levels": "Ordinal, or a real loss with support=Integers(low, high)",
+    "binary": "BinaryCrossEntropy",
+}
+_MASSES = {"counts": "counts", "binary": "only 0 and 1", "zero or positive": "exact zeros"}
 
 
 def findings(evidence: Evidence, adjusted: list[float]) -> list[str]:
     """Return up to three sentences, with the fault to mend first at the front."""
     failed = [check for check, p in zip(evidence.checks, adjusted, strict=True) if p < SIGNIFICANCE]
+    is_density = evidence.outcome == "real" and evidence.assumed != "zero or positive"
+    if failed and is_density and evidence.seen in _MASSES:
+        fault = f"y holds {_MASSES[evidence.seen]}, to which a density gives no probability"
+        return [f"The model's outcome is continuous, but {fault}: try {_TO_TRY[evidence.seen]}."]
     if failed and failed[0].kind == "support":
         return [_sentence(failed[0], evidence)]
     # A bootstrap can flag a mean or spread that the fit holds very near its ideal. The cause is the shape.
@@ -41,7 +56,7 @@ def _sentence(check: Check, evidence: Evidence) -> str:
     if evidence.outcome == "class":
         return _about_classes(check)
     if check.covariate is not None:
-        return _about_groups(check, evidence.outcome)
+        return _about_groups(check, evidence)
     if check.kind == "correlation":
         advice = "use Mahalanobis, and learn its covariance"
         if evidence.outcome == "discrete":
@@ -52,27 +67,44 @@ def _sentence(check: Check, evidence: Evidence) -> str:
             f"The predictions are too {'low' if check.value > 0 else 'high'} on average, by "
             f"{abs(check.value):.2f} standard deviations: add an intercept, or look for a shift in the data."
         )
-    return _about_counts(check) if evidence.outcome == "discrete" else _about_reals(check)
+    if check.kind == "zeros":
+        advice = "try Hurdle, with its zero learned"
+        if check.value > (check.expected or 0) and evidence.outcome == "discrete":
+            advice = "try ZeroInflated or Hurdle, with its zero learned"
+            advice += ", or NegativeBinomial" * (evidence.assumed == "counts" and not evidence.spread)
+        return (
+            f"{check.value:.1%} of the outcomes are 0, but the model expects {check.expected:.1%}: {advice}."
+        )
+    return _about_reals(check, evidence) if evidence.assumed == "real" else _about_others(check, evidence)
 
 
-def _about_groups(check: Check, outcome: str) -> str:
+def _about_groups(check: Check, evidence: Evidence) -> str:
     if check.kind == "location":
         return (
             f"The errors have a pattern along the {check.covariate} (group means differ by "
             f"{check.value:.2f} standard deviations): give the model more features or more flexibility."
         )
-    advice = "let the model predict its scale (scale_X= in fit), or model a transform such as log y"
+    name = evidence.spread or "spread"
+    advice = f"let the model predict its {name}"
+    if evidence.spread:
+        advice += f" ({'scale_X' if name == 'scale' else 'shape_X'}= in fit)"
     if check.covariate == "output":
-        advice = "give each output its own scale"
-    elif outcome == "discrete":
-        advice = "use a loss with a dispersion shape (from_loss on Integers), and predict that too"
+        advice = f"give each output its own {name}"
+    elif evidence.outcome == "discrete" and not evidence.spread:
+        advice = f"try {_TO_TRY[evidence.assumed]}"
+    elif evidence.assumed == "real":
+        advice += f", or try {_TO_TRY[evidence.seen]}" if evidence.seen in _TO_TRY else ""
     return (
         f"The spread of the errors varies with the {check.covariate}, by a factor of {check.value:.1f} "
         f"beyond what the model expects: {advice}."
     )
 
 
-def _about_reals(check: Check) -> str:
+def _about_reals(check: Check, evidence: Evidence) -> str:
+    if check.kind == "skew" and (
+        evidence.seen == "shares" or (evidence.seen == "positive" and check.value > 0)
+    ):
+        return _about_others(check, replace(evidence, assumed=evidence.seen))
     if check.kind == "spread":
         return (
             f"The scale is too {'small' if check.value > 1 else 'large'} (the residuals have sd "
@@ -100,10 +132,22 @@ def _about_reals(check: Check) -> str:
     return "The errors do not have the shape that the loss assumes: see plot(), and try rank_losses."
 
 
-def _about_counts(check: Check) -> str:
+def _about_others(check: Check, evidence: Evidence) -> str:
+    advice = f"try {_TO_TRY[evidence.assumed]}" + ", and let rank_losses choose" * (
+        evidence.assumed != "levels"
+    )
     if check.kind == "spread":
         fault = (
             f"are {'over' if check.value > 1 else 'under'}dispersed (residual sd {check.value:.3g}, not 1)"
+        )
+        if evidence.spread:
+            advice = f"learn the {evidence.spread} on held-out rows with fit_noise"
+        elif check.value < 1 and evidence.assumed == "counts":
+            advice = "try a real loss with support=Integers(0), and learn its scale"
+    elif check.kind == "outliers":
+        fault, advice = (
+            f"have an outlier {check.value:.1f} standard deviations out",
+            f"check the rows listed below, or {advice}",
         )
     elif check.kind == "tails":
         fault = f"have {'heavier' if check.value > 0 else 'lighter'} tails than the loss assumes"
@@ -111,7 +155,7 @@ def _about_counts(check: Check) -> str:
         fault = f"are more skewed to the {'right' if check.value > 0 else 'left'} than the loss assumes"
     else:
         fault = "do not have the shape that the loss assumes"
-    return f"The outcomes {fault}: try a loss with a learned scale or shape, and support=Integers(0)."
+    return f"The outcomes {fault}: {advice}."
 
 
 def _about_classes(check: Check) -> str:

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special, stats
 
-from gibbs._base.arrays import Array, Seed, convert
+from gibbs._base.arrays import Array, Seed, broadcast_shape
 from gibbs._base.errors import NoMaximumError
-from gibbs._base.frames import take
+from gibbs._base.frames import Data, take
+from gibbs._base.labels import Labels
 from gibbs._base.progress import Progress
-from gibbs._distribution.distribution import Distribution
+from gibbs._core import Argument
+from gibbs._distribution.distribution import Distribution, coordinates
 from gibbs._distribution.likelihood import batch_of, labels_of, own_axes
+from gibbs._families.mahalanobis import Mahalanobis
+from gibbs._model.censored import Censored, Observed, Outcome, ends, mapped
 from gibbs._model.support import onto_support
 from gibbs._stats.inputs import (
     Floats,
     Indices,
+    as_outcomes,
     first_index,
     own_generator,
     require_count,
@@ -27,10 +33,14 @@ from gibbs._stats.predictions import differ_in_unit_axes, refuse_probabilities
 from .covariates import By, check_by
 from .diagnosis import Diagnosis
 from .evidence import sidak
-from .examine import examine
+from .examine import examine, with_rootogram
+from .peers import Peer
+from .residuals import quantile_residuals
+
+_IMPUTATIONS = 10
 
 
-def diagnose(p: Distribution, y: ArrayLike, *, by: By = None, rng: Seed = None) -> Diagnosis:
+def diagnose(p: Distribution | Data, y: Outcome, *, by: By = None, rng: Seed = None) -> Diagnosis:
     """Check whether held-out outcomes follow the distribution that a model gives them.
 
     If they do, ``cdf(y)`` is uniform, overall and within any group of the inputs. The rows are taken to be
@@ -38,15 +48,15 @@ def diagnose(p: Distribution, y: ArrayLike, *, by: By = None, rng: Seed = None) 
 
     Parameters
     ----------
-    p : Distribution
-        The model's predictions, as from ``loss.given(f, scale=s)``.
-    y : array_like
+    p : Distribution or scipy.stats distribution
+        The model's predictions, as from ``loss.given(f, scale=s)`` or ``scipy.stats.gamma(a, scale=s)``.
+    y : array_like or Censored
         The observed outcomes: numbers, vectors, counts or class labels.
     by : array_like, dict or data frame, optional
         A group label or a continuous covariate for each row, or several as columns. It must not be computed
         from ``y``. By default the prediction, and the scale if each row has its own; ``{}`` for none.
     rng : int or numpy.random.Generator, optional
-        Randomises the transform of discrete outcomes.
+        Randomises the transform within a mass: a count, a class, a mass at 0 or a censored range.
 
     Returns
     -------
@@ -61,31 +71,42 @@ def diagnose(p: Distribution, y: ArrayLike, *, by: By = None, rng: Seed = None) 
     >>> gibbs.diagnose(gibbs.StudentT(df=4).given(0.0), y).pvalue > 0.05
     True
     """
-    if not isinstance(p, Distribution):
-        raise TypeError(f"p must be a Distribution, such as loss.given(f, scale=s), not {type(p).__name__}")
-    batch, outcomes = batch_of(p), np.asarray(convert("y", y))
-    own, loop = own_axes(batch, outcomes) and outcomes.shape[-1:] != (1,), batch.loop_shape
-    is_column = not own and not batch.family.has_vectors and differ_in_unit_axes(outcomes.shape, loop)
-    first = -len(loop) if is_column else own - outcomes.ndim
-    labels = check_by(labels_of(p).shifted(-first).meet("y", y), by)
-    if is_column and outcomes.ndim < len(loop) and batch.family.is_scalar:
-        args = (
-            np.broadcast_to(a, loop).reshape(outcomes.shape) if np.ndim(a) else a for a in batch.aligned()
+    if type(p).__name__ == "multivariate_normal_frozen":
+        p = Mahalanobis(p.cov).given(p.mean)  # type: ignore[union-attr]
+    outcomes = as_outcomes(y)
+    if isinstance(p, Distribution):
+        batch, name = batch_of(p), type(p.loss).__name__
+        own, loop = own_axes(batch, outcomes) and outcomes.shape[-1:] != (1,), batch.loop_shape
+        is_column = not own and not batch.family.has_vectors and differ_in_unit_axes(outcomes.shape, loop)
+        first = -len(loop) if is_column else own - len(outcomes.shape)
+        labels = labels_of(p).shifted(-first)
+        if is_column and len(outcomes.shape) < len(loop) and not batch.family.has_classes:
+            p = coordinates(p)[tuple(0 if n == 1 else slice(None) for n in loop)]
+            p, loop = Distribution(p.loss, batch_of(p).args, 0), p.batch_shape
+        if not isinstance(outcomes, Censored):
+            outcomes = onto_support(outcomes, batch.family.support)
+    else:
+        p = Peer(p)
+        name, loop, labels = p.name, p.batch_shape, Labels()
+        is_column = differ_in_unit_axes(outcomes.shape, loop)
+        broadcast_shape(
+            (Argument("y"), Argument("p")),
+            (ends(outcomes)[0], np.broadcast_to(0, outcomes.shape if is_column else loop)),
         )
-        p = Distribution(p.loss, tuple(args), 0)
-    elif is_column:
-        outcomes = outcomes.reshape(loop)
-    with labels.naming_columns():
-        evidence = examine(p, onto_support(outcomes, batch.family.support), by, own_generator(rng))
-    refuse_probabilities(batch.family, outcomes, np.asarray(batch_of(p).args[0]))
+    if is_column or isinstance(outcomes, Censored):
+        outcomes = mapped(outcomes, lambda x: x.reshape(loop if is_column else x.shape))
+    with check_by(labels.meet("y", y), by).naming_columns():
+        evidence = examine(p, outcomes, by, own_generator(rng))
+    if evidence.outcome == "class":
+        refuse_probabilities(batch.family, ends(outcomes)[0], np.asarray(batch.args[0]))
     adjusted = [sidak(check.pvalue, len(evidence.checks)) for check in evidence.checks]
-    return Diagnosis(evidence, adjusted, type(p.loss).__name__)
+    return Diagnosis(with_rootogram(evidence, p, outcomes), adjusted, name)
 
 
 def diagnose_estimated(
     p: Distribution,
-    y: ArrayLike,
-    refit: Callable[[Array, Indices | None], Distribution],
+    y: Observed,
+    refit: Callable[[Observed, Indices | None], Distribution],
     *,
     weights: ArrayLike | None = None,
     by: By = None,
@@ -103,9 +124,14 @@ def diagnose_estimated(
     rows = None
     if weights is not None:
         rows = _repeated_rows(np.asarray(weights, float))
-        y, by = np.asarray(y)[rows], _repeated_by(by, rows, np.size(weights))
+        y, by = y[rows], _repeated_by(by, rows, np.size(weights))
         p = refit(y, rows)
-    evidence = examine(p, y, by, generator)
+    if isinstance(y, Censored):
+        log_prob, y = p.log_prob(y), _completed(p, y, lambda y: refit(y, rows), generator)
+        evidence = examine(p := refit(y, rows), y, by, generator)
+        evidence.log_prob = log_prob
+    else:
+        evidence = with_rootogram(examine(p, y, by, generator), p, y)
     table = [[check.pvalue for check in evidence.checks]]
     with Progress("diagnose", progress) as report:
         for done in range(n_resamples):
@@ -123,6 +149,23 @@ def diagnose_estimated(
             "too few to calibrate the checks: use gibbs.diagnose on held-out rows"
         )
     return Diagnosis(evidence, _calibrated(np.array(table)), type(p.loss).__name__, len(table) - 1, rows)
+
+
+def _completed(
+    p: Distribution, y: Censored, refit: Callable[[Array], Distribution], rng: np.random.Generator
+) -> Array:
+    """Draw each censored outcome within its range, since how others would be censored is not known.
+
+    Draws from the estimate itself would fit it too well. Alternating them with draws of the parameters, as in
+    Tanner and Wong's data augmentation, makes them like outcomes that were never censored.
+    """
+    for _ in range(_IMPUTATIONS):
+        z, each = quantile_residuals(p, y, rng), coordinates(p)
+        drawn = np.where(z < 0, each.icdf(special.ndtr(z)), each.isf(special.ndtr(-z)))
+        exact = np.clip(drawn, y.low, y.high)
+        with contextlib.suppress(NoMaximumError):
+            p = refit(_simulate(refit(exact), z, rng))
+    return exact
 
 
 def _simulate(p: Distribution, residuals: Floats, rng: np.random.Generator) -> Array:

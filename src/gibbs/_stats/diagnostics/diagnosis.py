@@ -36,7 +36,7 @@ class Diagnosis(Result):
         The number of outcomes checked.
     pit, residuals : ndarray
         The probability integral transform, uniform under the model, and its normal quantiles. Both are
-        randomised for discrete outcomes, and NaN for an ignored label.
+        randomised within a mass or a censored range, and NaN for an ignored label.
     coverage : dict of level to float
         The share of the outcomes in each central interval.
     skew, tail_excess : float
@@ -45,6 +45,8 @@ class Diagnosis(Result):
         The ten rows with the highest surprise, -log p, highest first.
     groups : list of dict
         A summary of each group of each covariate.
+    rootogram : list of dict
+        How many counts are ``observed`` and ``expected`` from ``low`` to ``high``, in up to 10,000 rows.
     reliability : list of dict
         For classes, the predicted and observed frequency in bins of equal count: of class 1 where there are
         two classes, else of the likeliest class.
@@ -71,6 +73,7 @@ class Diagnosis(Result):
         self.coverage = evidence.coverage
         self.skew, self.tail_excess = evidence.value("skew"), evidence.value("tails")
         self.groups, self.reliability = evidence.groups, evidence.reliability
+        self.rootogram = evidence.rootogram
         self.calibration_error = evidence.value("reliability")
         self._figure_size = (9.0, 4.0) if evidence.outcome == "class" else (9.0, 7.0)
 
@@ -107,6 +110,7 @@ class Diagnosis(Result):
             "surprising_rows": [{"row": row, "surprise": nats} for row, nats in self.surprising_rows.items()],
             "groups": [dict(group) for group in self.groups],
             "reliability": [dict(row) for row in self.reliability],
+            "rootogram": [dict(row) for row in self.rootogram],
         }
 
     def _report(self) -> Report:
@@ -168,7 +172,10 @@ class Diagnosis(Result):
             plots.pit_histogram(right, special.ndtr(z))
             return
         (histogram, qq), (pit, scatter) = figure.subplots(2, 2)
-        plots.residual_histogram(histogram, z)
+        if self.rootogram:
+            plots.rootogram(histogram, self.rootogram)
+        else:
+            plots.residual_histogram(histogram, z)
         plots.qq(qq, z)
         plots.pit_histogram(pit, special.ndtr(z))
         name = self._worst_covariate()

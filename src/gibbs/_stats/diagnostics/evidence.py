@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from gibbs._stats.inputs import Floats
+from gibbs._stats.kinds import Kind
 
 from .covariates import Covariate
 
@@ -46,6 +47,11 @@ class Evidence:
     coverage: dict[float, float] = field(default_factory=dict)
     reliability: list[Bin] = field(default_factory=list)
     binary: bool = False
+    # What the model takes y for, what its values look like, and the parameter that sets the model's spread.
+    assumed: Kind = "real"
+    seen: Kind = "real"
+    spread: str | None = "scale"
+    rootogram: list[Bin] = field(default_factory=list)
 
     def value(self, kind: str) -> float | None:
         """Return the measure of the check of this kind on all rows, if it was made."""

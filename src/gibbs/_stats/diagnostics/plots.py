@@ -31,6 +31,27 @@ def residual_histogram(axes: Axes, z: Floats) -> None:
     axes.legend(frameon=False, fontsize="small")
 
 
+def rootogram(axes: Axes, bars: list[Bin]) -> None:
+    """Tukey's: each observed frequency hangs from the expected one, and should end near 0."""
+    low, high, observed, expected = (
+        np.array([bar[key] for bar in bars]) for key in ("low", "high", "observed", "expected")
+    )
+    width = high[0] - low[0] + 1
+    centres, top = low + (width - 1) / 2, np.sqrt(expected)
+    # The root of a count has a standard deviation of at most about ½.
+    axes.axhspan(-0.98, 0.98, color=BAND, label="95% band, pointwise")
+    axes.bar(
+        centres, -np.sqrt(observed), 0.85 * width, top, color=BARS, edgecolor=DATA, lw=0.5, label="observed"
+    )
+    axes.plot(centres, top, "o-", color=MODEL, markersize=3, linewidth=1, label="expected")
+    axes.axhline(0, color="k", linewidth=0.8)
+    axes.use_sticky_edges = False
+    axes.locator_params(axis="x", integer=True)
+    rest = f" (the last bar is {low[-1]:.0f} or more)" if high[-1] == np.inf else ""
+    axes.set(xlabel=f"count{rest}", ylabel="√frequency")
+    axes.legend(frameon=False, fontsize="small")
+
+
 def qq(axes: Axes, z: Floats) -> None:
     """Sorted residuals against normal quantiles, with the 95% band of each order statistic."""
     n = len(z)

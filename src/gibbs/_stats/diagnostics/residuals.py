@@ -6,25 +6,41 @@ import numpy as np
 from scipy import linalg, special
 
 from gibbs._algorithms.quantiles import dispatch
+from gibbs._algorithms.special import log_complement
 from gibbs._distribution.distribution import Distribution
 from gibbs._distribution.likelihood import batch_of
+from gibbs._model.censored import Observed, ends
 from gibbs._model.loss import family_of
+from gibbs._model.support import Support
 from gibbs._native.table import CDF, LOG_SF
 from gibbs._stats.inputs import Floats
+from gibbs._stats.kinds import is_mass
+
+from .peers import Peer
 
 
-def quantile_residuals(p: Distribution, y: Floats, rng: np.random.Generator) -> Floats:
-    """Return a residual for each coordinate of each real or counted outcome."""
-    family, (f, *others), _ = batch_of(p)
-    if family.has_covariance:
-        return _whitened(p, y)
-    if family.has_vectors:
-        return _radial(p, y)
-    coordinates = Distribution(p.loss, (np.asarray(f, float), *others), 0)
-    if not family.support.is_discrete:
-        return normal_score(coordinates.log_cdf(y), coordinates.log_sf(y))
-    below = coordinates.log_cdf(np.nextafter(y, -np.inf))
-    return randomised_score(below, coordinates.log_prob(y), coordinates.log_sf(y), rng)
+def quantile_residuals(p: Distribution | Peer, y: Observed, rng: np.random.Generator) -> Floats:
+    """Return a residual for each coordinate of each outcome. It is random where that has a mass."""
+    high = ends(y)[1]
+    if isinstance(p, Distribution) and (family := family_of(p.loss)).has_vectors:
+        return (_whitened if family.has_covariance else _radial)(p, high)
+    each, masses = each_coordinate(p), is_mass(support_of(p), y)
+    log_cdf, log_sf = each.log_cdf(high), each.log_sf(high)
+    if not masses.any():
+        return normal_score(log_cdf, log_sf)
+    at = np.where(masses, each.log_prob(y), -np.inf)
+    with np.errstate(all="ignore"):
+        below = log_cdf + log_complement(np.fmin(at - log_cdf, 0))
+    return randomised_score(below, at, log_sf, rng)
+
+
+def support_of(p: Distribution | Peer) -> Support:
+    return p.support if isinstance(p, Peer) else family_of(p.loss).support
+
+
+def each_coordinate(p: Distribution | Peer) -> Distribution | Peer:
+    """In float64 and in memory, with no event axes."""
+    return p if isinstance(p, Peer) else Distribution(p.loss, tuple(aligned_arguments(p)), 0)
 
 
 def normal_score(log_cdf: Floats, log_sf: Floats) -> Floats:
