@@ -38,7 +38,8 @@ def rootogram(p: Distribution | Peer, y: Floats) -> list[Bin]:
     edges = first - 1 + width * np.arange(math.ceil((last - first + 1) / width) + 1.0)
     # A grid lets the edges share each row's sums, and pieces of it bound the memory.
     pieces = np.array_split(edges, min(len(edges), math.ceil(len(edges) * math.prod(p.batch_shape) / 2**20)))
-    grids = (p.cdf(piece.reshape(-1, *[1] * len(p.batch_shape))) for piece in pieces)
+    cdf = (p[None] if isinstance(p, Distribution) else p).cdf
+    grids = (cdf(piece.reshape(-1, *[1] * len(p.batch_shape))) for piece in pieces)
     below = np.concatenate([grid.reshape(len(grid), -1).mean(axis=1) for grid in grids])
     expected = y.size * np.maximum(np.diff(below, append=1), 0)
     observed = np.bincount(np.searchsorted(edges, y.ravel()) - 1, minlength=len(edges))

@@ -34,7 +34,7 @@ class Peer:
                 f"with its parameters, which is scalar or multivariate_normal; got {type(p).__name__}"
             )
         self._p, self._log_prob = p, p.logpmf if is_discrete else p.logpdf
-        low, high = p.support()
+        low, high = (np.asarray(end, float) for end in p.support())
         limits = np.fmin.reduce(low, None, initial=np.inf), np.fmax.reduce(high, None, initial=-np.inf)
         if not limits[0] <= limits[1]:
             raise ValueError(f"p has parameters outside the domain of {self.name}")
