@@ -106,6 +106,17 @@ CASES = {
         {"f": normal(6), "cuts": positive(6, 2).cumsum(1)},
         (6,),
     ),
+    "gamma": (gibbs.Gamma(), positive(6), {"f": normal(6), "concentration": positive(6)}, (6,)),
+    "weibull": (gibbs.Weibull(), positive(6), {"f": normal(6), "scale": positive(6)}, (6,)),
+    "log_normal": (gibbs.LogNormal(), positive(6), {"f": normal(6)}, (6,)),
+    "beta": (gibbs.Beta(5.0), 1 / positive(6), {"f": normal(6) / 4}, (6,)),
+    "negative_binomial": (
+        gibbs.NegativeBinomial(),
+        np.arange(6),
+        {"f": normal(6), "theta": positive(6)},
+        (6,),
+    ),
+    "binomial": (gibbs.Binomial(), np.arange(6), {"f": normal(6), "trials": np.arange(6) + 2}, (6,)),
     "empty": (gibbs.Huber(), normal(0), {"f": normal(0)}, (0,)),
 }
 
@@ -124,7 +135,7 @@ def test_likelihood_and_gradients(name, reduce):
     wrt = (
         "f",
         *(("scale",) if loss._family.has_scale else ()),
-        *loss.shape,
+        *(shape for shape in loss.shape if shape != "trials"),
         *(("y",) if y.dtype.kind == "f" else ()),
     )
 
@@ -175,7 +186,7 @@ def test_probabilities_and_quantiles():
     assert_lazy_and_same(lazy.integrate_partition().log_z, eager.log_partition(), rtol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["per_sample", "inflated", "ordinal", "mixture", "mixtures"])
+@pytest.mark.parametrize("name", ["per_sample", "weibull", "inflated", "ordinal", "mixture", "mixtures"])
 @pytest.mark.parametrize("reduce", [None, "mean"])
 def test_censored_outcomes(name, reduce):
     loss, low, arguments, shape = CASES[name]

@@ -37,6 +37,19 @@ def true_model(kind, rng, n):
         return gibbs.ZeroInflated(gibbs.AbsoluteError(), 0.3).given(f), rng.laplace(f) * kept
     if kind == "tweedie":
         return gibbs.Tweedie().given(f), rng.gamma(rng.poisson(2 * np.exp(f / 2)), np.exp(f / 2) / 2)
+    if kind == "amounts":
+        return gibbs.Gamma(0.5).given(f), rng.gamma(0.5, 2 * np.exp(f))
+    if kind == "times":
+        return gibbs.Weibull().given(f, scale=0.5), np.exp(f) * rng.weibull(2, n)
+    if kind == "log-normal":
+        return gibbs.LogNormal().given(f), rng.lognormal(f)
+    if kind == "shares":
+        return gibbs.Beta(5.0).given(f), rng.beta(5 * special.expit(f), 5 * special.expit(-f))
+    if kind == "overdispersed":
+        return gibbs.NegativeBinomial(2.0).given(f), rng.negative_binomial(2, 2 / (2 + np.exp(f)))
+    if kind == "successes":
+        trials = rng.integers(1, 9, n)
+        return gibbs.Binomial(trials).given(f), rng.binomial(trials, special.expit(f))
     if kind == "ordinal":
         return gibbs.Ordinal([-1, 0.5]).given(f), np.searchsorted([-1, 0.5], rng.logistic(f))
     if kind == "mixture":
@@ -64,12 +77,13 @@ KINDS = [
     "scipy",
     "scipy counts",
 ]
-KINDS += [f"censored {kind}" for kind in ("inflated", "hurdle", "mixture", "scipy")]
+KINDS += ["amounts", "log-normal", "shares", "overdispersed", "successes"]
+KINDS += [f"censored {kind}" for kind in ("times", "inflated", "hurdle", "mixture", "scipy")]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_transform_is_uniform_under_the_model(kind):
-    result = gibbs.diagnose(*true_model(kind, np.random.default_rng(0), 4000), rng=0)
+    result = gibbs.diagnose(*true_model(kind, np.random.default_rng(0), 12_000), rng=0)
     assert stats.kstest(result.pit, "uniform").pvalue > 0.005 and result.pvalue > 0.005
     assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
 
@@ -127,6 +141,7 @@ def test_advice_suits_the_kind_of_y():
         (NORMAL.given(2.0, scale=2.0), amounts, "Gamma"),
         (NORMAL.given(2.0, scale=2.0), amounts * kept, "Tweedie"),
         (NORMAL.given(2.0, scale=2.0), rng.poisson(2, 2000), "holds counts"),
+        (gibbs.Gamma(4.0).given(np.log(2)), amounts, "learn the concentration"),
         (LOG_LAPLACE.given(0.5), amounts * kept, "Hurdle"),
         (gibbs.Hurdle(LOG_LAPLACE, 0.2).given(0.0), np.exp(rng.laplace(size=2000)) * kept, "expects 20.0%"),
     ]:

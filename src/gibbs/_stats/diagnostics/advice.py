@@ -39,6 +39,9 @@ def findings(evidence: Evidence, adjusted: list[float]) -> list[str]:
     def precedence(check: Check) -> tuple[bool, bool, float]:
         # Mixing unlike groups distorts the pooled shape, and skew brings kurtosis with it: causes go first.
         is_structure = check.covariate is not None or check.kind == "correlation"
+        # Wrong zeros, or a dispersion that is tied to the mean, in turn make groups differ.
+        is_tied = check.kind == "zeros" or (check.kind == "spread" and evidence.outcome == "discrete")
+        is_structure |= is_tied and check.pvalue <= min(other.pvalue for other in specific)
         return not is_structure or evidence.outcome == "class", skewed and check.kind == "tails", check.pvalue
 
     first_of_kind: dict[tuple[str, bool], Check] = {}

@@ -38,6 +38,7 @@ def rootogram(axes: Axes, bars: list[Bin]) -> None:
     )
     width = high[0] - low[0] + 1
     centres, top = low + (width - 1) / 2, np.sqrt(expected)
+    axes.use_sticky_edges = False
     # The root of a count has a standard deviation of at most about ½.
     axes.axhspan(-0.98, 0.98, color=BAND, label="95% band, pointwise")
     axes.bar(
@@ -45,7 +46,6 @@ def rootogram(axes: Axes, bars: list[Bin]) -> None:
     )
     axes.plot(centres, top, "o-", color=MODEL, markersize=3, linewidth=1, label="expected")
     axes.axhline(0, color="k", linewidth=0.8)
-    axes.use_sticky_edges = False
     axes.locator_params(axis="x", integer=True)
     rest = f" (the last bar is {low[-1]:.0f} or more)" if high[-1] == np.inf else ""
     axes.set(xlabel=f"count{rest}", ylabel="√frequency")
