@@ -53,3 +53,14 @@ def test_the_claims_example(tmp_path):
     zeros = {name: np.exp(claims["given"](fit, later).log_prob(0)).mean() for name, fit in visits.items()}
     assert zeros["Poisson"] < 0.1 and zeros["hurdle"] == pytest.approx(np.mean(later.mdvis == 0), abs=0.03)
     assert claims["given"](dollars, later).mean().mean() == pytest.approx(later.meddol.mean(), rel=0.15)
+
+
+def test_the_survival_example(tmp_path):
+    example = runpy.run_path(str(EXAMPLES / "survival.py"))
+    fits, df = example["main"](tmp_path / "survival.png"), example["load"]().dropna(subset="ph.ecog")
+    assert (tmp_path / "survival.png").stat().st_size > 10_000
+    assert fits["Weibull"].aic < fits["log-normal"].aic - 20 and len(fits["Weibull"].dropped) == 1
+    days = [100, 365, 730]
+    for _, rows in df.groupby("sex"):
+        wanted = example["kaplan_meier"](rows).evaluate(days)
+        np.testing.assert_allclose(example["survival"](fits["Weibull"], rows, days), wanted, atol=0.06)

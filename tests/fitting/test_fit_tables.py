@@ -82,6 +82,12 @@ def test_residuals_of_other_outcomes():
     censored = gibbs.fit(
         NORMAL, "~ x * g", gibbs.Censored(DF.y.clip(upper=1), DF.y.where(DF.y < 1, np.inf)), data=DF
     )
+    u, at_end = (
+        stats.norm.cdf(censored.residuals("quantile", rng=0)),
+        censored.given(DF).cdf(DF.y.clip(upper=1)),
+    )
+    assert_allclose(u[DF.y < 1], at_end[DF.y < 1])
+    assert np.all(u[DF.y >= 1] > at_end[DF.y >= 1])
     cauchy = gibbs.fit(gibbs.StudentT(1.0), "y ~ x", data=DF)
     for refused, kind, why in (
         (censored, "response", "censored"),

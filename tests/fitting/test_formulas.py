@@ -315,6 +315,8 @@ def test_tests_between_formula_fits():
             ValueError,
             "column 'z' of y.high is missing in row 5",
         ),
+        ("y ~ I(k ^ 2)", {}, ValueError, "a power is written"),
+        ("y ~ m", {"data": DF.assign(m=["a", 1, "1"] * 40)}, ValueError, "both as a number and as text"),
         ("y ~ np.log(g)", {}, ValueError, r"np.log\(g\) cannot be evaluated"),
         ("y ~ C(g, levels=['a', 'b'])", {}, ValueError, "new level, 'c'"),
         ("y ~ g", {"data": DF.assign(g="a")}, ValueError, "g has the one level 'a'"),

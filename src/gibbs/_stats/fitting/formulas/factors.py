@@ -107,7 +107,8 @@ def _run(factor: Factor, columns: list[pd.Series], states: list[State]) -> Data:
             value = eval(factor.source, {"__builtins__": {}, **names})
     except Exception as error:
         cause = ALIAS.sub(lambda m: factor.columns[int(m[1])].name, str(error))
-        raise ValueError(f"{factor.name} cannot be evaluated: {cause}") from error
+        hint = "; a power is written x ** 2" * ("^" in factor.source)
+        raise ValueError(f"{factor.name} cannot be evaluated: {cause}{hint}") from error
     inner = value.data if isinstance(value, Categories) else value
     shape = np.shape(next(iter(inner.values()), ()) if isinstance(inner, dict) else inner)
     if not columns or shape[:1] != (len(columns[0]),):

@@ -35,6 +35,10 @@ def learn(argument: str, coding: Coding, table: Table) -> tuple[Coding, Array]:
     for factor in coding.factors:
         if factor.levels is not None and len(factor.levels) < 2:
             raise ValueError(f"{factor.name} has the one level {listed(factor.levels)}, so it has no effect")
+        if len(set(map(str, factor.levels or ()))) < len(factor.levels or ()):
+            raise ValueError(
+                f"{factor.name} holds a level both as a number and as text; convert it to one type"
+            )
     return _build(argument, coding, [value for _, value in learned], table)
 
 
