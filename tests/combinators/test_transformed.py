@@ -84,3 +84,10 @@ def test_over_a_loss_without_a_formula(traced):
 def test_refusals(inner, fn, error, message):
     with pytest.raises(error, match=message):
         Transformed(inner, fn)
+
+
+def test_kl_holds_where_the_tail_of_y_passes_the_largest_float():
+    first, second = stats.t(4), stats.t(3, 1)
+    expected = first.expect(lambda u: first.logpdf(u) - second.logpdf(u))
+    q, p = (Transformed(gibbs.StudentT(df), np.log).given(f) for df, f in ((4.0, 0.0), (3.0, 1.0)))
+    assert_allclose(gibbs.kl_divergence(q, p), expected, rtol=1e-7)

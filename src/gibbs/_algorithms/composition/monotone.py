@@ -32,6 +32,15 @@ class Monotone:
             )
             self.middle = float(self.inverse(np.array([aim]))[0])
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Monotone) and (self.expression, self._image) == (
+            other.expression,
+            other._image,
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.expression)
+
     def __call__(self, y: Values) -> Array:
         return applied(self.expression, y)
 

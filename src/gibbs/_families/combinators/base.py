@@ -142,6 +142,7 @@ def reshaped(
     with warnings.catch_warnings():
         # The inner loss has already said so.
         warnings.simplefilter("ignore", SlowLossWarning)
-        ones: dict[str, float] = {f"shape{i}": 1.0 for i in range(1 + len(inner.shapes))}
+        # Errors show these names, and "scale" itself is reserved.
+        ones = dict.fromkeys(["inner_scale", *inner.shapes], 1.0)
         loss = from_loss(function, support=as_argument(support), breakpoints=(), bounds=None, **ones)
     return lambda args: Batch(family_of(loss), (args[0], 1.0, *args[1 : 1 + len(ones)]))
