@@ -122,7 +122,8 @@ def test_a_criterion_learns_the_cuts_in_order():
 
     optimiser.step(closure)
     assert_allclose(criterion.loss.cuts, special.logit([0.5, 0.51, 0.52, 0.82]), atol=1e-3)
-    assert (criterion.constrain("cuts", 50 * torch.randn(100, 4)).diff() >= 0).all()
+    raw = torch.tensor(np.random.default_rng(0).normal(0, 100, (100, 4)), dtype=torch.float32)
+    assert (criterion.constrain("cuts", raw).diff() >= 0).all()
     assert not NLLLoss(LOSS, learn=()).learn
 
 

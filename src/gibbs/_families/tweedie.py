@@ -214,7 +214,7 @@ class _Positive(_Summed):
 
     @staticmethod
     def _log_tails(y: Array, f: Array, power: Array, dispersion: Array) -> tuple[Array, Array]:
-        is_upper, small = _outer_tail(np.maximum(y, 0), f, power, dispersion)
+        is_upper, small = _outer_tail(0, np.maximum(y, 0), f, power, dispersion)
         large = log_complement(small)
         return np.where(is_upper, large, small), np.where(is_upper, small, large)
 
@@ -223,7 +223,7 @@ class _Positive(_Summed):
         """E|Y − y| − E|Y − Y′| / 2."""
         shape = np.broadcast_shapes(*map(np.shape, (y, *args)))
         y, *own = (np.broadcast_to(values, shape).ravel() for values in (y, *args))
-        chance, part = (np.exp(_outer_tail(np.maximum(y, 0), *own, moment=k)[1]) for k in (0, 1))
+        chance, part = (np.exp(_outer_tail(k, np.maximum(y, 0), *own)[1]) for k in (0, 1))
         distance = np.abs(y - _Positive._mean(*own)) + 2 * np.abs(part - weighted(chance, y))
         sets, index = distinct(args)
         score = distance.reshape(shape) - _half_gini(*sets)[index]
@@ -255,7 +255,7 @@ class _Positive(_Summed):
         return np.exp(t)
 
 
-def _outer_tail(y: Array, f: Array, power: Array, dispersion: Array, moment: int = 0) -> tuple[Array, Array]:
+def _outer_tail(moment: int, y: Array, f: Array, power: Array, dispersion: Array) -> tuple[Array, Array]:
     """Of a positive outcome: whether y is above the mean, and log E[Y^moment; Y is farther out than y]."""
     rest, unit = 2 - power, _unit(f, power, dispersion)
     is_upper, count = y > _Positive._mean(f, power, dispersion), y**rest / (dispersion * rest)
@@ -292,12 +292,9 @@ def _half_gini(f: Array, power: Array, dispersion: Array) -> Array:
         return (-drop * (2 + drop) - np.exp(real - rate[i]) * turn**2) / t * (2.5 * math.cosh(v))
 
     i, result = np.arange(len(f)), np.full(len(f), np.nan)
-    total = sum(integrand(v / 4, i) / 4 for v in range(-14, 15))
-    for count in 2 ** np.arange(3, 9):
-        finer = (
-            total / 2
-            + sum(integrand(v / count, i) for v in range(1 - 7 * count // 2, 7 * count // 2, 2)) / count
-        )
+    total = np.sum([integrand(v, i) for v in np.arange(-3.5, 3.6, 0.25)], axis=0) / 4
+    for step in 0.5 ** np.arange(3, 9):
+        finer = total / 2 + step * sum(integrand(v, i) for v in np.arange(step - 3.5, 3.5, 2 * step))
         agrees = np.abs(finer - total) < 1e-11 * finer
         result[i[agrees]], i, total = finer[agrees], i[~agrees], finer[~agrees]
         if not len(i):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -117,20 +117,20 @@ class Call(NamedTuple):
         outer = aligned("weights", upstream)
         gradients = []
 
-        def along_all(derivative: Callable[[int], Array]) -> Array:
-            products = ((self.names[i], v * derivative(i)) for i, v in directions.items())
+        def along_all(derivatives: dict[int, Array]) -> Array:
+            products = ((self.names[i], v * derivatives[i]) for i, v in directions.items())
             return np.asarray(sum(part.sum(-1) if name in rows else part for name, part in products))
 
         with np.errstate(all="ignore"):
             for j in second:
                 # The axis of a row, such as one of cuts, waits in front.
                 axes = (len(shape), 0) if self.names[j] in rows else ((), ())
-                terms = along_all(lambda i, j=j, axes=axes: np.moveaxis(found[min(i, j), max(i, j)], *axes))
+                terms = along_all({i: np.moveaxis(found[min(i, j), max(i, j)], *axes) for i in first})
                 terms = np.moveaxis(np.where(outer == 0, 0, outer * terms), *axes[::-1])
                 gradients.append(
                     _summed(terms, aligned(self.names[j], arrays[j]).shape).reshape(arrays[j].shape)
                 )
-            slopes = along_all(lambda i: found[i,])
+            slopes = along_all({i: found[i,] for i in first})
             return [*gradients, _summed(slopes, outer.shape).reshape(upstream.shape)]
 
     def _by_name(self, arrays: Sequence[Array]) -> dict[str, ArrayLike]:

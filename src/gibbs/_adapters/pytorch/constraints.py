@@ -32,7 +32,8 @@ def constrained(raw: Tensor, bounds: Bounds) -> Tensor:
     if bounds is None:
         return raw.tril(-1) + _exp(raw.diagonal(dim1=-2, dim2=-1)).diag_embed()
     if bounds == "ordered":
-        return torch.cat([raw[..., :1], _exp(raw[..., 1:])], -1).cumsum(-1)
+        # The gaps' sum must be finite too.
+        return torch.cat([raw[..., :1], raw[..., 1:].clamp(max=70).exp()], -1).cumsum(-1)
     low, high = bounds
     if high == inf and low in (0, -inf):
         return raw if low else _exp(raw)

@@ -167,7 +167,8 @@ class _Merged(NamedTuple):
     def log_mass(self, low: Values, high: Values, chosen: Values = 1.0) -> Array:
         f, scale, *beside = self.member.args
         ends: list[Values] = [NO_CUT, NO_CUT]
-        for k, cut in reversed(list(enumerate([-NO_CUT, self.first, *beside]))):
+        cuts: list[Values] = [-NO_CUT, self.first, *beside]
+        for k, cut in reversed(list(enumerate(cuts))):
             ends = [_choose(y < k, cut, end) for y, end in zip((low, high), ends, strict=True)]
         assert self.member.family.energy.stated
         return -applied(self.member.family.energy.stated.energy, 0.0, f, scale, *ends)
