@@ -136,3 +136,13 @@ def test_fit_matches_statsmodels():
     assert_allclose(fit.log_likelihood, model.loglike(at), rtol=1e-12)
     assert_allclose(model.score(at), 0, atol=1e-5)
     assert_allclose(fit.stderr("model")[:2] ** 2, np.linalg.inv(-model.hessian(at)).diagonal()[:2], rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"kind": "HC3"}, {"groups": np.arange(120) % 12}, {"lags": 2}])
+def test_errors_do_not_depend_on_the_origin_of_a_column(options):
+    X = np.random.default_rng(0).normal(size=(120, 2))
+    y = LOSS.given(X @ [1.0, -0.5]).sample(rng=1)
+    plain, moved = (gibbs.fit(LOSS, X + np.array([year, 0]), y) for year in (0, 2000))
+    assert_allclose(moved.stderr(**options)[:2], plain.stderr(**options)[:2], rtol=1e-6)
+    assert_allclose(moved.conf_int(**options)[:2], plain.conf_int(**options)[:2], rtol=1e-6)
+    assert_allclose(plain.stderr(**options), plain.stderr("model"), rtol=0.5)

@@ -70,7 +70,7 @@ class Bins(NamedTuple):
     """y counts the cuts that a hidden number exceeds. They are the first shape, and lie on its last axis."""
 
     # The family of numbers that gives log p. In place of the cuts it takes the first ``n_columns`` of the cut
-    # below y, the cut above it, and the lowest cut. Where there is none, it takes ∓`NO_CUT`.
+    # below y, the cut above it, and the lowest cut. Where there is none, it takes ∓`NO_CUT` or ∓inf.
     local: Family
     n_columns: int = 2
     # If y stands for the outcomes in (low, high]: those ends, from y and the last shape.

@@ -185,7 +185,7 @@ def binned_combination(name: str, inner: Family, log_mass: Callable[..., Array],
 
     def energy(member: Symbols, y: Array, first: Array, shape: Array) -> Array:
         low, high = member.args[2:]
-        start = np.where((low == -NO_CUT) & (low < high), -1.0, 1.0)
+        start = np.where((low <= -NO_CUT) & (low < high), -1.0, 1.0)
         return -log_mass(_Merged(inner, member, first), start, 2.0, 1.0, shape)
 
     parameters = (*local.parameters, Parameter("first"), own)

@@ -1,4 +1,4 @@
-/* The series in Tweedie's density. The arguments are (y, f, scale, power, dispersion); it reads no f or scale. */
+/* The series in Tweedie's density. Of (y, f, scale, power, dispersion), it reads no f or scale. */
 #ifndef GIBBS_TWEEDIE_H
 #define GIBBS_TWEEDIE_H
 

@@ -1,6 +1,6 @@
 /* y is the sum of j gammas of shape a = (2 - power) / (power - 1), and j is near
- * m = y^(2 - power) / (dispersion (2 - power)), with variance m / c for c = 1 + a. With Stirling's remainder s
- * and D = j log(j / m) + m - j, the density over its saddlepoint approximation is
+ * m = y^(2 - power) / (dispersion (2 - power)), with variance m / c for c = 1 + a. With Stirling's
+ * remainder s and D = j log(j / m) + m - j, the density over its saddlepoint approximation is
  *
  *     sqrt(c / (2 pi m)) * (the sum over j >= 1 of exp(-c D - s(j) - s(a j))),
  *
@@ -60,7 +60,7 @@ INLINE vec deviance(const series *s, vec j, vec gap) {
     return choose(near, -j * log1p_minus_x_near_zero(x), j * log_ratio - gap);
 }
 
-/* The logarithm of a term. Through the integral j / m is held fixed, since then nothing cancels at a large m. */
+/* The logarithm of a term. Through the integral j / m is held fixed, or a large m would cancel. */
 INLINE expansion term(method how, const series *s, vec j, vec gap) {
     expansion e = {.t = s->c * gap, .tt = -s->c * s->m, .ta = gap};
     if (how == TABLED) {
@@ -89,7 +89,8 @@ INLINE void sum(method how, series s, mask chosen, expansion *result) {
     s.m = choose(chosen, s.m, splat(spare)), s.t = keep(chosen, s.t);
     const vec step = how == STRIDED ? STRIDE * vsqrt(s.m / s.c) : splat(1);
     const vec centre = how == STRIDED ? s.m : vmax(splat(1), vfloor(s.m)), offset = centre - s.m;
-    const vec top = vmax(term(how, &s, centre, offset).value, term(how, &s, centre + step, offset + step).value);
+    const vec next = term(how, &s, centre + step, offset + step).value;
+    const vec top = vmax(term(how, &s, centre, offset).value, next);
     expansion total = {0};
     for (int side = -1; side <= 1; side += 2) {
         mask open = chosen;
@@ -190,7 +191,8 @@ void TARGET(gibbs_add_tweedie_series)(const gibbs_block *block, double sign) {
             for (int v = 0; v <= u && block->order > 1; v++) {
                 void *output = block->hess[gibbs_pair(moving[u], moving[v])];
                 if (!output) continue;
-                const vec second = r.tt * t[u] * t[v] + r.ta * (t[u] * a[v] + a[u] * t[v]) + r.aa * a[u] * a[v];
+                const vec second =
+                    r.tt * t[u] * t[v] + r.ta * (t[u] * a[v] + a[u] * t[v]) + r.aa * a[u] * a[v];
                 add(output, i, n, valid, sign * (second + bend[u][v]) / unit[u] / unit[v]);
             }
         }
