@@ -74,7 +74,7 @@ class Bins(NamedTuple):
     local: Family
     n_columns: int = 2
     # If y stands for the outcomes in (low, high]: those ends, from y and the last shape.
-    read_range: Callable[[Array, Array], tuple[Array, Array]] | None = None
+    read_range: Callable[[Values, Values], tuple[Array, Array]] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

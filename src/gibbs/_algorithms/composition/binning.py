@@ -60,7 +60,7 @@ class Cuts:
         sums = np.bincount(index, np.ravel(values), size).reshape(*shape, *[width] * len(own))
         if np.isnan(values).any():
             sums[np.isnan(sums).any(axis=own)] = np.nan
-        return sums[(..., *[slice(1, -1)] * len(own))]
+        return sums[(slice(None),) * len(shape) + (slice(1, -1),) * len(own)]
 
 
 def _numbered(shape: tuple[int, ...]) -> Array:
@@ -72,14 +72,14 @@ def _exactly(y: Values) -> tuple[Array, Array]:
     return np.ceil(np.asarray(y, float)) - 1, np.floor(np.asarray(y, float))
 
 
-def range_of_censored(is_ranges: bool, first: Array, second: Array) -> tuple[Array, Array]:
+def range_of_censored(is_ranges: bool, first: Values, second: Values) -> tuple[Array, Array]:
     """From the columns of a Censored y."""
     if is_ranges:
         is_exact, low, high = first == second, first, second
     else:
         is_exact = second == 0
         low, high = np.where(second < 0, -np.inf, first), np.where(second > 0, np.inf, first)
-    return np.where(is_exact, np.ceil(low) - 1, np.floor(low)), np.floor(high)
+    return np.where(is_exact, np.ceil(low) - 1, np.floor(low)), np.asarray(np.floor(high))
 
 
 class BinnedEnergy(Energy):
