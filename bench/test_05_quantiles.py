@@ -49,6 +49,23 @@ def test_student_quantile(race):
     )
 
 
+def test_student_with_a_df_for_each_row(race):
+    df, p = RNG.uniform(2, 30, N), gibbs.StudentT()
+    race(
+        "StudentT CDF, a df for each of 2^20 rows",
+        lambda: p.given(0.0, df=df).cdf(Y),
+        {"scipy.special": lambda: special.stdtr(df, Y)},
+        target=3,
+    )
+    race(
+        "StudentT quantile, a df for each of 2^20 rows",
+        lambda: p.given(0.0, df=df).icdf(Q),
+        {"scipy.special": lambda: special.stdtrit(df, Q)},
+        target=3,
+        atol=1e-9,
+    )
+
+
 def test_student_sampling(race):
     def same_law(peer, ours, theirs):
         assert stats.ks_2samp(ours[:50_000] - F[:50_000], theirs[:50_000] - F[:50_000]).pvalue > 1e-3

@@ -10,7 +10,6 @@ import numpy as np
 
 from gibbs._base.arrays import Array, Values
 from gibbs._base.batches import same_ndim
-from gibbs._base.lazy import special
 from gibbs._core import ENERGY, Kernel, evaluate
 
 LN2 = math.log(2)
@@ -50,16 +49,6 @@ def spread_from_log(scale: Values, log_variance: Array) -> tuple[Array, Array]:
     huge = log_variance > 600
     unit = np.where(huge, np.exp(np.log(scale) + log_variance / 2), scale)
     return unit, np.where(huge, 1.0, np.exp(log_variance))
-
-
-@cache
-def _laguerre_rule() -> tuple[tuple[float, float], ...]:
-    return tuple(zip(*special.roots_laguerre(32), strict=True))
-
-
-def laguerre(factor: Callable[[float], Array]) -> Array:
-    """The integral of exp(-s) factor(s) over s > 0: a far tail, whose factor barely changes."""
-    return np.asarray(sum(weight * factor(node) for node, weight in _laguerre_rule()))
 
 
 def on_arrays(function: Callable[..., Array]) -> Callable[..., Array]:

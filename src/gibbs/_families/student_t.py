@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from math import inf
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._algorithms.special import (
-    laguerre,
-)
+from gibbs._algorithms.special import on_arrays
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
@@ -26,7 +23,7 @@ from gibbs._model.parameter import (
 )
 from gibbs._model.support import SupportLike
 
-_NEWTON_STEPS = 50
+_MOST_STEPS = 50
 
 
 @public
@@ -67,30 +64,19 @@ class StudentT(ResidualLoss):
 
     @staticmethod
     def _log_tail(size: Array, df: Array) -> Array:
-        log_tail = _finite_log_tail(size, np.minimum(df, 1e300), StudentT().given(0.0, df=df).log_partition())
-        normal = np.isinf(df) | np.isinf(size)
-        log_tail[normal] = special.log_ndtr(-size[normal])
-        return log_tail
+        return _log_tails(size, df)
 
     @staticmethod
     def _tail_quantile(tail: Array, df: Array) -> Array:
-        df = np.minimum(df, 1e300)
-        log_z, log_tail = StudentT().given(0.0, df=df).log_partition(), np.log(tail)
-        # Where 1 is nothing beside u² / df, the tail is a pure power.
-        log_ratio = -(log_tail + log_z + np.log(df) / 2) / df
-        power_law = np.exp(log_ratio + np.log(df) / 2)
-        size = np.where(log_ratio > 20, power_law, -special.stdtrit(df, np.maximum(tail, 1e-100)))
-        # SciPy's inverse is only a start: far out it loses digits, or gives up.
-        active = np.flatnonzero((log_ratio <= 20) & (tail < 0.5))
-        for _ in range(_NEWTON_STEPS):
+        size = _first_guess(tail, df, special.ndtri(tail))
+        active = np.flatnonzero((size > 0) & (size < inf))
+        for _ in range(_MOST_STEPS):
             if not len(active):
                 break
-            u, v = size[active], df[active]
-            reached = _finite_log_tail(u, v, log_z[active])
-            log_density = -(v + 1) / 2 * _log_base(u, v) - log_z[active]
-            step = (reached - log_tail[active]) * np.exp(reached - log_density)
-            size[active] = np.where(u < 1, u + step, u * np.exp(step / u))
-            active = active[np.abs(step) > 1e-8 * np.maximum(u, 1)]
+            u = size[active]
+            step = _halley_step(u, df[active], tail[active])
+            size[active] = u = u * np.exp(step)
+            active = active[(np.abs(step) > 1e-5) & (u < inf)]
         size[active] = np.nan
         return size
 
@@ -133,26 +119,63 @@ def _log_base(size: Array, df: Array) -> Array:
     return np.where(ratio < 1e100, np.log1p(ratio * ratio), 2 * np.log(size) - np.log(df))
 
 
-def _finite_log_tail(size: Array, df: Array, log_z: Array) -> Array:
-    """log P(T > size), for a finite df whose density has the normaliser exp(log_z)."""
-    log_base = _log_base(size, df)
-    far = (df * log_base > 60) | (log_base > 40)
-    # SciPy's stdtr loses half its digits close to 0 at some df.
-    near = size < 0.1 * np.minimum(np.sqrt(df), 1)
-    between = ~far & ~near
-    log_tail = np.empty(len(size))
-    log_tail[between] = np.log(special.stdtr(df[between], -size[between]))
-    if near.any():
-        u, v, (nodes, weights) = size[near], df[near], _legendre_rule()
-        densities = np.exp(-(v + 1) / 2 * np.log1p((nodes[:, None] * u) ** 2 / v) - log_z[near])
-        log_tail[near] = np.log(0.5 - u * np.einsum("i,ij", weights, densities))
-    if far.any():
-        df, log_base = df[far], log_base[far]
-        rest = laguerre(lambda s: 1 / np.sqrt(-df * np.expm1(-log_base - 2 * s / df)))
-        log_tail[far] = np.log(rest) - df * log_base / 2 - log_z[far]
-    return log_tail
+def _log_density(size: Array, df: Array) -> Array:
+    return -(df + 1) / 2 * _log_base(size, df) - StudentT._log_z(df)
 
 
-@cache
-def _legendre_rule() -> tuple[Array, Array]:
-    return special.roots_sh_legendre(6)
+def _log_tail(size: Array, df: Array) -> Array:
+    """log P(T > size), an incomplete beta function. Each region has terms enough for every digit."""
+    is_normal_tail, df = (df == inf) & (size > 1e100), np.minimum(df, 1e300)
+    odds = np.square(size / np.sqrt(df))
+    x, y, a = 1 / (1 + odds), 1 / (1 + 1 / odds), df / 2
+    pull = (df + 1) * y
+    series: Values = 1.0
+    for k in range(48, -1, -1):
+        series = 1 + series * (pull * (1 / (2 * k + 3)) + y * (2 * k / (2 * k + 3)))
+    near = np.log(0.5 - size * np.exp(_log_density(size, df)) * series)
+    # DiDonato and Morris's continued fraction, in which nothing cancels at a large df.
+    rest: Values = 0.0
+    lead, after = (pull + 1) / 2, 1 / (a + 37)
+    for n in range(18, 0, -1):
+        before = 1 / (a + (2 * n - 1))
+        term = n * (0.5 - n) * x * before
+        numerator = (a + (n - 1)) * term * ((a + (n - 0.5)) * x * before)
+        rest, after = numerator / (n + term + (a + n) * after * (lead + n * (1 + y)) + rest), before
+    far = (
+        np.log(np.sqrt(y * df) / (2 * (a * after * lead + rest)))
+        - a * _log_base(size, df)
+        - StudentT._log_z(df)
+    )
+    return np.where((size > 3) | (y > 0.25), np.where(is_normal_tail, -size * size / 2, far), near)
+
+
+_log_tails = on_arrays(_log_tail)
+
+
+def _log_power_law(tail: Array, df: Array) -> Array:
+    """log of the quantile where 1 is nothing beside u² / df. No quantile is larger."""
+    return np.log(df) / 2 - (np.log(tail) + StudentT._log_z(df) + np.log(df) / 2) / df
+
+
+@on_arrays
+def _first_guess(tail: Array, df: Array, normal: Array) -> Array:
+    """Wallace's, from the normal's quantile."""
+    df = np.minimum(df, 1e300)
+    size = np.abs(normal) * (8 * df + 3) / (8 * df + 1)
+    guess = size * np.sqrt(
+        np.expm1(np.maximum(size * size / df, 1e-20)) / np.maximum(size * size / df, 1e-20)
+    )
+    bound = np.exp(_log_power_law(tail, df))
+    return np.where(
+        tail < 0.5, np.where((bound > 30 * np.sqrt(df)) | (tail == 0), bound, np.minimum(guess, bound)), 0.0
+    )
+
+
+@on_arrays
+def _halley_step(size: Array, df: Array, tail: Array) -> Array:
+    """In log size, of which the log of the tail is a concave function."""
+    df = np.minimum(df, 1e300)
+    reached = _log_tail(size, df)
+    gap, slope = reached - np.log(tail), np.exp(np.log(size) + _log_density(size, df) - reached)
+    bend = 1 + slope - (df + 1) / (1 + df / size / size)
+    return np.where(np.abs(gap) < 1e-15, 0.0, gap / slope / np.maximum(1 + gap / slope * bend / 2, 0.5))
