@@ -26,7 +26,9 @@ def with_torch(formula: Callable[..., Any], *arrays: np.ndarray, compiled: bool 
 def with_jax(formula: Callable[..., Any], *arrays: np.ndarray) -> Call | None:
     if jax is None:
         return None
-    xp = SimpleNamespace(**vars(jax.numpy), sigmoid=jax.nn.sigmoid, lgamma=jax.lax.lgamma)
+    xp = SimpleNamespace(
+        **vars(jax.numpy), sigmoid=jax.nn.sigmoid, lgamma=jax.lax.lgamma, digamma=jax.lax.digamma
+    )
     compiled, placed = jax.jit(lambda *args: formula(xp, *args)), [jax.device_put(a) for a in arrays]
     return lambda: jax.block_until_ready(compiled(*placed))
 

@@ -1,6 +1,7 @@
 """Generate the C kernels of built-in families from their expressions.
 
-``python tools/make_kernels.py`` rewrites those that exist. With the name of a class, it adds one.
+``python tools/make_kernels.py`` rewrites those that exist. With the name of a class, it adds one; with
+that name and ``_exact_right``, one for its right-censored outcomes.
 """
 
 import re
@@ -9,9 +10,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import gibbs
+from gibbs._algorithms.composition.censoring import censored_family
 from gibbs._backends.c import NOTICE, generate
 
 FOLDER = Path(__file__).parents[1] / "src/gibbs/_native/kernels/generated"
+CENSORED = "_exact_right"
 
 
 def stem(name: str) -> str:
@@ -22,13 +25,14 @@ def files(added: Iterable[str] = ()) -> dict[str, str]:
     """The text of each file in the folder."""
     stems = {path.name.split(".")[0] for path in FOLDER.glob("*.simd*.c")}
     texts, declarations, rows = {}, "", ""
-    for name in sorted(
-        {name for name in gibbs.__all__ if name[0].isupper() and stem(name) in stems} | {*added}
-    ):
-        family = getattr(gibbs, name)._declared()
+    names = [name + ending for name in gibbs.__all__ if name[0].isupper() for ending in ("", CENSORED)]
+    for name in sorted({name for name in names if stem(name) in stems} | {*added}):
+        family = getattr(gibbs, name.removesuffix(CENSORED))._declared()
+        family = censored_family(family, frozenset({1})) if name.endswith(CENSORED) else family
         stated, has_float32 = family.energy.stated, family.energy.kernel.has_float32
         ranges = {family.signature.names.index(x.name): x.valid[:2] for x in family.parameters[1:]}
-        kernel = generate(stem(name), stated, ranges, has_float32)
+        data = [family.signature.names.index(x.name) for x in family.parameters if x.is_data]
+        kernel = generate(stem(name), stated, ranges, has_float32, data)
         texts[stem(name) + (".simd.c" if has_float32 else ".simd64.c")] = kernel.source
         types = "GIBBS_BOTH" if has_float32 else "GIBBS_DOUBLE_ALONE"
         for kind in ("GIBBS_DOUBLE", "GIBBS_FLOAT")[: 1 + has_float32]:

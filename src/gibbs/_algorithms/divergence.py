@@ -49,6 +49,9 @@ def integrate(quantity: int, q: Density, p: Density, entropy: Array | None = Non
     _ = q.log_partition, p.log_partition  # an infinite Z is an error, even where the answer is plain
     escapes = _log_mass_outside(q, p.family.support) > -np.inf
     escapes = escapes | crosses_wall(q, p)
+    if highest := p.family.formulas.highest:
+        end, *args = same_ndim(highest(*p.family.stated(p.args)), *q.args)
+        escapes = escapes | (dispatch.evaluate(q.family, tuple(args), LOG_MASS, end, np.inf) > -np.inf)
     if escapes.all() and escapes.size:
         return np.asarray(np.inf)
     if isinstance(q.family.support, Finite) or isinstance(p.family.support, Finite):

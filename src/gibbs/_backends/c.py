@@ -42,26 +42,32 @@ class Kernel(NamedTuple):
     cost: float  # rough nanoseconds per sample
 
 
-def generate(name: str, stated: Stated, ranges: Mapping[int, Range], has_float32: bool) -> Kernel:
-    """``ranges`` has the least and greatest value of each argument but y and f, by position."""
-    every = _SAMPLE | sum(1 << position for position in ranges)
+def generate(
+    name: str, stated: Stated, ranges: Mapping[int, Range], has_float32: bool, data: Sequence[int] = ()
+) -> Kernel:
+    """``ranges`` has the least and greatest value of each argument but y and f, by position.
+
+    Those at the positions ``data`` may vary in every loop, and have no derivatives.
+    """
+    every = _SAMPLE | sum(1 << position for position in ranges if position not in data)
     scaled, shared = every & _SCALED, (ENERGY,) * (stated.surprise is None)
     kinds = [(_SAMPLE, _SLOPE), (_SAMPLE, _IN_F), (_SAMPLE, _ALL), (scaled, _ALL), (every, _ALL)]
-    functions = [_Function((*shared, LOG_PROB), stated, ranges, kinds)]
+    functions = [_Function((*shared, LOG_PROB), stated, ranges, data, kinds)]
     if not shared:
-        functions.append(_Function((ENERGY,), stated, ranges, [(scaled, _ALL), (every, _ALL)]))
+        functions.append(_Function((ENERGY,), stated, ranges, data, kinds[-2:]))
     if stated.log_z:
-        functions.append(_Function((LOG_PARTITION,), stated, ranges, [(scaled, _ALL), (every, _ALL)]))
+        is_constant = len(stated.log_z.steps) == 1
+        functions.append(_Function((LOG_PARTITION,), stated, ranges, data, kinds[-2 + is_constant :]))
     lines, rows = [NOTICE + '#include "families/loops.h"'], list[list[str]]()
     for number, function in enumerate(functions):
         hoist = f"TARGET64(gibbs_{name}_hoist{number})"
         lines += ["", f"gibbs_hoist {hoist};", *_only_if(["GIBBS_BITS == 64"], function.hoist(hoist))]
         for loop in function.loops:
             needs = ["GIBBS_BITS == 64"] * (has_float32 and bool(number or loop.varying >> SHAPE))
-            needs += ["HAS_ALL_LOOPS"] * (loop is not function.loops[-1] and loop.kind == _ALL)
+            needs += ["HAS_ALL_LOOPS"] * (loop is not function.loops[-1])
             label, quantities = f"loop{len(rows)}", sum(1 << quantity for quantity in function.quantities)
             fields = label, hoist, len(function.hoisted), f"{loop.group} * LANES", quantities
-            masks = f"{loop.varying:#x}, {loop.mask:#x}, {loop.kind == _SLOPE:d}"
+            masks = f"{loop.varying | sum(1 << i for i in data):#x}, {loop.mask:#x}, {loop.kind == _SLOPE:d}"
             row = f"    {{{', '.join(map(str, fields))}, {masks}}},"
             lines += ["", *_only_if(needs, loop.lines(len(rows), function.hoisted))]
             rows.append(_only_if(needs, [row]))
@@ -89,18 +95,19 @@ class _Function:
         quantities: tuple[int, ...],
         stated: Stated,
         ranges: Mapping[int, Range],
+        data: Sequence[int],
         kinds: Sequence[tuple[int, int]],
     ) -> None:
         n, self.quantities = stated.n_args, quantities
         named = [(), *[(i,) for i in range(n)], *[(j, i) for i in range(n) for j in range(i + 1)]]
-        movable = {Y, F, *ranges}
+        movable = {Y, F, *ranges}.difference(data)
         outputs = {
             k: output
             for k, output in enumerate(named[:_MOST_OUTPUTS])
             if movable.issuperset(output) and (stated.is_residual or Y not in output or len(output) == 1)
         }
         self._results = dict(
-            zip(outputs, vectorised(stated, quantities, ranges, outputs.values()), strict=True)
+            zip(outputs, vectorised(stated, quantities, ranges, data, outputs.values()), strict=True)
         )
         # Outputs of one stage are computed together, since a branch for each would cost more than it saved.
         stage = {

@@ -65,11 +65,15 @@ class _Algebra(FastAlgebra):
 
 
 def vectorised(
-    stated: Stated, quantities: Sequence[int], ranges: Mapping[int, Range], outputs: Iterable[Output]
+    stated: Stated,
+    quantities: Sequence[int],
+    ranges: Mapping[int, Range],
+    data: Sequence[int],
+    outputs: Iterable[Output],
 ) -> list[Node]:
     """The outputs, the value first. The energy and log p may be one function, told apart by an argument."""
     expression, log_z_expression = stated.terms(quantities[-1])
-    graph, energy, u = load(expression, stated.is_residual and quantities[-1] != LOG_PARTITION)
+    graph, energy, u = load(expression, stated.is_residual and quantities[-1] != LOG_PARTITION, data)
     (energy,) = rewritten([energy], partial(_without_walls, graph))
     m = _Algebra(graph)
     differentiate, log_z = Differentiator(m), build(graph, log_z_expression) if log_z_expression else m.zero

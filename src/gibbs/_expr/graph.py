@@ -55,15 +55,17 @@ class Node:
 
 
 class Graph:
-    """Makes nodes, at most ``limit`` of them."""
+    """Makes nodes, at most ``limit`` of them. Arguments at the positions ``data`` vary as y does."""
 
-    def __init__(self, limit: int, complaint: str) -> None:
+    def __init__(self, limit: int, complaint: str, data: Sequence[int] = ()) -> None:
+        self._data = data
         self._nodes: dict[tuple[object, ...], Node] = {}
         self._limit = limit
         self._complaint = complaint
 
     def input(self, position: int) -> Node:
-        return self._intern(("input", position), "input", (), position, 1 << position)
+        inputs = 1 << position | (position in self._data) << Y
+        return self._intern(("input", position), "input", (), position, inputs)
 
     def constant(self, value: float) -> Node:
         value = float(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial, reduce
 
 from gibbs._expr.expression import Expression
@@ -12,9 +13,9 @@ _TOO_LARGE = f"the derivatives asked of this loss need more than {_MAX_NODES} op
 _MAX_MIXTURE_DEPTH = 6
 
 
-def load(expression: Expression, is_residual: bool) -> tuple[Graph, Node, Node]:
+def load(expression: Expression, is_residual: bool, data: Sequence[int] = ()) -> tuple[Graph, Node, Node]:
     """A new graph, the expression's value in it, and its variable: u for a residual loss, else y."""
-    graph = Graph(_MAX_NODES, _TOO_LARGE)
+    graph = Graph(_MAX_NODES, _TOO_LARGE, data)
     variable = graph.input(Y)
     if is_residual:
         variable = graph("divide", graph("subtract", variable, graph.input(F)), graph.input(SCALE))

@@ -16,7 +16,7 @@ from gibbs._model.formulas import Formulas
 from gibbs._model.parameter import Parameter
 from gibbs._model.support import LINE
 
-_RANGE = Parameter("y's range")
+_RANGE = Parameter("y's range", is_data=True)
 
 
 def uncensored(family: Family, y: Censored) -> tuple[Family, Array, Array]:

@@ -87,7 +87,8 @@ class Symbols:
             return family.combination.log_prob(self._inner(), y, chosen, *self._own())
         if not (family.has_log_z and family.energy.stated):
             return self._call(family, self._unless(chosen, y, math.nan))
-        y = self._unless(chosen, y, point_inside(family.support))
+        # A tail shares its terms with log p only if both see the same y.
+        y = self._unless(1.0 if family.formulas.log_sf else chosen, y, point_inside(family.support))
         first, second = family.energy.stated.terms(LOG_PROB)
         assert second
         return -self._at(first, y) - self._at(second, y)
@@ -97,9 +98,9 @@ class Symbols:
         if family.combination:
             return family.combination.log_mass(self._inner(), low, high, chosen, *self._own())
         if formulas.log_sf and isinstance(high, float) and high == math.inf:
-            return self._tail(formulas.log_sf, low, chosen, 0.0, -math.inf)
+            return self._tail(formulas.log_sf, low, 0.0, -math.inf)
         if formulas.log_cdf and isinstance(low, float) and low == -math.inf:
-            return self._tail(formulas.log_cdf, high, chosen, -math.inf, 0.0)
+            return self._tail(formulas.log_cdf, high, -math.inf, 0.0)
         mass = self._call(family, self._unless(chosen, low, math.nan), self._unless(chosen, high, math.nan))
         if not family.has_atom:
             return mass
@@ -107,21 +108,15 @@ class Symbols:
             np.less(low, 0) & np.greater_equal(high, 0), np.logaddexp(self.log_prob(0.0), mass), mass
         )
 
-    def _tail(
-        self, formula: Callable[..., Values], end: Values, chosen: Values, first: float, last: float
-    ) -> Array:
+    def _tail(self, formula: Callable[..., Values], end: Values, first: float, last: float) -> Array:
         family = self.family
         low, high = family.support.limits
-        end = self._unless(
-            chosen, np.floor(end) if family.support.is_discrete else end, point_inside(family.support)
-        )
+        end = self._unless(1.0, np.floor(end) if family.support.is_discrete else end, 0.0)
         if family.is_location_scale:
             return np.add(formula((end - self.args[0]) / self.args[1], *self.args[2:]), 0.0)
         is_before = end < low if family.support.is_discrete else end <= low
-        value = formula(
-            np.where(is_before | (end >= high), point_inside(family.support), end), *family.stated(self.args)
-        )
-        return np.where(is_before, first, np.where(end >= high, last, value))
+        value = formula(end, *family.stated(self.args))
+        return np.where((end < high) & ~is_before, value, np.where(is_before, first, last))
 
     def _inner(self) -> Symbols:
         assert self.family.combination

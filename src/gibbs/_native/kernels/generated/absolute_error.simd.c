@@ -93,6 +93,7 @@ void TARGET64(gibbs_absolute_error_hoist0)(const double *arg, uint64_t wanted, d
 }
 #endif
 
+#if HAS_ALL_LOOPS
 static bool loop0(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
@@ -130,7 +131,9 @@ static bool loop0(const gibbs_frame *frame) {
     }
     return !any_lane(mask_not(is_finite(check)));
 }
+#endif
 
+#if HAS_ALL_LOOPS
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
@@ -177,6 +180,7 @@ static bool loop1(const gibbs_frame *frame) {
     }
     return !any_lane(mask_not(is_finite(check)));
 }
+#endif
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
@@ -484,8 +488,12 @@ static bool loop4(const gibbs_frame *frame) {
 #endif
 
 const gibbs_loops TARGET(gibbs_absolute_error) = {{
+#if HAS_ALL_LOOPS
     {loop0, TARGET64(gibbs_absolute_error_hoist0), 11, 4 * LANES, 3, 0x3, 0x5, 1},
+#endif
+#if HAS_ALL_LOOPS
     {loop1, TARGET64(gibbs_absolute_error_hoist0), 11, 4 * LANES, 3, 0x3, 0x45, 0},
+#endif
 #if HAS_ALL_LOOPS
     {loop2, TARGET64(gibbs_absolute_error_hoist0), 11, 4 * LANES, 3, 0x3, 0x3ff, 0},
 #endif

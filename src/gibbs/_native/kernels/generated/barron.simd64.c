@@ -219,6 +219,7 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
 }
 #endif
 
+#if HAS_ALL_LOOPS
 static bool loop1(const gibbs_frame *frame);
 static bool loop0(const gibbs_frame *frame) {
     enum { GROUP = 4 };
@@ -291,7 +292,9 @@ static bool loop0(const gibbs_frame *frame) {
     }
     return !any_lane(mask_not(is_finite(check)));
 }
+#endif
 
+#if HAS_ALL_LOOPS
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
@@ -514,6 +517,7 @@ static bool loop1(const gibbs_frame *frame) {
     }
     return !any_lane(mask_not(is_finite(check)));
 }
+#endif
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
@@ -2054,8 +2058,12 @@ static bool loop4(const gibbs_frame *frame) {
 }
 
 const gibbs_loops TARGET(gibbs_barron) = {{
+#if HAS_ALL_LOOPS
     {loop0, TARGET64(gibbs_barron_hoist0), 39, 4 * LANES, 3, 0x3, 0x5, 1},
+#endif
+#if HAS_ALL_LOOPS
     {loop1, TARGET64(gibbs_barron_hoist0), 39, 4 * LANES, 3, 0x3, 0x85, 0},
+#endif
 #if HAS_ALL_LOOPS
     {loop2, TARGET64(gibbs_barron_hoist0), 39, 2 * LANES, 3, 0x3, 0x7fff, 0},
 #endif

@@ -74,6 +74,7 @@ void TARGET64(gibbs_binary_cross_entropy_hoist0)(const double *arg, uint64_t wan
 }
 #endif
 
+#if HAS_ALL_LOOPS
 static bool loop0(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
@@ -131,7 +132,9 @@ static bool loop0(const gibbs_frame *frame) {
     }
     return !any_lane(mask_not(is_finite(check)));
 }
+#endif
 
+#if HAS_ALL_LOOPS
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
@@ -218,6 +221,7 @@ static bool loop1(const gibbs_frame *frame) {
     }
     return !any_lane(mask_not(is_finite(check)));
 }
+#endif
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
@@ -524,8 +528,12 @@ static bool loop4(const gibbs_frame *frame) {
 #endif
 
 const gibbs_loops TARGET(gibbs_binary_cross_entropy) = {{
+#if HAS_ALL_LOOPS
     {loop0, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 4 * LANES, 3, 0x3, 0x5, 1},
+#endif
+#if HAS_ALL_LOOPS
     {loop1, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 4 * LANES, 3, 0x3, 0x45, 0},
+#endif
 #if HAS_ALL_LOOPS
     {loop2, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 2 * LANES, 3, 0x3, 0x34f, 0},
 #endif

@@ -4,14 +4,22 @@
 GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_absolute_error);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_FLOAT, gibbs_absolute_error);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_barron);
+GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_beta);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_binary_cross_entropy);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_FLOAT, gibbs_binary_cross_entropy);
+GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_binomial);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_epsilon_insensitive);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_FLOAT, gibbs_epsilon_insensitive);
+GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_gamma);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_huber);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_FLOAT, gibbs_huber);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_log_cosh);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_FLOAT, gibbs_log_cosh);
+GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_log_normal);
+GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_log_normal_exact_right);
+GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_negative_binomial);
+GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_normal);
+GIBBS_DECLARE(const gibbs_loops, GIBBS_FLOAT, gibbs_normal);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_pinball);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_FLOAT, gibbs_pinball);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_poisson);
@@ -21,18 +29,29 @@ GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_squared_error);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_FLOAT, gibbs_squared_error);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_student_t);
 GIBBS_DECLARE(const gibbs_loops, GIBBS_FLOAT, gibbs_student_t);
+GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_weibull);
+GIBBS_DECLARE(const gibbs_loops, GIBBS_DOUBLE, gibbs_weibull_exact_right);
 
 const gibbs_family gibbs_families[] = {
     {"AbsoluteError", 3, 0.3, {GIBBS_EACH_TARGET(GIBBS_BOTH, &gibbs_absolute_error)}},
     {"Barron", 4, 1.5, {GIBBS_EACH_TARGET(GIBBS_DOUBLE_ALONE, &gibbs_barron)}},
+    {"Beta", 4, 5.9, {GIBBS_EACH_TARGET(GIBBS_DOUBLE_ALONE, &gibbs_beta)}},
     {"BinaryCrossEntropy", 3, 1.1, {GIBBS_EACH_TARGET(GIBBS_BOTH, &gibbs_binary_cross_entropy)}},
+    {"Binomial", 4, 1.1, {GIBBS_EACH_TARGET(GIBBS_DOUBLE_ALONE, &gibbs_binomial)}},
     {"EpsilonInsensitive", 4, 0.3, {GIBBS_EACH_TARGET(GIBBS_BOTH, &gibbs_epsilon_insensitive)}},
+    {"Gamma", 4, 1.1, {GIBBS_EACH_TARGET(GIBBS_DOUBLE_ALONE, &gibbs_gamma)}},
     {"Huber", 4, 0.3, {GIBBS_EACH_TARGET(GIBBS_BOTH, &gibbs_huber)}},
     {"LogCosh", 3, 1.1, {GIBBS_EACH_TARGET(GIBBS_BOTH, &gibbs_log_cosh)}},
+    {"LogNormal", 3, 0.7, {GIBBS_EACH_TARGET(GIBBS_DOUBLE_ALONE, &gibbs_log_normal)}},
+    {"LogNormal_exact_right", 4, 1.5, {GIBBS_EACH_TARGET(GIBBS_DOUBLE_ALONE, &gibbs_log_normal_exact_right)}},
+    {"NegativeBinomial", 4, 2.3, {GIBBS_EACH_TARGET(GIBBS_DOUBLE_ALONE, &gibbs_negative_binomial)}},
+    {"Normal", 3, 0.3, {GIBBS_EACH_TARGET(GIBBS_BOTH, &gibbs_normal)}},
     {"Pinball", 4, 0.3, {GIBBS_EACH_TARGET(GIBBS_BOTH, &gibbs_pinball)}},
     {"Poisson", 3, 0.7, {GIBBS_EACH_TARGET(GIBBS_DOUBLE_ALONE, &gibbs_poisson)}},
     {"Power", 4, 1.1, {GIBBS_EACH_TARGET(GIBBS_BOTH, &gibbs_power)}},
     {"SquaredError", 3, 0.3, {GIBBS_EACH_TARGET(GIBBS_BOTH, &gibbs_squared_error)}},
     {"StudentT", 4, 0.7, {GIBBS_EACH_TARGET(GIBBS_BOTH, &gibbs_student_t)}},
+    {"Weibull", 3, 1.1, {GIBBS_EACH_TARGET(GIBBS_DOUBLE_ALONE, &gibbs_weibull)}},
+    {"Weibull_exact_right", 4, 1.1, {GIBBS_EACH_TARGET(GIBBS_DOUBLE_ALONE, &gibbs_weibull_exact_right)}},
     {0},
 };

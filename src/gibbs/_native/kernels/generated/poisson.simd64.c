@@ -22,6 +22,7 @@ void TARGET64(gibbs_poisson_hoist0)(const double *arg, uint64_t wanted, double *
 }
 #endif
 
+#if HAS_ALL_LOOPS
 static bool loop0(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
@@ -158,7 +159,9 @@ static bool loop0(const gibbs_frame *frame) {
     }
     return !any_lane(mask_not(is_finite(check)));
 }
+#endif
 
+#if HAS_ALL_LOOPS
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
@@ -307,6 +310,7 @@ static bool loop1(const gibbs_frame *frame) {
     }
     return !any_lane(mask_not(is_finite(check)));
 }
+#endif
 
 static bool loop2(const gibbs_frame *frame) {
     enum { GROUP = 4 };
@@ -508,8 +512,12 @@ static bool loop3(const gibbs_frame *frame) {
 }
 
 const gibbs_loops TARGET(gibbs_poisson) = {{
+#if HAS_ALL_LOOPS
     {loop0, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x5, 1},
+#endif
+#if HAS_ALL_LOOPS
     {loop1, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x45, 0},
+#endif
     {loop2, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x47, 0},
     {loop3, TARGET64(gibbs_poisson_hoist1), 0, 4 * LANES, 4, 0x3, 0x47, 0},
 }};

@@ -217,6 +217,7 @@ void TARGET64(gibbs_power_hoist0)(const double *arg, uint64_t wanted, double *ho
 }
 #endif
 
+#if HAS_ALL_LOOPS
 static bool loop0(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
@@ -275,7 +276,9 @@ static bool loop0(const gibbs_frame *frame) {
     }
     return !any_lane(mask_not(is_finite(check)));
 }
+#endif
 
+#if HAS_ALL_LOOPS
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
@@ -359,6 +362,7 @@ static bool loop1(const gibbs_frame *frame) {
     }
     return !any_lane(mask_not(is_finite(check)));
 }
+#endif
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
@@ -1322,8 +1326,12 @@ static bool loop6(const gibbs_frame *frame) {
 #endif
 
 const gibbs_loops TARGET(gibbs_power) = {{
+#if HAS_ALL_LOOPS
     {loop0, TARGET64(gibbs_power_hoist0), 28, 4 * LANES, 3, 0x3, 0x5, 1},
+#endif
+#if HAS_ALL_LOOPS
     {loop1, TARGET64(gibbs_power_hoist0), 28, 4 * LANES, 3, 0x3, 0x85, 0},
+#endif
 #if HAS_ALL_LOOPS
     {loop2, TARGET64(gibbs_power_hoist0), 28, 2 * LANES, 3, 0x3, 0x7fff, 0},
 #endif
