@@ -86,7 +86,15 @@ def test_draws_follow_the_distribution(name):
 CORNERS = {
     "log_normal": [(1e-300, 2, 0.5), (1e300, -3, 1e-3)],
     "weibull": [(1e-300, 2, 0.5), (50, 0, 0.01)],
-    "gamma": [(1 + 2e-6, 0, 1e12), (1 - 3e-7, 0, 1e12), (2, 0.3, 1e12), (1e-40, 1, 1e-6), (3, 1, 999), (3, 1, 1000), (1e300, 800, 2)],
+    "gamma": [
+        (1 + 2e-6, 0, 1e12),
+        (1 - 3e-7, 0, 1e12),
+        (2, 0.3, 1e12),
+        (1e-40, 1, 1e-6),
+        (3, 1, 999),
+        (3, 1, 1000),
+        (1e300, 800, 2),
+    ],
     "beta": [
         *[(0.3, f, precision) for f in (-50, 50) for precision in (0.01, 7, 1e12)],
         *[(0.500002, 0, 1e12), (1e-200, -3, 999), (1 - 1e-15, 2, 1000), (0.3, -800, 7), (1e-21, -50, 1e24)],
@@ -100,7 +108,7 @@ CORNERS = {
         *[(y, f, n) for n in (9, 1e6) for y in (0, 2, n) for f in (-50, 50)],
         *[(5e11 + 1e6, 0, 1e12), (4, -26, 1e12), (3, -800, 600), (1, 0, 1)],
     ],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CORNERS)
@@ -155,21 +163,31 @@ def log_tails(a, b, t):
 TAILS = {
     "gamma": (
         lambda y, f, k: log_tails(k, None, mp.log(k * y) - f),
-        [(1 + z * 1e-6, 0, 1e12) for z in (-40, -5, 0.01, 3)] + [(1e4, 1, 0.5), (1e-300, 200, 3), (1.01, 0, 9e5)],
+        [(1 + z * 1e-6, 0, 1e12) for z in (-40, -5, 0.01, 3)]
+        + [(1e4, 1, 0.5), (1e-300, 200, 3), (1.01, 0, 9e5)],
     ),
     "beta": (
         lambda y, f, s: log_tails(s * mp.sigmoid(f), s * mp.sigmoid(-f), mp.log(y / (1 - y))),
-        [(0.5 + z * 5e-7, 0, 1e12) for z in (-5, 0.01, 40)] + [(1e-300, 0, 9), (1 - 1e-15, -1, 900), (0.3, -50, 1e4), (0.9, 2, 5000), (3e-11, -25, 1e12)],
+        [(0.5 + z * 5e-7, 0, 1e12) for z in (-5, 0.01, 40)]
+        + [(1e-300, 0, 9), (1 - 1e-15, -1, 900), (0.3, -50, 1e4), (0.9, 2, 5000), (3e-11, -25, 1e12)],
     ),
     "negative_binomial": (
         lambda y, f, t: log_tails(y + 1, t, f - mp.log(t))[::-1],
-        [(1e5, 1, 2.5), (0, -30, 2.5), (3, -800, 2.5), (3, 800, 2.5), (9, 1, 1e12), (500, 1, 1e12), (1e6, 13.81, 1e7)],
+        [
+            (1e5, 1, 2.5),
+            (0, -30, 2.5),
+            (3, -800, 2.5),
+            (3, 800, 2.5),
+            (9, 1, 1e12),
+            (500, 1, 1e12),
+            (1e6, 13.81, 1e7),
+        ],
     ),
     "binomial": (
         lambda y, f, n: log_tails(y + 1, n - y, f)[::-1],
         [(3, -50, 40), (3, 50, 40), (39, 800, 40), (5e11 + 1e6, 0, 1e12), (9, -26, 1e12), (100, 0, 5000)],
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", TAILS)
@@ -225,7 +243,7 @@ def test_outside_the_support(name):
     assert_array_equal(p.cdf([-inf, -1, inf]), [0, 0, 1])
     assert_array_equal(p.icdf([0, 1]), [0, 1 if name in ("beta", "binomial") else inf])
     assert_allclose(p.crps([-inf, -2, inf]), [inf, p.crps(0.0) + 2, inf])
-    with pytest.raises(ValueError, match="index 2|row 2"):
+    with pytest.raises(ValueError, match=r"(index|row) 2"):
         gibbs.fit(p.loss, np.arange(9.0)[:, None], np.insert(p.sample(8, rng=0), 2, -1.0))
 
 

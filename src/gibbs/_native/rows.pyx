@@ -1,14 +1,16 @@
+# kernels: mixture
 """Kernels that put another kernel to work on rows: mixtures, smoothed targets, and Python functions."""
 
 cimport cython
-from libc.math cimport INFINITY, NAN, floor, isnan
+from libc.math cimport NAN, floor, isnan
 from libc.stdint cimport int64_t, uint32_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from gibbs._core cimport Kernel, fail
 from gibbs._native.kernels.block cimport (
     GIBBS_BLOCK,
     GIBBS_F,
+    GIBBS_ISA_COUNT,
     GIBBS_LOG_PARTITION,
     GIBBS_LOG_PROB,
     GIBBS_MAX_ARGS,
@@ -20,49 +22,23 @@ from gibbs._native.kernels.block cimport (
 
 import numpy as np
 
-from gibbs._native.builtin import BadRow, VectorFunction
+from gibbs._native.builtin import BadRow
+
+
+cdef extern from "mixture/mixture.h" nogil:
+    Py_ssize_t GIBBS_MIX_SCRATCH(Py_ssize_t width)
+    void (*gibbs_mix[GIBBS_ISA_COUNT])(
+        const double*, int64_t, int64_t, double*, double*, double*, void*
+    ) noexcept
+    void (*gibbs_times_shares[GIBBS_ISA_COUNT])(const double*, const double*, int64_t, double*) noexcept
 
 cdef enum:
     # A mixture's buffers, before those of each argument and of its gradient.
-    TERMS, WEIGHTS, TOPS, SUMS, LOGS, ARGUMENTS
+    TERMS, LOGS, ARGUMENTS
 
 cdef enum:
     # The driver's blocks of rows hold no more than this, unless one row does.
     MOST_ELEMENTS = 16384
-
-cdef Kernel exp = VectorFunction("exp"), log = VectorFunction("log")
-
-
-cdef void apply(Kernel function, const gibbs_block* block, double* x, int64_t n) noexcept nogil:
-    cdef gibbs_block inner
-    inner.n, inner.isa, inner.single = n, block.isa, False
-    inner.arg[<int>GIBBS_F] = inner.value = x
-    function.run(&inner)
-
-
-cdef void shift_rows(double* x, double* tops, int64_t n, int64_t width) noexcept nogil:
-    """Take from each row its largest element, unless that is -inf."""
-    cdef int64_t i, k
-    cdef double top
-    for i in range(n):
-        top = -INFINITY
-        for k in range(i * width, (i + 1) * width):
-            top = x[k] if x[k] > top else top
-        tops[i] = top
-        for k in range(i * width, (i + 1) * width):
-            x[k] = x[k] - top if x[k] != top else 0
-
-
-cdef void normalise_rows(double* x, double* sums, int64_t n, int64_t width) noexcept nogil:
-    cdef int64_t i, k
-    cdef double total
-    for i in range(n):
-        total = 0
-        for k in range(i * width, (i + 1) * width):
-            total += x[k]
-        sums[i], total = total, 1 / total
-        for k in range(i * width, (i + 1) * width):
-            x[k] *= total
 
 
 @cython.final
@@ -82,21 +58,23 @@ cdef class MixtureKernel(Kernel):
         self.cost, self.needs_gil = inner.cost + 3, inner.needs_gil
 
     cdef Py_ssize_t scratch_for(self, Py_ssize_t width) noexcept nogil:
-        return self.offset() + (ARGUMENTS + 2 * GIBBS_MAX_ARGS) * max(width, GIBBS_BLOCK) * sizeof(double)
+        cdef Py_ssize_t buffers = (ARGUMENTS + 2 * GIBBS_MAX_ARGS) * max(width, GIBBS_BLOCK) * sizeof(double)
+        return self.offset() + GIBBS_MIX_SCRATCH(width) + buffers
 
     cdef Py_ssize_t offset(self) noexcept nogil:
         return (self.inner.scratch_for(1) + 63) // 64 * 64
 
     cdef inline double* buffer(self, const gibbs_block* block, int which) noexcept nogil:
-        return <double*>(<char*>block.scratch + self.offset()) + which * max(block.width, GIBBS_BLOCK)
+        cdef char* start = <char*>block.scratch + self.offset() + GIBBS_MIX_SCRATCH(block.width)
+        return <double*>start + which * max(block.width, GIBBS_BLOCK)
 
     cdef int run(self, gibbs_block* block) noexcept nogil:
-        cdef int64_t first = 0, count
+        cdef int64_t first = 0, most = GIBBS_BLOCK // block.width, count
         while first < block.n:
-            count = min(max(GIBBS_BLOCK // block.width, 1), block.n - first)
+            count = min(most - most % 8 or max(most, 1), block.n - first)
             if self.run_components(block, first, count):
                 return -1
-            self.mix(block, first, count)
+            self.write(block, first, count)
             first += count
         return 0
 
@@ -142,45 +120,19 @@ cdef class MixtureKernel(Kernel):
             done += inner.n
         return 0
 
-    cdef void mix(self, gibbs_block* block, int64_t first, int64_t count) noexcept nogil:
-        cdef int64_t width = block.width, size = count * width, i, k
-        cdef double* shares = self.buffer(block, TERMS)
-        cdef double* weights = self.buffer(block, WEIGHTS)
-        cdef double* tops = self.buffer(block, TOPS)
-        cdef double* sums = self.buffer(block, SUMS)
-        cdef double* logs = self.buffer(block, LOGS)
-        memcpy(weights, <const double*>block.arg[self.logits] + first * width, size * sizeof(double))
-        shift_rows(weights, logs, count, width)
-        for k in range(size):
-            # A masked component counts for nothing, whatever its parameters.
-            shares[k] = shares[k] + weights[k] if weights[k] != -INFINITY else -INFINITY
-        shift_rows(shares, tops, count, width)
-        for i in range(count):
-            tops[i] = tops[i] if logs[i] != -INFINITY else NAN
-        apply(exp, block, shares, size)
-        apply(exp, block, weights, size)
-        normalise_rows(shares, logs, count, width)
-        normalise_rows(weights, sums, count, width)
-        for i in range(count):
-            logs[i] /= sums[i]
-        apply(log, block, logs, count)
-        for i in range(count):
-            logs[i] += tops[i]
-            if not logs[i] > -INFINITY:
-                # An impossible outcome has no gradient.
-                for k in range(i * width, (i + 1) * width):
-                    shares[k] = weights[k] = 0 if logs[i] == -INFINITY else NAN
-        self.write(block, first, count)
-
     cdef void write(self, gibbs_block* block, int64_t first, int64_t count) noexcept nogil:
         cdef int64_t width = block.width, size = count * width, i, k
-        cdef const double* shares = self.buffer(block, TERMS)
-        cdef const double* weights = self.buffer(block, WEIGHTS)
-        cdef const double* logs = self.buffer(block, LOGS)
+        cdef double* shares = self.buffer(block, TERMS)
+        cdef double* logs = self.buffer(block, LOGS)
         cdef double sign = 1 if block.quantity == GIBBS_LOG_PROB else -(block.quantity != GIBBS_LOG_PARTITION)
         cdef double* slopes = self.buffer(block, ARGUMENTS + 2 * GIBBS_F + 1)
-        cdef double* out = <double*>block.hess[gibbs_pair(GIBBS_F, GIBBS_F)]
+        cdef double* out = <double*>block.grad[self.logits]
         cdef int outer
+        gibbs_mix[block.isa](
+            <const double*>block.arg[self.logits] + first * width, count, width, shares, logs,
+            NULL if out == NULL else out + first * width, <char*>block.scratch + self.offset(),
+        )
+        out = <double*>block.hess[gibbs_pair(GIBBS_F, GIBBS_F)]
         for i in range(count if block.value != NULL else 0):
             (<double*>block.value)[first + i] = sign * logs[i] + 0.0
         for k in range(size if out != NULL else 0):
@@ -189,14 +141,10 @@ cdef class MixtureKernel(Kernel):
             )
         for outer in range(block.n_args):
             out, slopes = <double*>block.grad[outer], self.buffer(block, ARGUMENTS + 2 * outer + 1)
-            if out == NULL:
+            if out == NULL or outer == self.logits:
                 continue
-            if outer == self.logits:
-                for k in range(size):
-                    out[first * width + k] = shares[k] - weights[k]
-            elif self.by_component >> outer & 1:
-                for k in range(size):
-                    out[first * width + k] = shares[k] * slopes[k] if shares[k] != 0 else 0
+            if self.by_component >> outer & 1:
+                gibbs_times_shares[block.isa](shares, slopes, size, out + first * width)
             else:
                 for i in range(count):
                     out[first + i] = 0
