@@ -14,8 +14,8 @@ nav:
   - Losses: [families.md, losses.md, custom-losses.md, gallery.md, supports.md]
   - log Z: [integration.md, several-dimensions.md]
   - Distributions: [distributions.md, moments.md, information.md]
-  - Statistics: [fitting.md, formulas.md, inference.md, diagnostics.md, comparing-models.md]
-  - Frameworks: [pytorch.md, scikit-learn.md, boosting.md, dask.md]
+  - Statistics: [fitting.md, formulas.md, inference.md, diagnostics.md, comparing-models.md, conformal.md]
+  - Frameworks: [pytorch.md, scikit-learn.md, boosted-distributions.md, boosting.md, dask.md]
   - Inside: [performance.md, architecture.md]
   - api.md
 

@@ -63,6 +63,7 @@ if _typing.TYPE_CHECKING:
         learning_curve,
         rank_losses,
     )
+    from gibbs._stats.conformal import Conformal, conformalize
     from gibbs._stats.diagnostics import Diagnosis, diagnose
     from gibbs._stats.fitting import Anova, Fit, fit, fit_model, fit_noise
     from gibbs._stats.inference import HypothesisTest, lr_test, score_test, vuong_test
@@ -84,6 +85,7 @@ _LAZY = {
     "_algorithms.cubature": ("log_partition",),
     "_families.relations.divergences": ("cross_entropy", "kl_divergence"),
     "_stats.surprise": ("surprise",),
+    "_stats.conformal": ("Conformal", "conformalize"),
     "_stats.fitting": ("Anova", "Fit", "fit", "fit_model", "fit_noise"),
     "_stats.inference": ("HypothesisTest", "lr_test", "score_test", "vuong_test"),
     "_stats.diagnostics": ("Diagnosis", "diagnose"),
@@ -115,6 +117,7 @@ __all__ = [
     "Binomial",
     "Censored",
     "Comparison",
+    "Conformal",
     "ConvergenceWarning",
     "CrossEntropy",
     "CrossValidation",
@@ -153,6 +156,7 @@ __all__ = [
     "ZeroInflated",
     "build_info",
     "compare",
+    "conformalize",
     "cross_entropy",
     "cross_validate",
     "diagnose",

@@ -4,8 +4,9 @@ from gibbs._adapters import require as _require
 
 _require("gibbs.sklearn", sklearn="sklearn")
 
+from gibbs._adapters.scikit.boosted.estimator import BoostedRegressor  # noqa: E402
 from gibbs._adapters.scikit.linear import GibbsClassifier, GibbsRegressor  # noqa: E402
 from gibbs._adapters.scikit.noise import NoiseRegressor  # noqa: E402
 from gibbs._adapters.scikit.scorer import log_likelihood_scorer  # noqa: E402
 
-__all__ = ["GibbsClassifier", "GibbsRegressor", "NoiseRegressor", "log_likelihood_scorer"]
+__all__ = ["BoostedRegressor", "GibbsClassifier", "GibbsRegressor", "NoiseRegressor", "log_likelihood_scorer"]

@@ -137,6 +137,7 @@ def results():
         "ranking": gibbs.rank_losses(y, 0.0, candidates, groups=groups, rng=0),
         "folds": gibbs.cross_validate(train, design, y, groups=groups, rng=0),
         "curve": gibbs.learning_curve(train, design, y, sizes=[16, 32], rng=0),
+        "conformal": gibbs.conformalize(gibbs.Huber().given(design[:, 0]), y),
     }
 
 
@@ -157,11 +158,30 @@ def result_answers(result):
         answers["pit"] = result.pit
     if isinstance(result, gibbs.Comparison):
         answers["deciding_rows"] = [list(pair) for pair in result.deciding_rows().items()]
+    if isinstance(result, gibbs.Conformal):
+        answers["interval"] = result.interval(gibbs.Huber().given(X), 0.8)
     if isinstance(result, gibbs.Ranking):
         answers["log_prob"] = result.given(X).log_prob(1.0)
     if isinstance(result, gibbs.CrossValidation):
         answers["clustered"] = list(gibbs.compare({"a": result, "b": np.zeros(len(result))}).pair("a", "b"))
     return answers
+
+
+def boosted():
+    from gibbs.sklearn import BoostedRegressor
+
+    rng = np.random.default_rng(0)
+    design = np.column_stack([rng.normal(size=(300, 2)), rng.integers(3, size=300)])
+    y = design[:, 2] % 2 + design[:, 0] + np.exp(design[:, 1]) * rng.standard_t(3, 300)
+    options = {"n_estimators": 12, "num_leaves": 3, "n_folds": 2, "categorical_features": [2]}
+    return BoostedRegressor(gibbs.StudentT(), learn=["df"], **options, random_state=0).fit(
+        design, y, offset=1
+    )
+
+
+def boosted_answers(model):
+    log_prob = model.score_samples(np.column_stack([X[:, :2], range(4)]), np.ones(4), offset=X[:, 2])
+    return {"log_prob": log_prob, **model.importances_}
 
 
 def modules():
@@ -201,6 +221,7 @@ def write(folder):
         save(f"fit-{name}.pickle", fit, fit_answers(name, fit))
     for name, result in results().items():
         save(f"result-{name}.pickle", result, result_answers(result))
+    save("estimator-boosted.pickle", model := boosted(), boosted_answers(model))
     for name, module in modules().items():
         for parameter in module.parameters():
             parameter.data += 0.25

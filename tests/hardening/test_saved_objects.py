@@ -1,12 +1,22 @@
 """What any release saved still opens, and gives the answers that it gave then."""
 
+import importlib
 import io
 import json
 import pickle
 
 import pytest
 from numpy.testing import assert_allclose
-from saved_objects import LOSSES, SAVED, fit_answers, loss_answers, module_answers, modules, result_answers
+from saved_objects import (
+    LOSSES,
+    SAVED,
+    boosted_answers,
+    fit_answers,
+    loss_answers,
+    module_answers,
+    modules,
+    result_answers,
+)
 
 import gibbs
 
@@ -17,7 +27,8 @@ class PublicUnpickler(pickle.Unpickler):
     """A private path, of gibbs or of NumPy, may be gone in a later release."""
 
     def find_class(self, module, name):
-        assert (module == "gibbs" and name in gibbs.__all__) or module in ("builtins", "math"), (module, name)
+        is_ours = module in ("gibbs", "gibbs.sklearn") and name in importlib.import_module(module).__all__
+        assert is_ours or module in ("builtins", "math"), (module, name)
         return super().find_class(module, name)
 
 
@@ -68,6 +79,14 @@ def test_result(path, name):
         assert_as_saved(path, result_answers(generation))
     with pytest.raises(ValueError, match="upgrade gibbs"):
         again.__setstate__(result.__getstate__() | {"format": 1000})
+
+
+@each_saved("estimator")
+def test_estimator(path, name):
+    pytest.importorskip("lightgbm")
+    model = opened(path.read_bytes())
+    for generation in model, opened(pickle.dumps(model)):
+        assert_as_saved(path, boosted_answers(generation))
 
 
 @each_saved("state")

@@ -1,0 +1,1 @@
+"""`BoostedRegressor`: ``estimator`` reads ``features`` and deals ``folds``; ``growth`` grows ``trees``."""
