@@ -101,6 +101,9 @@ CASES = {
         None,
         lambda x: {"f": 8 + 2 * x[:, 0], "dispersion": np.exp(4 + x[:, 2])},
     ),
+    "amounts": (gibbs.Gamma(), None, lambda x: {"f": 20 + 2 * x[:, 0], "concentration": np.exp(2 + x[:, 2])}),
+    "shares": (gibbs.Beta(), None, lambda x: {"f": 2 * x[:, 0], "precision": np.exp(4 + x[:, 2])}),
+    "clumps": (gibbs.NegativeBinomial(), None, lambda x: {"f": 3 + x[:, 0], "theta": np.exp(2 * x[:, 2])}),
     "grades": (gibbs.Ordinal([-3.0, 0.0, 2.0]), None, lambda x: {"f": 5 * x[:, 0]}),
     "logs": (gibbs.Transformed(gibbs.SquaredError(), np.log), None, lambda x: {"f": 6 * x[:, 0]}),
     "own": (gibbs.from_residual(lambda u: np.sqrt(1 + u * u)), None, lambda x: {"f": 4 * x[:, 0]}),
@@ -120,13 +123,25 @@ def test_any_loss_gains_most_of_what_the_features_hold(case):
 
 
 def test_censored_outcomes_give_the_distribution_before_censoring():
-    rng, x = np.random.default_rng(7), X[:400, :1].round()
-    exact, ends = rng.normal(2 * x[:, 0], 1), rng.normal(2, 2, 400)
-    y = gibbs.Censored(np.minimum(exact, ends), np.where(exact < ends, exact, np.inf))
-    fitted = boosted(n_estimators=24, learning_rate=0.2, n_folds=2).fit(x, y)
-    p = fitted.predict_dist([[-1], [0], [1]])
-    assert_allclose([p.mean(), p.std()], [[-2, 0, 2], [1, 1, 1]], atol=0.25)
-    assert_array_equal(fitted.score_samples(x, y), fitted.predict_dist(x).log_prob(y))
+    truth, ends = wave(X_NEW), np.random.default_rng(7).normal(1, 3, len(X))
+    y = gibbs.Censored(np.exp(np.minimum(Y, ends)), np.where(ends > Y, np.exp(Y), np.inf))
+    fitted = boosted(gibbs.LogNormal()).fit(X, y)
+    p = fitted.predict_dist(X_NEW)
+    assert gibbs.kl_divergence(p.loss.given(truth.mean(), scale=truth.std()), p).mean() < 0.1
+    assert_array_equal(fitted.score_samples(X, y), fitted.predict_dist(X).log_prob(y))
+
+
+def test_f_is_not_biased_by_the_noise_that_it_started_with():
+    y = gibbs.Beta(60.0).given(2 * X[:, 0]).sample(rng=0)
+    f = special.logit(boosted(gibbs.Beta()).fit(X, y).predict(X_NEW))
+    assert np.polyfit(X_NEW[:, 0], f, 1)[0] == pytest.approx(2, rel=0.1)
+
+
+def test_trials_that_differ_by_row():
+    trials = 1 + np.arange(len(X)) % 40
+    y = np.random.default_rng(8).binomial(trials, special.expit(2 * X[:, 0]))
+    mean = boosted(gibbs.Binomial()).fit(X, y, trials=trials).predict(X_NEW, trials=100)
+    assert np.abs(mean - 100 * special.expit(2 * X_NEW[:, 0])).mean() < 2
 
 
 def test_rows_in_another_order_are_refused():

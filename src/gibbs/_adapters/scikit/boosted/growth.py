@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gibbs._base.arrays import Array, Values
+from gibbs._model.censored import Censored
 from gibbs._stats.fitting import estimate_noise
 
 from .folds import Folds
@@ -70,6 +71,11 @@ class Growth:
         """``vectors`` are the learned shapes that are not one number, and so get no trees."""
         self.objective, self.folds, self._vectors, self._report = objective, folds, vectors, report
         self._noise = list(objective.limits)
+        # The best f depends on all of these, but for the scale of symmetric noise that is seen whole.
+        family = objective.family
+        is_symmetric = family.is_location_scale and family.formulas.log_tail is not None
+        is_orthogonal = is_symmetric and not isinstance(objective.y, Censored)
+        self._coupled = [name for name in self._noise if not (name == "scale" and is_orthogonal)]
         self.start = start
         self.trees: dict[str, list[Trees]] = {name: [] for name in start}
         # Each row's scores, from a fold that did not see it.
@@ -132,6 +138,10 @@ class Growth:
             if check % _CHECKS_PER_CALIBRATION == 0:
                 self._fit_vectors(held["f"])
                 shifts = shifted(shifts, objective.shifts(shifted(held, shifts), noise, 1))
+                # A tree with no split leaves the level alone, and a wrong level would bias f.
+                levels = {name: shifts[name] for name in self._coupled}
+                start, scores, held = (shifted(each, levels) for each in (start, scores, held))
+                shifts |= dict.fromkeys(levels, 0.0)
             # Both sides have the same noise, so that the overfitting of its trees does not stop those of f.
             calibrated = shifted(held, shifts)
             gain += objective.mean(calibrated) - objective.mean(calibrated | {"f": before})
