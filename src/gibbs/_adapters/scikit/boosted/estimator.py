@@ -158,7 +158,7 @@ class BoostedRegressor(shared.DistributionMixin, RegressorMixin, BaseEstimator):
         loss = with_shape(loss, **{name: values.max() for name, values in data.items()})
         known = data | {"offset": offset} if self._has_offset else data
         options = Options(loss, learn=learned, lenient=True)
-        constant = estimate_arrays(options, X=np.empty((n, 0)), y=y, weights=weights, **known)
+        constant = estimate_arrays(options, None, X=np.empty((n, 0)), y=y, weights=weights, **known)
         vectors = [name for name in learned if np.ndim(loss.shape[name])]
         noise = [p for p in family.parameters[1:] if p.name in learned or (p is family.scale and p.learned)]
         values = {"scale": constant.scale, **constant.loss.shape}
