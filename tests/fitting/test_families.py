@@ -151,6 +151,15 @@ def test_survival_times(loss, noise):
     assert_covariances(fit, log_prob)
 
 
+@pytest.mark.parametrize("width", [1.0, 1e-2, 1e-9])
+def test_ranges_of_any_width(width):
+    loss, y = gibbs.LogNormal(), np.exp(DATA.normal)
+    fit = gibbs.fit(loss, X, gibbs.Censored(y * np.exp(-width / 2), y * np.exp(width / 2)))
+    exact = gibbs.fit(loss, X, y)
+    assert_allclose(fit.params, exact.params, atol=width**2 / 10 + 1e-7)
+    assert_allclose(fit.stderr("model"), exact.stderr("model"), rtol=width**2 / 5 + 1e-5)
+
+
 def test_poisson_is_a_boundary_of_the_negative_binomial():
     rng, losses = np.random.default_rng(1), (gibbs.Poisson(), gibbs.NegativeBinomial())
     small, big = (gibbs.fit(loss, X, np.rint(np.exp(1 + F))) for loss in losses)

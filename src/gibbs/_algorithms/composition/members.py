@@ -101,12 +101,39 @@ class Symbols:
             return self._tail(formulas.log_sf, low, 0.0, -math.inf)
         if formulas.log_cdf and isinstance(low, float) and low == -math.inf:
             return self._tail(formulas.log_cdf, high, -math.inf, 0.0)
+        if formulas.log_sf and formulas.log_cdf and not family.has_atom:
+            return self._between_tails(low, high, chosen)
         mass = self._call(family, self._unless(chosen, low, math.nan), self._unless(chosen, high, math.nan))
         if not family.has_atom:
             return mass
         return np.where(
             np.less(low, 0) & np.greater_equal(high, 0), np.logaddexp(self.log_prob(0.0), mass), mass
         )
+
+    def _between_tails(self, low: Values, high: Values, chosen: Values) -> Array:
+        """The difference of the two smaller tails. Only a range in which they cancel takes an integral."""
+
+        def tails(end: Values) -> tuple[Array, Array]:
+            end = self._unless(1.0, end, math.nan)
+            is_open = np.abs(end) == math.inf
+            finite = np.where(is_open, point_inside(self.family.support), end)
+            below, above = self.log_mass(-math.inf, finite), self.log_mass(finite, math.inf)
+            return (
+                np.where(is_open, np.where(end > 0, 0.0, -math.inf), below),
+                np.where(is_open, np.where(end > 0, -math.inf, 0.0), above),
+            )
+
+        (below_low, above_low), (below_high, above_high) = tails(low), tails(high)
+        is_upper = above_low < below_high
+        whole = np.where(is_upper, above_low, below_high)
+        gap = np.where(is_upper, above_high, below_low) - whole
+        is_wide = gap < 0.003 * np.minimum(whole, -1)
+        rest = np.log1p(-np.exp(np.where(is_wide & (gap > -700), gap, -700)))
+        is_narrow = np.logical_and(chosen, ~is_wide)
+        integral = self._call(
+            self.family, np.where(is_narrow, low, math.nan), np.where(is_narrow, high, math.nan)
+        )
+        return np.where(is_wide, whole + np.where(gap > -700, rest, 0.0), integral)
 
     def _tail(self, formula: Callable[..., Values], end: Values, first: float, last: float) -> Array:
         family = self.family

@@ -53,12 +53,12 @@ class Options:
                 raise ValueError("learn names shapes only: the scale is learned unless scale= fixes it")
             if not isinstance(name, str) or name not in family.shapes:
                 raise ValueError(f"learn names {name!r}, but this loss's shapes are {list(family.shapes)}")
+            if family.shapes[name].is_data:
+                raise ValueError(f"{name} is data, and is never learned")
             if is_data[name] and not family.shapes[name].is_cholesky:
                 raise ValueError(
                     f"{name} can be learned only as a single number, but the loss holds an array"
                 )
-            if family.shapes[name].is_data:
-                raise ValueError(f"{name} is data, and is never learned")
         if not isinstance(self.ridge, numbers.Real) or not 0 <= self.ridge < math.inf:
             raise ValueError(f"ridge must be a finite number, at least 0; got {self.ridge!r}")
         kind = self.weight_kind

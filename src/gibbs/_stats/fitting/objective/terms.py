@@ -171,7 +171,7 @@ def _cut_terms(
     for key, values in zip(wanted, result[1:], strict=True):
         others = [slot for slot in key if slot != SHAPE_SLOT]
         for index in itertools.combinations_with_replacement(range(len(cuts)), key.count(SHAPE_SLOT)):
-            found[*others, *(len(arguments) + k for k in index)] = np.asarray(values)[..., *index][()]
+            found[*others, *(len(arguments) + k for k in index)] = np.asarray(values).T[index]
     first = {key[0]: values for key, values in found.items() if len(key) == 1}
     second = {(key[0], key[1]): values for key, values in found.items() if len(key) == 2}
     return compose(result[0], first, second, [*arguments, *cuts])

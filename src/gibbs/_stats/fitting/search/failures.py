@@ -12,10 +12,12 @@ from gibbs._model.family import Family
 from gibbs._model.parameter import LOG
 from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.nonlinear import Nonlinear
-from gibbs._stats.fitting.objective.outcomes import masses_at_zero
+from gibbs._stats.fitting.objective.outcomes import Ranges, masses_at_zero
 from gibbs._stats.fitting.objective.predictors import Linear, Predictor
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Block
+from gibbs._stats.fitting.objective.taylor import Taylor
+from gibbs._stats.fitting.objective.terms import Inputs
 
 from .newton import Outcome, Status, attempt
 
@@ -110,6 +112,8 @@ def check_outcome(problem: Problem, outcome: Outcome, kinked: bool) -> None:
     if family.has_logits and model.scale.size:
         _check_temperature(problem, outcome)
     _check_shapes(problem, outcome)
+    if kinked and not problem.is_plain and (move := _unopposed_move(problem, theta)) is not None:
+        outcome, status, kinked = Outcome(outcome.point, Status.DRIFT, move, 0.0), Status.DRIFT, False
     if status is Status.MAXIMUM:
         return
     is_discrete = family.support.is_discrete and not family.predicts_y
@@ -143,6 +147,27 @@ def check_outcome(problem: Problem, outcome: Outcome, kinked: bool) -> None:
                 f"it keeps rising as the coefficients run to infinity{_culprit(model.mean, outcome)}; "
                 "add a ridge penalty, or choose another loss"
             )
+
+
+def _unopposed_move(problem: Problem, theta: Array) -> Array | None:
+    """A move of the coefficients that no row feels. Beside a kink, the curvature cannot show one."""
+    model = problem.model
+    if problem.ridge or not (isinstance(model.mean, Linear) and model.mean.size):
+        return None
+
+    def holds(inputs: Inputs) -> Taylor:
+        slopes = model.terms(dataclasses.replace(inputs, weights=None), 1, per_row=True).first
+        pulls = {
+            a: np.where(np.isnan(inputs.core().y), (slopes[a] * inputs.scale) ** 2, 1.0)
+            for a in inputs.predictions
+        }
+        return Taylor(0.0, dict(pulls), {(a, a): -np.minimum(pull, 1) for a, pull in pulls.items()})
+
+    span = model.mean.span
+    values, axes = np.linalg.eigh(problem.evaluate(theta, 2, holds).information[span, span])
+    if values[0] > 1e-10 * problem.count:
+        return None
+    return np.pad(axes[:, 0], (0, model.size - model.mean.size)) * problem.units(theta)
 
 
 def _check_shapes(problem: Problem, outcome: Outcome) -> None:
@@ -211,5 +236,7 @@ def refuse_start(problem: Problem, theta: Array) -> NoReturn:
 def _find_impossible_row(model: Model, theta: Array, block: Block) -> int:
     values = model.log_probs(theta, block)
     wrong = np.broadcast_to(~np.isfinite(values), block.y.T.shape).T
+    if (ranges := Ranges.of(block)) and not ranges.exact[wrong].all():
+        block.refuse(np.exp(values), ~np.isfinite(values), "a range of y must have a probability above 0")
     block.refuse(block.y, wrong, "y must have a finite log-probability at the starting values")
     return 0
