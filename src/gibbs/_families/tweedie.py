@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +28,12 @@ from gibbs._model.support import Reals
 from gibbs._native.table import ICDF, ISF, LOG_MASS
 from gibbs._native.tweedie import WithSeries
 
+if TYPE_CHECKING:
+    from gibbs._backends.arrays import Framework
+    from gibbs._expr.expression import Expression
+
+# Of the series, on a device.
+_TERMS = 192
 _POWERS = Range(math.nextafter(1, 2), math.nextafter(2, 1), "strictly between 1 and 2")
 # NumPy's Poisson sampler loses its digits above the first. From the second on, the counts are not exact
 # doubles, and the saddlepoint's tail is as accurate as y itself.
@@ -40,6 +47,62 @@ class _WithSeries(Energy):
 
     def __init__(self, expressed: Energy) -> None:
         self.expressed, self.kernel = expressed, WithSeries(expressed.kernel)
+        self.on_device = partial(_on_device, expressed)
+
+
+def _on_device(
+    expressed: Energy, fw: Framework, ranges: Sequence[tuple[float, float]], *args: Array
+) -> Array:
+    """The series is over a fixed number of counts j, as in the kernel, or else its expansion in 1 / j."""
+    from gibbs._algorithms.device.sums import ZERO, allow, log_sum
+
+    assert expressed.stated
+    xp, (y, _, _, power, dispersion) = fw.xp, args
+    value, is_amount = (
+        fw.run(expressed.stated.energy, *args, ranges=ranges, log_z=ZERO),
+        (y > 0) & (y < math.inf),
+    )
+    given = xp.where(is_amount, y, 1.0), power, dispersion
+    allow(fw, math.prod(xp.broadcast_shapes(*(x.shape for x in given))) * _TERMS, False)
+    centre, rest = fw.run(_traced(_count, 3), *given), fw.stop_gradient(power - 1)
+    is_far = centre * xp.where(rest > 0.5, (1 - rest) / rest, 1.0) > float(fw.limits.eps) ** (-1 / 3)
+    near = xp.where(is_far, 1.0, centre)
+    middle = fw.stop_gradient(near)
+    is_wide = (middle > 100 * rest) & (middle * rest > 6.25)
+    stride = xp.where(is_wide, 0.7 * xp.sqrt(middle * rest), 1.0)
+    first = xp.where(is_wide, middle, xp.round(middle)) - _TERMS // 2 * stride
+    j = xp.where(is_wide | (first > 1), first, 1.0)[..., None] + stride[..., None] * fw.array(
+        np.arange(_TERMS)
+    )
+    terms = fw.run(
+        _traced(_log_term, 3), xp.where(j > 0, j, 1.0), near[..., None], power[..., None], is_integrand=True
+    )
+    summed = log_sum(fw, xp.where(j > 0, terms, -math.inf)) + xp.log(stride)
+    series = xp.where(is_far, fw.run(_traced(_expansion, 2), xp.where(is_far, centre, 1.0), power), summed)
+    return value + xp.where(is_amount & (value > -math.inf), series, 0.0)
+
+
+@cache
+def _traced(function: Callable[..., Array], n_args: int) -> Expression:
+    from gibbs._expr.tracing import trace
+
+    return trace(function, range(n_args), ())[0]
+
+
+def _count(y: Array, power: Array, dispersion: Array) -> Array:
+    """Near which the terms are greatest."""
+    return y ** (2 - power) / (dispersion * (2 - power))
+
+
+def _log_term(j: Array, centre: Array, power: Array) -> Array:
+    remainders = stirling(j) + stirling(j * (2 - power) / (power - 1))
+    return (
+        -poisson_deviance(j, centre) / (power - 1) - remainders - np.log(math.tau * centre * (power - 1)) / 2
+    )
+
+
+def _expansion(centre: Array, power: Array) -> Array:
+    return -((power - 1) / 24 + 1 / (12 * (2 - power))) / centre
 
 
 def _rate(f: Array, power: Array, dispersion: Array) -> Array:

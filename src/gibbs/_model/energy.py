@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from gibbs._base.arrays import Values, broadcast_shape
+from gibbs._base.arrays import Array, Values, broadcast_shape
 from gibbs._core import WEIGHTS, Kernel, Signature, evaluate
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ class Energy:
     switches: Sequence[Switch] | None = ()
     # Counts the operations that overflow at (y, f, scale, *shapes), which tells an accident from a wall.
     count_overflows: Callable[..., int] | None = None
+    # log p in a framework's operations, from it and (y, f, scale, *shapes), if that is no single expression.
+    on_device: Callable[..., Array] | None = None
 
     def breakpoints(self, f: Values, shape: Mapping[str, Values]) -> Sequence[Values]:
         """The known kinks and jumps: in u for a residual loss, else in y."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -14,6 +15,7 @@ from gibbs._adapters.boosters import steps, units
 from gibbs._base.arrays import Array, Values, at_index, find_first
 from gibbs._base.storage import public_in
 from gibbs._core import as_array
+from gibbs._model.censored import Censored, Outcome
 from gibbs._model.loss import check_loss, family_of
 
 # A probability that has rounded to 0 or 1 has no curvature, and a leaf's value is divided by it.
@@ -32,7 +34,9 @@ class DataSet(Protocol):
 
 
 @public_in("gibbs.boosting")
-def objective(loss: gibbs.Loss, scale: ArrayLike | None = None) -> Callable[..., tuple[Array, Array]]:
+def objective(
+    loss: gibbs.Loss, scale: ArrayLike | None = None, *, y: Censored | None = None
+) -> Callable[..., tuple[Array, Array]]:
     """The negative log-likelihood's gradient, with a curvature that gives steps of the right length.
 
     The second derivative of a robust or kinked loss is zero or negative, which ruins a Newton step, so the
@@ -44,10 +48,14 @@ def objective(loss: gibbs.Loss, scale: ArrayLike | None = None) -> Callable[...,
     Parameters
     ----------
     loss
-        Any loss. The booster's raw scores are its predictions f.
+        Any loss but a mixture. The booster's raw scores are its predictions f. Its shapes stay as they are,
+        and one such as ``trials`` may have a value for each row.
     scale
         The scale of the noise, in the units of y; one for each output may be given. By default it is
         estimated from the training residuals in every round.
+    y
+        Censored outcomes, in place of the labels, which must lie in their ranges. XGBoost's own
+        ``label_lower_bound`` and ``label_upper_bound`` are read without it.
 
     Examples
     --------
@@ -58,11 +66,16 @@ def objective(loss: gibbs.Loss, scale: ArrayLike | None = None) -> Callable[...,
     >>> lightgbm.LGBMRegressor(objective=robust, verbose=-1).fit(x, y).predict([[0.0], [1.0]]).round(1)
     array([0., 3.])
     """
-    return _Objective(loss, scale)
+    check_loss(loss)
+    if family_of(loss).components:
+        raise TypeError("a booster cannot train the components of a Mixture apart; use gibbs.torch.NLLLoss")
+    return _Objective(loss, scale, y)
 
 
 @public_in("gibbs.boosting")
-def metric(loss: gibbs.Loss, scale: ArrayLike | None = None, name: str = "nll") -> Callable[..., Score]:
+def metric(
+    loss: gibbs.Loss, scale: ArrayLike | None = None, name: str = "nll", *, y: Censored | None = None
+) -> Callable[..., Score]:
     """The weighted mean negative log-likelihood of a booster's predictions, in nats. Lower is better.
 
     Under a booster's own objective these are probabilities or rates, and are put on the loss's link.
@@ -73,6 +86,8 @@ def metric(loss: gibbs.Loss, scale: ArrayLike | None = None, name: str = "nll") 
         As in `objective`. By default it is the best scale for the rows that are being scored.
     name
         What the booster calls it. In XGBoost, a name that it would maximise gets the prefix ``nll_``.
+    y
+        As in `objective`, for the one data set that is scored.
 
     Examples
     --------
@@ -83,12 +98,12 @@ def metric(loss: gibbs.Loss, scale: ArrayLike | None = None, name: str = "nll") 
     # XGBoost splits its log at these.
     if not isinstance(name, str) or not name or any(c.isspace() or c in "-:" for c in name):
         raise ValueError(f"name must be a word without spaces, hyphens or colons; got {name!r}")
-    return _Metric(loss, scale, name)
+    return _Metric(loss, scale, name, y)
 
 
 @public_in("gibbs.boosting")
 def starting_score(
-    loss: gibbs.Loss, y: ArrayLike, scale: ArrayLike | None = None, *, weights: ArrayLike | None = None
+    loss: gibbs.Loss, y: Outcome, scale: ArrayLike | None = None, *, weights: ArrayLike | None = None
 ) -> Values:
     """The best constant prediction: XGBoost's ``base_score``, and each row's ``init_score`` in LightGBM.
 
@@ -104,7 +119,7 @@ def starting_score(
     from gibbs._stats.fitting import estimate_linear
 
     scale = _scale_or_none(loss, scale)
-    y = np.atleast_1d(as_array("y", y))
+    y = y if isinstance(y, Censored) else np.atleast_1d(as_array("y", y))
     fit = estimate_linear(
         loss,
         np.empty((len(y), 0)),
@@ -129,18 +144,34 @@ def _scale_or_none(loss: gibbs.Loss, scale: ArrayLike | None) -> Values | None:
     return checked_scale(loss, scale)
 
 
+def _holds(ranges: Censored, labels: Array) -> bool:
+    """As far as float32, in which a booster keeps them, can tell."""
+    with np.errstate(over="ignore"):
+        low, high, y = (x.astype(np.float32) for x in (ranges.low, ranges.high, labels))
+    return y.shape == low.shape and not np.any((y < low) | (y > high))
+
+
 class _Callback:
-    def __init__(self, loss: gibbs.Loss, scale: ArrayLike | None) -> None:
-        self._loss, self._scale = loss, _scale_or_none(loss, scale)
+    def __init__(self, loss: gibbs.Loss, scale: ArrayLike | None, y: Censored | None) -> None:
+        if not isinstance(y, Censored | None):
+            raise TypeError(
+                f"y must be Censored, since exact outcomes are the labels; got {type(y).__name__}"
+            )
+        self._loss, self._scale, self._y = loss, _scale_or_none(loss, scale), y
 
     def _read(
         self, first: ArrayLike, second: ArrayLike | DataSet, weights: Array | None
-    ) -> tuple[Array, Array, Array | None]:
+    ) -> tuple[Array | Censored, Array, Array | None]:
         """y, the scores and the weights, from ``(scores, data set)`` or from ``(y, scores)``."""
         labels: object = first
+        ranges = self._y
         if isinstance(second, DataSet):
+            if hasattr(second, "get_float_info") and (low := second.get_float_info("label_lower_bound")).size:
+                ranges = Censored(low, second.get_float_info("label_upper_bound"))
             labels, weights, second = second.get_label(), second.get_weight(), first
-            if labels is None or not np.size(labels):
+            if ranges is not self._y:
+                labels = low
+            elif labels is None or not np.size(labels):
                 raise ValueError("the data set has no labels")
         y, f = np.asarray(as_array("y", labels)), np.asarray(as_array("f", second))
         if not family_of(self._loss).is_scalar and f.ndim != 2:
@@ -150,14 +181,22 @@ class _Callback:
             )
         if y.size == f.size:
             y = y.reshape(f.shape)  # XGBoost flattens the labels of several outputs
-        return y, f, None if weights is None or not np.size(weights) else weights
+        if ranges is not None and not _holds(ranges, y):
+            raise ValueError(f"y is for other rows: labels of shape {y.shape} do not lie in {ranges!r}")
+        return (
+            y if ranges is None else ranges,
+            f,
+            None if weights is None or not np.size(weights) else weights,
+        )
 
-    def _scale_for(self, y: Array, f: Array, weights: Array | None) -> Values:
+    def _scale_for(self, y: Array | Censored, f: Array, weights: Array | None) -> Values:
         if self._scale is not None:
             return self._scale
         try:
-            return gibbs.fit_noise(self._loss, y, f, weights=weights).scale
+            return gibbs.fit_noise(self._loss, y, f, learn=(), weights=weights).scale
         except gibbs.NoMaximumError:
+            if isinstance(y, Censored) or not family_of(self._loss).predicts_y:
+                raise
             # So many rows are fitted exactly that the scale runs to 0; the rest still need a step.
             return float(np.mean(np.abs(np.nan_to_num(y - f)))) or 1.0
 
@@ -175,10 +214,11 @@ class _Objective(_Callback, str):
     __name__ = "gibbs"
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
-    def __new__(cls, loss: gibbs.Loss, scale: ArrayLike | None) -> Self:
-        check_loss(loss)
+    def __new__(cls, loss: gibbs.Loss, scale: ArrayLike | None, y: Censored | None) -> Self:
         family = family_of(loss)
-        return str.__new__(cls, "l2" if family.is_quadratic and family.is_location_scale else "custom")
+        return str.__new__(
+            cls, "l2" if family.is_quadratic and family.is_location_scale and y is None else "custom"
+        )
 
     # LightGBM counts these parameters, and XGBoost looks for the last one's name.
     def __call__(
@@ -186,7 +226,7 @@ class _Objective(_Callback, str):
     ) -> tuple[Array, Array]:
         y, f, weights = self._read(first, second, sample_weight)
         f, family = f.astype(np.float64, copy=False), family_of(self._loss)
-        is_scale_free = family.is_quadratic and family.is_location_scale
+        is_scale_free = family.is_quadratic and family.is_location_scale and not isinstance(y, Censored)
         scale = 1.0 if is_scale_free else self._scale_for(y, f, weights)
         slope, curvature = self._newton(y, f, scale, None if weights is None else np.sign(weights))
         unit: Values = 1.0
@@ -200,16 +240,18 @@ class _Objective(_Callback, str):
             slope, curvature = slope * by_row, curvature * by_row
         return slope, np.broadcast_to(curvature, f.shape).astype(np.float32, order="C")
 
-    def _newton(self, y: Array, f: Array, scale: Values, kept: Array | None) -> tuple[Array, Values]:
+    def _newton(
+        self, y: Array | Censored, f: Array, scale: Values, kept: Array | None
+    ) -> tuple[Array, Values]:
         """The slope of each row's log-likelihood, and its curvature."""
         p, family = self._given(f, scale), family_of(self._loss)
         total, slope = p.log_prob_and_grad(y, weights=kept, reduce="sum")
         if not np.isfinite(total):
             # Such a row has no gradient, so the booster would pass over it in silence.
             row = find_first(p.log_prob(y, weights=kept), lambda values: ~np.isfinite(values)) or (0,)
+            got = f"({y.low[row]}, {y.high[row]}]" if isinstance(y, Censored) else y[row]
             raise ValueError(
-                f"y must be possible under {self._loss!r}; "
-                f"got {y[row]} for a score of {f[row]}{at_index(row)}"
+                f"y must be possible under {self._loss!r}; got {got} for a score of {f[row]}{at_index(row)}"
             )
         information = (self._loss.given(0.0, scale=scale) if family.is_location_scale else p).fisher()
         if not np.all(np.isfinite(information)):
@@ -217,6 +259,8 @@ class _Objective(_Callback, str):
                 f"the Fisher information of {self._loss!r} is not finite, as at a jump or a sharp cusp, "
                 "so it gives a booster no step length"
             )
+        if isinstance(y, Censored) and family.is_residual:
+            return slope, information
         if family.is_location_scale and slope.any() and not p.log_prob_grad_hess(y, weights=kept)[2].any():
             return slope, steps.across_kinks(slope, y - f)
         if family.is_residual or family.has_logits or not family.is_scalar:
@@ -228,15 +272,18 @@ class _Objective(_Callback, str):
         return slope, steps.without_overshoot(slope, np.maximum(information, _LEAST_CURVATURE), slope_at)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return objective, (self._loss, self._plain_scale())
+        return objective if self._y is None else partial(objective, y=self._y), (
+            self._loss,
+            self._plain_scale(),
+        )
 
     def __repr__(self) -> str:
         return f"objective({self._loss!r}, scale={self._plain_scale()})"
 
 
 class _Metric(_Callback):
-    def __init__(self, loss: gibbs.Loss, scale: ArrayLike | None, name: str) -> None:
-        super().__init__(loss, scale)
+    def __init__(self, loss: gibbs.Loss, scale: ArrayLike | None, name: str, y: Censored | None) -> None:
+        super().__init__(loss, scale, y)
         self._name = name
         # XGBoost reads this one.
         self.__name__ = f"nll_{name}" if name.startswith(_MAXIMISED) and name != "mape" else name
@@ -258,7 +305,11 @@ class _Metric(_Callback):
         return (self._name, value, False) if from_lightgbm or hasattr(second, "get_label") else value
 
     def __reduce__(self) -> tuple[object, ...]:
-        return metric, (self._loss, self._plain_scale(), self._name)
+        return metric if self._y is None else partial(metric, y=self._y), (
+            self._loss,
+            self._plain_scale(),
+            self._name,
+        )
 
     def __repr__(self) -> str:
         return f"metric({self._loss!r}, scale={self._plain_scale()}, name={self._name!r})"

@@ -73,7 +73,7 @@ def _results_like(tensors: list[Tensor], wanted: list[int], *options: *_Options)
 def batch_shape(call: Call, tensors: Sequence[Tensor]) -> torch.Size:
     shapes = {name: np.shape(value) for name, value in call.loss.shape.items()}
     shapes |= {name: tuple(tensor.shape) for name, tensor in zip(call.names, tensors, strict=True)}
-    if family_of(call.loss).has_classes and shapes["y"] == shapes["f"]:
+    if family_of(call.loss).has_classes and shapes.get("y") == shapes["f"]:
         shapes["y"] = shapes["y"][:-1]
     if "cov" in shapes and "chol" in shapes:
         shapes["chol"] = shapes["cov"]

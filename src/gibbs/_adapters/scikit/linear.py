@@ -19,7 +19,8 @@ from gibbs._adapters.scikit import shared
 from gibbs._base.arrays import Array
 from gibbs._base.storage import public_in
 from gibbs._distribution.likelihood import batch_of
-from gibbs._model.loss import family_of
+from gibbs._model.censored import Outcome
+from gibbs._model.loss import family_of, with_shape
 from gibbs._stats.fitting import estimate_linear
 
 
@@ -62,7 +63,7 @@ class GibbsRegressor(shared.DistributionMixin, RegressorMixin, BaseEstimator):
         loss: gibbs.Loss | None = None,
         *,
         scale: ArrayLike | None = None,
-        learn: Sequence[str] = (),
+        learn: Sequence[str] | None = None,
         ridge: float = 0.0,
         fit_intercept: bool = True,
     ) -> None:
@@ -72,27 +73,40 @@ class GibbsRegressor(shared.DistributionMixin, RegressorMixin, BaseEstimator):
         self.ridge = ridge
         self.fit_intercept = fit_intercept
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the model. A weight of 2 is a repeated row."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: Outcome,
+        sample_weight: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the model. A weight of 2 is a repeated row, and ``y`` may be `gibbs.Censored`.
+
+        ``trials`` gives each row's for a binomial loss. New rows then need theirs too.
+        """
         loss = shared.regression_loss(self.loss)
+        if trials is not None:
+            if "trials" not in loss.shape:
+                raise TypeError(f"trials is for a binomial loss; got {loss!r}")
+            loss = with_shape(loss, trials=trials)
         X, y = shared.validated(self, X, y, multi_output=True, y_numeric=True)
         self.fit_ = _fit_linear(self, loss, X, y, sample_weight, self.scale, self.learn)
         self.coef_, self.intercept_ = self.fit_.coef.T, self.fit_.intercept
         self.loss_, self.scale_ = self.fit_.loss, self.fit_.scale
         return self
 
-    def predict_dist(self, X: ArrayLike) -> gibbs.Distribution:
+    def predict_dist(self, X: ArrayLike, trials: ArrayLike | None = None) -> gibbs.Distribution:
         """The `gibbs.Distribution` of y for each row."""
         check_is_fitted(self)
-        return self.fit_.given(validate_data(self, X, reset=False))
+        return self.fit_.given(validate_data(self, X, reset=False), **shared.given(trials=trials))
 
-    def predict(self, X: ArrayLike) -> Array:
+    def predict(self, X: ArrayLike, trials: ArrayLike | None = None) -> Array:
         """The mean of each row's distribution, or its median where the tails are too heavy for a mean.
 
         Under an asymmetric loss, a bounded support or a link, as in `gibbs.Poisson`, that is not the linear
         predictor, which is ``fit_.predict(X)``.
         """
-        p = shared.by_output(self.predict_dist(X))
+        p = shared.by_output(self.predict_dist(X, trials))
         mean = p.mean()
         if np.isfinite(mean).all():
             return mean
@@ -219,7 +233,7 @@ def _fit_linear(
     y: Array,
     sample_weight: ArrayLike | None,
     scale: ArrayLike | None = None,
-    learn: Sequence[str] = (),
+    learn: Sequence[str] | None = (),
 ) -> gibbs.Fit:
     if not isinstance(model.fit_intercept, bool | np.bool_):
         raise TypeError(f"fit_intercept must be True or False; got {model.fit_intercept!r}")

@@ -19,10 +19,10 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 import gibbs
 from gibbs._adapters.scikit import shared
-from gibbs._base.arrays import Array
+from gibbs._base.arrays import Array, check_values
 from gibbs._base.storage import public_in
 from gibbs._model.loss import family_of
-from gibbs._stats.fitting import estimate_noise
+from gibbs._stats.fitting import estimate_linear, estimate_noise
 
 
 @public_in("gibbs.sklearn")
@@ -36,9 +36,10 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
     estimator
         The regressor. It gets X as it is given.
     loss
-        A gibbs loss whose f is in the units of y. None is `gibbs.SquaredError`.
+        A gibbs loss. None is `gibbs.SquaredError`. If it has a link, f is that of the regressor's prediction
+        plus a fitted constant.
     learn
-        The names of the shapes to learn, besides the scale.
+        The names of the shapes to learn besides the scale, as in `gibbs.fit`.
     cv
         The number of folds, which are not shuffled and keep ``groups`` whole, or a scikit-learn splitter.
     n_jobs
@@ -67,7 +68,7 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
         estimator: BaseEstimator,
         loss: gibbs.Loss | None = None,
         *,
-        learn: Sequence[str] = (),
+        learn: Sequence[str] | None = None,
         cv: int | BaseCrossValidator | Iterable[tuple[Array, Array]] = 5,
         n_jobs: int | None = None,
     ) -> None:
@@ -86,10 +87,9 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
     ) -> Self:
         """Fit the noise and the regressor. Both use the weights, and all splitters get ``groups``."""
         loss = shared.regression_loss(self.loss)
-        if not family_of(loss).predicts_y:
-            raise ValueError(
-                f"loss must take predictions in the units of y, but {loss!r} has a link function"
-            )
+        family = family_of(loss)
+        if family.bins or any(shape.is_data for shape in family.shapes.values()):
+            raise ValueError(f"a prediction of y does not give the f of {loss!r}: use GibbsRegressor")
         if y is None:
             raise ValueError("NoiseRegressor requires y to be passed, but the target y is None")
         y = np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
@@ -112,11 +112,13 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
             # A row that is held out several times still counts once.
             weights = (1.0 if weights is None else weights[rows]) / np.bincount(rows)[rows]
         held_out = y[rows].reshape(f.shape)
-        self.fit_ = shared.without_data(
-            estimate_noise(
-                loss, held_out, f, learn=self.learn, weights=weights, weight_kind=kind, lenient=True
-            )
-        )
+        options = {"learn": self.learn, "weights": weights, "weight_kind": kind, "lenient": True}
+        if family.predicts_y or family.components:
+            fit = estimate_noise(loss, held_out, f, **options)
+        else:
+            # A regressor aims at the mean, which is not the inverse link of f under a skew or a mass at 0.
+            fit = estimate_linear(loss, np.empty((len(f), 0)), held_out, offset=_on_link(loss, f), **options)
+        self.fit_ = shared.without_data(fit)
         self.loss_, self.scale_ = self.fit_.loss, self.fit_.scale
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
@@ -125,14 +127,16 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
         return self
 
     def predict(self, X: ArrayLike) -> Array:
-        """The regressor's own predictions f."""
+        """The regressor's own predictions."""
         check_is_fitted(self, "fit_")
         return self.estimator_.predict(X)
 
     def predict_dist(self, X: ArrayLike) -> gibbs.Distribution:
         """The `gibbs.Distribution` of y for each row."""
         f = self.predict(X)
-        return self.fit_.given(f)
+        if family_of(self.loss_).predicts_y:
+            return self.fit_.given(f)
+        return self.fit_.given(np.empty((len(f), 0)), offset=_on_link(self.loss_, f))
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -140,6 +144,13 @@ class NoiseRegressor(shared.DistributionMixin, MetaEstimatorMixin, RegressorMixi
         tags.regressor_tags = inner.regressor_tags or tags.regressor_tags
         tags.non_deterministic = inner.non_deterministic
         return tags
+
+
+def _on_link(loss: gibbs.Loss, predictions: Array) -> Array:
+    low, high = link = family_of(loss).f.link
+    must_be = f"strictly between {low} and {high}, for the link function of {loss!r}"
+    check_values("the regressor's predictions", predictions, lambda x: (x <= low) | (x >= high), must_be)
+    return np.asarray(link(np.asarray(predictions, float)))
 
 
 def _keywords(estimator: BaseEstimator, name: str) -> list[str]:

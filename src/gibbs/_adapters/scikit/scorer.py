@@ -13,19 +13,24 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from gibbs._adapters.scikit import shared
 from gibbs._adapters.scikit.linear import GibbsClassifier
 from gibbs._base.storage import public_in
+from gibbs._model.censored import Outcome
 
 
 @public_in("gibbs.sklearn")
 def log_likelihood_scorer(
-    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: Outcome,
+    sample_weight: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
 ) -> float:
     """The mean log-likelihood of held-out rows, for ``scoring=``. Higher is better.
 
     Unlike an error, it ranks whole distributions, so a grid search can choose the loss itself. ``estimator``
     is one of this module's, or a pipeline or a search that ends in one.
 
-    Under metadata routing it asks for ``sample_weight``. ``set_score_request(sample_weight=…)`` returns
-    another scorer, which takes the weights of that name or, given False, none.
+    Under metadata routing it asks for ``sample_weight`` and ``trials``. Its ``set_score_request`` returns
+    another scorer, which takes the weights of the name in ``sample_weight=`` or, given False, none.
 
     Examples
     --------
@@ -48,7 +53,7 @@ def log_likelihood_scorer(
             )
     if y is None:
         raise ValueError("log_likelihood_scorer needs y")
-    values = estimator.score_samples(X, y)
+    values = estimator.score_samples(X, y, **shared.given(trials=trials))
     weights = shared.checked_weights(sample_weight, len(values))
     return float(
         values.mean() if weights is None else np.average(values[weights > 0], weights=weights[weights > 0])
@@ -66,6 +71,7 @@ class _Scorer:
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner="log_likelihood_scorer")
         request.score.add_request(param="sample_weight", alias=self._request)
+        request.score.add_request(param="trials", alias=True)
         return request
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> _Scorer:

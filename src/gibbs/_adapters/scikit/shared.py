@@ -15,13 +15,14 @@ import gibbs
 from gibbs._base.arrays import Array
 from gibbs._core import WEIGHTS
 from gibbs._distribution.likelihood import batch_of
+from gibbs._model.censored import Outcome
 from gibbs._model.loss import check_loss, family_of, with_shape
 
 
 class DistributionMixin:
     """The methods of a regressor that follow from its ``predict_dist``."""
 
-    predict_dist: Callable[[ArrayLike], gibbs.Distribution]
+    predict_dist: Callable[..., gibbs.Distribution]
     loss: gibbs.Loss | None
 
     def set_params(self, **params: ArrayLike) -> Self:
@@ -35,28 +36,35 @@ class DistributionMixin:
             self.loss = with_shape(loss, **shapes)
         return self
 
-    def predict_interval(self, X: ArrayLike, level: float = 0.95) -> tuple[Array, Array]:
+    def predict_interval(self, X: ArrayLike, level: float = 0.95, **by_row: ArrayLike) -> tuple[Array, Array]:
         """``(low, high)``: the equal-tailed interval that holds ``level`` of each row's distribution.
 
         Several outputs each get their own. The uncertainty of the fitted parameters is left out.
+        ``by_row`` is what ``predict_dist`` takes, such as ``trials``.
         """
-        p = self.predict_dist(X)
+        p = self.predict_dist(X, **by_row)
         if family_of(p.loss).has_covariance:  # each output alone is normal
             p = gibbs.SquaredError().given(p.mean(), scale=2**0.5 * p.std())
         return by_output(p).interval(level)
 
-    def score_samples(self, X: ArrayLike, y: ArrayLike | None = None) -> Array:
+    def score_samples(self, X: ArrayLike, y: Outcome | None = None, **by_row: ArrayLike) -> Array:
         """The log-likelihood of each row's ``y``.
 
         Without ``y``, as scikit-learn calls it, this is the value that the model expects: minus the entropy.
         """
-        p = self.predict_dist(X)
+        p = self.predict_dist(X, **by_row)
         if y is None:
             return -p.entropy()
+        if isinstance(y, gibbs.Censored):
+            return p.log_prob(y)
         y, shape = np.asarray(check_array(y, ensure_2d=False, input_name="y")), p.batch_shape + p.event_shape
         if y.shape != shape and not (y.size == len(y) == shape[0] == np.prod(shape)):
             raise ValueError(f"y must have the shape of the predictions, {shape}; got {y.shape}")
         return p.log_prob(y.reshape(shape))
+
+
+def given(**arguments: ArrayLike | None) -> dict[str, ArrayLike]:
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def by_output(p: gibbs.Distribution) -> gibbs.Distribution:
@@ -64,12 +72,13 @@ def by_output(p: gibbs.Distribution) -> gibbs.Distribution:
     return gibbs.Distribution(p.loss, batch_of(p).args, 0)
 
 
-def validated(model: BaseEstimator, X: ArrayLike, y: ArrayLike, **options: bool) -> tuple[ArrayLike, Array]:
+def validated(model: BaseEstimator, X: ArrayLike, y: Outcome, **options: bool) -> tuple[ArrayLike, Array]:
     """X keeps the column names that it had as a pandas data frame, for the fit's summary."""
-    matrix, outcomes = validate_data(model, X, y, **options)
+    is_censored = isinstance(y, gibbs.Censored)
+    matrix, outcomes = validate_data(model, X, np.zeros(np.shape(y)) if is_censored else y, **options)
     if hasattr(X, "iloc") and hasattr(X, "axes") and len(X.axes) == 2:
         matrix = type(X)(matrix, *X.axes, copy=False)  # type: ignore[call-arg,call-overload]
-    return matrix, outcomes
+    return matrix, y if is_censored else outcomes
 
 
 def without_data(fit: gibbs.Fit) -> gibbs.Fit:

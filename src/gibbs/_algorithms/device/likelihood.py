@@ -67,7 +67,9 @@ def log_prob(
     check_shapes([*[of_y] * len(ends), *arguments], [*ends, *args], event_ndim, args[0], family)
     args = [padded(x, event_ndim * argument.per_sample) for argument, x in zip(arguments, args, strict=True)]
     for i, parameter in enumerate(family.shapes.values(), 2):
-        if parameter.is_whole and not isinstance(args[i], float):
+        if not fw.holds(args[i]):
+            parameter.check_whole(args[i])
+        elif parameter.is_whole:
             args[i] = fw.xp.where(fw.array(args[i]) % 1 == 0, fw.array(args[i]), nan)
     if family.has_classes:
         value = rows.of_classes(fw, family, ends[0], is_soft, *args)
@@ -127,6 +129,8 @@ class _Scalars(NamedTuple):
             return -self._composed(family, _censored(family), low, *args, fw.xp.where(high < low, nan, high))
         if isinstance(energy, ComposedEnergy):
             return -self._composed(family, energy.composed, y, *args)
+        if energy.on_device:
+            return energy.on_device(fw, _ranges(family), *map(fw.array, (y, *args)))
         if family.has_log_z and energy.stated:
             expression, log_z = energy.stated.terms(LOG_PROB)
             return fw.run(

@@ -13,7 +13,7 @@ from gibbs._algorithms import likelihood
 from gibbs._algorithms.claims import claimed_box
 from gibbs._algorithms.device import rules
 from gibbs._algorithms.device.series import from_series
-from gibbs._algorithms.device.sums import NotRenderedError, is_on_host, nan_unless, shape_of
+from gibbs._algorithms.device.sums import NotRenderedError, allow, is_on_host, nan_unless, shape_of
 from gibbs._backends.arrays import Framework
 from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import IntegrationError
@@ -38,14 +38,14 @@ def log_z(fw: Framework, family: Family, args: Sequence[Values], own: Mapping[st
     if family.claimed_log_z:
         box = claimed_box(family, _typical(family, args, own), tuple(arrays))
         inside = [(fw.array(args[i]) >= box[0][i]) & (fw.array(args[i]) <= box[1][i]) for i in arrays]
-        _allow(fw, 1)
+        allow(fw, 1)
         return nan_unless(
             fw, reduce(fw.xp.logical_and, inside), fw.run(family.claimed_log_z.expression, 0.0, *args)
         )
     if len(arrays) == 1 and not family.support.is_discrete:
         x, is_bounded = fw.array(args[arrays[0]]), math.isfinite(sum(map(abs, family.support.limits)))
         if math.prod(x.shape) > (_MANY if arrays == [0] and is_bounded else _VERY_MANY):
-            _allow(fw, 1)
+            allow(fw, 1)
             fixed = tuple(x if isinstance(x, float) else None for x in args)
             return from_series(fw, family, fixed, x) - (math.log(args[1]) if family.is_residual else 0.0)
     return _by_rule(fw, family, args, own, -inf, inf)
@@ -57,12 +57,6 @@ def log_mass(
     """Of (low, high]. A NaN end is the support's."""
     part = _by_rule(fw, family, args, own, low, high)
     return part if family.has_log_z else part - fw.array(log_z(fw, family, args, own))
-
-
-def _allow(fw: Framework, n_terms: float) -> None:
-    if n_terms > fw.most_terms:
-        raise NotRenderedError(f"its integrals would have more than {fw.most_terms} terms in all")
-    fw.has_gaps = True
 
 
 def _on_host(family: Family, args: Sequence[Values]) -> Values:
@@ -88,11 +82,8 @@ def _by_rule(
         raise NotRenderedError(f"it needs integrals of {family.name}, which has no expression")
     is_whole = rules.is_summed_whole(family)
     n_samples = math.prod(fw.xp.broadcast_shapes(*map(shape_of, (*args, low, high))))
-    had_gaps = fw.has_gaps
-    _allow(fw, n_samples * int(rules.n_outcomes(family) if is_whole else rules.TERMS))
-    if is_whole:
-        fw.has_gaps = had_gaps
-    elif not _suits_rule(family, _typical(family, args, own)):
+    allow(fw, n_samples * int(rules.n_outcomes(family) if is_whole else rules.TERMS), not is_whole)
+    if not (is_whole or _suits_rule(family, _typical(family, args, own))):
         raise NotRenderedError("a fixed rule does not reproduce its log Z")
     return rules.log_integral(fw, family, args, low, high)
 

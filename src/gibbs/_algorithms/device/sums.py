@@ -18,6 +18,12 @@ class NotRenderedError(TypeError):
     """The kernels on the host are needed. The message completes "it cannot, because …"."""
 
 
+def allow(fw: Framework, n_terms: int, may_fail: bool = True) -> None:
+    if n_terms > fw.most_terms:
+        raise NotRenderedError(f"its sums and integrals would have more than {fw.most_terms} terms in all")
+    fw.has_gaps |= may_fail
+
+
 def shape_of(x: Values) -> tuple[int, ...]:
     return tuple(getattr(x, "shape", ()))
 
