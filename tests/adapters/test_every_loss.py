@@ -40,7 +40,7 @@ def test_a_regressor_is_a_fit_and_a_booster_reaches_its_likelihood(case):
     best = log_likelihood_scorer(model, X, y)
     assert best >= loss.given(F).log_prob(y).mean() - 1e-9
     assert np.isfinite(model.predict(X[[0, -1]])).all()
-    assert -metric(loss, **fixed)(y, boosted(loss, y, **fixed)) == pytest.approx(best, abs=2e-3)
+    assert -metric(loss, **fixed)(y, boosted(loss, y, **fixed)) == pytest.approx(best, abs=2e-3), loss
 
 
 @pytest.mark.parametrize(

@@ -208,7 +208,7 @@ def test_a_mixture(loss):
     )
     mixture, y = gibbs.Mixture(loss), tensor([0, 2])
     assert_agree(mixture, y, given)
-    assert_agree(mixture, gibbs.Censored(y, y + tensor([INF, 1])), given)
+    assert_agree(mixture, gibbs.Censored(y, y + tensor([INF, 1]))[torch.tensor([1, 0])], given)
     assert torch.autograd.gradgradcheck(lambda f: log_prob(mixture, y, f), [given["f"]])
 
 

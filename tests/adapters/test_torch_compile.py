@@ -35,7 +35,7 @@ def predictions(*shape):
 
 def test_a_training_step_under_inductor():
     network, classes = torch.nn.Linear(3, 2), NLLLoss(gibbs.CrossEntropy(), class_axis=1)
-    student = NLLLoss(gibbs.StudentT(), learn=["df"])
+    student = NLLLoss(gibbs.StudentT(), learn=["df"], backend="torch")
     barron = NLLLoss(gibbs.Barron(), learn=["scale", "alpha"], reduction="none")
 
     def step(x, y):

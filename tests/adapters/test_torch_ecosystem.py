@@ -268,9 +268,10 @@ class Model(torch.nn.Module):
         super().__init__()
         self.network = torch.nn.Linear(2, 1)
         self.criterion = gibbs.torch.NLLLoss(gibbs.StudentT(), ["scale", "df"])
+        self.rendered = gibbs.torch.NLLLoss(gibbs.Huber(), ["scale", "delta"], backend="torch")
 
     def forward(self, x, y):
-        return self.criterion(self.network(x), y)
+        return self.criterion(self.network(x), y) + self.rendered(self.network(x), y)
 
 def train(rank):
     torch.distributed.init_process_group("gloo", f"file://{sys.argv[1]}/store", world_size=2, rank=rank)

@@ -30,3 +30,18 @@ def test_the_network_learns_barrons_alpha():
     assert example["train"](criterion, x, y) < 0.1
     assert criterion.loss.alpha == pytest.approx(0.5, abs=0.15)
     assert criterion.scale == pytest.approx(0.2, rel=0.15)
+
+
+def test_the_mixture_network_beats_one_normal():
+    example, rng = runpy.run_path(str(EXAMPLES / "mixture_density_network.py")), np.random.default_rng(0)
+    (x, y), (x_new, y_new) = example["simulate"](500, rng), example["simulate"](500, rng)
+    one, three = (example["train"](x, y, k, 400)(x_new).log_prob(y_new.numpy()).mean() for k in (1, 3))
+    assert three > one + 0.2
+
+
+def test_the_censored_network_finds_the_curve_that_ignoring_the_censoring_misses():
+    example = runpy.run_path(str(EXAMPLES / "censored_network.py"))
+    x, time, died = example["simulate"](1000, np.random.default_rng(0))
+    error, scale = example["train"](x, gibbs.Censored(time, time.where(died, np.inf)))
+    assert error < 0.1 < 0.2 < example["train"](x, time)[0]
+    assert scale == pytest.approx(0.4, rel=0.1)

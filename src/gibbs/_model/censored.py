@@ -107,6 +107,12 @@ class Censored(Pickled, Composite):
         return len(self._low)
 
     def __getitem__(self, rows: object) -> Censored:
+        if (
+            self._held
+            and len(shapes := {getattr(end, "shape", ()) for end in self._held}) == 1
+            and () not in shapes
+        ):
+            return Censored(*(end[rows] for end in self._held))  # type: ignore[index]
         selection = Selection(rows, self.shape)
         part = Censored(selection.of(self._low), selection.of(self._high))
         part._labels = selection.labels(self._labels, 0).shifted(len(part.shape) - len(self.shape))

@@ -221,7 +221,9 @@ class NLLLoss(nn.Module):
         f, values = classes.moved(input, self.class_axis), self._values(per_sample)
         arrays = {name: entry.detached(value) for name, value in ({"scale": self.scale} | per_sample).items()}
         p = self.loss.given(entry.detached(f), event_ndim=self.event_ndim, **arrays)
-        return GivenTensors(p, {"f": f, **values}, partial(self._evaluate, torch.as_tensor(input), values))
+        return GivenTensors.tracking(
+            p, {"f": f, **values}, partial(self._evaluate, torch.as_tensor(input), values)
+        )
 
     def extra_repr(self) -> str:
         return f"{self._loss!r}, learn={list(self._learn)}, reduction={self.reduction!r}"

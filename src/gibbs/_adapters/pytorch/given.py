@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import SupportsIndex
+from typing import Self, SupportsIndex
 
 import numpy as np
 import torch
@@ -87,13 +87,21 @@ def _keeping_gradient(name: str) -> Callable[..., object]:
 
 
 class GivenTensors(Distribution):
-    """``tensors`` are the arguments of `Loss.given`. ``score`` takes (y, weights, reduce, quantity)."""
-
     __slots__ = ("_score", "_tensors")
+    _tensors: dict[str, Input]
+    _score: Callable[..., Tensor]
 
-    def __init__(self, p: Distribution, tensors: dict[str, Input], score: Callable[..., Tensor]) -> None:
-        super().__init__(p.loss, *batch_of(p)[1:])
+    def __new__(cls, *args: object) -> Distribution:  # type: ignore[misc]
+        """What is made from one, as by indexing, is plain."""
+        return Distribution(*args)  # type: ignore[arg-type]
+
+    @classmethod
+    def tracking(cls, p: Distribution, tensors: dict[str, Input], score: Callable[..., Tensor]) -> Self:
+        """``tensors`` are the arguments of `Loss.given`. ``score`` takes (y, weights, reduce, quantity)."""
+        self = object.__new__(cls)
+        Distribution.__init__(self, p.loss, *batch_of(p)[1:])
         self._tensors, self._score = tensors, score
+        return self
 
     def __reduce__(self) -> tuple[object, ...]:
         return object.__new__, (Distribution,), self.__getstate__()

@@ -56,7 +56,8 @@ def log_prob(
         raise TypeError(f"y cannot be Censored under {family.name}, which is no loss on an amount or a count")
     like_f = np.zeros(shape_of(f)[-1:]) if family.has_covariance else 0.0
     of_y, *arguments = family.signature.arguments
-    shapes = shapes_for(loss, like_f, shape)
+    held = {name: x for name, x in shape.items() if fw.holds(x)}
+    shapes = {**shapes_for(loss, like_f, {**shape, **dict.fromkeys(held, 0.0)}), **held}
     args = [
         _read(fw, *pair)
         for pair in zip(arguments, [f, scale, *map(shapes.__getitem__, family.shapes)], strict=True)
@@ -67,9 +68,7 @@ def log_prob(
     check_shapes([*[of_y] * len(ends), *arguments], [*ends, *args], event_ndim, args[0], family)
     args = [padded(x, event_ndim * argument.per_sample) for argument, x in zip(arguments, args, strict=True)]
     for i, parameter in enumerate(family.shapes.values(), 2):
-        if not fw.holds(args[i]):
-            parameter.check_whole(args[i])
-        elif parameter.is_whole:
+        if parameter.is_whole and fw.holds(args[i]):
             args[i] = fw.xp.where(fw.array(args[i]) % 1 == 0, fw.array(args[i]), nan)
     if family.has_classes:
         value = rows.of_classes(fw, family, ends[0], is_soft, *args)

@@ -29,10 +29,10 @@ def of_classes(fw: Framework, family: Family, y: Values, is_soft: bool, f: Value
     is_single = any("float32" in str(getattr(x, "dtype", "")) for x in (y, f))
     is_tempered, z, y = not (isinstance(scale, float) and scale == 1), fw.array(f), fw.array(y)
     scale, is_right = _checked_scale(fw, scale)
-    if is_tempered:
-        z = xp.where(z == -inf, -inf, xp.where(z == -inf, 0.0, z) / padded(scale))
     if is_ignoring := ignored is not None and not is_soft:
         z = xp.where(padded(y == ignored), 0.0, z)
+    if is_tempered:
+        z = xp.where(z == -inf, -inf, xp.where(z == -inf, 0.0, z) / padded(scale))
     logs = fw.log_softmax(z)
     if is_soft:
         tolerance = 2**-11.5 if is_single else math.sqrt(fw.limits.eps)
