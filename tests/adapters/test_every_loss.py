@@ -34,13 +34,14 @@ def boosted(loss, labels, y=None, **options):
 
 @each_case
 def test_a_regressor_is_a_fit_and_a_booster_reaches_its_likelihood(case):
-    loss, y = case.loss, case.loss.given(F).sample(rng=0)
-    fixed = {"scale": 1.0} if loss._family.has_scale else {}
+    # A wide noise on a short interval would leave f undetermined.
+    loss, fixed = case.loss, {"scale": 0.4} if case.loss._family.has_scale else {}
+    y = loss.given(F, **fixed).sample(rng=0)
     model = pickle.loads(pickle.dumps(GibbsRegressor(loss, learn=(), **fixed).fit(X, y)))
     best = log_likelihood_scorer(model, X, y)
-    assert best >= loss.given(F).log_prob(y).mean() - 1e-9
+    assert best >= loss.given(F, **fixed).log_prob(y).mean() - 1e-9
     assert np.isfinite(model.predict(X[[0, -1]])).all()
-    assert -metric(loss, **fixed)(y, boosted(loss, y, **fixed)) == pytest.approx(best, abs=2e-3), loss
+    assert -metric(loss, **fixed)(y, boosted(loss, y, **fixed)) == pytest.approx(best, abs=2e-3)
 
 
 @pytest.mark.parametrize(

@@ -215,7 +215,7 @@ def test_a_pickle_holds_no_data_and_no_private_name():
         (GibbsRegressor(gibbs.CrossEntropy()), ValueError, "GibbsClassifier"),
         (GibbsRegressor(ridge=-1), ValueError, "ridge"),
         (GibbsRegressor(fit_intercept="no"), TypeError, "fit_intercept"),
-        (NoiseRegressor(Ridge(), gibbs.Poisson()), ValueError, "units of y"),
+        (NoiseRegressor(Ridge(), gibbs.Binomial()), ValueError, "use GibbsRegressor"),
     ],
 )
 def test_bad_parameters(estimator, error, message):
