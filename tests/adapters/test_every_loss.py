@@ -17,7 +17,13 @@ from gibbs.sklearn import GibbsRegressor, NoiseRegressor, log_likelihood_scorer
 
 X = np.repeat([[0.0], [1.0]], 60, axis=0)
 F = 0.8 * X[:, 0] - 0.2
-TREES = {"verbose": -1, "n_jobs": 1, "learning_rate": 0.5, "min_sum_hessian_in_leaf": 0}
+TREES = {
+    "verbose": -1,
+    "n_jobs": 1,
+    "learning_rate": 0.5,
+    "min_sum_hessian_in_leaf": 0,
+    "min_data_in_leaf": 0,
+}
 each_case = pytest.mark.parametrize("case", [c for c in CASES if not c.width], ids=lambda case: case.name)
 
 

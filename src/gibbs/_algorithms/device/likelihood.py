@@ -19,7 +19,7 @@ from gibbs._base.arrays import Array, Values, broadcast_shape, refuse_row
 from gibbs._core import LOG_PROB, Argument, as_array
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SCALE
-from gibbs._model.family import Family
+from gibbs._model.family import NO_CUT, Family
 from gibbs._model.loss import BaseLoss, family_of, shapes_for
 from gibbs._model.support import Finite, point_inside
 
@@ -191,10 +191,10 @@ class _Scalars(NamedTuple):
         low, high = map(fw.array, y if isinstance(y, Ends) else (y, y))
         is_right = (low <= high) & xp.isfinite(cuts).all(-1) & (cuts[..., 1:] >= cuts[..., :-1]).all(-1)
         ends = xp.where(low == high, xp.ceil(low) - 1, xp.floor(low)), xp.floor(high), fw.array(0.0)
-        columns = []
+        columns, no_cut = [], min(NO_CUT, float(fw.limits.max))
         for end in ends[: family.bins.n_columns]:
             cut = fw.take(cuts, xp.where((end >= 0) & (end < count), fw.stop_gradient(end), 0.0))
-            columns.append(xp.where(end < 0, -inf, xp.where(end >= count, inf, cut)))
+            columns.append(xp.where(end < 0, -no_cut, xp.where(end >= count, no_cut, cut)))
         return nan_unless(
             fw, is_right, self.log_prob(family.bins.local, 0.0, [*args[:2], *columns, *args[3:]])
         )
