@@ -12,6 +12,7 @@ from gibbs._native.runtime import build_info, get_num_threads, set_num_threads
 # isort: split
 from gibbs._algorithms.logsumexp import logsumexp
 from gibbs._base import deferred as _deferred
+from gibbs._base import lazy as _lazy
 from gibbs._base.errors import (
     ConvergenceWarning,
     IntegrationError,
@@ -72,6 +73,7 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.2.0"
 
 _deferred.plug_in("dask", "gibbs._adapters.dask")
+_lazy.TRACERS.update(jax="gibbs._adapters.jax.tracing", torch="gibbs._adapters.pytorch.tracing")
 
 # These load when first used, which keeps SciPy out of `import gibbs`.
 _LAZY = {

@@ -3,6 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
+# For a framework's package, the module that traces functions written in it. See `_expr/tracing.py`.
+TRACERS: dict[str, str] = {}
+
 
 class _LazyModule:
     def __init__(self, name: str) -> None:
@@ -18,4 +21,4 @@ if TYPE_CHECKING:
 else:
     special = _LazyModule("scipy.special")
 
-__all__ = ["special"]
+__all__ = ["TRACERS", "special"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn, cast
 
 import numpy as np
@@ -16,6 +16,7 @@ from gibbs._expr.operations import OPERATIONS
 
 # On booleans NumPy's + is "or" and its * is "and".
 _ON_BOOLEANS = {"add": "maximum", "multiply": "minimum", "maximum": "maximum", "minimum": "minimum"}
+BRANCHES = "branches on a value in Python (`if`, `and`, `min`...), where np.where would trace"
 
 
 class UntraceableError(Exception):
@@ -24,11 +25,6 @@ class UntraceableError(Exception):
 
 class UnknownCallError(UntraceableError):
     """It applied a function to its argument that is not one of the table's, such as a reduction."""
-
-
-def _advice(name: str) -> str:
-    is_reduction = name in ("sum", "mean", "average", "norm", "dot")
-    return ", though it is the loss of one sample: leave sums to reduce= or event_ndim=" * is_reduction
 
 
 def _is_genuine(ufunc: np.ufunc) -> bool:
@@ -47,10 +43,17 @@ class Recording:
         self.graph = Graph(MAX_OPERATIONS, TOO_LARGE)
         # Kept because the function may catch the exception and carry on down another path.
         self.refusal: UntraceableError | None = None
+        # Whether a framework has made one of its constants in a type of its own, which is shorter.
+        self.is_rounded = False
 
     def refuse(self, reason: str, kind: type[UntraceableError] = UntraceableError) -> NoReturn:
         self.refusal = self.refusal or kind(reason)
         raise kind(reason)
+
+    def refuse_call(self, what: str, name: str, advice: str = "", verb: str = "calls") -> NoReturn:
+        advice = f", though it is the loss of one sample: leave sums to reduce= or event_ndim={advice}"
+        is_sum = name in ("sum", "mean", "average", "norm", "dot")
+        self.refuse(f"{verb} {what}{advice * is_sum}", UnknownCallError)
 
     def lift(self, value: object) -> Symbol:
         """``value`` as a symbol: a number becomes a constant, frozen from now on."""
@@ -67,6 +70,7 @@ class Recording:
             self.refuse(f"uses a {type(value).__name__} that is not a real number")
         if array.size != 1:
             self.refuse(f"uses an array of shape {array.shape}")
+        self.is_rounded |= array.dtype == np.float32 and not isinstance(value, np.ndarray | np.generic)
         return Symbol(self, self.graph.constant(array.item()), is_boolean=array.dtype.kind == "b")
 
     def apply(self, op: str, *operands: object) -> Symbol:
@@ -97,7 +101,7 @@ class Symbol(NDArrayOperatorsMixin):
 
     @staticmethod
     def apply(op: str, *operands: Symbol | float) -> Symbol:
-        return next(x for x in operands if isinstance(x, Symbol))._recording.apply(op, *operands)
+        return recording_of(operands).apply(op, *operands)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Symbol:
         recording, name = self._recording, ufunc.__name__
@@ -124,9 +128,7 @@ class Symbol(NDArrayOperatorsMixin):
         self, function: Callable[..., object], _: object, args: tuple[object, ...], options: dict[str, object]
     ) -> object:
         if function not in self._recording.functions:
-            self._recording.refuse(
-                f"calls np.{function.__name__}{_advice(function.__name__)}", UnknownCallError
-            )
+            self._recording.refuse_call(f"np.{function.__name__}", function.__name__)
         return self._recording.functions[function](self._recording, *args, **options)
 
     def __getitem__(self, mask: object) -> Symbol:
@@ -174,12 +176,10 @@ class Symbol(NDArrayOperatorsMixin):
         if isinstance(ufunc := getattr(np, name, None), np.ufunc):
             # NumPy applies a ufunc to the wrapper that np.asarray(u) makes by calling a method of its name.
             return lambda *others: ufunc(self, *others)
-        self._recording.refuse(f"reads the attribute .{name}{_advice(name)}", UnknownCallError)
+        self._recording.refuse_call(f"the attribute .{name}", name, verb="reads")
 
     def __bool__(self) -> NoReturn:
-        self._recording.refuse(
-            "branches on a value in Python (`if`, `and`, `min`...), where np.where would trace"
-        )
+        self._recording.refuse(BRANCHES)
 
     def __float__(self) -> NoReturn:
         self._recording.refuse("turns a value into a float, as `math` and interpolators do")
@@ -188,3 +188,12 @@ class Symbol(NDArrayOperatorsMixin):
         self._recording.refuse("loops over its argument")
 
     __int__ = __index__ = __complex__ = __float__
+
+
+def recording_of(values: Iterable[object]) -> Recording:
+    """The trace that some of the values belong to."""
+    return next(x for x in values if isinstance(x, Symbol))._recording
+
+
+def is_boolean(x: Symbol) -> bool:
+    return x._is_boolean

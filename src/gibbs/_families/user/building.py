@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from gibbs._base.storage import State, check_format
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SHAPE, F
 from gibbs._expr.symbol import UnknownCallError, UntraceableError
-from gibbs._expr.tracing import trace
+from gibbs._expr.tracing import trace, tracer_of
 from gibbs._families.user.breakpoints import Breakpoints, parameters_of
 from gibbs._families.user.losses import COUPLES, Bounds, GeneralUserLoss, NormLoss, UserLoss
 from gibbs._model.parameter import Parameter
@@ -120,7 +121,9 @@ def _untraced(
     samples = np.array(
         np.broadcast_arrays(*leading, *[np.ravel(value)[0] for value in shape.values()]), float
     )
-    return Untraced(fn, not has_f, Caller(fn, tuple(shape), samples))
+    tracer = tracer_of(fn, len(leading), tuple(shape))
+    on_arrays = partial(tracer.on_arrays, fn) if tracer else fn
+    return Untraced(fn, not has_f, Caller(on_arrays, tuple(shape), samples))
 
 
 def _outcomes_in(support: Support) -> Array:
