@@ -15,7 +15,7 @@ nav:
   - log Z: [integration.md, several-dimensions.md]
   - Distributions: [distributions.md, moments.md, information.md]
   - Statistics: [fitting.md, formulas.md, inference.md, diagnostics.md, comparing-models.md, conformal.md]
-  - Frameworks: [pytorch.md, scikit-learn.md, boosted-distributions.md, boosting.md, dask.md]
+  - Frameworks: [pytorch.md, jax.md, scikit-learn.md, boosted-distributions.md, boosting.md, dask.md]
   - Inside: [performance.md, architecture.md]
   - api.md
 

@@ -11,6 +11,7 @@ import pytest
     ("adapter", "packages", "extra"),
     [
         ("torch", ["torch"], "torch"),
+        ("jax", ["jax"], "jax"),
         ("sklearn", ["sklearn"], "sklearn"),
         ("boosting", ["lightgbm", "xgboost"], "xgboost"),
         ("_adapters.dask", ["threadpoolctl"], "dask"),
@@ -24,7 +25,7 @@ def test_the_error_names_the_extra(monkeypatch, adapter, packages, extra):
         importlib.import_module(f"gibbs.{adapter}")
 
 
-@pytest.mark.parametrize("adapter", ["torch", "sklearn", "boosting"])
+@pytest.mark.parametrize("adapter", ["torch", "jax", "sklearn", "boosting"])
 def test_an_adapter_holds_only_its_public_names_and_they_pickle_by_them(adapter):
     module = importlib.import_module(f"gibbs.{adapter}")
     assert sorted(name for name in vars(module) if not name.startswith("_")) == module.__all__

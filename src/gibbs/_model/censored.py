@@ -149,6 +149,13 @@ def _kept(end: ArrayLike) -> ArrayLike:
     return end.clone() if hasattr(type(end), "detach") else end  # type: ignore[union-attr]
 
 
+def holding(low: ArrayLike, high: ArrayLike) -> Censored:
+    """With ends that are not read until their values are needed, whatever they are."""
+    y = object.__new__(Censored)
+    y._held = low, high
+    return y
+
+
 def given_ends(y: Censored) -> tuple[ArrayLike, ArrayLike]:
     """Tensors, which are neither checked nor broadcast, if it was made of them."""
     return y._held or (y.low, y.high)

@@ -172,11 +172,14 @@ class Family:
         """Whether f and the scale only move and stretch one standard density of a number."""
         return self.is_residual and self.is_on_line
 
+    @property
+    def has_slope_in_y(self) -> bool:
+        """A formula for whole numbers need not be smooth between them."""
+        return not (self.has_log_z and self.support.is_discrete) or self.has_logits
+
     def position(self, name: str) -> int:
         """Among the kernels' arguments, of one that has a derivative."""
-        # A formula for whole numbers need not be smooth between them.
-        has_slope = not (self.has_log_z and self.support.is_discrete) or self.has_logits
-        allowed = ["y"] * has_slope + [p.name for p in self.parameters if not p.is_data]
+        allowed = ["y"] * self.has_slope_in_y + [p.name for p in self.parameters if not p.is_data]
         if name not in allowed:
             raise ValueError(f"wrt must be one of {', '.join(allowed)} for this loss; got {name!r}")
         return self.signature.names.index(name)
