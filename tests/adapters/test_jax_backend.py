@@ -74,7 +74,7 @@ def test_float32_keeps_its_digits_where_the_plain_formula_cancels():
 @some("weibull", "poisson", "ordinal")
 def test_censored(case, x64):
     y, given = arguments(case)
-    y = gibbs.Censored(y - [0, 0, INF, 1, 0.01, INF], y + [0, INF, 0, 1, 0, INF])
+    y = gibbs.Censored(y - np.array([0, 0, INF, 1, 0.01, INF]), y + np.array([0, INF, 0, 1, 0, INF]))
     assert_agree(case.loss, y, given, rtol=1e-7, atol=1e-8)
 
 

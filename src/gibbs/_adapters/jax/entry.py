@@ -66,8 +66,9 @@ def log_prob(
     if isinstance(given.get("cov"), jax.Array) and "chol" not in given:
         given["chol"] = _factor(fw.array(given.pop("cov")))
     outcome = likelihood.Ends(*ends) if isinstance(y, Censored) else ends[0]
+    point: jax.Array = given.pop("f")
     try:
-        return likelihood.log_prob(fw, loss, outcome, given.pop("f"), given.pop("scale"), given, event_ndim)
+        return likelihood.log_prob(fw, loss, outcome, point, given.pop("scale"), given, event_ndim)
     except NotRenderedError as error:
         raise TypeError(
             f"gibbs.jax cannot run {loss!r}, because {error}. Outside JAX, loss.given(f).log_prob(y) can"
