@@ -187,3 +187,11 @@ def test_refusals(case):
     loss, columns, y, options, message = REFUSED[case]
     with pytest.raises((TypeError, ValueError), match=message):
         gibbs.fit(loss, columns, y, **options)
+
+
+def test_chunked_rows_give_the_same_fit():
+    array = pytest.importorskip("dask.array")
+    loss, y = gibbs.ZeroInflated(gibbs.Binomial(COUNTS + 2)), beyond(COUNTS * KEPT, 5)
+    columns, z = (array.from_array(a, chunks=(60, *a.shape[1:])) for a in (X, Z))
+    chunked = gibbs.fit(loss, columns, y, offset=z**2 / 9, shape_X={"zero": z})
+    assert_allclose(chunked.params, gibbs.fit(loss, X, y, offset=Z**2 / 9, shape_X={"zero": Z}).params)
