@@ -26,6 +26,7 @@ pytestmark = pytest.mark.parametrize("case", [CASE], ids=[CASE.name])
 @pytest.fixture(autouse=True)
 def exported(monkeypatch):
     monkeypatch.setattr(gibbs, "InverseGaussian", type(CASE.loss), raising=False)
+    monkeypatch.setattr(gibbs, "__all__", [*gibbs.__all__, "InverseGaussian"])
 
 
 def test_the_algorithms_supply_the_rest(case):
