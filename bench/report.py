@@ -72,7 +72,8 @@ def text_table(rows: list[Row]) -> str:
 def markdown_tables(rows: list[Row]) -> str:
     parts = []
     for section, members in groupby(rows, lambda row: row.section):
-        columns = [column for column in zip(HEADER, *map(cells, members), strict=True) if any(column[1:])]
+        columns = zip(HEADER, *map(cells, members), strict=True)
+        columns = [column for column in columns if any(column[1:]) and column[0] in HEADER[:5]]
         lines = ["| " + " | ".join(texts) + " |" for texts in zip(*columns, strict=True)]
         parts.append("\n".join([f"### {section}\n", lines[0], "|---" * len(columns) + "|", *lines[1:]]))
     return "\n\n".join(parts)
