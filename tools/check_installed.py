@@ -58,6 +58,20 @@ def check_kernels() -> None:
     close(fit.coef, np.linalg.lstsq(rows, y)[0])
 
 
+def check_statistics() -> None:
+    """A censored Gamma regression recovers its coefficients, and the true noise ranks first."""
+    import numpy as np
+
+    import gibbs
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 2))
+    y = rng.gamma(3.0, np.exp(X @ [0.5, -0.25]) / 3)
+    fit = gibbs.fit(gibbs.Gamma(), X, gibbs.Censored(np.minimum(y, 2), np.where(y < 2, y, np.inf)))
+    np.testing.assert_allclose(fit.coef, [0.5, -0.25], atol=0.05)
+    assert gibbs.rank_losses(y, np.exp(fit.predict(X)), rng=0).best.startswith("Gamma")
+
+
 def check_threads() -> None:
     """A second thread does its share of the work, and changes no bit."""
     import numpy as np
@@ -145,6 +159,7 @@ def main() -> None:
         use(framework)
     run_readme_example()
     check_kernels()
+    check_statistics()
     if not options.serial:
         check_threads()
         check_fork()
