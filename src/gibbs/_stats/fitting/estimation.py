@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 from gibbs._base.deferred import DeferredArrayError
 from gibbs._base.errors import NoMaximumError
@@ -155,7 +156,7 @@ def _regularised(options: Options, problem: Problem, error: NoMaximumError) -> O
     """Options under which the maximum exists: a fixed scale and shapes, or else a slight penalty."""
     model = problem.model
     if model.size == model.mean.size:
-        sizes = np.linalg.svd(model.mean.design.transform, compute_uv=False)
+        sizes = linalg.svd(model.mean.design.transform, compute_uv=False)
         return dataclasses.replace(options, ridge=1e-6 * problem.total / float(np.median(sizes)) ** 2)
     scale = 1e5 * (problem.floor if model.width and model.family.is_scalar else problem.floor.max())
     if model.family.has_logits or error.scale_diverges:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 
 # Beyond this, a square is too large to factorise, and its diagonal stands in for it.
@@ -87,7 +88,7 @@ class Columns:
         if self.p > min(self.n, 600) or not np.all((sizes := np.sqrt(self.gram.diagonal())) > 0):
             return False
         is_centred = np.all(self.weights.sum() * self._rest**2 < 1e3 * sizes**2)
-        return bool(is_centred and np.linalg.eigvalsh(self.gram / sizes / sizes[:, None])[0] > 1e-2)
+        return bool(is_centred and linalg.eigvalsh(self.gram / sizes / sizes[:, None])[0] > 1e-2)
 
     def first_dependent(self) -> int | None:
         """The first column that those before it nearly make up."""
@@ -127,6 +128,6 @@ def _inverse(square: Array, ridge: float) -> Callable[[Array], Array]:
     # NumPy and SciPy each bring a BLAS, whose idle threads spin: small solves keep to the products' own.
     if len(square) <= 600:
         sizes = np.outer(*[np.sqrt(square.diagonal())] * 2)
-        return (np.linalg.inv(square / sizes) / sizes).__matmul__
+        return (linalg.inv(square / sizes) / sizes).__matmul__
     factor = scipy.linalg.cho_factor(square, overwrite_a=True, check_finite=False)
     return lambda r: scipy.linalg.cho_solve(factor, r, check_finite=False)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import NoMaximumError
 from gibbs._base.progress import Progress
@@ -226,7 +227,7 @@ def _with_errors(options: Options, rows: ArrayRows, record: Record) -> Evidence:
     if model.mean.size:
         table = record.params[: record.n_coefficients].reshape(len(model.mean.outputs), -1).T.copy()
         table[0] -= 0 if model.shift is None else model.shift
-        theta[model.mean.span] = np.linalg.lstsq(model.mean.design.to_natural(), table, rcond=0)[0].T.ravel()
+        theta[model.mean.span] = linalg.lstsq(model.mean.design.to_natural(), table, rcond=0)[0].T.ravel()
     theta[model.scale.span] = np.log(np.ravel(np.asarray(record.scale)))[: model.scale.size]
     for p in model.shapes:
         theta[p.span] = np.clip(p.parameter.link(record.loss.shape[p.name]), -30, 30) if p.size else ()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array, Values
 from gibbs._native import gram
 
@@ -129,9 +130,9 @@ def whiten(
     # What is left of a column after the others are taken out must be more than the rounding of its values.
     if np.isfinite(about_mean).all() and spread.min() > 1e-140:
         rounding = 8 * precision * (1 + np.abs(centre) / spread).max()
-        if np.linalg.eigvalsh(about_mean)[0] > max(p / _WORST_CONDITION, rounding**2):
+        if linalg.eigvalsh(about_mean)[0] > max(p / _WORST_CONDITION, rounding**2):
             # A triangular solve would wake the BLAS threads, which then spin on the kernels' cores.
-            inverse = np.linalg.inv(np.linalg.cholesky(correlation).T)
+            inverse = linalg.inv(linalg.cholesky(correlation).T)
             return Design(centre, inverse / spread[:, None], intercept), []
     triangle = rows.sum(functools.partial(_Triangle.of, name, centre, intercept)).matrix / np.sqrt(total)
     return _whiten_by_triangle(triangle, centre, intercept, precision)
@@ -188,13 +189,13 @@ def _whiten_by_triangle(
     scaled = triangle[first:, first:] / rounding
     varies = np.linalg.norm(scaled, axis=0) > 1
     scaled[:, ~varies] = 0
-    _, singular, right = np.linalg.svd(scaled[:, varies])
+    _, singular, right = linalg.svd(scaled[:, varies])
     rank = int(np.count_nonzero(singular > 1))
     if rank == p:
-        inverse = np.linalg.inv(_triangle_of(triangle[:, first:]))
+        inverse = linalg.inv(_triangle_of(triangle[:, first:]))
         return Design(centre, inverse, intercept, ill_conditioned=True), []
     units, transform = rounding[varies, None], np.zeros((p, rank))
-    null = np.linalg.qr(np.where(np.abs(right[rank:]) > 1e-12, right[rank:], 0).T / units)[0]
+    null = linalg.qr(np.where(np.abs(right[rank:]) > 1e-12, right[rank:], 0).T / units)[0]
     spanning = right[:rank].T / singular[:rank] / units
     # Of all the coefficients that give the same predictions, this keeps those of the least norm.
     transform[varies] = spanning - null @ (null.T @ spanning)
@@ -206,13 +207,13 @@ def _first_dependency(scaled: Array) -> list[int]:
     low, high = 0, min(scaled.shape[1], len(scaled) + 1)
     while high - low > 1:
         middle = (low + high) // 2
-        if np.linalg.svd(scaled[:, :middle], compute_uv=False)[-1] > 1:
+        if linalg.svd(scaled[:, :middle], compute_uv=False)[-1] > 1:
             low = middle
         else:
             high = middle
-    shares = np.linalg.lstsq(scaled[:, :low], scaled[:, low])[0] * np.linalg.norm(scaled[:, :low], axis=0)
+    shares = linalg.lstsq(scaled[:, :low], scaled[:, low])[0] * np.linalg.norm(scaled[:, :low], axis=0)
     return [low, *np.flatnonzero(np.abs(shares) > max(4, 1e-6 * np.abs(shares).max(initial=0))).tolist()]
 
 
 def _triangle_of(matrix: Array) -> Array:
-    return np.asarray(np.linalg.qr(matrix, mode="r"))
+    return np.asarray(linalg.qr(matrix, mode="r"))

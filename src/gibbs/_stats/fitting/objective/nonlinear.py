@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array, Values, convert
 from gibbs._model.parameter import F
 
@@ -132,7 +133,7 @@ class Nonlinear(Predictor):
     def rank(self, w: Array) -> int:
         """The number of directions in which the coefficients change the predictions."""
         sizes = np.linalg.norm(slopes := self._slopes(w), axis=0)
-        singular = np.linalg.svd(slopes / np.where(sizes > 0, sizes, 1), compute_uv=False)
+        singular = linalg.svd(slopes / np.where(sizes > 0, sizes, 1), compute_uv=False)
         return int(np.count_nonzero(singular > max(1e-7, 100 * self.epsilon) * singular[0]))
 
     def degeneracy(self, w: Array) -> str | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gibbs._base import linalg
 from gibbs._base.storage import State, public
 from gibbs._stats.fitting.formulas.coding import Coding, Term
 from gibbs._stats.report import Report, Table, probability
@@ -136,7 +137,7 @@ def analyse(evidence: Evidence, codings: Mapping[str, Coding], covariance: Covar
             # The term's estimate were those above it left out, which no choice of reference level changes.
             size = np.sqrt(plain.diagonal()[above])[:, None]
             R[:, above] = -(
-                np.linalg.solve(plain[np.ix_(above, above)] / size / size.T, plain[np.ix_(above, own)] / size)
+                linalg.solve(plain[np.ix_(above, above)] / size / size.T, plain[np.ix_(above, own)] / size)
                 / size
             ).T
         try:

@@ -8,6 +8,7 @@ import math
 import numpy as np
 import scipy.linalg
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 
 from .reference import Reference, Satterthwaite
@@ -90,7 +91,7 @@ class Covariance:
             return found
         floor = contrasts @ self.floor @ contrasts.T
         size = np.sqrt(np.outer(floor.diagonal(), floor.diagonal())).clip(1e-300)
-        if np.linalg.eigvalsh(floor / size)[0] < 1e-12:
+        if linalg.eigvalsh(floor / size)[0] < 1e-12:
             return floor
         values, vectors = scipy.linalg.eigh(found / size, floor / size)
         back = floor / size @ vectors

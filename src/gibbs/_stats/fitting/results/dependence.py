@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 import numpy as np
 import scipy.sparse
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 from gibbs._base.labels import Labels
 from gibbs._stats.fitting.objective.rows import ArrayRows, Block
@@ -109,7 +110,7 @@ class Clustering:
         totals, batches = _totals(codes, self.scores), []
         order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
         starts, classes = np.cumsum(sizes) - sizes, np.ceil(np.log2(sizes))
-        inverses = [np.linalg.inv(self.root[part.place, part.place]) for part in self.parts]
+        inverses = [linalg.inv(self.root[part.place, part.place]) for part in self.parts]
         # Clusters of like size go together, padded with zeros.
         for members in (np.flatnonzero(classes == value) for value in np.unique(classes)):
             steps = np.arange(sizes[members].max())
@@ -131,10 +132,10 @@ def _orthogonal(part: Part, rows: Array, present: Array, weighted: bool) -> Part
     z[~present] = 0
     z = z.reshape(len(rows), math.prod(z.shape[1:3]), -1)
     if z.shape[1] <= z.shape[2]:
-        values, vectors = np.linalg.eigh(z @ z.swapaxes(1, 2))
+        values, vectors = linalg.eigh(z @ z.swapaxes(1, 2))
         columns = vectors.swapaxes(1, 2) @ z
     else:
-        values, vectors = np.linalg.eigh(z.swapaxes(1, 2) @ z)
+        values, vectors = linalg.eigh(z.swapaxes(1, 2) @ z)
         columns = vectors.swapaxes(1, 2) * np.sqrt(values.clip(0))[..., None]
     leverage, variance = values.clip(1e-12), np.ones(values.shape)
     if weighted:

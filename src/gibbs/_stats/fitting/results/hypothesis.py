@@ -10,6 +10,7 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 from gibbs._base.storage import Pickled, State, public
 from gibbs._stats.fitting.arguments.inputs import as_array
@@ -105,7 +106,7 @@ def wald(record: Record, covariance: Covariance, R: ArrayLike, q: ArrayLike) -> 
     # With an offset column the restrictions are nearly parallel, so make them orthogonal before squaring.
     spread = np.sqrt(covariance.matrix.diagonal().clip(0))
     spread[spread == 0] = 1
-    basis, triangle = np.linalg.qr((matrix @ record.slopes * spread).T)
+    basis, triangle = linalg.qr((matrix @ record.slopes * spread).T)
     if triangle.shape[0] < len(matrix) or not triangle.diagonal().all():
         raise ValueError("R restricts coefficients that the data does not determine")
     basis /= spread[:, None]

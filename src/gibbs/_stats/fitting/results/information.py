@@ -12,6 +12,7 @@ import scipy.linalg
 import scipy.sparse
 import scipy.special
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 from gibbs._model.loss import family_of
 from gibbs._model.support import Finite
@@ -43,7 +44,7 @@ def invert(information: Array, free: Array) -> Array | None:
     if not np.isfinite(part).all() or not (part.diagonal() > 0).all():
         return None
     scale = 1 / np.sqrt(part.diagonal())
-    values, vectors = np.linalg.eigh(part * scale * scale[:, None])
+    values, vectors = linalg.eigh(part * scale * scale[:, None])
     if len(free) and values[0] <= 1e-13 * values[-1]:
         return None
     root = vectors / np.sqrt(values) * scale[:, None]

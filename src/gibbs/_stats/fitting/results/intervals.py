@@ -12,6 +12,7 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array, Seed
 from gibbs._base.errors import NoMaximumError
 from gibbs._base.progress import Progress
@@ -197,7 +198,7 @@ def _determines_coefficients(problem: Problem) -> bool:
     if not isinstance(mean, Linear) or problem.ridge:
         return problem.count > 0
     square = problem.rows.sum(lambda block: mean.design.products(block.X, block.weights, [])[0])
-    return problem.count > 0 and np.linalg.eigvalsh(square)[0] > 1e-10 * problem.total
+    return problem.count > 0 and linalg.eigvalsh(square)[0] > 1e-10 * problem.total
 
 
 def _resampler(problem: Problem, groups: Array | None, rng: np.random.Generator) -> Callable[[], ArrayRows]:

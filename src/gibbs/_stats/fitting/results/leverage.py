@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 from gibbs._stats.fitting.arguments.prepare import is_translation_invariant
 from gibbs._stats.fitting.objective.kinks import Kink, distances
@@ -68,7 +69,7 @@ class WorkingModel:
         information = information + problem.penalty()
         for place in (slice(*ends) for ends in set(places)):
             scale = information[place, place].diagonal().clip(1e-300) ** -0.5
-            values, vectors = np.linalg.eigh(information[place, place] * scale * scale[:, None])
+            values, vectors = linalg.eigh(information[place, place] * scale * scale[:, None])
             root[place, place] = vectors / np.sqrt(values.clip(1e-15)) * scale[:, None]
         return dataclasses.replace(working, gradient=gradient)
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.special
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 from gibbs._model.loss import with_shape
 
@@ -53,7 +54,7 @@ def interval_end(
         )
 
     variance, own = 0 * plain, slice(record.n_mean, None)
-    values, vectors = np.linalg.eigh(evidence.model_covariance()[own, own] * record.weight_unit * inflation)
+    values, vectors = linalg.eigh(evidence.model_covariance()[own, own] * record.weight_unit * inflation)
     for value, step in zip(values[values > 0], _STEP * vectors.T[values > 0], strict=True):
         slope = (depth(_moved(record, step), f) - depth(_moved(record, -step), f)) / (2 * _STEP)
         variance = variance + value * slope**2

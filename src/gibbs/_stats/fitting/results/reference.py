@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 
 # Beyond this leverage, a residual is mere rounding.
@@ -101,7 +102,7 @@ class Satterthwaite:
         q, counts = loads[0].shape[2], [units.count for units in self.batches]
         parts = [[units.parts[i] for i in used] for units in self.batches]
         leverages = [np.hstack([part.leverage for part in batch]) for batch in parts]
-        values, vectors = np.linalg.eigh(sum(map(_total, counts, loads)))
+        values, vectors = linalg.eigh(sum(map(_total, counts, loads)))
         standard = vectors / np.sqrt(values.clip(1e-15 * values[-1]))
         width = sum(part.columns.shape[2] for part in parts[0])
         cutoff = _cutoff(leverages, q * width, width if q == 1 else 1)

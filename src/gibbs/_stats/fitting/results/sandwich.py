@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 from gibbs._stats.fitting.objective.kinks import Kink
 from gibbs._stats.fitting.objective.problem import Problem
@@ -163,7 +164,7 @@ class Sandwich:
         size = self.problem.model.mean.size
         if self.kinks or not 0 < size == self.fitted:
             return 0.0
-        inverse = np.linalg.inv(self.working.root[:size, :size])
+        inverse = linalg.inv(self.working.root[:size, :size])
         white = inverse @ bread[:size, :size] @ inverse.T
         return float(10 * np.linalg.norm(white / white.diagonal().mean() - np.eye(size)) / math.sqrt(size))
 

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 from gibbs._base.errors import NoMaximumError
 from gibbs._model.family import Family
@@ -59,7 +60,7 @@ def check_lone_rows(problem: Problem) -> None:
     """The predictions can pass through any one row, so a scale that is that row's alone runs to 0."""
     model = problem.model
     if isinstance(model.scale, Linear) and model.mean.size:
-        inverse = np.linalg.inv(problem.rows.sum(functools.partial(_gram, model.scale)))
+        inverse = linalg.inv(problem.rows.sum(functools.partial(_gram, model.scale)))
         if rows := problem.rows.sum(functools.partial(_lone_rows, model, inverse)):
             raise _no_maximum(
                 f"the scale runs to 0, because scale_X gives row {rows[0]} a scale of its own, and the "
@@ -192,7 +193,7 @@ def _check_noise_models(problem: Problem, outcome: Outcome, kinked: bool) -> Non
         free = model.free
         curvature = (outcome.point.information * units * units[:, None])[np.ix_(free, free)]
         moves = np.zeros(model.size)
-        moves[free] = np.linalg.eigh(curvature)[1][:, 0] * units[free]
+        moves[free] = linalg.eigh(curvature)[1][:, 0] * units[free]
     p = max(model.predictors, key=lambda p: np.abs(moves / units)[p.span].max(initial=0))
     if isinstance(p, Linear) and p is not model.mean and not (p is model.scale and problem.is_plain):
         argument = "scale_X" if p is model.scale else "shape_X"
@@ -207,7 +208,7 @@ def _culprit(mean: Predictor, outcome: Outcome) -> str:
     if not isinstance(mean, Linear) or not mean.design.transform.size:
         return ""
     steps = outcome.step[mean.span].reshape(len(mean.outputs), -1)[:, int(mean.design.intercept) :]
-    spread = np.linalg.norm(np.linalg.pinv(mean.design.transform), axis=0)
+    spread = np.linalg.norm(linalg.pinv(mean.design.transform), axis=0)
     moves = np.abs(steps @ mean.design.transform.T).max(axis=0) * spread
     return f" (mostly that of column {moves.argmax()})" if moves.max() > 0.6 * moves.sum() else ""
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lapack
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 from gibbs._stats.fitting.objective.nonlinear import generic_move
 from gibbs._stats.fitting.objective.predictors import Constant
@@ -55,7 +56,7 @@ def flat_directions(problem: Problem, point: Point, region: Region) -> Array:
         curvature = (point.information * units * units[:, None])[free][:, free] / problem.total
         curvature.flat[:: len(curvature) + 1] -= 1e-5
         if lapack.dpotrf(curvature)[1] and np.isfinite(curvature).all():
-            values, axes = np.linalg.eigh(curvature)
+            values, axes = linalg.eigh(curvature)
             return np.diag(units)[:, free] @ axes[:, values <= 0]
     return np.empty((len(free), 0))
 

@@ -13,6 +13,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array
 from gibbs._base.errors import IntegrationError
 from gibbs._stats.fitting.objective.problem import Point, Problem, Region
@@ -185,7 +186,7 @@ def _solve_model(gradient: Array, information: Array, radius: float, problem: Pr
         if length <= radius:
             return _Step(direction, length, decrement, False, True)
 
-    curvature, axes = np.linalg.eigh(information)
+    curvature, axes = linalg.eigh(information)
     slope = gradient @ axes
     floor = max(_PRECISION * np.abs(curvature).max(), 1e-14 * problem.total)
     saddle = bool(curvature[0] < -100 * floor)

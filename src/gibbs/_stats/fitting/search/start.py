@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from gibbs._base import linalg
 from gibbs._base.arrays import Array, Values
 from gibbs._model.parameter import LOG
 from gibbs._stats.fitting.objective.outcomes import masses_at_zero, response
@@ -136,7 +137,7 @@ def _least_squares(problem: Problem, y: Array, weights: Array) -> Array:
     square, sums = problem.model.mean.design.products(problem.sample.X, weights, targets)
     # The sample may miss a rare category altogether.
     square[np.diag_indices(len(square))] += 1e-14 * square.trace() + 1e-300
-    return np.linalg.solve(square, sums.T).T.ravel()
+    return linalg.solve(square, sums.T).T.ravel()
 
 
 def _robust_fit(problem: Problem, y: Array, weights: Array, fine: float) -> Array:
@@ -174,7 +175,7 @@ def _covariance_start(problem: Problem, theta: Array, residuals: Array) -> list[
     weights = np.ones(len(block)) if block.weights is None else block.weights
     scaled = residuals / model.scale.value(theta, block, None)
     covariance = (scaled.T * weights) @ scaled / weights.sum()
-    factor = np.linalg.cholesky(covariance + np.diag(1e-12 * covariance.diagonal() + problem.floor**2))
+    factor = linalg.cholesky(covariance + np.diag(1e-12 * covariance.diagonal() + problem.floor**2))
     return [float(p.parameter.link(float(factor[p.entry]))) for p in model.shapes]
 
 
