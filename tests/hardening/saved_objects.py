@@ -86,6 +86,7 @@ def fits():
     rng = np.random.default_rng(0)
     design, noise = rng.normal(size=(60, 3)), rng.standard_t(3, (60, 3))
     y = design @ [1, -2, 0.5] + noise[:, 0]
+    times = np.minimum(np.exp(y / 3), 2)
     return {
         "linear": gibbs.fit(gibbs.StudentT(), design, y, learn=["df"]),
         "quantile": gibbs.fit(gibbs.Pinball(0.3), design, y),
@@ -100,6 +101,17 @@ def fits():
         "formula": gibbs.fit(
             gibbs.LogCosh(), FORMULA, y, data=frame(design), scale_X="~ site", missing="drop"
         ),
+        "censored": gibbs.fit(
+            gibbs.Weibull(), design, gibbs.Censored(times, np.where(times < 2, times, np.inf))
+        ),
+        "ordinal": gibbs.fit(gibbs.Ordinal([0.0, 1.0]), design, np.digitize(y, [-1, 1])),
+        "shape_model": gibbs.fit(
+            gibbs.Hurdle(gibbs.Gamma()),
+            design,
+            times * (noise[:, 2] > 0),
+            offset=design[:, 1] / 4,
+            shape_X={"zero": design[:, :1]},
+        ),
         "model": gibbs.fit_model(gibbs.LogCosh(), line, [0.0, 0.0], line([1, 3]) + noise[:, 0]),
         "noise": gibbs.fit_noise(gibbs.StudentT(), noise[:, 0], 0.0, learn=["df"]),
     }
@@ -107,7 +119,11 @@ def fits():
 
 def fit_answers(name, fit):
     new = {"model": line, "formula": frame(X)}.get(name, X)
-    p = fit.given(new, **({"scale_X": X[:, :1]} if name == "scale_model" else {}))
+    options = {
+        "scale_model": {"scale_X": X[:, :1]},
+        "shape_model": {"offset": 0.5, "shape_X": {"zero": X[:, :1]}},
+    }
+    p = fit.given(new, **options.get(name, {}))
     return {
         "params": fit.params,
         "names": list(fit.names),
