@@ -83,6 +83,13 @@ def test_draws_follow_the_distribution(name):
     assert np.isnan(given(name, [np.nan, 0.0], [2.0, np.nan]).sample(rng=0)).all()
 
 
+@pytest.mark.parametrize("name", ["gamma", "beta"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_draw_is_never_rounded_onto_an_end(name, dtype):
+    p = given(name, np.zeros(200, dtype), 0.002)
+    assert np.isfinite(p.log_prob(p.sample(rng=0))).all()
+
+
 CORNERS = {
     "log_normal": [(1e-300, 2, 0.5), (1e300, -3, 1e-3)],
     "weibull": [(1e-300, 2, 0.5), (50, 0, 0.01)],
@@ -209,8 +216,17 @@ def test_a_beta_that_is_nearly_all_at_one_end(f):
     )
 
 
+def test_a_beta_with_two_tiny_shapes():
+    with mp.workdps(50):
+        a, b = mp.sigmoid(-50) / 16, mp.sigmoid(50) / 16
+        expected = [float(mp.log(mp.betainc(a, b, y, 1, regularized=True))) for y in (1e-305, 0.1, 0.9)]
+    p = given("beta", -50, 1 / 16)
+    assert_allclose(p.log_sf([1e-305, 0.1, 0.9]), expected, rtol=1e-12)
+    assert_array_equal(p.isf([0.3, 1e-30]), [0, 1])
+
+
 @pytest.mark.parametrize("name", ["gamma", "beta"])
-@pytest.mark.parametrize("second", [0.05, 3.0, 999.0, 4000.0, 1e12])
+@pytest.mark.parametrize("second", [0.05, 3.0, 999.0, 4000.0, 1e12, 1e15])
 def test_quantiles_invert_the_tails(name, second):
     p, levels = (
         given(name, np.array([[-9.0, 0.0, 4.0]]), second),

@@ -42,17 +42,23 @@ def log_beta_tails(
     is_upper = np.where(first < 1, count > np.exp(-LN2 / first) * 0.75, gap > -0.3)
     # There SciPy's functions underflow, stop short or take long.
     far = ((np.abs(gap) > 30) & (gap * gap > 16 * count)) | (count > np.where(is_gamma, 1e6, 1e3))
-    far = (far | (count < np.where(first >= 1, 1e-3, np.minimum(first / 1e3, 1e-300)))) & (count < math.inf)
+    far |= count < np.where(first >= 1, 1e-3, np.where(first > 1e-12, np.finfo(float).tiny, 0))
+    far &= count < math.inf
     is_upper[far] = gap[far] > 0
-    log_small = np.empty(len(z))
-    for side, gamma, beta in (
-        (~is_upper, special.gammainc, special.betainc),
-        (is_upper, special.gammaincc, special.betaincc),
-    ):
-        if (i := side & ~far & (is_gamma | (count == math.inf))).any():
-            log_small[i] = np.log(gamma(first[i], count[i]))
-        if (i := side & ~far & ~i).any():
-            log_small[i] = np.log(beta(first[i], second[i], x[i]))
+    is_gamma, log_small = is_gamma | (count == math.inf), np.zeros(len(z))
+    pending = ~far
+    for _ in range(2):
+        for side, gamma, beta in (
+            (pending & ~is_upper, special.gammainc, special.betainc),
+            (pending & is_upper, special.gammaincc, special.betaincc),
+        ):
+            if (i := side & is_gamma).any():
+                log_small[i] = np.log(gamma(first[i], count[i]))
+            if (i := side & ~is_gamma).any():
+                log_small[i] = np.log(beta(first[i], second[i], x[i]))
+        # With tiny shapes the other tail may be far smaller.
+        pending &= log_small > -0.1
+        is_upper ^= pending
     if far.any():
         gap, count, x = gap[far], count[far], x[far]
         reach = _DEPTH / (

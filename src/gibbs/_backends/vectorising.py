@@ -74,7 +74,7 @@ def vectorised(
     """The outputs, the value first. The energy and log p may be one function, told apart by an argument."""
     expression, log_z_expression = stated.terms(quantities[-1])
     graph, energy, u = load(expression, stated.is_residual and quantities[-1] != LOG_PARTITION, data)
-    (energy,) = rewritten([energy], partial(_without_walls, graph))
+    (energy,) = rewritten([_without_tests_of_y(graph, energy)], partial(_without_walls, graph))
     m = _Algebra(graph)
     differentiate, log_z = Differentiator(m), build(graph, log_z_expression) if log_z_expression else m.zero
     is_shared = ENERGY in quantities and LOG_PROB in quantities
@@ -126,6 +126,20 @@ def _rebuilt(roots: Sequence[Node], rule: Callable[..., Node]) -> list[Node]:
     for node in ancestry(roots):
         new[node] = rule(node, *[new[arg] for arg in node.args]) if node.args else node
     return [new[root] for root in roots]
+
+
+def _without_tests_of_y(graph: Graph, energy: Node) -> Node:
+    """If log y spoils the value unless y is positive and finite, nothing else need test that."""
+    if not any(
+        x.op == "log" and x.args[0].op == "input" and x.args[0].value == Y for x in ancestry([energy])
+    ):
+        return energy
+    y, zero, one = graph.input(Y), graph.constant(0), graph.constant(1)
+    known = {y > 0: one, y < math.inf: one, graph("equal", y, y): one, graph("less_equal", y, 0): zero}
+    known |= {graph("maximum", y, 0): y, graph("maximum", 0, y): y}
+    (plain,) = rewritten([energy], lambda op, *args: known.get(node := graph(op, *args), node))
+    (lowered,) = rewritten([plain], partial(_lower, graph))
+    return plain if graph("log", y) in _carried(lowered)[lowered] else energy
 
 
 def _without_walls(graph: Graph, op: str, *args: Node) -> Node:

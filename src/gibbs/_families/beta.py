@@ -97,12 +97,12 @@ class Beta(NormalisedLoss):
     def _log_tails(y: Array, f: Array, precision: Array) -> tuple[Array, Array]:
         y, near = np.clip(y, 0, 1), np.clip(f, -_EXTREME, _EXTREME)
         a, b = precision * special.expit(near), precision * special.expit(-near)
-        below, above = log_beta_tails(
-            a, b, b * (y / (1 - y)), lambda i: _log_front(y[i], near[i], precision[i]), b * y - a * (1 - y)
-        )
-        return below - np.where(y < 1, np.maximum(f - near, 0), 0), above - np.where(
-            y > 0, np.maximum(near - f, 0), 0
-        )
+        z, gap = np.maximum(b * (y / (1 - y)), TINY * (y > 0)), b * y - a * (1 - y)
+        below, above = log_beta_tails(a, b, z, lambda i: _log_front(y[i], near[i], precision[i]), gap)
+        excess, is_inside = np.abs(f - near), (y > 0) & (y < 1)
+        small = np.where(f > 0, below, above) - excess
+        tails = np.where(f > 0, (small, -np.exp(small)), (-np.exp(small), small))
+        return tuple(np.where(is_inside & (excess > 0), tails, (below, above)))
 
     @staticmethod
     def _rough_quantile(q: Array, upper: bool, f: Array, precision: Array) -> Array:
@@ -115,7 +115,7 @@ class Beta(NormalisedLoss):
     @staticmethod
     def _sample(generator: np.random.Generator, shape: tuple[int, ...], f: Array, precision: Array) -> Array:
         a, b = (np.maximum(precision * special.expit(x), 1e-300) for x in (f, -f))
-        return np.clip(generator.beta(a, b, shape), PROPORTION.low, PROPORTION.high)
+        return generator.beta(a, b, shape)
 
     @staticmethod
     def _mean(f: Array, precision: Array) -> Array:

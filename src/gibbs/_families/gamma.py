@@ -67,7 +67,7 @@ class Gamma(NormalisedLoss):
 
     @staticmethod
     def _sample(generator: np.random.Generator, shape: tuple[int, ...], f: Array, k: Array) -> Array:
-        return np.maximum(np.exp(f) * (generator.standard_gamma(k, shape) / k), TINY)
+        return np.exp(f + np.log(generator.standard_gamma(k, shape) / k))
 
     @staticmethod
     def _mean(f: Array, k: Array) -> Array:

@@ -68,7 +68,13 @@ class ScalarLaw(Law):
         if (rest := np.isnan(draws)).any():
             own = tuple(np.broadcast_to(values, shape)[rest] for values in self.args)
             draws[rest] = dispatch.evaluate(self.family, own, SAMPLE, generator.random(len(own[0])))
-        return draws.astype(np.float32 if self.batch.is_float32 else np.float64, copy=False)[()]
+        with np.errstate(over="ignore"):
+            draws = draws.astype(np.float32 if self.batch.is_float32 else np.float64, copy=False)
+        if not (self.family.is_on_line or self.family.support.is_discrete or self.family.has_atom):
+            # Rounding must not put a draw on an end, which has no density.
+            ends = np.array(self.family.support.limits, draws.dtype)
+            np.clip(draws, *np.where(np.isinf(ends), ends, np.nextafter(ends, ends[::-1])), out=draws)
+        return draws[()]
 
     @unless_stated
     def mean(self) -> Array:

@@ -48,11 +48,8 @@ class Stated(Method):
             y[active] = new = np.where(
                 np.abs(step) < 1e-9, at + step * slope, link.inverse(link(at) + step)[0]
             )
-            active = active[
-                (np.abs(miss) > 1e-7)
-                & (np.abs(new - at) > 2 * (at - np.nextafter(at, 0)))
-                & ~((at == last) & (new > at))
-            ]
+            resolution = 2 * (at - np.nextafter(at, 0)) + 1e-15 * np.abs(link(at)) * slope
+            active = active[(np.abs(miss) > 1e-7) & (np.abs(np.clip(new, first, last) - at) > resolution)]
             if not len(active):
                 break
         y[active] = np.nan

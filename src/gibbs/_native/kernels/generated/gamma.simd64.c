@@ -6,10 +6,10 @@ gibbs_hoist TARGET64(gibbs_gamma_hoist0);
 void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *hoisted) {
     enum { GROUP = 1 };
     (void)arg, (void)wanted, (void)hoisted;
-    vec v1[GROUP];
+    vec v0[GROUP];
     vec v2[GROUP];
-    vec v4[GROUP];
-    mask v5[GROUP];
+    mask v3[GROUP];
+    vec v5[GROUP];
     mask v6[GROUP];
     vec v7[GROUP] = {0};
     vec v8[GROUP] = {0};
@@ -57,22 +57,22 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
     vec v117[GROUP] = {0};
     vec v121[GROUP] = {0};
     EACH {
-        const vec v0 = splat(arg[GIBBS_IS_NORMALISED]);
-        v1[j] = choose(ne(v0, splat(0)), splat(-1.0), splat(1.0));
-        v2[j] = splat(arg[3]);
-        const vec v3 = log_or_nan(v2[j]);
-        v4[j] = splat(1.8378770664093453) - v3;
-        v5[j] = le(splat(10.0), v2[j]);
-        v6[j] = lt(v2[j], splat(1000.0));
+        v0[j] = splat(arg[3]);
+        const vec v1 = log_or_nan(v0[j]);
+        v2[j] = splat(1.8378770664093453) - v1;
+        v3[j] = le(splat(10.0), v0[j]);
+        const vec v4 = splat(arg[GIBBS_IS_NORMALISED]);
+        v5[j] = choose(ne(v4, splat(0)), splat(-1.0), splat(1.0));
+        v6[j] = lt(v0[j], splat(1000.0));
     }
-    EACH hoisted[0] = v1[j][0];
-    EACH hoisted[1] = v2[j][0];
+    EACH hoisted[0] = v0[j][0];
+    EACH hoisted[2] = v5[j][0];
     EACH hoisted[4] = truth(v6[j])[0];
-    EACH if (any_lane(mask_not(v5[j]))) {
-        v7[j] = v2[j] + splat(10.0);
-        v8[j] = v2[j] - splat(0.5);
-        v9[j] = v2[j] + splat(9.0);
-        v10[j] = v2[j] * v9[j];
+    EACH if (any_lane(mask_not(v3[j]))) {
+        v7[j] = v0[j] + splat(10.0);
+        v8[j] = v0[j] - splat(0.5);
+        v9[j] = v0[j] + splat(9.0);
+        v10[j] = v0[j] * v9[j];
         v11[j] = v10[j] + splat(60.0);
         v12[j] = vfma(v10[j], v11[j], splat(1308.0));
         v13[j] = vfma(v10[j], v12[j], splat(12176.0));
@@ -80,7 +80,7 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
         v15[j] = v10[j] * v14[j];
     }
     EACH {
-        v16[j] = choose(v5[j], v2[j], v7[j]);
+        v16[j] = choose(v3[j], v0[j], v7[j]);
         v17[j] = vfma(v16[j], splat(0), splat(1.0)) / v16[j];
         v18[j] = v17[j] * v17[j];
         const vec v19 = vfma(v18[j], splat(-0.029550653594771242), splat(0.00641025641025641));
@@ -91,8 +91,8 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
         const vec v24 = vfma(v18[j], v23, splat(-0.002777777777777778));
         v25[j] = vfma(v18[j], v24, splat(0.08333333333333333));
     }
-    EACH if (any_lane(mask_not(v5[j]))) {
-        v26[j] = v16[j] / v2[j];
+    EACH if (any_lane(mask_not(v3[j]))) {
+        v26[j] = v16[j] / v0[j];
         v27[j] = log_or_nan(v26[j]);
         const vec v28 = v16[j] * v16[j];
         const vec v29 = v28 * v28;
@@ -100,29 +100,29 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
         const vec v31 = v28 * v30;
         const vec v32 = vfma(v15[j], splat(0), v31) / v15[j];
         const vec v33 = log_or_nan(v32);
-        const vec v34 = vfma(v27[j], v8[j], v33);
+        const vec v34 = vfma(v8[j], v27[j], v33);
         v35[j] = v34 - splat(10.0);
     }
     EACH {
-        const vec v36 = choose(v5[j], splat(0.0), v35[j]);
+        const vec v36 = choose(v3[j], splat(0.0), v35[j]);
         const vec v37 = vfma(v17[j], v25[j], v36);
-        v38[j] = vfma(v4[j], splat(0.5), v37);
+        v38[j] = vfma(v2[j], splat(0.5), v37);
     }
-    EACH hoisted[2] = v38[j][0];
+    EACH hoisted[1] = v38[j][0];
     if (wanted & 0x84) {
         EACH {
-            v39[j] = v2[j] * splat(-1.0);
+            v39[j] = v0[j] * splat(-1.0);
         }
     }
     if (wanted & 0x4) {
         EACH {
-            v40[j] = v1[j] * v39[j];
+            v40[j] = v5[j] * v39[j];
         }
         EACH hoisted[3] = v40[j][0];
     }
     if (wanted & 0x5010) {
         EACH {
-            v41[j] = splat(1.0) / v2[j];
+            v41[j] = splat(1.0) / v0[j];
             v42[j] = -v41[j];
             v43[j] = vfma(v18[j], splat(0.4432598039215686), splat(-0.08333333333333333));
             v44[j] = vfma(v18[j], v43[j], splat(0.021092796092796094));
@@ -134,28 +134,28 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
         }
     }
     if (wanted & 0x10) {
-        EACH if (any_lane(mask_not(v5[j]))) {
+        EACH if (any_lane(mask_not(v3[j]))) {
             const vec v50 = v41[j] - v17[j];
             v51[j] = vfma(splat(0.5), v50, v27[j]);
         }
     }
     if (wanted & 0x5010) {
-        EACH if (any_lane(mask_not(v5[j]))) {
+        EACH if (any_lane(mask_not(v3[j]))) {
             v52[j] = vfma(v10[j], splat(5.0), splat(240.0));
             v53[j] = vfma(v10[j], v52[j], splat(3924.0));
             v54[j] = vfma(v10[j], v53[j], splat(24352.0));
             v55[j] = vfma(v10[j], v54[j], splat(40320.0));
-            v56[j] = vfma(v2[j], splat(2.0), splat(9.0));
+            v56[j] = vfma(v0[j], splat(2.0), splat(9.0));
             const vec v57 = v55[j] * v56[j];
             v58[j] = vfma(v15[j], splat(0), v57) / v15[j];
         }
     }
     if (wanted & 0x10) {
-        EACH if (any_lane(mask_not(v5[j]))) {
+        EACH if (any_lane(mask_not(v3[j]))) {
             v59[j] = v51[j] - v58[j];
         }
         EACH {
-            const vec v60 = choose(v5[j], splat(0.0), v59[j]);
+            const vec v60 = choose(v3[j], splat(0.0), v59[j]);
             const vec v61 = vfma(v18[j], v49[j], v60);
             v62[j] = vfma(splat(0.5), v42[j], v61);
         }
@@ -164,14 +164,14 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
     if (wanted & 0x80) {
         EACH {
             const vec v63 = splat(-1.0) * v39[j];
-            v64[j] = v1[j] * v63;
+            v64[j] = v5[j] * v63;
         }
         EACH hoisted[5] = v64[j][0];
     }
     if (wanted & 0x5000) {
         EACH {
-            v65[j] = splat(-1.0) * v1[j];
-            v66[j] = v42[j] / v2[j];
+            v65[j] = splat(-1.0) * v5[j];
+            v66[j] = v42[j] / v0[j];
             v67[j] = -v66[j];
             const vec v68 = -v17[j];
             v69[j] = vfma(v16[j], splat(0), v68) / v16[j];
@@ -194,15 +194,15 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
             v86[j] = vfma(v49[j], v71, v85);
         }
         EACH hoisted[7] = v65[j][0];
-        EACH if (any_lane(mask_not(v5[j]))) {
+        EACH if (any_lane(mask_not(v3[j]))) {
             const vec v87 = -v69[j];
             const vec v88 = v66[j] + v87;
             const vec v89 = -v26[j];
             const vec v90 = splat(1.0) + v89;
-            const vec v91 = v90 / v2[j];
+            const vec v91 = v90 / v0[j];
             const vec v92 = vfma(v26[j], splat(0), v91) / v26[j];
             const vec v93 = vfma(splat(0.5), v88, v92);
-            const vec v94 = v2[j] + v9[j];
+            const vec v94 = v0[j] + v9[j];
             const vec v95 = splat(5.0) * v94;
             const vec v96 = v10[j] * v95;
             const vec v97 = vfma(v52[j], v94, v96);
@@ -228,10 +228,10 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
             v117[j] = v93 + v116;
         }
         EACH {
-            const vec v118 = choose(v5[j], splat(0.0), v117[j]);
+            const vec v118 = choose(v3[j], splat(0.0), v117[j]);
             const vec v119 = v86[j] + v118;
             const vec v120 = vfma(splat(0.5), v67[j], v119);
-            v121[j] = v1[j] * v120;
+            v121[j] = v5[j] * v120;
         }
         EACH hoisted[8] = v121[j][0];
     }
@@ -269,26 +269,20 @@ static bool loop0(const gibbs_frame *frame) {
             EACH store(KEPT(kept0), v5[j]);
         }
         EACH_GROUP {
-            vec v17[GROUP];
-            vec v18[GROUP];
+            vec v11[GROUP];
+            vec v12[GROUP];
             EACH {
-                const vec v5 = load(AT(a0));
-                const vec v6 = vmax(splat(0.0), v5);
-                const mask v7 = eq(v5, v6);
-                const mask v8 = lt(splat(0.0), v5);
-                const vec v9 = load(AT(a1));
-                const vec v10 = load(KEPT(kept0)) - v9;
-                const vec v11 = expm1_or_nan(v10);
-                const vec v12 = v11 - v10;
-                const vec v13 = vfma(h1, v12, load(KEPT(kept0)));
-                const vec v14 = v13 + h2;
-                const vec v15 = choose(v8, v14, splat(INFINITY));
-                const vec v16 = choose(v7, v15, splat(INFINITY));
-                v17[j] = h0 * v16;
-                v18[j] = v11 * h3;
+                const vec v5 = load(AT(a1));
+                const vec v6 = load(KEPT(kept0)) - v5;
+                const vec v7 = expm1_or_nan(v6);
+                const vec v8 = v7 - v6;
+                const vec v9 = vfma(h0, v8, load(KEPT(kept0)));
+                const vec v10 = v9 + h1;
+                v11[j] = v10 * h2;
+                v12[j] = v7 * h3;
             }
-            STORE(o0, v17[j]);
-            if (wanted >> 2 & 1) STORE(o2, v18[j]);
+            STORE(o0, v11[j]);
+            if (wanted >> 2 & 1) STORE(o2, v12[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -307,8 +301,8 @@ static bool loop1(const gibbs_frame *frame) {
     real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
     real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
     const vec h0 = splat(hoisted[0]);
-    const vec h1 = splat(hoisted[1]);
     const mask h4 = ne(splat(hoisted[4]), splat(0));
+    const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h5 = splat(hoisted[5]);
@@ -327,22 +321,117 @@ static bool loop1(const gibbs_frame *frame) {
             EACH store(KEPT(kept0), v7[j]);
         }
         EACH_GROUP {
-            mask v9[GROUP];
-            mask v10[GROUP];
+            vec v8[GROUP];
+            vec v9[GROUP];
+            vec v10[GROUP];
+            vec v27[GROUP] = {0};
+            vec v31[GROUP];
+            vec v32[GROUP] = {0};
+            vec v34[GROUP] = {0};
+            EACH {
+                const vec v7 = load(AT(a1));
+                v8[j] = load(KEPT(kept0)) - v7;
+                v9[j] = expm1_or_nan(v8[j]);
+                v10[j] = v9[j] - v8[j];
+            }
+            if (any_lane(mask_not(h4))) {
+                EACH {
+                    const vec v11 = vabs(v8[j]);
+                    const mask v12 = lt(v11, splat(0.35));
+                    const vec v13 = v8[j] * v8[j];
+                    const vec v14 = vfma(v8[j], splat(1.1470745597729725e-11), splat(1.6059043836821613e-10));
+                    const vec v15 = vfma(v8[j], v14, splat(2.08767569878681e-09));
+                    const vec v16 = vfma(v8[j], v15, splat(2.505210838544172e-08));
+                    const vec v17 = vfma(v8[j], v16, splat(2.755731922398589e-07));
+                    const vec v18 = vfma(v8[j], v17, splat(2.7557319223985893e-06));
+                    const vec v19 = vfma(v8[j], v18, splat(2.48015873015873e-05));
+                    const vec v20 = vfma(v8[j], v19, splat(0.0001984126984126984));
+                    const vec v21 = vfma(v8[j], v20, splat(0.001388888888888889));
+                    const vec v22 = vfma(v8[j], v21, splat(0.008333333333333333));
+                    const vec v23 = vfma(v8[j], v22, splat(0.041666666666666664));
+                    const vec v24 = vfma(v8[j], v23, splat(0.16666666666666666));
+                    const vec v25 = vfma(v8[j], v24, splat(0.5));
+                    const vec v26 = v13 * v25;
+                    v27[j] = choose(v12, v26, v10[j]);
+                }
+            }
+            EACH {
+                const vec v28 = choose(h4, v10[j], v27[j]);
+                const vec v29 = vfma(h0, v28, load(KEPT(kept0)));
+                const vec v30 = v29 + h1;
+                v31[j] = v30 * h2;
+            }
+            STORE(o0, v31[j]);
+            if (wanted & 0x4) {
+                EACH {
+                    v32[j] = v9[j] * h3;
+                }
+                if (wanted >> 2 & 1) STORE(o2, v32[j]);
+            }
+            if (wanted & 0x80) {
+                EACH {
+                    const vec v33 = exp_less_or_nan(v8[j], 0);
+                    v34[j] = v33 * h5;
+                }
+                if (wanted >> 7 & 1) STORE(o7, v34[j]);
+            }
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = frame->wanted;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o1 = wanted >> 1 & 1 ? frame->out[1] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o4 = wanted >> 4 & 1 ? frame->out[4] : NULL;
+    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
+    real *o12 = wanted >> 12 & 1 ? frame->out[12] : NULL;
+    real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const mask h4 = ne(splat(hoisted[4]), splat(0));
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h6 = splat(hoisted[6]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h7 = splat(hoisted[7]);
+    const vec h8 = splat(hoisted[8]);
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v9[GROUP];
+            vec v10[GROUP];
             vec v12[GROUP];
             vec v13[GROUP];
             vec v14[GROUP];
             vec v31[GROUP] = {0};
-            vec v37[GROUP];
-            vec v38[GROUP] = {0};
+            vec v32[GROUP];
+            vec v35[GROUP];
+            vec v39[GROUP] = {0};
             vec v40[GROUP] = {0};
+            vec v42[GROUP] = {0};
+            vec v44[GROUP] = {0};
+            vec v45[GROUP] = {0};
+            if (wanted & 0x5000) {
+                if (wanted >> 14 & 1) STORE(o14, h8);
+            }
             EACH {
-                const vec v7 = load(AT(a0));
-                const vec v8 = vmax(splat(0.0), v7);
-                v9[j] = eq(v7, v8);
-                v10[j] = lt(splat(0.0), v7);
+                v9[j] = load(AT(a0));
+                v10[j] = log_or_nan(v9[j]);
                 const vec v11 = load(AT(a1));
-                v12[j] = load(KEPT(kept0)) - v11;
+                v12[j] = v10[j] - v11;
                 v13[j] = expm1_or_nan(v12[j]);
                 v14[j] = v13[j] - v12[j];
             }
@@ -368,156 +457,46 @@ static bool loop1(const gibbs_frame *frame) {
                 }
             }
             EACH {
-                const vec v32 = choose(h4, v14[j], v31[j]);
-                const vec v33 = vfma(h1, v32, load(KEPT(kept0)));
-                const vec v34 = v33 + h2;
-                const vec v35 = choose(v10[j], v34, splat(INFINITY));
-                const vec v36 = choose(v9[j], v35, splat(INFINITY));
-                v37[j] = h0 * v36;
+                v32[j] = choose(h4, v14[j], v31[j]);
+                const vec v33 = vfma(h0, v32[j], v10[j]);
+                const vec v34 = v33 + h1;
+                v35[j] = v34 * h2;
             }
-            STORE(o0, v37[j]);
-            if (wanted & 0x4) {
-                EACH {
-                    v38[j] = v13[j] * h3;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v38[j]);
-            }
-            if (wanted & 0x80) {
-                EACH {
-                    const vec v39 = exp_less_or_nan(v12[j], 0);
-                    v40[j] = v39 * h5;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v40[j]);
-            }
-        }
-    }
-    return !any_lane(mask_not(is_finite(check)));
-}
-#endif
-
-#if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
-    const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
-    const real *hoisted = frame->hoisted;
-    const real *a0 = frame->arg[0];
-    const real *a1 = frame->arg[1];
-    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
-    real *o1 = wanted >> 1 & 1 ? frame->out[1] : NULL;
-    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
-    real *o4 = wanted >> 4 & 1 ? frame->out[4] : NULL;
-    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
-    real *o12 = wanted >> 12 & 1 ? frame->out[12] : NULL;
-    real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
-    const vec h0 = splat(hoisted[0]);
-    const vec h1 = splat(hoisted[1]);
-    const mask h4 = ne(splat(hoisted[4]), splat(0));
-    const vec h2 = splat(hoisted[2]);
-    const vec h3 = splat(hoisted[3]);
-    const vec h6 = splat(hoisted[6]);
-    const vec h5 = splat(hoisted[5]);
-    const vec h7 = splat(hoisted[7]);
-    const vec h8 = splat(hoisted[8]);
-    vec check = splat(0);
-    (void)hoisted;
-    EACH_STRIP {
-        EACH_GROUP {
-            PREFETCH(a0);
-            PREFETCH(a1);
-            vec v9[GROUP];
-            mask v11[GROUP];
-            mask v12[GROUP];
-            vec v13[GROUP];
-            vec v15[GROUP];
-            vec v16[GROUP];
-            vec v17[GROUP];
-            vec v34[GROUP] = {0};
-            vec v35[GROUP];
-            vec v40[GROUP];
-            vec v44[GROUP] = {0};
-            vec v45[GROUP] = {0};
-            vec v47[GROUP] = {0};
-            vec v49[GROUP] = {0};
-            vec v50[GROUP] = {0};
-            if (wanted & 0x5000) {
-                if (wanted >> 14 & 1) STORE(o14, h8);
-            }
-            EACH {
-                v9[j] = load(AT(a0));
-                const vec v10 = vmax(splat(0.0), v9[j]);
-                v11[j] = eq(v9[j], v10);
-                v12[j] = lt(splat(0.0), v9[j]);
-                v13[j] = log_or_nan(v9[j]);
-                const vec v14 = load(AT(a1));
-                v15[j] = v13[j] - v14;
-                v16[j] = expm1_or_nan(v15[j]);
-                v17[j] = v16[j] - v15[j];
-            }
-            if (any_lane(mask_not(h4))) {
-                EACH {
-                    const vec v18 = vabs(v15[j]);
-                    const mask v19 = lt(v18, splat(0.35));
-                    const vec v20 = v15[j] * v15[j];
-                    const vec v21 = vfma(v15[j], splat(1.1470745597729725e-11), splat(1.6059043836821613e-10));
-                    const vec v22 = vfma(v15[j], v21, splat(2.08767569878681e-09));
-                    const vec v23 = vfma(v15[j], v22, splat(2.505210838544172e-08));
-                    const vec v24 = vfma(v15[j], v23, splat(2.755731922398589e-07));
-                    const vec v25 = vfma(v15[j], v24, splat(2.7557319223985893e-06));
-                    const vec v26 = vfma(v15[j], v25, splat(2.48015873015873e-05));
-                    const vec v27 = vfma(v15[j], v26, splat(0.0001984126984126984));
-                    const vec v28 = vfma(v15[j], v27, splat(0.001388888888888889));
-                    const vec v29 = vfma(v15[j], v28, splat(0.008333333333333333));
-                    const vec v30 = vfma(v15[j], v29, splat(0.041666666666666664));
-                    const vec v31 = vfma(v15[j], v30, splat(0.16666666666666666));
-                    const vec v32 = vfma(v15[j], v31, splat(0.5));
-                    const vec v33 = v20 * v32;
-                    v34[j] = choose(v19, v33, v17[j]);
-                }
-            }
-            EACH {
-                v35[j] = choose(h4, v17[j], v34[j]);
-                const vec v36 = vfma(h1, v35[j], v13[j]);
-                const vec v37 = v36 + h2;
-                const vec v38 = choose(v12[j], v37, splat(INFINITY));
-                const vec v39 = choose(v11[j], v38, splat(INFINITY));
-                v40[j] = h0 * v39;
-            }
-            STORE(o0, v40[j]);
+            STORE(o0, v35[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v41 = splat(1.0) / v9[j];
-                    const vec v42 = v16[j] * v41;
-                    const vec v43 = vfma(h1, v42, v41);
-                    v44[j] = h0 * v43;
+                    const vec v36 = splat(1.0) / v9[j];
+                    const vec v37 = v13[j] * v36;
+                    const vec v38 = vfma(h0, v37, v36);
+                    v39[j] = h2 * v38;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v44[j]);
+                if (wanted >> 1 & 1) STORE(o1, v39[j]);
             }
             if (wanted & 0x4) {
                 EACH {
-                    v45[j] = v16[j] * h3;
+                    v40[j] = v13[j] * h3;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v45[j]);
+                if (wanted >> 2 & 1) STORE(o2, v40[j]);
             }
             if (wanted & 0x10) {
                 EACH {
-                    const vec v46 = v35[j] + h6;
-                    v47[j] = h0 * v46;
+                    const vec v41 = v32[j] + h6;
+                    v42[j] = h2 * v41;
                 }
-                if (wanted >> 4 & 1) STORE(o4, v47[j]);
+                if (wanted >> 4 & 1) STORE(o4, v42[j]);
             }
             if (wanted & 0x80) {
                 EACH {
-                    const vec v48 = exp_less_or_nan(v15[j], 0);
-                    v49[j] = v48 * h5;
+                    const vec v43 = exp_less_or_nan(v12[j], 0);
+                    v44[j] = v43 * h5;
                 }
-                if (wanted >> 7 & 1) STORE(o7, v49[j]);
+                if (wanted >> 7 & 1) STORE(o7, v44[j]);
             }
             if (wanted & 0x5000) {
                 EACH {
-                    v50[j] = v16[j] * h7;
+                    v45[j] = v13[j] * h7;
                 }
-                if (wanted >> 12 & 1) STORE(o12, v50[j]);
+                if (wanted >> 12 & 1) STORE(o12, v45[j]);
             }
         }
     }
@@ -540,7 +519,7 @@ static bool loop3(const gibbs_frame *frame) {
     real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
     real *o12 = wanted >> 12 & 1 ? frame->out[12] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
-    const vec h0 = splat(hoisted[0]);
+    const vec h2 = splat(hoisted[2]);
     const vec h7 = splat(hoisted[7]);
     vec check = splat(0);
     (void)hoisted;
@@ -550,288 +529,281 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a3);
             vec v2[GROUP];
-            mask v4[GROUP];
-            mask v5[GROUP];
-            vec v6[GROUP];
-            mask v7[GROUP];
+            mask v3[GROUP];
+            vec v4[GROUP];
+            vec v5[GROUP];
+            vec v7[GROUP];
             vec v8[GROUP];
-            vec v10[GROUP];
+            vec v9[GROUP];
             vec v11[GROUP];
-            vec v12[GROUP];
-            vec v14[GROUP];
-            mask v15[GROUP];
+            mask v12[GROUP];
+            vec v29[GROUP] = {0};
+            vec v30[GROUP];
+            vec v31[GROUP];
             vec v32[GROUP] = {0};
-            vec v33[GROUP];
-            vec v34[GROUP];
+            vec v33[GROUP] = {0};
+            vec v34[GROUP] = {0};
             vec v35[GROUP] = {0};
             vec v36[GROUP] = {0};
             vec v37[GROUP] = {0};
             vec v38[GROUP] = {0};
             vec v39[GROUP] = {0};
             vec v40[GROUP] = {0};
-            vec v41[GROUP] = {0};
-            vec v42[GROUP] = {0};
-            vec v43[GROUP] = {0};
-            vec v44[GROUP];
-            vec v45[GROUP];
-            vec v46[GROUP];
-            vec v53[GROUP];
-            vec v54[GROUP] = {0};
-            vec v55[GROUP] = {0};
-            vec v63[GROUP] = {0};
-            vec v70[GROUP];
+            vec v41[GROUP];
+            vec v42[GROUP];
+            vec v43[GROUP];
+            vec v50[GROUP];
+            vec v51[GROUP] = {0};
+            vec v52[GROUP] = {0};
+            vec v60[GROUP] = {0};
+            vec v65[GROUP];
+            vec v69[GROUP] = {0};
+            vec v70[GROUP] = {0};
+            vec v72[GROUP] = {0};
+            vec v73[GROUP] = {0};
             vec v74[GROUP] = {0};
             vec v75[GROUP] = {0};
+            vec v76[GROUP] = {0};
             vec v77[GROUP] = {0};
             vec v78[GROUP] = {0};
             vec v79[GROUP] = {0};
             vec v80[GROUP] = {0};
             vec v81[GROUP] = {0};
-            vec v82[GROUP] = {0};
             vec v83[GROUP] = {0};
             vec v84[GROUP] = {0};
             vec v85[GROUP] = {0};
             vec v86[GROUP] = {0};
+            vec v87[GROUP] = {0};
             vec v88[GROUP] = {0};
-            vec v89[GROUP] = {0};
             vec v90[GROUP] = {0};
             vec v91[GROUP] = {0};
-            vec v92[GROUP] = {0};
-            vec v93[GROUP] = {0};
-            vec v95[GROUP] = {0};
             vec v96[GROUP] = {0};
+            vec v100[GROUP] = {0};
             vec v101[GROUP] = {0};
+            vec v102[GROUP] = {0};
+            vec v103[GROUP] = {0};
             vec v105[GROUP] = {0};
-            vec v106[GROUP] = {0};
-            vec v107[GROUP] = {0};
-            vec v108[GROUP] = {0};
-            vec v110[GROUP] = {0};
-            vec v127[GROUP] = {0};
-            vec v158[GROUP] = {0};
-            vec v162[GROUP] = {0};
+            vec v122[GROUP] = {0};
+            vec v153[GROUP] = {0};
+            vec v157[GROUP] = {0};
             EACH {
-                v2[j] = load(AT(a0));
-                const vec v3 = vmax(splat(0.0), v2[j]);
-                v4[j] = eq(v2[j], v3);
-                v5[j] = lt(splat(0.0), v2[j]);
-                v6[j] = load(AT(a3));
-                v7[j] = lt(v6[j], splat(1000.0));
-                v8[j] = log_or_nan(v2[j]);
-                const vec v9 = load(AT(a1));
-                v10[j] = v8[j] - v9;
-                v11[j] = expm1_or_nan(v10[j]);
-                v12[j] = v11[j] - v10[j];
-                const vec v13 = log_or_nan(v6[j]);
-                v14[j] = splat(1.8378770664093453) - v13;
-                v15[j] = le(splat(10.0), v6[j]);
+                v2[j] = load(AT(a3));
+                v3[j] = lt(v2[j], splat(1000.0));
+                v4[j] = load(AT(a0));
+                v5[j] = log_or_nan(v4[j]);
+                const vec v6 = load(AT(a1));
+                v7[j] = v5[j] - v6;
+                v8[j] = expm1_or_nan(v7[j]);
+                v9[j] = v8[j] - v7[j];
+                const vec v10 = log_or_nan(v2[j]);
+                v11[j] = splat(1.8378770664093453) - v10;
+                v12[j] = le(splat(10.0), v2[j]);
             }
-            EACH if (any_lane(mask_not(v7[j]))) {
-                const vec v16 = vabs(v10[j]);
-                const mask v17 = lt(v16, splat(0.35));
-                const vec v18 = v10[j] * v10[j];
-                const vec v19 = vfma(v10[j], splat(1.1470745597729725e-11), splat(1.6059043836821613e-10));
-                const vec v20 = vfma(v10[j], v19, splat(2.08767569878681e-09));
-                const vec v21 = vfma(v10[j], v20, splat(2.505210838544172e-08));
-                const vec v22 = vfma(v10[j], v21, splat(2.755731922398589e-07));
-                const vec v23 = vfma(v10[j], v22, splat(2.7557319223985893e-06));
-                const vec v24 = vfma(v10[j], v23, splat(2.48015873015873e-05));
-                const vec v25 = vfma(v10[j], v24, splat(0.0001984126984126984));
-                const vec v26 = vfma(v10[j], v25, splat(0.001388888888888889));
-                const vec v27 = vfma(v10[j], v26, splat(0.008333333333333333));
-                const vec v28 = vfma(v10[j], v27, splat(0.041666666666666664));
-                const vec v29 = vfma(v10[j], v28, splat(0.16666666666666666));
-                const vec v30 = vfma(v10[j], v29, splat(0.5));
-                const vec v31 = v18 * v30;
-                v32[j] = choose(v17, v31, v12[j]);
+            EACH if (any_lane(mask_not(v3[j]))) {
+                const vec v13 = vabs(v7[j]);
+                const mask v14 = lt(v13, splat(0.35));
+                const vec v15 = v7[j] * v7[j];
+                const vec v16 = vfma(v7[j], splat(1.1470745597729725e-11), splat(1.6059043836821613e-10));
+                const vec v17 = vfma(v7[j], v16, splat(2.08767569878681e-09));
+                const vec v18 = vfma(v7[j], v17, splat(2.505210838544172e-08));
+                const vec v19 = vfma(v7[j], v18, splat(2.755731922398589e-07));
+                const vec v20 = vfma(v7[j], v19, splat(2.7557319223985893e-06));
+                const vec v21 = vfma(v7[j], v20, splat(2.48015873015873e-05));
+                const vec v22 = vfma(v7[j], v21, splat(0.0001984126984126984));
+                const vec v23 = vfma(v7[j], v22, splat(0.001388888888888889));
+                const vec v24 = vfma(v7[j], v23, splat(0.008333333333333333));
+                const vec v25 = vfma(v7[j], v24, splat(0.041666666666666664));
+                const vec v26 = vfma(v7[j], v25, splat(0.16666666666666666));
+                const vec v27 = vfma(v7[j], v26, splat(0.5));
+                const vec v28 = v15 * v27;
+                v29[j] = choose(v14, v28, v9[j]);
             }
             EACH {
-                v33[j] = choose(v7[j], v12[j], v32[j]);
-                v34[j] = vfma(v6[j], v33[j], v8[j]);
+                v30[j] = choose(v3[j], v9[j], v29[j]);
+                v31[j] = vfma(v2[j], v30[j], v5[j]);
             }
-            EACH if (any_lane(mask_not(v15[j]))) {
-                v35[j] = v6[j] + splat(10.0);
-                v36[j] = v6[j] - splat(0.5);
-                v37[j] = v6[j] + splat(9.0);
-                v38[j] = v6[j] * v37[j];
-                v39[j] = v38[j] + splat(60.0);
-                v40[j] = vfma(v38[j], v39[j], splat(1308.0));
-                v41[j] = vfma(v38[j], v40[j], splat(12176.0));
-                v42[j] = vfma(v38[j], v41[j], splat(40320.0));
-                v43[j] = v38[j] * v42[j];
-            }
-            EACH {
-                v44[j] = choose(v15[j], v6[j], v35[j]);
-                v45[j] = vfma(v44[j], splat(0), splat(1.0)) / v44[j];
-                v46[j] = v45[j] * v45[j];
-                const vec v47 = vfma(v46[j], splat(-0.029550653594771242), splat(0.00641025641025641));
-                const vec v48 = vfma(v46[j], v47, splat(-0.0019175269175269176));
-                const vec v49 = vfma(v46[j], v48, splat(0.0008417508417508417));
-                const vec v50 = vfma(v46[j], v49, splat(-0.0005952380952380953));
-                const vec v51 = vfma(v46[j], v50, splat(0.0007936507936507937));
-                const vec v52 = vfma(v46[j], v51, splat(-0.002777777777777778));
-                v53[j] = vfma(v46[j], v52, splat(0.08333333333333333));
-            }
-            EACH if (any_lane(mask_not(v15[j]))) {
-                v54[j] = v44[j] / v6[j];
-                v55[j] = log_or_nan(v54[j]);
-                const vec v56 = v44[j] * v44[j];
-                const vec v57 = v56 * v56;
-                const vec v58 = v57 * v57;
-                const vec v59 = v56 * v58;
-                const vec v60 = vfma(v43[j], splat(0), v59) / v43[j];
-                const vec v61 = log_or_nan(v60);
-                const vec v62 = vfma(v55[j], v36[j], v61);
-                v63[j] = v62 - splat(10.0);
+            EACH if (any_lane(mask_not(v12[j]))) {
+                v32[j] = v2[j] + splat(10.0);
+                v33[j] = v2[j] - splat(0.5);
+                v34[j] = v2[j] + splat(9.0);
+                v35[j] = v2[j] * v34[j];
+                v36[j] = v35[j] + splat(60.0);
+                v37[j] = vfma(v35[j], v36[j], splat(1308.0));
+                v38[j] = vfma(v35[j], v37[j], splat(12176.0));
+                v39[j] = vfma(v35[j], v38[j], splat(40320.0));
+                v40[j] = v35[j] * v39[j];
             }
             EACH {
-                const vec v64 = choose(v15[j], splat(0.0), v63[j]);
-                const vec v65 = vfma(v45[j], v53[j], v64);
-                const vec v66 = vfma(v14[j], splat(0.5), v65);
-                const vec v67 = v34[j] + v66;
-                const vec v68 = choose(v5[j], v67, splat(INFINITY));
-                const vec v69 = choose(v4[j], v68, splat(INFINITY));
-                v70[j] = h0 * v69;
+                v41[j] = choose(v12[j], v2[j], v32[j]);
+                v42[j] = vfma(v41[j], splat(0), splat(1.0)) / v41[j];
+                v43[j] = v42[j] * v42[j];
+                const vec v44 = vfma(v43[j], splat(-0.029550653594771242), splat(0.00641025641025641));
+                const vec v45 = vfma(v43[j], v44, splat(-0.0019175269175269176));
+                const vec v46 = vfma(v43[j], v45, splat(0.0008417508417508417));
+                const vec v47 = vfma(v43[j], v46, splat(-0.0005952380952380953));
+                const vec v48 = vfma(v43[j], v47, splat(0.0007936507936507937));
+                const vec v49 = vfma(v43[j], v48, splat(-0.002777777777777778));
+                v50[j] = vfma(v43[j], v49, splat(0.08333333333333333));
             }
-            STORE(o0, v70[j]);
+            EACH if (any_lane(mask_not(v12[j]))) {
+                v51[j] = v41[j] / v2[j];
+                v52[j] = log_or_nan(v51[j]);
+                const vec v53 = v41[j] * v41[j];
+                const vec v54 = v53 * v53;
+                const vec v55 = v54 * v54;
+                const vec v56 = v53 * v55;
+                const vec v57 = vfma(v40[j], splat(0), v56) / v40[j];
+                const vec v58 = log_or_nan(v57);
+                const vec v59 = vfma(v33[j], v52[j], v58);
+                v60[j] = v59 - splat(10.0);
+            }
+            EACH {
+                const vec v61 = choose(v12[j], splat(0.0), v60[j]);
+                const vec v62 = vfma(v42[j], v50[j], v61);
+                const vec v63 = vfma(v11[j], splat(0.5), v62);
+                const vec v64 = v31[j] + v63;
+                v65[j] = v64 * h2;
+            }
+            STORE(o0, v65[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v71 = splat(1.0) / v2[j];
-                    const vec v72 = v11[j] * v71;
-                    const vec v73 = vfma(v6[j], v72, v71);
-                    v74[j] = h0 * v73;
+                    const vec v66 = splat(1.0) / v4[j];
+                    const vec v67 = v8[j] * v66;
+                    const vec v68 = vfma(v2[j], v67, v66);
+                    v69[j] = h2 * v68;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v74[j]);
+                if (wanted >> 1 & 1) STORE(o1, v69[j]);
             }
             if (wanted & 0x84) {
                 EACH {
-                    v75[j] = v6[j] * splat(-1.0);
+                    v70[j] = v2[j] * splat(-1.0);
                 }
             }
             if (wanted & 0x4) {
                 EACH {
-                    const vec v76 = h0 * v75[j];
-                    v77[j] = v11[j] * v76;
+                    const vec v71 = h2 * v70[j];
+                    v72[j] = v8[j] * v71;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v77[j]);
+                if (wanted >> 2 & 1) STORE(o2, v72[j]);
             }
             if (wanted & 0x5010) {
                 EACH {
-                    v78[j] = splat(1.0) / v6[j];
-                    v79[j] = -v78[j];
-                    v80[j] = vfma(v46[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                    v81[j] = vfma(v46[j], v80[j], splat(0.021092796092796094));
-                    v82[j] = vfma(v46[j], v81[j], splat(-0.007575757575757575));
-                    v83[j] = vfma(v46[j], v82[j], splat(0.0041666666666666675));
-                    v84[j] = vfma(v46[j], v83[j], splat(-0.003968253968253968));
-                    v85[j] = vfma(v46[j], v84[j], splat(0.008333333333333333));
-                    v86[j] = vfma(v46[j], v85[j], splat(-0.08333333333333333));
+                    v73[j] = splat(1.0) / v2[j];
+                    v74[j] = -v73[j];
+                    v75[j] = vfma(v43[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                    v76[j] = vfma(v43[j], v75[j], splat(0.021092796092796094));
+                    v77[j] = vfma(v43[j], v76[j], splat(-0.007575757575757575));
+                    v78[j] = vfma(v43[j], v77[j], splat(0.0041666666666666675));
+                    v79[j] = vfma(v43[j], v78[j], splat(-0.003968253968253968));
+                    v80[j] = vfma(v43[j], v79[j], splat(0.008333333333333333));
+                    v81[j] = vfma(v43[j], v80[j], splat(-0.08333333333333333));
                 }
             }
             if (wanted & 0x10) {
-                EACH if (any_lane(mask_not(v15[j]))) {
-                    const vec v87 = v78[j] - v45[j];
-                    v88[j] = vfma(splat(0.5), v87, v55[j]);
+                EACH if (any_lane(mask_not(v12[j]))) {
+                    const vec v82 = v73[j] - v42[j];
+                    v83[j] = vfma(splat(0.5), v82, v52[j]);
                 }
             }
             if (wanted & 0x5010) {
-                EACH if (any_lane(mask_not(v15[j]))) {
-                    v89[j] = vfma(v38[j], splat(5.0), splat(240.0));
-                    v90[j] = vfma(v38[j], v89[j], splat(3924.0));
-                    v91[j] = vfma(v38[j], v90[j], splat(24352.0));
-                    v92[j] = vfma(v38[j], v91[j], splat(40320.0));
-                    v93[j] = vfma(v6[j], splat(2.0), splat(9.0));
-                    const vec v94 = v92[j] * v93[j];
-                    v95[j] = vfma(v43[j], splat(0), v94) / v43[j];
+                EACH if (any_lane(mask_not(v12[j]))) {
+                    v84[j] = vfma(v35[j], splat(5.0), splat(240.0));
+                    v85[j] = vfma(v35[j], v84[j], splat(3924.0));
+                    v86[j] = vfma(v35[j], v85[j], splat(24352.0));
+                    v87[j] = vfma(v35[j], v86[j], splat(40320.0));
+                    v88[j] = vfma(v2[j], splat(2.0), splat(9.0));
+                    const vec v89 = v87[j] * v88[j];
+                    v90[j] = vfma(v40[j], splat(0), v89) / v40[j];
                 }
             }
             if (wanted & 0x10) {
-                EACH if (any_lane(mask_not(v15[j]))) {
-                    v96[j] = v88[j] - v95[j];
+                EACH if (any_lane(mask_not(v12[j]))) {
+                    v91[j] = v83[j] - v90[j];
                 }
                 EACH {
-                    const vec v97 = choose(v15[j], splat(0.0), v96[j]);
-                    const vec v98 = vfma(v46[j], v86[j], v97);
-                    const vec v99 = vfma(splat(0.5), v79[j], v98);
-                    const vec v100 = v33[j] + v99;
-                    v101[j] = h0 * v100;
+                    const vec v92 = choose(v12[j], splat(0.0), v91[j]);
+                    const vec v93 = vfma(v43[j], v81[j], v92);
+                    const vec v94 = vfma(splat(0.5), v74[j], v93);
+                    const vec v95 = v30[j] + v94;
+                    v96[j] = h2 * v95;
                 }
-                if (wanted >> 4 & 1) STORE(o4, v101[j]);
+                if (wanted >> 4 & 1) STORE(o4, v96[j]);
             }
             if (wanted & 0x80) {
                 EACH {
-                    const vec v102 = exp_less_or_nan(v10[j], 0);
-                    const vec v103 = splat(-1.0) * v75[j];
-                    const vec v104 = h0 * v103;
-                    v105[j] = v102 * v104;
+                    const vec v97 = exp_less_or_nan(v7[j], 0);
+                    const vec v98 = splat(-1.0) * v70[j];
+                    const vec v99 = h2 * v98;
+                    v100[j] = v97 * v99;
                 }
-                if (wanted >> 7 & 1) STORE(o7, v105[j]);
+                if (wanted >> 7 & 1) STORE(o7, v100[j]);
             }
             if (wanted & 0x5000) {
                 EACH {
-                    v106[j] = v11[j] * h7;
-                    v107[j] = v79[j] / v6[j];
-                    v108[j] = -v107[j];
-                    const vec v109 = -v45[j];
-                    v110[j] = vfma(v44[j], splat(0), v109) / v44[j];
-                    const vec v111 = splat(2.0) * v45[j];
-                    const vec v112 = v110[j] * v111;
-                    const vec v113 = splat(0.4432598039215686) * v112;
-                    const vec v114 = v46[j] * v113;
-                    const vec v115 = vfma(v80[j], v112, v114);
-                    const vec v116 = v46[j] * v115;
-                    const vec v117 = vfma(v81[j], v112, v116);
-                    const vec v118 = v46[j] * v117;
-                    const vec v119 = vfma(v82[j], v112, v118);
-                    const vec v120 = v46[j] * v119;
-                    const vec v121 = vfma(v83[j], v112, v120);
-                    const vec v122 = v46[j] * v121;
-                    const vec v123 = vfma(v84[j], v112, v122);
-                    const vec v124 = v46[j] * v123;
-                    const vec v125 = vfma(v85[j], v112, v124);
-                    const vec v126 = v46[j] * v125;
-                    v127[j] = vfma(v86[j], v112, v126);
+                    v101[j] = v8[j] * h7;
+                    v102[j] = v74[j] / v2[j];
+                    v103[j] = -v102[j];
+                    const vec v104 = -v42[j];
+                    v105[j] = vfma(v41[j], splat(0), v104) / v41[j];
+                    const vec v106 = splat(2.0) * v42[j];
+                    const vec v107 = v105[j] * v106;
+                    const vec v108 = splat(0.4432598039215686) * v107;
+                    const vec v109 = v43[j] * v108;
+                    const vec v110 = vfma(v75[j], v107, v109);
+                    const vec v111 = v43[j] * v110;
+                    const vec v112 = vfma(v76[j], v107, v111);
+                    const vec v113 = v43[j] * v112;
+                    const vec v114 = vfma(v77[j], v107, v113);
+                    const vec v115 = v43[j] * v114;
+                    const vec v116 = vfma(v78[j], v107, v115);
+                    const vec v117 = v43[j] * v116;
+                    const vec v118 = vfma(v79[j], v107, v117);
+                    const vec v119 = v43[j] * v118;
+                    const vec v120 = vfma(v80[j], v107, v119);
+                    const vec v121 = v43[j] * v120;
+                    v122[j] = vfma(v81[j], v107, v121);
                 }
-                if (wanted >> 12 & 1) STORE(o12, v106[j]);
-                EACH if (any_lane(mask_not(v15[j]))) {
-                    const vec v128 = -v110[j];
-                    const vec v129 = v107[j] + v128;
-                    const vec v130 = -v54[j];
-                    const vec v131 = splat(1.0) + v130;
-                    const vec v132 = v131 / v6[j];
-                    const vec v133 = vfma(v54[j], splat(0), v132) / v54[j];
-                    const vec v134 = vfma(splat(0.5), v129, v133);
-                    const vec v135 = v6[j] + v37[j];
-                    const vec v136 = splat(5.0) * v135;
-                    const vec v137 = v38[j] * v136;
-                    const vec v138 = vfma(v89[j], v135, v137);
-                    const vec v139 = v38[j] * v138;
-                    const vec v140 = vfma(v90[j], v135, v139);
-                    const vec v141 = v38[j] * v140;
-                    const vec v142 = vfma(v91[j], v135, v141);
-                    const vec v143 = splat(2.0) * v92[j];
-                    const vec v144 = vfma(v93[j], v142, v143);
-                    const vec v145 = v38[j] * v135;
-                    const vec v146 = vfma(v39[j], v135, v145);
-                    const vec v147 = v38[j] * v146;
-                    const vec v148 = vfma(v40[j], v135, v147);
-                    const vec v149 = v38[j] * v148;
-                    const vec v150 = vfma(v41[j], v135, v149);
-                    const vec v151 = v38[j] * v150;
-                    const vec v152 = vfma(v42[j], v135, v151);
-                    const vec v153 = v95[j] * v152;
-                    const vec v154 = -v153;
-                    const vec v155 = v144 + v154;
-                    const vec v156 = vfma(v43[j], splat(0), v155) / v43[j];
-                    const vec v157 = -v156;
-                    v158[j] = v134 + v157;
+                if (wanted >> 12 & 1) STORE(o12, v101[j]);
+                EACH if (any_lane(mask_not(v12[j]))) {
+                    const vec v123 = -v105[j];
+                    const vec v124 = v102[j] + v123;
+                    const vec v125 = -v51[j];
+                    const vec v126 = splat(1.0) + v125;
+                    const vec v127 = v126 / v2[j];
+                    const vec v128 = vfma(v51[j], splat(0), v127) / v51[j];
+                    const vec v129 = vfma(splat(0.5), v124, v128);
+                    const vec v130 = v2[j] + v34[j];
+                    const vec v131 = splat(5.0) * v130;
+                    const vec v132 = v35[j] * v131;
+                    const vec v133 = vfma(v84[j], v130, v132);
+                    const vec v134 = v35[j] * v133;
+                    const vec v135 = vfma(v85[j], v130, v134);
+                    const vec v136 = v35[j] * v135;
+                    const vec v137 = vfma(v86[j], v130, v136);
+                    const vec v138 = splat(2.0) * v87[j];
+                    const vec v139 = vfma(v88[j], v137, v138);
+                    const vec v140 = v35[j] * v130;
+                    const vec v141 = vfma(v36[j], v130, v140);
+                    const vec v142 = v35[j] * v141;
+                    const vec v143 = vfma(v37[j], v130, v142);
+                    const vec v144 = v35[j] * v143;
+                    const vec v145 = vfma(v38[j], v130, v144);
+                    const vec v146 = v35[j] * v145;
+                    const vec v147 = vfma(v39[j], v130, v146);
+                    const vec v148 = v90[j] * v147;
+                    const vec v149 = -v148;
+                    const vec v150 = v139 + v149;
+                    const vec v151 = vfma(v40[j], splat(0), v150) / v40[j];
+                    const vec v152 = -v151;
+                    v153[j] = v129 + v152;
                 }
                 EACH {
-                    const vec v159 = choose(v15[j], splat(0.0), v158[j]);
-                    const vec v160 = v127[j] + v159;
-                    const vec v161 = vfma(splat(0.5), v108[j], v160);
-                    v162[j] = h0 * v161;
+                    const vec v154 = choose(v12[j], splat(0.0), v153[j]);
+                    const vec v155 = v122[j] + v154;
+                    const vec v156 = vfma(splat(0.5), v103[j], v155);
+                    v157[j] = h2 * v156;
                 }
-                if (wanted >> 14 & 1) STORE(o14, v162[j]);
+                if (wanted >> 14 & 1) STORE(o14, v157[j]);
             }
         }
     }
@@ -904,7 +876,7 @@ const gibbs_loops TARGET(gibbs_gamma) = {{
     {loop1, TARGET64(gibbs_gamma_hoist0), 9, 4 * LANES, 3, 0x3, 0x85, 0},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_gamma_hoist0), 9, 2 * LANES, 3, 0x3, 0x5097, 0},
+    {loop2, TARGET64(gibbs_gamma_hoist0), 9, 4 * LANES, 3, 0x3, 0x5097, 0},
 #endif
     {loop3, TARGET64(gibbs_gamma_hoist0), 9, 1 * LANES, 3, 0xb, 0x5097, 0},
     {loop4, TARGET64(gibbs_gamma_hoist1), 0, 1 * LANES, 4, 0xb, 0x5097, 0},

@@ -93,27 +93,22 @@ static bool loop0(const gibbs_frame *frame) {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v17[GROUP];
-            vec v18[GROUP];
+            vec v12[GROUP];
+            vec v13[GROUP];
             EACH {
                 const vec v4 = load(AT(a0));
-                const vec v5 = vmax(splat(0.0), v4);
-                const mask v6 = eq(v4, v5);
-                const mask v7 = lt(splat(0.0), v4);
-                const vec v8 = log_or_nan(v4);
-                const vec v9 = load(AT(a1));
-                const vec v10 = v8 - v9;
-                const vec v11 = v10 * h0;
-                const vec v12 = v11 * v11;
-                const vec v13 = vfma(v12, splat(0.5), v8);
-                const vec v14 = v13 + h1;
-                const vec v15 = choose(v7, v14, splat(INFINITY));
-                const vec v16 = choose(v6, v15, splat(INFINITY));
-                v17[j] = v16 * h2;
-                v18[j] = v11 * h3;
+                const vec v5 = log_or_nan(v4);
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h0;
+                const vec v9 = v8 * v8;
+                const vec v10 = vfma(v9, splat(0.5), v5);
+                const vec v11 = v10 + h1;
+                v12[j] = v11 * h2;
+                v13[j] = v8 * h3;
             }
-            STORE(o0, v17[j]);
-            if (wanted >> 2 & 1) STORE(o2, v18[j]);
+            STORE(o0, v12[j]);
+            if (wanted >> 2 & 1) STORE(o2, v13[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -142,34 +137,29 @@ static bool loop1(const gibbs_frame *frame) {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v12[GROUP];
-            vec v18[GROUP];
-            vec v19[GROUP] = {0};
+            vec v9[GROUP];
+            vec v13[GROUP];
+            vec v14[GROUP] = {0};
             if (wanted & 0x340) {
                 if (wanted >> 6 & 1) STORE(o6, h4);
             }
             EACH {
                 const vec v5 = load(AT(a0));
-                const vec v6 = vmax(splat(0.0), v5);
-                const mask v7 = eq(v5, v6);
-                const mask v8 = lt(splat(0.0), v5);
-                const vec v9 = log_or_nan(v5);
-                const vec v10 = load(AT(a1));
-                const vec v11 = v9 - v10;
-                v12[j] = v11 * h0;
-                const vec v13 = v12[j] * v12[j];
-                const vec v14 = vfma(v13, splat(0.5), v9);
-                const vec v15 = v14 + h1;
-                const vec v16 = choose(v8, v15, splat(INFINITY));
-                const vec v17 = choose(v7, v16, splat(INFINITY));
-                v18[j] = v17 * h2;
+                const vec v6 = log_or_nan(v5);
+                const vec v7 = load(AT(a1));
+                const vec v8 = v6 - v7;
+                v9[j] = v8 * h0;
+                const vec v10 = v9[j] * v9[j];
+                const vec v11 = vfma(v10, splat(0.5), v6);
+                const vec v12 = v11 + h1;
+                v13[j] = v12 * h2;
             }
-            STORE(o0, v18[j]);
+            STORE(o0, v13[j]);
             if (wanted & 0xc) {
                 EACH {
-                    v19[j] = v12[j] * h3;
+                    v14[j] = v9[j] * h3;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v19[j]);
+                if (wanted >> 2 & 1) STORE(o2, v14[j]);
             }
         }
     }
@@ -209,60 +199,55 @@ static bool loop2(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             vec v10[GROUP];
-            vec v17[GROUP];
+            vec v14[GROUP];
+            vec v15[GROUP];
             vec v18[GROUP];
-            vec v23[GROUP];
-            vec v27[GROUP] = {0};
+            vec v22[GROUP] = {0};
+            vec v23[GROUP] = {0};
+            vec v25[GROUP] = {0};
+            vec v26[GROUP] = {0};
             vec v28[GROUP] = {0};
-            vec v30[GROUP] = {0};
-            vec v31[GROUP] = {0};
-            vec v33[GROUP] = {0};
             if (wanted & 0x340) {
                 if (wanted >> 6 & 1) STORE(o6, h4);
             }
             EACH {
                 v10[j] = load(AT(a0));
-                const vec v11 = vmax(splat(0.0), v10[j]);
-                const mask v12 = eq(v10[j], v11);
-                const mask v13 = lt(splat(0.0), v10[j]);
-                const vec v14 = log_or_nan(v10[j]);
-                const vec v15 = load(AT(a1));
-                const vec v16 = v14 - v15;
-                v17[j] = v16 * h0;
-                v18[j] = v17[j] * v17[j];
-                const vec v19 = vfma(v18[j], splat(0.5), v14);
-                const vec v20 = v19 + h1;
-                const vec v21 = choose(v13, v20, splat(INFINITY));
-                const vec v22 = choose(v12, v21, splat(INFINITY));
-                v23[j] = v22 * h2;
+                const vec v11 = log_or_nan(v10[j]);
+                const vec v12 = load(AT(a1));
+                const vec v13 = v11 - v12;
+                v14[j] = v13 * h0;
+                v15[j] = v14[j] * v14[j];
+                const vec v16 = vfma(v15[j], splat(0.5), v11);
+                const vec v17 = v16 + h1;
+                v18[j] = v17 * h2;
             }
-            STORE(o0, v23[j]);
+            STORE(o0, v18[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v24 = splat(1.0) / v10[j];
-                    const vec v25 = v17[j] * v24;
-                    const vec v26 = vfma(v25, h5, v24);
-                    v27[j] = h2 * v26;
+                    const vec v19 = splat(1.0) / v10[j];
+                    const vec v20 = v14[j] * v19;
+                    const vec v21 = vfma(v20, h5, v19);
+                    v22[j] = h2 * v21;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v27[j]);
+                if (wanted >> 1 & 1) STORE(o1, v22[j]);
             }
             if (wanted & 0xc) {
                 EACH {
-                    v28[j] = v17[j] * h3;
-                    const vec v29 = vfma(v18[j], h6, h0);
-                    v30[j] = h2 * v29;
+                    v23[j] = v14[j] * h3;
+                    const vec v24 = vfma(v15[j], h6, h0);
+                    v25[j] = h2 * v24;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v28[j]);
-                if (wanted >> 3 & 1) STORE(o3, v30[j]);
+                if (wanted >> 2 & 1) STORE(o2, v23[j]);
+                if (wanted >> 3 & 1) STORE(o3, v25[j]);
             }
             if (wanted & 0x340) {
                 EACH {
-                    v31[j] = v17[j] * h7;
-                    const vec v32 = vfma(v18[j], h8, h9);
-                    v33[j] = h2 * v32;
+                    v26[j] = v14[j] * h7;
+                    const vec v27 = vfma(v15[j], h8, h9);
+                    v28[j] = h2 * v27;
                 }
-                if (wanted >> 8 & 1) STORE(o8, v31[j]);
-                if (wanted >> 9 & 1) STORE(o9, v33[j]);
+                if (wanted >> 8 & 1) STORE(o8, v26[j]);
+                if (wanted >> 9 & 1) STORE(o9, v28[j]);
             }
         }
     }
@@ -294,89 +279,84 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             vec v1[GROUP];
+            vec v5[GROUP];
+            vec v6[GROUP];
+            vec v7[GROUP];
             vec v8[GROUP];
-            vec v9[GROUP];
-            vec v10[GROUP];
-            vec v11[GROUP];
-            vec v18[GROUP];
+            vec v13[GROUP];
+            vec v19[GROUP] = {0};
+            vec v20[GROUP] = {0};
+            vec v21[GROUP] = {0};
+            vec v22[GROUP] = {0};
             vec v24[GROUP] = {0};
-            vec v25[GROUP] = {0};
             vec v26[GROUP] = {0};
-            vec v27[GROUP] = {0};
-            vec v29[GROUP] = {0};
-            vec v31[GROUP] = {0};
-            vec v33[GROUP] = {0};
+            vec v28[GROUP] = {0};
+            vec v35[GROUP] = {0};
             vec v40[GROUP] = {0};
-            vec v45[GROUP] = {0};
             EACH {
                 v1[j] = load(AT(a0));
-                const vec v2 = vmax(splat(0.0), v1[j]);
-                const mask v3 = eq(v1[j], v2);
-                const mask v4 = lt(splat(0.0), v1[j]);
-                const vec v5 = log_or_nan(v1[j]);
-                const vec v6 = load(AT(a1));
-                const vec v7 = v5 - v6;
-                v8[j] = load(AT(a2));
-                v9[j] = splat(1.0) / v8[j];
-                v10[j] = v7 * v9[j];
-                v11[j] = v10[j] * v10[j];
-                const vec v12 = vfma(v11[j], splat(0.5), v5);
-                const vec v13 = log_or_nan(v8[j]);
-                const vec v14 = v13 + splat(0.9189385332046727);
-                const vec v15 = v12 + v14;
-                const vec v16 = choose(v4, v15, splat(INFINITY));
-                const vec v17 = choose(v3, v16, splat(INFINITY));
-                v18[j] = v17 * h2;
+                const vec v2 = log_or_nan(v1[j]);
+                const vec v3 = load(AT(a1));
+                const vec v4 = v2 - v3;
+                v5[j] = load(AT(a2));
+                v6[j] = splat(1.0) / v5[j];
+                v7[j] = v4 * v6[j];
+                v8[j] = v7[j] * v7[j];
+                const vec v9 = vfma(v8[j], splat(0.5), v2);
+                const vec v10 = log_or_nan(v5[j]);
+                const vec v11 = v10 + splat(0.9189385332046727);
+                const vec v12 = v9 + v11;
+                v13[j] = v12 * h2;
             }
-            STORE(o0, v18[j]);
+            STORE(o0, v13[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v19 = splat(1.0) / v1[j];
-                    const vec v20 = v10[j] * v19;
-                    const vec v21 = splat(2.0) * v9[j];
-                    const vec v22 = splat(0.5) * v21;
-                    const vec v23 = vfma(v20, v22, v19);
-                    v24[j] = h2 * v23;
+                    const vec v14 = splat(1.0) / v1[j];
+                    const vec v15 = v7[j] * v14;
+                    const vec v16 = splat(2.0) * v6[j];
+                    const vec v17 = splat(0.5) * v16;
+                    const vec v18 = vfma(v15, v17, v14);
+                    v19[j] = h2 * v18;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v24[j]);
+                if (wanted >> 1 & 1) STORE(o1, v19[j]);
             }
             if (wanted & 0x34c) {
                 EACH {
-                    v25[j] = splat(-1.0) / v8[j];
-                    v26[j] = splat(2.0) * v25[j];
-                    v27[j] = splat(0.5) * v26[j];
+                    v20[j] = splat(-1.0) / v5[j];
+                    v21[j] = splat(2.0) * v20[j];
+                    v22[j] = splat(0.5) * v21[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    const vec v28 = h2 * v27[j];
-                    v29[j] = v10[j] * v28;
-                    const vec v30 = vfma(v11[j], v27[j], v9[j]);
-                    v31[j] = h2 * v30;
+                    const vec v23 = h2 * v22[j];
+                    v24[j] = v7[j] * v23;
+                    const vec v25 = vfma(v8[j], v22[j], v6[j]);
+                    v26[j] = h2 * v25;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v29[j]);
-                if (wanted >> 3 & 1) STORE(o3, v31[j]);
+                if (wanted >> 2 & 1) STORE(o2, v24[j]);
+                if (wanted >> 3 & 1) STORE(o3, v26[j]);
             }
             if (wanted & 0x340) {
                 EACH {
-                    const vec v32 = v25[j] * v27[j];
-                    v33[j] = h2 * v32;
-                    const vec v34 = -v25[j];
-                    const vec v35 = v34 / v8[j];
-                    const vec v36 = splat(2.0) * v35;
-                    const vec v37 = splat(0.5) * v36;
-                    const vec v38 = v32 + v37;
-                    const vec v39 = h2 * v38;
-                    v40[j] = v10[j] * v39;
-                    const vec v41 = vfma(v26[j], v27[j], v37);
-                    const vec v42 = -v9[j];
-                    const vec v43 = v42 / v8[j];
-                    const vec v44 = vfma(v11[j], v41, v43);
-                    v45[j] = h2 * v44;
+                    const vec v27 = v20[j] * v22[j];
+                    v28[j] = h2 * v27;
+                    const vec v29 = -v20[j];
+                    const vec v30 = v29 / v5[j];
+                    const vec v31 = splat(2.0) * v30;
+                    const vec v32 = splat(0.5) * v31;
+                    const vec v33 = v27 + v32;
+                    const vec v34 = h2 * v33;
+                    v35[j] = v7[j] * v34;
+                    const vec v36 = vfma(v21[j], v22[j], v32);
+                    const vec v37 = -v6[j];
+                    const vec v38 = v37 / v5[j];
+                    const vec v39 = vfma(v8[j], v36, v38);
+                    v40[j] = h2 * v39;
                 }
-                if (wanted >> 6 & 1) STORE(o6, v33[j]);
-                if (wanted >> 8 & 1) STORE(o8, v40[j]);
-                if (wanted >> 9 & 1) STORE(o9, v45[j]);
+                if (wanted >> 6 & 1) STORE(o6, v28[j]);
+                if (wanted >> 8 & 1) STORE(o8, v35[j]);
+                if (wanted >> 9 & 1) STORE(o9, v40[j]);
             }
         }
     }

@@ -6,8 +6,8 @@ gibbs_hoist TARGET64(gibbs_log_normal_exact_right_hoist0);
 void TARGET64(gibbs_log_normal_exact_right_hoist0)(const double *arg, uint64_t wanted, double *hoisted) {
     enum { GROUP = 1 };
     (void)arg, (void)wanted, (void)hoisted;
+    vec v0[GROUP];
     vec v1[GROUP];
-    vec v2[GROUP];
     vec v3[GROUP];
     vec v5[GROUP];
     vec v6[GROUP] = {0};
@@ -26,55 +26,54 @@ void TARGET64(gibbs_log_normal_exact_right_hoist0)(const double *arg, uint64_t w
     vec v27[GROUP] = {0};
     vec v28[GROUP] = {0};
     EACH {
-        const vec v0 = splat(arg[GIBBS_IS_NORMALISED]);
-        v1[j] = choose(ne(v0, splat(0)), splat(-1.0), splat(1.0));
-        v2[j] = splat(arg[2]);
-        v3[j] = splat(1.0) / v2[j];
-        const vec v4 = log_or_nan(v2[j]);
-        v5[j] = v4 + splat(0.9189385332046727);
+        v0[j] = splat(arg[2]);
+        v1[j] = splat(1.0) / v0[j];
+        const vec v2 = log_or_nan(v0[j]);
+        v3[j] = v2 + splat(0.9189385332046727);
+        const vec v4 = splat(arg[GIBBS_IS_NORMALISED]);
+        v5[j] = choose(ne(v4, splat(0)), splat(-1.0), splat(1.0));
     }
     EACH hoisted[0] = v1[j][0];
     EACH hoisted[1] = v3[j][0];
     EACH hoisted[2] = v5[j][0];
-    EACH hoisted[3] = v2[j][0];
     if (wanted & 0x68e) {
         EACH {
-            v6[j] = splat(-1.0) * v1[j];
+            v6[j] = splat(-1.0) * v5[j];
         }
-        EACH hoisted[4] = v6[j][0];
+        EACH hoisted[3] = v6[j][0];
     }
     if (wanted & 0x682) {
         EACH {
-            v7[j] = -v3[j];
+            v7[j] = -v1[j];
         }
-        EACH hoisted[9] = v7[j][0];
+        EACH hoisted[8] = v7[j][0];
     }
     if (wanted & 0x2) {
         EACH {
-            const vec v8 = splat(2.0) * v3[j];
+            const vec v8 = splat(2.0) * v1[j];
             v9[j] = splat(0.5) * v8;
         }
-        EACH hoisted[10] = v9[j][0];
+        EACH hoisted[9] = v9[j][0];
     }
     if (wanted & 0x68c) {
         EACH {
-            v10[j] = splat(-1.0) / v2[j];
+            v10[j] = splat(-1.0) / v0[j];
             v11[j] = -v10[j];
             v12[j] = splat(2.0) * v10[j];
             v13[j] = splat(0.5) * v12[j];
             v14[j] = -v13[j];
         }
-        EACH hoisted[5] = v11[j][0];
-        EACH hoisted[6] = v14[j][0];
-        EACH hoisted[11] = v13[j][0];
+        EACH hoisted[4] = v11[j][0];
+        EACH hoisted[5] = v14[j][0];
+        EACH hoisted[10] = v13[j][0];
     }
     if (wanted & 0x680) {
         EACH {
             const vec v15 = v10[j] * v10[j];
             v16[j] = nan_unless_in_range(v15, v10[j], v10[j]);
             v17[j] = v10[j] * v14[j];
-            const vec v18 = v11[j] / v2[j];
-            const vec v19 = nan_unless_in_range(v18, v11[j], v2[j]);
+            const vec v18 = v11[j] / v0[j];
+            const vec v19 = nan_unless_in_range(v18, v11[j], v0[j]);
             v20[j] = -v19;
             const vec v21 = splat(2.0) * v19;
             const vec v22 = splat(0.5) * v21;
@@ -83,15 +82,15 @@ void TARGET64(gibbs_log_normal_exact_right_hoist0)(const double *arg, uint64_t w
             const vec v25 = v10[j] * v11[j];
             v26[j] = nan_unless_in_range(v25, v10[j], v11[j]);
             v27[j] = vfma(v12[j], v13[j], v22);
-            v28[j] = v7[j] / v2[j];
+            v28[j] = v7[j] / v0[j];
         }
-        EACH hoisted[7] = v16[j][0];
-        EACH hoisted[8] = v17[j][0];
-        EACH hoisted[12] = v20[j][0];
-        EACH hoisted[13] = v24[j][0];
-        EACH hoisted[14] = v26[j][0];
-        EACH hoisted[15] = v27[j][0];
-        EACH hoisted[16] = v28[j][0];
+        EACH hoisted[6] = v16[j][0];
+        EACH hoisted[7] = v17[j][0];
+        EACH hoisted[11] = v20[j][0];
+        EACH hoisted[12] = v24[j][0];
+        EACH hoisted[13] = v26[j][0];
+        EACH hoisted[14] = v27[j][0];
+        EACH hoisted[15] = v28[j][0];
     }
 }
 #endif
@@ -113,7 +112,6 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    const vec h6 = splat(hoisted[6]);
     real kept0[STRIP * LANES];
     vec check = splat(0);
     (void)hoisted;
@@ -122,114 +120,97 @@ static bool loop0(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
-            vec v8[GROUP];
+            vec v7[GROUP];
             EACH {
-                const vec v7 = load(AT(a0));
-                v8[j] = log_or_nan(v7);
+                const vec v6 = load(AT(a0));
+                v7[j] = log_or_nan(v6);
             }
-            EACH store(KEPT(kept0), v8[j]);
+            EACH store(KEPT(kept0), v7[j]);
         }
         EACH_GROUP {
-            mask v9[GROUP];
-            vec v10[GROUP];
-            vec v17[GROUP];
-            vec v20[GROUP];
-            vec v65[GROUP];
+            mask v8[GROUP];
+            vec v11[GROUP];
+            vec v14[GROUP];
+            vec v57[GROUP];
+            vec v58[GROUP];
+            vec v62[GROUP];
+            vec v65[GROUP] = {0};
+            vec v66[GROUP] = {0};
             vec v69[GROUP];
-            vec v74[GROUP];
-            vec v82[GROUP] = {0};
-            vec v83[GROUP] = {0};
-            vec v86[GROUP];
-            vec v88[GROUP];
+            vec v71[GROUP];
             EACH {
-                const vec v8 = load(AT(a3));
-                v9[j] = lt(splat(0.0), v8);
-                v10[j] = load(AT(a0));
-                const mask v11 = lt(v10[j], splat(INFINITY));
-                const mask v12 = le(v10[j], splat(0.0));
-                const mask v13 = eq(splat(0.0), truth(v12));
-                const mask v14 = mask_and(v11, v13);
-                const vec v15 = load(AT(a1));
-                const vec v16 = load(KEPT(kept0)) - v15;
-                v17[j] = v16 * h1;
-                const vec v18 = -v17[j];
-                const mask v19 = lt(splat(0.0), v18);
-                v20[j] = v17[j] * v17[j];
-                const vec v21 = v20[j] * splat(-0.5);
-                const vec v22 = vexp_nonpositive(v21);
-                const vec v23 = v22 * splat(0.3989422804014327);
-                const vec v24 = vabs(v17[j]);
-                const vec v25 = v24 + splat(5.0);
-                const vec v26 = vfma(v25, splat(0), splat(1.0)) / v25;
-                const vec v27 = vfma(-v26, splat(10.0), splat(1.0));
-                const vec v28 = vfma(v27, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
-                const vec v29 = vfma(v27, v28, splat(-3.9541289020967604e-07));
-                const vec v30 = vfma(v27, v29, splat(1.6599317771528405e-06));
-                const vec v31 = vfma(v27, v30, splat(8.233703605434115e-08));
-                const vec v32 = vfma(v27, v31, splat(-7.022722617313296e-06));
-                const vec v33 = vfma(v27, v32, splat(8.231653388404943e-06));
-                const vec v34 = vfma(v27, v33, splat(1.282152054321213e-05));
-                const vec v35 = vfma(v27, v34, splat(-4.428663838769809e-05));
-                const vec v36 = vfma(v27, v35, splat(2.304412859521576e-05));
-                const vec v37 = vfma(v27, v36, splat(0.00010909378019183885));
-                const vec v38 = vfma(v27, v37, splat(-0.00023692323545743986));
-                const vec v39 = vfma(v27, v38, splat(-3.7995032198159737e-06));
-                const vec v40 = vfma(v27, v39, splat(0.0007603041828119704));
-                const vec v41 = vfma(v27, v40, splat(-0.0010813220777337084));
-                const vec v42 = vfma(v27, v41, splat(-0.0007880557216475147));
-                const vec v43 = vfma(v27, v42, splat(0.004398055696114125));
-                const vec v44 = vfma(v27, v43, splat(-0.004041601765265648));
-                const vec v45 = vfma(v27, v44, splat(-0.006933591804814949));
-                const vec v46 = vfma(v27, v45, splat(0.02223241133187009));
-                const vec v47 = vfma(v27, v46, splat(-0.014677291898301708));
-                const vec v48 = vfma(v27, v47, splat(-0.04060626213472945));
-                const vec v49 = vfma(v27, v48, splat(0.11308979128397195));
-                const vec v50 = vfma(v27, v49, splat(-0.08631347402150004));
-                const vec v51 = vfma(v27, v50, splat(-0.1849722441526999));
-                const vec v52 = vfma(v27, v51, splat(0.7386350010143911));
-                const vec v53 = vfma(v27, v52, splat(-1.404603790452801));
-                const vec v54 = vfma(v27, v53, splat(1.865039671258421));
-                const vec v55 = v26 * v54;
-                const vec v56 = v24 + v55;
-                const vec v57 = vfma(v56, splat(0), v23) / v56;
-                const vec v58 = -v57;
-                const vec v59 = vfma(v56, splat(2.5066282746310002), -splat(1.0));
-                const vec v60 = choose(v19, v58, v59);
-                const vec v61 = log1p_or_nan(v60);
-                const vec v62 = v21 - v61;
-                const vec v63 = choose(v19, v61, v62);
-                const vec v64 = choose(v12, splat(0.0), splat(-INFINITY));
-                v65[j] = choose(v14, v63, v64);
-                const vec v66 = choose(is_nan(v10[j]), v10[j], splat(0.0));
-                const vec v67 = choose(is_nan(v15), v15, v66);
-                const vec v68 = choose(is_nan(h3), h3, v67);
-                v69[j] = choose(is_nan(v8), v8, v68);
-                const vec v70 = splat(1.0) - v57;
-                const vec v71 = vfma(v70, splat(0), v23) / v70;
-                const vec v72 = choose(v19, v71, v56);
-                const vec v73 = h5 * v72;
-                v74[j] = choose(v14, v73, splat(0.0));
+                const vec v7 = load(AT(a3));
+                v8[j] = lt(splat(0.0), v7);
+                const vec v9 = load(AT(a1));
+                const vec v10 = load(KEPT(kept0)) - v9;
+                v11[j] = v10 * h0;
+                const vec v12 = -v11[j];
+                const mask v13 = lt(splat(0.0), v12);
+                v14[j] = v11[j] * v11[j];
+                const vec v15 = v14[j] * splat(-0.5);
+                const vec v16 = vexp_nonpositive(v15);
+                const vec v17 = v16 * splat(0.3989422804014327);
+                const vec v18 = vabs(v11[j]);
+                const vec v19 = v18 + splat(5.0);
+                const vec v20 = vfma(v19, splat(0), splat(1.0)) / v19;
+                const vec v21 = vfma(-v20, splat(10.0), splat(1.0));
+                const vec v22 = vfma(v21, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
+                const vec v23 = vfma(v21, v22, splat(-3.9541289020967604e-07));
+                const vec v24 = vfma(v21, v23, splat(1.6599317771528405e-06));
+                const vec v25 = vfma(v21, v24, splat(8.233703605434115e-08));
+                const vec v26 = vfma(v21, v25, splat(-7.022722617313296e-06));
+                const vec v27 = vfma(v21, v26, splat(8.231653388404943e-06));
+                const vec v28 = vfma(v21, v27, splat(1.282152054321213e-05));
+                const vec v29 = vfma(v21, v28, splat(-4.428663838769809e-05));
+                const vec v30 = vfma(v21, v29, splat(2.304412859521576e-05));
+                const vec v31 = vfma(v21, v30, splat(0.00010909378019183885));
+                const vec v32 = vfma(v21, v31, splat(-0.00023692323545743986));
+                const vec v33 = vfma(v21, v32, splat(-3.7995032198159737e-06));
+                const vec v34 = vfma(v21, v33, splat(0.0007603041828119704));
+                const vec v35 = vfma(v21, v34, splat(-0.0010813220777337084));
+                const vec v36 = vfma(v21, v35, splat(-0.0007880557216475147));
+                const vec v37 = vfma(v21, v36, splat(0.004398055696114125));
+                const vec v38 = vfma(v21, v37, splat(-0.004041601765265648));
+                const vec v39 = vfma(v21, v38, splat(-0.006933591804814949));
+                const vec v40 = vfma(v21, v39, splat(0.02223241133187009));
+                const vec v41 = vfma(v21, v40, splat(-0.014677291898301708));
+                const vec v42 = vfma(v21, v41, splat(-0.04060626213472945));
+                const vec v43 = vfma(v21, v42, splat(0.11308979128397195));
+                const vec v44 = vfma(v21, v43, splat(-0.08631347402150004));
+                const vec v45 = vfma(v21, v44, splat(-0.1849722441526999));
+                const vec v46 = vfma(v21, v45, splat(0.7386350010143911));
+                const vec v47 = vfma(v21, v46, splat(-1.404603790452801));
+                const vec v48 = vfma(v21, v47, splat(1.865039671258421));
+                const vec v49 = v20 * v48;
+                const vec v50 = v18 + v49;
+                const vec v51 = vfma(v50, splat(0), v17) / v50;
+                const vec v52 = -v51;
+                const vec v53 = vfma(v50, splat(2.5066282746310002), -splat(1.0));
+                const vec v54 = choose(v13, v52, v53);
+                const vec v55 = log1p_or_nan(v54);
+                const vec v56 = v15 - v55;
+                v57[j] = choose(v13, v55, v56);
+                v58[j] = choose(is_nan(v7), v7, splat(0.0));
+                const vec v59 = splat(1.0) - v51;
+                const vec v60 = vfma(v59, splat(0), v17) / v59;
+                const vec v61 = choose(v13, v60, v50);
+                v62[j] = h4 * v61;
             }
-            EACH if (any_lane(mask_not(v9[j]))) {
-                const vec v75 = vmax(splat(0.0), v10[j]);
-                const mask v76 = eq(v10[j], v75);
-                const mask v77 = lt(splat(0.0), v10[j]);
-                const vec v78 = vfma(v20[j], splat(0.5), load(KEPT(kept0)));
-                const vec v79 = v78 + h2;
-                const vec v80 = choose(v77, v79, splat(INFINITY));
-                const vec v81 = choose(v76, v80, splat(INFINITY));
-                v82[j] = -v81;
-                v83[j] = v17[j] * h6;
+            EACH if (any_lane(mask_not(v8[j]))) {
+                const vec v63 = vfma(v14[j], splat(0.5), load(KEPT(kept0)));
+                const vec v64 = v63 + h1;
+                v65[j] = -v64;
+                v66[j] = v11[j] * h5;
             }
             EACH {
-                const vec v84 = choose(v9[j], v65[j], v82[j]);
-                const vec v85 = -v84;
-                v86[j] = vfma(h0, v85, v69[j]);
-                const vec v87 = choose(v9[j], v74[j], v83[j]);
-                v88[j] = h4 * v87;
+                const vec v67 = choose(v8[j], v57[j], v65[j]);
+                const vec v68 = -v67;
+                v69[j] = vfma(v68, h2, v58[j]);
+                const vec v70 = choose(v8[j], v62[j], v66[j]);
+                v71[j] = h3 * v70;
             }
-            STORE(o0, v86[j]);
-            if (wanted >> 2 & 1) STORE(o2, v88[j]);
+            STORE(o0, v69[j]);
+            if (wanted >> 2 & 1) STORE(o2, v71[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -238,7 +219,7 @@ static bool loop0(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop1(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -256,7 +237,6 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h5 = splat(hoisted[5]);
     const vec h6 = splat(hoisted[6]);
     const vec h7 = splat(hoisted[7]);
-    const vec h8 = splat(hoisted[8]);
     real kept0[STRIP * LANES];
     vec check = splat(0);
     (void)hoisted;
@@ -265,147 +245,128 @@ static bool loop1(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
-            vec v10[GROUP];
+            vec v9[GROUP];
             EACH {
-                const vec v9 = load(AT(a0));
-                v10[j] = log_or_nan(v9);
+                const vec v8 = load(AT(a0));
+                v9[j] = log_or_nan(v8);
             }
-            EACH store(KEPT(kept0), v10[j]);
+            EACH store(KEPT(kept0), v9[j]);
         }
         EACH_GROUP {
-            mask v11[GROUP];
-            vec v12[GROUP];
-            mask v16[GROUP];
+            mask v10[GROUP];
+            vec v13[GROUP];
+            vec v14[GROUP];
+            mask v15[GROUP];
+            vec v16[GROUP];
             vec v19[GROUP];
-            vec v20[GROUP];
-            mask v21[GROUP];
-            vec v22[GROUP];
-            vec v25[GROUP];
-            vec v57[GROUP];
-            vec v58[GROUP];
+            vec v51[GROUP];
+            vec v52[GROUP];
+            vec v53[GROUP];
             vec v59[GROUP];
-            vec v67[GROUP];
-            vec v71[GROUP];
-            vec v79[GROUP] = {0};
-            vec v82[GROUP];
-            vec v85[GROUP] = {0};
-            vec v87[GROUP] = {0};
-            vec v88[GROUP] = {0};
-            vec v90[GROUP] = {0};
-            vec v98[GROUP] = {0};
+            vec v60[GROUP];
+            vec v63[GROUP] = {0};
+            vec v66[GROUP];
+            vec v69[GROUP] = {0};
+            vec v70[GROUP] = {0};
+            vec v71[GROUP] = {0};
+            vec v73[GROUP] = {0};
+            vec v80[GROUP] = {0};
             EACH {
-                const vec v10 = load(AT(a3));
-                v11[j] = lt(splat(0.0), v10);
-                v12[j] = load(AT(a0));
-                const mask v13 = lt(v12[j], splat(INFINITY));
-                const mask v14 = le(v12[j], splat(0.0));
-                const mask v15 = eq(splat(0.0), truth(v14));
-                v16[j] = mask_and(v13, v15);
-                const vec v17 = load(AT(a1));
-                const vec v18 = load(KEPT(kept0)) - v17;
-                v19[j] = v18 * h1;
-                v20[j] = -v19[j];
-                v21[j] = lt(splat(0.0), v20[j]);
-                v22[j] = v19[j] * v19[j];
-                const vec v23 = v22[j] * splat(-0.5);
-                const vec v24 = vexp_nonpositive(v23);
-                v25[j] = v24 * splat(0.3989422804014327);
-                const vec v26 = vabs(v19[j]);
-                const vec v27 = v26 + splat(5.0);
-                const vec v28 = vfma(v27, splat(0), splat(1.0)) / v27;
-                const vec v29 = vfma(-v28, splat(10.0), splat(1.0));
-                const vec v30 = vfma(v29, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
-                const vec v31 = vfma(v29, v30, splat(-3.9541289020967604e-07));
-                const vec v32 = vfma(v29, v31, splat(1.6599317771528405e-06));
-                const vec v33 = vfma(v29, v32, splat(8.233703605434115e-08));
-                const vec v34 = vfma(v29, v33, splat(-7.022722617313296e-06));
-                const vec v35 = vfma(v29, v34, splat(8.231653388404943e-06));
-                const vec v36 = vfma(v29, v35, splat(1.282152054321213e-05));
-                const vec v37 = vfma(v29, v36, splat(-4.428663838769809e-05));
-                const vec v38 = vfma(v29, v37, splat(2.304412859521576e-05));
-                const vec v39 = vfma(v29, v38, splat(0.00010909378019183885));
-                const vec v40 = vfma(v29, v39, splat(-0.00023692323545743986));
-                const vec v41 = vfma(v29, v40, splat(-3.7995032198159737e-06));
-                const vec v42 = vfma(v29, v41, splat(0.0007603041828119704));
-                const vec v43 = vfma(v29, v42, splat(-0.0010813220777337084));
-                const vec v44 = vfma(v29, v43, splat(-0.0007880557216475147));
-                const vec v45 = vfma(v29, v44, splat(0.004398055696114125));
-                const vec v46 = vfma(v29, v45, splat(-0.004041601765265648));
-                const vec v47 = vfma(v29, v46, splat(-0.006933591804814949));
-                const vec v48 = vfma(v29, v47, splat(0.02223241133187009));
-                const vec v49 = vfma(v29, v48, splat(-0.014677291898301708));
-                const vec v50 = vfma(v29, v49, splat(-0.04060626213472945));
-                const vec v51 = vfma(v29, v50, splat(0.11308979128397195));
-                const vec v52 = vfma(v29, v51, splat(-0.08631347402150004));
-                const vec v53 = vfma(v29, v52, splat(-0.1849722441526999));
-                const vec v54 = vfma(v29, v53, splat(0.7386350010143911));
-                const vec v55 = vfma(v29, v54, splat(-1.404603790452801));
-                const vec v56 = vfma(v29, v55, splat(1.865039671258421));
-                v57[j] = v28 * v56;
-                v58[j] = v26 + v57[j];
-                v59[j] = vfma(v58[j], splat(0), v25[j]) / v58[j];
-                const vec v60 = -v59[j];
-                const vec v61 = vfma(v58[j], splat(2.5066282746310002), -splat(1.0));
-                const vec v62 = choose(v21[j], v60, v61);
-                const vec v63 = log1p_or_nan(v62);
-                const vec v64 = v23 - v63;
-                const vec v65 = choose(v21[j], v63, v64);
-                const vec v66 = choose(v14, splat(0.0), splat(-INFINITY));
-                v67[j] = choose(v16[j], v65, v66);
-                const vec v68 = choose(is_nan(v12[j]), v12[j], splat(0.0));
-                const vec v69 = choose(is_nan(v17), v17, v68);
-                const vec v70 = choose(is_nan(h3), h3, v69);
-                v71[j] = choose(is_nan(v10), v10, v70);
+                const vec v9 = load(AT(a3));
+                v10[j] = lt(splat(0.0), v9);
+                const vec v11 = load(AT(a1));
+                const vec v12 = load(KEPT(kept0)) - v11;
+                v13[j] = v12 * h0;
+                v14[j] = -v13[j];
+                v15[j] = lt(splat(0.0), v14[j]);
+                v16[j] = v13[j] * v13[j];
+                const vec v17 = v16[j] * splat(-0.5);
+                const vec v18 = vexp_nonpositive(v17);
+                v19[j] = v18 * splat(0.3989422804014327);
+                const vec v20 = vabs(v13[j]);
+                const vec v21 = v20 + splat(5.0);
+                const vec v22 = vfma(v21, splat(0), splat(1.0)) / v21;
+                const vec v23 = vfma(-v22, splat(10.0), splat(1.0));
+                const vec v24 = vfma(v23, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
+                const vec v25 = vfma(v23, v24, splat(-3.9541289020967604e-07));
+                const vec v26 = vfma(v23, v25, splat(1.6599317771528405e-06));
+                const vec v27 = vfma(v23, v26, splat(8.233703605434115e-08));
+                const vec v28 = vfma(v23, v27, splat(-7.022722617313296e-06));
+                const vec v29 = vfma(v23, v28, splat(8.231653388404943e-06));
+                const vec v30 = vfma(v23, v29, splat(1.282152054321213e-05));
+                const vec v31 = vfma(v23, v30, splat(-4.428663838769809e-05));
+                const vec v32 = vfma(v23, v31, splat(2.304412859521576e-05));
+                const vec v33 = vfma(v23, v32, splat(0.00010909378019183885));
+                const vec v34 = vfma(v23, v33, splat(-0.00023692323545743986));
+                const vec v35 = vfma(v23, v34, splat(-3.7995032198159737e-06));
+                const vec v36 = vfma(v23, v35, splat(0.0007603041828119704));
+                const vec v37 = vfma(v23, v36, splat(-0.0010813220777337084));
+                const vec v38 = vfma(v23, v37, splat(-0.0007880557216475147));
+                const vec v39 = vfma(v23, v38, splat(0.004398055696114125));
+                const vec v40 = vfma(v23, v39, splat(-0.004041601765265648));
+                const vec v41 = vfma(v23, v40, splat(-0.006933591804814949));
+                const vec v42 = vfma(v23, v41, splat(0.02223241133187009));
+                const vec v43 = vfma(v23, v42, splat(-0.014677291898301708));
+                const vec v44 = vfma(v23, v43, splat(-0.04060626213472945));
+                const vec v45 = vfma(v23, v44, splat(0.11308979128397195));
+                const vec v46 = vfma(v23, v45, splat(-0.08631347402150004));
+                const vec v47 = vfma(v23, v46, splat(-0.1849722441526999));
+                const vec v48 = vfma(v23, v47, splat(0.7386350010143911));
+                const vec v49 = vfma(v23, v48, splat(-1.404603790452801));
+                const vec v50 = vfma(v23, v49, splat(1.865039671258421));
+                v51[j] = v22 * v50;
+                v52[j] = v20 + v51[j];
+                v53[j] = vfma(v52[j], splat(0), v19[j]) / v52[j];
+                const vec v54 = -v53[j];
+                const vec v55 = vfma(v52[j], splat(2.5066282746310002), -splat(1.0));
+                const vec v56 = choose(v15[j], v54, v55);
+                const vec v57 = log1p_or_nan(v56);
+                const vec v58 = v17 - v57;
+                v59[j] = choose(v15[j], v57, v58);
+                v60[j] = choose(is_nan(v9), v9, splat(0.0));
             }
-            EACH if (any_lane(mask_not(v11[j]))) {
-                const vec v72 = vmax(splat(0.0), v12[j]);
-                const mask v73 = eq(v12[j], v72);
-                const mask v74 = lt(splat(0.0), v12[j]);
-                const vec v75 = vfma(v22[j], splat(0.5), load(KEPT(kept0)));
-                const vec v76 = v75 + h2;
-                const vec v77 = choose(v74, v76, splat(INFINITY));
-                const vec v78 = choose(v73, v77, splat(INFINITY));
-                v79[j] = -v78;
+            EACH if (any_lane(mask_not(v10[j]))) {
+                const vec v61 = vfma(v16[j], splat(0.5), load(KEPT(kept0)));
+                const vec v62 = v61 + h1;
+                v63[j] = -v62;
             }
             EACH {
-                const vec v80 = choose(v11[j], v67[j], v79[j]);
-                const vec v81 = -v80;
-                v82[j] = vfma(h0, v81, v71[j]);
+                const vec v64 = choose(v10[j], v59[j], v63[j]);
+                const vec v65 = -v64;
+                v66[j] = vfma(v65, h2, v60[j]);
             }
-            STORE(o0, v82[j]);
+            STORE(o0, v66[j]);
             if (wanted & 0x68c) {
                 EACH {
-                    const vec v83 = splat(1.0) - v59[j];
-                    const vec v84 = vfma(v83, splat(0), v25[j]) / v83;
-                    v85[j] = choose(v21[j], v84, v58[j]);
+                    const vec v67 = splat(1.0) - v53[j];
+                    const vec v68 = vfma(v67, splat(0), v19[j]) / v67;
+                    v69[j] = choose(v15[j], v68, v52[j]);
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    const vec v86 = h5 * v85[j];
-                    v87[j] = choose(v16[j], v86, splat(0.0));
+                    v70[j] = h4 * v69[j];
                 }
-                EACH if (any_lane(mask_not(v11[j]))) {
-                    v88[j] = v19[j] * h6;
+                EACH if (any_lane(mask_not(v10[j]))) {
+                    v71[j] = v13[j] * h5;
                 }
                 EACH {
-                    const vec v89 = choose(v11[j], v87[j], v88[j]);
-                    v90[j] = h4 * v89;
+                    const vec v72 = choose(v10[j], v70[j], v71[j]);
+                    v73[j] = h3 * v72;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v90[j]);
+                if (wanted >> 2 & 1) STORE(o2, v73[j]);
             }
             if (wanted & 0x680) {
                 EACH {
-                    const vec v91 = v20[j] + v85[j];
-                    const vec v92 = choose(v21[j], v91, v57[j]);
-                    const vec v93 = v85[j] * v92;
-                    const vec v94 = -v93;
-                    const vec v95 = v94 * h7;
-                    const vec v96 = choose(v16[j], v95, splat(0.0));
-                    const vec v97 = choose(v11[j], v96, h8);
-                    v98[j] = h4 * v97;
+                    const vec v74 = v14[j] + v69[j];
+                    const vec v75 = choose(v15[j], v74, v51[j]);
+                    const vec v76 = v69[j] * v75;
+                    const vec v77 = -v76;
+                    const vec v78 = v77 * h6;
+                    const vec v79 = choose(v10[j], v78, h7);
+                    v80[j] = h3 * v79;
                 }
-                if (wanted >> 7 & 1) STORE(o7, v98[j]);
+                if (wanted >> 7 & 1) STORE(o7, v80[j]);
             }
         }
     }
@@ -433,19 +394,18 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
-    const vec h4 = splat(hoisted[4]);
-    const vec h9 = splat(hoisted[9]);
-    const vec h10 = splat(hoisted[10]);
-    const vec h5 = splat(hoisted[5]);
-    const vec h6 = splat(hoisted[6]);
-    const vec h11 = splat(hoisted[11]);
-    const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
+    const vec h9 = splat(hoisted[9]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h10 = splat(hoisted[10]);
+    const vec h6 = splat(hoisted[6]);
+    const vec h7 = splat(hoisted[7]);
+    const vec h11 = splat(hoisted[11]);
     const vec h12 = splat(hoisted[12]);
     const vec h13 = splat(hoisted[13]);
     const vec h14 = splat(hoisted[14]);
     const vec h15 = splat(hoisted[15]);
-    const vec h16 = splat(hoisted[16]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -453,214 +413,193 @@ static bool loop2(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
-            mask v18[GROUP];
+            mask v17[GROUP];
+            vec v18[GROUP];
             vec v19[GROUP];
-            mask v23[GROUP];
-            vec v24[GROUP];
-            vec v27[GROUP];
+            vec v22[GROUP];
+            vec v23[GROUP];
+            mask v24[GROUP];
+            vec v25[GROUP];
             vec v28[GROUP];
-            mask v29[GROUP];
-            vec v30[GROUP];
-            vec v33[GROUP];
-            vec v65[GROUP];
-            vec v66[GROUP];
-            vec v67[GROUP];
+            vec v60[GROUP];
+            vec v61[GROUP];
+            vec v62[GROUP];
+            vec v68[GROUP];
+            vec v69[GROUP];
+            vec v72[GROUP] = {0};
             vec v75[GROUP];
-            vec v79[GROUP];
+            vec v76[GROUP] = {0};
+            vec v79[GROUP] = {0};
+            vec v81[GROUP] = {0};
+            vec v84[GROUP] = {0};
+            vec v86[GROUP] = {0};
             vec v87[GROUP] = {0};
-            vec v90[GROUP];
-            vec v91[GROUP] = {0};
+            vec v88[GROUP] = {0};
+            vec v89[GROUP] = {0};
+            vec v90[GROUP] = {0};
+            vec v92[GROUP] = {0};
             vec v94[GROUP] = {0};
-            vec v97[GROUP] = {0};
-            vec v100[GROUP] = {0};
-            vec v102[GROUP] = {0};
-            vec v104[GROUP] = {0};
-            vec v105[GROUP] = {0};
-            vec v107[GROUP] = {0};
-            vec v108[GROUP] = {0};
+            vec v96[GROUP] = {0};
+            vec v103[GROUP] = {0};
+            vec v106[GROUP] = {0};
+            vec v109[GROUP] = {0};
             vec v110[GROUP] = {0};
             vec v112[GROUP] = {0};
             vec v114[GROUP] = {0};
-            vec v122[GROUP] = {0};
-            vec v126[GROUP] = {0};
-            vec v130[GROUP] = {0};
-            vec v131[GROUP] = {0};
-            vec v133[GROUP] = {0};
-            vec v135[GROUP] = {0};
-            vec v137[GROUP] = {0};
+            vec v116[GROUP] = {0};
             EACH {
-                const vec v17 = load(AT(a3));
-                v18[j] = lt(splat(0.0), v17);
-                v19[j] = load(AT(a0));
-                const mask v20 = lt(v19[j], splat(INFINITY));
-                const mask v21 = le(v19[j], splat(0.0));
-                const mask v22 = eq(splat(0.0), truth(v21));
-                v23[j] = mask_and(v20, v22);
-                v24[j] = log_or_nan(v19[j]);
-                const vec v25 = load(AT(a1));
-                const vec v26 = v24[j] - v25;
-                v27[j] = v26 * h1;
-                v28[j] = -v27[j];
-                v29[j] = lt(splat(0.0), v28[j]);
-                v30[j] = v27[j] * v27[j];
-                const vec v31 = v30[j] * splat(-0.5);
-                const vec v32 = vexp_nonpositive(v31);
-                v33[j] = v32 * splat(0.3989422804014327);
-                const vec v34 = vabs(v27[j]);
-                const vec v35 = v34 + splat(5.0);
-                const vec v36 = vfma(v35, splat(0), splat(1.0)) / v35;
-                const vec v37 = vfma(-v36, splat(10.0), splat(1.0));
-                const vec v38 = vfma(v37, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
-                const vec v39 = vfma(v37, v38, splat(-3.9541289020967604e-07));
-                const vec v40 = vfma(v37, v39, splat(1.6599317771528405e-06));
-                const vec v41 = vfma(v37, v40, splat(8.233703605434115e-08));
-                const vec v42 = vfma(v37, v41, splat(-7.022722617313296e-06));
-                const vec v43 = vfma(v37, v42, splat(8.231653388404943e-06));
-                const vec v44 = vfma(v37, v43, splat(1.282152054321213e-05));
-                const vec v45 = vfma(v37, v44, splat(-4.428663838769809e-05));
-                const vec v46 = vfma(v37, v45, splat(2.304412859521576e-05));
-                const vec v47 = vfma(v37, v46, splat(0.00010909378019183885));
-                const vec v48 = vfma(v37, v47, splat(-0.00023692323545743986));
-                const vec v49 = vfma(v37, v48, splat(-3.7995032198159737e-06));
-                const vec v50 = vfma(v37, v49, splat(0.0007603041828119704));
-                const vec v51 = vfma(v37, v50, splat(-0.0010813220777337084));
-                const vec v52 = vfma(v37, v51, splat(-0.0007880557216475147));
-                const vec v53 = vfma(v37, v52, splat(0.004398055696114125));
-                const vec v54 = vfma(v37, v53, splat(-0.004041601765265648));
-                const vec v55 = vfma(v37, v54, splat(-0.006933591804814949));
-                const vec v56 = vfma(v37, v55, splat(0.02223241133187009));
-                const vec v57 = vfma(v37, v56, splat(-0.014677291898301708));
-                const vec v58 = vfma(v37, v57, splat(-0.04060626213472945));
-                const vec v59 = vfma(v37, v58, splat(0.11308979128397195));
-                const vec v60 = vfma(v37, v59, splat(-0.08631347402150004));
-                const vec v61 = vfma(v37, v60, splat(-0.1849722441526999));
-                const vec v62 = vfma(v37, v61, splat(0.7386350010143911));
-                const vec v63 = vfma(v37, v62, splat(-1.404603790452801));
-                const vec v64 = vfma(v37, v63, splat(1.865039671258421));
-                v65[j] = v36 * v64;
-                v66[j] = v34 + v65[j];
-                v67[j] = vfma(v66[j], splat(0), v33[j]) / v66[j];
-                const vec v68 = -v67[j];
-                const vec v69 = vfma(v66[j], splat(2.5066282746310002), -splat(1.0));
-                const vec v70 = choose(v29[j], v68, v69);
-                const vec v71 = log1p_or_nan(v70);
-                const vec v72 = v31 - v71;
-                const vec v73 = choose(v29[j], v71, v72);
-                const vec v74 = choose(v21, splat(0.0), splat(-INFINITY));
-                v75[j] = choose(v23[j], v73, v74);
-                const vec v76 = choose(is_nan(v19[j]), v19[j], splat(0.0));
-                const vec v77 = choose(is_nan(v25), v25, v76);
-                const vec v78 = choose(is_nan(h3), h3, v77);
-                v79[j] = choose(is_nan(v17), v17, v78);
+                const vec v16 = load(AT(a3));
+                v17[j] = lt(splat(0.0), v16);
+                v18[j] = load(AT(a0));
+                v19[j] = log_or_nan(v18[j]);
+                const vec v20 = load(AT(a1));
+                const vec v21 = v19[j] - v20;
+                v22[j] = v21 * h0;
+                v23[j] = -v22[j];
+                v24[j] = lt(splat(0.0), v23[j]);
+                v25[j] = v22[j] * v22[j];
+                const vec v26 = v25[j] * splat(-0.5);
+                const vec v27 = vexp_nonpositive(v26);
+                v28[j] = v27 * splat(0.3989422804014327);
+                const vec v29 = vabs(v22[j]);
+                const vec v30 = v29 + splat(5.0);
+                const vec v31 = vfma(v30, splat(0), splat(1.0)) / v30;
+                const vec v32 = vfma(-v31, splat(10.0), splat(1.0));
+                const vec v33 = vfma(v32, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
+                const vec v34 = vfma(v32, v33, splat(-3.9541289020967604e-07));
+                const vec v35 = vfma(v32, v34, splat(1.6599317771528405e-06));
+                const vec v36 = vfma(v32, v35, splat(8.233703605434115e-08));
+                const vec v37 = vfma(v32, v36, splat(-7.022722617313296e-06));
+                const vec v38 = vfma(v32, v37, splat(8.231653388404943e-06));
+                const vec v39 = vfma(v32, v38, splat(1.282152054321213e-05));
+                const vec v40 = vfma(v32, v39, splat(-4.428663838769809e-05));
+                const vec v41 = vfma(v32, v40, splat(2.304412859521576e-05));
+                const vec v42 = vfma(v32, v41, splat(0.00010909378019183885));
+                const vec v43 = vfma(v32, v42, splat(-0.00023692323545743986));
+                const vec v44 = vfma(v32, v43, splat(-3.7995032198159737e-06));
+                const vec v45 = vfma(v32, v44, splat(0.0007603041828119704));
+                const vec v46 = vfma(v32, v45, splat(-0.0010813220777337084));
+                const vec v47 = vfma(v32, v46, splat(-0.0007880557216475147));
+                const vec v48 = vfma(v32, v47, splat(0.004398055696114125));
+                const vec v49 = vfma(v32, v48, splat(-0.004041601765265648));
+                const vec v50 = vfma(v32, v49, splat(-0.006933591804814949));
+                const vec v51 = vfma(v32, v50, splat(0.02223241133187009));
+                const vec v52 = vfma(v32, v51, splat(-0.014677291898301708));
+                const vec v53 = vfma(v32, v52, splat(-0.04060626213472945));
+                const vec v54 = vfma(v32, v53, splat(0.11308979128397195));
+                const vec v55 = vfma(v32, v54, splat(-0.08631347402150004));
+                const vec v56 = vfma(v32, v55, splat(-0.1849722441526999));
+                const vec v57 = vfma(v32, v56, splat(0.7386350010143911));
+                const vec v58 = vfma(v32, v57, splat(-1.404603790452801));
+                const vec v59 = vfma(v32, v58, splat(1.865039671258421));
+                v60[j] = v31 * v59;
+                v61[j] = v29 + v60[j];
+                v62[j] = vfma(v61[j], splat(0), v28[j]) / v61[j];
+                const vec v63 = -v62[j];
+                const vec v64 = vfma(v61[j], splat(2.5066282746310002), -splat(1.0));
+                const vec v65 = choose(v24[j], v63, v64);
+                const vec v66 = log1p_or_nan(v65);
+                const vec v67 = v26 - v66;
+                v68[j] = choose(v24[j], v66, v67);
+                v69[j] = choose(is_nan(v16), v16, splat(0.0));
             }
-            EACH if (any_lane(mask_not(v18[j]))) {
-                const vec v80 = vmax(splat(0.0), v19[j]);
-                const mask v81 = eq(v19[j], v80);
-                const mask v82 = lt(splat(0.0), v19[j]);
-                const vec v83 = vfma(v30[j], splat(0.5), v24[j]);
-                const vec v84 = v83 + h2;
-                const vec v85 = choose(v82, v84, splat(INFINITY));
-                const vec v86 = choose(v81, v85, splat(INFINITY));
-                v87[j] = -v86;
+            EACH if (any_lane(mask_not(v17[j]))) {
+                const vec v70 = vfma(v25[j], splat(0.5), v19[j]);
+                const vec v71 = v70 + h1;
+                v72[j] = -v71;
             }
             EACH {
-                const vec v88 = choose(v18[j], v75[j], v87[j]);
-                const vec v89 = -v88;
-                v90[j] = vfma(h0, v89, v79[j]);
+                const vec v73 = choose(v17[j], v68[j], v72[j]);
+                const vec v74 = -v73;
+                v75[j] = vfma(v74, h2, v69[j]);
             }
-            STORE(o0, v90[j]);
+            STORE(o0, v75[j]);
             if (wanted & 0x2) {
                 EACH {
-                    v91[j] = splat(1.0) / v19[j];
+                    v76[j] = splat(1.0) / v18[j];
                 }
             }
             if (wanted & 0x68e) {
                 EACH {
-                    const vec v92 = splat(1.0) - v67[j];
-                    const vec v93 = vfma(v92, splat(0), v33[j]) / v92;
-                    v94[j] = choose(v29[j], v93, v66[j]);
+                    const vec v77 = splat(1.0) - v62[j];
+                    const vec v78 = vfma(v77, splat(0), v28[j]) / v77;
+                    v79[j] = choose(v24[j], v78, v61[j]);
                 }
             }
             if (wanted & 0x2) {
                 EACH {
-                    const vec v95 = v91[j] * v94[j];
-                    const vec v96 = h9 * v95;
-                    v97[j] = choose(v23[j], v96, splat(0.0));
+                    const vec v80 = v76[j] * v79[j];
+                    v81[j] = h8 * v80;
                 }
-                EACH if (any_lane(mask_not(v18[j]))) {
-                    const vec v98 = v27[j] * v91[j];
-                    const vec v99 = vfma(v98, h10, v91[j]);
-                    v100[j] = -v99;
+                EACH if (any_lane(mask_not(v17[j]))) {
+                    const vec v82 = v22[j] * v76[j];
+                    const vec v83 = vfma(v82, h9, v76[j]);
+                    v84[j] = -v83;
                 }
                 EACH {
-                    const vec v101 = choose(v18[j], v97[j], v100[j]);
-                    v102[j] = h4 * v101;
+                    const vec v85 = choose(v17[j], v81[j], v84[j]);
+                    v86[j] = h3 * v85;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v102[j]);
+                if (wanted >> 1 & 1) STORE(o1, v86[j]);
             }
             if (wanted & 0xc) {
                 EACH {
-                    const vec v103 = h5 * v94[j];
-                    v104[j] = choose(v23[j], v103, splat(0.0));
+                    v87[j] = h4 * v79[j];
                 }
             }
             if (wanted & 0x68c) {
                 EACH {
-                    v105[j] = v27[j] * v94[j];
+                    v88[j] = v22[j] * v79[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    const vec v106 = h5 * v105[j];
-                    v107[j] = choose(v23[j], v106, splat(0.0));
+                    v89[j] = h4 * v88[j];
                 }
-                EACH if (any_lane(mask_not(v18[j]))) {
-                    v108[j] = v27[j] * h6;
-                    const vec v109 = vfma(v30[j], h11, h1);
-                    v110[j] = -v109;
+                EACH if (any_lane(mask_not(v17[j]))) {
+                    v90[j] = v22[j] * h5;
+                    const vec v91 = vfma(v25[j], h10, h0);
+                    v92[j] = -v91;
                 }
                 EACH {
-                    const vec v111 = choose(v18[j], v104[j], v108[j]);
-                    v112[j] = h4 * v111;
-                    const vec v113 = choose(v18[j], v107[j], v110[j]);
-                    v114[j] = h4 * v113;
+                    const vec v93 = choose(v17[j], v87[j], v90[j]);
+                    v94[j] = h3 * v93;
+                    const vec v95 = choose(v17[j], v89[j], v92[j]);
+                    v96[j] = h3 * v95;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v112[j]);
-                if (wanted >> 3 & 1) STORE(o3, v114[j]);
+                if (wanted >> 2 & 1) STORE(o2, v94[j]);
+                if (wanted >> 3 & 1) STORE(o3, v96[j]);
             }
             if (wanted & 0x680) {
                 EACH {
-                    const vec v115 = v28[j] + v94[j];
-                    const vec v116 = choose(v29[j], v115, v65[j]);
-                    const vec v117 = v94[j] * v116;
-                    const vec v118 = -v117;
-                    const vec v119 = v118 * h7;
-                    const vec v120 = choose(v23[j], v119, splat(0.0));
-                    const vec v121 = choose(v18[j], v120, h8);
-                    v122[j] = h4 * v121;
-                    const vec v123 = v27[j] * v118;
-                    const vec v124 = v94[j] * h12;
-                    const vec v125 = vfma(h7, v123, v124);
-                    v126[j] = choose(v23[j], v125, splat(0.0));
-                    const vec v127 = vfma(-v27[j], v123, v105[j]);
-                    const vec v128 = v127 * h14;
-                    const vec v129 = vfma(v105[j], h12, v128);
-                    v130[j] = choose(v23[j], v129, splat(0.0));
+                    const vec v97 = v23[j] + v79[j];
+                    const vec v98 = choose(v24[j], v97, v60[j]);
+                    const vec v99 = v79[j] * v98;
+                    const vec v100 = -v99;
+                    const vec v101 = v100 * h6;
+                    const vec v102 = choose(v17[j], v101, h7);
+                    v103[j] = h3 * v102;
+                    const vec v104 = v22[j] * v100;
+                    const vec v105 = v79[j] * h11;
+                    v106[j] = vfma(h6, v104, v105);
+                    const vec v107 = vfma(-v22[j], v104, v88[j]);
+                    const vec v108 = v107 * h13;
+                    v109[j] = vfma(v88[j], h11, v108);
                 }
-                if (wanted >> 7 & 1) STORE(o7, v122[j]);
-                EACH if (any_lane(mask_not(v18[j]))) {
-                    v131[j] = v27[j] * h13;
-                    const vec v132 = vfma(v30[j], h15, h16);
-                    v133[j] = -v132;
+                if (wanted >> 7 & 1) STORE(o7, v103[j]);
+                EACH if (any_lane(mask_not(v17[j]))) {
+                    v110[j] = v22[j] * h12;
+                    const vec v111 = vfma(v25[j], h14, h15);
+                    v112[j] = -v111;
                 }
                 EACH {
-                    const vec v134 = choose(v18[j], v126[j], v131[j]);
-                    v135[j] = h4 * v134;
-                    const vec v136 = choose(v18[j], v130[j], v133[j]);
-                    v137[j] = h4 * v136;
+                    const vec v113 = choose(v17[j], v106[j], v110[j]);
+                    v114[j] = h3 * v113;
+                    const vec v115 = choose(v17[j], v109[j], v112[j]);
+                    v116[j] = h3 * v115;
                 }
-                if (wanted >> 9 & 1) STORE(o9, v135[j]);
-                if (wanted >> 10 & 1) STORE(o10, v137[j]);
+                if (wanted >> 9 & 1) STORE(o9, v114[j]);
+                if (wanted >> 10 & 1) STORE(o10, v116[j]);
             }
         }
     }
@@ -684,8 +623,8 @@ static bool loop3(const gibbs_frame *frame) {
     real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
     real *o9 = wanted >> 9 & 1 ? frame->out[9] : NULL;
     real *o10 = wanted >> 10 & 1 ? frame->out[10] : NULL;
-    const vec h0 = splat(hoisted[0]);
-    const vec h4 = splat(hoisted[4]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -696,255 +635,234 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a3);
             mask v3[GROUP];
             vec v4[GROUP];
-            mask v8[GROUP];
+            vec v5[GROUP];
+            vec v8[GROUP];
             vec v9[GROUP];
-            vec v12[GROUP];
+            vec v10[GROUP];
+            vec v11[GROUP];
+            mask v12[GROUP];
             vec v13[GROUP];
-            vec v14[GROUP];
-            vec v15[GROUP];
-            mask v16[GROUP];
-            vec v17[GROUP];
-            vec v20[GROUP];
-            vec v52[GROUP];
-            vec v53[GROUP];
-            vec v54[GROUP];
-            vec v62[GROUP];
-            vec v66[GROUP];
-            vec v76[GROUP] = {0};
-            vec v79[GROUP];
+            vec v16[GROUP];
+            vec v48[GROUP];
+            vec v49[GROUP];
+            vec v50[GROUP];
+            vec v56[GROUP];
+            vec v57[GROUP];
+            vec v62[GROUP] = {0};
+            vec v65[GROUP];
+            vec v66[GROUP] = {0};
+            vec v67[GROUP] = {0};
+            vec v70[GROUP] = {0};
+            vec v72[GROUP] = {0};
+            vec v77[GROUP] = {0};
+            vec v79[GROUP] = {0};
             vec v80[GROUP] = {0};
             vec v81[GROUP] = {0};
+            vec v82[GROUP] = {0};
+            vec v83[GROUP] = {0};
             vec v84[GROUP] = {0};
+            vec v85[GROUP] = {0};
+            vec v86[GROUP] = {0};
             vec v87[GROUP] = {0};
+            vec v88[GROUP] = {0};
+            vec v90[GROUP] = {0};
             vec v92[GROUP] = {0};
             vec v94[GROUP] = {0};
-            vec v95[GROUP] = {0};
-            vec v96[GROUP] = {0};
-            vec v97[GROUP] = {0};
-            vec v99[GROUP] = {0};
             vec v101[GROUP] = {0};
-            vec v102[GROUP] = {0};
-            vec v103[GROUP] = {0};
             vec v104[GROUP] = {0};
-            vec v105[GROUP] = {0};
             vec v107[GROUP] = {0};
-            vec v109[GROUP] = {0};
-            vec v111[GROUP] = {0};
-            vec v119[GROUP] = {0};
+            vec v112[GROUP] = {0};
+            vec v113[GROUP] = {0};
+            vec v118[GROUP] = {0};
             vec v122[GROUP] = {0};
+            vec v124[GROUP] = {0};
             vec v126[GROUP] = {0};
-            vec v132[GROUP] = {0};
-            vec v133[GROUP] = {0};
-            vec v138[GROUP] = {0};
-            vec v142[GROUP] = {0};
-            vec v144[GROUP] = {0};
-            vec v146[GROUP] = {0};
-            vec v148[GROUP] = {0};
+            vec v128[GROUP] = {0};
             EACH {
                 const vec v2 = load(AT(a3));
                 v3[j] = lt(splat(0.0), v2);
                 v4[j] = load(AT(a0));
-                const mask v5 = lt(v4[j], splat(INFINITY));
-                const mask v6 = le(v4[j], splat(0.0));
-                const mask v7 = eq(splat(0.0), truth(v6));
-                v8[j] = mask_and(v5, v7);
-                v9[j] = log_or_nan(v4[j]);
-                const vec v10 = load(AT(a1));
-                const vec v11 = v9[j] - v10;
-                v12[j] = load(AT(a2));
-                v13[j] = splat(1.0) / v12[j];
-                v14[j] = v11 * v13[j];
-                v15[j] = -v14[j];
-                v16[j] = lt(splat(0.0), v15[j]);
-                v17[j] = v14[j] * v14[j];
-                const vec v18 = v17[j] * splat(-0.5);
-                const vec v19 = vexp_nonpositive(v18);
-                v20[j] = v19 * splat(0.3989422804014327);
-                const vec v21 = vabs(v14[j]);
-                const vec v22 = v21 + splat(5.0);
-                const vec v23 = vfma(v22, splat(0), splat(1.0)) / v22;
-                const vec v24 = vfma(-v23, splat(10.0), splat(1.0));
-                const vec v25 = vfma(v24, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
-                const vec v26 = vfma(v24, v25, splat(-3.9541289020967604e-07));
-                const vec v27 = vfma(v24, v26, splat(1.6599317771528405e-06));
-                const vec v28 = vfma(v24, v27, splat(8.233703605434115e-08));
-                const vec v29 = vfma(v24, v28, splat(-7.022722617313296e-06));
-                const vec v30 = vfma(v24, v29, splat(8.231653388404943e-06));
-                const vec v31 = vfma(v24, v30, splat(1.282152054321213e-05));
-                const vec v32 = vfma(v24, v31, splat(-4.428663838769809e-05));
-                const vec v33 = vfma(v24, v32, splat(2.304412859521576e-05));
-                const vec v34 = vfma(v24, v33, splat(0.00010909378019183885));
-                const vec v35 = vfma(v24, v34, splat(-0.00023692323545743986));
-                const vec v36 = vfma(v24, v35, splat(-3.7995032198159737e-06));
-                const vec v37 = vfma(v24, v36, splat(0.0007603041828119704));
-                const vec v38 = vfma(v24, v37, splat(-0.0010813220777337084));
-                const vec v39 = vfma(v24, v38, splat(-0.0007880557216475147));
-                const vec v40 = vfma(v24, v39, splat(0.004398055696114125));
-                const vec v41 = vfma(v24, v40, splat(-0.004041601765265648));
-                const vec v42 = vfma(v24, v41, splat(-0.006933591804814949));
-                const vec v43 = vfma(v24, v42, splat(0.02223241133187009));
-                const vec v44 = vfma(v24, v43, splat(-0.014677291898301708));
-                const vec v45 = vfma(v24, v44, splat(-0.04060626213472945));
-                const vec v46 = vfma(v24, v45, splat(0.11308979128397195));
-                const vec v47 = vfma(v24, v46, splat(-0.08631347402150004));
-                const vec v48 = vfma(v24, v47, splat(-0.1849722441526999));
-                const vec v49 = vfma(v24, v48, splat(0.7386350010143911));
-                const vec v50 = vfma(v24, v49, splat(-1.404603790452801));
-                const vec v51 = vfma(v24, v50, splat(1.865039671258421));
-                v52[j] = v23 * v51;
-                v53[j] = v21 + v52[j];
-                v54[j] = vfma(v53[j], splat(0), v20[j]) / v53[j];
-                const vec v55 = -v54[j];
-                const vec v56 = vfma(v53[j], splat(2.5066282746310002), -splat(1.0));
-                const vec v57 = choose(v16[j], v55, v56);
-                const vec v58 = log1p_or_nan(v57);
-                const vec v59 = v18 - v58;
-                const vec v60 = choose(v16[j], v58, v59);
-                const vec v61 = choose(v6, splat(0.0), splat(-INFINITY));
-                v62[j] = choose(v8[j], v60, v61);
-                const vec v63 = choose(is_nan(v4[j]), v4[j], splat(0.0));
-                const vec v64 = choose(is_nan(v10), v10, v63);
-                const vec v65 = choose(is_nan(v12[j]), v12[j], v64);
-                v66[j] = choose(is_nan(v2), v2, v65);
+                v5[j] = log_or_nan(v4[j]);
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5[j] - v6;
+                v8[j] = load(AT(a2));
+                v9[j] = splat(1.0) / v8[j];
+                v10[j] = v7 * v9[j];
+                v11[j] = -v10[j];
+                v12[j] = lt(splat(0.0), v11[j]);
+                v13[j] = v10[j] * v10[j];
+                const vec v14 = v13[j] * splat(-0.5);
+                const vec v15 = vexp_nonpositive(v14);
+                v16[j] = v15 * splat(0.3989422804014327);
+                const vec v17 = vabs(v10[j]);
+                const vec v18 = v17 + splat(5.0);
+                const vec v19 = vfma(v18, splat(0), splat(1.0)) / v18;
+                const vec v20 = vfma(-v19, splat(10.0), splat(1.0));
+                const vec v21 = vfma(v20, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
+                const vec v22 = vfma(v20, v21, splat(-3.9541289020967604e-07));
+                const vec v23 = vfma(v20, v22, splat(1.6599317771528405e-06));
+                const vec v24 = vfma(v20, v23, splat(8.233703605434115e-08));
+                const vec v25 = vfma(v20, v24, splat(-7.022722617313296e-06));
+                const vec v26 = vfma(v20, v25, splat(8.231653388404943e-06));
+                const vec v27 = vfma(v20, v26, splat(1.282152054321213e-05));
+                const vec v28 = vfma(v20, v27, splat(-4.428663838769809e-05));
+                const vec v29 = vfma(v20, v28, splat(2.304412859521576e-05));
+                const vec v30 = vfma(v20, v29, splat(0.00010909378019183885));
+                const vec v31 = vfma(v20, v30, splat(-0.00023692323545743986));
+                const vec v32 = vfma(v20, v31, splat(-3.7995032198159737e-06));
+                const vec v33 = vfma(v20, v32, splat(0.0007603041828119704));
+                const vec v34 = vfma(v20, v33, splat(-0.0010813220777337084));
+                const vec v35 = vfma(v20, v34, splat(-0.0007880557216475147));
+                const vec v36 = vfma(v20, v35, splat(0.004398055696114125));
+                const vec v37 = vfma(v20, v36, splat(-0.004041601765265648));
+                const vec v38 = vfma(v20, v37, splat(-0.006933591804814949));
+                const vec v39 = vfma(v20, v38, splat(0.02223241133187009));
+                const vec v40 = vfma(v20, v39, splat(-0.014677291898301708));
+                const vec v41 = vfma(v20, v40, splat(-0.04060626213472945));
+                const vec v42 = vfma(v20, v41, splat(0.11308979128397195));
+                const vec v43 = vfma(v20, v42, splat(-0.08631347402150004));
+                const vec v44 = vfma(v20, v43, splat(-0.1849722441526999));
+                const vec v45 = vfma(v20, v44, splat(0.7386350010143911));
+                const vec v46 = vfma(v20, v45, splat(-1.404603790452801));
+                const vec v47 = vfma(v20, v46, splat(1.865039671258421));
+                v48[j] = v19 * v47;
+                v49[j] = v17 + v48[j];
+                v50[j] = vfma(v49[j], splat(0), v16[j]) / v49[j];
+                const vec v51 = -v50[j];
+                const vec v52 = vfma(v49[j], splat(2.5066282746310002), -splat(1.0));
+                const vec v53 = choose(v12[j], v51, v52);
+                const vec v54 = log1p_or_nan(v53);
+                const vec v55 = v14 - v54;
+                v56[j] = choose(v12[j], v54, v55);
+                v57[j] = choose(is_nan(v2), v2, splat(0.0));
             }
             EACH if (any_lane(mask_not(v3[j]))) {
-                const vec v67 = vmax(splat(0.0), v4[j]);
-                const mask v68 = eq(v4[j], v67);
-                const mask v69 = lt(splat(0.0), v4[j]);
-                const vec v70 = vfma(v17[j], splat(0.5), v9[j]);
-                const vec v71 = log_or_nan(v12[j]);
-                const vec v72 = v71 + splat(0.9189385332046727);
-                const vec v73 = v70 + v72;
-                const vec v74 = choose(v69, v73, splat(INFINITY));
-                const vec v75 = choose(v68, v74, splat(INFINITY));
-                v76[j] = -v75;
+                const vec v58 = vfma(v13[j], splat(0.5), v5[j]);
+                const vec v59 = log_or_nan(v8[j]);
+                const vec v60 = v59 + splat(0.9189385332046727);
+                const vec v61 = v58 + v60;
+                v62[j] = -v61;
             }
             EACH {
-                const vec v77 = choose(v3[j], v62[j], v76[j]);
-                const vec v78 = -v77;
-                v79[j] = vfma(h0, v78, v66[j]);
+                const vec v63 = choose(v3[j], v56[j], v62[j]);
+                const vec v64 = -v63;
+                v65[j] = vfma(v64, h2, v57[j]);
             }
-            STORE(o0, v79[j]);
+            STORE(o0, v65[j]);
             if (wanted & 0x682) {
                 EACH {
-                    v80[j] = -v13[j];
+                    v66[j] = -v9[j];
                 }
             }
             if (wanted & 0x2) {
                 EACH {
-                    v81[j] = splat(1.0) / v4[j];
+                    v67[j] = splat(1.0) / v4[j];
                 }
             }
             if (wanted & 0x68e) {
                 EACH {
-                    const vec v82 = splat(1.0) - v54[j];
-                    const vec v83 = vfma(v82, splat(0), v20[j]) / v82;
-                    v84[j] = choose(v16[j], v83, v53[j]);
+                    const vec v68 = splat(1.0) - v50[j];
+                    const vec v69 = vfma(v68, splat(0), v16[j]) / v68;
+                    v70[j] = choose(v12[j], v69, v49[j]);
                 }
             }
             if (wanted & 0x2) {
                 EACH {
-                    const vec v85 = v81[j] * v84[j];
-                    const vec v86 = v80[j] * v85;
-                    v87[j] = choose(v8[j], v86, splat(0.0));
+                    const vec v71 = v67[j] * v70[j];
+                    v72[j] = v66[j] * v71;
                 }
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    const vec v88 = v14[j] * v81[j];
-                    const vec v89 = splat(2.0) * v13[j];
-                    const vec v90 = splat(0.5) * v89;
-                    const vec v91 = vfma(v88, v90, v81[j]);
-                    v92[j] = -v91;
+                    const vec v73 = v10[j] * v67[j];
+                    const vec v74 = splat(2.0) * v9[j];
+                    const vec v75 = splat(0.5) * v74;
+                    const vec v76 = vfma(v73, v75, v67[j]);
+                    v77[j] = -v76;
                 }
                 EACH {
-                    const vec v93 = choose(v3[j], v87[j], v92[j]);
-                    v94[j] = h4 * v93;
+                    const vec v78 = choose(v3[j], v72[j], v77[j]);
+                    v79[j] = h3 * v78;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v94[j]);
+                if (wanted >> 1 & 1) STORE(o1, v79[j]);
             }
             if (wanted & 0x68c) {
                 EACH {
-                    v95[j] = splat(-1.0) / v12[j];
-                    v96[j] = -v95[j];
-                    v97[j] = v14[j] * v84[j];
+                    v80[j] = splat(-1.0) / v8[j];
+                    v81[j] = -v80[j];
+                    v82[j] = v10[j] * v70[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    const vec v98 = v96[j] * v84[j];
-                    v99[j] = choose(v8[j], v98, splat(0.0));
-                    const vec v100 = v96[j] * v97[j];
-                    v101[j] = choose(v8[j], v100, splat(0.0));
+                    v83[j] = v81[j] * v70[j];
+                    v84[j] = v81[j] * v82[j];
                 }
             }
             if (wanted & 0x68c) {
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    v102[j] = splat(2.0) * v95[j];
-                    v103[j] = splat(0.5) * v102[j];
-                    v104[j] = -v103[j];
+                    v85[j] = splat(2.0) * v80[j];
+                    v86[j] = splat(0.5) * v85[j];
+                    v87[j] = -v86[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    v105[j] = v14[j] * v104[j];
-                    const vec v106 = vfma(v17[j], v103[j], v13[j]);
-                    v107[j] = -v106;
+                    v88[j] = v10[j] * v87[j];
+                    const vec v89 = vfma(v13[j], v86[j], v9[j]);
+                    v90[j] = -v89;
                 }
                 EACH {
-                    const vec v108 = choose(v3[j], v99[j], v105[j]);
-                    v109[j] = h4 * v108;
-                    const vec v110 = choose(v3[j], v101[j], v107[j]);
-                    v111[j] = h4 * v110;
+                    const vec v91 = choose(v3[j], v83[j], v88[j]);
+                    v92[j] = h3 * v91;
+                    const vec v93 = choose(v3[j], v84[j], v90[j]);
+                    v94[j] = h3 * v93;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v109[j]);
-                if (wanted >> 3 & 1) STORE(o3, v111[j]);
+                if (wanted >> 2 & 1) STORE(o2, v92[j]);
+                if (wanted >> 3 & 1) STORE(o3, v94[j]);
             }
             if (wanted & 0x680) {
                 EACH {
-                    const vec v112 = v15[j] + v84[j];
-                    const vec v113 = choose(v16[j], v112, v52[j]);
-                    const vec v114 = v84[j] * v113;
-                    const vec v115 = -v114;
-                    const vec v116 = v95[j] * v95[j];
-                    const vec v117 = nan_unless_in_range(v116, v95[j], v95[j]);
-                    const vec v118 = v115 * v117;
-                    v119[j] = choose(v8[j], v118, splat(0.0));
-                    const vec v120 = v14[j] * v115;
-                    const vec v121 = v96[j] / v12[j];
-                    v122[j] = nan_unless_in_range(v121, v96[j], v12[j]);
-                    const vec v123 = -v122[j];
-                    const vec v124 = v84[j] * v123;
-                    const vec v125 = vfma(v117, v120, v124);
-                    v126[j] = choose(v8[j], v125, splat(0.0));
-                    const vec v127 = vfma(-v14[j], v120, v97[j]);
-                    const vec v128 = v95[j] * v96[j];
-                    const vec v129 = nan_unless_in_range(v128, v95[j], v96[j]);
-                    const vec v130 = v127 * v129;
-                    const vec v131 = vfma(v97[j], v123, v130);
-                    v132[j] = choose(v8[j], v131, splat(0.0));
+                    const vec v95 = v11[j] + v70[j];
+                    const vec v96 = choose(v12[j], v95, v48[j]);
+                    const vec v97 = v70[j] * v96;
+                    const vec v98 = -v97;
+                    const vec v99 = v80[j] * v80[j];
+                    const vec v100 = nan_unless_in_range(v99, v80[j], v80[j]);
+                    v101[j] = v98 * v100;
+                    const vec v102 = v10[j] * v98;
+                    const vec v103 = v81[j] / v8[j];
+                    v104[j] = nan_unless_in_range(v103, v81[j], v8[j]);
+                    const vec v105 = -v104[j];
+                    const vec v106 = v70[j] * v105;
+                    v107[j] = vfma(v100, v102, v106);
+                    const vec v108 = vfma(-v10[j], v102, v82[j]);
+                    const vec v109 = v80[j] * v81[j];
+                    const vec v110 = nan_unless_in_range(v109, v80[j], v81[j]);
+                    const vec v111 = v108 * v110;
+                    v112[j] = vfma(v82[j], v105, v111);
                 }
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    v133[j] = v95[j] * v104[j];
-                    const vec v134 = splat(2.0) * v122[j];
-                    const vec v135 = splat(0.5) * v134;
-                    const vec v136 = -v135;
-                    const vec v137 = v133[j] + v136;
-                    v138[j] = v14[j] * v137;
-                    const vec v139 = vfma(v102[j], v103[j], v135);
-                    const vec v140 = v80[j] / v12[j];
-                    const vec v141 = vfma(v17[j], v139, v140);
-                    v142[j] = -v141;
+                    v113[j] = v80[j] * v87[j];
+                    const vec v114 = splat(2.0) * v104[j];
+                    const vec v115 = splat(0.5) * v114;
+                    const vec v116 = -v115;
+                    const vec v117 = v113[j] + v116;
+                    v118[j] = v10[j] * v117;
+                    const vec v119 = vfma(v85[j], v86[j], v115);
+                    const vec v120 = v66[j] / v8[j];
+                    const vec v121 = vfma(v13[j], v119, v120);
+                    v122[j] = -v121;
                 }
                 EACH {
-                    const vec v143 = choose(v3[j], v119[j], v133[j]);
-                    v144[j] = h4 * v143;
-                    const vec v145 = choose(v3[j], v126[j], v138[j]);
-                    v146[j] = h4 * v145;
-                    const vec v147 = choose(v3[j], v132[j], v142[j]);
-                    v148[j] = h4 * v147;
+                    const vec v123 = choose(v3[j], v101[j], v113[j]);
+                    v124[j] = h3 * v123;
+                    const vec v125 = choose(v3[j], v107[j], v118[j]);
+                    v126[j] = h3 * v125;
+                    const vec v127 = choose(v3[j], v112[j], v122[j]);
+                    v128[j] = h3 * v127;
                 }
-                if (wanted >> 7 & 1) STORE(o7, v144[j]);
-                if (wanted >> 9 & 1) STORE(o9, v146[j]);
-                if (wanted >> 10 & 1) STORE(o10, v148[j]);
+                if (wanted >> 7 & 1) STORE(o7, v124[j]);
+                if (wanted >> 9 & 1) STORE(o9, v126[j]);
+                if (wanted >> 10 & 1) STORE(o10, v128[j]);
             }
         }
     }
@@ -1011,14 +929,14 @@ static bool loop4(const gibbs_frame *frame) {
 
 const gibbs_loops TARGET(gibbs_log_normal_exact_right) = {{
 #if HAS_ALL_LOOPS
-    {loop0, TARGET64(gibbs_log_normal_exact_right_hoist0), 17, 4 * LANES, 3, 0xb, 0x5, 1},
+    {loop0, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 4 * LANES, 3, 0xb, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_log_normal_exact_right_hoist0), 17, 2 * LANES, 3, 0xb, 0x85, 0},
+    {loop1, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 4 * LANES, 3, 0xb, 0x85, 0},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_log_normal_exact_right_hoist0), 17, 2 * LANES, 3, 0xb, 0x68f, 0},
+    {loop2, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 2 * LANES, 3, 0xb, 0x68f, 0},
 #endif
-    {loop3, TARGET64(gibbs_log_normal_exact_right_hoist0), 17, 2 * LANES, 3, 0xf, 0x68f, 0},
+    {loop3, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 2 * LANES, 3, 0xf, 0x68f, 0},
     {loop4, TARGET64(gibbs_log_normal_exact_right_hoist1), 0, 4 * LANES, 4, 0xf, 0x68f, 0},
 }};

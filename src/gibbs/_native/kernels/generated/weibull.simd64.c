@@ -6,9 +6,9 @@ gibbs_hoist TARGET64(gibbs_weibull_hoist0);
 void TARGET64(gibbs_weibull_hoist0)(const double *arg, uint64_t wanted, double *hoisted) {
     enum { GROUP = 1 };
     (void)arg, (void)wanted, (void)hoisted;
+    vec v0[GROUP];
     vec v1[GROUP];
     vec v2[GROUP];
-    vec v3[GROUP];
     vec v4[GROUP];
     vec v5[GROUP] = {0};
     vec v6[GROUP] = {0};
@@ -17,24 +17,24 @@ void TARGET64(gibbs_weibull_hoist0)(const double *arg, uint64_t wanted, double *
     vec v12[GROUP] = {0};
     vec v14[GROUP] = {0};
     EACH {
-        const vec v0 = splat(arg[GIBBS_IS_NORMALISED]);
-        v1[j] = choose(ne(v0, splat(0)), splat(-1.0), splat(1.0));
-        v2[j] = splat(arg[2]);
-        v3[j] = log_or_nan(v2[j]);
-        v4[j] = splat(1.0) / v2[j];
+        v0[j] = splat(arg[2]);
+        v1[j] = log_or_nan(v0[j]);
+        v2[j] = splat(1.0) / v0[j];
+        const vec v3 = splat(arg[GIBBS_IS_NORMALISED]);
+        v4[j] = choose(ne(v3, splat(0)), splat(-1.0), splat(1.0));
     }
     EACH hoisted[0] = v1[j][0];
-    EACH hoisted[1] = v3[j][0];
+    EACH hoisted[1] = v2[j][0];
     EACH hoisted[2] = v4[j][0];
     if (wanted & 0x34c) {
         EACH {
-            v5[j] = splat(-1.0) / v2[j];
+            v5[j] = splat(-1.0) / v0[j];
         }
         EACH hoisted[5] = v5[j][0];
     }
     if (wanted & 0xc) {
         EACH {
-            v6[j] = v1[j] * v5[j];
+            v6[j] = v4[j] * v5[j];
         }
         EACH hoisted[3] = v6[j][0];
     }
@@ -42,12 +42,12 @@ void TARGET64(gibbs_weibull_hoist0)(const double *arg, uint64_t wanted, double *
         EACH {
             const vec v7 = v5[j] * v5[j];
             v8[j] = nan_unless_in_range(v7, v5[j], v5[j]);
-            v9[j] = v1[j] * v8[j];
+            v9[j] = v4[j] * v8[j];
             const vec v10 = -v5[j];
-            const vec v11 = v10 / v2[j];
-            v12[j] = nan_unless_in_range(v11, v10, v2[j]);
-            const vec v13 = -v4[j];
-            v14[j] = v13 / v2[j];
+            const vec v11 = v10 / v0[j];
+            v12[j] = nan_unless_in_range(v11, v10, v0[j]);
+            const vec v13 = -v2[j];
+            v14[j] = v13 / v0[j];
         }
         EACH hoisted[4] = v9[j][0];
         EACH hoisted[6] = v12[j][0];
@@ -86,28 +86,22 @@ static bool loop0(const gibbs_frame *frame) {
             EACH store(KEPT(kept0), v5[j]);
         }
         EACH_GROUP {
-            vec v18[GROUP];
-            vec v20[GROUP];
+            vec v12[GROUP];
+            vec v14[GROUP];
             EACH {
-                const vec v5 = load(AT(a0));
-                const vec v6 = vmax(splat(0.0), v5);
-                const mask v7 = eq(v5, v6);
-                const mask v8 = lt(splat(0.0), v5);
-                const vec v9 = load(AT(a1));
-                const vec v10 = load(KEPT(kept0)) - v9;
-                const vec v11 = v10 * h2;
-                const vec v12 = exp_unless_extreme(v11);
-                const vec v13 = v12 - v11;
-                const vec v14 = load(KEPT(kept0)) + v13;
-                const vec v15 = h1 + v14;
-                const vec v16 = choose(v8, v15, splat(INFINITY));
-                const vec v17 = choose(v7, v16, splat(INFINITY));
-                v18[j] = h0 * v17;
-                const vec v19 = v12 - splat(1.0);
-                v20[j] = v19 * h3;
+                const vec v5 = load(AT(a1));
+                const vec v6 = load(KEPT(kept0)) - v5;
+                const vec v7 = v6 * h1;
+                const vec v8 = exp_unless_extreme(v7);
+                const vec v9 = v8 - v7;
+                const vec v10 = load(KEPT(kept0)) + v9;
+                const vec v11 = h0 + v10;
+                v12[j] = v11 * h2;
+                const vec v13 = v8 - splat(1.0);
+                v14[j] = v13 * h3;
             }
-            STORE(o0, v18[j]);
-            if (wanted >> 2 & 1) STORE(o2, v20[j]);
+            STORE(o0, v12[j]);
+            if (wanted >> 2 & 1) STORE(o2, v14[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -145,39 +139,33 @@ static bool loop1(const gibbs_frame *frame) {
             EACH store(KEPT(kept0), v6[j]);
         }
         EACH_GROUP {
+            vec v9[GROUP];
             vec v13[GROUP];
-            vec v19[GROUP];
-            vec v21[GROUP] = {0};
-            vec v22[GROUP] = {0};
+            vec v15[GROUP] = {0};
+            vec v16[GROUP] = {0};
             EACH {
-                const vec v6 = load(AT(a0));
-                const vec v7 = vmax(splat(0.0), v6);
-                const mask v8 = eq(v6, v7);
-                const mask v9 = lt(splat(0.0), v6);
-                const vec v10 = load(AT(a1));
-                const vec v11 = load(KEPT(kept0)) - v10;
-                const vec v12 = v11 * h2;
-                v13[j] = exp_unless_extreme(v12);
-                const vec v14 = v13[j] - v12;
-                const vec v15 = load(KEPT(kept0)) + v14;
-                const vec v16 = h1 + v15;
-                const vec v17 = choose(v9, v16, splat(INFINITY));
-                const vec v18 = choose(v8, v17, splat(INFINITY));
-                v19[j] = h0 * v18;
+                const vec v6 = load(AT(a1));
+                const vec v7 = load(KEPT(kept0)) - v6;
+                const vec v8 = v7 * h1;
+                v9[j] = exp_unless_extreme(v8);
+                const vec v10 = v9[j] - v8;
+                const vec v11 = load(KEPT(kept0)) + v10;
+                const vec v12 = h0 + v11;
+                v13[j] = v12 * h2;
             }
-            STORE(o0, v19[j]);
+            STORE(o0, v13[j]);
             if (wanted & 0xc) {
                 EACH {
-                    const vec v20 = v13[j] - splat(1.0);
-                    v21[j] = v20 * h3;
+                    const vec v14 = v9[j] - splat(1.0);
+                    v15[j] = v14 * h3;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v21[j]);
+                if (wanted >> 2 & 1) STORE(o2, v15[j]);
             }
             if (wanted & 0x340) {
                 EACH {
-                    v22[j] = v13[j] * h4;
+                    v16[j] = v9[j] * h4;
                 }
-                if (wanted >> 6 & 1) STORE(o6, v22[j]);
+                if (wanted >> 6 & 1) STORE(o6, v16[j]);
             }
         }
     }
@@ -187,7 +175,7 @@ static bool loop1(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -216,77 +204,72 @@ static bool loop2(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             vec v9[GROUP];
-            vec v16[GROUP];
-            vec v17[GROUP];
-            vec v23[GROUP];
-            vec v27[GROUP] = {0};
+            vec v13[GROUP];
+            vec v14[GROUP];
+            vec v18[GROUP];
+            vec v22[GROUP] = {0};
+            vec v23[GROUP] = {0};
+            vec v24[GROUP] = {0};
+            vec v25[GROUP] = {0};
+            vec v26[GROUP] = {0};
             vec v28[GROUP] = {0};
             vec v29[GROUP] = {0};
-            vec v30[GROUP] = {0};
-            vec v31[GROUP] = {0};
-            vec v33[GROUP] = {0};
-            vec v34[GROUP] = {0};
-            vec v37[GROUP] = {0};
-            vec v43[GROUP] = {0};
+            vec v32[GROUP] = {0};
+            vec v38[GROUP] = {0};
             EACH {
                 v9[j] = load(AT(a0));
-                const vec v10 = vmax(splat(0.0), v9[j]);
-                const mask v11 = eq(v9[j], v10);
-                const mask v12 = lt(splat(0.0), v9[j]);
-                const vec v13 = log_or_nan(v9[j]);
-                const vec v14 = load(AT(a1));
-                const vec v15 = v13 - v14;
-                v16[j] = v15 * h2;
-                v17[j] = exp_unless_extreme(v16[j]);
-                const vec v18 = v17[j] - v16[j];
-                const vec v19 = v13 + v18;
-                const vec v20 = h1 + v19;
-                const vec v21 = choose(v12, v20, splat(INFINITY));
-                const vec v22 = choose(v11, v21, splat(INFINITY));
-                v23[j] = h0 * v22;
+                const vec v10 = log_or_nan(v9[j]);
+                const vec v11 = load(AT(a1));
+                const vec v12 = v10 - v11;
+                v13[j] = v12 * h1;
+                v14[j] = exp_unless_extreme(v13[j]);
+                const vec v15 = v14[j] - v13[j];
+                const vec v16 = v10 + v15;
+                const vec v17 = h0 + v16;
+                v18[j] = v17 * h2;
             }
-            STORE(o0, v23[j]);
+            STORE(o0, v18[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v24 = splat(1.0) / v9[j];
-                    const vec v25 = vfma(v17[j], v24, -v24);
-                    const vec v26 = vfma(h2, v25, v24);
-                    v27[j] = h0 * v26;
+                    const vec v19 = splat(1.0) / v9[j];
+                    const vec v20 = vfma(v14[j], v19, -v19);
+                    const vec v21 = vfma(h1, v20, v19);
+                    v22[j] = h2 * v21;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v27[j]);
+                if (wanted >> 1 & 1) STORE(o1, v22[j]);
             }
             if (wanted & 0x34c) {
                 EACH {
-                    v28[j] = v17[j] - splat(1.0);
-                    v29[j] = v16[j] * v17[j];
-                    v30[j] = v29[j] - v16[j];
+                    v23[j] = v14[j] - splat(1.0);
+                    v24[j] = v13[j] * v14[j];
+                    v25[j] = v24[j] - v13[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    v31[j] = v28[j] * h3;
-                    const vec v32 = vfma(h5, v30[j], h2);
-                    v33[j] = h0 * v32;
+                    v26[j] = v23[j] * h3;
+                    const vec v27 = vfma(h5, v25[j], h1);
+                    v28[j] = h2 * v27;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v31[j]);
-                if (wanted >> 3 & 1) STORE(o3, v33[j]);
+                if (wanted >> 2 & 1) STORE(o2, v26[j]);
+                if (wanted >> 3 & 1) STORE(o3, v28[j]);
             }
             if (wanted & 0x340) {
                 EACH {
-                    v34[j] = v17[j] * h4;
-                    const vec v35 = v29[j] * h7;
-                    const vec v36 = vfma(v28[j], h6, v35);
-                    v37[j] = h0 * v36;
-                    const vec v38 = vfma(v16[j], v29[j], v29[j]);
-                    const vec v39 = v38 - v16[j];
-                    const vec v40 = v39 * h7;
-                    const vec v41 = vfma(v30[j], h6, v40);
-                    const vec v42 = h8 + v41;
-                    v43[j] = h0 * v42;
+                    v29[j] = v14[j] * h4;
+                    const vec v30 = v24[j] * h7;
+                    const vec v31 = vfma(v23[j], h6, v30);
+                    v32[j] = h2 * v31;
+                    const vec v33 = vfma(v13[j], v24[j], v24[j]);
+                    const vec v34 = v33 - v13[j];
+                    const vec v35 = v34 * h7;
+                    const vec v36 = vfma(v25[j], h6, v35);
+                    const vec v37 = h8 + v36;
+                    v38[j] = h2 * v37;
                 }
-                if (wanted >> 6 & 1) STORE(o6, v34[j]);
-                if (wanted >> 8 & 1) STORE(o8, v37[j]);
-                if (wanted >> 9 & 1) STORE(o9, v43[j]);
+                if (wanted >> 6 & 1) STORE(o6, v29[j]);
+                if (wanted >> 8 & 1) STORE(o8, v32[j]);
+                if (wanted >> 9 & 1) STORE(o9, v38[j]);
             }
         }
     }
@@ -309,7 +292,7 @@ static bool loop3(const gibbs_frame *frame) {
     real *o6 = wanted >> 6 & 1 ? frame->out[6] : NULL;
     real *o8 = wanted >> 8 & 1 ? frame->out[8] : NULL;
     real *o9 = wanted >> 9 & 1 ? frame->out[9] : NULL;
-    const vec h0 = splat(hoisted[0]);
+    const vec h2 = splat(hoisted[2]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -318,93 +301,88 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             vec v1[GROUP];
-            vec v5[GROUP];
-            vec v10[GROUP];
-            vec v11[GROUP];
-            vec v12[GROUP];
-            vec v18[GROUP];
-            vec v22[GROUP] = {0};
+            vec v3[GROUP];
+            vec v7[GROUP];
+            vec v8[GROUP];
+            vec v9[GROUP];
+            vec v13[GROUP];
+            vec v17[GROUP] = {0};
+            vec v18[GROUP] = {0};
+            vec v19[GROUP] = {0};
+            vec v20[GROUP] = {0};
+            vec v21[GROUP] = {0};
             vec v23[GROUP] = {0};
-            vec v24[GROUP] = {0};
             vec v25[GROUP] = {0};
-            vec v26[GROUP] = {0};
-            vec v28[GROUP] = {0};
-            vec v30[GROUP] = {0};
-            vec v34[GROUP] = {0};
-            vec v40[GROUP] = {0};
-            vec v48[GROUP] = {0};
+            vec v29[GROUP] = {0};
+            vec v35[GROUP] = {0};
+            vec v43[GROUP] = {0};
             EACH {
-                v1[j] = load(AT(a0));
-                const vec v2 = vmax(splat(0.0), v1[j]);
-                const mask v3 = eq(v1[j], v2);
-                const mask v4 = lt(splat(0.0), v1[j]);
-                v5[j] = load(AT(a2));
-                const vec v6 = log_or_nan(v5[j]);
-                const vec v7 = log_or_nan(v1[j]);
-                const vec v8 = load(AT(a1));
-                const vec v9 = v7 - v8;
-                v10[j] = splat(1.0) / v5[j];
-                v11[j] = v9 * v10[j];
-                v12[j] = exp_unless_extreme(v11[j]);
-                const vec v13 = v12[j] - v11[j];
-                const vec v14 = v7 + v13;
-                const vec v15 = v6 + v14;
-                const vec v16 = choose(v4, v15, splat(INFINITY));
-                const vec v17 = choose(v3, v16, splat(INFINITY));
-                v18[j] = h0 * v17;
+                v1[j] = load(AT(a2));
+                const vec v2 = log_or_nan(v1[j]);
+                v3[j] = load(AT(a0));
+                const vec v4 = log_or_nan(v3[j]);
+                const vec v5 = load(AT(a1));
+                const vec v6 = v4 - v5;
+                v7[j] = splat(1.0) / v1[j];
+                v8[j] = v6 * v7[j];
+                v9[j] = exp_unless_extreme(v8[j]);
+                const vec v10 = v9[j] - v8[j];
+                const vec v11 = v4 + v10;
+                const vec v12 = v2 + v11;
+                v13[j] = v12 * h2;
             }
-            STORE(o0, v18[j]);
+            STORE(o0, v13[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v19 = splat(1.0) / v1[j];
-                    const vec v20 = vfma(v12[j], v19, -v19);
-                    const vec v21 = vfma(v10[j], v20, v19);
-                    v22[j] = h0 * v21;
+                    const vec v14 = splat(1.0) / v3[j];
+                    const vec v15 = vfma(v9[j], v14, -v14);
+                    const vec v16 = vfma(v7[j], v15, v14);
+                    v17[j] = h2 * v16;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v22[j]);
+                if (wanted >> 1 & 1) STORE(o1, v17[j]);
             }
             if (wanted & 0x34c) {
                 EACH {
-                    v23[j] = v12[j] - splat(1.0);
-                    v24[j] = splat(-1.0) / v5[j];
-                    v25[j] = v11[j] * v12[j];
-                    v26[j] = v25[j] - v11[j];
+                    v18[j] = v9[j] - splat(1.0);
+                    v19[j] = splat(-1.0) / v1[j];
+                    v20[j] = v8[j] * v9[j];
+                    v21[j] = v20[j] - v8[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    const vec v27 = h0 * v24[j];
-                    v28[j] = v23[j] * v27;
-                    const vec v29 = vfma(v24[j], v26[j], v10[j]);
-                    v30[j] = h0 * v29;
+                    const vec v22 = h2 * v19[j];
+                    v23[j] = v18[j] * v22;
+                    const vec v24 = vfma(v19[j], v21[j], v7[j]);
+                    v25[j] = h2 * v24;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v28[j]);
-                if (wanted >> 3 & 1) STORE(o3, v30[j]);
+                if (wanted >> 2 & 1) STORE(o2, v23[j]);
+                if (wanted >> 3 & 1) STORE(o3, v25[j]);
             }
             if (wanted & 0x340) {
                 EACH {
-                    const vec v31 = v24[j] * v24[j];
-                    const vec v32 = nan_unless_in_range(v31, v24[j], v24[j]);
-                    const vec v33 = h0 * v32;
-                    v34[j] = v12[j] * v33;
-                    const vec v35 = -v24[j];
-                    const vec v36 = v35 / v5[j];
-                    const vec v37 = nan_unless_in_range(v36, v35, v5[j]);
-                    const vec v38 = v25[j] * v32;
-                    const vec v39 = vfma(v23[j], v37, v38);
-                    v40[j] = h0 * v39;
-                    const vec v41 = -v10[j];
-                    const vec v42 = v41 / v5[j];
-                    const vec v43 = vfma(v11[j], v25[j], v25[j]);
-                    const vec v44 = v43 - v11[j];
-                    const vec v45 = v44 * v32;
-                    const vec v46 = vfma(v26[j], v37, v45);
-                    const vec v47 = v42 + v46;
-                    v48[j] = h0 * v47;
+                    const vec v26 = v19[j] * v19[j];
+                    const vec v27 = nan_unless_in_range(v26, v19[j], v19[j]);
+                    const vec v28 = h2 * v27;
+                    v29[j] = v9[j] * v28;
+                    const vec v30 = -v19[j];
+                    const vec v31 = v30 / v1[j];
+                    const vec v32 = nan_unless_in_range(v31, v30, v1[j]);
+                    const vec v33 = v20[j] * v27;
+                    const vec v34 = vfma(v18[j], v32, v33);
+                    v35[j] = h2 * v34;
+                    const vec v36 = -v7[j];
+                    const vec v37 = v36 / v1[j];
+                    const vec v38 = vfma(v8[j], v20[j], v20[j]);
+                    const vec v39 = v38 - v8[j];
+                    const vec v40 = v39 * v27;
+                    const vec v41 = vfma(v21[j], v32, v40);
+                    const vec v42 = v37 + v41;
+                    v43[j] = h2 * v42;
                 }
-                if (wanted >> 6 & 1) STORE(o6, v34[j]);
-                if (wanted >> 8 & 1) STORE(o8, v40[j]);
-                if (wanted >> 9 & 1) STORE(o9, v48[j]);
+                if (wanted >> 6 & 1) STORE(o6, v29[j]);
+                if (wanted >> 8 & 1) STORE(o8, v35[j]);
+                if (wanted >> 9 & 1) STORE(o9, v43[j]);
             }
         }
     }
@@ -473,7 +451,7 @@ const gibbs_loops TARGET(gibbs_weibull) = {{
     {loop1, TARGET64(gibbs_weibull_hoist0), 9, 4 * LANES, 3, 0x3, 0x45, 0},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_weibull_hoist0), 9, 2 * LANES, 3, 0x3, 0x34f, 0},
+    {loop2, TARGET64(gibbs_weibull_hoist0), 9, 4 * LANES, 3, 0x3, 0x34f, 0},
 #endif
     {loop3, TARGET64(gibbs_weibull_hoist0), 9, 2 * LANES, 3, 0x7, 0x34f, 0},
     {loop4, TARGET64(gibbs_weibull_hoist1), 0, 4 * LANES, 4, 0x7, 0x34f, 0},

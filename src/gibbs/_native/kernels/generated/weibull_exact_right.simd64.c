@@ -6,9 +6,9 @@ gibbs_hoist TARGET64(gibbs_weibull_exact_right_hoist0);
 void TARGET64(gibbs_weibull_exact_right_hoist0)(const double *arg, uint64_t wanted, double *hoisted) {
     enum { GROUP = 1 };
     (void)arg, (void)wanted, (void)hoisted;
+    vec v0[GROUP];
     vec v1[GROUP];
     vec v2[GROUP];
-    vec v3[GROUP];
     vec v4[GROUP];
     vec v5[GROUP] = {0};
     vec v6[GROUP] = {0};
@@ -16,56 +16,59 @@ void TARGET64(gibbs_weibull_exact_right_hoist0)(const double *arg, uint64_t want
     vec v8[GROUP] = {0};
     vec v10[GROUP] = {0};
     vec v12[GROUP] = {0};
-    vec v13[GROUP] = {0};
     vec v14[GROUP] = {0};
+    vec v15[GROUP] = {0};
     vec v16[GROUP] = {0};
+    vec v18[GROUP] = {0};
     EACH {
-        const vec v0 = splat(arg[GIBBS_IS_NORMALISED]);
-        v1[j] = choose(ne(v0, splat(0)), splat(-1.0), splat(1.0));
-        v2[j] = splat(arg[2]);
-        v3[j] = splat(1.0) / v2[j];
-        v4[j] = log_or_nan(v2[j]);
+        v0[j] = splat(arg[2]);
+        v1[j] = splat(1.0) / v0[j];
+        v2[j] = log_or_nan(v0[j]);
+        const vec v3 = splat(arg[GIBBS_IS_NORMALISED]);
+        v4[j] = choose(ne(v3, splat(0)), splat(-1.0), splat(1.0));
     }
     EACH hoisted[0] = v1[j][0];
-    EACH hoisted[1] = v3[j][0];
+    EACH hoisted[1] = v2[j][0];
     EACH hoisted[2] = v4[j][0];
-    EACH hoisted[3] = v2[j][0];
     if (wanted & 0x68e) {
         EACH {
-            v5[j] = splat(-1.0) * v1[j];
+            v5[j] = splat(-1.0) * v4[j];
         }
-        EACH hoisted[4] = v5[j][0];
+        EACH hoisted[3] = v5[j][0];
     }
     if (wanted & 0x682) {
         EACH {
-            v6[j] = -v3[j];
+            v6[j] = -v1[j];
         }
-        EACH hoisted[7] = v6[j][0];
+        EACH hoisted[6] = v6[j][0];
     }
     if (wanted & 0x68c) {
         EACH {
-            v7[j] = splat(-1.0) / v2[j];
+            v7[j] = splat(-1.0) / v0[j];
             v8[j] = -v7[j];
         }
-        EACH hoisted[5] = v8[j][0];
-        EACH hoisted[8] = v7[j][0];
+        EACH hoisted[4] = v8[j][0];
+        EACH hoisted[7] = v7[j][0];
     }
     if (wanted & 0x680) {
         EACH {
             const vec v9 = v7[j] * v8[j];
             v10[j] = nan_unless_in_range(v9, v7[j], v8[j]);
-            const vec v11 = v8[j] / v2[j];
-            v12[j] = nan_unless_in_range(v11, v8[j], v2[j]);
-            v13[j] = -v12[j];
-            v14[j] = v6[j] / v2[j];
-            const vec v15 = v7[j] * v7[j];
-            v16[j] = nan_unless_in_range(v15, v7[j], v7[j]);
+            const vec v11 = -v10[j];
+            v12[j] = v4[j] * v11;
+            const vec v13 = v8[j] / v0[j];
+            v14[j] = nan_unless_in_range(v13, v8[j], v0[j]);
+            v15[j] = -v14[j];
+            v16[j] = v6[j] / v0[j];
+            const vec v17 = v7[j] * v7[j];
+            v18[j] = nan_unless_in_range(v17, v7[j], v7[j]);
         }
-        EACH hoisted[6] = v10[j][0];
-        EACH hoisted[9] = v13[j][0];
-        EACH hoisted[10] = v14[j][0];
-        EACH hoisted[11] = v12[j][0];
-        EACH hoisted[12] = v16[j][0];
+        EACH hoisted[5] = v12[j][0];
+        EACH hoisted[8] = v15[j][0];
+        EACH hoisted[9] = v10[j][0];
+        EACH hoisted[10] = v16[j][0];
+        EACH hoisted[11] = v14[j][0];
+        EACH hoisted[12] = v18[j][0];
     }
 }
 #endif
@@ -86,7 +89,6 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
-    const vec h5 = splat(hoisted[5]);
     real kept0[STRIP * LANES];
     vec check = splat(0);
     (void)hoisted;
@@ -95,69 +97,52 @@ static bool loop0(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
-            vec v7[GROUP];
+            vec v6[GROUP];
             EACH {
-                const vec v6 = load(AT(a0));
-                v7[j] = log_or_nan(v6);
+                const vec v5 = load(AT(a0));
+                v6[j] = log_or_nan(v5);
             }
-            EACH store(KEPT(kept0), v7[j]);
+            EACH store(KEPT(kept0), v6[j]);
         }
         EACH_GROUP {
-            mask v8[GROUP];
-            vec v9[GROUP];
-            vec v16[GROUP];
-            vec v17[GROUP];
-            vec v20[GROUP];
-            vec v24[GROUP];
-            vec v26[GROUP];
-            vec v35[GROUP] = {0};
-            vec v37[GROUP] = {0};
-            vec v40[GROUP];
-            vec v42[GROUP];
+            mask v7[GROUP];
+            vec v10[GROUP];
+            vec v11[GROUP];
+            vec v12[GROUP];
+            vec v13[GROUP];
+            vec v14[GROUP];
+            vec v18[GROUP] = {0};
+            vec v20[GROUP] = {0};
+            vec v23[GROUP];
+            vec v25[GROUP];
             EACH {
-                const vec v7 = load(AT(a3));
-                v8[j] = lt(splat(0.0), v7);
-                v9[j] = load(AT(a0));
-                const mask v10 = lt(v9[j], splat(INFINITY));
-                const mask v11 = le(v9[j], splat(0.0));
-                const mask v12 = eq(splat(0.0), truth(v11));
-                const mask v13 = mask_and(v10, v12);
-                const vec v14 = load(AT(a1));
-                const vec v15 = load(KEPT(kept0)) - v14;
-                v16[j] = v15 * h1;
-                v17[j] = exp_unless_extreme(v16[j]);
-                const vec v18 = -v17[j];
-                const vec v19 = choose(v11, splat(0.0), splat(-INFINITY));
-                v20[j] = choose(v13, v18, v19);
-                const vec v21 = choose(is_nan(v9[j]), v9[j], splat(0.0));
-                const vec v22 = choose(is_nan(v14), v14, v21);
-                const vec v23 = choose(is_nan(h3), h3, v22);
-                v24[j] = choose(is_nan(v7), v7, v23);
-                const vec v25 = v17[j] * h5;
-                v26[j] = choose(v13, v25, splat(0.0));
+                const vec v6 = load(AT(a3));
+                v7[j] = lt(splat(0.0), v6);
+                const vec v8 = load(AT(a1));
+                const vec v9 = load(KEPT(kept0)) - v8;
+                v10[j] = v9 * h0;
+                v11[j] = exp_unless_extreme(v10[j]);
+                v12[j] = -v11[j];
+                v13[j] = choose(is_nan(v6), v6, splat(0.0));
+                v14[j] = v11[j] * h4;
             }
-            EACH if (any_lane(mask_not(v8[j]))) {
-                const vec v27 = vmax(splat(0.0), v9[j]);
-                const mask v28 = eq(v9[j], v27);
-                const mask v29 = lt(splat(0.0), v9[j]);
-                const vec v30 = v17[j] - v16[j];
-                const vec v31 = load(KEPT(kept0)) + v30;
-                const vec v32 = h2 + v31;
-                const vec v33 = choose(v29, v32, splat(INFINITY));
-                const vec v34 = choose(v28, v33, splat(INFINITY));
-                v35[j] = -v34;
-                const vec v36 = v17[j] - splat(1.0);
-                v37[j] = h5 * v36;
+            EACH if (any_lane(mask_not(v7[j]))) {
+                const vec v15 = v11[j] - v10[j];
+                const vec v16 = load(KEPT(kept0)) + v15;
+                const vec v17 = h1 + v16;
+                v18[j] = -v17;
+                const vec v19 = v11[j] - splat(1.0);
+                v20[j] = h4 * v19;
             }
             EACH {
-                const vec v38 = choose(v8[j], v20[j], v35[j]);
-                const vec v39 = -v38;
-                v40[j] = vfma(h0, v39, v24[j]);
-                const vec v41 = choose(v8[j], v26[j], v37[j]);
-                v42[j] = h4 * v41;
+                const vec v21 = choose(v7[j], v12[j], v18[j]);
+                const vec v22 = -v21;
+                v23[j] = vfma(v22, h2, v13[j]);
+                const vec v24 = choose(v7[j], v14[j], v20[j]);
+                v25[j] = h3 * v24;
             }
-            STORE(o0, v40[j]);
-            if (wanted >> 2 & 1) STORE(o2, v42[j]);
+            STORE(o0, v23[j]);
+            if (wanted >> 2 & 1) STORE(o2, v25[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -182,7 +167,6 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    const vec h6 = splat(hoisted[6]);
     real kept0[STRIP * LANES];
     vec check = splat(0);
     (void)hoisted;
@@ -191,87 +175,66 @@ static bool loop1(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
-            vec v8[GROUP];
+            vec v7[GROUP];
             EACH {
-                const vec v7 = load(AT(a0));
-                v8[j] = log_or_nan(v7);
+                const vec v6 = load(AT(a0));
+                v7[j] = log_or_nan(v6);
             }
-            EACH store(KEPT(kept0), v8[j]);
+            EACH store(KEPT(kept0), v7[j]);
         }
         EACH_GROUP {
-            mask v9[GROUP];
-            vec v10[GROUP];
-            mask v14[GROUP];
-            vec v17[GROUP];
-            vec v18[GROUP];
+            mask v8[GROUP];
+            vec v11[GROUP];
+            vec v12[GROUP];
+            vec v13[GROUP];
+            vec v14[GROUP];
+            vec v18[GROUP] = {0};
             vec v21[GROUP];
-            vec v25[GROUP];
-            vec v34[GROUP] = {0};
-            vec v37[GROUP];
-            vec v39[GROUP] = {0};
-            vec v41[GROUP] = {0};
-            vec v43[GROUP] = {0};
-            vec v47[GROUP] = {0};
+            vec v22[GROUP] = {0};
+            vec v24[GROUP] = {0};
+            vec v26[GROUP] = {0};
+            vec v27[GROUP] = {0};
             EACH {
-                const vec v8 = load(AT(a3));
-                v9[j] = lt(splat(0.0), v8);
-                v10[j] = load(AT(a0));
-                const mask v11 = lt(v10[j], splat(INFINITY));
-                const mask v12 = le(v10[j], splat(0.0));
-                const mask v13 = eq(splat(0.0), truth(v12));
-                v14[j] = mask_and(v11, v13);
-                const vec v15 = load(AT(a1));
-                const vec v16 = load(KEPT(kept0)) - v15;
-                v17[j] = v16 * h1;
-                v18[j] = exp_unless_extreme(v17[j]);
-                const vec v19 = -v18[j];
-                const vec v20 = choose(v12, splat(0.0), splat(-INFINITY));
-                v21[j] = choose(v14[j], v19, v20);
-                const vec v22 = choose(is_nan(v10[j]), v10[j], splat(0.0));
-                const vec v23 = choose(is_nan(v15), v15, v22);
-                const vec v24 = choose(is_nan(h3), h3, v23);
-                v25[j] = choose(is_nan(v8), v8, v24);
+                const vec v7 = load(AT(a3));
+                v8[j] = lt(splat(0.0), v7);
+                const vec v9 = load(AT(a1));
+                const vec v10 = load(KEPT(kept0)) - v9;
+                v11[j] = v10 * h0;
+                v12[j] = exp_unless_extreme(v11[j]);
+                v13[j] = -v12[j];
+                v14[j] = choose(is_nan(v7), v7, splat(0.0));
             }
-            EACH if (any_lane(mask_not(v9[j]))) {
-                const vec v26 = vmax(splat(0.0), v10[j]);
-                const mask v27 = eq(v10[j], v26);
-                const mask v28 = lt(splat(0.0), v10[j]);
-                const vec v29 = v18[j] - v17[j];
-                const vec v30 = load(KEPT(kept0)) + v29;
-                const vec v31 = h2 + v30;
-                const vec v32 = choose(v28, v31, splat(INFINITY));
-                const vec v33 = choose(v27, v32, splat(INFINITY));
-                v34[j] = -v33;
+            EACH if (any_lane(mask_not(v8[j]))) {
+                const vec v15 = v12[j] - v11[j];
+                const vec v16 = load(KEPT(kept0)) + v15;
+                const vec v17 = h1 + v16;
+                v18[j] = -v17;
             }
             EACH {
-                const vec v35 = choose(v9[j], v21[j], v34[j]);
-                const vec v36 = -v35;
-                v37[j] = vfma(h0, v36, v25[j]);
+                const vec v19 = choose(v8[j], v13[j], v18[j]);
+                const vec v20 = -v19;
+                v21[j] = vfma(v20, h2, v14[j]);
             }
-            STORE(o0, v37[j]);
+            STORE(o0, v21[j]);
             if (wanted & 0xc) {
                 EACH {
-                    const vec v38 = v18[j] * h5;
-                    v39[j] = choose(v14[j], v38, splat(0.0));
+                    v22[j] = v12[j] * h4;
                 }
-                EACH if (any_lane(mask_not(v9[j]))) {
-                    const vec v40 = v18[j] - splat(1.0);
-                    v41[j] = h5 * v40;
+                EACH if (any_lane(mask_not(v8[j]))) {
+                    const vec v23 = v12[j] - splat(1.0);
+                    v24[j] = h4 * v23;
                 }
                 EACH {
-                    const vec v42 = choose(v9[j], v39[j], v41[j]);
-                    v43[j] = h4 * v42;
+                    const vec v25 = choose(v8[j], v22[j], v24[j]);
+                    v26[j] = h3 * v25;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v43[j]);
+                if (wanted >> 2 & 1) STORE(o2, v26[j]);
             }
             if (wanted & 0x680) {
                 EACH {
-                    const vec v44 = v18[j] * h6;
-                    const vec v45 = choose(v14[j], v44, splat(0.0));
-                    const vec v46 = choose(v9[j], v45, v44);
-                    v47[j] = h4 * v46;
+                    v27[j] = v12[j] * h5;
                 }
-                if (wanted >> 7 & 1) STORE(o7, v47[j]);
+                if (wanted >> 7 & 1) STORE(o7, v27[j]);
             }
         }
     }
@@ -281,7 +244,7 @@ static bool loop1(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
+    enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
     const real *hoisted = frame->hoisted;
@@ -298,12 +261,12 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
+    const vec h6 = splat(hoisted[6]);
     const vec h3 = splat(hoisted[3]);
-    const vec h7 = splat(hoisted[7]);
     const vec h4 = splat(hoisted[4]);
+    const vec h7 = splat(hoisted[7]);
     const vec h5 = splat(hoisted[5]);
     const vec h8 = splat(hoisted[8]);
-    const vec h6 = splat(hoisted[6]);
     const vec h9 = splat(hoisted[9]);
     const vec h10 = splat(hoisted[10]);
     const vec h11 = splat(hoisted[11]);
@@ -317,162 +280,139 @@ static bool loop2(const gibbs_frame *frame) {
             PREFETCH(a3);
             mask v14[GROUP];
             vec v15[GROUP];
-            mask v19[GROUP];
+            vec v16[GROUP];
+            vec v19[GROUP];
             vec v20[GROUP];
-            vec v23[GROUP];
-            vec v24[GROUP];
-            vec v27[GROUP];
-            vec v31[GROUP];
+            vec v21[GROUP];
+            vec v22[GROUP];
+            vec v26[GROUP] = {0};
+            vec v29[GROUP];
+            vec v30[GROUP] = {0};
+            vec v31[GROUP] = {0};
+            vec v32[GROUP] = {0};
+            vec v35[GROUP] = {0};
+            vec v37[GROUP] = {0};
+            vec v38[GROUP] = {0};
+            vec v39[GROUP] = {0};
             vec v40[GROUP] = {0};
-            vec v43[GROUP];
-            vec v44[GROUP] = {0};
+            vec v41[GROUP] = {0};
+            vec v42[GROUP] = {0};
+            vec v43[GROUP] = {0};
             vec v45[GROUP] = {0};
             vec v47[GROUP] = {0};
+            vec v49[GROUP] = {0};
             vec v50[GROUP] = {0};
+            vec v51[GROUP] = {0};
             vec v52[GROUP] = {0};
-            vec v54[GROUP] = {0};
+            vec v53[GROUP] = {0};
             vec v55[GROUP] = {0};
-            vec v57[GROUP] = {0};
-            vec v58[GROUP] = {0};
-            vec v59[GROUP] = {0};
-            vec v60[GROUP] = {0};
-            vec v62[GROUP] = {0};
-            vec v64[GROUP] = {0};
-            vec v66[GROUP] = {0};
-            vec v70[GROUP] = {0};
-            vec v71[GROUP] = {0};
-            vec v73[GROUP] = {0};
-            vec v74[GROUP] = {0};
-            vec v77[GROUP] = {0};
-            vec v78[GROUP] = {0};
-            vec v83[GROUP] = {0};
-            vec v85[GROUP] = {0};
-            vec v87[GROUP] = {0};
+            vec v56[GROUP] = {0};
+            vec v61[GROUP] = {0};
+            vec v63[GROUP] = {0};
+            vec v65[GROUP] = {0};
             EACH {
                 const vec v13 = load(AT(a3));
                 v14[j] = lt(splat(0.0), v13);
                 v15[j] = load(AT(a0));
-                const mask v16 = lt(v15[j], splat(INFINITY));
-                const mask v17 = le(v15[j], splat(0.0));
-                const mask v18 = eq(splat(0.0), truth(v17));
-                v19[j] = mask_and(v16, v18);
-                v20[j] = log_or_nan(v15[j]);
-                const vec v21 = load(AT(a1));
-                const vec v22 = v20[j] - v21;
-                v23[j] = v22 * h1;
-                v24[j] = exp_unless_extreme(v23[j]);
-                const vec v25 = -v24[j];
-                const vec v26 = choose(v17, splat(0.0), splat(-INFINITY));
-                v27[j] = choose(v19[j], v25, v26);
-                const vec v28 = choose(is_nan(v15[j]), v15[j], splat(0.0));
-                const vec v29 = choose(is_nan(v21), v21, v28);
-                const vec v30 = choose(is_nan(h3), h3, v29);
-                v31[j] = choose(is_nan(v13), v13, v30);
+                v16[j] = log_or_nan(v15[j]);
+                const vec v17 = load(AT(a1));
+                const vec v18 = v16[j] - v17;
+                v19[j] = v18 * h0;
+                v20[j] = exp_unless_extreme(v19[j]);
+                v21[j] = -v20[j];
+                v22[j] = choose(is_nan(v13), v13, splat(0.0));
             }
             EACH if (any_lane(mask_not(v14[j]))) {
-                const vec v32 = vmax(splat(0.0), v15[j]);
-                const mask v33 = eq(v15[j], v32);
-                const mask v34 = lt(splat(0.0), v15[j]);
-                const vec v35 = v24[j] - v23[j];
-                const vec v36 = v20[j] + v35;
-                const vec v37 = h2 + v36;
-                const vec v38 = choose(v34, v37, splat(INFINITY));
-                const vec v39 = choose(v33, v38, splat(INFINITY));
-                v40[j] = -v39;
+                const vec v23 = v20[j] - v19[j];
+                const vec v24 = v16[j] + v23;
+                const vec v25 = h1 + v24;
+                v26[j] = -v25;
             }
             EACH {
-                const vec v41 = choose(v14[j], v27[j], v40[j]);
-                const vec v42 = -v41;
-                v43[j] = vfma(h0, v42, v31[j]);
+                const vec v27 = choose(v14[j], v21[j], v26[j]);
+                const vec v28 = -v27;
+                v29[j] = vfma(v28, h2, v22[j]);
             }
-            STORE(o0, v43[j]);
+            STORE(o0, v29[j]);
             if (wanted & 0x2) {
                 EACH {
-                    v44[j] = splat(1.0) / v15[j];
-                    v45[j] = v24[j] * v44[j];
-                    const vec v46 = v45[j] * h7;
-                    v47[j] = choose(v19[j], v46, splat(0.0));
+                    v30[j] = splat(1.0) / v15[j];
+                    v31[j] = v20[j] * v30[j];
+                    v32[j] = v31[j] * h6;
                 }
                 EACH if (any_lane(mask_not(v14[j]))) {
-                    const vec v48 = v45[j] - v44[j];
-                    const vec v49 = vfma(h1, v48, v44[j]);
-                    v50[j] = -v49;
+                    const vec v33 = v31[j] - v30[j];
+                    const vec v34 = vfma(h0, v33, v30[j]);
+                    v35[j] = -v34;
                 }
                 EACH {
-                    const vec v51 = choose(v14[j], v47[j], v50[j]);
-                    v52[j] = v51 * h4;
+                    const vec v36 = choose(v14[j], v32[j], v35[j]);
+                    v37[j] = v36 * h3;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v52[j]);
+                if (wanted >> 1 & 1) STORE(o1, v37[j]);
             }
             if (wanted & 0xc) {
                 EACH {
-                    const vec v53 = v24[j] * h5;
-                    v54[j] = choose(v19[j], v53, splat(0.0));
+                    v38[j] = v20[j] * h4;
                 }
             }
             if (wanted & 0x68c) {
                 EACH {
-                    v55[j] = v23[j] * v24[j];
+                    v39[j] = v19[j] * v20[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    const vec v56 = h5 * v55[j];
-                    v57[j] = choose(v19[j], v56, splat(0.0));
+                    v40[j] = h4 * v39[j];
                 }
             }
             if (wanted & 0x68c) {
                 EACH if (any_lane(mask_not(v14[j]))) {
-                    v58[j] = v24[j] - splat(1.0);
-                    v59[j] = v55[j] - v23[j];
+                    v41[j] = v20[j] - splat(1.0);
+                    v42[j] = v39[j] - v19[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH if (any_lane(mask_not(v14[j]))) {
-                    v60[j] = h5 * v58[j];
-                    const vec v61 = vfma(h8, v59[j], h1);
-                    v62[j] = -v61;
+                    v43[j] = h4 * v41[j];
+                    const vec v44 = vfma(h7, v42[j], h0);
+                    v45[j] = -v44;
                 }
                 EACH {
-                    const vec v63 = choose(v14[j], v54[j], v60[j]);
-                    v64[j] = h4 * v63;
-                    const vec v65 = choose(v14[j], v57[j], v62[j]);
-                    v66[j] = h4 * v65;
+                    const vec v46 = choose(v14[j], v38[j], v43[j]);
+                    v47[j] = h3 * v46;
+                    const vec v48 = choose(v14[j], v40[j], v45[j]);
+                    v49[j] = h3 * v48;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v64[j]);
-                if (wanted >> 3 & 1) STORE(o3, v66[j]);
+                if (wanted >> 2 & 1) STORE(o2, v47[j]);
+                if (wanted >> 3 & 1) STORE(o3, v49[j]);
             }
             if (wanted & 0x680) {
                 EACH {
-                    const vec v67 = v24[j] * h6;
-                    const vec v68 = choose(v19[j], v67, splat(0.0));
-                    const vec v69 = choose(v14[j], v68, v67);
-                    v70[j] = h4 * v69;
-                    v71[j] = v55[j] * h6;
-                    const vec v72 = vfma(v24[j], h9, v71[j]);
-                    v73[j] = choose(v19[j], v72, splat(0.0));
-                    v74[j] = vfma(v23[j], v55[j], v55[j]);
-                    const vec v75 = v74[j] * h6;
-                    const vec v76 = vfma(v55[j], h9, v75);
-                    v77[j] = choose(v19[j], v76, splat(0.0));
+                    v50[j] = v20[j] * h5;
+                    v51[j] = v39[j] * h9;
+                    v52[j] = vfma(v20[j], h8, v51[j]);
+                    v53[j] = vfma(v19[j], v39[j], v39[j]);
+                    const vec v54 = v53[j] * h9;
+                    v55[j] = vfma(v39[j], h8, v54);
                 }
-                if (wanted >> 7 & 1) STORE(o7, v70[j]);
+                if (wanted >> 7 & 1) STORE(o7, v50[j]);
                 EACH if (any_lane(mask_not(v14[j]))) {
-                    v78[j] = vfma(v58[j], h9, v71[j]);
-                    const vec v79 = v74[j] - v23[j];
-                    const vec v80 = v79 * h12;
-                    const vec v81 = vfma(v59[j], h11, v80);
-                    const vec v82 = h10 + v81;
-                    v83[j] = -v82;
+                    v56[j] = vfma(v41[j], h8, v51[j]);
+                    const vec v57 = v53[j] - v19[j];
+                    const vec v58 = v57 * h12;
+                    const vec v59 = vfma(v42[j], h11, v58);
+                    const vec v60 = h10 + v59;
+                    v61[j] = -v60;
                 }
                 EACH {
-                    const vec v84 = choose(v14[j], v73[j], v78[j]);
-                    v85[j] = h4 * v84;
-                    const vec v86 = choose(v14[j], v77[j], v83[j]);
-                    v87[j] = h4 * v86;
+                    const vec v62 = choose(v14[j], v52[j], v56[j]);
+                    v63[j] = h3 * v62;
+                    const vec v64 = choose(v14[j], v55[j], v61[j]);
+                    v65[j] = h3 * v64;
                 }
-                if (wanted >> 9 & 1) STORE(o9, v85[j]);
-                if (wanted >> 10 & 1) STORE(o10, v87[j]);
+                if (wanted >> 9 & 1) STORE(o9, v63[j]);
+                if (wanted >> 10 & 1) STORE(o10, v65[j]);
             }
         }
     }
@@ -496,8 +436,8 @@ static bool loop3(const gibbs_frame *frame) {
     real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
     real *o9 = wanted >> 9 & 1 ? frame->out[9] : NULL;
     real *o10 = wanted >> 10 & 1 ? frame->out[10] : NULL;
-    const vec h0 = splat(hoisted[0]);
-    const vec h4 = splat(hoisted[4]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -508,187 +448,166 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a3);
             mask v3[GROUP];
             vec v4[GROUP];
-            mask v8[GROUP];
+            vec v5[GROUP];
+            vec v8[GROUP];
             vec v9[GROUP];
+            vec v10[GROUP];
+            vec v11[GROUP];
             vec v12[GROUP];
             vec v13[GROUP];
-            vec v14[GROUP];
-            vec v15[GROUP];
-            vec v18[GROUP];
-            vec v22[GROUP];
+            vec v18[GROUP] = {0};
+            vec v21[GROUP];
+            vec v22[GROUP] = {0};
+            vec v23[GROUP] = {0};
+            vec v24[GROUP] = {0};
+            vec v25[GROUP] = {0};
+            vec v28[GROUP] = {0};
+            vec v30[GROUP] = {0};
+            vec v31[GROUP] = {0};
             vec v32[GROUP] = {0};
-            vec v35[GROUP];
+            vec v33[GROUP] = {0};
+            vec v34[GROUP] = {0};
+            vec v35[GROUP] = {0};
             vec v36[GROUP] = {0};
             vec v37[GROUP] = {0};
             vec v38[GROUP] = {0};
             vec v40[GROUP] = {0};
-            vec v43[GROUP] = {0};
-            vec v45[GROUP] = {0};
-            vec v46[GROUP] = {0};
-            vec v47[GROUP] = {0};
-            vec v48[GROUP] = {0};
-            vec v50[GROUP] = {0};
+            vec v42[GROUP] = {0};
+            vec v44[GROUP] = {0};
+            vec v49[GROUP] = {0};
+            vec v51[GROUP] = {0};
             vec v52[GROUP] = {0};
             vec v53[GROUP] = {0};
             vec v54[GROUP] = {0};
             vec v55[GROUP] = {0};
             vec v57[GROUP] = {0};
-            vec v59[GROUP] = {0};
-            vec v61[GROUP] = {0};
-            vec v67[GROUP] = {0};
-            vec v69[GROUP] = {0};
+            vec v58[GROUP] = {0};
+            vec v66[GROUP] = {0};
+            vec v68[GROUP] = {0};
             vec v70[GROUP] = {0};
-            vec v71[GROUP] = {0};
-            vec v73[GROUP] = {0};
-            vec v74[GROUP] = {0};
-            vec v77[GROUP] = {0};
-            vec v78[GROUP] = {0};
-            vec v86[GROUP] = {0};
-            vec v88[GROUP] = {0};
-            vec v90[GROUP] = {0};
             EACH {
                 const vec v2 = load(AT(a3));
                 v3[j] = lt(splat(0.0), v2);
                 v4[j] = load(AT(a0));
-                const mask v5 = lt(v4[j], splat(INFINITY));
-                const mask v6 = le(v4[j], splat(0.0));
-                const mask v7 = eq(splat(0.0), truth(v6));
-                v8[j] = mask_and(v5, v7);
-                v9[j] = log_or_nan(v4[j]);
-                const vec v10 = load(AT(a1));
-                const vec v11 = v9[j] - v10;
-                v12[j] = load(AT(a2));
-                v13[j] = splat(1.0) / v12[j];
-                v14[j] = v11 * v13[j];
-                v15[j] = exp_unless_extreme(v14[j]);
-                const vec v16 = -v15[j];
-                const vec v17 = choose(v6, splat(0.0), splat(-INFINITY));
-                v18[j] = choose(v8[j], v16, v17);
-                const vec v19 = choose(is_nan(v4[j]), v4[j], splat(0.0));
-                const vec v20 = choose(is_nan(v10), v10, v19);
-                const vec v21 = choose(is_nan(v12[j]), v12[j], v20);
-                v22[j] = choose(is_nan(v2), v2, v21);
+                v5[j] = log_or_nan(v4[j]);
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5[j] - v6;
+                v8[j] = load(AT(a2));
+                v9[j] = splat(1.0) / v8[j];
+                v10[j] = v7 * v9[j];
+                v11[j] = exp_unless_extreme(v10[j]);
+                v12[j] = -v11[j];
+                v13[j] = choose(is_nan(v2), v2, splat(0.0));
             }
             EACH if (any_lane(mask_not(v3[j]))) {
-                const vec v23 = vmax(splat(0.0), v4[j]);
-                const mask v24 = eq(v4[j], v23);
-                const mask v25 = lt(splat(0.0), v4[j]);
-                const vec v26 = log_or_nan(v12[j]);
-                const vec v27 = v15[j] - v14[j];
-                const vec v28 = v9[j] + v27;
-                const vec v29 = v26 + v28;
-                const vec v30 = choose(v25, v29, splat(INFINITY));
-                const vec v31 = choose(v24, v30, splat(INFINITY));
-                v32[j] = -v31;
+                const vec v14 = log_or_nan(v8[j]);
+                const vec v15 = v11[j] - v10[j];
+                const vec v16 = v5[j] + v15;
+                const vec v17 = v14 + v16;
+                v18[j] = -v17;
             }
             EACH {
-                const vec v33 = choose(v3[j], v18[j], v32[j]);
-                const vec v34 = -v33;
-                v35[j] = vfma(h0, v34, v22[j]);
+                const vec v19 = choose(v3[j], v12[j], v18[j]);
+                const vec v20 = -v19;
+                v21[j] = vfma(v20, h2, v13[j]);
             }
-            STORE(o0, v35[j]);
+            STORE(o0, v21[j]);
             if (wanted & 0x2) {
                 EACH {
-                    v36[j] = splat(1.0) / v4[j];
-                    v37[j] = v15[j] * v36[j];
+                    v22[j] = splat(1.0) / v4[j];
+                    v23[j] = v11[j] * v22[j];
                 }
             }
             if (wanted & 0x682) {
                 EACH {
-                    v38[j] = -v13[j];
+                    v24[j] = -v9[j];
                 }
             }
             if (wanted & 0x2) {
                 EACH {
-                    const vec v39 = v37[j] * v38[j];
-                    v40[j] = choose(v8[j], v39, splat(0.0));
+                    v25[j] = v23[j] * v24[j];
                 }
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    const vec v41 = v37[j] - v36[j];
-                    const vec v42 = vfma(v13[j], v41, v36[j]);
-                    v43[j] = -v42;
+                    const vec v26 = v23[j] - v22[j];
+                    const vec v27 = vfma(v9[j], v26, v22[j]);
+                    v28[j] = -v27;
                 }
                 EACH {
-                    const vec v44 = choose(v3[j], v40[j], v43[j]);
-                    v45[j] = v44 * h4;
+                    const vec v29 = choose(v3[j], v25[j], v28[j]);
+                    v30[j] = v29 * h3;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v45[j]);
+                if (wanted >> 1 & 1) STORE(o1, v30[j]);
             }
             if (wanted & 0x68c) {
                 EACH {
-                    v46[j] = splat(-1.0) / v12[j];
-                    v47[j] = -v46[j];
-                    v48[j] = v14[j] * v15[j];
+                    v31[j] = splat(-1.0) / v8[j];
+                    v32[j] = -v31[j];
+                    v33[j] = v10[j] * v11[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    const vec v49 = v15[j] * v47[j];
-                    v50[j] = choose(v8[j], v49, splat(0.0));
-                    const vec v51 = v47[j] * v48[j];
-                    v52[j] = choose(v8[j], v51, splat(0.0));
+                    v34[j] = v11[j] * v32[j];
+                    v35[j] = v32[j] * v33[j];
                 }
             }
             if (wanted & 0x68c) {
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    v53[j] = v15[j] - splat(1.0);
-                    v54[j] = v48[j] - v14[j];
+                    v36[j] = v11[j] - splat(1.0);
+                    v37[j] = v33[j] - v10[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    v55[j] = v47[j] * v53[j];
-                    const vec v56 = vfma(v46[j], v54[j], v13[j]);
-                    v57[j] = -v56;
+                    v38[j] = v32[j] * v36[j];
+                    const vec v39 = vfma(v31[j], v37[j], v9[j]);
+                    v40[j] = -v39;
                 }
                 EACH {
-                    const vec v58 = choose(v3[j], v50[j], v55[j]);
-                    v59[j] = h4 * v58;
-                    const vec v60 = choose(v3[j], v52[j], v57[j]);
-                    v61[j] = h4 * v60;
+                    const vec v41 = choose(v3[j], v34[j], v38[j]);
+                    v42[j] = h3 * v41;
+                    const vec v43 = choose(v3[j], v35[j], v40[j]);
+                    v44[j] = h3 * v43;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v59[j]);
-                if (wanted >> 3 & 1) STORE(o3, v61[j]);
+                if (wanted >> 2 & 1) STORE(o2, v42[j]);
+                if (wanted >> 3 & 1) STORE(o3, v44[j]);
             }
             if (wanted & 0x680) {
                 EACH {
-                    const vec v62 = v46[j] * v47[j];
-                    const vec v63 = nan_unless_in_range(v62, v46[j], v47[j]);
-                    const vec v64 = v15[j] * v63;
-                    const vec v65 = choose(v8[j], v64, splat(0.0));
-                    const vec v66 = choose(v3[j], v65, v64);
-                    v67[j] = h4 * v66;
-                    const vec v68 = v47[j] / v12[j];
-                    v69[j] = nan_unless_in_range(v68, v47[j], v12[j]);
-                    v70[j] = -v69[j];
-                    v71[j] = v48[j] * v63;
-                    const vec v72 = vfma(v15[j], v70[j], v71[j]);
-                    v73[j] = choose(v8[j], v72, splat(0.0));
-                    v74[j] = vfma(v14[j], v48[j], v48[j]);
-                    const vec v75 = v74[j] * v63;
-                    const vec v76 = vfma(v48[j], v70[j], v75);
-                    v77[j] = choose(v8[j], v76, splat(0.0));
+                    const vec v45 = v31[j] * v32[j];
+                    const vec v46 = nan_unless_in_range(v45, v31[j], v32[j]);
+                    const vec v47 = -v46;
+                    const vec v48 = h2 * v47;
+                    v49[j] = v11[j] * v48;
+                    const vec v50 = v32[j] / v8[j];
+                    v51[j] = nan_unless_in_range(v50, v32[j], v8[j]);
+                    v52[j] = -v51[j];
+                    v53[j] = v33[j] * v46;
+                    v54[j] = vfma(v11[j], v52[j], v53[j]);
+                    v55[j] = vfma(v10[j], v33[j], v33[j]);
+                    const vec v56 = v55[j] * v46;
+                    v57[j] = vfma(v33[j], v52[j], v56);
                 }
-                if (wanted >> 7 & 1) STORE(o7, v67[j]);
+                if (wanted >> 7 & 1) STORE(o7, v49[j]);
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    v78[j] = vfma(v53[j], v70[j], v71[j]);
-                    const vec v79 = v38[j] / v12[j];
-                    const vec v80 = v74[j] - v14[j];
-                    const vec v81 = v46[j] * v46[j];
-                    const vec v82 = nan_unless_in_range(v81, v46[j], v46[j]);
-                    const vec v83 = v80 * v82;
-                    const vec v84 = vfma(v54[j], v69[j], v83);
-                    const vec v85 = v79 + v84;
-                    v86[j] = -v85;
+                    v58[j] = vfma(v36[j], v52[j], v53[j]);
+                    const vec v59 = v24[j] / v8[j];
+                    const vec v60 = v55[j] - v10[j];
+                    const vec v61 = v31[j] * v31[j];
+                    const vec v62 = nan_unless_in_range(v61, v31[j], v31[j]);
+                    const vec v63 = v60 * v62;
+                    const vec v64 = vfma(v37[j], v51[j], v63);
+                    const vec v65 = v59 + v64;
+                    v66[j] = -v65;
                 }
                 EACH {
-                    const vec v87 = choose(v3[j], v73[j], v78[j]);
-                    v88[j] = h4 * v87;
-                    const vec v89 = choose(v3[j], v77[j], v86[j]);
-                    v90[j] = h4 * v89;
+                    const vec v67 = choose(v3[j], v54[j], v58[j]);
+                    v68[j] = h3 * v67;
+                    const vec v69 = choose(v3[j], v57[j], v66[j]);
+                    v70[j] = h3 * v69;
                 }
-                if (wanted >> 9 & 1) STORE(o9, v88[j]);
-                if (wanted >> 10 & 1) STORE(o10, v90[j]);
+                if (wanted >> 9 & 1) STORE(o9, v68[j]);
+                if (wanted >> 10 & 1) STORE(o10, v70[j]);
             }
         }
     }
@@ -761,7 +680,7 @@ const gibbs_loops TARGET(gibbs_weibull_exact_right) = {{
     {loop1, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 4 * LANES, 3, 0xb, 0x85, 0},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 2 * LANES, 3, 0xb, 0x68f, 0},
+    {loop2, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 4 * LANES, 3, 0xb, 0x68f, 0},
 #endif
     {loop3, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 2 * LANES, 3, 0xf, 0x68f, 0},
     {loop4, TARGET64(gibbs_weibull_exact_right_hoist1), 0, 4 * LANES, 4, 0xf, 0x68f, 0},
