@@ -111,6 +111,14 @@ INLINE void run_long_rows(const gibbs_softmax *options, const gibbs_block *block
     }
 }
 
+/* These and the variants stay apart, since one long function takes four times as long to compile. */
+__attribute__((noinline)) static void read_tile(const real *rows, int64_t n_rows, int64_t width, vec *tile) {
+    rows_to_columns(rows, n_rows, width, tile);
+}
+__attribute__((noinline)) static void write_tile(const vec *tile, int64_t n_rows, int64_t width, real *rows) {
+    columns_to_rows(tile, n_rows, width, rows);
+}
+
 INLINE void run_short_rows(const gibbs_softmax *options, const gibbs_block *block, int *bad_target,
                            int target, bool rare) {
     const bool soft = target == GIBBS_PROBABILITIES;
@@ -125,10 +133,9 @@ INLINE void run_short_rows(const gibbs_softmax *options, const gibbs_block *bloc
         const int64_t end = first + batch_rows < block->n ? first + batch_rows : block->n;
 #define EACH_TILE for (s = tiles, row = first, at = 0; row < end; s++, row += LANES, at += room)
         EACH_TILE {
-            rows_to_columns(row_of(block->arg[GIBBS_F], row * width), block->n - row, width, logits + at);
+            read_tile(row_of(block->arg[GIBBS_F], row * width), block->n - row, width, logits + at);
             if (soft)
-                rows_to_columns(row_of(block->arg[GIBBS_Y], row * width), block->n - row, width,
-                                probabilities + at);
+                read_tile(row_of(block->arg[GIBBS_Y], row * width), block->n - row, width, probabilities + at);
         }
         EACH_TILE {
             s->logits = (real *)(logits + at), s->probabilities = (real *)(probabilities + at),
@@ -153,20 +160,28 @@ INLINE void run_short_rows(const gibbs_softmax *options, const gibbs_block *bloc
         EACH_TILE differentiate(s, soft, true, rare);
         for (int i = 0; i < 3; i++)
             if (outputs[i])
-                EACH_TILE columns_to_rows(results[i] + at, block->n - row, width, outputs[i] + row * width);
+                EACH_TILE write_tile(results[i] + at, block->n - row, width, outputs[i] + row * width);
     }
 }
 
-#define RUN_FOR(target, rare)                                                              \
-    (block->width <= MOST_ACROSS ? run_short_rows(options, block, bad_target, target, rare) \
-                                 : run_long_rows(options, block, bad_target, target, rare))
+#define VARIANT(name, target, rare)                                                                      \
+    __attribute__((noinline)) static void name(const gibbs_softmax *options, const gibbs_block *block,   \
+                                               int *bad_target) {                                        \
+        (block->width <= MOST_ACROSS) ? run_short_rows(options, block, bad_target, target, rare)         \
+                                      : run_long_rows(options, block, bad_target, target, rare);         \
+    }
+VARIANT(no_target, GIBBS_NO_TARGET, false)
+VARIANT(labels, GIBBS_LABELS, false)
+VARIANT(rare_labels, GIBBS_LABELS, true)
+VARIANT(probabilities, GIBBS_PROBABILITIES, false)
+VARIANT(rare_probabilities, GIBBS_PROBABILITIES, true)
 
 void TARGET(gibbs_run_softmax)(const gibbs_softmax *options, const gibbs_block *block, int *bad_target) {
     const bool rare = block->order == 2 || block->grad[GIBBS_SCALE] || block->grad[GIBBS_Y];
     if (options->target == GIBBS_NO_TARGET)
-        RUN_FOR(GIBBS_NO_TARGET, false);
+        no_target(options, block, bad_target);
     else if (options->target == GIBBS_LABELS)
-        rare ? RUN_FOR(GIBBS_LABELS, true) : RUN_FOR(GIBBS_LABELS, false);
+        (rare ? rare_labels : labels)(options, block, bad_target);
     else
-        rare ? RUN_FOR(GIBBS_PROBABILITIES, true) : RUN_FOR(GIBBS_PROBABILITIES, false);
+        (rare ? rare_probabilities : probabilities)(options, block, bad_target);
 }
