@@ -98,7 +98,7 @@ def test_probabilities_are_not_taken_for_logits(check):
 @pytest.mark.parametrize("y", [F > 0, RNG.poisson(np.exp(1 + F / 2)), RNG.poisson(10, 240), np.c_[Y, LABELS]])
 def test_densities_are_not_ranked_on_a_few_whole_values(y):
     with pytest.raises(ValueError, match="few whole values"):
-        gibbs.rank_losses(y, 0.0)
+        gibbs.rank_losses(y, 0.0, [NORMAL])
 
 
 @pytest.mark.parametrize(

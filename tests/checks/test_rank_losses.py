@@ -1,6 +1,9 @@
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import gibbs
 
@@ -156,3 +159,124 @@ def test_bad_input_is_reported(change, error, message):
 def test_the_report_warns_of_an_offset_and_of_ties(errors, off_centre, tied):
     text = " ".join(str(gibbs.rank_losses(errors, 0.0, [gibbs.Huber()], rng=0)).split())
     assert ("off centre" in text, "such ties" in text) == (off_centre, tied)
+
+
+def outcomes(kind, n=1500):
+    """y, and its mean."""
+    rng = np.random.default_rng(6)
+    mean, kept = np.exp(1 + rng.normal(size=n) / 2), rng.random(n) > 0.4
+    share = mean / (3 + mean)
+    return {
+        "Gamma": (rng.gamma(4, mean / 4), mean),
+        "LogNormal": (mean * rng.lognormal(-0.32, 0.8, n), mean),
+        "Weibull": (mean * rng.weibull(4, n) / special.gamma(1.25), mean),
+        "Tweedie": (rng.gamma(rng.poisson(mean**0.5), mean**0.5), mean),
+        "Hurdle(LogNormal)": (kept * mean / 0.6 * rng.lognormal(-0.5, 1, n), mean),
+        "Beta": (rng.beta(3 * share, 3 * (1 - share)), share),
+        "NegativeBinomial": (rng.negative_binomial(2, 2 / (2 + 5 * mean)), 5 * mean),
+        "ZeroInflated(Poisson)": (kept * rng.poisson(mean / 0.6), mean),
+        "Poisson": (rng.poisson(40 + 10 * mean), 40 + 10 * mean),
+        "Binomial": (rng.random(n) < share, share),
+    }[kind]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "Gamma",
+        "LogNormal",
+        "Weibull",
+        "Tweedie",
+        "Hurdle(LogNormal)",
+        "Beta",
+        "NegativeBinomial",
+        "ZeroInflated(Poisson)",
+        "Poisson",
+        "Binomial",
+    ],
+)
+def test_the_kind_of_y_picks_the_candidates(kind):
+    y, mean = outcomes(kind)
+    ranking = gibbs.rank_losses(y, mean, cv=2, learn={"Huber": []}, rng=0)
+    assert ranking.failed == {} and ranking.difference[kind] > -0.004
+    assert sum(gap > -0.004 for gap in ranking.difference.values()) <= 3
+    ranking = pickle.loads(pickle.dumps(ranking))
+    assert ranking.given(mean, kind).mean() == pytest.approx(mean, rel=0.1)
+    assert ranking.given(mean, kind).log_prob(y).mean() == pytest.approx(
+        ranking.log_likelihood[kind], abs=0.01
+    )
+    assert "Train with" in str(ranking)
+
+
+def test_models_of_y_and_of_log_y_share_one_scale():
+    y, median = np.exp(1 + ERRORS[:30] / 3), np.full(30, np.e)
+    losses = [gibbs.Normal(), gibbs.LogNormal(), gibbs.Transformed(gibbs.Normal(), np.log)]
+    ranking = gibbs.rank_losses(y, median, losses, cv=30)
+    e = np.log(y) - 1
+    expected = stats.lognorm.logpdf(y, np.sqrt((e @ e - e**2) / 29), scale=np.e).mean()
+    assert [ranking.log_likelihood[name] for name in ("LogNormal", "Transformed")] == pytest.approx(
+        [expected] * 2
+    )
+    assert ranking.shifts == {}
+    with pytest.raises(ValueError, match=r"predictions in \(0, inf\), and f is -1 at index 1"):
+        ranking.given([1.0, -1.0], "LogNormal")
+
+
+def test_predictions_that_no_link_takes():
+    y, mean = outcomes("Tweedie", 200)
+    assert sorted(gibbs.rank_losses(y, mean - 2, cv=2, rng=0).names) == sorted(DEFAULTS)
+    with pytest.raises(ValueError, match=r"Poisson.*needs predictions in \(0, inf\)"):
+        gibbs.rank_losses(y.round(), mean - 2)
+    assert "Hurdle" in gibbs.rank_losses(y, mean, extra=gibbs.Huber(), cv=2, rng=0).failed["Huber"]
+
+
+def test_censored_times():
+    y, mean = outcomes("Weibull")
+    limit = np.random.default_rng(7).uniform(1, 6, len(y))
+    ranking = gibbs.rank_losses(
+        gibbs.Censored(np.minimum(y, limit), np.where(y > limit, np.inf, y)), mean, cv=2, rng=0
+    )
+    assert (ranking.best, ranking.failed) == ("Weibull", {}) and "shift" in str(ranking)
+    assert (ranking.scale, ranking.shifts["Weibull"]) == pytest.approx(
+        (0.25, -special.gammaln(1.25)), abs=0.02
+    )
+
+
+def test_a_spread_that_follows_scale_X():
+    rng = np.random.default_rng(8)
+    Z = pd.DataFrame(rng.normal(size=(1500, 2)), columns=["a", "b"])
+    y, losses = rng.normal(0, np.exp(Z.a / 2)), [gibbs.Normal(), gibbs.StudentT()]
+    assert gibbs.rank_losses(y, 0.0, losses, cv=2, rng=0).pvalue["Normal"] < 0.05
+    ranking = pickle.loads(pickle.dumps(gibbs.rank_losses(y, 0.0, losses, scale_X=Z, cv=2, rng=0)))
+    assert ranking.difference["Normal"] > -0.002 and ranking.scale is None
+    found = ranking.given(0 * y, "Normal", scale_X=Z[["b", "a"]]).std()
+    assert found == pytest.approx(np.exp(Z.a / 2).to_numpy(), rel=0.2)
+    with pytest.raises(ValueError, match="needs scale_X"):
+        ranking.given(y)
+    k = np.exp(1.5 + Z.a / 2).to_numpy()
+    losses = [gibbs.Normal(), gibbs.Gamma(), gibbs.LogNormal()]
+    ranking = gibbs.rank_losses(rng.gamma(k, 2 / k), 2.0, losses, scale_X=Z, cv=2, rng=0)
+    assert ranking.failed == {} and ranking.best == "Gamma"
+    assert ranking.given(2 + 0 * k, scale_X=Z).var() == pytest.approx(4 / k, rel=0.3)
+    assert ranking.given(2 + 0 * k, "LogNormal", scale_X=Z).mean().mean() == pytest.approx(2, rel=0.1)
+
+
+def test_trials_stay_with_their_rows():
+    rng = np.random.default_rng(9)
+    trials, f = rng.integers(1, 20, 200), rng.normal(size=200)
+    y = rng.binomial(trials, special.expit(f))
+    ranking = gibbs.rank_losses(
+        y, f, [gibbs.Binomial(trials), gibbs.ZeroInflated(gibbs.Binomial(trials))], rng=0
+    )
+    assert ranking.failed == {}
+    assert ranking.log_likelihood["Binomial"] == pytest.approx(
+        stats.binom.logpmf(y, trials, special.expit(f)).mean()
+    )
+
+
+def test_many_outputs_have_a_scale_each():
+    errors = np.random.default_rng(10).normal(size=(20, 300)) * np.linspace(0.1, 1, 300)
+    losses = [gibbs.Normal(), gibbs.LogNormal(), gibbs.Mahalanobis()]
+    ranking = gibbs.rank_losses(np.exp(errors), 1.0, losses, cv=2, rng=0)
+    assert ranking.scales["LogNormal"] == pytest.approx(np.sqrt(np.mean(errors**2, axis=0)), rel=1e-6)
+    assert "too few rows" in ranking.failed["Mahalanobis"]

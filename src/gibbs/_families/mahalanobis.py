@@ -13,7 +13,7 @@ from gibbs._base.storage import State, public
 from gibbs._core import as_array
 from gibbs._distribution.distribution import Distribution
 from gibbs._families.base import DeclaredLoss
-from gibbs._families.squared_error import SquaredError
+from gibbs._families.normal import Normal
 from gibbs._model.cholesky import check_factor, factorise, solve_lower
 from gibbs._model.energy import Energy, Results
 from gibbs._model.parameter import (
@@ -101,7 +101,7 @@ class Mahalanobis(DeclaredLoss):
         row, scale = chol[..., j, :], scale[..., j % scale.shape[-1]] if np.ndim(scale) else scale
         largest = np.abs(row).max(axis=-1)
         std = scale * largest * np.sqrt(((row / largest[..., None]) ** 2).sum(axis=-1))
-        return SquaredError().given(f[..., j], scale=2**0.5 * std)
+        return Normal().given(f[..., j], scale=std)
 
     def _with_shape(self, shape: Mapping[str, ArrayLike]) -> Self:
         return type(self)(**shape) if shape else self

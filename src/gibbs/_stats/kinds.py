@@ -34,7 +34,12 @@ def kind_of(y: Observed) -> Kind:
     if zeros:
         # A single zero is no sign of a mass.
         return "zero or positive" if zeros > 1 else "real"
-    return "shares" if low.max() < 1 else "positive"
+    return "shares" if are_shares(low) else "positive"
+
+
+def are_shares(amounts: Array) -> bool:
+    """Near 0 the logit is the log, so tiny amounts need no families of their own."""
+    return bool(0.01 < amounts.max(initial=0) < 1)
 
 
 def exact_values(y: Observed) -> Array:

@@ -3,59 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from gibbs._base.arrays import Array
 from gibbs._distribution.distribution import Loss
 from gibbs._families import (
     absolute_error,
     barron,
+    beta,
+    binary_cross_entropy,
+    binomial,
     epsilon_insensitive,
+    gamma,
     huber,
     log_cosh,
+    log_normal,
     mahalanobis,
+    negative_binomial,
     pinball,
+    poisson,
     power,
     squared_error,
     student_t,
+    tweedie,
+    weibull,
 )
-from gibbs._stats.inputs import gives_masses
+from gibbs._families.combinators.transformed import Transformed
+from gibbs._families.combinators.zeros import Hurdle, ZeroInflated
+from gibbs._model.censored import Censored, Observed
+from gibbs._model.loss import family_of
+from gibbs._stats.inputs import Floats, gives_masses
+from gibbs._stats.kinds import are_shares, exact_values, has_few_whole_values, is_whole, kind_of
 
 Candidates = Mapping[str, Loss] | Iterable[Loss] | Loss
-_FEW_VALUES = 15
 
 
-def read_candidates(
-    losses: Candidates | None,
-    extra: Candidates,
+class Contest(NamedTuple):
+    """Each candidate with its shapes to learn, and the reason for each that cannot take part."""
+
+    candidates: dict[str, tuple[Loss, list[str]]]
+    failed: dict[str, str]
+    # Whether the predictions are in the units of y, so that each candidate's link is still to be applied.
+    in_units: bool
+    # Whether densities meet masses, and so are scored by their probability of rounding to y.
+    rounds: bool
+
+
+def read_losses(
+    losses: Candidates | None, extra: Candidates
+) -> tuple[dict[str, Loss] | None, dict[str, Loss]]:
+    return None if losses is None else _named({}, losses, "losses"), _named({}, extra, "extra")
+
+
+def contest(
+    losses: dict[str, Loss] | None,
+    extra: dict[str, Loss],
     learn: Mapping[str, Iterable[str]] | None,
-    has_outputs: bool,
-) -> dict[str, tuple[Loss, list[str]]]:
-    """Return each candidate and its shapes to learn, by name."""
-    named: dict[str, Loss] = {}
-    _add(named, _defaults(has_outputs) if losses is None else losses, "losses")
-    _add(named, extra, "extra")
+    y: Observed,
+    f: Floats,
+) -> Contest:
+    own = _defaults(y, f) if losses is None else losses
+    named = _named(dict(own), extra, "extra")
     if not named:
         raise ValueError("losses is empty")
     if learn is not None and not isinstance(learn, Mapping):
         raise TypeError(
             f"learn must map a candidate's name to its shapes, as {{'Huber': []}}, not be {learn!r}"
         )
-    shapes = {name: list(loss.shape) for name, loss in named.items()}
+    # Which defaults are tried depends on the data, and a program must run on any.
+    known = (_real(y) if losses is None else {}) | named
+    shapes = {
+        name: [key for key, shape in family_of(loss).shapes.items() if not shape.is_data]
+        for name, loss in named.items()
+    }
     for name, chosen in (learn or {}).items():
-        if name not in named:
+        if name not in known:
             raise ValueError(f"learn names {name!r}, which is not among the candidates {list(named)}")
         shapes[name] = [chosen] if isinstance(chosen, str) else list(chosen)
-        if not set(shapes[name]) <= set(named[name].shape):
-            raise ValueError(f"learn[{name!r}] is {chosen!r}, but its shapes are {list(named[name].shape)}")
-    return {name: (loss, shapes[name]) for name, loss in named.items()}
+        if not set(shapes[name]) <= set(known[name].shape):
+            raise ValueError(f"learn[{name!r}] is {chosen!r}, but its shapes are {list(known[name].shape)}")
+    densities = [family_of(loss) for loss in named.values() if not gives_masses(loss)]
+    # Beside a loss of y − f, the predictions can only be in the units of y.
+    in_units = losses is None or any(family.is_residual for family in densities)
+    rounds = losses is None and len(set(map(gives_masses, own.values()))) == 2
+    failed = {} if rounds else _incomparable(named, own, y)
+    return Contest({name: (loss, shapes[name]) for name, loss in named.items()}, failed, in_units, rounds)
 
 
-def incomparable(losses: Mapping[str, Loss], y: Array) -> dict[str, str]:
+def _incomparable(losses: Mapping[str, Loss], own: Mapping[str, Loss], y: Observed) -> dict[str, str]:
     """Return the candidates of the wrong kind for y, each with the reason to leave it out."""
     densities = [name for name, loss in losses.items() if not gives_masses(loss)]
-    if densities and any(map(_has_few_whole_values, y.reshape(len(y), -1).T)):
+    exact = exact_values(y)
+    if densities and any(map(has_few_whole_values, np.atleast_2d(exact.T))):
         reason = (
             "y has a few whole values, as counts and labels do, and a density wins on those by its spikes. "
             "Pass discrete losses=: Poisson() for log rates, BinaryCrossEntropy() or CrossEntropy() for "
@@ -63,22 +103,52 @@ def incomparable(losses: Mapping[str, Loss], y: Array) -> dict[str, str]:
         )
         return dict.fromkeys(densities, reason)
     reason = (
-        "it gives probabilities, which cannot be compared with the densities of the other losses. "
+        "probabilities cannot be compared with densities, and the other losses are of the other kind. "
         "Pass losses= of one kind: support=Integers(0) makes a real loss discrete"
     )
-    return {name: reason for name in losses if densities and name not in densities}
+    if not exact.size:
+        return {}
+    if all(map(gives_masses, own.values())):
+        return dict.fromkeys(densities, reason)
+    failed = {name: reason for name in losses if name not in densities}
+    atoms = [name for name in densities if family_of(losses[name]).has_atom]
+    if atoms and not exact.all():
+        reason = "its density at 0 cannot be compared with the others' probability of 0: put it in a Hurdle"
+        failed |= {name: reason for name in densities if name not in atoms}
+    return failed
 
 
-def _has_few_whole_values(y: Array) -> bool:
-    """Whole numbers that spread wider, as prices do, are a measurement that a density describes well."""
-    if any(np.any(part % 1) for part in (y[:100], y)):
-        return False
-    counts = np.sort(np.unique(y, return_counts=True)[1])
-    return 2 * len(counts) <= len(y) and counts[-_FEW_VALUES:].sum() >= 0.9 * len(y)
+def _defaults(y: Observed, f: Floats) -> dict[str, Loss]:
+    kind, exact = kind_of(y), exact_values(y)
+    counts: list[Loss] = [poisson.Poisson(), negative_binomial.NegativeBinomial()]
+    amounts: list[Loss] = [gamma.Gamma(), log_normal.LogNormal(), weibull.Weibull()]
+    if kind == "binary":
+        return _named({}, [binary_cross_entropy.BinaryCrossEntropy(), binomial.Binomial()], "")
+    if kind == "counts":
+        zeros = _around(ZeroInflated, counts) | _around(Hurdle, counts[1:])
+        return _named({}, counts, "") | ({} if exact.all() else zeros)
+    # A model that predicts 0 or less takes y for a real number.
+    if kind == "real" or f.min() <= 0:
+        return _real(y)
+    if kind != "positive" and are_shares(exact) and f.max() < 1:
+        amounts.append(beta.Beta())
+    if kind == "zero or positive":
+        return {"Tweedie": tweedie.Tweedie(), **_around(Hurdle, amounts)}
+    named = _named(_real(y), amounts, "") | {"StudentT of log y": Transformed(student_t.StudentT(), np.log)}
+    if kind == "shares" and f.max() < 1:
+        named["SquaredError of logit y"] = Transformed(
+            squared_error.SquaredError(), lambda y: np.log(y / (1 - y))
+        )  # type: ignore[operator]
+    # Whole numbers far from 0 may be counts or measurements.
+    return _named(named, counts, "") if exact is y and exact.ndim == 1 and is_whole(exact) else named
 
 
-def _defaults(has_outputs: bool) -> list[Loss]:
-    scalar: list[Loss] = [
+def _around(combinator: type[Hurdle | ZeroInflated], losses: list[Loss]) -> dict[str, Loss]:
+    return {f"{combinator.__name__}({type(loss).__name__})": combinator(loss) for loss in losses}
+
+
+def _real(y: Observed) -> dict[str, Loss]:
+    losses: list[Loss] = [
         squared_error.SquaredError(),
         absolute_error.AbsoluteError(),
         huber.Huber(),
@@ -89,10 +159,14 @@ def _defaults(has_outputs: bool) -> list[Loss]:
         power.Power(),
         barron.Barron(),
     ]
-    return [*scalar, mahalanobis.Mahalanobis()] if has_outputs else scalar
+    if isinstance(y, Censored):
+        losses = [squared_error.SquaredError(), log_cosh.LogCosh(), student_t.StudentT()]
+    elif y.ndim == 2 and y.shape[1] > 1:
+        losses.append(mahalanobis.Mahalanobis())
+    return _named({}, losses, "")
 
 
-def _add(named: dict[str, Loss], losses: Candidates, argument: str) -> None:
+def _named(named: dict[str, Loss], losses: Candidates, argument: str) -> dict[str, Loss]:
     listed = losses if isinstance(losses, Iterable) else [losses]
     pairs = losses.items() if isinstance(losses, Mapping) else [(type(one).__name__, one) for one in listed]
     for name, loss in pairs:
@@ -103,3 +177,4 @@ def _add(named: dict[str, Loss], losses: Candidates, argument: str) -> None:
             count += 1
             unique = f"{name} {count}"
         named[unique] = loss
+    return named

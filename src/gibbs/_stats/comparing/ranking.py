@@ -2,37 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._base.arrays import Values
+from gibbs._base.deferred import adapter_of, is_deferred
+from gibbs._base.labels import Labels
 from gibbs._base.storage import State, public
-from gibbs._distribution.distribution import Distribution, Loss
+from gibbs._distribution.distribution import Distribution, Loss, with_labels
+from gibbs._distribution.likelihood import batch_of, labels_of
 from gibbs._model.loss import family_of
 from gibbs._stats import plots
-from gibbs._stats.inputs import Floats, Indices, gives_masses
+from gibbs._stats.inputs import Floats, Indices, as_floats, gives_masses
 from gibbs._stats.predictions import with_outputs
 from gibbs._stats.report import Report, Table, number
 from gibbs._stats.result import Canvas
 
+from .candidate_fit import Fitted, on_link
 from .comparison import Comparison
 
 _SAME_DENSITY = 1e-6  # nats in every row
-
-
-class Fitted(NamedTuple):
-    """A candidate as fitted to all the rows, and each row's log-probability under a fit to others.
-
-    The field names are part of the pickle format.
-    """
-
-    loss: Loss
-    scale: Values | None
-    parameters: int
-    log_prob: Floats
 
 
 @public
@@ -46,9 +38,12 @@ class Ranking(Comparison):
     loss : Loss
         The best loss, with its shapes fitted to all the rows.
     scale : float or ndarray
-        Its scale, or None if it has none.
+        Its scale, or None if it has none or if that follows ``scale_X``.
     losses, scales : dict
         The same for every candidate that was fitted, by name.
+    shifts : dict of name to float
+        For a candidate whose f is not the link of its mean, what is added to the link of the predictions, if
+        they plainly are not of its own centre. It counts as a parameter.
     failed : dict of name to str
         The candidates that could not be fitted, each with the reason.
     """
@@ -64,6 +59,7 @@ class Ranking(Comparison):
         y: Floats,
         f: Floats,
         outputs: Mapping[str, list[str]] | None = None,
+        linked: Sequence[str] = (),
     ) -> None:
         # Several families contain the normal. Where they land on it, rounding, and so the units of y, must
         # not decide their order: they tie, and the one with fewer parameters goes first.
@@ -75,25 +71,54 @@ class Ranking(Comparison):
         self.losses = {name: fitted[name].loss for name in self.names}
         self.scales = {name: fitted[name].scale for name in self.names}
         self.loss, self.scale = self.losses[self.best], self.scales[self.best]
+        self.shifts = {name: one.shift for name, one in fitted.items() if one.shift is not None}
         self.failed = failed
+        self._fitted = {name: one._replace(log_prob=np.empty(0)) for name, one in fitted.items()}
+        self._linked = [name for name in linked if not family_of(self.losses[name]).predicts_y]
         self._parameters = {name: fitted[name].parameters for name in self.names}
         self._y, self._f, self._outputs = y, f, dict(outputs or {})
 
-    def given(self, f: ArrayLike, name: str | None = None) -> Distribution:
-        """Return the Distribution of y given predictions ``f``, under the best loss or the one named."""
+    def given(
+        self, f: ArrayLike, name: str | None = None, *, scale_X: ArrayLike | None = None, **shape: ArrayLike
+    ) -> Distribution:
+        """Return the Distribution of y under the best loss or the one named.
+
+        ``f`` and ``scale_X`` are read as they were by `rank_losses`, and ``shape`` is as in `Loss.given`.
+        """
         name = self.best if name is None else name
         self._require_names(name)
-        loss, scale = self.losses[name], self.scales[name]
-        by_output = self._y.ndim == 2 and family_of(loss).is_scalar
-        p = loss.given(f, scale=1.0 if scale is None else scale, event_ndim=int(by_output))
-        return with_outputs(p, self._outputs)
+        if (scale_X is not None) != any(one.model for one in self._fitted.values()):
+            raise ValueError(
+                "this ranking " + ("needs scale_X for the new rows" if scale_X is None else "has no scale_X")
+            )
+        family, labels = family_of(self.losses[name]), Labels()
+        by_output = int(self._y.ndim == 2 and family.is_scalar)
+        if name in self._linked:
+            labels = family.labelled(labels, by_output, {"f": f})
+            Labels().check(f=f, scale_X=scale_X)
+            link = partial(on_link, family)
+            f = (
+                adapter_of(f).read("f", f).map_blocks(link, dtype=float)
+                if is_deferred(f)
+                else link(as_floats(f, "f"))
+            )
+        p = self._fitted[name].given(f, scale_X, **shape)
+        p = type(p)(p.loss, batch_of(p).args, by_output, labels_of(p))
+        if by_output > np.ndim(batch_of(p).args[0]):
+            raise ValueError(f"f needs a last axis for the {self._y.shape[1]} outputs")
+        return with_outputs(with_labels(p, labels), self._outputs)
 
     def _arguments(self) -> State:
         fitted = [
-            [name, Fitted(self.losses[name], self.scales[name], self._parameters[name], scores.rows)]
-            for name, scores in self._scores.items()
+            [name, self._fitted[name]._replace(log_prob=own.rows)] for name, own in self._scores.items()
         ]
-        rows = {"groups": self._groups, "rows": self._rows, "y": self._y, "f": self._f}
+        rows = {
+            "groups": self._groups,
+            "rows": self._rows,
+            "y": self._y,
+            "f": self._f,
+            "linked": self._linked,
+        }
         return {"fitted": fitted, "failed": list(self.failed.items()), "outputs": self._outputs, **rows}
 
     def _restore(self, arguments: State) -> None:
@@ -129,7 +154,14 @@ class Ranking(Comparison):
 
     def _recommendation(self) -> str:
         scale = "" if self.scale is None else f" at scale {_short(self.scale)}"
-        text = f"Train with {self.best}({_shapes(self.loss)}){scale}: these are .loss and .scale."
+        shapes = _shapes(self.loss)
+        called = (
+            f"{self.best}({shapes})" if self.best.isidentifier() else self.best + f", {shapes}" * bool(shapes)
+        )
+        text = f"Train with {called}{scale}: {'these are .loss and .scale' if scale else 'this is .loss'}."
+        if self.best in self._linked:
+            shift = f", plus {_short(self.shifts[self.best])}" if self.best in self.shifts else ""
+            text += f" Its f is the link of these predictions{shift}, which .given() applies."
         tied = self._tied_with_best()
         if tied:
             text += f" These rows cannot tell it from {', '.join(tied)}."
@@ -140,7 +172,12 @@ class Ranking(Comparison):
 
     def _cautions(self) -> list[str]:
         """Faults of the errors that a shape can exploit, and so win for the wrong reason."""
-        if not family_of(self.loss).is_location_scale:
+        if self.best in self.shifts:
+            return [
+                f"The shift lets the predictions be the mean of {self.best}, but it also absorbs any bias. "
+                "If they are biased, correct that and rank again."
+            ]
+        if not family_of(self.loss).is_location_scale or not len(self._y):
             return []
         errors = (self._y - self._f).reshape(len(self._y), -1)
         notes = []
@@ -154,6 +191,8 @@ class Ranking(Comparison):
                 "and shapes absorb that. Unless the model is meant to predict a quantile or a mode, correct "
                 "its offset and rank again."
             )
+        if self._y.min() >= 0 >= self._f.min():
+            notes.append("y is never negative, but the families for amounts need predictions above 0.")
         values, counts = np.unique(errors, return_counts=True)
         if counts.max() >= max(10, errors.size / 20):
             notes.append(
@@ -164,7 +203,9 @@ class Ranking(Comparison):
         return notes
 
     def _draw(self, figure: Canvas) -> None:
-        if self._y.ndim == 2 or gives_masses(self.loss):  # no single density of y - f to draw
+        has_masses = any(gives_masses(loss) or family_of(loss).has_atom for loss in self.losses.values())
+        is_modelled = any(one.model for one in self._fitted.values())
+        if self._y.ndim == 2 or not len(self._y) or has_masses or is_modelled:  # no one density of y - f
             super()._draw(figure)
             return
         left, right = figure.subplots(1, 2)

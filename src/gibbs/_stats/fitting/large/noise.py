@@ -18,9 +18,9 @@ _MOST_TURNS = 50
 
 def has_many_outputs(options: Options, block: Block) -> bool:
     """Whether each of many outputs has a scale to learn, and they share nothing but shapes."""
-    is_plain = family_of(options.loss).is_location_scale and not any(
-        map(np.ndim, options.loss.shape.values())
-    )
+    family = family_of(options.loss)
+    has_scales = family.is_scalar and family.has_scale and not family.has_logits
+    is_plain = has_scales and not any(map(np.ndim, options.loss.shape.values()))
     is_wide = block.y.ndim == 2 and block.y.shape[1] > OUTPUTS_AT_ONCE
     return is_plain and is_wide and options.scale is None and block.arrays().keys() <= {"y", "f", "weights"}
 
@@ -42,9 +42,12 @@ def noise_record(options: Options, block: Block) -> Record:
         scale = np.hstack([np.asarray(part.scale) for part in parts])
         if is_settled:
             break
-        # One more scale for all outputs takes up what the shapes would otherwise drag the others through.
-        pooled = Block(((block.y - block["f"]) / scale).ravel(), f=np.zeros(n * width), weights=weights)
-        shared = _at_once(dataclasses.replace(fixed, learn=options.learn), pooled)
+        if family_of(loss).is_location_scale:
+            # One more scale for all outputs takes up what the shapes would otherwise drag the others through.
+            pooled = Block(((block.y - block["f"]) / scale).ravel(), f=np.zeros(n * width), weights=weights)
+            shared = _at_once(dataclasses.replace(fixed, learn=options.learn), pooled)
+        else:
+            shared = _at_once(dataclasses.replace(fixed, learn=options.learn, scale=scale), block)
         is_settled = np.allclose(
             np.hstack([*shared.loss.shape.values()]), np.hstack([*loss.shape.values()]), rtol=1e-7, atol=0
         )
