@@ -274,6 +274,13 @@ def test_trials_stay_with_their_rows():
     )
 
 
+def test_a_flat_top_of_several_outputs_is_near_its_maximum():
+    loss, scale = gibbs.EpsilonInsensitive(1.5), np.arange(1.0, 7)
+    y = loss.given(np.zeros((2000, 6)), scale=scale).sample(rng=0)
+    ranking = gibbs.rank_losses(y, 0.0, gibbs.EpsilonInsensitive(), cv=2, rng=0)
+    assert (ranking.loss.epsilon, *ranking.scale) == pytest.approx((1.5, *scale), rel=0.08)
+
+
 def test_many_outputs_have_a_scale_each():
     errors = np.random.default_rng(10).normal(size=(20, 300)) * np.linspace(0.1, 1, 300)
     losses = [gibbs.Normal(), gibbs.LogNormal(), gibbs.Mahalanobis()]

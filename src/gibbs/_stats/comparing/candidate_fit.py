@@ -25,6 +25,8 @@ from gibbs._stats.kinds import spread_parameter
 
 # With more outputs than this, a shift for each would cost more than all else.
 _MOST_SHIFTS = 32
+# So would the search among a flat top's kinks. Scales in proportion to the mean errors need only one sort.
+_MOST_FLAT_TOPS = 4
 
 
 class Fitted(NamedTuple):
@@ -150,6 +152,16 @@ def _fit(loss: Loss, learn: list[str], rows: Rows, is_shifted: bool) -> tuple[Fi
             raise ValueError(f"too few rows: {len(errors)} cannot determine the covariance of {k} outputs")
         loss = with_shape(loss, **{learn[0]: factorise(errors.T @ errors / len(errors))})
         return Fitted(loss, 1.0, k * (k + 1) // 2, blank), math.nan
+    if (
+        family.formulas.flat_width
+        and isinstance(y, np.ndarray)
+        and y[0].size > _MOST_FLAT_TOPS
+        and not spread
+    ):
+        unit = np.abs(y - f).mean(axis=0)
+        if unit.all():
+            found = fit_noise(loss, ((y - f) / unit).ravel(), 0.0, learn=learn)
+            return Fitted(found.loss, found.scale * unit, len(unit) + len(learn), blank), math.nan
     if is_shifted:
         found = fit(loss, np.empty((len(y), 0)), y, offset=f, learn=learn, **spread)
     else:

@@ -32,6 +32,7 @@ from gibbs._families import (
 from gibbs._families.combinators.transformed import Transformed
 from gibbs._families.combinators.zeros import Hurdle, ZeroInflated
 from gibbs._model.censored import Censored, Observed
+from gibbs._model.family import Family
 from gibbs._model.loss import family_of
 from gibbs._stats.inputs import Floats, gives_masses
 from gibbs._stats.kinds import are_shares, exact_values, has_few_whole_values, is_whole, kind_of
@@ -54,6 +55,12 @@ def read_losses(
     losses: Candidates | None, extra: Candidates
 ) -> tuple[dict[str, Loss] | None, dict[str, Loss]]:
     return None if losses is None else _named({}, losses, "losses"), _named({}, extra, "extra")
+
+
+def layout(losses: list[Loss]) -> Family:
+    """The family that says which axes of y and f are the rows."""
+    families = map(family_of, losses or [squared_error.SquaredError()])
+    return min(families, key=lambda family: (family.has_classes, family.is_scalar))
 
 
 def contest(

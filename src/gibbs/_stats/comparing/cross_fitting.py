@@ -11,10 +11,8 @@ from numpy.typing import ArrayLike
 from gibbs._base.arrays import Seed
 from gibbs._base.errors import ConvergenceWarning
 from gibbs._base.frames import column_names
-from gibbs._families.squared_error import SquaredError
 from gibbs._model.censored import Censored, Observed, Outcome, ends, mapped
 from gibbs._model.family import Family
-from gibbs._model.loss import family_of
 from gibbs._stats.fitting.arguments.inputs import as_matrix
 from gibbs._stats.inputs import (
     Floats,
@@ -31,7 +29,7 @@ from gibbs._stats.inputs import (
 from gibbs._stats.predictions import as_rows, label_rows
 
 from .candidate_fit import Fitted, Folds, Rows, cross_fit
-from .candidates import Candidates, contest, read_losses
+from .candidates import Candidates, contest, layout, read_losses
 from .folds import assign_folds
 from .ranking import Ranking
 
@@ -97,8 +95,7 @@ def rank_losses(
     labels = label_rows(y, f=f, groups=groups, scale_X=scale_X)
     outputs = {name: names for name, data in (("y", y), ("f", f)) if (names := column_names(data))}
     y, f, (own, added) = as_outcomes(y), as_floats(f, "f"), read_losses(losses, extra)
-    families = [family_of(loss) for loss in [*(own or {"": SquaredError()}).values(), *added.values()]]
-    family = min(families, key=lambda family: (family.has_classes, family.is_scalar))
+    family = layout([*(own or {}).values(), *added.values()])
     rows = as_rows(family, ends(y)[0], f, **({} if groups is None else {"groups": np.asarray(groups)}))
     with labels.naming_columns():
         y, f = _checked_rows(family, mapped(y, lambda x: x.reshape(rows["y"].shape)), rows["f"])
