@@ -39,6 +39,8 @@ class Censored(Pickled, Composite):
     array([0.1839, 0.0677, 0.8161])
     """
 
+    _low: Array
+    _high: Array
     # Tensors stay on their device, and in any graph, until their values are needed.
     _held: tuple[ArrayLike, ArrayLike] | None = None
 

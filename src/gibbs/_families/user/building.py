@@ -19,7 +19,7 @@ from gibbs._expr.graph import SHAPE, F
 from gibbs._expr.symbol import UnknownCallError, UntraceableError
 from gibbs._expr.tracing import trace, tracer_of
 from gibbs._families.user.breakpoints import Breakpoints, parameters_of
-from gibbs._families.user.losses import COUPLES, Bounds, GeneralUserLoss, NormLoss, UserLoss
+from gibbs._families.user.losses import COUPLES, Bounds, GeneralUserLoss, UserLoss
 from gibbs._model.parameter import Parameter
 from gibbs._model.support import LINE, Finite, Support, read_support
 
@@ -100,7 +100,7 @@ def _restored(kind: type[_Loss], record: State) -> _Loss:
         shape, support = _checked_shape(record["shape"]), read_support(record["support"])
         bounds = _checked_bounds(record["bounds"], shape)
         points = Breakpoints.restored(record["breakpoints"], shape, has_f)
-        if kind is NormLoss and support != LINE:
+        if kind._constructor == "from_norm" and support != LINE:
             raise TypeError("a loss of the norm has no support")
         if callable(record.get("function")):
             return kind(_untraced(record["function"], has_f, shape, support), shape, bounds, points, support)

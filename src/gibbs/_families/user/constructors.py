@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from gibbs._base.storage import public
 from gibbs._families.user.building import build, with_log_z
-from gibbs._families.user.losses import GeneralUserLoss, NormLoss, ResidualUserLoss
+from gibbs._families.user.losses import GeneralUserLoss, ResidualUserLoss
+from gibbs._families.user.norm import NormLoss
 from gibbs._model.loss import keeping_labels
 
 if TYPE_CHECKING:

@@ -12,15 +12,15 @@ import numpy as np
 from gibbs._backends.formula import Formula
 from gibbs._base.arrays import Values
 from gibbs._base.storage import FORMAT, State
-from gibbs._distribution.distribution import Distribution, Loss
+from gibbs._distribution.distribution import Loss
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SHAPE
 from gibbs._families.base import ScalarLoss
 from gibbs._families.user.breakpoints import Breakpoints
-from gibbs._families.user.energy import NormEnergy, UserEnergy
+from gibbs._families.user.energy import UserEnergy
 from gibbs._model.family import Family
-from gibbs._model.parameter import IDENTITY, SCALE, VECTOR_F, F, Link, Parameter
-from gibbs._model.support import Support, Vectors, as_argument
+from gibbs._model.parameter import IDENTITY, SCALE, F, Link, Parameter
+from gibbs._model.support import Support, as_argument
 
 if TYPE_CHECKING:
     from gibbs._families.user.untraced import Untraced
@@ -126,19 +126,3 @@ class GeneralUserLoss(UserLoss, ScalarLoss):
         self._log_z = log_z
         self._family = dataclasses.replace(self._family, claimed_log_z=Formula(log_z, False))
         return self
-
-
-class NormLoss(UserLoss):
-    _constructor, _variables = "from_norm", ("r",)
-
-    def _family_on(self, support: Support, shapes: list[Parameter]) -> Family:
-        parameters = (VECTOR_F, SCALE._replace(per_sample=True), *shapes)
-        energy = NormEnergy(self._definition, self._points, shapes)
-        return Family(self._constructor, Vectors(), parameters, energy, radial=energy.radial)
-
-    def _coordinate(self, args: tuple[Values, ...], j: int) -> Distribution:
-        from gibbs._families.user.marginal import coordinate_loss
-
-        f, scale, *shapes = args
-        shape = dict(zip(self._shape, shapes, strict=True))
-        return coordinate_loss(self, np.shape(f)[-1]).given(f[..., j], scale=scale, **shape)  # type: ignore[index, arg-type]

@@ -5,24 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from functools import lru_cache, reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gibbs._algorithms.composition.members import applied
 from gibbs._base.arrays import Array, Values
+from gibbs._base.frames import Data
 from gibbs._distribution.distribution import Loss
 from gibbs._families.user.breakpoints import Breakpoints
+from gibbs._families.user.building import build
 from gibbs._families.user.calling import Caller
-from gibbs._families.user.constructors import from_loss, from_residual
-from gibbs._families.user.losses import ResidualUserLoss
+from gibbs._families.user.losses import GeneralUserLoss, ResidualUserLoss, UserLoss
 from gibbs._families.user.untraced import Untraced
 from gibbs._model.loss import family_of
 from gibbs._model.support import LINE
-
-if TYPE_CHECKING:
-    from gibbs._families.user.losses import NormLoss
-
 
 # Where ρ is as high and steep as the first, its rounding spoils the integral, and Laplace's method is good to
 # 1e-12 of it. One that is neither at the second is a multiple of log u.
@@ -30,12 +26,12 @@ _HIGH, _FAR = 1e7, 1e50
 
 
 @lru_cache(32)
-def coordinate_loss(loss: NormLoss, dimension: int) -> Loss:
+def coordinate_loss(loss: UserLoss, dimension: int) -> Loss:
     if family_of(loss).energy.formula is None:
         raise TypeError(f"marginal integrates fn at every point, so it needs one that compiles; got {loss!r}")
     coordinate, shape = _Coordinate(loss, dimension), loss.shape
     if dimension == 1:
-        return from_residual(lambda u, **shape: coordinate.rho(np.abs(u), shape), **shape)  # type: ignore[arg-type]
+        return build(ResidualUserLoss, lambda u, **own: coordinate.rho(np.abs(u), own), None, (), None, shape)
     samples = np.array(np.broadcast_arrays([0.6, 0.3, 0.9], *(np.ravel(x)[0] for x in shape.values())), float)
     definition = Untraced(coordinate, True, Caller(coordinate, tuple(shape), samples))
     return ResidualUserLoss(definition, shape, loss._limited(), Breakpoints(function=coordinate.kinks), LINE)
@@ -44,7 +40,7 @@ def coordinate_loss(loss: NormLoss, dimension: int) -> Loss:
 class _Coordinate:
     """−log ∫ exp(−ρ(√(u² + s²))) sᵏ⁻² ds, where s is the length of the other coordinates."""
 
-    def __init__(self, loss: NormLoss, dimension: int) -> None:
+    def __init__(self, loss: UserLoss, dimension: int) -> None:
         self.loss, self.dimension = loss, dimension
 
     def rho(self, r: Array, shape: Mapping[str, Values]) -> Array:
@@ -56,7 +52,7 @@ class _Coordinate:
         radii = family_of(self.loss).energy.breakpoints(0.0, shape)
         return [0.0, *(sign * r for r in radii for sign in (-1, 1))]
 
-    def __call__(self, u: Array, **shape: Array) -> Array:
+    def __call__(self, u: Array, **shape: Data) -> Array:
         size, half = np.abs(u), (self.dimension - 1) / 2
         near, energy = np.minimum(size, _FAR), self.rho(size, shape)
         rise = (self.rho(size * (1 + 1e-6), shape) - energy) * 1e6
@@ -73,7 +69,7 @@ class _Coordinate:
 
 
 @lru_cache(32)
-def _others(loss: NormLoss, dimension: int) -> Loss:
+def _others(loss: UserLoss, dimension: int) -> Loss:
     coordinate = _Coordinate(loss, dimension)
 
     def energy(s: Array, u: Array, **shape: Array) -> Array:
@@ -83,4 +79,4 @@ def _others(loss: NormLoss, dimension: int) -> Loss:
         return [np.sqrt(max(r * r - u * u, 0)) for r in coordinate.kinks(**shape)[2::2]]
 
     points = kinks if family_of(loss).energy.may_have_breakpoints else ()
-    return from_loss(energy, support=(0, np.inf), breakpoints=points, **loss.shape)  # type: ignore[arg-type]
+    return build(GeneralUserLoss, energy, (0, np.inf), points, None, loss.shape)

@@ -145,7 +145,7 @@ def _defaults(y: Observed, f: Floats) -> dict[str, Loss]:
     if kind == "shares" and f.max() < 1:
         named["SquaredError of logit y"] = Transformed(
             squared_error.SquaredError(), lambda y: np.log(y / (1 - y))
-        )  # type: ignore[operator]
+        )
     # Whole numbers far from 0 may be counts or measurements.
     return _named(named, counts, "") if exact is y and exact.ndim == 1 and is_whole(exact) else named
 

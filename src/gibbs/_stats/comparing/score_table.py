@@ -110,8 +110,8 @@ def _common_densities(
     parts: Mapping[str, list[ArrayLike]], runs: Mapping[str, Floats], rows: Indices | None
 ) -> Indices | None:
     """Return how many densities each row has, if a cross-validation says and no model contradicts it."""
-    known = [(name, getattr(run, "_densities", None)) for name, own in parts.items() for run in own]
-    known = [(name, counts) for name, counts in known if counts is not None]
+    found = ((name, getattr(run, "_densities", None)) for name, own in parts.items() for run in own)
+    known = [(name, counts) for name, counts in found if counts is not None]
     if rows is None or not known:
         return None
     first, counts = known[0]

@@ -40,7 +40,7 @@ from .residuals import quantile_residuals
 _IMPUTATIONS = 10
 
 
-def diagnose(p: Distribution | Data, y: Outcome, *, by: By = None, rng: Seed = None) -> Diagnosis:
+def diagnose(p: Data, y: Outcome, *, by: By = None, rng: Seed = None) -> Diagnosis:
     """Check whether held-out outcomes follow the distribution that a model gives them.
 
     If they do, ``cdf(y)`` is uniform, overall and within any group of the inputs. The rows are taken to be
@@ -72,7 +72,7 @@ def diagnose(p: Distribution | Data, y: Outcome, *, by: By = None, rng: Seed = N
     True
     """
     if type(p).__name__ == "multivariate_normal_frozen":
-        p = Mahalanobis(p.cov).given(p.mean)  # type: ignore[union-attr]
+        p = Mahalanobis(p.cov).given(p.mean)
     outcomes = as_outcomes(y)
     if isinstance(p, Distribution):
         batch, name = batch_of(p), type(p.loss).__name__
