@@ -10,14 +10,25 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
 
 nav:
-  - Start: [index.md, installing.md, tutorial.md, conventions.md]
-  - Losses: [families.md, losses.md, custom-losses.md, gallery.md, supports.md]
-  - log Z: [integration.md, several-dimensions.md]
-  - Distributions: [distributions.md, moments.md, information.md]
-  - Statistics: [fitting.md, formulas.md, inference.md, diagnostics.md, comparing-models.md, conformal.md]
-  - Frameworks: [pytorch.md, jax.md, scikit-learn.md, boosted-distributions.md, boosting.md, dask.md]
-  - Inside: [performance.md, architecture.md]
-  - api.md
+  - Start: [index.md, installing.md, tutorial.md]
+  - Check my network's loss: [diagnostics.md, comparing-models.md]
+  - Pick a family: [families.md, losses.md]
+  - Fit and test: [fitting.md, formulas.md, inference.md, scikit-learn.md, dask.md]
+  - Boost a distribution: [boosted-distributions.md, boosting.md, conformal.md]
+  - Train on a device: [pytorch.md, jax.md]
+  - Write my own loss: [custom-losses.md, supports.md, gallery.md]
+  - Reference:
+      - api.md
+      - conventions.md
+      - distributions.md
+      - moments.md
+      - information.md
+      - methods.md
+      - integration.md
+      - several-dimensions.md
+      - simulations.md
+      - performance.md
+      - architecture.md
 
 validation:
   anchors: warn

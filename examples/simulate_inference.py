@@ -3,7 +3,7 @@
 Usage: python examples/simulate_inference.py [repeats]
 
 Each data set has an intercept and three columns, of which the last two have no effect. A Wald test of one
-coefficient rejects just when its interval misses the truth. It prints the tables of docs/inference.md.
+coefficient rejects just when its interval misses the truth. It prints the tables of docs/simulations.md.
 """
 
 import sys
