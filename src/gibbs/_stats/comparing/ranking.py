@@ -43,7 +43,8 @@ class Ranking(Comparison):
         The same for every candidate that was fitted, by name.
     shifts : dict of name to float
         For a candidate whose f is not the link of its mean, what is added to the link of the predictions, if
-        they plainly are not of its own centre. It counts as a parameter.
+        they plainly are not of its own centre. It counts as a parameter, and is learned if it gains more
+        than log n nats, for up to 32 outputs.
     failed : dict of name to str
         The candidates that could not be fitted, each with the reason.
     """

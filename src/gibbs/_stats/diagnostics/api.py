@@ -55,6 +55,8 @@ def diagnose(p: Data, y: Outcome, *, by: By = None, rng: Seed = None) -> Diagnos
     by : array_like, dict or data frame, optional
         A group label or a continuous covariate for each row, or several as columns. It must not be computed
         from ``y``. By default the prediction, and the scale if each row has its own; ``{}`` for none.
+        Numbers go into 2 to 10 bins of equal count, unless they have at most 10 values, or are integers with
+        5 rows or more for each.
     rng : int or numpy.random.Generator, optional
         Randomises the transform within a mass: a count, a class, a mass at 0 or a censored range.
 

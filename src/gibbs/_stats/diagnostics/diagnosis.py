@@ -51,7 +51,8 @@ class Diagnosis(Result):
         For classes, the predicted and observed frequency in bins of equal count: of class 1 where there are
         two classes, else of the likeliest class.
     calibration_error : float
-        For classes, the mean absolute gap between those two frequencies.
+        For classes, the mean absolute gap between those two frequencies. It is above 0 by chance even for a
+        perfect model, so judge it by its p-value.
     """
 
     def __init__(

@@ -431,7 +431,11 @@ class Fit:
     def diagnose(
         self, *, by: ArrayLike | None = None, n_resamples: int = 199, rng: Seed = None, progress: bool = False
     ) -> Diagnosis:
-        """`gibbs.diagnose` on the training rows, with a parametric bootstrap to allow for the estimation."""
+        """`gibbs.diagnose` on the training rows, with a parametric bootstrap to allow for the estimation.
+
+        No p-value is below 1 / (``n_resamples`` + 1), and weights must be frequencies. Resamples with no
+        maximum are left out; if fewer than 20 or than a quarter remain, it raises `NoMaximumError`.
+        """
         from gibbs._stats.diagnostics import check_by, diagnose_estimated  # slow to load
 
         problem = self._evidence.solution().problem
