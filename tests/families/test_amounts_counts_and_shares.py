@@ -285,7 +285,8 @@ def test_trials_are_data():
     assert_allclose([p.log_mass(1, 9), p.log_sf(1)], [[-inf, log(1 / 4), log(26 / 32)]] * 2)
     for q in p, gibbs.ZeroInflated(p.loss).given(0.0):
         assert_array_equal([q.isf(0.0), q.isf(1e-300)], [[0, 2, 5]] * 2)
-    assert gibbs.kl_divergence(gibbs.Poisson().given(-3.0), gibbs.Binomial(50).given(-7.0)) == inf
+    for model in gibbs.Binomial(50), gibbs.Hurdle(gibbs.Binomial(50)), gibbs.Mixture(gibbs.Binomial(50)):
+        assert np.all(gibbs.kl_divergence(gibbs.Poisson().given(-3.0), model.given([-7.0, -6.0])) == inf)
     assert_array_equal(np.isinf(gibbs.kl_divergence(p, gibbs.Binomial(2).given(1.0))), [False, False, True])
 
 

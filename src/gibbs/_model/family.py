@@ -204,11 +204,15 @@ class Family:
 
     @lru_cache(256)  # noqa: B019
     def on(self, support: Support) -> Family:
-        """The same energy on another support, where no formula holds."""
+        """The same energy on another support, where no formula holds but that for its wall."""
         if support == self.support:
             return self
         return dataclasses.replace(
-            self, support=support, formulas=Formulas(), has_log_z=False, claimed_log_z=None
+            self,
+            support=support,
+            formulas=Formulas(highest=self.formulas.highest),
+            has_log_z=False,
+            claimed_log_z=None,
         )
 
 

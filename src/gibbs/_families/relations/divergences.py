@@ -166,9 +166,7 @@ def _of_mixtures(quantity: int, q: MixtureLaw, p: MixtureLaw, shape: tuple[int, 
         def gap(y: Array, index: Array, log_q: Array) -> Array:
             return (log_q if quantity == KL else 0) - other.log_prob(y, index)
 
-        if support.is_discrete:
-            return own.mean_of(gap, index)
-        # The integrator passes over infinite values, so p's ends are asked for.
+        # A sum stops where q is negligible and an integral passes over infinities, so p's ends are asked for.
         ends = [other.quantile(np.zeros(len(index)), index, upper) for upper in (False, True)]
         escapes = np.maximum(
             own.log_tail(np.nextafter(ends[0], -np.inf), index, False), own.log_tail(ends[1], index, True)
@@ -177,7 +175,8 @@ def _of_mixtures(quantity: int, q: MixtureLaw, p: MixtureLaw, shape: tuple[int, 
             escapes = np.maximum(escapes, own.log_prob(np.zeros(len(index)), index))
         values, kept = np.full(len(index), np.inf), index[~(escapes > -np.inf)]
         if len(kept):
-            values[~(escapes > -np.inf)] = own.mean_of(gap, kept, other.landmarks(kept))
+            cuts = () if support.is_discrete else (other.landmarks(kept),)
+            values[~(escapes > -np.inf)] = own.mean_of(gap, kept, *cuts)
         return values
 
     values = np.where(p.undefined(), np.nan, q.by_rows(shape, mean))
