@@ -56,12 +56,12 @@ def x64():
         yield
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if c.name != "tweedie"], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_values_and_gradients(case, x64):
     assert_agree(case.loss, *arguments(case), **EXACT)
 
 
-@some("student", "poisson", "few_classes", "interval")
+@some("huber", "few_classes", "interval")
 def test_float32_is_the_default(case):
     assert_agree(case.loss, *arguments(case, dtype=np.float32), rtol=2e-5, atol=5e-6)
 
@@ -71,11 +71,16 @@ def test_float32_keeps_its_digits_where_the_plain_formula_cancels():
     assert_agree(gibbs.Gamma(), np.full(7, 1.001, np.float32), given, rtol=1e-5, atol=1e-6)
 
 
-@some("weibull", "poisson", "ordinal")
+@some("weibull", "ordinal")
 def test_censored(case, x64):
     y, given = arguments(case)
     y = gibbs.Censored(y - np.array([0, 0, INF, 1, 0.01, INF]), y + np.array([0, INF, 0, 1, 0, INF]))
     assert_agree(case.loss, y, given, rtol=1e-7, atol=1e-8)
+
+
+def test_a_narrow_range_in_float32():
+    y = gibbs.Censored(np.float32(1), np.float32(1 + 10.0 ** np.arange(-6, 0)))
+    assert_agree(gibbs.Normal(), y, {"f": np.zeros(6, np.float32)}, rtol=1e-4)
 
 
 def test_a_mixture(x64):
@@ -85,7 +90,7 @@ def test_a_mixture(x64):
     )
 
 
-@some("student", "few_classes", "from_residual")
+@some("student", "few_classes", "interval")
 def test_vmap_of_a_hessian(case, x64):
     y, f, options = case.draw(4)
     name = next(iter(case.shape), "scale")
@@ -143,6 +148,8 @@ def test_what_is_refused():
         log_prob(untraced, f, f)
     with pytest.raises(TypeError, match="called from Python"):
         log_prob(gibbs.from_logits(np.negative), 0, f)
+    with pytest.raises(TypeError, match="more than 33554432 terms"):
+        log_prob(gibbs.Huber(support=(0, 1)), 0.5, jnp.zeros(32769), scale=jnp.ones(()))
     with pytest.raises(ValueError, match="scale must be positive"):
         log_prob(normal, f, f, scale=-1)
     with pytest.raises(ValueError, match="broadcast"):

@@ -10,6 +10,7 @@ import gibbs
 
 torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
 F, jnp, nn, special = torch.nn.functional, jax.numpy, jax.nn, pytest.importorskip("jax.scipy.special")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 NONE = {"reduction": "none"}
 WEIGHT = torch.nn.Parameter(torch.tensor(0.75))
 
@@ -60,7 +61,7 @@ IN_TORCH = {
     "activations": lambda y, f: (
         F.elu(f) + F.gelu(f) + F.silu(f) + F.leaky_relu(f) + F.softshrink(f) + F.mish(f)
     ),
-    "distribution": lambda y, f: -torch.distributions.StudentT(3.0, f, 0.1, validate_args=False).log_prob(y),
+    "distribution": lambda y, f: -torch.distributions.StudentT(3.0, f, 0.1).log_prob(y),
     "masked": masked,
     "in_place": in_place,
 }
@@ -110,8 +111,8 @@ def test_torch_operations(name):
 def test_jax_operations(name):
     found = traced_energy(IN_JAX[name])
     with jax.enable_x64(True):
-        fn = jax.vmap(IN_JAX[name])
-        assert_allclose(found, jax.jit(fn)(Y, PREDICTIONS), rtol=1e-12, atol=1e-14)
+        fn = jax.jit(jax.vmap(IN_JAX[name]), compiler_options={"xla_backend_optimization_level": 0})
+        assert_allclose(found, fn(Y, PREDICTIONS), rtol=1e-12, atol=1e-14)
 
 
 def huber_in_jax(u, delta):
@@ -158,3 +159,8 @@ def test_what_cannot_be_traced_is_named_and_then_called_in_float64(fn, reason):
 def test_a_function_that_mixes_samples_is_refused(fn):
     with pytest.raises(ValueError, match="each sample alone"):
         gibbs.from_residual(fn)
+
+
+def test_a_mistake_in_the_function_is_raised_as_itself():
+    with pytest.raises(NameError, match="missing"):
+        gibbs.from_residual(lambda u: torch.abs(u) + missing)  # noqa: F821

@@ -119,7 +119,8 @@ def _function(program: Program, outputs: tuple[Output, ...], dtype: np.dtype) ->
     new: dict[Node, Node] = {}
     for node in ancestry(results):
         if node.op == "input":
-            new[node] = _checked(node, program.inputs[int(node.value)])
+            given = program.inputs[int(node.value)]
+            new[node] = node if isinstance(given, tuple) else graph.constant(given)
         else:
             new[node] = _lower(graph, node.op, *map(new.__getitem__, node.args)) if node.args else node
     source = _source([new[x] for x in results], list(map(graph.input, positions)), np.finfo(dtype))
@@ -133,7 +134,7 @@ def _outputs(program: Program, outputs: Sequence[Output]) -> tuple[Graph, list[N
     m = CarefulAlgebra(g)
     differentiate, u = Differentiator(m), variable if program.is_residual else None
     derivative = CarefulDifferentiator(g, value) if program.compares_sides else partial(differentiate, value)
-    is_spoilt = reduce(partial(g, "maximum"), map(_is_nan, map(g.input, range(len(program.inputs)))))
+    is_spoilt = reduce(partial(g, "maximum"), (_is_bad(g.input(i), x) for i, x in enumerate(program.inputs)))
     is_outside = m.zero
     if program.log_z and not program.is_integrand:
         # An infinite y is outside every support, and an infinite f may put any y there.
@@ -161,16 +162,10 @@ def _is_infinite(x: Node) -> Node:
     return x.graph("equal", abs(x), math.inf)
 
 
-def _checked(x: Node, given: float | Range) -> Node:
-    g = x.graph
-    if not isinstance(given, tuple):
-        return g.constant(given)
-    inside = [
-        test
-        for test, end in ((x >= given[0], given[0]), (g.lift(given[1]) >= x, given[1]))
-        if abs(end) < math.inf
-    ]
-    return g("where", reduce(partial(g, "minimum"), inside), x, math.nan) if inside else x
+def _is_bad(x: Node, given: float | Range) -> Node:
+    low, high = given if isinstance(given, tuple) else _ANY
+    tests = [_is_nan(x), *[x < low] * (low > -math.inf), *[x > high] * (high < math.inf)]
+    return reduce(partial(x.graph, "maximum"), tests)
 
 
 def _is_mask(x: Node) -> bool:

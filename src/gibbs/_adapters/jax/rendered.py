@@ -22,6 +22,8 @@ from gibbs._base.arrays import Values
 
 class Jax(Framework):
     xp, special = jnp, jax.scipy.special
+    # Each term of an integral is kept for the backward pass, in several arrays.
+    most_terms = 1 << 25
 
     def __init__(self, dtype: np.dtype) -> None:
         self.limits = np.finfo(dtype)

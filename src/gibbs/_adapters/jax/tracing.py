@@ -26,7 +26,8 @@ in_float64 = partial(jax.enable_x64, True)
 
 def recognises(function: Function, /, *args: float, **shapes: float) -> bool:
     try:
-        return bool(jax.make_jaxpr(lambda: function(*args, **shapes))().eqns)
+        with in_float64():
+            return bool(jax.make_jaxpr(lambda: function(*args, **shapes))().eqns)
     except Exception as error:
         return isinstance(error, jax.errors.JAXTypeError)
 

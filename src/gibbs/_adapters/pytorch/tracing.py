@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -23,32 +24,36 @@ _VIEWS = ("alias", "detach", "view", "_unsafe_view", "expand", "squeeze", "unsqu
 _THRESHOLDS = {torch.nn.functional.huber_loss: ("delta", 2), torch.nn.functional.smooth_l1_loss: ("beta", 1)}
 
 
+# The default type is shared by all threads.
+_DEFAULT_TYPE = threading.RLock()
+
+
 @contextmanager
 def in_float64() -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        with torch.inference_mode(False), torch.no_grad():
+    with _DEFAULT_TYPE, torch.inference_mode(False), torch.no_grad():
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
             yield
-    finally:
-        torch.set_default_dtype(before)
+        finally:
+            torch.set_default_dtype(before)
 
 
 def recognises(function: Function, /, *args: float, **shapes: float) -> bool:
-    with suppress(Exception):
-        if not any(isinstance(x, Tensor) for x in tree_leaves(function(*args, **shapes))):
-            return False
+    """Whether it makes tensors of numbers, or refuses numbers and gets further with tensors."""
     try:
-        on_arrays(function, *args, **shapes)
-    except Exception:
-        return False
+        return any(isinstance(x, Tensor) for x in tree_leaves(function(*args, **shapes)))
+    except Exception as refusal:
+        try:
+            on_arrays(function, *args, **shapes)
+        except Exception as error:
+            return isinstance(refusal, TypeError | AttributeError) and type(error) is not type(refusal)
     return True
 
 
 def on_arrays(function: Function, /, *args: Values, **shapes: Values) -> object:
-    with in_float64():
-        tensors, named = tree_map_only((float, np.ndarray), torch.tensor, (args, shapes))
-        return tree_map_only(Tensor, _value, function(*tensors, **named))
+    tensors, named = tree_map_only((float, np.ndarray), lambda x: torch.tensor(np.array(x)), (args, shapes))
+    return tree_map_only(Tensor, _value, function(*tensors, **named))
 
 
 def on_symbols(function: Function, /, *args: Symbol, **shapes: Symbol) -> object:
@@ -95,6 +100,8 @@ class _Traced(Tensor):
         recording = recording_of([_value(x) for x in tensors])
         if spelt in ("_local_scalar_dense", "is_nonzero"):
             recording.refuse(BRANCHES.replace("np.", "torch."))
+        if spelt == "_is_all_true":  # torch.distributions checks its arguments with this
+            return torch.tensor(True)
         if spelt in _VIEWS:
             shape = func(torch.empty(args[0].shape), *args[1:], **options).shape
             recording.lift(np.empty(shape))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf, nan
 from typing import NamedTuple
 
@@ -23,8 +23,8 @@ from gibbs._model.family import NO_CUT, Family
 from gibbs._model.loss import BaseLoss, family_of, shapes_for
 from gibbs._model.support import Finite, point_inside
 
-# A range that holds less than this share of its tail is taken as flat.
-_NARROW = 1e-5
+# A range that holds less than this share of its tail is taken as flat, by the bits of the working type.
+_NARROW = {64: 1e-5, 32: 3e-3}
 
 
 class Ends(NamedTuple):
@@ -125,7 +125,8 @@ class _Scalars(NamedTuple):
             return self._of_bins(family, y, args)
         if isinstance(y, Ends):
             low, high = map(fw.array, y)
-            return -self._composed(family, _censored(family), low, *args, fw.xp.where(high < low, nan, high))
+            composed = _censored(family, _NARROW[fw.limits.bits])
+            return -self._composed(family, composed, low, *args, fw.xp.where(high < low, nan, high))
         if isinstance(energy, ComposedEnergy):
             return -self._composed(family, energy.composed, y, *args)
         if energy.on_device:
@@ -205,16 +206,16 @@ def _ranges(family: Family) -> list[tuple[float, float]]:
 
 
 @lru_cache(64)
-def _censored(family: Family) -> Composed:
+def _censored(family: Family, narrow: float) -> Composed:
     """−log p as a function of (low, f, scale, *shapes, high)."""
     if censored_family(family, frozenset({-1, 1})).energy.stated:
-        return compose(_from_tails, family, len(family.signature.names) + 1)
+        return compose(partial(_from_tails, narrow), family, len(family.signature.names) + 1)
     energy = censored_family(family, None).energy
     assert isinstance(energy, ComposedEnergy)
     return energy.composed
 
 
-def _from_tails(member: Member, low: Array, high: Array) -> Array:
+def _from_tails(narrow: float, member: Member, low: Array, high: Array) -> Array:
     """A range's mass as a difference within the smaller of its tails."""
     has_low, has_high, is_exact = low > -inf, high < inf, low == high
     above, beyond = member.log_mass(low, inf, has_low), member.log_mass(high, inf, has_high)
@@ -225,6 +226,6 @@ def _from_tails(member: Member, low: Array, high: Array) -> Array:
     mass = np.where(gap > -inf, tail + np.log(-np.expm1(np.minimum(gap, 0.0))), tail)
     support, is_flat = member.family.support, is_exact
     if not (support.is_discrete or member.family.has_atom):
-        is_flat = is_exact | ((gap > -_NARROW) & (low >= support.limits[0]) & (high <= support.limits[1]))
+        is_flat = is_exact | ((gap > -narrow) & (low >= support.limits[0]) & (high <= support.limits[1]))
     flat = member.log_prob(np.where(is_exact, low, low / 2 + high / 2), is_flat)
     return -np.where(is_flat, np.where(is_exact, flat, flat + np.log(high - low)), mass)
