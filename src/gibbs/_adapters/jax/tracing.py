@@ -94,9 +94,9 @@ def _apply(recording: Recording, equation: JaxprEqn, args: list[Symbol]) -> Sequ
             kind = result.dtype if result.dtype == bool or not is_real else float
             return [np.trunc(x) if is_cut else x.astype(kind)]
         case "select_n", which, *cases if equation.invars[0].aval.dtype == bool:
-            return [np.where(which, *cases[::-1])]
+            return [recording.apply("where", which, *cases[::-1])]
         case "select_n", which, *cases:
-            return [np.select([which == i for i in range(len(cases) - 1)], cases[:-1], cases[-1])]
+            return [recording.functions[np.select](recording, [which == i for i in range(len(cases))], cases)]
         case "integer_pow", x:
             return [x ** options["y"]]
         case "clamp", low, x, high:

@@ -125,7 +125,7 @@ class _Traced(Tensor):
             return (traced, traced) if name == "log_sigmoid_forward" else traced
         if not isinstance(target, _Traced):
             recording.refuse(f"has {name} write into a tensor that was not made from its argument")
-        np.positive(_converted(result, target.dtype), out=target.symbol)
+        np.positive(_converted(result, target.dtype), out=target.symbol)  # type: ignore[call-overload]
         return target
 
 
@@ -144,7 +144,7 @@ def _converted(x: Symbol, dtype: torch.dtype | None = None, **_: object) -> obje
 
 
 def _filled(x: Symbol, value: object, dtype: torch.dtype | None = None, **_: object) -> object:
-    return _converted(np.full_like(x, value, None if dtype is None else float), dtype)
+    return _converted(recording_of([x]).lift(np.full_like(x, value, None if dtype is None else float)), dtype)
 
 
 def _filler(value: float) -> Callable[..., object]:
@@ -161,8 +161,8 @@ def _divide(a: Symbol, b: Symbol, rounding_mode: str | None = None) -> object:
 
 def _softplus(x: Symbol, beta: float = 1, threshold: float = 20) -> object:
     # At the usual threshold PyTorch's own has a jump of 2e-9, which is no part of the loss.
-    smooth = _scaled(np.logaddexp(0, _scaled(x, beta)), 1 / beta)
-    return smooth if threshold >= 20 else np.where(x * beta > threshold, x, smooth)
+    smooth = _scaled(Symbol.apply("logaddexp", 0, _scaled(x, beta)), 1 / beta)
+    return smooth if threshold >= 20 else Symbol.apply("where", x * beta > threshold, x, smooth)
 
 
 def _put(x: Symbol, masks: Sequence[Symbol], value: Symbol, accumulate: bool = False) -> Symbol:
