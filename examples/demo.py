@@ -100,7 +100,7 @@ def choose_a_loss(training, validation, test):
     print(before)
 
     heading("2. Which loss fits those errors?")
-    ranking = gibbs.rank_losses(y, squared[0].predict(X), rng=0)
+    ranking = gibbs.rank_losses(y, squared[0].predict(X), REAL_LOSSES, rng=0)
     print(ranking)
 
     heading(f"3. Retrain with {ranking.best}, {len(SEEDS)} seeds each, and compare on the test rows")

@@ -142,6 +142,7 @@ def test_advice_suits_the_kind_of_y():
         (NORMAL.given(2.0, scale=2.0), amounts * kept, "Tweedie"),
         (NORMAL.given(2.0, scale=2.0), rng.poisson(2, 2000), "holds counts"),
         (gibbs.Gamma(4.0).given(np.log(2)), amounts, "learn the concentration"),
+        (gibbs.Ordinal([0, 1]).given(0.0), rng.integers(3, size=2000), "cuts learned"),
         (LOG_LAPLACE.given(0.5), amounts * kept, "Hurdle"),
         (gibbs.Hurdle(LOG_LAPLACE, 0.2).given(0.0), np.exp(rng.laplace(size=2000)) * kept, "expects 20.0%"),
     ]:

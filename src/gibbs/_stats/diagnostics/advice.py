@@ -15,7 +15,7 @@ _TO_TRY = {
     "zero or positive": "Tweedie, or a Hurdle around Gamma or LogNormal",
     "shares": "Beta, or a Transformed loss on the logit of y",
     "counts": "NegativeBinomial, alone or ZeroInflated",
-    "levels": "Ordinal, or a real loss with support=Integers(low, high)",
+    "levels": "Ordinal with its cuts learned, or a real loss with support=Integers(low, high)",
     "binary": "BinaryCrossEntropy",
 }
 _MASSES = {"counts": "counts", "binary": "only 0 and 1", "zero or positive": "exact zeros"}
@@ -72,9 +72,12 @@ def _sentence(check: Check, evidence: Evidence) -> str:
         )
     if check.kind == "zeros":
         advice = "try Hurdle, with its zero learned"
-        if check.value > (check.expected or 0) and evidence.outcome == "discrete":
+        is_excess = check.value > (check.expected or 0)
+        if evidence.assumed == "levels":
+            advice = f"try {'ZeroInflated, ' * is_excess}{_TO_TRY['levels']}"
+        elif is_excess and evidence.outcome == "discrete":
             advice = "try ZeroInflated or Hurdle, with its zero learned"
-            advice += ", or NegativeBinomial" * (evidence.assumed == "counts" and not evidence.spread)
+            advice += ", or NegativeBinomial" * (not evidence.spread)
         return (
             f"{check.value:.1%} of the outcomes are 0, but the model expects {check.expected:.1%}: {advice}."
         )
