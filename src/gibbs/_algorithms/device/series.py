@@ -5,17 +5,18 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from gibbs._algorithms.device.sums import nan_unless
 from gibbs._algorithms.integration import quadrature_kernel
 from gibbs._backends.arrays import Framework
 from gibbs._base.arrays import Array
 from gibbs._base.errors import IntegrationError
 from gibbs._core import LOG_PARTITION, evaluate
+from gibbs._expr.expression import Expression
+from gibbs._expr.tracing import trace
 from gibbs._model.family import Family
 
 _NODES, _OCTAVES, _MOST_FITS, _MOST_FAILURES = 12, 12, 64, 6
@@ -23,25 +24,28 @@ _NODES, _OCTAVES, _MOST_FITS, _MOST_FAILURES = 12, 12, 64, 6
 _POINTS = -np.cos(np.linspace(0, np.pi, 2 * _NODES + 1))
 # Of log Z and its first two derivatives, each relative to its size or to 1.
 _TOLERANCES = np.array([[1e-10], [1e-9], [1e-8]])
-_UNFITTED = np.zeros(_NODES + 2)
+_UNFITTED = np.full(_NODES + 2, np.nan)
 
 
 def from_series(fw: Framework, family: Family, args: tuple[float | None, ...], x: Array) -> Array:
     """log Z at ``args`` = (f, scale, *shapes), with x in place of None. It is NaN where no series holds."""
-    xp, table = fw.xp, _table(family, args)
-    is_inside = (x >= float(table[0, 0])) & (x <= float(table[1, -1]))
-    x = xp.where(is_inside, x, float(table[0, 0]))
-    cell = xp.searchsorted(fw.array(table[0, 1:]), fw.stop_gradient(x).reshape(-1)).reshape(x.shape)
-    low, high, is_fitted, value, *powers = (fw.array(row)[cell] for row in table)
-    t = (2 * x - (low + high)) / (high - low)
-    for coefficient in powers:
-        value = value * t + coefficient
-    return nan_unless(fw, is_inside & (is_fitted > 0), value)
+    table = _table(family, args)
+    cell = fw.xp.searchsorted(fw.array(table[0, 1:]), fw.stop_gradient(x).reshape(-1)).reshape(x.shape)
+    return fw.run(_polynomial(), x, *(fw.array(row)[cell] for row in table))
+
+
+@cache
+def _polynomial() -> Expression:
+    def in_cell(x: Array, low: Array, high: Array, *powers: Array) -> Array:
+        t = (2 * x - (low + high)) / (high - low)
+        return np.where((x >= low) & (x <= high), reduce(lambda total, c: total * t + c, powers), np.nan)
+
+    return trace(in_cell, range(_NODES + 5), ())[0]
 
 
 @lru_cache(32)
 def _table(family: Family, args: tuple[float | None, ...]) -> Array:
-    """A column for each cell: its ends, whether it passed, and its coefficients from the highest power."""
+    """A column for each cell: its ends, and its coefficients from the highest power, or NaN if it failed."""
     kernel, which = quadrature_kernel(family), 1 + args.index(None)
 
     def exact(x: Array) -> Array:
@@ -67,7 +71,7 @@ def _cells(exact: Callable[[Array], Array], low: float, high: float) -> Iterator
         if powers is None and len(pending) < _MOST_FITS and failures < _MOST_FAILURES:
             pending += [(start, (start + stop) / 2), ((start + stop) / 2, stop)]
         else:
-            yield start, stop, powers is not None, *(_UNFITTED if powers is None else powers)
+            yield start, stop, *(_UNFITTED if powers is None else powers)
 
 
 def _fitted(exact: Callable[[Array], Array], low: float, high: float) -> Array | None:
