@@ -302,6 +302,12 @@ def test_one_graph_with_no_call_to_the_kernels():
     assert len(graphs) <= 4 and not any("gibbs" in code for code in graphs)
 
 
+def test_gradients_by_sample_in_a_graph():
+    torch.compiler.reset()
+    by_sample, (f, y) = torch.vmap(torch.func.grad(NLLLoss(gibbs.LogCosh()))), torch.randn(2, 5)
+    assert_close(torch.compile(by_sample, fullgraph=True, backend="aot_eager")(f, y), torch.tanh(f - y))
+
+
 def test_censored_kernels_in_a_graph():
     torch.compiler.reset()
     criterion, given = NLLLoss(gibbs.Weibull()), leaves(input=[0.0, 1.0])

@@ -52,7 +52,7 @@ def distribution(
 class Induced(Distribution):
     arg_constraints: dict[str, constraints.Constraint] = {}
 
-    def __init__(self, loss: gibbs.Loss, given: dict[str, Input], event_ndim: int, backend: str) -> None:
+    def __init__(self, loss: gibbs.Loss, given: dict[str, Tensor], event_ndim: int, backend: str) -> None:
         self.loss, self._given, self._event_ndim, self._backend = loss, given, event_ndim, backend
         self._family, self._f = family, f = family_of(loss), given["f"]
         self._tensors = [x for x in given.values() if isinstance(x, Tensor)]
@@ -87,13 +87,19 @@ class Induced(Distribution):
 
     def log_prob(self, value: Input | gibbs.Censored) -> Tensor:
         axis = -1 if self._family.has_classes else None
-        options = {"event_ndim": self._event_ndim, "class_axis": axis, "backend": self._backend}
         if isinstance(value, Tensor):
             value = value.expand(torch.broadcast_shapes(value.shape, self.batch_shape + self.event_shape))
             if self._family.has_classes and value.shape == self._f.shape:
                 # As in PyTorch these are labels, whatever their shape.
                 return self.log_prob(value[None])[0]
-        return criterion.log_prob(self.loss, value, **self._given, **options)
+        return criterion.log_prob(
+            self.loss,
+            value,
+            **self._given,
+            event_ndim=self._event_ndim,
+            class_axis=axis,
+            backend=self._backend,
+        )
 
     def cdf(self, value: Tensor) -> Tensor:
         if self.event_shape or self._family.has_classes:

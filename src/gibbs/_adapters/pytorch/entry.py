@@ -52,7 +52,10 @@ def evaluate(
     if not is_traced:
         is_forward = forward_ad._current_level >= 0
         is_transformed = is_forward or autograd.is_transformed()
-    renders = quantity != "energy" and (backend == "torch" or (backend == "auto" and not f.is_cpu))
+    backend = "kernels" if quantity == "energy" else backend
+    renders = backend == "torch" or (backend == "auto" and not f.is_cpu)
+    # PyTorch cannot transform the kernels' operator in a compiled graph.
+    renders = renders or (backend == "auto" and torch.compiler.is_compiling() and autograd.is_transformed())
     if isinstance(y, Censored):
         ends = given_ends(y)
         if torch.is_grad_enabled() and any(isinstance(end, Tensor) and end.requires_grad for end in ends):
@@ -67,7 +70,7 @@ def evaluate(
         # The backward pass reads them again, and PyTorch notices changes to tensors only.
         constants = {name: v.copy() if hasattr(v, "copy") else v for name, v in constants.items()}
     call, values = Call(loss, tuple(tensors), constants, event_ndim, reduce, quantity), list(tensors.values())
-    if renders or (is_transformed and backend == "auto" and quantity != "energy"):
+    if renders or (is_transformed and backend == "auto"):
         # The kernels have no forward mode, and their vmap is a loop. But their integrals have no gaps.
         with suppress(NotRenderedError):
             value, has_gaps = rendered.evaluate(call, values, rendered.MOST_TERMS * (renders or is_forward))

@@ -139,7 +139,11 @@ class _Score(torch.autograd.Function):
         with np.errstate(all="ignore"):
             parameters = [i for i in wanted if i < len(names)]
             if parameters and method != "crps" and not family_of(loss).has_logits:
-                ends = [*[-np.inf] * method.endswith("cdf"), *points, *[np.inf] * method.endswith("sf")]
+                ends: list[Values] = [
+                    *[-np.inf] * method.endswith("cdf"),
+                    *points,
+                    *[np.inf] * method.endswith("sf"),
+                ]
                 call = Call(loss, names, {"y": Censored(*np.broadcast_arrays(*ends))}, 0, None, "log_prob")
                 factor = np.asarray(outer if method in _CENSORED else np.where(outer == 0, 0, outer * value))
                 found = dict(
@@ -179,7 +183,8 @@ def _by_differences(
     step, is_row, slopes = np.nan_to_num(step), bool(parameter.row_axes and x.ndim), []
     for k, moved in enumerate(np.eye(x.shape[-1]) if is_row else [1.0]):
         below, above = np.maximum(x - step * moved, low), np.minimum(x + step * moved, high)
-        change = np.subtract(*(score(p.loss.given(**given | {name: end})) for end in (above, below)))
+        moves = (p.loss.given(**given | {name: end}) for end in (above, below))  # type: ignore[arg-type]
+        change = np.subtract(*map(score, moves))
         place = (..., k) if is_row else ...
         slopes.append(chained(change / (above - below)[place], x[place]))
     return np.stack(slopes, -1) if is_row else slopes[0]

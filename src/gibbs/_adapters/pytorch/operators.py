@@ -149,7 +149,9 @@ def _render(tensors: list[Tensor], numbers: list[float], *options: *_Options) ->
     """The names are those of the tensors, and then of the numbers."""
     call = _call(*options)
     values = dict(zip(call.names, [*tensors, *numbers], strict=True))
-    constants = {name: float(x) for name, x in values.items() if isinstance(x, int | float)}
+    constants: dict[str, ArrayLike] = {
+        name: float(x) for name, x in values.items() if isinstance(x, int | float)
+    }
     given = {
         # A number that has varied is a symbol.
         name: x if isinstance(x, Tensor) else torch.ones((), dtype=torch.float64, device="cpu") * x
@@ -178,8 +180,8 @@ def apply_rendered(
     reduce: str | None,
     quantity: str,
 ) -> Tensor:
-    numbers = {name: value * 1.0 for name, value in constants.items() if isinstance(value, int | float)}
+    numbers: dict[str, float] = {name: x for name, x in constants.items() if isinstance(x, int | float)}
     tensors = given | {name: as_tensor(value) for name, value in constants.items() if name not in numbers}
     options = key, " ".join([*tensors, *numbers]), event_ndim, reduce or "", quantity
     function = torch.ops.gibbs.rendered if torch.compiler.is_exporting() else _render
-    return function(list(tensors.values()), list(numbers.values()), *options)
+    return function(list(tensors.values()), [x * 1.0 for x in numbers.values()], *options)

@@ -103,7 +103,7 @@ class _Rendered(torch.autograd.Function):
     @staticmethod
     def forward(outputs: _Outputs, *arrays: Tensor) -> tuple[Tensor, ...]:
         fw = Torch(arrays[0].dtype, arrays[0].device)
-        results = render(
+        results: list[Tensor] = render(
             outputs.program, outputs.names, fw, [x if x.ndim else x.to(fw.widest) for x in arrays]
         )
         return tuple(
@@ -174,7 +174,7 @@ def evaluate(call: Call, tensors: Sequence[Tensor], most_terms: int = MOST_TERMS
         # The gradient of a softmax is NaN in a row with a NaN, even if that row is dropped.
         is_kept = padded(weights != 0, 1 + call.event_ndim)
         f, y = f.where(is_kept, 0), y.where(is_kept, 0) if labels is None and isinstance(y, Tensor) else y
-    value = log_prob(fw, call.loss, y, f, scale, given, call.event_ndim)
+    value: Tensor = log_prob(fw, call.loss, y, f, scale, given, call.event_ndim)
     if weights is not None:
         check_shapes([Argument("the samples"), WEIGHTS], [value, weights], 0, f, family)
         weights = weights.where((weights >= 0) & (weights < inf), nan)

@@ -98,7 +98,8 @@ class GibbsRegressor(shared.DistributionMixin, RegressorMixin, BaseEstimator):
     def predict_dist(self, X: ArrayLike, trials: ArrayLike | None = None) -> gibbs.Distribution:
         """The `gibbs.Distribution` of y for each row."""
         check_is_fitted(self)
-        return self.fit_.given(validate_data(self, X, reset=False), **shared.given(trials=trials))
+        X = validate_data(self, X, reset=False)
+        return self.fit_.given(X) if trials is None else self.fit_.given(X, trials=trials)
 
     def predict(self, X: ArrayLike, trials: ArrayLike | None = None) -> Array:
         """The mean of each row's distribution, or its median where the tails are too heavy for a mean.

@@ -53,7 +53,7 @@ def log_likelihood_scorer(
             )
     if y is None:
         raise ValueError("log_likelihood_scorer needs y")
-    values = estimator.score_samples(X, y, **shared.given(trials=trials))
+    values = estimator.score_samples(X, y, **{} if trials is None else {"trials": trials})
     weights = shared.checked_weights(sample_weight, len(values))
     return float(
         values.mean() if weights is None else np.average(values[weights > 0], weights=weights[weights > 0])

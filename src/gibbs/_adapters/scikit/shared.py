@@ -63,10 +63,6 @@ class DistributionMixin:
         return p.log_prob(y.reshape(shape))
 
 
-def given(**arguments: ArrayLike | None) -> dict[str, ArrayLike]:
-    return {name: value for name, value in arguments.items() if value is not None}
-
-
 def by_output(p: gibbs.Distribution) -> gibbs.Distribution:
     """The distribution of each independent coordinate."""
     return gibbs.Distribution(p.loss, batch_of(p).args, 0)
@@ -78,7 +74,7 @@ def validated(model: BaseEstimator, X: ArrayLike, y: Outcome, **options: bool) -
     matrix, outcomes = validate_data(model, X, np.zeros(np.shape(y)) if is_censored else y, **options)
     if hasattr(X, "iloc") and hasattr(X, "axes") and len(X.axes) == 2:
         matrix = type(X)(matrix, *X.axes, copy=False)  # type: ignore[call-arg,call-overload]
-    return matrix, y if is_censored else outcomes
+    return matrix, y if is_censored else outcomes  # type: ignore[return-value]
 
 
 def without_data(fit: gibbs.Fit) -> gibbs.Fit:

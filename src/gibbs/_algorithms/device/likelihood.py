@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from math import inf, nan
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gibbs._algorithms.composition.censoring import censored_family
 from gibbs._algorithms.composition.energy import ComposedEnergy
 from gibbs._algorithms.composition.members import Composed, Member, compose
 from gibbs._algorithms.device import partition, rows, rules
-from gibbs._algorithms.device.sums import NotRenderedError, log_sum, nan_unless, padded, shape_of
+from gibbs._algorithms.device.sums import ZERO, NotRenderedError, log_sum, nan_unless, padded, shape_of
 from gibbs._backends.arrays import Framework
 from gibbs._base.arrays import Array, Values, broadcast_shape, refuse_row
 from gibbs._core import LOG_PROB, Argument, as_array
@@ -79,12 +79,13 @@ def log_prob(
     return value.sum(tuple(range(-event_ndim, 0))) if event_ndim else value
 
 
-def _read(fw: Framework, argument: Argument, x: Values) -> Values:
+def _read(fw: Framework, argument: Argument, x: object) -> Values:
     if not fw.holds(x):
-        argument.check(x := as_array(argument.name, x))
-    elif "complex" in str(getattr(x, "dtype", "")):
+        argument.check(values := as_array(argument.name, x))
+        return values
+    if "complex" in str(getattr(x, "dtype", "")):
         raise TypeError(f"{argument.name} must hold real numbers; got complex ones")
-    return x
+    return cast(Array, x)
 
 
 def check_shapes(
@@ -126,9 +127,9 @@ class _Scalars(NamedTuple):
         if isinstance(y, Ends):
             low, high = map(fw.array, y)
             composed = _censored(family, _NARROW[fw.limits.bits])
-            return -self._composed(family, composed, low, *args, fw.xp.where(high < low, nan, high))
+            return self._composed(family, composed, low, *args, fw.xp.where(high < low, nan, high))
         if isinstance(energy, ComposedEnergy):
-            return -self._composed(family, energy.composed, y, *args)
+            return self._composed(family, energy.composed, y, *args)
         if energy.on_device:
             return energy.on_device(fw, _ranges(family), *map(fw.array, (y, *args)))
         if family.has_log_z and energy.stated:
@@ -172,7 +173,7 @@ class _Scalars(NamedTuple):
                     fw, inner, own, self.own, *(xp.where(is_needed, x, 0.0) for x in points)
                 )
             found.append(xp.where(is_needed, value, 0.0))
-        return fw.run(composed.expression, *args, *found, ranges=_ranges(family))
+        return fw.run(composed.expression, *args, *found, ranges=_ranges(family), log_z=ZERO)
 
     def _of_mixture(self, family: Family, y: Values | Ends, args: Sequence[Values]) -> Array:
         assert family.components

@@ -91,7 +91,8 @@ def _by_rule(
 @lru_cache(128)
 def _suits_rule(family: Family, shapes: tuple[float, ...]) -> bool:
     """A rule cannot see a well between its nodes, so it is compared with the integrator, which can."""
-    points, exact = [], []
+    points: list[tuple[float, ...]] = []
+    exact: list[float] = []
     for f, scale, factor in _PROBES:
         moved = (x if p.is_data else x * factor for x, p in zip(shapes, family.shapes.values(), strict=True))
         args = (f, scale if family.has_scale else 1.0, *moved)
@@ -100,13 +101,12 @@ def _suits_rule(family: Family, shapes: tuple[float, ...]) -> bool:
         except (ValueError, IntegrationError):
             continue
         points.append(args)
-        exact.append(0.0 if family.has_log_z else value)
+        exact.append(0.0 if family.has_log_z else float(value))
     if not points:
         return False
     with np.errstate(all="ignore"):
-        errors = np.abs(
-            rules.log_integral(Framework(), family, list(np.transpose(points)), -inf, inf) - exact
-        )
+        found = rules.log_integral(Framework(), family, list(np.transpose(points)), -inf, inf)
+        errors = np.abs(found - np.array(exact))
         return bool(
             np.isnan(errors).mean() < 0.5 and not np.any(errors > 1e-8 * np.maximum(1, np.abs(exact)))
         )

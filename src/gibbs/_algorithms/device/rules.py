@@ -105,7 +105,7 @@ def _kinks(family: Family) -> list[Expression]:
     found = [ZERO] if family.is_residual else [Expression((("input", F),))] * family.is_on_line
     for switching in find_switchings(family.energy.formula.expression):
         for root in switching.roots or ():
-            op, value, *_ = root.steps[-1]
+            op, value = root.steps[-1][0], root.steps[-1][-1]
             if op != "constant" or (low < float(value) < high and (float(value) or ZERO not in found)):
                 found += [root] * (root not in found)
     if len(found) > _MOST_KINKS:
