@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -180,7 +181,7 @@ def apply_rendered(
     reduce: str | None,
     quantity: str,
 ) -> Tensor:
-    numbers: dict[str, float] = {name: x for name, x in constants.items() if isinstance(x, int | float)}
+    numbers = {name: cast(float, x) for name, x in constants.items() if isinstance(x, int | float)}
     tensors = given | {name: as_tensor(value) for name, value in constants.items() if name not in numbers}
     options = key, " ".join([*tensors, *numbers]), event_ndim, reduce or "", quantity
     function = torch.ops.gibbs.rendered if torch.compiler.is_exporting() else _render
