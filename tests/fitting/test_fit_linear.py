@@ -7,14 +7,7 @@ import pytest
 import scipy.optimize
 import scipy.special
 import scipy.stats
-from fitting_cases import (
-    RESIDUAL,
-    assert_covariances,
-    assert_is_maximum,
-    linear_log_prob,
-    make_data,
-    name_of,
-)
+from fitting_cases import RESIDUAL, assert_covariances, assert_is_maximum, linear_log_prob, make_data, name_of
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression, Ridge
 

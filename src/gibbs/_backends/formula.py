@@ -15,11 +15,7 @@ from gibbs._core import ENERGY, MAX_ARGS, Kernel, evaluate
 from gibbs._expr.expression import Expression
 from gibbs._expr.graph import SCALE, F, Y
 from gibbs._expr.operations import Trait, having
-from gibbs._expr.switches import (
-    Switching,
-    find_switchings,
-    unstandardised,
-)
+from gibbs._expr.switches import Switching, find_switchings, unstandardised
 from gibbs._native.program import ProgramKernel
 
 

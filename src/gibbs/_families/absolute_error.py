@@ -6,11 +6,7 @@ import math
 
 import numpy as np
 
-from gibbs._algorithms.special import (
-    LN2,
-    exp_remainder,
-    log_ratio,
-)
+from gibbs._algorithms.special import LN2, exp_remainder, log_ratio
 from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import public
 from gibbs._families.base import ResidualLoss

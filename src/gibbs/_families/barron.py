@@ -5,22 +5,14 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._algorithms.special import (
-    spread_from_log,
-)
+from gibbs._algorithms.special import spread_from_log
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
 from gibbs._expr.special import expm1_scaled, with_derivatives_of
 from gibbs._families.base import ResidualLoss
 from gibbs._model.loss import family_of
-from gibbs._model.parameter import (
-    FINITE,
-    SCALE,
-    F,
-    Link,
-    Parameter,
-)
+from gibbs._model.parameter import FINITE, SCALE, F, Link, Parameter
 from gibbs._model.support import SupportLike
 
 _STEP_BACK = 1e-6

@@ -9,12 +9,7 @@ from gibbs._base.lazy import special
 from gibbs._base.storage import public
 from gibbs._expr.special import logistic_loss
 from gibbs._families.base import DeclaredLoss, ScalarLoss
-from gibbs._model.parameter import (
-    HUGE,
-    LOGIT,
-    TEMPERATURE,
-    F,
-)
+from gibbs._model.parameter import HUGE, LOGIT, TEMPERATURE, F
 from gibbs._model.support import Binary
 
 

@@ -13,14 +13,7 @@ from gibbs._base.storage import State, public
 from gibbs._core import LOG_PARTITION, LOG_PROB, WEIGHTS, Argument, Kernel, Signature, evaluate
 from gibbs._families.base import DeclaredLoss
 from gibbs._model.energy import Derivatives, Energy, Results
-from gibbs._model.parameter import (
-    HUGE,
-    LOGIT,
-    TEMPERATURE,
-    VECTOR_F,
-    Parameter,
-    Range,
-)
+from gibbs._model.parameter import HUGE, LOGIT, TEMPERATURE, VECTOR_F, Parameter, Range
 from gibbs._model.support import Classes
 from gibbs._native import builtin
 

@@ -7,20 +7,12 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._algorithms.special import (
-    LN2,
-)
+from gibbs._algorithms.special import LN2
 from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import public
 from gibbs._families.base import ResidualLoss
 from gibbs._model.formulas import LinearPieces
-from gibbs._model.parameter import (
-    LOG,
-    NON_NEGATIVE,
-    SCALE,
-    F,
-    Parameter,
-)
+from gibbs._model.parameter import LOG, NON_NEGATIVE, SCALE, F, Parameter
 from gibbs._model.support import SupportLike
 
 

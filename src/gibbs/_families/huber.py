@@ -7,21 +7,13 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._algorithms.special import (
-    log_complement,
-)
+from gibbs._algorithms.special import log_complement
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
 from gibbs._expr.special import erf
 from gibbs._families.base import ResidualLoss
-from gibbs._model.parameter import (
-    LOG,
-    POSITIVE,
-    SCALE,
-    F,
-    Parameter,
-)
+from gibbs._model.parameter import LOG, POSITIVE, SCALE, F, Parameter
 from gibbs._model.support import SupportLike
 
 _ROOT_2PI = math.sqrt(2 * math.pi)

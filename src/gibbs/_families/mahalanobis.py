@@ -16,11 +16,7 @@ from gibbs._families.base import DeclaredLoss
 from gibbs._families.normal import Normal
 from gibbs._model.cholesky import check_factor, factorise, solve_lower
 from gibbs._model.energy import Energy, Results
-from gibbs._model.parameter import (
-    SCALE,
-    VECTOR_F,
-    Parameter,
-)
+from gibbs._model.parameter import SCALE, VECTOR_F, Parameter
 from gibbs._model.support import Vectors
 from gibbs._native import builtin
 

@@ -5,20 +5,12 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._algorithms.special import (
-    log_complement,
-)
+from gibbs._algorithms.special import log_complement
 from gibbs._base.arrays import Array, Values
 from gibbs._base.storage import public
 from gibbs._families.base import ResidualLoss
 from gibbs._model.formulas import LinearPieces
-from gibbs._model.parameter import (
-    LOGIT,
-    PROPORTION,
-    SCALE,
-    F,
-    Parameter,
-)
+from gibbs._model.parameter import LOGIT, PROPORTION, SCALE, F, Parameter
 from gibbs._model.support import SupportLike
 
 

@@ -7,9 +7,7 @@ import math
 import numpy as np
 
 from gibbs._algorithms.gamma import log_beta_tails
-from gibbs._algorithms.special import (
-    exp_remainder,
-)
+from gibbs._algorithms.special import exp_remainder
 from gibbs._base.arrays import Array
 from gibbs._base.batches import in_pieces
 from gibbs._base.lazy import special
@@ -23,10 +21,7 @@ from gibbs._expr.special import (
     with_limit,
 )
 from gibbs._families.base import NormalisedLoss
-from gibbs._model.parameter import (
-    LOG,
-    F,
-)
+from gibbs._model.parameter import LOG, F
 from gibbs._model.support import Integers
 
 # NumPy's Poisson sampler subtracts numbers of the size of rate * log(rate), so it is kept to smaller rates.

@@ -9,24 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._algorithms.gamma import log_beta_tails
-from gibbs._algorithms.special import (
-    LN2,
-    spread_from_log,
-)
+from gibbs._algorithms.special import LN2, spread_from_log
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
 from gibbs._expr.special import gammaln
 from gibbs._families.base import ResidualLoss
 from gibbs._model.formulas import LinearPieces
-from gibbs._model.parameter import (
-    HUGE,
-    SCALE,
-    F,
-    Link,
-    Parameter,
-    Range,
-)
+from gibbs._model.parameter import HUGE, SCALE, F, Link, Parameter, Range
 from gibbs._model.support import SupportLike
 
 # Below this |u|^p, which may underflow, the density is flat to the last digit.

@@ -6,10 +6,7 @@ import math
 
 import numpy as np
 
-from gibbs._algorithms.special import (
-    exp_remainder,
-    log_ratio,
-)
+from gibbs._algorithms.special import exp_remainder, log_ratio
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public

@@ -14,13 +14,7 @@ from gibbs._base.lazy import special
 from gibbs._base.storage import public
 from gibbs._expr.special import log1p_scaled, log_gamma_ratio
 from gibbs._families.base import ResidualLoss
-from gibbs._model.parameter import (
-    LOG,
-    SCALE,
-    F,
-    Parameter,
-    Range,
-)
+from gibbs._model.parameter import LOG, SCALE, F, Parameter, Range
 from gibbs._model.support import SupportLike
 
 _MOST_STEPS = 50

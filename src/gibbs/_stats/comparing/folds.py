@@ -14,14 +14,7 @@ from gibbs._base.frames import Data, as_frame, take
 from gibbs._base.labels import Labels
 from gibbs._distribution.distribution import Distribution, unsmoothed
 from gibbs._model.loss import family_of
-from gibbs._stats.inputs import (
-    Floats,
-    Indices,
-    as_floats,
-    as_outcomes,
-    encode_groups,
-    require_count,
-)
+from gibbs._stats.inputs import Floats, Indices, as_floats, as_outcomes, encode_groups, require_count
 from gibbs._stats.kinds import is_mass
 
 Pairs: TypeAlias = Iterable[tuple[ArrayLike, ArrayLike]]

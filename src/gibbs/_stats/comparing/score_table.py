@@ -9,14 +9,7 @@ from numpy.typing import ArrayLike
 
 from gibbs._base.frames import by_name
 from gibbs._base.labels import Labels
-from gibbs._stats.inputs import (
-    Floats,
-    Indices,
-    as_floats,
-    check_clusters,
-    encode_groups,
-    require_finite,
-)
+from gibbs._stats.inputs import Floats, Indices, as_floats, check_clusters, encode_groups, require_finite
 
 from .cross_validation import CrossValidation
 

@@ -20,14 +20,7 @@ from gibbs._distribution.likelihood import batch_of, labels_of, own_axes
 from gibbs._families.mahalanobis import Mahalanobis
 from gibbs._model.censored import Censored, Observed, Outcome, ends, mapped
 from gibbs._model.support import onto_support
-from gibbs._stats.inputs import (
-    Floats,
-    Indices,
-    as_outcomes,
-    first_index,
-    own_generator,
-    require_count,
-)
+from gibbs._stats.inputs import Floats, Indices, as_outcomes, first_index, own_generator, require_count
 from gibbs._stats.predictions import differ_in_unit_axes, refuse_probabilities
 
 from .covariates import By, check_by

@@ -15,13 +15,7 @@ from gibbs._model.parameter import IDENTITY, LOG, SCALE, F
 from gibbs._stats.fitting.objective.design import CONSTANT, Design, whiten
 from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.nonlinear import Nonlinear
-from gibbs._stats.fitting.objective.outcomes import (
-    Ranges,
-    core_of,
-    has_residuals,
-    in_core,
-    response,
-)
+from gibbs._stats.fitting.objective.outcomes import Ranges, core_of, has_residuals, in_core, response
 from gibbs._stats.fitting.objective.predictors import EPSILON, Constant, Fixed, Linear, Predictor
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Block, Rows
