@@ -183,7 +183,7 @@ def test_a_graphs_key_and_a_weights_only_checkpoint_hold_the_loss(name):
     assert key == keys.key_of(LOSSES[name]()) and keys.loss_of(key) == loss
     assert key.startswith("pickle") == (name != "untraced")
     if name != "untraced":
-        torch.save({"hyper_parameters": {"loss": loss, "criterion": NLLLoss(loss)}}, file := io.BytesIO())
+        torch.save({"hyper_parameters": {"loss": loss, "criterion": NLLLoss(loss, ())}}, file := io.BytesIO())
         stored = torch.load(io.BytesIO(file.getvalue()), weights_only=True)["hyper_parameters"]
         assert stored["loss"] == stored["criterion"].loss == loss
 
@@ -286,7 +286,8 @@ def train(rank):
             optimiser.step()
     torch.testing.assert_close(shared.module.state_dict(), whole.state_dict())
     os.write(1, f"{shared.module.criterion.scale} ".encode())
-    torch.distributed.destroy_process_group()
+    torch.distributed.barrier()
+    os._exit(0)  # gloo's destructor may wait for ever for its own threads
 
 torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
 """

@@ -25,6 +25,7 @@ MODELS = [(0.3, 1.5, 2.0), (1.0, 1.01, 1.0), (0.0, 1.99, 1.0), (-6.0, 1.2, 3.0),
 
 
 @cache
+@mp.workdps(40)  # whoever asks first: differences need every digit
 def exact(y, f, power, dispersion):
     return -tweedie(mp.mpf(y), mp.mpf(f), 1, mp.mpf(power), mp.mpf(dispersion))
 

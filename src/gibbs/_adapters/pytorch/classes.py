@@ -42,7 +42,9 @@ def arranged(f: Tensor, y: Input, class_axis: int | None, is_settled: bool) -> t
                 f"logits of shape {shape} and a target of shape {target} fit PyTorch's (N, C, …): pass "
                 "class_axis=1 if that is their layout, or class_axis=-1 if the classes are last"
             )
-        is_settled = is_settled or fits_last
+        # Under torch.compile this may be symbolic, and only a branch makes it a plain bool.
+        if fits_last:
+            is_settled = True
     if is_soft:
         y = moved(y, class_axis)
     f = moved(f, class_axis)

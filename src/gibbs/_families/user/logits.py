@@ -43,8 +43,8 @@ def from_logits(fn: Callable[[Array], Array]) -> Loss:
     >>> def focal(z):
     ...     log_p = z - gibbs.logsumexp(z)[:, None]
     ...     return -(1 - np.exp(log_p)) ** 2 * log_p
-    >>> np.exp(gibbs.from_logits(focal).given([0.0, 1.0]).log_prob([0, 1])).round(4)
-    array([0.3365, 0.6635])
+    >>> np.exp(gibbs.from_logits(focal).given([[0.0, 1.0]] * 2).log_prob([0, 1])).round(4)
+    array([0.3364, 0.6636])
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function of the logits; got {fn!r:.80}")

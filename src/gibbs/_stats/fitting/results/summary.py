@@ -95,7 +95,9 @@ def coefficients(record: Record, covariance: Covariance, level: float) -> dict[s
     errors, places = parameter_errors(record, covariance), list(range(len(record.params)))
     dfs = covariance.parameter_dfs(record.slopes, places)
     # Nobody asks whether a shape is 0, or whether the scale is 1.
-    is_tested = (errors > 0) & [i < record.n_coefficients or _is_slope(record, i) for i in places]
+    is_tested = (errors > 0) & np.array(
+        [i < record.n_coefficients or _is_slope(record, i) for i in places], bool
+    )
     t = record.params / np.where(is_tested, errors, np.nan)
     low, high = wald_intervals(record.params, errors, dfs, level).T
     tests = {"statistic": t, "df": dfs, "pvalue": 2 * scipy.special.stdtr(dfs, -np.abs(t))}
