@@ -84,7 +84,7 @@ def once_each(race, work, ours, peers):
 
 def test_a_last_layer(race):
     X, y = make_classes(20_000, 512, 1000)
-    peers = classifiers(X, y, {"lbfgs": 1e-6})
+    peers = classifiers(X, y, {"newton-cg": 3e-8})
     once_each(race, "1,000 classes on 512 features, 20,000 rows, ridge", lambda: by_gibbs(X, y), peers)
 
 
