@@ -90,9 +90,10 @@ def draw_chart(rows: list[Row], path: Path) -> None:
     shown = [row for row in rows[::-1] if is_charted(row)]
     chart = Figure(figsize=(10, 0.9 + 0.27 * len(shown)), layout="constrained")
     axes = chart.subplots()
-    bars = axes.barh(range(len(shown)), [row.speedup - 1 for row in shown], left=1, color="#3070b0")
-    labels = [f"{figure(row.speedup)}× {row.fastest_peer[0]}" for row in shown]
-    axes.bar_label(bars, labels, padding=3, fontsize=8)
+    axes.barh(range(len(shown)), [row.speedup - 1 for row in shown], left=1, color="#3070b0")
+    for place, row in enumerate(shown):
+        label = f"{figure(row.speedup)}× {row.fastest_peer[0]}"
+        axes.text(1.05 * max(1, row.speedup), place, label, fontsize=8, va="center")
     axes.set_yticks(range(len(shown)), [row.work for row in shown], fontsize=8)
     speedups = [row.speedup for row in shown]
     axes.set(xscale="log", xlim=(min(1, *speedups), 8 * max(speedups)), ymargin=0.01)

@@ -89,4 +89,6 @@ def test_a_regression(race):
         fitted = sm.NegativeBinomial(COUNTS, sm.add_constant(X)).fit(method="newton", disp=False)
         return fitted.params[:5]
 
-    race("Negative binomial regression, θ learned", ours, {"statsmodels": sm and theirs}, target=1, atol=1e-6)
+    race(
+        "Count regression by from_loss, θ learned", ours, {"statsmodels": sm and theirs}, target=1, atol=1e-6
+    )

@@ -41,4 +41,6 @@ def test_value_and_gradients(race, work, loss, formula, shape):
         return lambda: jax.block_until_ready(jax.tree.leaves(compiled(given, y)))
 
     ours = step(lambda y, **given: log_prob(loss, y, **given))
-    race(f"{work}, 2^20 float32", ours, {"by hand": step(formula)}, target=0.834, rtol=1e-3, atol=1e-11)
+    race(
+        f"{work}, 2^20 float32, in JAX", ours, {"by hand": step(formula)}, target=0.834, rtol=1e-3, atol=1e-11
+    )
