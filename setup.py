@@ -11,6 +11,7 @@ GIBBS_EMULATE_AVX512=1 adds the 512-bit source compiled for the baseline, so tha
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -43,6 +44,14 @@ DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "c
 INTERLEAVE = ["-fschedule-insns", "-fsched-pressure"]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
+# GCC spills AVX registers as if Windows aligned its stack for them (GCC bug 54412), so no move may assume it.
+# Python before 3.12 defines MS_WIN64 only for MSVC.
+WINDOWS_FLAGS = ["-Wa,-muse-unaligned-vector-move", "-DMS_WIN64="]
+WINDOWS_PROBE = "#include <stdlib.h>\n#ifndef _UCRT\n#error\n#endif"
+USE_MINGW = (
+    "MSVC cannot build gibbs. On Windows it takes MinGW-w64's GCC 12 or later, for the UCRT: install MSYS2, "
+    r"run `pacman -S mingw-w64-ucrt-x86_64-gcc` there, and put C:\msys64\ucrt64\bin first on PATH."
+)
 
 
 def targets(is_x86: bool, shared_flags: list[str]) -> dict[str, list[str]]:
@@ -73,10 +82,11 @@ def variants(source: str, simd_targets: dict[str, list[str]]) -> dict[str, list[
 def is_stale(target: Path, command: str) -> bool:
     """Whether an object is older than a file that the compiler read for it, or had other flags."""
     try:
-        rule = target.with_suffix(".d").read_text().replace("\\\n", " ").split(": ", 1)[1]
+        rule = target.with_suffix(".d").read_text("utf-8", "replace").replace("\\\n", " ").split(": ", 1)[1]
         inputs = [Path(name.replace("\\ ", " ")) for name in re.findall(r"(?:\\ |\S)+", rule)]
         newest = max(path.stat().st_mtime_ns for path in inputs)
-        return target.with_suffix(".flags").read_text() != command or newest > target.stat().st_mtime_ns
+        former = target.with_suffix(".flags").read_bytes()
+        return former != os.fsencode(command) or newest > target.stat().st_mtime_ns
     except (OSError, IndexError):
         return True
 
@@ -84,13 +94,23 @@ def is_stale(target: Path, command: str) -> bool:
 class BuildKernels(build_ext):
     """Compiles each variant of each source, in parallel and only if it is stale."""
 
+    def run(self) -> None:
+        if sys.platform == "win32":
+            self.compiler = self.compiler or "mingw32"
+            if self.compiler != "mingw32" or not (os.environ.get("CC") or shutil.which("gcc")):
+                raise PlatformError(USE_MINGW)
+        super().run()
+
     def build_extensions(self) -> None:
-        if self.compiler.compiler_type == "msvc":
-            raise PlatformError("MSVC cannot build gibbs: its kernels use GCC and Clang vector extensions.")
+        for_windows = self.compiler.compiler_type == "mingw32"
+        if for_windows and not self.accepts(WINDOWS_FLAGS, code=WINDOWS_PROBE):
+            raise PlatformError(USE_MINGW)
         if os.environ.get("ARCHFLAGS", "").count("-arch") > 1:
             raise PlatformError("gibbs builds for one architecture at a time: name only one in ARCHFLAGS.")
-        openmp_compile, openmp_link = self.find_openmp()
-        flags = [*FLAGS, *openmp_compile, f"-I{KERNELS}"]
+        openmp = self.find_openmp()
+        flags = [*FLAGS, *openmp, f"-I{KERNELS}", *(WINDOWS_FLAGS if for_windows else [])]
+        # Python looks for no DLL on PATH, so the compiler's own libraries go inside.
+        link_flags = ["-static"] if for_windows else []
         simd_targets = self.find_targets()
         extensions = cythonize(
             [extension_of(Path(extension.sources[0])) for extension in self.extensions],
@@ -112,9 +132,9 @@ class BuildKernels(build_ext):
             self.compiler.link_shared_object(
                 [job.result() for source in extension.sources for job in jobs[source]],
                 self.get_ext_fullpath(extension.name),
-                libraries=["m"],
+                libraries=[*self.get_libraries(extension), "m"],
                 # A second module could bind to another library's OpenMP, and hang after a fork.
-                extra_postargs=openmp_link if extension.name == "gibbs._core" else [],
+                extra_postargs=link_flags + (openmp if extension.name == "gibbs._core" else []),
             )
 
     def compile_variant(self, source: str, folder: str, flags: list[str]) -> str:
@@ -125,7 +145,7 @@ class BuildKernels(build_ext):
             target.parent.mkdir(parents=True, exist_ok=True)
             record_inputs = ["-MMD", "-MF", str(target.with_suffix(".d"))]
             self.compiler.compile([source], output_dir=directory, extra_postargs=flags + record_inputs)
-            target.with_suffix(".flags").write_text(command)
+            target.with_suffix(".flags").write_bytes(os.fsencode(command))
         return str(target)
 
     def accepts(self, to_compile: list[str], to_link: list[str] | None = None, code: str = "int x;") -> bool:
@@ -153,14 +173,12 @@ class BuildKernels(build_ext):
         is_x86 = self.accepts([], code="#ifndef __x86_64__\n#error\n#endif")
         return targets(is_x86, INTERLEAVE if self.accepts([*INTERLEAVE, "-Werror"]) else [])
 
-    def find_openmp(self) -> tuple[list[str], list[str]]:
-        """The flags to compile and to link with OpenMP; none, after a warning, if it is missing."""
-        code = "#include <omp.h>\nint probe(void) { return omp_get_max_threads() + _OPENMP; }"
-        for flags in (["-fopenmp"], ["-fopenmp"]), (["-Xpreprocessor", "-fopenmp"], ["-lomp"]):
-            if self.accepts(*flags, code):
-                return flags
-        print("WARNING: this compiler has no OpenMP, so gibbs will run on one thread.", file=sys.stderr)
-        return [], []
+    def find_openmp(self) -> list[str]:
+        """The flags to compile and to link with OpenMP; without any, gibbs starts threads of its own."""
+        # On macOS, two copies of LLVM's runtime crash a process, and PyTorch and scikit-learn bring one each.
+        code = "#include <omp.h>\n#ifdef __APPLE__\n#error\n#endif\n"
+        code += "int probe(void) { return omp_get_max_threads() + _OPENMP; }"
+        return ["-fopenmp"] if self.accepts(["-fopenmp"], ["-fopenmp"], code) else []
 
 
 def extension_of(pyx: Path) -> Extension:

@@ -9,8 +9,8 @@ import os
 import platform
 import re
 import signal
+import sys
 import time
-import warnings
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -115,7 +115,7 @@ def use(framework: str) -> None:
 
 def widest_simd() -> str | None:
     """What the operating system says of the processor, where it is Linux."""
-    if platform.machine() != "x86_64":
+    if platform.machine() not in ("x86_64", "AMD64"):
         return "baseline"
     if not os.path.exists("/proc/cpuinfo"):
         return None
@@ -131,28 +131,25 @@ def main() -> None:
     parser.add_argument("--first", **frameworks, help="use these before gibbs is imported")
     parser.add_argument("--then", **frameworks, help="use these just after it is imported")
     parser.add_argument("--simd", default=widest_simd(), help="the instruction set that must be chosen")
-    parser.add_argument("--serial", action="store_true", help="expect a build without OpenMP, which says so")
+    parser.add_argument("--no-openmp", action="store_true", help="expect gibbs's own threads, as on macOS")
     parser.add_argument("--bundled", action="store_true", help="expect the wheel's own copy of OpenMP")
     options = parser.parse_args()
 
     for framework in options.first:
         use(framework)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        import gibbs
+    import gibbs
+
     info, package = gibbs.build_info(), Path(gibbs.__file__).resolve().parent
     assert package != ROOT / "src/gibbs", "this is the checkout, not an installed copy"
     assert options.simd in (None, info["simd"]), info
-    assert info["openmp"] != options.serial, info
-    assert any("without OpenMP" in str(warning.message) for warning in caught) == options.serial
+    assert info["openmp"] != (options.no_openmp or sys.platform == "darwin"), info
     if options.bundled:
         from threadpoolctl import threadpool_info
 
         loaded = [Path(pool["filepath"]) for pool in threadpool_info() if pool["user_api"] == "openmp"]
-        homes = (package.parent / "gibbs_density.libs", package / ".dylibs")
-        assert any(path.parent in homes for path in loaded), loaded
+        assert any(path.parent == package.parent / "gibbs_density.libs" for path in loaded), loaded
 
-    if options.then and not options.serial:
+    if options.then:
         check_threads()
     # Modules that gibbs loads only now may bind to these frameworks' OpenMP.
     for framework in options.then:
@@ -160,8 +157,8 @@ def main() -> None:
     run_readme_example()
     check_kernels()
     check_statistics()
-    if not options.serial:
-        check_threads()
+    check_threads()
+    if sys.platform == "linux":
         check_fork()
     print(f"ok: {package} on Python {platform.python_version()}, {platform.machine()}: {info}")
 

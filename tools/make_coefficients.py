@@ -1,4 +1,4 @@
-"""Write the coefficients and tables of the special functions: ``python tools/make_coefficients.py``."""
+"""Write the coefficients and tables of functions and rules: ``python tools/make_coefficients.py``."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -7,6 +7,7 @@ import mpmath as mp
 
 HEADER = Path(__file__).parents[1] / "src/gibbs/_native/kernels/vecmath/coefficients.h"
 MODULE = Path(__file__).parents[1] / "src/gibbs/_expr/coefficients.py"
+RULES = Path(__file__).parents[1] / "src/gibbs/_native/kernels/quadrature/rule_tables.h"
 MILLS_CENTRE = 5
 SIGNIFICANT_BITS = {64: 53, 32: 24}
 # These leave n * LN2_HIGH exact without a fused multiply-add.
@@ -40,10 +41,13 @@ def rounded(x: mp.mpf, bits: int) -> mp.mpf:
         return +x
 
 
-def array(name: str, comment: str, values: Iterable[mp.mpf]) -> str:
+def rows(values: Iterable[mp.mpf]) -> str:
     words = [f"{float(value).hex()}," for value in values]
-    rows = "".join(f"    {' '.join(words[i : i + 4])}\n" for i in range(0, len(words), 4))
-    return f"/* {comment} */\nstatic const real {name}[] = {{\n{rows}}};\n"
+    return "".join(f"    {' '.join(words[i : i + 4])}\n" for i in range(0, len(words), 4))
+
+
+def array(name: str, comment: str, values: Iterable[mp.mpf]) -> str:
+    return f"/* {comment} */\nstatic const real {name}[] = {{\n{rows(values)}}};\n"
 
 
 def polynomial(name: str, function: Callable[[mp.mpf], mp.mpf], interval: list[mp.mpf], terms: int) -> str:
@@ -115,6 +119,39 @@ def module() -> str:
     )
 
 
+def lobatto_rule(name: str, count: int) -> str:
+    """The fields of a `quad_rule`, which rule.h describes."""
+    top, p = count - 1, mp.legendre
+    nodes = [-mp.cospi(mp.mpf(i) / top) for i in range(count)]
+    for _ in range(8):
+        nodes = [x - (x * p(top, x) - p(top - 1, x)) / (count * p(top, x)) for x in nodes]
+    weights = {x: 1 / (top * count * p(top, x) ** 2) for x in nodes}
+
+    def sum_term(order: int, x: mp.mpf) -> mp.mpf:
+        # At 1, the derivatives of the polynomials shifted to [0, 1]. At 0, those of even degree change sign.
+        ends = {k: mp.binomial(k, order) * mp.rf(k + 1, order) for k in range(2, top, 2)}
+        share = sum(2 * end * (2 * k + 1) * p(k, x) for k, end in ends.items())
+        return mp.bernoulli(order + 1) / mp.factorial(order + 1) * weights[x] * share
+
+    def braced(*tables: Iterable[mp.mpf]) -> str:
+        return ", ".join(f"{{\n{rows(table)}}}" for table in tables)
+
+    nulls = ([w * p(k, x) * mp.sqrt(2 * k + 1) for x, w in weights.items()] for k in range(top, top - 4, -1))
+    terms = ([sum_term(order, x) for x in nodes] for order in (1, 3, 5))
+    return (
+        f"const quad_rule {name} = {{.node = {braced((1 + x) / 2 for x in nodes)}, "
+        f".weight = {braced(weights.values())}, .null = {{{braced(*nulls)}}}, "
+        f".sum_term = {{{braced([0.5, *[0] * (count - 2), -0.5], *terms)}}}}};\n"
+    )
+
+
+@mp.workdps(50)
+def rules() -> str:
+    tables = lobatto_rule("quad_long_rule", 32) + lobatto_rule("quad_short_rule", 8)
+    return f"/* Written by tools/make_coefficients.py. */\n{tables}"
+
+
 if __name__ == "__main__":
     HEADER.write_text(header())
     MODULE.write_text(module())
+    RULES.write_text(rules())

@@ -1,5 +1,5 @@
 # The slow checks: other compilers, processors and releases. Each builds into a folder of its own, build/NAME.
-.PHONY: sanitize test-clang test-serial test-no-avx test-aarch64 test-oldest test-python
+.PHONY: sanitize test-clang test-no-openmp test-no-avx test-aarch64 test-oldest test-python
 
 # $(call build_into,NAME[,PYTHON]) leaves an importable package in build/NAME/lib.
 build_into = rm -rf build/$(1)/lib && GIBBS_WERROR=1 $(or $(2),$(BIN)/python) setup.py --quiet \
@@ -31,14 +31,14 @@ test-clang: $(VENV)/has-test
 	PYTHONPATH=build/clang/lib $(BIN)/python tools/check_installed.py --first torch sklearn
 	PYTHONPATH=build/clang/lib $(BIN)/python -m pytest $(ARGS)
 
-test-serial: export CC := $(CURDIR)/tools/cc_without_openmp.sh
-test-serial: export GIBBS_DEBUG := 1
-test-serial: $(VENV)/has-test-core
-	mkdir -p build
-	($(call build_into,serial)) 2> build/serial.log || { cat build/serial.log; exit 1; }
-	grep "has no OpenMP" build/serial.log
-	PYTHONPATH=build/serial/lib $(BIN)/python tools/check_installed.py --serial
-	PYTHONPATH=build/serial/lib $(BIN)/python -m pytest $(EMULATED_TESTS) $(ARGS)
+# The threads that macOS has.
+test-no-openmp: export CC := $(CURDIR)/tools/cc_without_openmp.sh
+test-no-openmp: export GIBBS_DEBUG := 1
+test-no-openmp: $(VENV)/has-test-core
+	$(call build_into,no-openmp)
+	PYTHONPATH=build/no-openmp/lib $(BIN)/python tools/check_installed.py --no-openmp
+	PYTHONPATH=build/no-openmp/lib $(BIN)/python -m pytest tests/test_properties.py tests/core/test_runtime.py \
+		tests/hardening/test_python_threads.py tests/hardening/test_limits.py $(ARGS)
 
 # Nehalem has no AVX, and Haswell no AVX-512. The first command shows that the emulator does refuse AVX.
 # NumPy's own AVX2 sort hangs under QEMU 7.2, so NumPy and its BLAS stay on their baselines.
@@ -75,13 +75,16 @@ test-aarch64: $(VENV)/has-build $(ARM)/ready
 	$(ON_ARM) tools/check_installed.py --simd baseline
 	$(ON_ARM) -m pytest $(EMULATED_TESTS) $(ARGS)
 
-# As for a user of the wheel: built with the newest NumPy, and run with the oldest.
-test-oldest: $(VENV)/has-build
-	$(call build_into,release)
+# As for a user of the wheel: built with the newest NumPy, and run with everything at its floor.
+build/oldest/ready: pyproject.toml tools/requirements.py
 	$(PYTHON) -m venv build/oldest
-	$(BIN)/python tools/requirements.py oldest test-core > build/oldest/requirements.txt
-	build/oldest/bin/python -m pip install --quiet -r build/oldest/requirements.txt
-	PYTHONPATH=build/release/lib build/oldest/bin/python -m pytest $(CORE_TESTS) $(ARGS)
+	$(PYTHON) tools/requirements.py --oldest test > $@.txt
+	build/oldest/bin/python -m pip install --quiet --no-compile -r $@.txt
+	touch $@
+
+test-oldest: $(VENV)/has-build build/oldest/ready
+	$(call build_into,release)
+	PYTHONPATH=build/release/lib build/oldest/bin/python -m pytest $(ARGS)
 
 # make test-python OTHER=python3.14
 test-python:

@@ -26,11 +26,12 @@ jobs:
           - run: make sanitize
           - run: make test-clang
             packages: clang libomp-dev
-          - run: make test-serial test-no-avx test-oldest
+          - run: make test-no-openmp test-no-avx
             packages: qemu-user
+          - run: make test-oldest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - if: matrix.packages
@@ -45,13 +46,8 @@ jobs:
       matrix:
         os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.x"
-      - if: runner.os == 'macOS'
-        run: |
-          brew install libomp
-          echo "CPPFLAGS=-I$(brew --prefix libomp)/include" >> "$GITHUB_ENV"
-          echo "LDFLAGS=-L$(brew --prefix libomp)/lib" >> "$GITHUB_ENV"
       - run: make test-python OTHER=python

@@ -1,5 +1,5 @@
 # kernels: driver
-"""The driver: runs any kernel over broadcast NumPy arrays, in fixed blocks, on OpenMP threads."""
+"""The driver: runs any kernel over broadcast NumPy arrays, in fixed blocks, on several threads."""
 
 cimport cython
 cimport numpy as cnp

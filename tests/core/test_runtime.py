@@ -14,7 +14,7 @@ import gibbs
 from gibbs import _core
 from gibbs._native.cpus import cgroup_quota
 
-threaded = pytest.mark.skipif(not gibbs.build_info()["openmp"], reason="built without OpenMP")
+with_openmp = pytest.mark.skipif(not gibbs.build_info()["openmp"], reason="built without OpenMP")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 two_cores = pytest.mark.skipif(
     sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs two cores, on Linux"
@@ -55,7 +55,6 @@ def test_the_widest_instruction_set_is_the_default():
     assert python("import gibbs; print(gibbs.build_info()['simd'])") == expected
 
 
-@threaded
 @on_linux
 def test_threads_really_started():
     code = f"""{WORK}
@@ -71,21 +70,20 @@ work(); print(n_threads() - before)
     assert python(code, OMP_NUM_THREADS="3").split() == ["0", "0", "2", "4"]
 
 
-@threaded
 @on_linux
 def test_default_follows_affinity():
     code = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import gibbs"
     assert python(code + "; print(gibbs.get_num_threads())") == "1"
 
 
-@threaded
+@with_openmp
 def test_only_one_module_uses_openmp():
-    files = Path(gibbs.__file__).parent.rglob("*.so")
+    files = Path(gibbs.__file__).parent.rglob("*" + Path(_core.__file__).suffix)
     users = {path.name for path in files if re.search(rb"GOMP_|__kmpc_|lib[gi]?omp", path.read_bytes())}
     assert {name.partition(".")[0] for name in users} == {"_core"}
 
 
-@threaded
+@with_openmp
 @two_cores
 @pytest.mark.parametrize("first", ["", "import sklearn"], ids=["alone", "after another runtime"])
 @pytest.mark.parametrize(
@@ -108,7 +106,6 @@ print(os.sched_getaffinity(0) == own, os.sched_getaffinity(int(worker)) - {{min(
     assert python(code, **setting).split() == [str(min(cpus, cgroup_quota() or cpus)), "True", "True"]
 
 
-@threaded
 @two_cores
 def test_binding_stays_within_the_affinity():
     code = "import os; os.sched_setaffinity(0, [max(os.sched_getaffinity(0))]); import gibbs"
@@ -153,7 +150,6 @@ def test_cgroup_quota(tmp_path, cgroup, mount, files, expected):
     assert cgroup_quota(str(tmp_path)) == expected
 
 
-@threaded
 @two_cores
 def test_quota_limits_the_default():
     code = """
@@ -164,7 +160,6 @@ print(importlib.reload(gibbs._native.runtime).get_num_threads())
     assert python(code) == "1"
 
 
-@threaded
 @pytest.mark.parametrize("imports", ["gibbs, threadpoolctl", "threadpoolctl, gibbs"])
 def test_setting_reaches_other_threads_and_yields_to_threadpoolctl(imports):
     code = f"""
@@ -183,7 +178,6 @@ print(gibbs.get_num_threads())
     assert python(code, OMP_NUM_THREADS="4").split() == ["2", "6", "4", "6", "6", "6", "3", "7"]
 
 
-@threaded
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 def test_pytorch_has_its_own_count():
     code = """
@@ -204,7 +198,7 @@ def test_bad_thread_count(n, error):
         gibbs.set_num_threads(n)
 
 
-@threaded
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 # scikit-learn sets this variable, which turns off the fork handler of LLVM's OpenMP.
 @pytest.mark.parametrize("init_at_fork", ["TRUE", "FALSE"])
 def test_no_hang_after_a_fork(init_at_fork):

@@ -100,3 +100,4 @@ def test_coefficients_are_the_generators():
     generator = runpy.run_path(str(ROOT / "tools/make_coefficients.py"))
     assert generator["header"]() == generator["HEADER"].read_text()
     assert generator["module"]() == generator["MODULE"].read_text()
+    assert generator["rules"]() == generator["RULES"].read_text()

@@ -35,7 +35,6 @@ include "integrals/bounds.pxi"
 include "integrals/integral.pxi"
 include "integrals/parts.pxi"
 
-quad_initialise()
 MAX_BREAKPOINTS = QUAD_MAX_ANCHORS - 4
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import operator
 import os
-import warnings
 
 from gibbs._native.cpus import cgroup_quota, load_openmp
 
@@ -48,7 +47,7 @@ def get_num_threads() -> int:
 
 
 def build_info() -> dict[str, str | bool | int]:
-    """The instruction set in use (``"simd"``), whether OpenMP is built in, and the threads in use.
+    """The instruction set in use (``"simd"``), whether the threads are OpenMP's, and their number.
 
     Examples
     --------
@@ -78,9 +77,3 @@ set_threads(_threads_from_environment() or min(_CPUS, cgroup_quota() or _CPUS))
 for _cpu in _BOUND_CPUS:
     add_bound_cpu(_cpu)
 register_with_threadpoolctl()
-if not has_openmp() and _threads_from_environment() != 1:
-    # pip hides the compiler's output, so the build's own warning may never have been seen.
-    warnings.warn(
-        "gibbs was built without OpenMP and runs on one thread; set OMP_NUM_THREADS=1 to silence this",
-        stacklevel=2,
-    )

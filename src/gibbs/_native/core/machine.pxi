@@ -1,6 +1,7 @@
 # The instruction set and the number of threads in use.
 
 cdef extern from "driver/machine.h" nogil:
+    enum: GIBBS_THREAD_NANOSECONDS
     bint gibbs_isa_available(int isa)
     bint gibbs_has_openmp()
     int* gibbs_thread_limit()

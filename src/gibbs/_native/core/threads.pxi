@@ -1,8 +1,7 @@
 # Runs a Plan: threads take chunks of blocks, and stop at a failure or at Ctrl-C.
 
 cdef enum:
-    # Below these amounts of work, threads, releasing the GIL and looking for Ctrl-C cost more than they give.
-    THREAD_NANOSECONDS = 10_000
+    # Below these amounts of work, releasing the GIL and looking for Ctrl-C cost more than they give.
     RELEASE_NANOSECONDS = 5_000
     POLL_NANOSECONDS = 20_000
     # Above these, for the call or for an element, threads take chunks as they come free.
@@ -74,7 +73,8 @@ cdef int run_plan(Plan* plan, Kernel kernel) noexcept:
     cdef Progress progress
     cdef int thread, n_threads = 1
     if plan.n_chunks > 1 and not kernel.needs_gil:
-        n_threads = <int>max(1, min(get_threads(), plan.n_chunks, plan.nanoseconds / THREAD_NANOSECONDS))
+        n_threads = <int>min(get_threads(), plan.n_chunks)
+        n_threads = <int>max(1, min(n_threads, plan.nanoseconds / GIBBS_THREAD_NANOSECONDS))
     cdef int64_t worker_bytes = place_buffers(plan, &measured, 0)
     cdef char* memory = <char*>PyMem_Malloc(n_threads * worker_bytes + ALIGNMENT)
     if memory == NULL:

@@ -93,7 +93,6 @@ cdef extern from "quadrature/quadrature.h" nogil:
     ctypedef struct quad_work:
         pass
 
-    void quad_initialise()
     quad_work* quad_open(const quad_model*, gibbs_block*, int)
     int quad_integrate(quad_work*, const quad_sample*, quad_result*, quad_survey*)
     int quad_integrate_smooth(quad_work*, double, double, const double*, int, double*)

@@ -20,7 +20,7 @@ INLINE vec power_of_two(vec t) {
     t = vmax(splat(EXP2_FLOOR), t);
     enum { COUNT = sizeof EXP_REMAINDER / sizeof(real) + 2 };
     real coefficient[COUNT] = {1, LN2};
-    long double power = LN2;
+    double power = LN2;
 #pragma GCC unroll 16
     for (int k = 2; k < COUNT; k++) coefficient[k] = (real)((power *= LN2) * EXP_REMAINDER[COUNT - 1 - k]);
     const vec rounder = splat(1.5 / REAL_EPSILON), n = (t + rounder) - rounder, r = t - n, square = r * r;

@@ -4,11 +4,24 @@
 
 #include <stdint.h>
 
+#ifdef _WIN32
+#define GIBBS_EXPORTED __declspec(dllexport)
+#else
+#define GIBBS_EXPORTED __attribute__((visibility("default")))
+#endif
+
+/* The least work that repays a thread. OpenMP's spin between calls, except on Windows; others must be woken. */
+#if defined(_OPENMP) && !defined(_WIN32)
+#define GIBBS_THREAD_NANOSECONDS 10000
+#else
+#define GIBBS_THREAD_NANOSECONDS 50000
+#endif
+
 int gibbs_isa_available(int isa);
 double gibbs_seconds(void);
 int gibbs_has_openmp(void);
 /* The calling thread's limit on threads, or 0. It is exported, so that threadpoolctl can know the module. */
-__attribute__((visibility("default"))) int *gibbs_thread_limit(void);
+GIBBS_EXPORTED int *gibbs_thread_limit(void);
 int gibbs_threads_usable(void);
 /* Keeps a forked child from waiting for threads that it does not have. */
 void gibbs_guard_forks(void);

@@ -159,13 +159,17 @@ void TARGET(gibbs_run_schedule)(const gibbs_schedule *schedule, gibbs_evaluation
     const int n_buffers = schedule->n_varying + schedule->n_outputs;
     const size_t n_vectors = (size_t)schedule->n_uniform + (size_t)schedule->n_strips * STRIP + n_buffers;
     vec stack[STACK_BYTES / sizeof(vec)];
-    void *memory = stack;
+    vec *uniform = stack;
+    char *heap = NULL;
     run->n_flagged = 0;
-    if (n_vectors * sizeof(vec) > sizeof stack && posix_memalign(&memory, 64, n_vectors * sizeof(vec))) {
-        run->n_flagged = -1;
-        return;
+    if (n_vectors * sizeof(vec) > sizeof stack) {
+        if (!(heap = malloc(n_vectors * sizeof(vec) + LINE_BYTES))) {
+            run->n_flagged = -1;
+            return;
+        }
+        uniform = (vec *)(heap + -(uintptr_t)heap % LINE_BYTES);
     }
-    vec *uniform = memory, *copies = uniform + schedule->n_uniform, *strips = copies + n_buffers;
+    vec *copies = uniform + schedule->n_uniform, *strips = copies + n_buffers;
     machine m;
     m.run = run, m.start = ALL_SAMPLES, m.n_areas = AREA_BUFFERS;
     m.areas[AREA_UNIFORM] = (real *)uniform, m.areas[AREA_STRIPS] = (real *)strips;
@@ -180,5 +184,5 @@ void TARGET(gibbs_run_schedule)(const gibbs_schedule *schedule, gibbs_evaluation
     }
     for (; m.start + LANES <= run->n; advance(&m, 1)) run_vector(&m, schedule->each);
     if (m.start < run->n) run_remainder(&m, schedule, copies);
-    if (memory != stack) free(memory);
+    if (heap) free(heap);
 }

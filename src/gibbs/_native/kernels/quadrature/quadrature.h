@@ -104,7 +104,6 @@ typedef struct {
 
 typedef struct quad_work quad_work;
 
-void quad_initialise(void);
 /* NULL if memory is short. `n_varied` bounds the count of any derivatives asked for. Release with free. */
 quad_work *quad_open(const quad_model *model, gibbs_block *caller, int n_varied);
 int quad_integrate(quad_work *work, const quad_sample *sample, quad_result *result, quad_survey *survey);

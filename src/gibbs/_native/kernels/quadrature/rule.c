@@ -6,52 +6,7 @@
 #include <string.h>
 
 #include "quadrature.h"
-
-quad_rule quad_long_rule, quad_short_rule;
-
-static void legendre(int degree, long double x, long double *value) {
-    value[0] = 1;
-    value[1] = x;
-    for (int k = 1; k < degree; k++) value[k + 1] = ((2 * k + 1) * x * value[k] - k * value[k - 1]) / (k + 1);
-}
-
-/* The derivative of this order, at 1, of the Legendre polynomial shifted to [0, 1]. */
-static long double end_derivative(int degree, int order) {
-    long double product = 1;
-    for (int j = 0; j < order; j++) product *= (long double)(degree - j) * (degree + j + 1) / (j + 1);
-    return product;
-}
-
-static void build(quad_rule *rule, int count) {
-    static const long double bernoulli[SUM_TERMS] = {0, 1.0L / 12, -1.0L / 720, 1.0L / 30240};
-    const int top = count - 1;
-    for (int i = 0; i < count; i++) {
-        long double x = -cosl(acosl(-1) * i / top), p[NODES];
-        for (int step = 0; step < 8; step++) {
-            legendre(top, x, p);
-            x -= (x * p[top] - p[top - 1]) / (count * p[top]);
-        }
-        legendre(top, x, p);
-        long double weight = 1 / (top * count * p[top] * p[top]);
-        rule->node[i] = (double)((1 + x) / 2);
-        rule->weight[i] = (double)weight;
-        for (int k = 0; k < NULL_RULES; k++)
-            rule->null[k][i] = (double)(weight * p[top - k] * sqrtl(2 * (top - k) + 1));
-        rule->sum_term[0][i] = i == 0 ? 0.5 : i == top ? -0.5 : 0;
-        for (int term = 1; term < SUM_TERMS; term++) {
-            /* An odd derivative differs between the two ends only for even degrees. */
-            long double share = 0;
-            for (int k = 2; k < top; k += 2)
-                share += 2 * end_derivative(k, 2 * term - 1) * (2 * k + 1) * weight * p[k];
-            rule->sum_term[term][i] = (double)(bernoulli[term] * share);
-        }
-    }
-}
-
-void quad_initialise(void) {
-    build(&quad_long_rule, NODES);
-    build(&quad_short_rule, SHORT_NODES);
-}
+#include "rule_tables.h"
 
 void quad_sum_weights(double length, double *weight) {
     const quad_rule *rule = &quad_long_rule;

@@ -32,7 +32,7 @@ typedef struct {
     double sum_term[SUM_TERMS][NODES];
 } quad_rule;
 
-extern quad_rule quad_long_rule, quad_short_rule;
+extern const quad_rule quad_long_rule, quad_short_rule;
 
 typedef struct {
     double sum, size, error;
