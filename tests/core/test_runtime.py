@@ -229,6 +229,7 @@ def test_several_python_threads():
 
 def test_import_loads_neither_scipy_nor_a_framework():
     heavy = {"narwhals", "scipy", "torch", "sklearn", "pandas", "dask", "matplotlib", "threadpoolctl"}
+    heavy |= {"numpy.ma", "numpy.random"}
     code = f"import sys, gibbs; print({heavy} & set(sys.modules))"
     assert python(code) == "set()"
 

@@ -36,8 +36,7 @@ def convert(name: str, values: object) -> Values:
     if isinstance(values, int | float):
         return float(values)
     refuse_deferred(name, values)
-    masked = sys.modules.get("numpy.ma")
-    if masked is not None and isinstance(values, masked.MaskedArray):
+    if is_masked(values):
         raise TypeError(f"{name} is a masked array; fill it, and give its masked samples a weight of 0")
     if (frame := frames.as_frame(values)) is None:
         return _real(name, _from_tensor(values) if hasattr(values, "detach") else values)
@@ -50,6 +49,12 @@ def convert(name: str, values: object) -> Values:
         for column in frames.series_of(frame)
     ]
     return np.stack(columns).T if frames.is_table(values) else columns[0]
+
+
+def is_masked(values: object) -> bool:
+    """Without loading numpy.ma, which takes as long as the rest of ``import gibbs``."""
+    masked = sys.modules.get("numpy.ma")
+    return masked is not None and isinstance(values, masked.MaskedArray)
 
 
 def _from_tensor(tensor: frames.Data) -> Array:

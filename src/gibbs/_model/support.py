@@ -9,7 +9,7 @@ from typing import NoReturn, SupportsFloat, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gibbs._base.arrays import Array
+from gibbs._base.arrays import Array, is_masked
 from gibbs._base.storage import FORMAT, State, check_format, public
 
 # Beyond this, neighbouring integers are the same float.
@@ -149,7 +149,7 @@ class Finite(Support):
 
     def __init__(self, values: ArrayLike) -> None:
         array = np.asarray(list(values) if isinstance(values, set | frozenset) else values)
-        if array.dtype.kind not in "biuf" or isinstance(values, np.ma.MaskedArray):
+        if array.dtype.kind not in "biuf" or is_masked(values):
             raise TypeError(f"values must be real numbers; got {values!r}")
         if array.ndim != 1 or array.size == 0:
             raise ValueError(
