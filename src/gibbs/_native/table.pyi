@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 from numpy.typing import ArrayLike
 
 from gibbs._core import Kernel
@@ -5,6 +7,8 @@ from gibbs._core import Kernel
 TERMS: int
 GUESS_TERMS: int
 TOTAL_BITS: int
+PATCH_TERMS: int
+SLOT_SHIFT: int
 CDF: int
 SF: int
 LOG_CDF: int
@@ -33,6 +37,18 @@ class Undecided(Kernel):
 
 class TableKernel(Kernel):
     def __init__(self, table: DensityTable, low: float, high: float, residual: bool) -> None: ...
+
+class PatchKernel(Kernel):
+    def __init__(
+        self,
+        patches: ArrayLike,
+        grid: ArrayLike,
+        axes: Sequence[tuple[float, int]],
+        which: int,
+        low: float,
+        high: float,
+        residual: bool,
+    ) -> None: ...
 
 class IntervalPartition(TableKernel):
     def __init__(

@@ -2,7 +2,7 @@
 """Kernels that read a tabulated density: probabilities, quantiles, and log Z on an interval."""
 
 from libc.math cimport NAN, isinf, isnan
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from gibbs._core cimport Kernel
@@ -24,7 +24,7 @@ import numpy as np
 
 cdef extern from "table/variants.h" nogil:
     enum:
-        TABLE_TERMS, TABLE_GUESS_TERMS, TABLE_TOTAL_BITS
+        TABLE_TERMS, TABLE_GUESS_TERMS, TABLE_TOTAL_BITS, C_PATCH_TERMS "PATCH_TERMS", PATCH_SLOT_SHIFT
     enum:
         TABLE_CDF, TABLE_SF, TABLE_LOG_CDF, TABLE_LOG_SF, TABLE_ICDF, TABLE_ISF, TABLE_SAMPLE, TABLE_LOG_MASS
     const double TABLE_TOTAL
@@ -61,6 +61,15 @@ cdef extern from "table/variants.h" nogil:
         double f_scale[1]
         double scale_scale[1]
         bint has_gaps
+    ctypedef struct patch:
+        pass
+    ctypedef struct patch_axis:
+        double unit, first, count
+    ctypedef struct patchwork:
+        const patch* patches
+        const int32_t* grid
+        patch_axis x, parameter
+        int which
 
     void table_fill_index(table_index*, const double*, int64_t count, double centre, double finest)
     ctypedef void (*map_function)(const table_view*, const gibbs_block*) noexcept nogil
@@ -68,12 +77,15 @@ cdef extern from "table/variants.h" nogil:
         const table_view*, const gibbs_block*, table_partition*) noexcept nogil
     ctypedef void (*derivative_function)(
         const table_view*, const gibbs_block*, const table_end*, table_partition*) noexcept nogil
+    ctypedef void (*patch_function)(const table_view*, const patchwork*, const gibbs_block*) noexcept nogil
+    const patch_function* table_patches
     const map_function* table_probabilities
     const map_function* table_quantiles
     const partition_function* table_log_partition
     const derivative_function* table_partition_derivatives
 
 TERMS, GUESS_TERMS, TOTAL_BITS = TABLE_TERMS, TABLE_GUESS_TERMS, TABLE_TOTAL_BITS
+PATCH_TERMS, SLOT_SHIFT = C_PATCH_TERMS, PATCH_SLOT_SHIFT
 CDF, SF, LOG_CDF, LOG_SF = TABLE_CDF, TABLE_SF, TABLE_LOG_CDF, TABLE_LOG_SF
 ICDF, ISF, SAMPLE, LOG_MASS = TABLE_ICDF, TABLE_ISF, TABLE_SAMPLE, TABLE_LOG_MASS
 
@@ -151,6 +163,36 @@ cdef class TableKernel(Kernel):
             table_quantiles[block.isa](&self.view, block)
         else:
             table_probabilities[block.isa](&self.view, block)
+        return 0
+
+
+cdef class PatchKernel(Kernel):
+    """The arrays of ``patches.h``, as probabilities or quantiles on the support (low, high).
+
+    The parameter is argument ``which``. Each of ``axes`` is a unit and the first slot of ``grid``.
+    """
+
+    cdef const double[:, ::1] patches
+    cdef const int32_t[:, ::1] grid
+    cdef table_view view
+    cdef patchwork work
+
+    def __init__(self, patches, grid, axes, int which, double low, double high, bint residual):
+        self.patches = aligned(patches, (len(patches), sizeof(patch) // sizeof(double)))
+        self.grid = grid = np.array(grid, np.int32)
+        if not (grid.size and 0 <= grid.min() and grid.max() < len(patches)):
+            raise ValueError("the grid must name a patch in each slot")
+        self.view = table_view(NULL, low, high, residual)
+        self.work.patches, self.work.grid = <const patch*>&self.patches[0, 0], &self.grid[0, 0]
+        self.work.x = patch_axis(axes[0][0], axes[0][1], grid.shape[0])
+        self.work.parameter = patch_axis(axes[1][0], axes[1][1], grid.shape[1])
+        self.work.which, self.cost = which, 25
+
+    cdef int run(self, gibbs_block* block) noexcept nogil:
+        if 0 <= self.work.which < block.n_args and self.work.grid != NULL:
+            table_patches[block.isa](&self.view, &self.work, block)
+        else:
+            fill(block.value, NAN, block.n)
         return 0
 
 

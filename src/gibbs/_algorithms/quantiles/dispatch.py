@@ -18,6 +18,7 @@ from gibbs._native.table import ICDF, ISF, LOG_MASS, Undecided
 
 from .integrals import Integrals
 from .method import QUANTILES, Columns, Method, take, trivial_answers
+from .patches import patch_kernel
 from .stated import stated_method
 from .sums import Sums
 from .tables import SharedTables, own_kernel, repays_table, single_values, standard_kernel
@@ -34,8 +35,12 @@ def evaluate(family: Family, parameters: tuple[Values, ...], operation: int, *po
     given = (points[0], *parameters, *points[1:])
     args = tuple(argument.read(values) for argument, values in zip(signature.arguments, given, strict=True))
     parameters, where = args[1 : 1 + len(parameters)], (args[0], *args[1 + len(parameters) :])
-    count = math.prod(broadcast_shape(signature.arguments, args))
-    kernel = _table_kernel(family, parameters, operation, count) or UNDECIDED
+    shape = broadcast_shape(signature.arguments, args)
+    kernel = (
+        _table_kernel(family, parameters, operation, math.prod(shape))
+        or patch_kernel(family, operation, args, shape)
+        or UNDECIDED
+    )
     result = np.asarray(evaluate_kernel(kernel, operation, args, signature=signature))
     if operation in QUANTILES and result.dtype.char == "f" and not has_float32_outcomes(family.support):
         result = result.astype(np.float64)
@@ -113,14 +118,24 @@ def _settle(
     varies = [any(array.strides[axis] for array in inputs[len(points) :]) for axis in range(result.ndim)]
     axes = sorted(range(result.ndim), key=lambda axis: not varies[axis])
     arrays, answers = [array.transpose(axes) for array in inputs], result.transpose(axes)
-    for start in range(0, result.size, CHUNK):
+    for pending in _unanswered(answers):
+        columns = tuple(np.array(_flat(array)[pending], np.float64) for array in arrays)
+        _flat(answers)[pending] = _answer(family, operation, columns[: len(points)], columns[len(points) :])
+
+
+def _unanswered(answers: np.ndarray) -> Iterator[slice | Array]:
+    """The flat places that hold NaN. Scattered ones are gathered, since each call has a cost of its own."""
+    scattered = np.empty(0, np.intp)
+    for start in range(0, answers.size, CHUNK):
         window = slice(start, start + CHUNK)
-        chunk = _flat(answers)[window]
-        pending = np.isnan(chunk)
-        if pending.any():
-            columns = tuple(np.asarray(_flat(array)[window][pending], np.float64) for array in arrays)
-            chunk[pending] = _answer(family, operation, columns[: len(points)], columns[len(points) :])
-            _flat(answers)[window] = chunk
+        pending = np.isnan(_flat(answers)[window])
+        if pending.all():
+            yield window
+        else:
+            scattered = np.append(scattered, start + np.flatnonzero(pending))
+        if len(scattered) >= CHUNK // 2 or (len(scattered) and window.stop >= answers.size):
+            yield scattered
+            scattered = scattered[:0]
 
 
 def _flat(array: np.ndarray) -> Array | np.flatiter:
@@ -159,6 +174,7 @@ def _answer(family: Family, operation: int, points: Columns, parameters: Columns
         if method is None:
             where = f"{points[0][pending[0]]} for f = {parameters[0][pending[0]]}"
             raise IntegrationError(f"the distribution of {family.name} cannot be evaluated at {where}")
-        result[pending] = method.answer(operation, take(points, pending), take(parameters, pending))
-        pending = pending[np.isnan(result[pending])]
+        which = pending if len(pending) < len(result) else slice(None)
+        result[which] = found = method.answer(operation, take(points, which), take(parameters, which))
+        pending = pending[np.isnan(found)]
     return result

@@ -55,6 +55,7 @@ INLINE vec search_lanes(const table_index *index, const int64_t *bucket, vec x) 
 }
 
 /* Places the samples `y` or, if that is NULL, the one point `end` in each sample's frame. */
+__attribute__((unused))
 static void locate_block(const table_view *view, const gibbs_block *block, const double *y, double end,
                          place_block *at) {
     const table_side *side = &view->table->side[0];
