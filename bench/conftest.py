@@ -1,25 +1,17 @@
 """``pytest bench`` prints one table of ratios. ``--report FILE`` saves it for report.py."""
 
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 
-from harness import THREADS
+from environment import THREADS
 
-# Before any peer is imported, so that all have the same threads.
-for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
-    os.environ[variable] = str(THREADS)
-os.environ["JAX_ENABLE_X64"] = "1"
-if hasattr(os, "sched_setaffinity"):
-    # XLA sizes its pool by affinity alone.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
+# isort: split
+import pytest
+from harness import Race
+from report import describe_machine, text_table
 
-import pytest  # noqa: E402
-from harness import Race  # noqa: E402
-from report import describe_machine, text_table  # noqa: E402
-
-import gibbs  # noqa: E402
+import gibbs
 
 ROWS = []
 

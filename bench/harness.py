@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-THREADS = 2
 # Thread pools spin for a while after their work, and would take a core from the next contender.
 SETTLE_SECONDS = 0.02
 # The machine's speed changes by the second, so those that decide a ratio take many short turns.
@@ -19,6 +18,8 @@ TURNS, CLOSE_TURNS = 2, 12
 TURN_SECONDS = 0.025
 # A slow call gets no more turns than fit in this time.
 SLOW_SECONDS = 1.0
+# Nothing can be much faster than moving its memory, so a row this close to that has met its target.
+BARE_PASS, NEAR_BARE_PASS = "bare pass", 1.2
 
 Call = Callable[[], Any]
 
@@ -64,7 +65,8 @@ class Row:
         """Whether every target that could be measured holds; None if there is none."""
         checks = [] if self.within is None else [self.within]
         if self.target and self.speedup:
-            checks.append(self.speedup >= self.target)
+            is_at_limit = self.limit_name == BARE_PASS and (self.over_limit or math.inf) <= NEAR_BARE_PASS
+            checks.append(self.speedup >= self.target or is_at_limit)
         if self.at_most and self.over_limit:
             checks.append(self.over_limit <= self.at_most)
         return all(checks) if checks else None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.special
-from harness import Call, optional
+from harness import BARE_PASS, Call, optional
 
 torch, jax, numba = optional("torch"), optional("jax"), optional("numba")
 NUMPY = SimpleNamespace(**vars(np), sigmoid=scipy.special.expit, lgamma=scipy.special.gammaln)
@@ -75,6 +75,11 @@ def _pass_over_4(a, b, out_a, out_b):
         out_a[i], out_b[i] = a[i], b[i]
 
 
+def _pass_over_5(a, b, c, out_a, out_b):
+    for i in numba.prange(len(a)):
+        out_a[i], out_b[i] = a[i], b[i] + c[i]
+
+
 def _pass_over_6(a, b, c, out_a, out_b, out_c):
     for i in numba.prange(len(a)):
         out_a[i], out_b[i], out_c[i] = a[i], b[i], c[i]
@@ -82,6 +87,6 @@ def _pass_over_6(a, b, c, out_a, out_b, out_c):
 
 def bare_pass(*arrays: np.ndarray) -> tuple[str, Call] | None:
     """The limit that memory sets: one parallel loop that copies the first half of the arrays to the rest."""
-    loop = {2: _pass_over_2, 4: _pass_over_4, 6: _pass_over_6}[len(arrays)]
+    loop = {2: _pass_over_2, 4: _pass_over_4, 5: _pass_over_5, 6: _pass_over_6}[len(arrays)]
     call = numba_loop(loop, *(array.reshape(-1) for array in arrays))
-    return call and ("bare pass", call)
+    return call and (BARE_PASS, call)

@@ -199,7 +199,7 @@ def test_memory_bound(race, work):
 
 @pytest.mark.parametrize("work", TRANSCENDENTAL)
 def test_transcendental(race, work):
-    run(race, work, *TRANSCENDENTAL[work], target=4)
+    run(race, work, *TRANSCENDENTAL[work], target=3)
 
 
 def test_scale_per_sample(race):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from harness import optional, peak_bytes
+from harness import BARE_PASS, optional, peak_bytes
 from peers import array_peers, bare_pass, numba, numba_loop, with_jax, with_torch
 from scipy import special
 
@@ -132,7 +132,7 @@ def test_mahalanobis(race):
         lambda: loss.given(f).log_prob_and_grad(y, out=out),
         array_peers(formula, y, f, precision)
         | {"Numba": numba_loop(loop, y, f, precision, np.empty(n), np.empty_like(f))},
-        limit=limit and ("bare pass", limit),
+        limit=limit and (BARE_PASS, limit),
         target=2,
     )
 

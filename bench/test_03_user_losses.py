@@ -56,7 +56,7 @@ def test_student(race, dtype):
         array_peers(student, y, f) | {"Numba": with_numba(student_sample, y, f)},
         target=1.5 if is_double else None,
         limit=("the built-in", value_and_gradient(gibbs.StudentT(DF), y, f)),
-        at_most=2 if is_double else None,
+        at_most=1 / 0.8 if is_double else None,
         rtol=1e-9 if is_double else 1e-5,
     )
 

@@ -39,7 +39,10 @@ def test_student_cdf(race):
 
 
 def test_student_quantile(race):
-    peers = {"scipy.stats": lambda: stats.t.ppf(Q, DF, F, 2)}
+    peers = {
+        "scipy.stats": lambda: stats.t.ppf(Q, DF, F, 2),
+        "scipy.special": lambda: F + 2 * special.stdtrit(DF, Q),
+    }
     race(
         "StudentT(4.5) quantile, 2^20",
         lambda: BUILT_IN.given(F, scale=2.0).icdf(Q),
@@ -49,17 +52,22 @@ def test_student_quantile(race):
     )
 
 
-def test_student_with_a_df_for_each_row(race):
-    df, p = RNG.uniform(2, 30, N), gibbs.StudentT()
+@pytest.mark.parametrize("name", ["StudentT", "t by from_residual"])
+def test_student_with_a_df_for_each_row(race, name):
+    df = RNG.uniform(2, 30, N)
+    mine = gibbs.from_residual(lambda u, df: (df + 1) / 2 * np.log1p(u * u / df), df=DF)
+    p = (BUILT_IN if name == "StudentT" else mine).given(0.0, df=df)
     race(
-        "StudentT CDF, a df for each of 2^20 rows",
-        lambda: p.given(0.0, df=df).cdf(Y),
+        f"{name}: CDF, a df for each of 2^20 rows",
+        lambda: p.cdf(Y),
         {"scipy.special": lambda: special.stdtr(df, Y)},
         target=3,
+        rtol=1e-10,
+        atol=0,
     )
     race(
-        "StudentT quantile, a df for each of 2^20 rows",
-        lambda: p.given(0.0, df=df).icdf(Q),
+        f"{name}: quantile, a df for each of 2^20 rows",
+        lambda: p.icdf(Q),
         {"scipy.special": lambda: special.stdtrit(df, Q)},
         target=3,
         atol=1e-9,
@@ -108,32 +116,44 @@ def test_log_partition_on_an_interval(race):
             integrate.tanhsinh(density, 0, 1, args=(f,), rtol=1e-10, minlevel=5).integral
         ),
     }
+    nodes, weights = special.roots_sh_legendre(24)
     race(
         "log Z of pseudo-Huber on [0, 1] by from_residual, 2^14 different f",
         lambda: loss.given(f, scale=1 / 3).log_partition(),
         peers,
         target=30,
+        limit=("an unchecked 24-node rule", lambda: np.log(density(nodes, f[:, None]) @ weights)),
         rtol=0,
         atol=1e-10,
     )
 
 
+def truncated_normal(method, x, f):
+    """On [0, 1], with a standard deviation of ½. Rows are mirrored into the accurate lower tail."""
+    side = np.where(f < 0.5, -2.0, 2.0)
+    first, last = special.ndtr(side * -f), special.ndtr(side * (1 - f))
+    if method == "ppf":
+        return f + special.ndtri(first + x * (last - first)) / side
+    if method == "cdf":
+        return (special.ndtr(side * (x - f)) - first) / (last - first)
+    return -2 * (x - f) ** 2 - np.log(np.abs(last - first) * math.sqrt(math.pi / 2))
+
+
 @pytest.mark.parametrize(
-    ("name", "ours", "theirs", "target"),
-    [
-        ("log-density", "log_prob", "logpdf", 10),
-        ("CDF", "cdf", "cdf", None),
-        ("quantile", "icdf", "ppf", None),
-    ],
+    ("name", "ours", "theirs"),
+    [("log-density", "log_prob", "logpdf"), ("CDF", "cdf", "cdf"), ("quantile", "icdf", "ppf")],
 )
-def test_truncated_normal(race, name, ours, theirs, target):
-    count = N if target else 2**14
-    f, x, loss = F[:count], Q[:count], gibbs.SquaredError(support=(0, 1))
+def test_truncated_normal(race, name, ours, theirs):
+    f, x, loss = F[: 2**14], Q[: 2**14], gibbs.Normal(support=(0, 1))
+    np.testing.assert_allclose(
+        truncated_normal(theirs, x, f), getattr(loss.given(f, scale=0.5), ours)(x), atol=1e-11
+    )
     race(
-        f"Truncated normal {name}, 2^{count.bit_length() - 1} different f",
-        lambda: getattr(loss.given(f, scale=0.5 * np.sqrt(2)), ours)(x),
+        f"Truncated normal {name}, 2^14 different f",
+        lambda: getattr(loss.given(f, scale=0.5), ours)(x),
         {"scipy.stats.truncnorm": lambda: getattr(stats.truncnorm, theirs)(x, -2 * f, 2 - 2 * f, f, 0.5)},
-        target=target,
+        target=10,
+        limit=("the formula in scipy.special", lambda: truncated_normal(theirs, x, f)),
         atol=1e-11,
     )
 

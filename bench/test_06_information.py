@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from harness import peak_bytes
 from peers import jax, torch, with_jax, with_torch
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import gibbs
 
@@ -115,5 +115,14 @@ def test_kl_across_families(race):
 def test_truncated_normal_moments(race):
     f = np.random.default_rng(0).normal(size=1024)
     p = gibbs.SquaredError(support=(0, 1)).given(f, scale=np.sqrt(2))
-    peers = {"scipy.stats": lambda: stats.truncnorm.var(-f, 1 - f)}
+
+    def by_formula():
+        ends = np.array([-f, 1 - f])
+        heights = np.exp(-ends * ends / 2) / (np.sqrt(2 * np.pi) * np.diff(special.ndtr(ends), axis=0))
+        return 1 + ends[0] * heights[0] - ends[1] * heights[1] - (heights[0] - heights[1]) ** 2
+
+    peers = {
+        "scipy.stats": lambda: stats.truncnorm.var(-f, 1 - f),
+        "the formula in scipy.special": by_formula,
+    }
     race("Variance of 1,024 truncated normals", p.var, peers, rtol=1e-8)

@@ -2,11 +2,11 @@
 
 from types import SimpleNamespace
 
+import by_hand
 import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
-import scipy.stats
 from harness import best_times, optional, peak_bytes, timed_once
 
 import gibbs
@@ -36,7 +36,7 @@ def coefficients(estimator):
     return np.append(estimator.intercept_, estimator.coef_)
 
 
-def race_slow_peers(race, work, ours, peers, target, check):
+def race_slow_peers(race, work, ours, peers, target, check, scipy_fit=None):
     """Each peer takes many seconds, so the run that is checked is also the one that is timed."""
     expected, seconds = ours(), {}
     for name, call in peers.items():
@@ -44,6 +44,10 @@ def race_slow_peers(race, work, ours, peers, target, check):
             result, seconds[name] = timed_once(call)
             check(name, expected, result)
     race(work, ours, dict.fromkeys(peers), target=target).peers.update(seconds)
+    if scipy_fit:
+        race(
+            f"{work}, against a fit written by hand", ours, {"SciPy L-BFGS": scipy_fit}, target=1, check=check
+        )
 
 
 def test_logistic_regression(race, data):
@@ -79,6 +83,10 @@ def test_huber_with_learned_scale(race, data):
         result = model.fit(conv="coefs", tol=1e-4)
         return result.params, result.scale
 
+    def by_scipy():
+        params = by_hand.huber_regression(data.X, data.y, 1.345)
+        return params[:-1], np.exp(params[-1])
+
     def check(peer, ours, theirs):
         # Each library defines the scale in its own way, so compare the coefficients at theirs.
         same_scale = gibbs.fit(loss, data.X, data.y, scale=theirs[1])
@@ -90,7 +98,7 @@ def test_huber_with_learned_scale(race, data):
         "statsmodels RLM": sm and by_statsmodels,
     }
     race_slow_peers(
-        race, "Huber with learned scale", lambda: gibbs.fit(loss, data.X, data.y), peers, 10, check
+        race, "Huber with learned scale", lambda: gibbs.fit(loss, data.X, data.y), peers, 10, check, by_scipy
     )
 
 
@@ -116,16 +124,8 @@ def test_noise_of_students_t(race, data):
         fit = gibbs.fit_noise(gibbs.StudentT(), data.y, data.f, learn=["df"])
         return fit.loss.df, fit.scale
 
-    def by_scipy():
-        df, _, scale = scipy.stats.t.fit(data.y - data.f, floc=0)
-        return df, scale
-
-    def check(peer, ours, theirs):
-        np.testing.assert_allclose(theirs, ours, rtol=1e-4, err_msg=peer)
-
-    race_slow_peers(
-        race, "fit_noise of Student's t with df", ours, {"scipy.stats.t.fit": by_scipy}, 30, check
-    )
+    peers = {"SciPy L-BFGS, by hand": lambda: by_hand.student_noise(data.y - data.f)}
+    race("fit_noise of Student's t with df", ours, peers, target=1, rtol=1e-4)
 
 
 CASES = {

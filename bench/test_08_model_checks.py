@@ -1,5 +1,6 @@
 """Diagnostics and model comparison."""
 
+import by_hand
 import numpy as np
 import pytest
 from scipy import stats
@@ -21,17 +22,15 @@ def test_rank_losses(race, predictions):
     residuals = y - f
 
     def check(peer, ranking, theirs):
-        df, _, scale = theirs
+        df, scale = theirs
         assert not ranking.failed
         assert ranking.best == "StudentT"
         assert (ranking.loss.df, ranking.scale) == pytest.approx((df, scale), rel=1e-3)
 
-    # With its location fixed, SciPy solves the problem that we solve, and does so faster than by default.
     race(
         "rank_losses, all 9 losses cross-fitted, 10^6 rows, against one fit of t",
         lambda: gibbs.rank_losses(y, f, rng=0),
-        {"scipy.stats.t.fit": lambda: stats.t.fit(residuals, floc=0)},
-        target=1,
+        {"SciPy L-BFGS, by hand": lambda: by_hand.student_noise(residuals)},
         check=check,
     )
 

@@ -9,7 +9,8 @@ import time
 
 import numpy as np
 import pytest
-from harness import SETTLE_SECONDS, THREADS, Row
+from environment import THREADS
+from harness import SETTLE_SECONDS, Row
 
 import gibbs
 

@@ -92,6 +92,7 @@ def test_censored(race, work):
         lambda: loss.given(f, scale=SCALE).log_prob_and_grad(y, out=out),
         peers,
         target=2,
+        limit=bare_pass(y.low.copy(), y.high.copy(), f, *out),
         atol=1e-11,
     )
 

@@ -1,5 +1,6 @@
 """Regressions on real outcomes: 200,000 rows of 16 correlated columns"""
 
+import by_hand
 import numpy as np
 import pytest
 import scipy.linalg
@@ -27,17 +28,24 @@ def test_negative_binomial_regression(race, data):
     rng, X, f = data
     y, design = rng.poisson(np.exp(f) * rng.gamma(2, 1 / 2, N)), with_constant(X)
 
-    def by_statsmodels(method):
-        params = sm.NegativeBinomial(y, design).fit(method=method, maxiter=100, disp=False).params
+    def by_statsmodels():
+        start = np.append(np.linalg.solve(design.T @ design, np.log(y + 0.5) @ design), 1.0)
+        model = sm.NegativeBinomial(y, design)
+        params = model.fit(start, method="bfgs", maxiter=100, disp=False, skip_hessian=True).params
         return np.append(params[:-1], 1 / params[-1])
+
+    def by_scipy():
+        params = by_hand.negative_binomial_regression(X, y)
+        return np.append(params[:-1], np.exp(params[-1]))
 
     race_slow_peers(
         race,
         "Negative binomial regression",
         lambda: gibbs.fit(gibbs.NegativeBinomial(), X, y).params,
-        {f"statsmodels {m}": sm and (lambda m=m: by_statsmodels(m)) for m in ("bfgs", "newton")},
+        {"statsmodels bfgs": sm and by_statsmodels},
         10,
         agree,
+        by_scipy,
     )
 
 
@@ -59,4 +67,5 @@ def test_censored_weibull_regression(race, data):
         {"lifelines": lifelines and by_lifelines},
         10,
         agree,
+        lambda: by_hand.weibull_regression(X, time, died),
     )

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 import pytest
-from harness import THREADS
+from environment import THREADS
 
 import gibbs
 
