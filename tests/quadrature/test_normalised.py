@@ -12,9 +12,8 @@ from scipy import special
 import gibbs
 from gibbs import _core
 from gibbs._algorithms import integration, likelihood, outcomes
-from gibbs._algorithms.integration.interpolation import interpolant
+from gibbs._algorithms.integration.series import series_for
 from gibbs._distribution.likelihood import batch_of
-from gibbs._native.quadrature_normalised import Interpolant
 
 CLOSED_FORMS = [
     (gibbs.SquaredError(), {}),
@@ -103,7 +102,7 @@ def test_barron_against_mpmath(alpha):
 def test_the_interpolant_matches_quadrature(isa):
     rng = np.random.default_rng(0)
     alpha = np.r_[
-        rng.uniform(0, 2, 300),
+        rng.uniform(0, 2, 3000),
         2 - np.geomspace(1e-12, 0.1, 60),
         np.geomspace(1e-12, 0.1, 60),
         0,
@@ -112,7 +111,7 @@ def test_the_interpolant_matches_quadrature(isa):
         np.nan,
     ]
     args = (0.0, 0.0, 1.0, alpha)
-    assert isinstance(interpolant(gibbs.Barron()._family, args, len(alpha)), Interpolant)
+    assert series_for(gibbs.Barron()._family, args, frozenset({3})).missed < 0.05
     direct = _core.evaluate(
         integration.quadrature_kernel(gibbs.Barron()._family), _core.LOG_PARTITION, args, ((3,), (3, 3))
     )

@@ -1,4 +1,4 @@
-"""Chooses how a loss without a formula gets its log Z: once, from a table or interpolant, or per sample."""
+"""Chooses how a loss without a formula gets its log Z: once, from a table or series, or per sample."""
 
 from functools import lru_cache
 
@@ -9,11 +9,11 @@ from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, evaluate
 from gibbs._model.energy import MODERATE_LOG_Z, Derivatives
 from gibbs._model.family import Family
 from gibbs._native.quadrature import Partition
-from gibbs._native.quadrature_normalised import Normalised
+from gibbs._native.quadrature_normalised import Normalised, Patched
 
 from .integration.integrals import LEAST_MEMO_SLOTS, count_of, memo_slots
-from .integration.interpolation import interpolant
 from .integration.problem import FIRST_SHAPE, Problem, needs_dense_scan
+from .integration.series import series_for, truncated_series
 
 
 def normalised_kernel(
@@ -36,9 +36,8 @@ def normalised_kernel(
         partition = _partition(family, needs_dense_scan(family, n_distinct), slots)
     else:
         partition = Partition(Problem(family), in_u, slots)
-    table = None if in_u else _table(family, compact, partition)
-    shortcut = table or interpolant(family, compact, n_distinct, derivatives)
-    return Normalised(partition.problem, shortcut or partition, partition, in_u, False)
+    shortcut = _shortcut(family, compact, frozenset().union(*derivatives), partition)
+    return Normalised(partition.problem, shortcut, partition, in_u, False)
 
 
 @lru_cache(128)
@@ -73,9 +72,18 @@ def _suits_float32(family: Family, args: tuple[Values, ...]) -> bool:
     return bool(abs(log_z) < MODERATE_LOG_Z)
 
 
-def _table(family: Family, args: tuple[Values, ...], fallback: Kernel) -> Kernel | None:
-    if not (family.is_residual and not family.support.is_discrete):
-        return None
-    from gibbs._algorithms.quantiles.partition import interval_partition_kernel
+def _shortcut(
+    family: Family, args: tuple[Values, ...], differentiated: frozenset[int], partition: Kernel
+) -> Kernel:
+    """Whatever spares the rows an integral each."""
+    if family.is_on_line or not family.is_residual or family.support.is_discrete:
+        series = series_for(family, args, differentiated)
+    else:
+        from gibbs._algorithms.quantiles.partition import interval_partition_kernel
 
-    return interval_partition_kernel(family, args, fallback)
+        # A table of the density has no derivative in a shape.
+        wants_shapes = max(differentiated, default=0) >= FIRST_SHAPE
+        if table := not wants_shapes and interval_partition_kernel(family, args, partition):
+            return table
+        series = truncated_series(family, args, differentiated)
+    return Patched([*series.kernels, partition], series.missed) if series.kernels else partition

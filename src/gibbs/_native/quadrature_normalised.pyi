@@ -1,3 +1,5 @@
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,9 +19,17 @@ class Normalised(Kernel):
 class Interpolant(Kernel):
     def __init__(
         self,
-        which: int,
-        edges: NDArray[np.float64],
+        axes: Sequence[int],
+        boxes: NDArray[np.float64],
         outputs: tuple[tuple[int, ...], ...],
         series: NDArray[np.float64],
-        fallback: Kernel,
+    ) -> None: ...
+    def covers(self, ranges: Mapping[int, tuple[float, float]]) -> bool: ...
+
+class Patched(Kernel):
+    def __init__(self, kernels: Sequence[Kernel], missed: float = 0) -> None: ...
+
+class TailDifference(Kernel):
+    def __init__(
+        self, tail: Kernel, near: float, far: float, shapes: Sequence[int], least_share: float
     ) -> None: ...

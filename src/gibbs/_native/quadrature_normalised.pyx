@@ -3,8 +3,8 @@
 
 cimport cython
 from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY, NAN, fabs, floor, isnan, log
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.math cimport INFINITY, NAN, exp, fabs, floor, isinf, isnan, log, log1p
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
@@ -29,7 +29,7 @@ import numpy as np
 
 cdef extern from "normalise/normalise.h" nogil:
     enum:
-        LEAST_WIDTH
+        LEAST_WIDTH, MOST_AXES, MOST_TERMS
 
     ctypedef struct series_cells:
         const double* low
@@ -37,15 +37,26 @@ cdef extern from "normalise/normalise.h" nogil:
         double high
         int64_t width, first_step
 
+    ctypedef struct tensor_series:
+        int n_axes, n_terms, n_outputs
+        const double* box
+        const double* x[MOST_AXES]
+        const double* terms
+        const uint8_t* lengths
+        const int* rows
+        double** out
+
     void (*gibbs_negate_less[GIBBS_ISA_COUNT][2])(void*, const void*, double, int64_t) noexcept
     void (*gibbs_less_log_scale[GIBBS_ISA_COUNT][2])(void*, const void*, int, int64_t) noexcept
     void (*gibbs_any_outside[GIBBS_ISA_COUNT])(const double*, int64_t, double, double, int, int*) noexcept
     void (*gibbs_locate[GIBBS_ISA_COUNT])(
-        const series_cells*, const double*, int64_t, uint64_t*, double*, int*
+        const series_cells*, const double*, int64_t, uint64_t*, double*
     ) noexcept
     void (*gibbs_sum_series[GIBBS_ISA_COUNT])(
         const double*, int, int64_t, const uint64_t*, const double*, int64_t, double*
     ) noexcept
+    void (*gibbs_sum_tensors[GIBBS_ISA_COUNT])(const tensor_series*, const int*, int64_t) noexcept
+    void (*gibbs_any_nan[GIBBS_ISA_COUNT])(const double*, int64_t, int*) noexcept
 
 cdef extern from "quadrature/quadrature.h":
     const double QUAD_CONFIDENT
@@ -313,61 +324,5 @@ cdef class Normalised(Kernel):
         return self.redo_precisely(block) if (large or confident) and not block.single else 0
 
 
-@cython.final
-cdef class Interpolant(Kernel):
-    """log Z and some derivatives, from Chebyshev series between ``edges`` in the argument ``which``.
-
-    ``series`` has shape (outputs, terms, cells), and an output lists the arguments it is a derivative in.
-    ``fallback`` takes the cells whose series are NaN, the points outside them, and blocks that ask for more.
-    """
-
-    cdef Kernel fallback
-    cdef int which
-    cdef int rows[GIBBS_MAX_ARGS + 1][GIBBS_MAX_ARGS + 1]  # by `first` + 1 and `second` + 1 of an Output
-    cdef series_cells cells
-    cdef const double[:, ::1] places
-    cdef const double[:, :, ::1] series
-    cdef const int[::1] n_terms
-
-    def __init__(self, int which, edges, outputs, series, Kernel fallback not None):
-        n_cells = len(edges) - 1
-        if np.shape(series)[::2] != (len(outputs), n_cells) or n_cells < 1:
-            raise ValueError(f"series of shape {np.shape(series)} do not fit {len(edges)} edges")
-        span = 1 << (n_cells - 1).bit_length()
-        unused = (0, max(span, LEAST_WIDTH) - n_cells)
-        stretch = np.where(np.isnan(series).any(axis=(0, 1)), NAN, 2 / np.diff(edges))
-        self.places = np.pad([edges[:n_cells], stretch], [(0, 0), unused], constant_values=NAN)
-        self.series = np.ascontiguousarray(np.pad(series, [(0, 0), (0, 0), unused]))
-        lengths = (np.abs(series) > 0) * np.arange(1, series.shape[1] + 1)[:, None]
-        self.n_terms = lengths.max(axis=(1, 2)).astype(np.intc)
-        self.cells = series_cells(
-            &self.places[0, 0], &self.places[1, 0], edges[n_cells], self.places.shape[1], span // 2
-        )
-        self.which, self.fallback = which, fallback
-        memset(self.rows, -1, sizeof(self.rows))
-        for row, output in enumerate(outputs):
-            first, second = [*sorted(output, reverse=True), -1, -1][:2]
-            self.rows[first + 1][second + 1] = row
-        make_room(self, fallback)
-        self.cost = 4
-
-    cdef int run(self, gibbs_block* block) noexcept nogil:
-        cdef Output outputs[MOST_OUTPUTS + 1]
-        cdef uint64_t cell[GIBBS_BLOCK]
-        cdef double t[GIBBS_BLOCK]
-        cdef int missed[GIBBS_BLOCK]
-        cdef int n_outputs = list_outputs(block, outputs), any_missed = False, n_missed = 0, row, i, k
-        for k in range(n_outputs):
-            if self.rows[outputs[k].first + 1][outputs[k].second + 1] < 0:
-                return self.fallback.run(block)
-        gibbs_locate[block.isa](&self.cells, <double*>block.arg[self.which], block.n, cell, t, &any_missed)
-        for k in range(n_outputs):
-            row = self.rows[outputs[k].first + 1][outputs[k].second + 1]
-            gibbs_sum_series[block.isa](
-                &self.series[row, 0, 0], self.n_terms[row], self.cells.width, cell, t, block.n,
-                <double*>outputs[k].memory,
-            )
-        for i in range(block.n if any_missed else 0):
-            missed[n_missed] = i
-            n_missed += isnan(t[i]) != 0
-        return run_chosen(self.fallback, block, missed, n_missed) if n_missed else 0
+include "normalised/series.pxi"
+include "normalised/tails.pxi"

@@ -248,6 +248,7 @@ static int average_derivatives(quad_work *work, frame *motion, quad_derivatives 
     if (!is_discrete(work)) TRY(find_knots(work, motion));
     work->context = motion;
     work->fill_factors = fill_factors;
+    work->factors_are_slopes = true;
     work->n_components = 1 + count;
     for (int pair = 0; pair < count * (count + 1) / 2; pair++)
         work->n_components += derivatives->wanted[pair];

@@ -6,6 +6,9 @@
 #define MAX_ATTEMPTS 4
 /* Beyond this a factor would meet a density that has underflowed. */
 #define HUGE_FACTOR 1e250
+/* So far below the mass, in logarithms, a slope of the energy is not read unless it has grown to BIG_SLOPE. */
+#define VOID 200
+#define BIG_SLOPE 1e30
 /* No more integers than this are added up whole, without a scan. */
 #define SHORT_SUM 512
 #define DENSE_SUM (1 << 16)
@@ -227,17 +230,35 @@ int quad_probe(quad_work *work, double *y, double *share) {
     return QUAD_OK;
 }
 
-/* The envelope exp(-energy) * (1 + sum |factor| / unit) at the scan's points. Leaves the sums in `rating`. */
-static int find_envelope(quad_work *work) {
-    const int n_points = work->n_points;
-    for (int i = 0; i < n_points + PADDING; i++) work->rating[i] = 1;
-    for (int start = 0; start < n_points; start += GIBBS_BLOCK) {
-        const int n = n_points - start < GIBBS_BLOCK ? n_points - start : GIBBS_BLOCK;
+static int rate_points(quad_work *work, int first, int stop) {
+    for (int i = 0; i < work->n_points + PADDING; i++) work->rating[i] = 1;
+    for (int start = first; start < stop; start += GIBBS_BLOCK) {
+        const int n = stop - start < GIBBS_BLOCK ? stop - start : GIBBS_BLOCK;
         TRY(work->fill_factors(work, work->y + start, n));
         for (int k = 1; k < work->n_components; k++)
             quad_add_sizes[work->isa](work->factors[k - 1], 1 / work->components[k].unit, n,
                                       work->rating + start);
     }
+    for (int i = stop; i < stop + PADDING; i++) work->rating[i] = 1;
+    return QUAD_OK;
+}
+
+static bool is_void(const quad_work *work, int i) {
+    const double log_width = rough_log(larger(fabs(work->y[i]), work->unit));
+    return work->factors_are_slopes && !(log_width - work->energy[i] > work->log_total - VOID);
+}
+
+/* The envelope exp(-energy) * (1 + sum |factor| / unit) at the scan's points. Leaves the sums in `rating`.
+ * The far tails would take most of the time, since overflows there send a kernel down its slow paths. */
+static int find_envelope(quad_work *work) {
+    const int n_points = work->n_points;
+    int first = 0, stop = n_points;
+    while (first + 1 < stop && is_void(work, first) && is_void(work, first + 1)) first++;
+    while (first + 1 < stop && is_void(work, stop - 1) && is_void(work, stop - 2)) stop--;
+    TRY(rate_points(work, first, stop));
+    if ((first > 0 && !(work->rating[first] < BIG_SLOPE)) ||
+        (stop < n_points && !(work->rating[stop - 1] < BIG_SLOPE)))
+        TRY(rate_points(work, 0, n_points));
     quad_envelope[work->isa](work->energy, work->rating, n_points, HUGE_FACTOR, work->bound);
     for (int i = n_points; i < n_points + PADDING; i++) work->bound[i] = work->bound[n_points - 1];
     return QUAD_OK;
@@ -304,6 +325,7 @@ static int expect(quad_work *work, const quad_observable *observable, double *me
     component *product = &work->components[1];
     work->context = (void *)observable;
     work->fill_factors = observe;
+    work->factors_are_slopes = false;
     work->other = work->model->bounds[1] ? observable->other : NULL;
     work->n_components = 2;
     TRY(quad_probe(work, y, share));

@@ -120,6 +120,7 @@ struct quad_work {
     int series_tail[MAX_SERIES]; /* the side whose tail it is, or -1 for a pole's */
 
     factor_function *fill_factors;
+    bool factors_are_slopes; /* of the energy, rather than any function of y */
     void *context;
     int n_components;
     component *components;

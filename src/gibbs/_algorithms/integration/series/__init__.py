@@ -1,0 +1,6 @@
+"""log Z from Chebyshev series in the arguments that vary, with a checked error and a cache across calls."""
+
+from .selection import series_for
+from .truncation import truncated_series
+
+__all__ = ["series_for", "truncated_series"]

@@ -1,0 +1,161 @@
+"""Which tables serve a call, given the calls before it."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gibbs._algorithms.integration.integrals import count_of
+from gibbs._algorithms.integration.problem import FEW, FIRST_SHAPE
+from gibbs._base.arrays import Array, Values
+from gibbs._core import LOG_PARTITION, Kernel, evaluate
+from gibbs._model.family import Family
+from gibbs._model.support import Finite
+from gibbs._native.quadrature_normalised import Interpolant
+
+from .cells import Surface
+from .table import Table
+
+MOST_AXES = 3
+# A batch on a bounded support shares its nodes, which makes a row's integral so much cheaper.
+WORTH_IF_BOUNDED = 1 / 128
+# A call that repeats a recent one is answered alike, to the bit, so many times before its rows count again.
+REPEATS = 16
+# A shared argument that has changed is expected to change so many times more.
+CALLS_AHEAD = 3
+RECENT_CALLS, TABLES_A_FAMILY, FAMILIES = 16, 4, 16
+CHUNK = 1 << 16
+
+
+class Call(NamedTuple):
+    """The values of the arguments that all rows share, and the least and greatest of the others."""
+
+    shared: dict[int, float]
+    ranges: dict[int, tuple[float, float]]
+    differentiated: frozenset[int]
+    n_rows: int
+
+
+class Series(NamedTuple):
+    """Kernels, each NaN for the rows that it leaves to the next, and the share of rows that none serves."""
+
+    kernels: Sequence[Kernel] = ()
+    missed: float = 1.0
+
+
+@dataclass
+class _Answer:
+    call: Call
+    series: Series
+    repeats: int = 0
+
+
+class _History(NamedTuple):
+    answers: deque[_Answer]
+    # Each holds one table, so that a full one can be replaced.
+    tables: Callable[[Surface], list[Table]]
+
+
+@lru_cache(FAMILIES)
+def _history(family: Family, magnification: float) -> _History:
+    return _History(deque(maxlen=RECENT_CALLS), lru_cache(TABLES_A_FAMILY)(lambda surface: [Table(surface)]))
+
+
+def series_for(
+    family: Family, args: tuple[Values, ...], differentiated: frozenset[int], magnification: float = 1.0
+) -> Series:
+    """Of log Z, standardised if it can be, at ``args`` = (y, f, scale, *shapes)."""
+    first = FIRST_SHAPE if family.is_location_scale else 1
+    is_cheap = math.isfinite(family.support.limits[1] - family.support.limits[0]) and not family.is_residual
+    worth, n_rows = WORTH_IF_BOUNDED if is_cheap else 1.0, count_of(args[first:])
+    if n_rows * worth <= FEW or family.energy.kernel.needs_gil or isinstance(family.support, Finite):
+        return Series()
+    own = dict(enumerate(args[first:], first))
+    shared = {i: float(np.asarray(x).item()) for i, x in own.items() if np.size(x) == 1}
+    ranges = {
+        i: (float(np.fmin.reduce(x, None)), float(np.fmax.reduce(x, None)))
+        for i, x in own.items()
+        if i not in shared
+    }
+    call = Call(shared, ranges, differentiated.intersection(own), n_rows)
+    history = _history(family, magnification)
+    recent = list(history.answers)
+    if earlier := next((answer for answer in reversed(recent) if answer.call == call), None):
+        earlier.repeats += 1
+        if earlier.repeats % REPEATS:
+            return earlier.series
+        worth *= REPEATS
+    surfaces = _surfaces(family, call, [answer.call for answer in recent], magnification)
+    series = _grown([history.tables(surface) for surface in surfaces], call, args, worth)
+    if earlier:
+        earlier.series = series
+    else:
+        history.answers.append(_Answer(call, series))
+    return series
+
+
+def _surfaces(family: Family, call: Call, recent: list[Call], magnification: float) -> Iterator[Surface]:
+    """In the arguments that vary by row and those that have lately changed; then in the former alone."""
+    if any(map(math.isnan, call.shared.values())):
+        return
+    changed = {i for other in recent for i, x in call.shared.items() if other.shared.get(i, x) != x}
+    differentiated = call.differentiated.union(*(other.differentiated for other in recent))
+    for axes in [{*call.ranges, *changed}] * bool(changed) + [{*call.ranges}]:
+        if len(axes) <= MOST_AXES and not _has_kinks(family, axes):
+            given = dict(enumerate((0.0, 0.0, 1.0))) | call.shared | dict.fromkeys(axes)
+            fixed = tuple(given[i] for i in range(len(given)))
+            yield Surface(family, fixed, differentiated - axes, magnification)
+
+
+def _has_kinks(family: Family, axes: set[int]) -> bool:
+    """A sum, unlike an integral, has a kink wherever one of its terms has."""
+    moved = {1, 2} if family.is_residual else set()
+    switches = family.energy.switches or ()
+    return family.support.is_discrete and any(axes & (moved | switch.moves) for switch in switches)
+
+
+def _grown(slots: list[list[Table]], call: Call, args: tuple[Values, ...], worth: float) -> Series:
+    """The kernel of each table, after it has seen the rows that none serves."""
+    kernels = [table.kernel(call.ranges, call.shared) for (table,) in slots]
+    is_covered, n_missed = any(kernel and kernel.covers(call.ranges) for kernel in kernels), 0
+    for rows in () if is_covered else _chunks(call, args):
+        for k, slot in enumerate(slots):
+            (table,), n_rows = slot, _count(rows)
+            rows = _missed_by(kernels[k], rows)
+            if not _count(rows):
+                break
+            if table.is_full and 2 * _count(rows) > n_rows:
+                table = slot[0] = Table(table.surface)
+            # The rows of a cell in more axes could be had for the price of one in fewer.
+            most_worth = math.inf if slot is slots[-1] else CALLS_AHEAD * slots[-1][0].cost
+            savings = (n_rows - _count(rows)) * worth if len(slots) == 1 else 0.0
+            points = np.array(np.broadcast_arrays(*((call.shared | rows)[i] for i in table.axes)))
+            if table.grow(points, worth, most_worth, savings):
+                kernels[k] = table.kernel(call.ranges, call.shared)
+                rows = _missed_by(kernels[k], rows)
+        n_missed += _count(rows)
+    return Series([kernel for kernel in kernels if kernel], n_missed / call.n_rows)
+
+
+def _chunks(call: Call, args: tuple[Values, ...]) -> Iterator[dict[int, Array]]:
+    varying = [args[i] for i in call.ranges]
+    flags = ("external_loop", "buffered")
+    for chunk in np.nditer(varying, flags, op_dtypes=[float] * len(varying), buffersize=CHUNK):
+        columns = np.atleast_2d(chunk)
+        yield dict(zip(call.ranges, columns[:, ~np.isnan(columns).any(0)], strict=True))
+
+
+def _count(rows: dict[int, Array]) -> int:
+    return len(next(iter(rows.values())))
+
+
+def _missed_by(kernel: Interpolant | None, rows: dict[int, Array]) -> dict[int, Array]:
+    if kernel is None or not _count(rows):
+        return rows
+    args = tuple(rows.get(i, 0.0) for i in range(max(FIRST_SHAPE, max(rows) + 1)))
+    is_missed = np.isnan(evaluate(kernel, LOG_PARTITION, args))
+    return {i: x[is_missed] for i, x in rows.items()}
