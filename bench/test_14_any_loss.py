@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 import pytest
-from harness import optional
+from harness import best_times, optional, peak_bytes
 from peers import with_torch
-from scipy import special
+from scipy import special, stats
 
 import gibbs
 
@@ -69,12 +69,59 @@ def test_against_the_formula(race, name):
     )
 
 
-def test_a_shape_that_changes_in_each_step(race):
+@pytest.mark.parametrize("n", [N, 64])
+def test_a_training_loop(race, n):
     loss, steps = gibbs.from_loss(gamma, support=(0, np.inf), k=K), itertools.count()
+    y, f = COUNTS[:n] + 0.5, F[:n]
+
+    def step():
+        change = 1e-2 * math.sin(next(steps) / 10)
+        return loss.given(f + change, k=K + change).log_prob_and_grad(y, ("f", "k"))
+
+    for _ in range(100):
+        step()
+    race(f"Gamma in a training loop, with new f and shape in each step, {n:,} rows", step)
+
+
+@pytest.mark.parametrize("n", [N, 64])
+def test_the_first_call(race, n):
+    shapes = itertools.count()
+
+    def first():
+        k = K + 1e-6 * next(shapes)
+        loss = gibbs.from_loss(lambda y, f: gamma(y, f, k), support=(0, np.inf))
+        return loss.given(F[:n]).log_prob_and_grad(COUNTS[:n] + 0.5)
+
+    race(f"Gamma, from a new lambda to its first result, {n:,} rows", first)
+
+
+def test_a_shape_by_row_and_ten_times_the_rows(race):
+    loss, calls = gibbs.from_loss(gamma, support=(0, np.inf), k=K), {}
+    for times in (1, 10, 100):
+        y, f, k = (np.tile(x, times) for x in (COUNTS + 0.5, F, K * np.exp(X[:, 0] / 8)))
+        calls[times] = lambda y=y, f=f, k=k: loss.given(f, k=k).log_prob_and_grad(y, ("f", "k"))
+    race("Gamma, with a shape for each row", calls[1])
+    seconds = best_times({"small": calls[10], "large": calls[100]})
+    growth, extra = seconds["large"] / seconds["small"], peak_bytes(calls[100]) / y.nbytes
+    race.note("The same from 10 to 100 times the rows", f"{growth:.1f} times the time", within=growth < 13)
+    race.note("Its peak memory there, with three results", f"{extra:.1f} vectors of n", within=extra < 4)
+
+
+@pytest.mark.parametrize(("name", "support"), [("[0, ∞)", (0, np.inf)), ("[0, 4]", (0, 4))])
+def test_a_truncated_t(race, name, support):
+    rng, n = np.random.default_rng(1), 2**14
+    y, f, scale, df = (rng.uniform(*ends, n) for ends in [(0, 4), (0, 3), (0.5, 2), (3, 8)])
+    loss = gibbs.from_residual(lambda u, df: (df + 1) / 2 * np.log1p(u * u / df), support=support, df=4.0)
+
+    def theirs():
+        ends = [special.stdtr(df, (f - end) / scale) for end in support if math.isfinite(end)]
+        return stats.t.logpdf(y, df, f, scale) - np.log(ends[0] - sum(ends[1:]))
+
     race(
-        "Gamma, with a new shape in each call",
-        lambda: loss.given(F, k=K + 1e-4 * next(steps)).log_prob_and_grad(COUNTS + 0.5, ("f", "k")),
-        limit=("a fixed shape", lambda: loss.given(F).log_prob_and_grad(COUNTS + 0.5, ("f", "k"))),
+        f"Student's t on {name} with f, scale and df by row, 2^14: three gradients against the value alone",
+        lambda: loss.given(f, scale=scale, df=df).log_prob_and_grad(y, ("f", "scale", "df"))[0],
+        {"SciPy": theirs},
+        target=1,
     )
 
 

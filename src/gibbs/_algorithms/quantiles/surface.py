@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gibbs._algorithms.integration import bounds_of
-from gibbs._algorithms.integration.interpolation import Slice, _prove_smooth
+from gibbs._algorithms.integration.series import is_analytic
 from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import IntegrationError
 from gibbs._model.family import Family
@@ -125,14 +124,7 @@ def surface_of(family: Family, args: tuple[Values, ...], is_inverse: bool) -> Su
 
 @lru_cache(256)
 def _is_smooth(surface: Surface, low: float, high: float, depth: int) -> bool:
-    bounds, cuts = bounds_of(surface.family), np.linspace(low, high, PROVEN_PIECES + 1)
-    if bounds is None:
-        return True
+    cuts = np.linspace(low, high, PROVEN_PIECES + 1)
     log_z = Integrals(surface.family).log_integral(-np.inf, np.inf, surface.columns(cuts, 1))
-    try:
-        _prove_smooth(
-            bounds, Slice(surface.family, surface.fixed, ()), cuts, np.minimum(log_z[:-1], log_z[1:]) - depth
-        )
-    except IntegrationError:
-        return False
-    return True
+    ranges = [(low, high) if x is None else (x, x) for x in surface.fixed]
+    return is_analytic(surface.family, ranges, surface.which, cuts, np.minimum(log_z[:-1], log_z[1:]) - depth)

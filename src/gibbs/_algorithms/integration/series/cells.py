@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from gibbs._algorithms.integration.problem import DEFAULT_RTOL, Problem, bounds_of
+from gibbs._algorithms.integration.problem import DEFAULT_RTOL, Problem
 from gibbs._base.arrays import Array
 from gibbs._core import LOG_PARTITION, evaluate
 from gibbs._model.energy import Derivatives
@@ -134,14 +134,12 @@ def _derivative(series: Array, box: Box, axes: list[int]) -> Array:
 
 
 def _unproven_axis(surface: Surface, nodes: list[Array], log_z: Array) -> int | None:
-    if (bounds := bounds_of(surface.family)) is None:
-        return None
-    box = np.array([[x or 0.0] * 2 for x in surface.fixed])
-    box[surface.axes] = [x[[0, -1]] for x in nodes]
+    ends = ((x[0], x[-1]) for x in nodes)
+    ranges = [next(ends) if x is None else (x, x) for x in surface.fixed]
     step = (N_TERMS - 1) // _PIECES
     for axis, which in enumerate(surface.axes):
         least = np.moveaxis(log_z, axis, 0).reshape(N_TERMS, -1).min(1)
         least = np.minimum(least[:-1].reshape(_PIECES, step).min(1), least[step::step])
-        if not is_analytic(surface.family, bounds, box, which, nodes[axis][::step], least):
+        if not is_analytic(surface.family, ranges, which, nodes[axis][::step], least):
             return axis
     return None

@@ -142,9 +142,9 @@ def _grown(slots: list[list[Table]], call: Call, args: tuple[Values, ...], worth
 
 
 def _chunks(call: Call, args: tuple[Values, ...]) -> Iterator[dict[int, Array]]:
-    varying = [args[i] for i in call.ranges]
-    flags = ("external_loop", "buffered")
-    for chunk in np.nditer(varying, flags, op_dtypes=[float] * len(varying), buffersize=CHUNK):
+    varying = [np.asarray(args[i]) for i in call.ranges]
+    dtypes = [float] * len(varying)
+    for chunk in np.nditer(varying, ["external_loop", "buffered"], op_dtypes=dtypes, buffersize=CHUNK):
         columns = np.atleast_2d(chunk)
         yield dict(zip(call.ranges, columns[:, ~np.isnan(columns).any(0)], strict=True))
 

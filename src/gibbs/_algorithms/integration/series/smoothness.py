@@ -1,10 +1,12 @@
 """The proof that log Z has no narrow feature between the nodes of a series."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from gibbs._algorithms.integration.problem import bounds_of
 from gibbs._base.arrays import Array
 from gibbs._model.family import Family
-from gibbs._native.quadrature import Bounds
 
 # The first pieces of y or u, on each side of 0.
 _EDGES = 2.0 ** np.array([-1000, -240, -60, -30, -20, *range(-10, 11), 20, 30, 60, 240, 1020])
@@ -15,17 +17,22 @@ FAR = 2.0**60
 MOST_PIECES = 20_000
 
 
-def is_analytic(family: Family, bounds: Bounds, box: Array, which: int, cuts: Array, log_z: Array) -> bool:
+@np.errstate(all="ignore")
+def is_analytic(
+    family: Family, ranges: Sequence[Sequence[float]], which: int, cuts: Array, log_z: Array
+) -> bool:
     """Whether, wherever y has mass, the energy is analytic in one argument between each two ``cuts``.
 
-    ``box`` has the two ends of each argument, and ``log_z`` is the least between each two cuts.
+    ``ranges`` has the two ends of each argument, and ``log_z`` is the least between each two cuts.
     """
+    if (bounds := bounds_of(family)) is None:
+        return True
     support, pieces = family.support, np.arange(len(cuts) - 1)
     spans = np.array([[*cuts[:-1], cuts[0]], [*cuts[1:], cuts[-1]]])
     log_z = np.append(log_z, log_z.min())
 
     def boxes(low: Array, high: Array, piece: Array) -> tuple[Array, Array]:
-        ends = np.repeat(box.T[..., None], len(piece), axis=-1)
+        ends = np.repeat(np.transpose(ranges)[..., None], len(piece), axis=-1)
         ends[:, 0], ends[:, which] = (low, high), spans[:, piece]
         return ends[0], ends[1]
 

@@ -36,8 +36,8 @@ def truncated_series(family: Family, args: tuple[Values, ...], differentiated: f
             continue
         with np.errstate(all="ignore"):
             z = [np.where(chosen, (f - end) / scale, np.nan) for end in ends[: 1 + is_bounded]]
-        z = np.broadcast_arrays(*z, *args[FIRST_SHAPE:])[: len(z)]
-        standard = (0.0, np.stack(z), 1.0, *args[FIRST_SHAPE:])
+        stacked = np.stack(np.broadcast_arrays(*z, *args[FIRST_SHAPE:])[: len(z)])
+        standard = (0.0, stacked, 1.0, *args[FIRST_SHAPE:])
         found = series_for(family.on(tail), standard, frozenset(shapes), MAGNIFICATION**is_bounded)
         missed += found.missed
         if found.kernels:
