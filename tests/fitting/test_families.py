@@ -125,6 +125,24 @@ def test_levels():
     )
 
 
+def test_levels_do_not_depend_on_the_origin_of_x():
+    loss, columns = gibbs.Ordinal([0, 1, 2]), np.column_stack([np.arange(200) % 5, X])
+
+    def answers(columns):
+        small, fit = (gibbs.fit(loss, part, LEVELS) for part in (columns[:, 1:], columns))
+        copy = pickle.loads(pickle.dumps(fit))
+        tests = gibbs.lr_test(small, fit), gibbs.score_test(small, columns), fit.wald_test("x0")
+        ends = np.ravel(copy.prediction_interval(columns[:20], 0.6))
+        log_prob = copy.given(columns).log_prob(LEVELS).sum()
+        return [*fit.coef, *fit.conf_int()[:3].ravel(), log_prob, *(test.pvalue for test in tests), *ends]
+
+    assert_allclose(answers(columns + 1e7), answers(columns), rtol=1e-6)
+    # Some rows lie at the very centre of this column.
+    fit = gibbs.fit(loss, x := columns[:, 0], LEVELS)
+    assert_allclose(fit.scores()[:, 0], x * fit.given(x).log_prob_and_grad(LEVELS, ("f",))[1][0])
+    assert_allclose(fit.prediction_stderr([0.0, 3.0]), [0, 3 * fit.stderr()[0]])
+
+
 def test_levels_that_are_known_as_ranges():
     y = gibbs.Censored(np.where(FIRST, np.minimum(LEVELS, 2) - 1, LEVELS), np.where(FIRST, np.inf, LEVELS))
     fit = gibbs.fit(loss := gibbs.Ordinal([0, 1, 2]), X, y)

@@ -246,12 +246,15 @@ def _enlarged(small: Fit, big_X: ArrayLike) -> tuple[Problem, Array, Array]:
     found, left_over = nesting.regress(
         problem,
         nesting.columns_of(solution, inner.design, "X"),
-        lambda block: outer.design.dense(block.X, len(block)),
+        lambda block: nesting.spanning(problem.model).dense(block.X, len(block)),
     )
     if left_over > nesting.SPANNED or outer.size <= inner.size:
         raise ValueError("big_X must hold the columns that small was fitted to, and at least one more")
-    directions = np.kron(np.eye(len(outer.outputs)), found)
-    theta = np.concatenate([directions @ solution.theta[: inner.size], solution.theta[inner.size :]])
+    cuts, coefficients = problem.model.cuts, solution.theta[: inner.size]
+    directions = np.kron(np.eye(len(outer.outputs)), found[bool(cuts) :])
+    theta = np.concatenate([directions @ coefficients, solution.theta[inner.size :]])
+    if cuts:
+        theta[cuts] -= found[0] @ coefficients
     return problem, theta, directions
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -14,6 +15,7 @@ from gibbs._model.loss import family_of
 from gibbs._model.parameter import LOG
 from gibbs._stats.fitting import Fit
 from gibbs._stats.fitting.objective.design import Design
+from gibbs._stats.fitting.objective.model import Model
 from gibbs._stats.fitting.objective.outcomes import core_of
 from gibbs._stats.fitting.objective.predictors import Linear, Predictor
 from gibbs._stats.fitting.objective.problem import Problem
@@ -119,6 +121,11 @@ def columns_of(solution: Solution, design: Design, name: str) -> Columns:
     return lambda block: design.dense(_same_rows(solution, block).get(name), len(block))
 
 
+def spanning(model: Model) -> Design:
+    """The columns of f, after a constant if cuts stand in for one."""
+    return dataclasses.replace(model.mean.design, intercept=True) if model.cuts else model.mean.design
+
+
 def _jacobian(solution: Solution) -> Columns:
     """The derivatives of all the predictions, output under output."""
     model = solution.problem.model
@@ -171,8 +178,9 @@ def _within(big: Solution, inner: Columns, outer: Columns, what: str) -> Array:
 def _mean_directions(small: Solution, big: Solution) -> Array:
     inner, outer = small.problem.model.mean, big.problem.model.mean
     if isinstance(inner, Linear) and isinstance(outer, Linear):
-        columns = columns_of(big, outer.design, "X")
+        columns = columns_of(big, spanning(big.problem.model), "X")
         found = _within(big, columns_of(small, inner.design, "X"), columns, "its columns")
+        found = found[bool(big.problem.model.cuts) :]
         if small.problem.sample.f is not None or big.problem.sample.f is not None:
             _within(
                 big,
@@ -192,7 +200,7 @@ def _mean_directions(small: Solution, big: Solution) -> Array:
     if small.problem.memory.sum(lambda block: np.count_nonzero(np.isinf(np.asarray(block.f)))):
         refuse("it masks classes")
     if isinstance(outer, Linear):
-        columns = columns_of(big, outer.design, "X")
+        columns = columns_of(big, spanning(big.problem.model), "X")
         _within(
             big, lambda block: _predictions(small, block) - _offset(big, block), columns, "its predictions"
         )
@@ -242,7 +250,8 @@ def restrictions(small: Solution, big: Solution, shapes: dict[str, bool]) -> Arr
         for p in (p for p in model.shapes if p.size):
             is_at_bound = shapes.get(p.name) or p.name in model.pinned
             blocks.append(np.eye(p.size) if is_at_bound else _noise_directions(small, big, p))
-    return scipy.linalg.block_diag(*map(complement, blocks)).T
+    rows = scipy.linalg.block_diag(*map(complement, blocks)).T
+    return rows + rows @ model.uncentring() if model.cuts else rows
 
 
 def complement(directions: Array) -> Array:

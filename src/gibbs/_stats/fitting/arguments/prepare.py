@@ -1,5 +1,6 @@
 """Turn a loss, its options and some rows into a Problem, refusing what cannot be fitted."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -180,9 +181,13 @@ def _design(
         if not tolerated:
             raise ValueError(flaw + "; use fewer columns, or a ridge penalty" * is_mean)
     precision = max(EPSILON, float(np.finfo(matrix.dtype).eps) / 8 if matrix.dtype.char == "f" else 0)
-    design, dependent = whiten(rows, raw.cleaned(), name, intercept, counted.total, precision)
-    if beside_cuts:  # which take the place of an intercept
-        intercept, dependent = True, whiten(rows, raw.cleaned(), name, True, counted.total, precision)[1]
+    intercept, sample = intercept or beside_cuts, raw.cleaned()
+    design, dependent = whiten(rows, sample, name, intercept, counted.total, precision)
+    if beside_cuts:
+        # They take the place of the intercept. Leverage is that of f alone, so it needs the true centre.
+        weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+        centre = design.centre + weights / weights.sum() @ (sample[name] - design.centre)
+        design = dataclasses.replace(design, centre=centre, intercept=False)
     if dependent and flaw is None:
         labels = options.labels.get(name)
         column, *others = (f"{j} ({labels[j]!r})" if labels else str(j) for j in dependent)

@@ -61,6 +61,18 @@ class Model:
         """The learned shapes that can run to a boundary."""
         return [p for p in self.shapes if isinstance(p, Constant) and math.isfinite(p.limits[0])]
 
+    @cached_property
+    def cuts(self) -> list[int]:
+        """The places of the learned cuts. They are about f at the centre of X, as an intercept is."""
+        return [p.first for p in self.shapes if p.size and p.parameter.ordered]
+
+    def uncentring(self) -> Array:
+        """What to add to theta, as a matrix times it, for the cuts to be about f at X = 0."""
+        matrix, design = np.zeros((self.size, self.size)), self.mean.design
+        if self.cuts and design.transform.size:
+            matrix[self.cuts, self.mean.span] = design.centre @ design.transform
+        return matrix
+
     @property
     def free(self) -> Array:
         """The places in theta, but for those of pinned shapes."""

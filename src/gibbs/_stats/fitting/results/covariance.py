@@ -41,20 +41,6 @@ class Covariance:
     )
     df: float | Array = math.inf  # without references: for every contrast, or for each reported parameter
 
-    def mapped(self, linear: Array) -> Covariance:
-        """That of ``linear @ theta``."""
-
-        def turned(matrix: Array) -> Array:
-            return linear @ matrix @ linear.T
-
-        return Covariance(
-            turned(self.matrix),
-            tuple(dataclasses.replace(reference, linear=linear) for reference in self.references),
-            None if self.floor is None else turned(self.floor),
-            self.blind and (turned(self.blind[0]), turned(self.blind[1])),
-            self.df,
-        )
-
     def reference(self, contrasts: Array) -> Reference:
         if self.references:
             return min(next(reference(contrasts, len(contrasts))) for reference in self.references)

@@ -239,7 +239,7 @@ class Fit:
         if record.source == "fit_noise":
             f, error = as_floats(f, "X_new"), np.zeros(())
         else:
-            error = prediction.standard_errors(record, plain, X_new)
+            error = prediction.standard_errors(record, plain, X_new, about_cuts=True)
         given = functools.partial(prediction.distribution, noise=noise, joint=False)
         low, high = (interval_end(self._evidence, given, f, error, level, side) for side in (-1, 1))
         return low, high

@@ -71,7 +71,7 @@ class _Profile:
         model = solution.problem.model
         self.problem = solution.problem.with_model(pinned={})
         self.place = i - len(record.params) + model.size
-        shapes = {p.first: p for p in model.shapes if isinstance(p, Constant)}
+        shapes = {p.first: p for p in model.shapes if isinstance(p, Constant) and p.first not in model.cuts}
         self.shape = shapes.get(self.place) if i >= record.n_coefficients else None
         self.row = record.slopes[i] if self.shape is None else np.eye(model.size)[self.place]
         variance = self.row @ covariance @ self.row
@@ -107,9 +107,12 @@ class _Profile:
             return 0.0
         nearest = min(self.visited, key=lambda known: abs(known - distance))
         theta = self.visited[nearest] + (distance - nearest) * self.direction
+        target, cuts = self.row @ theta, self.problem.model.cuts
         for p in self.problem.model.shapes:
             if isinstance(p, Constant) and p is not self.shape:
                 theta[p.first] = p.restart(self.visited[nearest][p.first])
+        if self.place in cuts:  # all move together, and so keep their order
+            theta[cuts] += target - self.row @ theta
         held = np.flatnonzero(self.row)
         search = (
             Search(self.problem, held=held.tolist())

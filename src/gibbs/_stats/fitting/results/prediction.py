@@ -187,12 +187,15 @@ def on_training_rows(record: Record, problem: Problem) -> Distribution:
     return distribution(record, f, NewNoise(scale_X, shape_X, block.scale, shape))
 
 
-def standard_errors(record: Record, covariance: Covariance, X: NewRows) -> Array:
+def standard_errors(record: Record, covariance: Covariance, X: NewRows, about_cuts: bool = False) -> Array:
+    """Of f; or, ``about_cuts``, of f less its value at the centre of X, with which any cuts move."""
     if record.design is None:
         d = record.n_coefficients
         slopes = _curve(record, X).jacobian(record.params[:d])
         return np.sqrt(covariance.variances(slopes, slice(d), "these predictions"))
     mean, design, covariance = record.mean, record.design, dataclasses.replace(covariance, references=())
+    if not (design.intercept or about_cuts):
+        design = dataclasses.replace(design, centre=0 * design.centre)
 
     def variances(block: Block) -> Array:
         columns, out = design.dense(block.X, len(block)), np.zeros((len(block), record.width or 1))
@@ -232,6 +235,9 @@ def _natural_scores(model: Model, record: Record, theta: Array, block: Block) ->
         parts, first = [scores[:, : model.mean.size]], model.mean.size
     else:
         by_columns(record.design, block.X, len(record.mean.outputs))
+    if model.cuts and parts and block.X is not None:
+        # A row at the centre has no score by the whitened columns. But f acts only through cuts − f.
+        parts[0] = -scores[:, model.cuts].sum(axis=1, keepdims=True) * block.X
     for p in model.noise:
         if isinstance(p, Linear):
             by_columns(p.design, block.get(p.matrix), len(p.outputs))

@@ -127,7 +127,12 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
     params = np.concatenate([values for values, _ in parts])
     if model.shift is not None:
         params[: len(parts[0][0]) : 1 + len(mean.design.centre)] += model.shift
-    shape, typical, weighting = model.shape(theta), scale.typical(theta), Weighting.of(problem)
+    slopes, shift, natural = _block_diagonal([slopes for _, slopes in parts]), model.shift, theta
+    if model.cuts and isinstance(mean, Linear):
+        change = slopes @ model.uncentring()
+        natural, params, slopes = theta + model.uncentring() @ theta, params + change @ theta, slopes + change
+        shift = float(mean.design.centre @ parts[0][0])
+    shape, typical, weighting = model.shape(natural), scale.typical(theta), Weighting.of(problem)
     designs = {p.name: p.design for p in model.shapes if isinstance(p, Linear)}
     return Record(
         source=source,
@@ -136,11 +141,11 @@ def make_record(source: str, options: Options, solution: Solution) -> Record:
         names=[name for p in model.predictors for name in names_of(model, p, options.labels)],
         params=params,
         theta=theta,
-        slopes=_block_diagonal([slopes for _, slopes in parts]),
+        slopes=slopes,
         n_coefficients=len(parts[0][0]),
         width=model.width,
         design=mean.design if isinstance(mean, Linear) else None,
-        shift=model.shift,
+        shift=shift,
         scale=None if scale.varies else typical if np.ndim(typical) else float(typical),
         n_scales=len(scale.outputs),
         scale_design=scale.design if scale.size else None,

@@ -72,12 +72,10 @@ class Satterthwaite:
     pooled_df: float = math.inf  # of the variance that stands in where the leverage is 1
     limits: tuple[float, float] = (1.0, math.inf)
     caution: float = 0.0  # at 1, a joint test has Hotelling's reference
-    linear: Array | None = None  # the contrasts are of this times the parameters
 
     def __call__(self, contrasts: Array, q: int) -> Iterator[Reference]:
         """A reference for each run of ``q`` contrasts. They meet the rows together, in one product."""
         places = [part.place for part in self.batches[0].parts]
-        contrasts = contrasts if self.linear is None else contrasts @ self.linear
         whites = {
             i: contrasts[:, place] @ self.root[place, place]
             for i, place in enumerate(places)

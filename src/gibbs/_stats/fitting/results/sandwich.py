@@ -84,29 +84,6 @@ class Sandwich:
 
     def corrected(self, kind: str, dependence: Dependence, bread: Array) -> Covariance:
         """Each score is enlarged by what the fit took from it. Only the default has a t or F reference."""
-        if centred := self._centred:
-            sandwich, shift = centred
-            there, back = np.eye(len(shift)) - shift, np.eye(len(shift)) + shift
-            return sandwich._corrected(kind, dependence, there @ bread @ there.T).mapped(back)
-        return self._corrected(kind, dependence, bread)
-
-    @functools.cached_property
-    def _centred(self) -> tuple[Sandwich, Array] | None:
-        """The same with centred columns, if cuts stand in for an intercept; and the matrix of their shift.
-
-        Leverage is that of each predictor alone, so it would otherwise depend on the origin of X.
-        """
-        model, sample = self.problem.model, self.problem.sample
-        cuts, design = [p.first for p in model.shapes if p.size and p.parameter.ordered], model.mean.design
-        if not (cuts and sample.X is not None and design.transform.size) or model.mean.width:
-            return None
-        centre, shift = np.average(sample.X, 0, sample.weights), np.zeros((model.size, model.size))
-        shift[cuts, model.mean.span] = (centre - design.centre) @ design.transform
-        mean = dataclasses.replace(model.mean, design=dataclasses.replace(design, centre=centre))
-        theta = self.theta - shift @ self.theta
-        return Sandwich(self.problem.with_model(mean=mean), theta, self.kinks, self.fitted), shift
-
-    def _corrected(self, kind: str, dependence: Dependence, bread: Array) -> Covariance:
         if dependence.groups:
             found = self._clustered(POWERS[kind], dependence, bread)
         else:
