@@ -1,5 +1,6 @@
 """Normal, LogNormal, Weibull, Gamma, Beta, NegativeBinomial and Binomial, against SciPy and mpmath."""
 
+import itertools
 from itertools import combinations_with_replacement
 from math import exp, inf, log
 
@@ -408,3 +409,51 @@ def test_under_the_combinators(name):
     assert_allclose(np.exp(p.log_prob(y)), (peers.pmf if is_count else peers.pdf)(at) @ weights, rtol=1e-10)
     assert_allclose(np.exp(p.log_prob(gibbs.Censored(y, inf))), peers.sf(at) @ weights, rtol=1e-10)
     assert_allclose(p.mean(), peers.mean() @ weights, rtol=1e-10)
+
+
+def _share_below(a, b, y):
+    return mp.betainc(a, b, 0, y, regularized=True)
+
+
+# A CDF in mpmath, the ends of some ranges, and two shapes.
+RANGES = {
+    "gamma": (
+        lambda y, f, k: mp.gammainc(k, 0, y * k / mp.exp(f), regularized=True),
+        [0.0, 1e-3, 0.9, 1.0, 4.0, inf],
+        (0.2, 6.0),
+    ),
+    "beta": (
+        lambda y, f, k: _share_below(k / (1 + mp.exp(-f)), k / (1 + mp.exp(f)), y),
+        [0.0, 0.01, 0.5, 0.55, 0.97, 1.0],
+        (0.4, 9.0),
+    ),
+    "negative_binomial": (
+        lambda y, f, k: _share_below(k, y + 1, k / (k + mp.exp(f))) if y >= 0 else mp.mpf(0),
+        [-1.0, 0.0, 3.0, 25.0, inf],
+        (0.3, 4.0),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RANGES)
+@pytest.mark.parametrize("which", [0, 1])
+def test_derivatives_of_any_range(name, which):
+    (cdf, ends, shapes), key, steps = RANGES[name], PEERS[name][0], (-1, 0, 1)
+    first, last = np.array(list(itertools.combinations(range(len(ends)), 2))[:-1]).T
+    with mp.workdps(50):
+        h, second = mp.mpf(10) ** -10, shapes[which]
+        below = [
+            [[cdf(y, 0.3 + i * h, second + j * h) for y in ends[:-1]] + [1] for j in steps] for i in steps
+        ]
+        v = np.vectorize(mp.log)(np.array(below)[..., last] - np.array(below)[..., first])
+        expected = {
+            ("f",): (v[2, 1] - v[0, 1]) / (2 * h),
+            (key,): (v[1, 2] - v[1, 0]) / (2 * h),
+            ("f", "f"): (v[2, 1] - 2 * v[1, 1] + v[0, 1]) / h**2,
+            ("f", key): (v[2, 2] - v[2, 0] - v[0, 2] + v[0, 0]) / (4 * h**2),
+            (key, key): (v[1, 2] - 2 * v[1, 1] + v[1, 0]) / h**2,
+        }
+    p = given(name, np.full(len(first), 0.3), np.full(len(first), second))
+    y = gibbs.Censored(np.take(ends, first), np.take(ends, last))
+    found = outcomes.derivatives(batch_of(p), y, list(expected))
+    assert_allclose(found, np.array([v[1, 1], *expected.values()], float), rtol=1e-9, atol=1e-12)

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 from gibbs._algorithms import likelihood
+from gibbs._algorithms.composition.masses import log_mass_terms
 from gibbs._algorithms.composition.members import Call, Composed, compose, kernel_of
 from gibbs._algorithms.dropping import run_dropping
-from gibbs._algorithms.integration.problem import Problem
-from gibbs._algorithms.quantiles import dispatch
 from gibbs._backends.compiler import Output, compile_program
 from gibbs._backends.formula import Formula
 from gibbs._base.arrays import Array, Values
 from gibbs._base.batches import distinct
-from gibbs._core import ENERGY, LOG_PARTITION, LOG_PROB, Kernel, Signature, evaluate
+from gibbs._core import ENERGY, LOG_PROB, Kernel, Signature, evaluate
 from gibbs._expr.expression import Expression, Stated
 from gibbs._model.energy import Derivatives, Energy, Results
 from gibbs._model.family import Family
 from gibbs._native.builtin import FamilyKernel, generated_cost
 from gibbs._native.program import ProgramKernel
 from gibbs._native.program_callback import CallbackKernel
-from gibbs._native.quadrature import Partition
-from gibbs._native.table import LOG_MASS
 
 _ZERO = Expression((("constant", "0.0"),))
 _NANOSECONDS_OF_A_CALL = 300.0
@@ -170,7 +167,8 @@ def _called(call: Call, args: Array, moving: Sequence[int], pairs: Sequence[Outp
         parameters.append(values)
     at = given[n_own - 1 :]
     if len(at) == 2:
-        found = _log_mass(call.family, tuple(parameters), at[0], at[1], outputs)
+        terms = log_mass_terms(call.family, tuple(parameters), at[0], at[1], tuple(outputs))
+        found = dict(zip([(), *outputs], terms, strict=True))
     else:
         found = _expansion(partial(likelihood.evaluate, call.family, LOG_PROB, (*at, *parameters)), outputs)
     spread: Expansion = {}
@@ -186,27 +184,3 @@ def _called(call: Call, args: Array, moving: Sequence[int], pairs: Sequence[Outp
         if (0, 0) in through:
             through[0, 0] += _times(spread[0,], points[0][0, 0])
     return spread | through
-
-
-@lru_cache(64)
-def _range_kernel(family: Family) -> Kernel:
-    return Partition(Problem(family), in_range=True)
-
-
-def _log_mass(
-    family: Family, parameters: tuple[Values, ...], low: Array, high: Array, outputs: Sequence[Output]
-) -> Expansion:
-    """Of (low, high], without any atom. Its derivatives are those of the range's log Z less the whole's."""
-    found: Expansion = {}
-    if outputs or family.has_atom:
-        part = _expansion(
-            partial(evaluate, _range_kernel(family), LOG_PARTITION, (0.0, *parameters, low, high)), outputs
-        )
-        whole = _expansion(partial(likelihood.evaluate, family, LOG_PARTITION, (0.0, *parameters)), outputs)
-        found = {
-            output: np.where(part[()] == -np.inf, part[output], part[output] - whole[output])
-            for output in part
-        }
-    if not family.has_atom:
-        found[()] = dispatch.evaluate(family, parameters, LOG_MASS, low, high)
-    return found
