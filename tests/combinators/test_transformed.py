@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import gibbs
 from gibbs import Censored, Transformed
@@ -91,3 +91,33 @@ def test_kl_holds_where_the_tail_of_y_passes_the_largest_float():
     expected = first.expect(lambda u: first.logpdf(u) - second.logpdf(u))
     q, p = (Transformed(gibbs.StudentT(df), np.log).given(f) for df, f in ((4.0, 0.0), (3.0, 1.0)))
     assert_allclose(gibbs.kl_divergence(q, p), expected, rtol=1e-7)
+
+
+def test_an_amount_with_mass_beyond_the_doubles():
+    loss, inner = Transformed(gibbs.StudentT(2.0), np.log), stats.t(2, [0.3, -1.0], 8)
+    p = loss.given([0.3, -1.0], scale=8)
+    assert_allclose(p.entropy(), inner.entropy() + inner.mean(), rtol=1e-10)
+    assert_allclose(gibbs.cross_entropy(p, p), p.entropy(), rtol=1e-10)
+    assert_allclose([p.mean(), p.var(), p.crps(1.0)], np.inf)
+    hurdle = gibbs.Hurdle(loss, 0.5).given([0.3, -1.0], scale=8)
+    assert_allclose(hurdle.entropy(), p.entropy() / 2 + np.log(2), rtol=1e-10)
+    assert np.isnan(loss.given(0.0, df=1.0).entropy())
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_share_with_mass_beyond_the_doubles(sign):
+    p = Transformed(gibbs.StudentT(3.0), lambda y: sign * (np.log(y) - np.log1p(-y))).given(
+        sign * 0.4, scale=2
+    )
+    inner, cut = stats.t(3, 0.4, 2), special.logit(0.7)
+
+    def terms(z):
+        y, log_slope = special.expit(z), special.log_expit(z) + special.log_expit(-z)
+        gap = inner.cdf(z) - (z > cut)
+        return np.append(inner.pdf(z) * np.array([y, y * y, log_slope]), gap**2 * np.exp(log_slope))
+
+    mean, square, log_slope, crps = sum(
+        integrate.quad_vec(terms, *ends, epsrel=1e-12)[0] for ends in ((-np.inf, cut), (cut, np.inf))
+    )
+    expected = [mean, square - mean**2, inner.entropy() + log_slope, crps]
+    assert_allclose([p.mean(), p.var(), p.entropy(), p.crps(0.7)], expected, rtol=1e-10)

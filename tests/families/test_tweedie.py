@@ -178,6 +178,26 @@ def test_crps_with_mass_below_the_smallest_double():
     assert_allclose(p.crps(1.0), below + above, rtol=1e-9)
 
 
+@pytest.mark.parametrize("dispersion", [10.0, 100.0])
+def test_entropy_and_kl_with_mass_below_the_smallest_double(dispersion):
+    def of_log(t, f, power):
+        """The log-density of log y, and the log of the chance of 0."""
+        rate, j = np.exp((2 - power) * f) / (dispersion * (2 - power)), np.arange(1, 90)
+        s = t - np.log(dispersion * (power - 1)) - (power - 1) * f
+        terms = stats.poisson.logpmf(j, rate) + stats.loggamma.logpdf(s, j * (2 - power) / (power - 1))
+        return np.logaddexp.reduce(terms), -rate
+
+    def terms(t):
+        log_q, log_p = of_log(t, 0.3, 1.99)[0], of_log(t, 0.8, 1.98)[0]
+        return np.exp(log_q) * np.array([t - log_q, log_q - log_p])
+
+    zero_q, zero_p = of_log(0.0, 0.3, 1.99)[1], of_log(0.0, 0.8, 1.98)[1]
+    expected = integrate.quad_vec(terms, -5000, 12, epsrel=1e-12, points=[-1000, -100, -10, 0])[0]
+    expected += np.exp(zero_q) * np.array([-zero_q, zero_q - zero_p])
+    q, p = gibbs.Tweedie(1.99, dispersion).given(0.3), gibbs.Tweedie(1.98, dispersion).given(0.8)
+    assert_allclose([q.entropy(), gibbs.kl_divergence(q, p)], expected, rtol=1e-10)
+
+
 def test_fit_matches_statsmodels_and_learns_the_power():
     sm = pytest.importorskip("statsmodels.api")
     X = np.random.default_rng(0).normal(size=(2000, 2))

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from gibbs._algorithms import likelihood
 from gibbs._algorithms.gamma import log_beta_tails
-from gibbs._algorithms.special import LN2, log_complement, on_arrays, weighted
+from gibbs._algorithms.special import LN2, exp_remainder, log_complement, on_arrays, weighted
 from gibbs._base.arrays import Array
 from gibbs._base.batches import distinct
 from gibbs._base.lazy import special
@@ -23,7 +23,7 @@ from gibbs._expr.special import expm1mx, poisson_deviance, stirling, with_limit
 from gibbs._families.base import DeclaredLoss, ScalarLoss
 from gibbs._model.energy import Energy
 from gibbs._model.family import Batch, Family
-from gibbs._model.parameter import LOG, POSITIVE, TINY, F, Link, Parameter, Range
+from gibbs._model.parameter import HUGE, LOG, POSITIVE, TINY, F, Link, Parameter, Range
 from gibbs._model.support import Reals
 from gibbs._native.table import ICDF, ISF, LOG_MASS
 from gibbs._native.tweedie import WithSeries
@@ -282,6 +282,15 @@ class _Positive(_Summed):
         return np.where(is_upper, large, small), np.where(is_upper, small, large)
 
     @staticmethod
+    def _entropy(*args: Array) -> Array:
+        return _beside_pole(args, args)[0]
+
+    @staticmethod
+    def _kl(q: tuple[Array, ...], p: tuple[Array, ...]) -> Array:
+        _, plain, shared, covered = _beside_pole((q[0], *q[2:]), (p[0], *p[2:]))
+        return np.asarray(np.where(np.abs(covered - 1) < 1e-12, shared, plain))
+
+    @staticmethod
     def _crps(y: Array, *args: Array) -> Array:
         """E|Y − y| − E|Y − Y′| / 2."""
         shape = np.broadcast_shapes(*map(np.shape, (y, *args)))
@@ -339,6 +348,47 @@ def _outer_tail(moment: int, y: Array, f: Array, power: Array, dispersion: Array
         rows
     ]
     return is_upper, tail
+
+
+def _log_density_of_log(t: Array, f: Array, power: Array, dispersion: Array) -> Array:
+    """Of t = log y, which is that of y at 1 in units of exp(t)."""
+    args = (1.0, f - t, 1.0, power, np.clip(dispersion * np.exp((power - 2) * t), TINY, HUGE))
+    return likelihood.evaluate(_Positive._declared(), LOG_PROB, args)
+
+
+def _beside_pole(q: Sequence[Array], p: Sequence[Array]) -> Array:
+    """Integrals over log y, for a q that has mass below the least double; NaN for the others.
+
+    They are q's entropy, KL, KL in a form that does not cancel, and the mass of p that the second form saw.
+    """
+    shape = np.broadcast_shapes(*map(np.shape, (*q, *p)))
+    columns = np.array([np.broadcast_to(values, shape).ravel() for values in (*q, *p)])
+    f, power, dispersion = columns[:3]
+    each, found = (2 - power) / (power - 1), np.full((4, len(f)), np.nan)
+    # The log of the chance that the gammas' sum is under 1e-200 of their scale.
+    log_under = _rate(f, power, dispersion) * np.expm1(-460 * each)
+    rows = np.flatnonzero((each < 0.1) & (log_under > -40))
+
+    def sums(v: Array, i: Array) -> Array:
+        t = np.log(_unit(*columns[:3, i])) + (v - np.exp(-v))[:, None]
+        log_q, log_p = (_log_density_of_log(t, *own) for own in (columns[:3, i], columns[3:, i]))
+        chance, gap = np.exp(log_q), log_p - log_q
+        shared = np.where(gap < 2, chance * exp_remainder(gap), np.exp(log_p) - weighted(chance, 1 + gap))
+        terms = weighted(chance, t - log_q), -weighted(chance, gap), shared, np.exp(log_p)
+        return (1 + np.exp(-v)) @ np.array(terms)
+
+    for start in range(0, len(rows), 256):
+        i = rows[start : start + 256]
+        first = -math.ceil(math.log(100 / each[i].min()))
+        total = sums(np.arange(first, 7, 0.25), i) / 4
+        for step in 0.5 ** np.arange(3, 7):
+            finer = total / 2 + step * sums(np.arange(first + step, 7, 2 * step), i)
+            allowed = 1e-10 * np.abs(finer[:3]) + [[1e-10], [1e-13], [1e-20]]
+            agrees = np.all(np.abs(finer - total)[:3] <= allowed, axis=0)
+            found[:, i[agrees]], i, total = finer[:, agrees], i[~agrees], finer[:, ~agrees]
+            if not len(i):
+                break
+    return found.reshape(4, *shape)
 
 
 def _half_gini(f: Array, power: Array, dispersion: Array) -> Array:

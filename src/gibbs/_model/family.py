@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,14 @@ _OUTCOMES: dict[type, Argument] = {
 Regular: TypeAlias = Callable[[Sequence[Array]], "Batch"]
 
 
+class Transform(Protocol):
+    """A monotone function of y."""
+
+    def __call__(self, y: Values) -> Array: ...
+    def inverse(self, z: Array) -> Array: ...
+    def log_slope(self, y: Array) -> Array: ...
+
+
 class Combination(NamedTuple):
     """How a family is made of another, whose parameters come first among its own.
 
@@ -43,7 +51,7 @@ class Combination(NamedTuple):
     log_prob: Callable[..., Array]
     log_mass: Callable[..., Array]
     # The function of y that follows the inner family, if that is not y itself.
-    transform: Callable[[Array], Array] | None = None
+    transform: Transform | None = None
 
 
 class Components(NamedTuple):

@@ -23,7 +23,7 @@ class Formulas(NamedTuple):
 
     It takes the arguments named here and then the family's parameters, as float64 arrays. A residual family
     states them for u = (y − f) / scale, so it takes its shapes alone. They hold on the family's own support.
-    A NaN probability, quantile, draw, CRPS or KL asks the algorithms for that sample.
+    A NaN probability, quantile, draw, entropy, CRPS or KL asks the algorithms for that sample.
     """
 
     # (y): log P(Y ≤ y) and log P(Y > y). (q, upper): the least y with P(Y ≤ y) ≥ q or, if upper, with

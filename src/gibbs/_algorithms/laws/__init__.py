@@ -17,7 +17,7 @@ def law_of(batch: Batch) -> Law:
     if family.bins:
         return BinnedLaw(batch)
     if family.regular:
-        return PartsLaw(batch, family.regular)
+        return PartsLaw(batch, family.regular, law_of)
     if family.is_scalar:
         return LocationScaleLaw(batch) if family.is_location_scale else ScalarLaw(batch)
     return ClassLaw(batch) if family.has_classes else VectorLaw(batch)

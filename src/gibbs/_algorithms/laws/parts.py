@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from gibbs._algorithms import likelihood
-from gibbs._algorithms.laws.law import unless_stated
+from gibbs._algorithms.laws.law import Law, unless_stated
 from gibbs._algorithms.laws.scalar import LocationScaleLaw, ScalarLaw
+from gibbs._algorithms.laws.transformed import TransformedLaw
 from gibbs._algorithms.quantiles import dispatch
 from gibbs._algorithms.special import weighted
 from gibbs._base.arrays import Array, Values
 from gibbs._base.batches import same_ndim
 from gibbs._core import LOG_PROB
-from gibbs._model.family import Batch, Regular
+from gibbs._model.family import Batch, Regular, Transform
 from gibbs._model.parameter import TINY
 from gibbs._native.table import LOG_MASS
 
 
 class PartsLaw(ScalarLaw):
-    def __init__(self, batch: Batch, regular: Regular) -> None:
+    def __init__(self, batch: Batch, regular: Regular, law_of: Callable[[Batch], Law]) -> None:
         super().__init__(batch)
-        self._regular = regular
+        self._regular, self._law_of = regular, law_of
 
     @cached_property
     def rest(self) -> ScalarLaw:
-        batch = self._regular(self.args)
+        batch, inner = self._regular(self.args), self.family
+        transforms: list[Transform] = []
+        while combination := inner.combination:
+            inner, transforms = combination.inner, [*transforms, *filter(None, [combination.transform])]
+        if transforms:
+            return TransformedLaw(
+                batch, transforms, Batch(inner, self.args[: 2 + len(inner.shapes)]), self._law_of
+            )
         return LocationScaleLaw(batch) if batch.family.is_location_scale else ScalarLaw(batch)
 
     @cached_property

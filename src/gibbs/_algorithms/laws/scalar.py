@@ -95,8 +95,13 @@ class ScalarLaw(Law):
     def mode(self) -> Array:
         return find_mode(self.density)
 
-    @unless_stated
     def entropy(self) -> Array:
+        if self.formulas.entropy:
+            entropy = np.asarray(self.formulas.entropy(*self.stated))
+            if (left := np.broadcast_to(np.isnan(entropy) & ~self.undefined(), self.density.shape)).any():
+                entropy = np.array(np.broadcast_to(entropy, left.shape))
+                entropy[left] = self.density.select(left).entropy()
+            return entropy
         if self.formulas.mean_energy:
             return np.asarray(self.density.log_partition + self.formulas.mean_energy(*self.stated))
         return self._resolved(Density.entropy, lambda entropy, _, scale: entropy + np.log(scale))

@@ -87,9 +87,11 @@ def _divergence(quantity: int, q: object, p: Distribution) -> Array:
 
 def _between(quantity: int, q: Batch, p: Batch) -> Array:
     of_q, of_p = q.family.combination, p.family.combination
-    if quantity == KL and of_q and of_p and of_q.transform and of_q.transform == of_p.transform:
+    if of_q and of_p and of_q.transform and of_q.transform == of_p.transform:
         # KL is the same on any scale of y, and on the inner one no tail overflows.
-        return _between(quantity, q._replace(family=of_q.inner), p._replace(family=of_p.inner))
+        kl = _between(KL, q._replace(family=of_q.inner), p._replace(family=of_p.inner))
+        with np.errstate(all="ignore"):
+            return kl if quantity == KL else kl + law_of(q).summary("entropy")
     q, p = with_own_logits(q), with_own_logits(p)
     by_logits = q.family.has_logits and p.family.has_logits and q.family.is_scalar == p.family.is_scalar
     if by_logits and q.event_ndim == p.event_ndim and np.shape(q.args[0]) == np.shape(p.args[0]):
@@ -121,7 +123,7 @@ def _between(quantity: int, q: Batch, p: Batch) -> Array:
         elif q.family.components or p.family.components:
             values = _of_mixtures(quantity, MixtureLaw(q, law_of), MixtureLaw(p, law_of), shape)
         elif q.family.regular or p.family.regular:
-            values = _by_parts(quantity, *(PartsLaw(x, without_zero(x.family)) for x in (q, p)))
+            values = _by_parts(quantity, *(PartsLaw(x, without_zero(x.family), law_of) for x in (q, p)))
         elif isinstance(first, ScalarLaw) and isinstance(second, ScalarLaw):
             values = divergence.divergence(quantity, first, second)
         else:
