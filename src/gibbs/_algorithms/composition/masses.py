@@ -136,7 +136,8 @@ def _products(outputs: Sequence[Output], rows: Array) -> Array:
     found = np.zeros(rows.shape)
     for row, output in zip(found, outputs, strict=True):
         if len(output) == 2:
-            np.multiply(*(rows[outputs.index((i,))] for i in output), out=row)
+            first, second = (rows[outputs.index((i,))] for i in output)
+            np.multiply(first, second, out=row)
     return found
 
 
