@@ -1,16 +1,23 @@
 site_name: gibbs
 site_description: The distribution that any loss induces
 copyright: Copyright © The gibbs authors. MIT licence.
-# The site can be opened straight from the disk.
-use_directory_urls: false
 
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.follow, toc.integrate]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default, toggle: {icon: material/weather-night, name: Dark}}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate, toggle: {icon: material/weather-sunny, name: Light}}
+
+extra_css: [assets/manual.css]
+extra:
+  polyfills: [assets/iframe-worker.js]
+
+exclude_docs: "*.py"
 
 nav:
-  - Start: [index.md, installing.md, tutorial.md]
+  - Start: [Overview: index.md, installing.md, tutorial.md]
   - Check my network's loss: [diagnostics.md, comparing-models.md]
   - Pick a family: [families.md, losses.md]
   - Fit and test: [fitting.md, formulas.md, inference.md, scikit-learn.md, dask.md]
@@ -40,10 +47,12 @@ markdown_extensions:
   - tables
   - toc:
       permalink: true
-      toc_depth: 4
+      toc_depth: 3
 
 plugins:
   - search
+  # The site is read and searched straight from the disk, and asks no other host for anything.
+  - offline
   - mkdocstrings:
       handlers:
         python:
