@@ -301,3 +301,89 @@ def test_the_metric_inside_a_users_callback_and_with_an_unknown_link():
     )
     with pytest.raises(ValueError, match="link of this loss is not known"):
         last(metric(COUNTS))
+
+
+@pytest.mark.parametrize(
+    ("loss", "target"),
+    [(gibbs.Pinball(0.9), y + 1e4), (gibbs.Gamma(), y), (gibbs.BinaryCrossEntropy(), y > 250)],
+    ids=["quantile", "gamma", "binary"],
+)
+@pytest.mark.parametrize("rounds", [1, 5])
+def test_without_a_start_it_is_the_best_constant_and_in_the_predictions(library, loss, target, rounds):
+    goal, score, fit = objective(loss), metric(loss), {"eval_set": [(X[:99], target[:99])]}
+    expected = train(library, goal, target, start=starting_score(loss, target), rounds=rounds)
+    if library == "lightgbm":
+        model = lightgbm.LGBMRegressor(objective=goal, n_estimators=rounds, **LIGHTGBM)
+        model.fit(X, target, eval_metric=score, **fit)
+    else:
+        model = xgboost.XGBRegressor(objective=goal, n_estimators=rounds, eval_metric=score, **XGBOOST)
+        model.fit(X, target, verbose=False, **fit)
+    f = pickle.loads(pickle.dumps(model)).predict(X)
+    # Rounding breaks ties between splits in other ways.
+    assert score(target, f) == pytest.approx(score(target, expected), abs=2e-3)
+    (log,) = model.evals_result_.values()
+    assert log["nll"][-1] == pytest.approx(score(target[:99], f[:99]), rel=1e-5)
+
+
+# Restoring a penalty would reseed DART's choice of trees.
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"boosting_type": "dart", "cat_l2": 0, "cat_smooth": 0}, {"subsample": 0.5, "subsample_freq": 1}],
+    ids=str,
+)
+def test_the_start_changes_neither_predictions_nor_gains_from_lightgbm_s_own(options):
+    ours, theirs = (
+        lightgbm.LGBMRegressor(
+            objective=goal, n_estimators=9, importance_type="gain", **LIGHTGBM, **options
+        ).fit(X, y + 1e3, sample_weight=WEIGHTS)
+        for goal in (objective(gibbs.SquaredError()), "regression")
+    )
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-5)
+    np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "penalty", [{"reg_lambda": 1e9}, {"reg_alpha": 1e9}, {"max_delta_step": 1e-9}], ids=str
+)
+@pytest.mark.parametrize("categories", ["auto", [0]])
+def test_a_penalty_spares_the_start_and_acts_on_the_later_trees(penalty, categories):
+    codes = np.digitize(X[:, [2]], np.linspace(-0.05, 0.05, 7))
+    spared, penalised = (
+        lightgbm.LGBMRegressor(objective=objective(gibbs.SquaredError()), **LIGHTGBM, **options)
+        .fit(codes, y + 1e4, categorical_feature=categories)
+        .predict(codes)
+        for options in ({"n_estimators": 1}, {"n_estimators": 5} | penalty)
+    )
+    assert spared.mean() == pytest.approx(y.mean() + 1e4, abs=0.01)
+    np.testing.assert_allclose(penalised, spared, atol=0.01)
+
+
+@pytest.mark.parametrize("rows", [30, 400])
+def test_the_start_counts_once_if_the_first_tree_has_no_split(rows):
+    few_rows_a_leaf = lightgbm.reset_parameter(min_data_in_leaf=[300, 300, 20, 20, 20])
+    data = lightgbm.Dataset(X[:rows], y[:rows] + 1e3, params={"feature_pre_filter": False})
+    booster = lightgbm.train(
+        LIGHTGBM | {"objective": objective(gibbs.SquaredError())}, data, 5, callbacks=[few_rows_a_leaf]
+    )
+    assert booster.feature_importance().any() == (rows == 400)
+    assert booster.predict(X[:rows]).mean() == pytest.approx(y[:rows].mean() + 1e3)
+
+
+def test_classes_start_at_their_shares_and_a_start_of_the_users_is_kept():
+    labels, still = np.digitize(y, [100, 300]), {"n_estimators": 1, "learning_rate": 1e-5}
+    model = lightgbm.LGBMClassifier(objective=objective(gibbs.CrossEntropy()), **still, **LIGHTGBM)
+    shares = special.softmax(model.fit(X, labels).predict(X[:1], raw_score=True)[0])
+    np.testing.assert_allclose(shares, np.bincount(labels) / len(y), atol=1e-3)
+    goal = objective(gibbs.Huber())
+    for model in (
+        lightgbm.LGBMRegressor(objective=goal, boost_from_average=False, **still, **LIGHTGBM),
+        xgboost.XGBRegressor(objective=goal, base_score=0.0, **still),
+    ):
+        assert np.abs(model.fit(X, y).predict(X)).max() < 0.01
+
+
+def test_counts_that_are_all_zero_have_no_best_constant_but_are_boosted():
+    with pytest.raises(gibbs.NoMaximumError):
+        starting_score(gibbs.Poisson(), 0 * y)
+    model = xgboost.XGBRegressor(objective=objective(gibbs.Poisson()), n_estimators=5, **XGBOOST)
+    assert model.fit(X, 0 * y).predict(X).max() < 0

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 import gibbs
 from gibbs._adapters import checked_scale
 from gibbs._adapters.boosters import steps, units
+from gibbs._adapters.boosters.start import Step, first_step
 from gibbs._base.arrays import Array, Values, at_index, find_first
 from gibbs._base.storage import public_in
 from gibbs._core import as_array
@@ -44,6 +45,10 @@ def objective(
     loss it is a row's slope over its residual. For a real outcome, gradient and curvature are divided by the
     mean curvature. That leaves the step alone, and regularisation means what it does under the boosters' own
     squared error, in any units. Both are multiplied by the sample weights.
+
+    A booster that is given no ``init_score``, ``base_score`` or ``base_margin`` starts at `starting_score`,
+    and its predictions include that. LightGBM keeps it in the first tree, which is then not penalised.
+    It cannot under ``use_quantized_grad``, and then starts at 0.
 
     Parameters
     ----------
@@ -105,10 +110,10 @@ def metric(
 def starting_score(
     loss: gibbs.Loss, y: Outcome, scale: ArrayLike | None = None, *, weights: ArrayLike | None = None
 ) -> Values:
-    """The best constant prediction: XGBoost's ``base_score``, and each row's ``init_score`` in LightGBM.
+    """The best constant prediction, at which `objective` starts a booster that is given no other start.
 
-    Neither finds its own start for a custom objective, and a robust loss pulls only weakly from far away. It
-    is a raw score: a float, or an array with an element for each output or class.
+    It is a raw score: a float, or an array with an element for each output or class. It suits XGBoost's
+    ``base_score``, and each row's ``init_score`` in LightGBM, which leaves that out of its predictions.
 
     Examples
     --------
@@ -225,7 +230,20 @@ class _Objective(_Callback, str):
         self, first: ArrayLike, second: ArrayLike | DataSet, sample_weight: Array | None = None
     ) -> tuple[Array, Array]:
         y, f, weights = self._read(first, second, sample_weight)
-        f, family = f.astype(np.float64, copy=False), family_of(self._loss)
+        step = self._step(y, f.astype(np.float64, copy=False), weights)
+
+        def best() -> Values:
+            try:
+                start = starting_score(self._loss, y, self._scale, weights=weights)
+            except gibbs.NoMaximumError:  # as when every count is 0
+                start = 0.0
+            # The last classes may not occur.
+            return start if np.shape(start) == f.shape[1:] else np.zeros(f.shape[1:])
+
+        return first_step(f, best, lambda start: self._step(y, np.full(f.shape, start), weights)) or step
+
+    def _step(self, y: Array | Censored, f: Array, weights: Array | None) -> Step:
+        family = family_of(self._loss)
         is_scale_free = family.is_quadratic and family.is_location_scale and not isinstance(y, Censored)
         scale = 1.0 if is_scale_free else self._scale_for(y, f, weights)
         slope, curvature = self._newton(y, f, scale, None if weights is None else np.sign(weights))

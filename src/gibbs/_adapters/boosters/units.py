@@ -23,7 +23,7 @@ _LINKS = {"logistic|^binary$|entropy": LOGIT, "poisson|gamma|tweedie|survival": 
 _MARGIN = 1e-15
 
 
-def _link_of(objective: str) -> Link:
+def link_of(objective: str) -> Link:
     return next((link for names, link in _LINKS.items() if re.search(names, objective)), IDENTITY)
 
 
@@ -52,7 +52,7 @@ def raw_scores(family: Family, scores: Array) -> Array:
     """f, from what a metric is handed: under a booster's own objective, that is a prediction of y."""
     if family.is_residual or _RAW.fullmatch(objective := _calling_objective(scores)):
         return scores
-    if family.predicts_y and _link_of(objective) != IDENTITY and family.is_scalar:
+    if family.predicts_y and link_of(objective) != IDENTITY and family.is_scalar:
         raise ValueError(
             f"the booster's own objective {objective!r} gives predictions in the units of y, and the link of "
             "this loss is not known: train with gibbs.boosting.objective, or use a built-in loss"
@@ -74,5 +74,5 @@ class RawScore(float):
     def __str__(self) -> str:
         frame, value = sys._getframe(1), float(self)
         if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("xgboost.core", "set_param"):
-            value = float(_link_of(dict(frame.f_locals["params"]).get("objective") or "").inverse(value)[0])
+            value = float(link_of(dict(frame.f_locals["params"]).get("objective") or "").inverse(value)[0])
         return str(value)

@@ -145,8 +145,8 @@ def _run(options: Options, rows: Rows, mean: Nonlinear | None = None, w0: Array 
         except NoMaximumError as error:
             if not options.lenient:
                 raise
-            warn(f"{error}. Returning a finite estimate instead")
             options = _regularised(options, problem, error)
+            warn(f"{error}. Returning a finite estimate instead")
             solution = estimate(prepare(options, rows)[0], report)
     warn_unless_converged(source, solution)
     return Fit._of(Evidence(make_record(source, options, solution), options, solution))
@@ -157,6 +157,8 @@ def _regularised(options: Options, problem: Problem, error: NoMaximumError) -> O
     model = problem.model
     if model.size == model.mean.size:
         sizes = linalg.svd(model.mean.design.transform, compute_uv=False)
+        if not sizes.size:  # an intercept is not penalised
+            raise error
         return dataclasses.replace(options, ridge=1e-6 * problem.total / float(np.median(sizes)) ** 2)
     scale = 1e5 * (problem.floor if model.width and model.family.is_scalar else problem.floor.max())
     if model.family.has_logits or error.scale_diverges:
