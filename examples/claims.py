@@ -80,7 +80,7 @@ def main(picture="build/claims.png"):
     first, later = load()
     visits, dollars = fit_all(first)
     print(dollars.summary(), visits["hurdle"].anova(), sep="\n\n")
-    held_out = gibbs.compare({name: given(fit, later).log_prob(later.mdvis) for name, fit in visits.items()})
+    held_out = gibbs.compare({name: given(fit, later) for name, fit in visits.items()}, later.mdvis)
     print(f"\n{held_out}")
     Path(picture).parent.mkdir(parents=True, exist_ok=True)
     draw(visits, dollars, later).savefig(picture, dpi=110)

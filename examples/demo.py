@@ -69,11 +69,11 @@ def classify_digits():
 def regress_under_each_loss(training, validation):
     heading("Diamond prices: networks under each real loss, with its scale learned")
     X, y = validation
-    scores = {
-        repr(loss): [Regressor(loss, *training, seed=seed, steps=800).given(X).log_prob(y) for seed in SEEDS]
+    models = {
+        repr(loss): [Regressor(loss, *training, seed=seed, steps=800).given(X) for seed in SEEDS]
         for loss in REAL_LOSSES
     }
-    print(gibbs.compare(scores))
+    print(gibbs.compare(models, y))
 
 
 def regress_two_outputs(diamonds):
@@ -84,11 +84,11 @@ def regress_two_outputs(diamonds):
     errors = validation[1] - squared[0].predict(validation[0])
     loss = gibbs.Mahalanobis(np.corrcoef(errors.T))
     correlated = [Regressor(loss, *training, seed=seed) for seed in SEEDS]
-    scores = {
-        "SquaredError": [model.given(X).log_prob(y).sum(axis=1) for model in squared],
-        "Mahalanobis": [model.given(X).log_prob(y) for model in correlated],
+    models = {
+        "SquaredError": [model.given(X) for model in squared],
+        "Mahalanobis": [model.given(X) for model in correlated],
     }
-    print(gibbs.compare(scores))
+    print(gibbs.compare(models, y))
 
 
 def choose_a_loss(training, validation, test):
@@ -116,7 +116,7 @@ def choose_a_loss(training, validation, test):
         [model.given(X) for model in varying],
     ]
     runs = dict(zip(names, distributions, strict=True))
-    comparison = gibbs.compare({name: [p.log_prob(y) for p in runs[name]] for name in names})
+    comparison = gibbs.compare(runs, y)
     print(comparison, end="\n\n")
     for name in names[1:]:
         gain = comparison.pair(name, names[0])

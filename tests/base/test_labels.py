@@ -59,7 +59,8 @@ def train(X, y):
         lambda other: gibbs.diagnose(NORMAL.given(ROWS.to_frame()), other),
         lambda other: gibbs.diagnose(NORMAL.given(FRAME), FRAME.to_numpy() ** 2, by=other),
         lambda other: gibbs.compare(
-            {k: gibbs.cross_validate(train, WAVE, y) for k, y in enumerate([ROWS, other])}
+            {k: gibbs.cross_validate(train, WAVE, y) for k, y in enumerate([ROWS, other])},
+            log_jacobian={1: 0.0},
         ),
         lambda other: gibbs.fit(NORMAL, other, ROWS),
         lambda other: gibbs.fit_model(NORMAL, lambda w: w[0] * other, [1.0], ROWS),

@@ -211,3 +211,35 @@ def test_a_density_is_not_compared_with_a_mass():
             gibbs.compare({"a": mass, "b": density})
     assert gibbs.compare({"a": counts, "b": scores(NORMAL, gibbs.Censored(y - 0.5, y + 0.5))}).best == "a"
     assert gibbs.compare({"a": hurdle, "b": scores(gibbs.Tweedie())}).n == 50
+
+
+def test_distributions_are_compared_on_one_y():
+    y = np.random.default_rng(11).lognormal(size=50)
+    runs = [gibbs.Gamma().given(f) for f in (0.0, 0.5)]
+    on_logs = gibbs.Transformed(gibbs.Normal(), np.log).given(np.zeros(50))
+    ours = gibbs.compare({"gamma": runs, "logs": on_logs, "other": stats.norm.logpdf(y)}, y)
+    plain = {"gamma": stats.expon.logpdf(y, scale=np.exp([[0.0], [0.5]])), "logs": stats.lognorm.logpdf(y, 1)}
+    theirs = gibbs.compare(plain | {"other": stats.norm.logpdf(y)})
+    assert ours.log_likelihood == pytest.approx(theirs.log_likelihood)
+    assert ours.stderr == pytest.approx(theirs.stderr)
+    pairs = gibbs.compare({"a": gibbs.Normal().given(0.0)}, y.reshape(25, 2))
+    assert pairs.log_likelihood["a"] == pytest.approx(2 * stats.norm.logpdf(y).mean())
+    with pytest.raises(TypeError, match="needs the held-out y"):
+        gibbs.compare({"logs": on_logs})
+    with pytest.raises(ValueError, match="scored on y itself"):
+        gibbs.compare({"logs": on_logs}, y, log_jacobian={"logs": -np.log(y)})
+    with pytest.raises(ValueError, match="'b' gives row 0 a density and 'a' gives it a probability"):
+        gibbs.compare({"a": gibbs.Poisson().given(0.0), "b": on_logs}, np.ceil(y))
+
+
+def test_cross_validations_of_y_and_of_its_log_need_the_jacobian():
+    y = np.random.default_rng(12).lognormal(size=50)
+    plain, single, logs = (
+        pickle.loads(pickle.dumps(gibbs.cross_validate(lambda X, y: NORMAL.given, np.ones(50), z)))
+        for z in (y, y.astype(np.float32), np.log(y))
+    )
+    with pytest.raises(ValueError, match="'y' and 'log' were cross-validated on different values of y"):
+        gibbs.compare({"y": plain, "log": logs})
+    assert (
+        gibbs.compare({"y": plain, "single": single, "log": logs}, log_jacobian={"log": -np.log(y)}).n == 50
+    )

@@ -12,20 +12,22 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from gibbs._base.storage import State, public
+from gibbs._model.censored import Outcome
 from gibbs._stats import plots
 from gibbs._stats.inputs import Floats, Indices, least, require_count
 from gibbs._stats.report import Report, Table, number, probability
 from gibbs._stats.result import SIGNIFICANCE, Canvas, Result
 
 from .paired import Difference, PairedTest, Scores, holm
-from .score_table import read_scores
+from .score_table import Model, read_scores
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def compare(
-    models: Mapping[str, ArrayLike],
+    models: Mapping[str, Model],
+    y: Outcome | None = None,
     *,
     groups: ArrayLike | None = None,
     log_jacobian: Mapping[str, ArrayLike] | None = None,
@@ -34,15 +36,17 @@ def compare(
 
     Parameters
     ----------
-    models : mapping of name to array_like
-        Each model's log-probability of the same held-out rows, in the same order: shape ``(n,)``, or
-        ``(runs, n)`` for several independent training runs, whose spread then enters the standard errors.
-        The output of `cross_validate` will do.
+    models : mapping of name to Distribution or array_like
+        Each model's distribution of the same held-out rows, or its log-probability of each, or the output
+        of `cross_validate`. A list of them stands for independent training runs, whose spread then enters
+        the standard errors.
+    y : array_like or Censored, optional
+        The held-out outcomes, on which every distribution is scored. A row's coordinates are summed.
     groups : array_like, optional
         A label for each row. Rows of a group (a patient, a document, a month) may be dependent, and the
         standard errors are clustered by it. By default, the groups that `cross_validate` was given.
     log_jacobian : mapping of name to array_like, optional
-        For a model of z = g(y), ``log|g'(y)|`` per row. It is added to that model's log-probabilities, which
+        For log-probabilities of z = g(y), ``log|g'(y)|`` per row. It is added to them, which
         makes them densities of y. For a model of ``log(y)`` it is ``-log(y)``.
 
     Returns
@@ -53,21 +57,21 @@ def compare(
     ------
     ValueError
         If a log-probability is NaN or infinite, or the lengths differ. The message names the model and row.
-        Also if one group holds more than two thirds of the rows, or if `cross_validate` has recorded that one
-        model gives a row a probability, and another gives it a density.
+        Also if one group holds more than two thirds of the rows, if one model is known to give a row a
+        probability and another a density, or if two were cross-validated on different variables.
 
     Examples
     --------
     >>> import gibbs, numpy as np
     >>> y = np.random.default_rng(0).laplace(size=2000)
     >>> result = gibbs.compare({
-    ...     "normal": gibbs.SquaredError().given(0.0, scale=2.0).log_prob(y),
-    ...     "Laplace": gibbs.AbsoluteError().given(0.0).log_prob(y),
-    ... })
+    ...     "normal": gibbs.SquaredError().given(0.0, scale=2.0),
+    ...     "Laplace": gibbs.AbsoluteError().given(0.0),
+    ... }, y)
     >>> result.best, result.pvalue["normal"] < 0.001
     ('Laplace', True)
     """
-    return Comparison(*read_scores(models, groups, log_jacobian))
+    return Comparison(*read_scores(models, y, groups, log_jacobian))
 
 
 @public

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from gibbs._base.arrays import Array, Seed
 from gibbs._base.labels import Labels
 from gibbs._base.storage import State, public
+from gibbs._model.censored import Outcome, ends
 from gibbs._stats import plots
-from gibbs._stats.inputs import Floats, Indices, encode_groups, own_generator
+from gibbs._stats.inputs import Floats, Indices, as_outcomes, encode_groups, own_generator
 from gibbs._stats.report import Report, Table, number
 from gibbs._stats.result import Canvas, Result
 
@@ -80,8 +81,16 @@ def cross_validate(
     result.rows, result._n_data, result._folds = rows, n, folds
     result._groups = None if groups is None else encode_groups(groups, n)
     result._densities = densities[rows] if densities.min() >= 0 else None
+    if result._densities is not None and result._densities.any():
+        result._moments = _moments(cast("Outcome", y))
     result._labels = Labels().check(X=X, y=y)
     return result
+
+
+def _moments(y: Outcome) -> Floats:
+    low = ends(as_outcomes(y))[0]
+    finite = low[np.isfinite(low)]
+    return np.array([finite.mean(), finite.std()])
 
 
 def mean_and_stderr(values: Floats) -> tuple[float, float]:
@@ -109,6 +118,8 @@ class CrossValidation(Result, np.ndarray):  # type: ignore[misc]
     _groups: Indices | None
     # As in `Scored`.
     _densities: Indices | None = None
+    # The mean and standard deviation of a y that has densities, which tell it from a transformed one.
+    _moments: Floats | None = None
     _labels = Labels()
 
     @property
@@ -131,12 +142,12 @@ class CrossValidation(Result, np.ndarray):  # type: ignore[misc]
 
     def _arguments(self) -> State:
         known = {"rows": self.rows, "n_data": self._n_data, "folds": self._folds, "groups": self._groups}
-        return {"log_prob": np.asarray(self), "densities": self._densities, **known}
+        return {"log_prob": np.asarray(self), "densities": self._densities, "moments": self._moments, **known}
 
     def _restore(self, arguments: State) -> None:
         self[...], self.rows = arguments["log_prob"], arguments["rows"]
         self._n_data, self._folds, self._groups = arguments["n_data"], arguments["folds"], arguments["groups"]
-        self._densities = arguments.get("densities")
+        self._densities, self._moments = arguments.get("densities"), arguments.get("moments")
 
     def __deepcopy__(self, memo: object = None) -> CrossValidation:
         other = self.copy()

@@ -121,15 +121,19 @@ def train_and_score(train: Train, X: Data, y: Data, rows: Indices, *scored: Indi
             "train(X, y) must return a function from new X to a Distribution, such as gibbs.fit(...).given, "
             f"but it returned a {type(predict).__name__}"
         )
-    return [_log_prob_per_row(predict(take(X, part)), take(y, part), len(part)) for part in scored]
+    return [_score_fold(predict(take(X, part)), take(y, part), len(part)) for part in scored]
 
 
-def _log_prob_per_row(p: Distribution, y: ArrayLike, n: int) -> Scored:
+def _score_fold(p: Distribution, y: Data, n: int) -> Scored:
     if not hasattr(p, "log_prob"):
         raise TypeError(
             "the function that train returns must give a Distribution, such as loss.given(f, scale=s), "
             f"but it gave a {type(p).__name__}"
         )
+    return score_rows(p, y, n)
+
+
+def score_rows(p: Distribution, y: Data, n: int) -> Scored:
     values = as_floats((unsmoothed(p) if isinstance(p, Distribution) else p).log_prob(y), "log_prob(y)")
     if values.shape[:1] != (n,):
         raise ValueError(f"log_prob(y) on {n} rows has shape {values.shape}: it needs a value for each row")

@@ -2,39 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gibbs._base.frames import by_name
 from gibbs._base.labels import Labels
-from gibbs._stats.inputs import Floats, Indices, as_floats, check_clusters, encode_groups, require_finite
+from gibbs._distribution.distribution import Distribution
+from gibbs._model.censored import Outcome, ends
+from gibbs._stats.inputs import (
+    Floats,
+    Indices,
+    as_floats,
+    as_outcomes,
+    check_clusters,
+    encode_groups,
+    require_finite,
+)
 
 from .cross_validation import CrossValidation
+from .folds import score_rows
+
+Model: TypeAlias = ArrayLike | Distribution | Sequence[ArrayLike | Distribution]
 
 
 def read_scores(
-    models: Mapping[str, ArrayLike], groups: ArrayLike | None, log_jacobian: Mapping[str, ArrayLike] | None
+    models: Mapping[str, Model],
+    y: Outcome | None,
+    groups: ArrayLike | None,
+    log_jacobian: Mapping[str, ArrayLike] | None,
 ) -> tuple[dict[str, Floats], Indices | None, Indices | None]:
     """Return each model's (runs, n) values, the rows' groups, and the rows' numbers if known."""
     if (columns := by_name(models)) is None:
         raise TypeError(
-            f"models must map each name to its log-probabilities, not be a {type(models).__name__}"
+            f"models must map each name to a Distribution or to log-probabilities, "
+            f"not be a {type(models).__name__}"
         )
-    parts = {name: _split_runs(values) for name, values in columns.items()}
-    if not parts:
+    if not columns:
         raise ValueError("models is empty")
     if (terms := by_name({} if log_jacobian is None else log_jacobian)) is None:
         raise TypeError("log_jacobian must map the name of each model of a transformed y to its values")
-    _check_row_order(parts, terms, groups)
+    parts, counted = _scored({name: _split_runs(model) for name, model in columns.items()}, y, terms)
+    _check_row_order(parts, terms, groups, y)
     origin = _common_origin(parts)
     rows = None if origin is None else origin.rows
     runs = {name: _stack_runs(name, values) for name, values in parts.items()}
     n = _common_length(runs)
     for name, values in runs.items():
         _refuse_non_finite(name, values, rows)
-    densities = _common_densities(parts, runs, rows)
+    densities = _common_densities(counted, runs, np.arange(n) if rows is None else rows)
+    _refuse_other_variables(parts, terms)
 
     def on_held_out_rows(values: ArrayLike) -> ArrayLike:
         """Accept a value for every row of the data, though a splitter held out only some."""
@@ -62,14 +81,57 @@ def read_scores(
     return runs, codes, rows
 
 
-def _split_runs(values: ArrayLike) -> list[ArrayLike]:
-    if isinstance(values, list | tuple) and values and np.ndim(values[0]):
-        return list(values)
-    return [values]
+def _split_runs(model: Model) -> list[Model]:
+    if (
+        isinstance(model, list | tuple)
+        and model
+        and (isinstance(model[0], Distribution) or np.ndim(model[0]))
+    ):
+        return list(model)
+    return [model]
+
+
+def _scored(
+    models: Mapping[str, list[Model]], y: Outcome | None, terms: Mapping[str, ArrayLike]
+) -> tuple[dict[str, list[ArrayLike]], list[tuple[str, Indices]]]:
+    """Return each run's log-probabilities and, where it is known, how many densities each row has."""
+    parts: dict[str, list[ArrayLike]] = {name: [] for name in models}
+    counted = []
+    for name, run in ((name, run) for name, runs in models.items() for run in runs):
+        densities = getattr(run, "_densities", None)
+        if isinstance(run, Distribution):
+            if y is None:
+                raise TypeError(f"models[{name!r}] is a Distribution, so compare needs the held-out y")
+            if name in terms:
+                raise ValueError(
+                    f"log_jacobian names {name!r}, which is scored on y itself: "
+                    "for a model of g(y), use the loss Transformed(loss, g)"
+                )
+            run, densities = score_rows(run, y, len(np.atleast_1d(ends(as_outcomes(y))[0])))
+        parts[name].append(cast("ArrayLike", run))
+        if densities is not None:
+            counted.append((name, densities))
+    return parts, counted
+
+
+def _refuse_other_variables(parts: Mapping[str, list[ArrayLike]], terms: Mapping[str, ArrayLike]) -> None:
+    found = [
+        (name, run._moments)
+        for name, runs in parts.items()
+        for run in runs
+        if isinstance(run, CrossValidation) and run._moments is not None and name not in terms
+    ]
+    for name, moments in found[1:]:
+        # Rounding y to float32 does not make it another variable.
+        if np.abs(moments - found[0][1]).max() > 1e-6 * np.abs(moments).max():
+            raise ValueError(
+                f"{found[0][0]!r} and {name!r} were cross-validated on different values of y, whose "
+                "densities cannot be compared. For a model of g(y), use Transformed(loss, g) or log_jacobian"
+            )
 
 
 def _check_row_order(
-    parts: Mapping[str, list[ArrayLike]], terms: Mapping[str, ArrayLike], groups: object
+    parts: Mapping[str, list[ArrayLike]], terms: Mapping[str, ArrayLike], groups: object, y: object
 ) -> None:
     labels = Labels()
     for name, runs in parts.items():
@@ -79,7 +141,7 @@ def _check_row_order(
                 labels = labels.joined(run._labels.shifted(0, f"{label}'s "))
             else:  # the rows are on the last axis, after any runs
                 labels = labels.joined(axis for axis in Labels().meet(label, run, stop=1) if axis.place == 0)
-    labels.check(**{f"log_jacobian[{name!r}]": term for name, term in terms.items()}, groups=groups)
+    labels.check(**{f"log_jacobian[{name!r}]": term for name, term in terms.items()}, groups=groups, y=y)
 
 
 def _common_origin(parts: Mapping[str, list[ArrayLike]]) -> CrossValidation | None:
@@ -100,12 +162,10 @@ def _common_origin(parts: Mapping[str, list[ArrayLike]]) -> CrossValidation | No
 
 
 def _common_densities(
-    parts: Mapping[str, list[ArrayLike]], runs: Mapping[str, Floats], rows: Indices | None
+    known: list[tuple[str, Indices]], runs: Mapping[str, Floats], rows: Indices
 ) -> Indices | None:
-    """Return how many densities each row has, if a cross-validation says and no model contradicts it."""
-    found = ((name, getattr(run, "_densities", None)) for name, own in parts.items() for run in own)
-    known = [(name, counts) for name, counts in found if counts is not None]
-    if rows is None or not known:
+    """Return how many densities each row has, if one model says and none contradicts it."""
+    if not known:
         return None
     first, counts = known[0]
     differences = [(name, own - counts) for name, own in known[1:]]
