@@ -66,7 +66,7 @@ def _in_xgboost(
     if model["boost_from_average"] == "0" or sys.modules["xgboost.collective"].is_distributed():
         return None
     # Before 3.1, all outputs share one.
-    start = best() if model["base_score"].startswith("[") else np.mean(best())
+    start = best() if model["base_score"].startswith("[") else float(np.mean(best()))
     base_score = link_of(learner["objective"]["name"]).inverse(start)[0]
     booster.set_param("base_score", str(np.asarray(base_score).tolist()))
     # A copy has no cached predictions from the former start.
