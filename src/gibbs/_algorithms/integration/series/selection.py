@@ -132,7 +132,9 @@ def _grown(slots: list[list[Table]], call: Call, args: tuple[Values, ...], worth
                 table = slot[0] = Table(table.surface)
             # The rows of a cell in more axes could be had for the price of one in fewer.
             most_worth = math.inf if slot is slots[-1] else CALLS_AHEAD * slots[-1][0].cost
-            savings = (n_rows - _count(rows)) * worth if len(slots) == 1 else 0.0
+            # An argument that is differentiated is about to move, and take the table's use with it.
+            will_last = len(slots) == 1 and not table.surface.differentiated
+            savings = (n_rows - _count(rows)) * worth * will_last
             points = np.array(np.broadcast_arrays(*((call.shared | rows)[i] for i in table.axes)))
             if table.grow(points, worth, most_worth, savings):
                 kernels[k] = table.kernel(call.ranges, call.shared)

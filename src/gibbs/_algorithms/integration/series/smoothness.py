@@ -15,6 +15,7 @@ _PARTS = np.linspace(0, 1, 9)
 # So far out there is seldom mass, and to show that, the argument need not be cut.
 FAR = 2.0**60
 MOST_PIECES = 20_000
+LOG_NEGLIGIBLE = np.log(1e-14)
 
 
 @np.errstate(all="ignore")
@@ -65,10 +66,14 @@ def is_analytic(
         is_tame = (rough < 1) & (2 * bend < 16 - np.minimum(log_share, 0))
         unseen = np.where(is_tame, np.where(rough > 0, log_share + np.log(rough), -np.inf), log_share)
         is_out_of_range = ~np.isfinite(start) & ~np.isfinite(end) & ((far < 1e-30) | (near > 1e30))
-        fails = ~(unseen < np.log(1e-14)) & ~is_out_of_range
+        fails = ~(unseen < LOG_NEGLIGIBLE) & ~is_out_of_range
         if np.any(fails & (low == high)):
             return False
-        edges = np.exp(np.log(near[fails, None]) * (1 - _PARTS) + np.log(far[fails, None]) * _PARTS)
-        near, far = edges[:, :-1].ravel(), edges[:, 1:].ravel()
-        side, piece = (np.repeat(column[fails], len(_PARTS) - 1) for column in (side, piece))
+        # Where a narrow range of y still fails over the argument's whole range, the latter is to blame.
+        is_cut = fails & (piece == len(pieces)) & (far < 2 * near)
+        is_split = fails & ~is_cut
+        edges = np.exp(np.log(near[is_split, None]) * (1 - _PARTS) + np.log(far[is_split, None]) * _PARTS)
+        parts = edges[:, :-1], edges[:, 1:], side[is_split, None], piece[is_split, None]
+        cut = near[is_cut, None], far[is_cut, None], side[is_cut, None], pieces
+        near, far, side, piece = map(np.append, np.broadcast_arrays(*parts), np.broadcast_arrays(*cut))
     return True

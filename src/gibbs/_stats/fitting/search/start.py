@@ -16,6 +16,8 @@ from gibbs._stats.fitting.objective.problem import Point, Problem, Region, typic
 from .failures import is_truncated
 from .newton import attempt
 
+RANKING_ROWS = 48
+
 
 def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Array], Array]:
     """One start, or several if the likelihood may have several maxima; and a typical change of f."""
@@ -116,8 +118,8 @@ def _linear_starts(problem: Problem, theta: Array, y: Array) -> list[Array]:
         means = [_least_squares(problem, t - offset, weights) for t in targets if np.isfinite(t).all()]
         if len(means) < 2:
             return means or [np.zeros(model.mean.size)]
-        points = [attempt(problem, np.concatenate([mean, theta[len(mean) :]]), 0) for mean in means]
-        return [means[np.argmax([point.value if point else -math.inf for point in points])]]
+        thetas = [np.concatenate([mean, theta[len(mean) :]]) for mean in means]
+        return [_likeliest(problem, thetas, y)[: model.mean.size]]
     y = y - offset
     plain, is_convex = _least_squares(problem, y, weights), model.is_convex
     if family.is_quadratic:
@@ -129,6 +131,15 @@ def _linear_starts(problem: Problem, theta: Array, y: Array) -> list[Array]:
         weights = weights * np.minimum(1, 3 * np.median(reach) / reach) ** 2
     robust = np.ravel([_robust_fit(problem, y[:, j], weights, fine) for j, fine in enumerate(problem.fine)])
     return [robust] if is_convex else [robust, plain]
+
+
+def _likeliest(problem: Problem, thetas: list[Array], y: Array) -> Array:
+    """Of those under which every row is possible. A few rows rank them, as a row may cost an integral."""
+    ranks = np.linspace(0, len(y) - 1, min(len(y), RANKING_ROWS)).round().astype(int)
+    few = problem.on_sample(problem.sample.take(np.argsort(y[:, 0])[ranks]))
+    points = [attempt(few, theta, 0) for theta in thetas]
+    ranked = sorted(filter(None, points), key=lambda point: -point.value)
+    return next((point.theta for point in ranked if attempt(problem, point.theta, 0)), thetas[0])
 
 
 def _least_squares(problem: Problem, y: Array, weights: Array) -> Array:
