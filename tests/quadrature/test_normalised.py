@@ -102,7 +102,7 @@ def test_barron_against_mpmath(alpha):
 def test_the_interpolant_matches_quadrature(isa):
     rng = np.random.default_rng(0)
     alpha = np.r_[
-        rng.uniform(0, 2, 3000),
+        rng.uniform(0, 2, 6000),
         2 - np.geomspace(1e-12, 0.1, 60),
         np.geomspace(1e-12, 0.1, 60),
         0,

@@ -15,6 +15,9 @@ from .integration.integrals import LEAST_MEMO_SLOTS, count_of, memo_slots
 from .integration.problem import FIRST_SHAPE, Problem, needs_dense_scan
 from .integration.series import series_for, truncated_series
 
+# In nanoseconds a row. Unlike values on a bounded support, they are not integrated in batches.
+LEAST_COST_OF_DERIVATIVES = 1500
+
 
 def normalised_kernel(
     family: Family, quantity: int, args: tuple[Values, ...], derivatives: Derivatives
@@ -32,10 +35,8 @@ def normalised_kernel(
     if n_distinct == 1:
         return _constant(family, in_u and quantity == LOG_PROB and _suits_float32(family, compact))
     slots = memo_slots(n_distinct, count_of(args))
-    if slots <= LEAST_MEMO_SLOTS:
-        partition = _partition(family, needs_dense_scan(family, n_distinct), slots)
-    else:
-        partition = Partition(Problem(family), in_u, slots)
+    make = _partition if slots <= LEAST_MEMO_SLOTS else _partition.__wrapped__
+    partition = make(family, needs_dense_scan(family, n_distinct), slots, bool(derivatives))
     shortcut = _shortcut(family, compact, frozenset().union(*derivatives), partition)
     return Normalised(partition.problem, shortcut, partition, in_u, False)
 
@@ -52,8 +53,11 @@ def _energy_on_support(family: Family) -> Kernel:
 
 
 @lru_cache(128)
-def _partition(family: Family, dense_scan: bool, slots: int) -> Partition:
-    return Partition(Problem(family, dense_scan=dense_scan), family.is_location_scale, slots)
+def _partition(family: Family, dense_scan: bool, slots: int, has_derivatives: bool = False) -> Partition:
+    partition = Partition(Problem(family, dense_scan=dense_scan), family.is_location_scale, slots)
+    if has_derivatives:
+        partition.cost = max(partition.cost, LEAST_COST_OF_DERIVATIVES)
+    return partition
 
 
 @lru_cache(128)

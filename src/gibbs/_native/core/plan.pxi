@@ -10,6 +10,7 @@ cdef enum:
     # The longest blocks would push their buffers out of the cache, so they are for calls that need none.
     LONGEST_BLOCKS_FROM = 1 << 19
     BLOCK_NANOSECONDS = 400_000
+    FEWEST_BLOCKS = 8
     MOST_CHUNKS = 256
     CHUNK_NANOSECONDS = 10_000
     MOST_PARTIAL_SUMS = 32768
@@ -214,7 +215,9 @@ cdef divide_into_chunks(Plan* plan, Kernel kernel):
     cdef double sample_cost = max(kernel.cost, 0.01) * row
     cdef int64_t rows = max(BLOCK_ELEMENTS // row, min(MOST_ELEMENTS // row, VECTOR_ROWS))
     rows = longest_block(plan, kernel) if row == 1 else min(rows, longest_block(plan, kernel))
-    rows = max(1, min(rows, <int64_t>(BLOCK_NANOSECONDS / sample_cost)))
+    # A few costly rows still make blocks enough for several threads.
+    cdef double block_nanoseconds = max(sample_cost * plan.n / FEWEST_BLOCKS, CHUNK_NANOSECONDS)
+    rows = max(1, <int64_t>min(rows, min(block_nanoseconds, BLOCK_NANOSECONDS) / sample_cost))
     plan.block_rows = rows if rows < VECTOR_ROWS else rows - rows % VECTOR_ROWS
     plan.nanoseconds = sample_cost * plan.n
 

@@ -51,7 +51,7 @@ class Surface(NamedTuple):
 
 def cost_in_rows(n_axes: int) -> int:
     """Of one cell: its nodes, its probes, which have second derivatives, and its proof."""
-    return N_TERMS**n_axes + (2 * len(_BETWEEN) + 64) * n_axes
+    return N_TERMS**n_axes + (2 * len(_BETWEEN) + 176) * n_axes
 
 
 def basis(x: Array, low: Array | float, high: Array | float) -> Array:

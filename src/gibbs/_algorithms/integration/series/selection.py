@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -21,14 +22,16 @@ from .cells import Surface
 from .table import Table
 
 MOST_AXES = 3
-# A batch on a bounded support shares its nodes, which makes a row's integral so much cheaper.
-WORTH_IF_BOUNDED = 1 / 128
+# A bounded support needs no scan, and without derivatives a batch shares its nodes: a row costs so much less.
+WORTH_IF_BOUNDED, WORTH_IF_BATCHED = 1 / 4, 1 / 128
 # A call that repeats a recent one is answered alike, to the bit, so many times before its rows count again.
 REPEATS = 16
 # A shared argument that has changed is expected to change so many times more.
 CALLS_AHEAD = 3
 RECENT_CALLS, TABLES_A_FAMILY, FAMILIES = 16, 4, 16
 CHUNK = 1 << 16
+# To sort rows into cells costs a few dozen integrals, so one small batch stands in for several.
+LEAST_COUNTED_WORTH = 384
 
 
 class Call(NamedTuple):
@@ -54,10 +57,12 @@ class _Answer:
     repeats: int = 0
 
 
-class _History(NamedTuple):
+@dataclass
+class _History:
     answers: deque[_Answer]
     # Each holds one table, so that a full one can be replaced.
     tables: Callable[[Surface], list[Table]]
+    uncounted_worth: float = 0.0
 
 
 @lru_cache(FAMILIES)
@@ -71,7 +76,8 @@ def series_for(
     """Of log Z, standardised if it can be, at ``args`` = (y, f, scale, *shapes)."""
     first = FIRST_SHAPE if family.is_location_scale else 1
     is_cheap = math.isfinite(family.support.limits[1] - family.support.limits[0]) and not family.is_residual
-    worth, n_rows = WORTH_IF_BOUNDED if is_cheap else 1.0, count_of(args[first:])
+    worth = 1.0 if not is_cheap else WORTH_IF_BOUNDED if differentiated - {0} else WORTH_IF_BATCHED
+    n_rows = count_of(args[first:])
     if n_rows * worth <= FEW or family.energy.kernel.needs_gil or isinstance(family.support, Finite):
         return Series()
     own = dict(enumerate(args[first:], first))
@@ -90,7 +96,15 @@ def series_for(
             return earlier.series
         worth *= REPEATS
     surfaces = _surfaces(family, call, [answer.call for answer in recent], magnification)
-    series = _grown([history.tables(surface) for surface in surfaces], call, args, worth)
+    history.uncounted_worth += worth * n_rows
+    if history.uncounted_worth >= LEAST_COUNTED_WORTH:
+        worth, history.uncounted_worth = history.uncounted_worth / n_rows, 0.0
+        series = _grown([history.tables(surface) for surface in surfaces], call, args, worth)
+    else:
+        is_moving = bool(recent) and recent[-1].call.shared != shared
+        tables = (history.tables(surface)[0] for surface in islice(surfaces, 1 if is_moving else None))
+        kernels = [kernel for table in tables if (kernel := table.kernel(ranges, shared, n_rows))]
+        series = Series(kernels, recent[-1].series.missed if recent else 1.0)
     if earlier:
         earlier.series = series
     else:
@@ -120,12 +134,13 @@ def _has_kinks(family: Family, axes: set[int]) -> bool:
 
 def _grown(slots: list[list[Table]], call: Call, args: tuple[Values, ...], worth: float) -> Series:
     """The kernel of each table, after it has seen the rows that none serves."""
-    kernels = [table.kernel(call.ranges, call.shared) for (table,) in slots]
-    is_covered, n_missed = any(kernel and kernel.covers(call.ranges) for kernel in kernels), 0
+    kernels = [table.kernel(call.ranges, call.shared, call.n_rows) for (table,) in slots]
+    ranges = call.ranges | {i: (x, x) for i, x in call.shared.items()}
+    is_covered, n_missed = any(kernel and kernel.covers(ranges) for kernel in kernels), 0
     for rows in () if is_covered else _chunks(call, args):
         for k, slot in enumerate(slots):
             (table,), n_rows = slot, _count(rows)
-            rows = _missed_by(kernels[k], rows)
+            rows = _missed_by(kernels[k], rows, call.shared)
             if not _count(rows):
                 break
             if table.is_full and 2 * _count(rows) > n_rows:
@@ -137,8 +152,8 @@ def _grown(slots: list[list[Table]], call: Call, args: tuple[Values, ...], worth
             savings = (n_rows - _count(rows)) * worth * will_last
             points = np.array(np.broadcast_arrays(*((call.shared | rows)[i] for i in table.axes)))
             if table.grow(points, worth, most_worth, savings):
-                kernels[k] = table.kernel(call.ranges, call.shared)
-                rows = _missed_by(kernels[k], rows)
+                kernels[k] = table.kernel(call.ranges, call.shared, call.n_rows)
+                rows = _missed_by(kernels[k], rows, call.shared)
         n_missed += _count(rows)
     return Series([kernel for kernel in kernels if kernel], n_missed / call.n_rows)
 
@@ -155,9 +170,12 @@ def _count(rows: dict[int, Array]) -> int:
     return len(next(iter(rows.values())))
 
 
-def _missed_by(kernel: Interpolant | None, rows: dict[int, Array]) -> dict[int, Array]:
+def _missed_by(
+    kernel: Interpolant | None, rows: dict[int, Array], shared: dict[int, float]
+) -> dict[int, Array]:
     if kernel is None or not _count(rows):
         return rows
-    args = tuple(rows.get(i, 0.0) for i in range(max(FIRST_SHAPE, max(rows) + 1)))
+    given = shared | rows
+    args = tuple(given.get(i, 0.0) for i in range(max(FIRST_SHAPE, max(given) + 1)))
     is_missed = np.isnan(evaluate(kernel, LOG_PARTITION, args))
     return {i: x[is_missed] for i, x in rows.items()}

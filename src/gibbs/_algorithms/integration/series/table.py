@@ -25,6 +25,8 @@ MOST_HALVINGS_AFTER_FAILURE = 3
 # Down to here, a cell with few rows may be paid for by what the others save. By the number of axes.
 MOST_SUBSIDISED_HALVINGS = {1: MOST_HALVINGS, 2: 4, 3: 4}
 MOST_CELLS, MOST_BYTES = 4096, 1 << 22
+# What it costs to pick out a call's cells, and to sum their series along its shared arguments.
+SLICING_NANOSECONDS = 50_000
 
 
 class _Visit(NamedTuple):
@@ -46,7 +48,7 @@ class Table:
         # For a box whose fit failed: the axis on which it is halved, or None if it is given up.
         self.halved: dict[Box, int | None] = {}
         self.demand: dict[Box, float] = {}
-        self._stacked = np.empty((0, len(self.axes), 2)), np.empty(0)
+        self._whole: tuple[Array, Array, Interpolant] | None = None
 
     @property
     def is_full(self) -> bool:
@@ -54,15 +56,18 @@ class Table:
         return len(self.demand) >= MOST_CELLS or n_bytes >= MOST_BYTES
 
     def kernel(
-        self, ranges: Mapping[int, tuple[float, float]], shared: Mapping[int, float]
+        self, ranges: Mapping[int, tuple[float, float]], shared: Mapping[int, float], n_rows: int
     ) -> Interpolant | None:
         """For the axes that vary over ``ranges``, with the others at their ``shared`` values."""
         if not self.series:
             return None
-        if len(self._stacked[0]) != len(self.series):
+        if self._whole is None or len(self._whole[0]) != len(self.series):
             cells = self.series.copy()
-            self._stacked = np.array(list(cells)), np.array(list(cells.values()))
-        boxes, series = self._stacked
+            boxes, series = np.array(list(cells)), np.array(list(cells.values()))
+            self._whole = boxes, series, Interpolant(self.axes, boxes, self.outputs, series)
+        boxes, series, whole = self._whole
+        if n_rows * whole.cost < SLICING_NANOSECONDS:
+            return whole
         least, greatest = np.array([ranges.get(i) or (shared[i],) * 2 for i in self.axes]).T
         tops = [edges[-1] for edges in self.octaves]
         meets = ((boxes[..., 0] <= greatest) & ((least < boxes[..., 1]) | (boxes[..., 1] == tops))).all(1)

@@ -166,15 +166,14 @@ int quad_prove_gap(quad_work *work, const panel *gap, double total) {
     cut_gap(work, gap->low, gap->high, &cut);
     TRY(rate(work, &cut, false, total));
     cut.edge[0] = gap->low, cut.edge[BOUND_PIECES] = gap->high;
-    const int n_failing = cut.n_failing;
+    const int longest_sum = cut.n_failing < MANY || cut.is_coarse ? 2 * NODES : DIRECT_SUM;
     /* The piece that may hold the most goes on top, since whatever it holds makes the others matter less. */
     while (cut.n_failing--) {
         int i = -1;
         for (int k = 0; k < BOUND_PIECES; k++)
             if (fails(&cut, k) && (i < 0 || cut.log_unseen[k] < cut.log_unseen[i])) i = k;
         const panel part = {.low = cut.edge[i], .high = cut.edge[i + 1]};
-        const bool is_short =
-            is_discrete(work) && part.high - part.low < (n_failing < MANY ? 2 * NODES : DIRECT_SUM);
+        const bool is_short = is_discrete(work) && part.high - part.low < longest_sum;
         const bool is_least = !can_split(&part), has_mass = !cut.is_coarse && !(cut.log_seen[i] <= cut.limit);
         if (!is_least || cut.log_unseen[i] < INFINITY)
             TRY(quad_push(work, part.low, part.high, is_least || has_mass || is_short ? NO_TERM : GAP));
