@@ -224,3 +224,20 @@ def test_bad_input_is_reported(f, y, by, message):
 def test_a_loss_is_not_a_distribution():
     with pytest.raises(TypeError, match=r"loss\.given"):
         gibbs.diagnose(NORMAL, np.zeros(5))
+
+
+def test_a_forgotten_scale_is_not_called_a_bias():
+    errors = 300 * np.random.default_rng(0).normal(size=500)
+    p = gibbs.from_residual(lambda u: u * u / 2).given(np.zeros(500))
+    result = gibbs.diagnose(p, errors)
+    assert result.verdict.startswith("The scale is too small")
+    assert "on average" not in repr(result)
+    assert repr(result).startswith("from_residual on 500")
+    assert "too low on average" in repr(gibbs.diagnose(p, errors + 300))
+
+
+def test_a_count_with_many_rare_values_is_binned():
+    rng = np.random.default_rng(0)
+    counts = np.exp(rng.normal(1.5, 1.2, 1000)).astype(int)
+    result = gibbs.diagnose(gibbs.Normal().given(np.zeros(1000)), rng.normal(size=1000), by=counts)
+    assert min(group["n"] for group in result.groups) > 25

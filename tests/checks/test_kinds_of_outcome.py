@@ -243,3 +243,45 @@ def test_cross_validations_of_y_and_of_its_log_need_the_jacobian():
     assert (
         gibbs.compare({"y": plain, "single": single, "log": logs}, log_jacobian={"log": -np.log(y)}).n == 50
     )
+
+
+@pytest.mark.parametrize(
+    ("loss", "centre"),
+    [
+        (gibbs.NegativeBinomial(2.0), -2.0),
+        (gibbs.Gamma(3.0), 8.0),
+        (gibbs.Tweedie(), 0.0),
+        (gibbs.Hurdle(gibbs.Gamma(), 0.05), 1.0),
+        (gibbs.Beta(20.0), -1.0),
+    ],
+    ids=repr,
+)
+def test_a_mean_is_not_taken_for_its_link(loss, centre):
+    p = loss.given(centre + np.linspace(-0.5, 0.5, 400))
+    y, mean = p.sample(rng=0), p.mean()
+    for call in (gibbs.fit_noise, lambda loss, y, f: gibbs.diagnose(loss.given(f), y)):
+        with pytest.raises(ValueError, match=r"f must be on the (log|logit) scale"):
+            call(loss, y, mean)
+
+
+def test_a_link_that_happens_to_match_the_mean_of_y_is_accepted():
+    f = np.linspace(0.9, 1.1, 400)
+    inflated = gibbs.ZeroInflated(gibbs.Poisson(), 1 - 1 / np.e).given(f).sample(rng=0)
+    found = gibbs.fit_noise(gibbs.ZeroInflated(gibbs.Poisson()), inflated, f).loss.zero
+    assert found == pytest.approx(1 - 1 / np.e, abs=0.06)
+    times = gibbs.Weibull().given(3 * f).sample(rng=0)
+    seen = gibbs.Censored(np.minimum(times, 3), np.where(times < 3, times, np.inf))
+    assert gibbs.fit_noise(gibbs.Weibull(), seen, 3 * f).scale == pytest.approx(1, abs=0.2)
+
+
+def test_times_and_events_are_not_taken_for_ranges():
+    with pytest.raises(ValueError, match=r"write Censored\(time, np.where\(event"):
+        gibbs.Censored([5.0, 2.0], [True, False])
+
+
+def test_a_ranking_refuses_log_means_but_not_medians():
+    f = np.linspace(0.9, 1.1, 400)
+    with pytest.raises(ValueError, match=r"fits y as a log mean. Pass np.exp\(f\)"):
+        gibbs.rank_losses(gibbs.Gamma(3.0).given(8 * f).sample(rng=0), 8 * f)
+    skewed = gibbs.LogNormal().given(np.log(f), scale=np.sqrt(2)).sample(rng=0)
+    assert gibbs.rank_losses(skewed, f, [NORMAL, gibbs.LogNormal()], rng=0).best == "LogNormal"

@@ -305,6 +305,8 @@ def test_tests_between_formula_fits():
         ("y ~ . - typo", {}, ValueError, "reads 'typo', which is no column"),
         ("y ~ a b", {"data": DF.assign(**{"a b": 1})}, ValueError, "write `a b` in backticks"),
         ("y ~ x + offset(z)", {}, ValueError, "pass offset="),
+        ("y ~ x + x^2", {}, ValueError, r"does nothing in a formula; write I\(x \*\* 2\)"),
+        ("y ~ np.exp(z) + x ** 3", {}, ValueError, r"write I\(x \*\* 3\)"),
         ("y ~ x | z", {}, ValueError, "several parts"),
         ("y ~ (x +", {}, ValueError, "cannot be read"),
         ("y ~ np.log(k - 1)", {}, ValueError, r"np.log\(k - 1\) must be finite, but it is -inf in row"),

@@ -76,7 +76,9 @@ class Censored(Pickled, Composite):
         if (reversed_ := self._low > self._high).any():
             index = tuple(int(i) for i in np.unravel_index(int(reversed_.argmax()), self.shape))
             low, high = float(self._low[index]), float(self._high[index])
-            raise ValueError(f"low must not exceed high; got {low} and {high}{at_index(index)}")
+            advice = ". For times and events, write Censored(time, np.where(event, time, np.inf))"
+            advice *= bool(np.isin(self._high, (0, 1, 2)).all())
+            raise ValueError(f"low must not exceed high; got {low} and {high}{at_index(index)}{advice}")
 
     @property
     def low(self) -> Array:

@@ -13,6 +13,7 @@ from gibbs._base.labels import Axis, Labels
 from gibbs._distribution.distribution import Distribution, with_labels
 from gibbs._distribution.likelihood import batch_of
 from gibbs._model.family import Family
+from gibbs._model.parameter import LOG, LOGIT
 
 # Enough for bfloat16, and for probabilities that were saved with two decimals.
 _SUM_TOLERANCE = 0.02
@@ -107,3 +108,50 @@ def refuse_probabilities(family: Family, y: Array, f: Array) -> None:
                 "f must hold logits, but it lies in [0, 1] and fits y as probabilities. "
                 "Pass their log odds, scipy.special.logit(f)"
             )
+
+
+def refuse_means(family: Family, y: Array, f: Array) -> None:
+    """Most models predict the mean of y, which passes for its log or logit and gives far too much noise."""
+    link = family.f.link
+    if not (link == LOG or (link == LOGIT and not family.support.is_discrete)) or y.shape != f.shape:
+        return
+    if not (f.size and link.low < f.min() < f.max() < link.high):
+        return
+    with np.errstate(over="ignore"):
+        centres = np.asarray(link.inverse(f)[0])
+    # Extra zeros lower the mean of y, but not that of its other values.
+    kept = y != 0 if family.combination else np.ones(y.shape, bool)
+    if _predicts_far_better(y, f, centres) and _misses(y[kept], centres[kept]):
+        name, function = ("log", "np.log") if link == LOG else ("logit", "scipy.special.logit")
+        raise ValueError(
+            f"f must be on the {name} scale for this loss, but it fits y as it is. Pass {function}(f)"
+        )
+
+
+def refuse_logs(y: Array, f: Array) -> None:
+    """The linear predictor of a model of amounts passes for a very biased prediction of y."""
+    with np.errstate(over="ignore"):
+        means = np.exp(f)
+    # A median of a skewed y is far below its mean too, but half of the outcomes are below it.
+    if y.min() >= 0 and np.mean(y > f) > 0.9 and _predicts_far_better(y, means, f) and _misses(y, f):
+        raise ValueError("f must be in the units of y here, but it fits y as a log mean. Pass np.exp(f)")
+
+
+def _predicts_far_better(y: Array, one: Array, other: Array) -> bool:
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, chance = y.mean(dtype=np.float64), 3 * _stderr(y)
+        near, far = (abs(x.mean(dtype=np.float64) - mean) for x in (one, other))
+    return bool(near < mean / 3 + chance and far > 5 * near)
+
+
+def _misses(y: Array, means: Array) -> bool:
+    """By far more than chance, which takes some rows to judge."""
+    if y.size < 20:
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap = abs(means.mean(dtype=np.float64) - y.mean(dtype=np.float64))
+        return bool(gap > 6 * _stderr(y))
+
+
+def _stderr(y: Array) -> float:
+    return float(y.std(dtype=np.float64) / np.sqrt(y.size))

@@ -62,6 +62,10 @@ def build(
     # Failing on the samples may only mean that they are outside its domain.
     failure = definition.caller.failure
     if failure is not None and type(failure) in (type(cause), TypeError, NameError):
+        failure.add_note(
+            f"fn is called with ({', '.join([*kind._variables, *shape])}). from_residual passes u, and "
+            "from_loss y and f. Any other argument is a shape, which needs a keyword with its value."
+        )
         raise failure
     warnings.warn(
         f"this loss could not be traced, because it {reason}. It will be called from Python, which is much "

@@ -175,10 +175,11 @@ def _real(y: Observed) -> dict[str, Loss]:
 
 def _named(named: dict[str, Loss], losses: Candidates, argument: str) -> dict[str, Loss]:
     listed = losses if isinstance(losses, Iterable) else [losses]
-    pairs = losses.items() if isinstance(losses, Mapping) else [(type(one).__name__, one) for one in listed]
+    pairs = losses.items() if isinstance(losses, Mapping) else [(None, one) for one in listed]
     for name, loss in pairs:
         if not isinstance(loss, Loss):
             raise TypeError(f"{argument} must hold losses, not {loss!r}")
+        name = family_of(loss).name if name is None else name
         unique, count = str(name), 1
         while unique in named:
             count += 1

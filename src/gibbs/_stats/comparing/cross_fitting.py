@@ -26,7 +26,7 @@ from gibbs._stats.inputs import (
     require_finite,
     require_known,
 )
-from gibbs._stats.predictions import as_rows, label_rows
+from gibbs._stats.predictions import as_rows, label_rows, refuse_logs
 
 from .candidate_fit import Fitted, Folds, Rows, cross_fit
 from .candidates import Candidates, contest, layout, read_losses
@@ -61,10 +61,10 @@ def rank_losses(
         Held-out targets and the model's predictions of them, of shape ``(n,)``, or ``(n, k)`` for k outputs.
         With more axes, as images have, each element is a row. ``y`` may be `Censored`.
     losses : sequence of Loss, or mapping of name to Loss, optional
-        The candidates, each named after its class unless in a mapping. ``f`` is then as their ``given`` takes
-        it, such as a log rate. By default they suit the kind of y: real, positive, zero or positive, shares,
-        counts, or 0 and 1. Then, and beside any density of y − f, ``f`` is in the units of y, and each
-        candidate's link is applied to it.
+        The candidates, each named after its class or constructor unless in a mapping. ``f`` is then as their
+        ``given`` takes it, such as a log rate. By default they suit the kind of y: real, positive, zero or
+        positive, shares, counts, or 0 and 1. Then, and beside any density of y − f, ``f`` is in the units of
+        y, and each candidate's link is applied to it.
     extra : sequence of Loss, or mapping of name to Loss, optional
         Candidates to add to those.
     learn : mapping of name to sequence of str, optional
@@ -101,6 +101,8 @@ def rank_losses(
         y, f = _checked_rows(family, mapped(y, lambda x: x.reshape(rows["y"].shape)), rows["f"])
         matrix = None if scale_X is None else _checked_matrix(scale_X, len(y))
     candidates, failed, in_units, rounds = contest(own, added, learn, y, f)
+    if in_units and not isinstance(y, Censored):
+        refuse_logs(y, f)
     codes = None if groups is None else encode_groups(rows["groups"], len(y))
     if codes is not None:
         check_clusters(codes)

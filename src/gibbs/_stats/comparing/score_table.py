@@ -82,11 +82,7 @@ def read_scores(
 
 
 def _split_runs(model: Model) -> list[Model]:
-    if (
-        isinstance(model, list | tuple)
-        and model
-        and (isinstance(model[0], Distribution) or np.ndim(model[0]))
-    ):
+    if isinstance(model, list | tuple) and model and (hasattr(model[0], "log_prob") or np.ndim(model[0])):
         return list(model)
     return [model]
 
@@ -99,7 +95,7 @@ def _scored(
     counted = []
     for name, run in ((name, run) for name, runs in models.items() for run in runs):
         densities = getattr(run, "_densities", None)
-        if isinstance(run, Distribution):
+        if hasattr(run, "log_prob"):  # as PyTorch's distributions have too
             if y is None:
                 raise TypeError(f"models[{name!r}] is a Distribution, so compare needs the held-out y")
             if name in terms:
@@ -107,7 +103,9 @@ def _scored(
                     f"log_jacobian names {name!r}, which is scored on y itself: "
                     "for a model of g(y), use the loss Transformed(loss, g)"
                 )
-            run, densities = score_rows(run, y, len(np.atleast_1d(ends(as_outcomes(y))[0])))
+            run, densities = score_rows(
+                cast("Distribution", run), y, len(np.atleast_1d(ends(as_outcomes(y))[0]))
+            )
         parts[name].append(cast("ArrayLike", run))
         if densities is not None:
             counted.append((name, densities))

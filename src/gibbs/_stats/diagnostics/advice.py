@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from gibbs._stats.result import SIGNIFICANCE
@@ -32,6 +33,10 @@ def findings(evidence: Evidence, adjusted: list[float]) -> list[str]:
         return [_sentence(failed[0], evidence)]
     # A bootstrap can flag a mean or spread that the fit holds very near its ideal. The cause is the shape.
     specific = [check for check in failed if check.name not in _GENERAL and check.pvalue < 0.5]
+    if (spread := evidence.value("spread")) and any(check.name == "spread" for check in specific):
+        # Under a scale that is too small, chance alone puts the mean many of the model's errors from 0.
+        chance = 3 * spread / math.sqrt(evidence.residuals.size)
+        specific = [check for check in specific if check.name != "location" or abs(check.value) > chance]
     if not specific:
         return [_sentence(check, evidence) for check in sorted(failed, key=lambda check: check.pvalue)[:1]]
     skewed = any(check.kind == "skew" for check in specific)

@@ -21,7 +21,7 @@ from gibbs._families.mahalanobis import Mahalanobis
 from gibbs._model.censored import Censored, Observed, Outcome, ends, mapped
 from gibbs._model.support import onto_support
 from gibbs._stats.inputs import Floats, Indices, as_outcomes, first_index, own_generator, require_count
-from gibbs._stats.predictions import differ_in_unit_axes, refuse_probabilities
+from gibbs._stats.predictions import differ_in_unit_axes, refuse_means, refuse_probabilities
 
 from .covariates import By, check_by
 from .diagnosis import Diagnosis
@@ -49,7 +49,7 @@ def diagnose(p: Data, y: Outcome, *, by: By = None, rng: Seed = None) -> Diagnos
         A group label or a continuous covariate for each row, or several as columns. It must not be computed
         from ``y``. By default the prediction, and the scale if each row has its own; ``{}`` for none.
         Numbers go into 2 to 10 bins of equal count, unless they have at most 10 values, or are integers with
-        5 rows or more for each.
+        5 rows or more for most.
     rng : int or numpy.random.Generator, optional
         Randomises the transform within a mass: a count, a class, a mass at 0 or a censored range.
 
@@ -70,7 +70,7 @@ def diagnose(p: Data, y: Outcome, *, by: By = None, rng: Seed = None) -> Diagnos
         p = Mahalanobis(p.cov).given(p.mean)
     outcomes = as_outcomes(y)
     if isinstance(p, Distribution):
-        batch, name = batch_of(p), type(p.loss).__name__
+        batch, name = batch_of(p), batch_of(p).family.name
         own, loop = own_axes(batch, outcomes) and outcomes.shape[-1:] != (1,), batch.loop_shape
         is_column = not own and not batch.family.has_vectors and differ_in_unit_axes(outcomes.shape, loop)
         first = -len(loop) if is_column else own - len(outcomes.shape)
@@ -90,6 +90,8 @@ def diagnose(p: Data, y: Outcome, *, by: By = None, rng: Seed = None) -> Diagnos
         )
     if is_column or isinstance(outcomes, Censored):
         outcomes = mapped(outcomes, lambda x: x.reshape(loop if is_column else x.shape))
+    if isinstance(p, Distribution) and not isinstance(outcomes, Censored):
+        refuse_means(batch.family, outcomes, np.asarray(batch_of(p).args[0]))
     with check_by(labels.meet("y", y), by).naming_columns():
         evidence = examine(p, outcomes, by, own_generator(rng))
     if evidence.outcome == "class":
@@ -143,7 +145,7 @@ def diagnose_estimated(
             f"only {len(table) - 1} of {n_resamples} simulated data sets have a maximum of the likelihood, "
             "too few to calibrate the checks: use gibbs.diagnose on held-out rows"
         )
-    return Diagnosis(evidence, _calibrated(np.array(table)), type(p.loss).__name__, len(table) - 1, rows)
+    return Diagnosis(evidence, _calibrated(np.array(table)), batch_of(p).family.name, len(table) - 1, rows)
 
 
 def _completed(

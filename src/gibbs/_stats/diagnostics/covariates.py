@@ -79,9 +79,9 @@ def group_rows(name: str, values: Array, members: slice | Indices) -> Covariate 
     values = values[members]
     distinct, codes = encode_labels(values, f"by ({name})")
     kind = values.dtype.kind
-    # Whole numbers are labels (a site, a subject) unless nearly every row has its own.
+    # Whole numbers are labels (a site, a subject) unless most are rare, as in the tail of a count.
     is_continuous = len(distinct) > _MOST_BINS and (
-        kind in "fmM" or (kind in "iu" and len(values) < 5 * len(distinct))
+        kind in "fmM" or (kind in "iu" and np.median(np.bincount(codes)) < 5)
     )
     if is_continuous:
         codes, labels = _bins(distinct, codes)

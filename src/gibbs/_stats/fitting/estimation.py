@@ -15,7 +15,7 @@ from gibbs._base.progress import Progress
 from gibbs._distribution.distribution import Loss
 from gibbs._distribution.likelihood import labels_of
 from gibbs._model.loss import family_of
-from gibbs._stats.predictions import as_rows, label_rows, refuse_probabilities
+from gibbs._stats.predictions import as_rows, label_rows, refuse_means, refuse_probabilities
 
 from .arguments import inputs
 from .arguments.options import Options
@@ -136,6 +136,8 @@ def _run(options: Options, rows: Rows, mean: Nonlinear | None = None, w0: Array 
         problem, flaw = prepare(options, rows, mean)
     if problem.sample.f is not None and problem.sample.X is None:
         refuse_probabilities(problem.model.family, problem.sample.y, problem.sample.f)
+        if problem.sample.others.keys().isdisjoint(RANGES):
+            refuse_means(problem.model.family, problem.sample.y, problem.sample.f)
     source = "fit_model" if mean else "fit_noise" if problem.sample.X is None else "fit"
     if flaw is not None:
         warn(f"{flaw}; returning the coefficients of least norm")

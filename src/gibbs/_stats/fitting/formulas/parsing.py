@@ -49,6 +49,7 @@ class _Parser:
         tildes = (m.start() for m in re.finditer("~", aliased))
         cut = next((i for i in tildes if aliased.count("(", 0, i) == aliased.count(")", 0, i)), -1)
         left, right = aliased[: max(cut, 0)].strip(), aliased[cut + 1 :]
+        self._refuse_powers(right)
         taken = {*outcomes, *(self.table.names[int(j)] for j in ALIAS.findall(left))}
         rest = [f"_column{j}_" for name, j in self.places.items() if name not in taken]
         try:
@@ -67,6 +68,14 @@ class _Parser:
         places = [[found.index(source) for source in product] for product in products if product != ["1"]]
         named = [Term(":".join(factors[j].name for j in own), own, []) for own in places]
         return list(map(self._factor, sources)), Coding(text, ["1"] in products, factors, named)
+
+    def _refuse_powers(self, right: str) -> None:
+        """A power crosses terms with each other, so that of one column would vanish in silence."""
+        for power in re.finditer(r"(_column\d+_)\s*(?:\^|\*\*)\s*([\d.]+)", right):
+            before = right[: power.start()]
+            if len(re.findall("[({]", before)) == len(re.findall("[)}]", before)):
+                meant = self._spelled(f"I({power[1]} ** {power[2]})")
+                raise ValueError(f"{self.title} has a power that does nothing in a formula; write {meant}")
 
     def _aliased(self, token: re.Match[str]) -> str:
         text, word = token[0], token["word"]
