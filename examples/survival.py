@@ -22,7 +22,7 @@ def load():
 
 
 def fit_all(df):
-    y = gibbs.Censored(df.time, df.time.where(df.died, np.inf))
+    y = gibbs.Censored(df.time, np.where(df.died, df.time, np.inf))
     losses = {"Weibull": gibbs.Weibull(), "log-normal": gibbs.LogNormal()}
     return {
         name: gibbs.fit(loss, "~ age + sex + ph.ecog", y, data=df, missing="drop")

@@ -31,7 +31,7 @@ def ranking(
     if repeated:
         run, place = np.transpose(repeated)
         axes.plot(run, place + 0.15, "|", color="0.3", label="single runs")
-        axes.legend(frameon=False)
+        axes.legend(fontsize="small")
     axes.set_yticks(places, [literal(name) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.set_xlabel("log-likelihood minus the best's (nats per row, 95% interval)")
@@ -51,6 +51,7 @@ def densities(axes: Axes, errors: Floats, curves: Mapping[str, Callable[[Floats]
             grid, density(grid), color=colour, linewidth=2 if colour == MODEL else 1, label=literal(name)
         )
     axes.set(yscale="log", ylim=(unit / 3, heights.max() * 3), xlabel="y − f", ylabel="density")
+    axes.locator_params(axis="x", nbins=6)
     axes.legend(frameon=False, fontsize="small")
 
 
@@ -60,7 +61,7 @@ def folds(axes: Axes, means: Floats, stderrs: Floats, overall: float) -> None:
     axes.errorbar(range(len(means)), means, stderrs, fmt="o", color=DATA, capsize=3, label="fold ± 1 std err")
     axes.locator_params(axis="x", integer=True)
     axes.set(xlabel="fold", ylabel="held-out log-likelihood (nats per row)")
-    axes.legend(frameon=False)
+    axes.legend()
 
 
 def learning_curve(axes: Axes, sizes: Indices, curves: Mapping[str, tuple[Floats, Floats]]) -> None:

@@ -96,7 +96,7 @@ def residuals_by(axes: Axes, z: Floats, covariate: Covariate | None) -> None:
     step = len(z) // _MOST_POINTS + 1
     axes.plot(position[::step], z[::step], ".", color=DATA, markersize=3, alpha=0.5)
     axes.set(xlabel="row" if covariate is None else literal(covariate.name), ylabel="quantile residual")
-    axes.legend(frameon=False, fontsize="small")
+    axes.legend(fontsize="small")
 
 
 def _group_ranges(axes: Axes, z: Floats, position: Floats, covariate: Covariate) -> None:
@@ -110,7 +110,7 @@ def _group_ranges(axes: Axes, z: Floats, position: Floats, covariate: Covariate)
         centres = [np.median(position[rows]) for rows in members]
         spans = [middle - low, high - middle]
         axes.errorbar(
-            centres, middle, spans, fmt="o", color="k", ms=3, lw=1, capsize=3, label="group's", zorder=3
+            centres, middle, spans, fmt="o", color="k", ms=3, lw=1, capsize=3, label="each group's", zorder=3
         )
     if covariate.values is None:
         axes.set_xticks(range(count), map(literal, covariate.labels), rotation=0 if count < 6 else 90)

@@ -94,6 +94,8 @@ def lr_test(
     text = (
         describe(df, math.inf)
         if np.ptp(weights) == 0 and kind == "model"
+        else "a multiple of chi-squared(1)"
+        if df == 1
         else f"a weighted sum of {df} chi-squared(1)"
     )
     if denominator < math.inf:

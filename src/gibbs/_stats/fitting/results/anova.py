@@ -73,9 +73,10 @@ class Anova(Result):
     def _draw(self, figure: Canvas) -> None:
         axes, places = figure.subplots(), np.arange(len(self.names))[::-1]
         axes.plot(np.maximum(list(self.pvalue.values()), 1e-300), places, "o")
-        axes.axvline(SIGNIFICANCE, color="grey", linestyle="--")
+        axes.axvline(SIGNIFICANCE, color="grey", linestyle="--", label=f"p = {SIGNIFICANCE}")
         axes.set_yticks(places, self.names, parse_math=False)
-        axes.set(xscale="log", xlabel="p-value")
+        axes.set(xscale="log", xlabel="p-value", ylim=(-0.5, len(places) - 0.5))
+        axes.legend()
 
 
 class Places(NamedTuple):

@@ -510,15 +510,16 @@ class Fit:
         return places
 
     def __repr__(self) -> str:
-        facts = [f"{self.n_params} parameters", f"log-likelihood {self.log_likelihood:.6g}"]
+        facts = [
+            f"{self.n_params} parameter{'s' * (self.n_params != 1)}",
+            f"log-likelihood {self.log_likelihood:.6g}",
+        ]
         facts += [f"{name} at its boundary" for name in self.at_boundary]
         if count := len(self._origin.dropped):
             facts.append(f"{count} row{'s' * (count > 1)} dropped")
         if not self.converged:
             facts.append("not converged")
-        return (
-            f"<Fit of {short(self._record) if self._record.by_row else repr(self.loss)}: {', '.join(facts)}>"
-        )
+        return f"<Fit of {short(self._record)}: {', '.join(facts)}>"
 
     def __getstate__(self) -> State:
         cost = (self._record.n_rows + 10 * self.n_params) * self.n_params**2
