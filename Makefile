@@ -75,3 +75,4 @@ $(VENV)/has-%: pyproject.toml tools/requirements.py | $(BIN)/python
 	touch $@
 
 include tools/platforms.mk
+include tools/windows.mk

@@ -1,8 +1,8 @@
 """Any gibbs loss as a log-probability in JAX's own operations."""
 
-from gibbs._adapters import require as _require
+from gibbs._base.optional import require as _require
 
-_require("gibbs.jax", jax="jax")
+_require("gibbs.jax", "jax")
 
 from gibbs._adapters.jax.entry import log_prob  # noqa: E402
 

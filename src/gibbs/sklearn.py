@@ -1,8 +1,8 @@
 """scikit-learn estimators that predict distributions, and a scorer of their log-likelihood."""
 
-from gibbs._adapters import require as _require
+from gibbs._base.optional import require as _require
 
-_require("gibbs.sklearn", sklearn="sklearn")
+_require("gibbs.sklearn", "sklearn")
 
 from gibbs._adapters.scikit.boosted.estimator import BoostedRegressor  # noqa: E402
 from gibbs._adapters.scikit.linear import GibbsClassifier, GibbsRegressor  # noqa: E402

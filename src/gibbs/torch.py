@@ -3,9 +3,9 @@
 On the CPU gibbs's kernels share the tensors' memory. Elsewhere the loss runs in PyTorch's operations.
 """
 
-from gibbs._adapters import require as _require
+from gibbs._base.optional import require as _require
 
-_require("gibbs.torch", torch="torch")
+_require("gibbs.torch", "torch")
 
 from gibbs._adapters.pytorch.criterion import NLLLoss, log_prob  # noqa: E402
 from gibbs._adapters.pytorch.distribution import distribution  # noqa: E402

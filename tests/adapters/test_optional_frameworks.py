@@ -3,25 +3,37 @@
 import importlib
 import pickle
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
+from gibbs._base.optional import REQUIREMENTS
+
+
+def test_the_commands_have_the_floors_of_the_extras():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
+    declared = {
+        line.partition(";")[0] for group in project["optional-dependencies"].values() for line in group
+    }
+    assert set(REQUIREMENTS.values()) <= declared
+
 
 @pytest.mark.parametrize(
-    ("adapter", "packages", "extra"),
+    ("adapter", "packages", "name"),
     [
         ("torch", ["torch"], "torch"),
         ("jax", ["jax"], "jax"),
-        ("sklearn", ["sklearn"], "sklearn"),
+        ("sklearn", ["sklearn"], "scikit-learn"),
         ("boosting", ["lightgbm", "xgboost"], "xgboost"),
-        ("_adapters.dask", ["threadpoolctl"], "dask"),
+        ("_adapters.dask", ["threadpoolctl"], "threadpoolctl"),
     ],
 )
-def test_the_error_names_the_extra(monkeypatch, adapter, packages, extra):
+def test_the_error_gives_the_command(monkeypatch, adapter, packages, name):
     monkeypatch.delitem(sys.modules, f"gibbs.{adapter}", raising=False)
     for package in packages:
         monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ModuleNotFoundError, match=rf"pip install .*gibbs-density\[{extra}\]"):
+    with pytest.raises(ModuleNotFoundError, match=f'pip install "{name}>='):
         importlib.import_module(f"gibbs.{adapter}")
 
 

@@ -61,8 +61,8 @@ def test_the_ranking_plot_shows_the_paired_interval():
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(ImportError, match="pip install matplotlib"):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match='pip install "matplotlib>='):
         gibbs.compare({"a": Y}).plot()
 
 

@@ -390,4 +390,4 @@ fit.predict({})
     saved = pickle.dumps(gibbs.fit(NORMAL, "y ~ bs(x, df=4) + C(g, Sum)", data=DF))
     done = subprocess.run([sys.executable, "-c", script], input=saved, capture_output=True)
     assert b"C(g, Sum)[S.a]" in done.stdout
-    assert done.stderr.strip().endswith(b"pip install 'gibbs-density[formula]'")
+    assert b'pip install "formulaic>=' in done.stderr.splitlines()[-1]

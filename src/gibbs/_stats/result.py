@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeAlias
 
+from gibbs._base.optional import require
 from gibbs._base.storage import Pickled, State
 from gibbs._stats.report import Report
 
@@ -19,11 +20,8 @@ SIGNIFICANCE = 0.05  # where the printed sentences draw the line
 
 
 def optional(module: str, needed_by: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0]
-        raise ImportError(f"{needed_by} needs {package}: pip install {package}") from error
+    require(needed_by, module.partition(".")[0])
+    return importlib.import_module(module)
 
 
 class Result(Pickled):

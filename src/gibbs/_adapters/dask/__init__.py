@@ -1,9 +1,9 @@
 """Distributions and fits on Dask arrays. Nothing here is imported until such an array is met."""
 
-from gibbs._adapters import require
+from gibbs._base.optional import require
 
-require("A Dask array", dask="dask")
-require("gibbs on Dask arrays", threadpoolctl="dask")
+require("A Dask array", "dask")
+require("gibbs on Dask arrays", "threadpoolctl")
 
 from gibbs._adapters.dask.arrays import all_lazy, read  # noqa: E402
 from gibbs._adapters.dask.chunked_rows import rows  # noqa: E402

@@ -14,10 +14,10 @@ from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 import gibbs
-from gibbs._adapters import require
 from gibbs._adapters.scikit import shared
 from gibbs._base.arrays import Array, check_values
 from gibbs._base.labels import Labels
+from gibbs._base.optional import require
 from gibbs._base.progress import Progress
 from gibbs._base.storage import FORMAT, State, check_format, public_in
 from gibbs._core import as_array
@@ -139,7 +139,7 @@ class BoostedRegressor(shared.DistributionMixin, RegressorMixin, BaseEstimator):
         **shape
             A shape that is known for each row, as a number of trials is. Every prediction then needs it.
         """
-        require("BoostedRegressor", lightgbm="lightgbm")
+        require("BoostedRegressor", "lightgbm")
         self.__dict__.pop("_trees", None)
         loss, settings = shared.regression_loss(self.loss), self._settings()
         if not (family := family_of(loss)).is_scalar:
@@ -304,7 +304,7 @@ class BoostedRegressor(shared.DistributionMixin, RegressorMixin, BaseEstimator):
         check_format(state.get("format"), "BoostedRegressor")
         self.__dict__.update(state["attributes"])
         if "fitted" in state:
-            require("BoostedRegressor", lightgbm="lightgbm")
+            require("BoostedRegressor", "lightgbm")
             self.__dict__.update({f"_{name}": value for name, value in state["fitted"].items()})
             self._trees = {name: [Trees.restored(*t) for t in ts] for name, ts in state["trees"].items()}
         if "columns" in state:

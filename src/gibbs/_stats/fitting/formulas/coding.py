@@ -5,9 +5,9 @@ It is all text and numbers, so a pickle holds nothing of formulaic's, and openin
 
 from __future__ import annotations
 
-import importlib.util
 from typing import NamedTuple, TypeAlias
 
+from gibbs._base.optional import require
 from gibbs._base.storage import State
 
 Level: TypeAlias = str | int | float
@@ -64,8 +64,4 @@ def listed(values: list[str] | list[Level]) -> str:
 
 
 def require_formulaic() -> None:
-    if not importlib.util.find_spec("formulaic"):
-        raise ModuleNotFoundError(
-            "a formula needs formulaic, which is not installed: pip install 'gibbs-density[formula]'",
-            name="formulaic",
-        )
+    require("a formula", "formulaic")
