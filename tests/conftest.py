@@ -1,3 +1,6 @@
+import signal
+import threading
+
 import pytest
 
 import gibbs
@@ -19,3 +22,19 @@ def set_threads():
     before = gibbs.get_num_threads()
     yield gibbs.set_num_threads
     gibbs.set_num_threads(before)
+
+
+@pytest.fixture
+def press_ctrl_c():
+    """`press_ctrl_c(seconds)`. As on Windows, the signal arrives in another thread, and so ends no wait."""
+    before, timers = signal.signal(signal.SIGINT, signal.default_int_handler), []
+
+    def after(seconds):
+        timers.append(threading.Timer(seconds, signal.raise_signal, [signal.SIGINT]))
+        timers[-1].start()
+
+    yield after
+    for timer in timers:
+        timer.cancel()
+        timer.join()
+    signal.signal(signal.SIGINT, before)

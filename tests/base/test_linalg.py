@@ -1,4 +1,3 @@
-import signal
 import threading
 
 import numpy as np
@@ -14,19 +13,16 @@ def test_a_large_matrix_has_numpys_answers_and_errors():
         linalg.cholesky(-np.eye(800))
 
 
-def test_ctrl_c_is_heard_while_a_factorisation_runs():
+def test_ctrl_c_is_heard_while_a_factorisation_runs(press_ctrl_c):
     released, finished = threading.Event(), []
 
     def deaf(matrix):
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM})
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        press_ctrl_c(0.05)
         finished.append(released.wait(10))
 
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             linalg._interruptible(deaf)(np.empty((800, 800)))
         assert not finished
     finally:
         released.set()
-        signal.signal(signal.SIGALRM, before)

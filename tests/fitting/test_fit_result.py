@@ -139,38 +139,29 @@ def test_progress_is_shown_only_if_asked(capsys):
     assert "refit 20 of 20" in capsys.readouterr().err
 
 
-def test_ctrl_c_stops_a_bootstrap():
+def test_ctrl_c_stops_a_bootstrap(press_ctrl_c):
     fit = gibbs.fit(gibbs.StudentT(), X, Y)
-    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-            fit.conf_int(method="bootstrap", n_resamples=10**4)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
+    with pytest.raises(KeyboardInterrupt):
+        press_ctrl_c(0.1)
+        fit.conf_int(method="bootstrap", n_resamples=10**4)
 
 
-def test_ctrl_c_ends_a_long_linear_program(monkeypatch):
-    children = []
+def test_ctrl_c_ends_a_long_linear_program(monkeypatch, press_ctrl_c):
+    children, readers = [], []
 
     class Interrupted(subprocess.Popen):
         def communicate(self, *args, **options):
             children.append(self)
-            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            readers.append(threading.current_thread())
+            press_ctrl_c(0.3)
             return super().communicate(*args, **options)
 
     monkeypatch.setattr(subprocess, "Popen", Interrupted)
-    data, threads = make_data(1500, 400), threading.active_count()
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            gibbs.fit(gibbs.AbsoluteError(), data.X, data.y)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
-    assert [child.wait() for child in children] == [-signal.SIGKILL]
-    assert threading.active_count() == threads
+    data = make_data(1500, 400)
+    with pytest.raises(KeyboardInterrupt):
+        gibbs.fit(gibbs.AbsoluteError(), data.X, data.y)
+    assert [child.wait() for child in children] == [1 if sys.platform == "win32" else -signal.SIGKILL]
+    assert not readers[0].is_alive()
 
 
 @pytest.mark.parametrize(

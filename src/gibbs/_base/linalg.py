@@ -8,6 +8,8 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from gibbs._base.waiting import result_of
+
 # LAPACK takes about a quarter of a second over a square matrix of this size.
 _LARGE = 800**2
 
@@ -29,7 +31,7 @@ def _interruptible(function: _Function) -> _Function:
                 future.set_exception(error)
 
         threading.Thread(target=contextvars.copy_context().run, args=(work,)).start()
-        return future.result()
+        return result_of(future)
 
     return cast(_Function, call)
 

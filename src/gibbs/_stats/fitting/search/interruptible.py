@@ -5,7 +5,11 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from subprocess import DEVNULL, PIPE
 from typing import TypeVar
+
+from gibbs._base.waiting import result_of
 
 _Result = TypeVar("_Result")
 _CHILD = """
@@ -26,9 +30,17 @@ def interruptibly(call: Callable[[], _Result]) -> _Result:
     if os.path.basename(sys.executable or "").lower().startswith("python"):
         message = pickle.dumps(sys.path) + pickle.dumps(call)
         try:
-            command = [sys.executable, "-P", "-c", _CHILD]
-            child = subprocess.run(command, input=message, capture_output=True, check=True)
-            return pickle.loads(child.stdout)
-        except (OSError, subprocess.CalledProcessError, pickle.UnpicklingError):
+            return pickle.loads(_answer_to(message))
+        except (OSError, EOFError, pickle.UnpicklingError):
             pass
     return call()
+
+
+def _answer_to(message: bytes) -> bytes:
+    """A child that fails leaves its answer empty or unfinished."""
+    child = subprocess.Popen([sys.executable, "-P", "-c", _CHILD], stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return result_of(pool.submit(child.communicate, message))[0]
+        finally:
+            child.kill()
