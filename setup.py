@@ -5,7 +5,7 @@ and b of src/gibbs/_native/kernels. A file ``*.simd.c`` is compiled once per ins
 type, and ``*.simd64.c`` for double alone.
 
 GIBBS_WERROR=1 turns warnings into errors. GIBBS_DEBUG=1 optimises less and keeps line numbers.
-GIBBS_EMULATE_AVX512=1 adds the 512-bit source compiled for the baseline, so that any machine can test it.
+GIBBS_EMULATE_AVX512=1 adds the 512-bit source compiled for the baseline, so that any Linux can test it.
 """
 
 import os
@@ -26,7 +26,7 @@ from setuptools.errors import PlatformError
 
 KERNELS = Path("src/gibbs/_native/kernels")
 WERROR = os.environ.get("GIBBS_WERROR") == "1"
-EMULATE = os.environ.get("GIBBS_EMULATE_AVX512") == "1"
+EMULATE = os.environ.get("GIBBS_EMULATE_AVX512") == "1" and sys.platform == "linux"
 DEBUG = os.environ.get("GIBBS_DEBUG") == "1"
 # At -O1, GCC takes a vector that is filled lane by lane for uninitialised.
 DEBUG_FLAGS = ["-O1", "-g1", "-fno-omit-frame-pointer", "-Wno-error"] if DEBUG else []

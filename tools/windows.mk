@@ -5,6 +5,7 @@ WIN := $(CURDIR)/build/windows
 MICROMAMBA ?= micromamba
 MINGW := $(WIN)/gcc/bin/x86_64-w64-mingw32
 WIN_PACKAGES := $(WIN)/python/Lib/site-packages
+CCACHE := $(shell command -v ccache)
 WIN_TAG = $(subst .,,$(PYTHON_VERSION))
 # Wine's own C library lacks functions that NumPy needs, so Microsoft's is preferred.
 WINE := env -u PYTHONPATH WINEPREFIX=$(WIN)/wine WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n,b;mscoree,mshtml=' wine
@@ -35,8 +36,8 @@ $(WIN)/has-wine:
 # Wine happens to align the stack as GCC expects, so only the code can show that no move relies on it.
 wheel-windows: $(VENV)/has-build $(WIN)/has-gcc $(WIN)/has-python
 	rm -rf $(WIN)/lib $(WIN)/dist
-	CC="$(LAUNCHER) $(MINGW)-gcc" SETUPTOOLS_EXT_SUFFIX=.cp$(WIN_TAG)-win_amd64.pyd GIBBS_WERROR=1 \
-	$(BIN)/python setup.py --quiet build --build-base $(WIN) --build-lib $(WIN)/lib --compiler mingw32 \
+	GIBBS_EMULATE_AVX512=0 CC="$(CCACHE) $(MINGW)-gcc" SETUPTOOLS_EXT_SUFFIX=.cp$(WIN_TAG)-win_amd64.pyd \
+	GIBBS_WERROR=1 $(BIN)/python setup.py --quiet build --build-base $(WIN) --build-lib $(WIN)/lib --compiler mingw32 \
 		build_ext --include-dirs $(WIN)/python/include:$(WIN_PACKAGES)/numpy/_core/include \
 			--library-dirs $(WIN)/python/libs --libraries python$(WIN_TAG) \
 		bdist_wheel --plat-name win_amd64 --dist-dir $(WIN)/dist

@@ -8,15 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from gibbs._base.optional import REQUIREMENTS
+from gibbs._base.optional import EXTRAS
 
 
 def test_the_commands_have_the_floors_of_the_extras():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
-    declared = {
-        line.partition(";")[0] for group in project["optional-dependencies"].values() for line in group
-    }
-    assert set(REQUIREMENTS.values()) <= declared
+    for extra, requirement in EXTRAS.values():
+        assert requirement in [line.partition(";")[0] for line in project["optional-dependencies"][extra]]
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,7 @@ INLINE void run_long_rows(const gibbs_softmax *options, const gibbs_block *block
     const int64_t batch_rows = at_most_lanes(1 + BATCH_LOGITS / block->width);
     for (int64_t first = 0; first < block->n; first += batch_rows) {
         const int count = (int)(block->n - first < batch_rows ? block->n - first : batch_rows);
+        if (count < 1) __builtin_unreachable(); /* or GCC 15 takes the sums for uninitialised */
         real tops[LANES], label_logits[LANES];
         vec sums[N_SUMS][LANES];
         stream tile;
