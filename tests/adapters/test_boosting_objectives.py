@@ -325,11 +325,14 @@ def test_without_a_start_it_is_the_best_constant_and_in_the_predictions(library,
     assert log["nll"][-1] == pytest.approx(score(target[:99], f[:99]), rel=1e-5)
 
 
-# Restoring a penalty would reseed DART's choice of trees.
+# DART's random choices differ under a custom objective, so here it drops every tree, back to scores of 0.
+DROP_ALL = {"boosting_type": "dart", "skip_drop": 0, "drop_rate": 1, "uniform_drop": True}
+# Restoring a penalty resets its step length for one round.
+DROP_ALL |= {"cat_l2": 0, "cat_smooth": 0}
+
+
 @pytest.mark.parametrize(
-    "options",
-    [{}, {"boosting_type": "dart", "cat_l2": 0, "cat_smooth": 0}, {"subsample": 0.5, "subsample_freq": 1}],
-    ids=str,
+    "options", [{}, DROP_ALL, {"subsample": 0.5, "subsample_freq": 1}], ids=["plain", "dart", "bagged"]
 )
 def test_the_start_changes_neither_predictions_nor_gains_from_lightgbm_s_own(options):
     ours, theirs = (
