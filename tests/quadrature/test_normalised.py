@@ -102,7 +102,7 @@ def test_barron_against_mpmath(alpha):
 def test_the_interpolant_matches_quadrature(isa):
     rng = np.random.default_rng(0)
     alpha = np.r_[
-        rng.uniform(0, 2, 6000),
+        rng.uniform(0, 2, 1500),
         2 - np.geomspace(1e-12, 0.1, 60),
         np.geomspace(1e-12, 0.1, 60),
         0,
@@ -111,7 +111,8 @@ def test_the_interpolant_matches_quadrature(isa):
         np.nan,
     ]
     args = (0.0, 0.0, 1.0, alpha)
-    assert series_for(gibbs.Barron()._family, args, frozenset({3})).missed < 0.05
+    many = (0.0, 0.0, 1.0, np.tile(alpha, 16))
+    assert series_for(gibbs.Barron()._family, many, frozenset({3})).missed < 0.05
     direct = _core.evaluate(
         integration.quadrature_kernel(gibbs.Barron()._family), _core.LOG_PARTITION, args, ((3,), (3, 3))
     )

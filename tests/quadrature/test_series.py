@@ -11,6 +11,7 @@ from scipy import special, stats
 import gibbs
 from gibbs._algorithms import integration, likelihood
 from gibbs._algorithms.integration.series import series_for, table, truncated_series
+from gibbs._algorithms.moments.density import Density, _Statistic
 from gibbs._core import LOG_PARTITION, evaluate
 
 N = 2**13
@@ -200,3 +201,49 @@ def test_a_truncated_loss_whose_tail_has_no_finite_mass():
     a = np.linspace(-2, 2, 3000)
     truth = a * F[:3000] + np.log(special.exprel(-a))
     assert_allclose(loss.given(F[:3000], a=a).log_partition(), truth, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("k", [2.5, RNG.uniform(2, 4, N)], ids=["shared", "by row"])
+def test_moments_from_series(k):
+    f = np.r_[F[:-3], -30.0, 9.0, np.nan]
+    mean = np.exp(f)
+    amounts, counts = (loss.given(f, k=k) for loss, _ in CASES.values())
+    assert np.isfinite(_Statistic(Density._mean).from_series(Density(amounts.loss._family, (f, 1.0, k)))[0])
+    for p, variance in (amounts, mean**2 / k), (counts, mean + mean**2 / k):
+        assert_allclose(p.mean(), mean, rtol=1e-10)
+        assert_allclose(p.var(), variance, rtol=1e-10)
+        assert_allclose(p.fisher(), mean**2 / variance, rtol=1e-9)
+    assert_allclose(amounts.entropy(), stats.gamma.entropy(k, scale=mean / k), rtol=0, atol=1e-10)
+    y, own = np.arange(400)[:, None], np.broadcast_to(k, N)[:50]
+    truth = special.entr(stats.nbinom.pmf(y, own, own / (own + mean[:50]))).sum(0)
+    assert_allclose(counts.entropy()[:50], truth, rtol=1e-10)
+
+
+def test_a_mean_with_a_narrow_feature_or_no_finite_value():
+    def rate(f):
+        return 1 + np.exp(-(((f - 0.3771) / 1e-4) ** 2))
+
+    f = np.r_[F, 0.3771, 0.37715]
+    p = gibbs.from_loss(lambda y, f: y * rate(f), support=(0, np.inf)).given(f)
+    assert_allclose(p.mean(), 1 / rate(f), rtol=1e-10)
+    power = np.r_[RNG.uniform(2.5, 4, N), 1.5, 2.1]
+    p = gibbs.from_loss(lambda y, f: f * np.log1p(y), support=(0, np.inf)).given(power)
+    assert_allclose(p.mean(), np.where(power > 2, 1 / (power - 2), np.inf), rtol=1e-9)
+
+
+def test_a_range_that_all_rows_share():
+    def hurdle(f, k):
+        log_zero = -k * np.log1p(np.exp(f) / k)
+        return np.log(0.9) + CASES["negative binomial"][1](Y, f, k) - np.log(-np.expm1(log_zero))
+
+    def censored(f, k):
+        return stats.gamma.logsf(3.0, k, scale=np.exp(f) / k)
+
+    for loss, y, truth in [
+        (gibbs.Hurdle(CASES["negative binomial"][0]), Y, hurdle),
+        (CASES["gamma"][0], gibbs.Censored(np.full(N, 3.0), np.inf), censored),
+    ]:
+        value, (in_f, in_k) = loss.given(F, k=np.broadcast_to(2.5, N)).log_prob_and_grad(y, ("f", "k"))
+        assert_allclose(value, truth(F, 2.5), rtol=0, atol=1e-10)
+        assert_allclose(in_f, (truth(F + 1e-5, 2.5) - truth(F - 1e-5, 2.5)) / 2e-5, rtol=1e-7, atol=1e-7)
+        assert_allclose(in_k, (truth(F, 2.50001) - truth(F, 2.49999)) / 2e-5, rtol=1e-7, atol=1e-7)

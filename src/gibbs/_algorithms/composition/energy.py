@@ -25,7 +25,7 @@ from gibbs._native.program import ProgramKernel
 from gibbs._native.program_callback import CallbackKernel
 
 _ZERO = Expression((("constant", "0.0"),))
-_NANOSECONDS_OF_A_CALL = 300.0
+_NANOSECONDS_OF_A_CALL = 150.0
 
 # A value and its derivatives, by the arguments that each is taken in.
 Expansion = dict[Output, Values]

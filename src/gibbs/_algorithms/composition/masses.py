@@ -14,14 +14,18 @@ import numpy as np
 
 from gibbs._algorithms import likelihood
 from gibbs._algorithms.integration.problem import Problem
+from gibbs._algorithms.integration.series import series_for
 from gibbs._algorithms.quantiles import dispatch
 from gibbs._algorithms.special import LN2, log_complement
 from gibbs._backends.compiler import Output
 from gibbs._base.arrays import Array, Values
+from gibbs._base.batches import without_repeats
 from gibbs._core import LOG_PARTITION, LOG_PROB, Kernel, evaluate
 from gibbs._model.family import Family
 from gibbs._model.parameter import Link
+from gibbs._model.support import Finite, Integers, Reals
 from gibbs._native.quadrature import Partition
+from gibbs._native.quadrature_normalised import Patched
 from gibbs._native.table import LOG_MASS
 
 # A mean over the rest loses as many digits as the range is rarer than the rest.
@@ -36,6 +40,8 @@ def log_mass_terms(
     """Of (low, high] without any atom: a row for the value, and one for each output."""
     if family.has_atom:
         return _integrated(family, parameters, low, high, outputs)
+    if kernel := _series_of_range(family, parameters, low, high, outputs):
+        return _integrated(family, parameters, low, high, outputs, kernel)
     log_mass = dispatch.evaluate(family, parameters, LOG_MASS, low, high)
     found = np.full((len(outputs), len(low)), np.nan)
     if not outputs:
@@ -154,11 +160,34 @@ def _range_kernel(family: Family) -> Kernel:
     return Partition(Problem(family), in_range=True)
 
 
-def _integrated(
+def _series_of_range(
     family: Family, parameters: tuple[Values, ...], low: Array, high: Array, outputs: tuple[Output, ...]
+) -> Kernel | None:
+    """A range that all samples share, as at a hurdle or a detection limit, is a support with a log Z."""
+    support = family.support
+    if family.is_residual or family.formulas.log_tails or np.any(low != low[0]) or np.any(high != high[0]):
+        return None
+    ends = np.array([low[0], high[0]])
+    if support.is_discrete:
+        ends = np.floor(ends) + np.array([1, 0])
+    first, last = ends = np.clip(ends, *support.limits)
+    if isinstance(support, Finite) or not first < last or np.any(np.abs(ends[np.isfinite(ends)]) > 2**52):
+        return None
+    part = family.on((Integers if support.is_discrete else Reals)(first, last))
+    series = series_for(part, (0.0, *map(without_repeats, parameters)), frozenset().union(*outputs))
+    return Patched([*series.kernels, _range_kernel(family)], series.missed) if series.kernels else None
+
+
+def _integrated(
+    family: Family,
+    parameters: tuple[Values, ...],
+    low: Array,
+    high: Array,
+    outputs: tuple[Output, ...],
+    kernel: Kernel | None = None,
 ) -> Array:
     """The range's log Z less the whole's."""
-    part = evaluate(_range_kernel(family), LOG_PARTITION, (0.0, *parameters, low, high), outputs)
+    part = evaluate(kernel or _range_kernel(family), LOG_PARTITION, (0.0, *parameters, low, high), outputs)
     whole = likelihood.evaluate(family, LOG_PARTITION, (0.0, *parameters), outputs)
     pairs = list(zip(part, whole, strict=True)) if outputs else [(part, whole)]
     return np.array([np.where(pairs[0][0] == -np.inf, a, a - b) for a, b in pairs])

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gibbs._algorithms import integration
+from gibbs._algorithms.integration.series import interpolated
 from gibbs._algorithms.likelihood import kernel_for
 from gibbs._base.arrays import Array, Values
 from gibbs._base.batches import distinct, same_ndim
@@ -24,6 +26,29 @@ EPS = float(np.finfo(np.float64).eps)
 # An untraced loss's slopes are finite differences.
 _DIFFERENCED_RTOL = 1e-7
 _CANCELLING = 8192.0
+
+
+@dataclass(frozen=True)
+class _Statistic:
+    """A method of `Density`, in the form that series are made of. Logarithms keep its error relative."""
+
+    method: Callable[[Density], Array]
+    is_logged: bool = True
+
+    def __call__(self, family: Family, args: Sequence[Array]) -> Array:
+        values = self.method(Density(family, args))
+        return np.log(values) if self.is_logged else values
+
+    def from_series(self, density: Density) -> Array | None:
+        found = interpolated(self, density.family, density.args)
+        return np.exp(found) if found is not None and self.is_logged else found
+
+    def of(self, density: Density) -> Array:
+        if (found := self.from_series(density)) is None:
+            return self.method(density)
+        if (missed := np.isnan(found)).any():
+            found[missed] = self.method(density.select(missed))
+        return found
 
 
 class Density:
@@ -131,12 +156,27 @@ class Density:
         return np.clip(self.args[0], low, high), unit
 
     def mean(self) -> Array:
+        return _Statistic(Density._mean).of(self) if self.limits[0] >= 0 else self._mean()
+
+    def _mean(self) -> Array:
         centre, unit = self._frame()
         return np.asarray(centre + unit * self.deviation(centre, unit))
 
     def spread(self) -> tuple[Values, Array]:
         """A unit, and the variance in that unit."""
-        mean, (origin, unit) = self.mean(), self._frame()
+        if (unit := _Statistic(Density._std).from_series(self)) is None:
+            return self._spread()
+        variance = np.ones(unit.shape)
+        if (missed := np.isnan(unit)).any():
+            unit[missed], variance[missed] = self.select(missed)._spread()
+        return unit, variance
+
+    def _std(self) -> Array:
+        unit, variance = self._spread()
+        return unit * np.sqrt(variance)
+
+    def _spread(self) -> tuple[Values, Array]:
+        mean, (origin, unit) = self._mean(), self._frame()
         exists = np.isfinite(mean)
         centre = np.where(exists, mean, origin)
         failure = None
@@ -168,6 +208,9 @@ class Density:
         return np.asarray(rounding * self.mean_of(Deviation(energy), other, -constant, rounding, atol=1.0))
 
     def entropy(self) -> Array:
+        return _Statistic(Density._entropy, self.is_discrete).of(self)
+
+    def _entropy(self) -> Array:
         entropy = self.mean_surprise(self)
         return np.maximum(entropy, 0) if self.is_discrete else entropy
 
@@ -183,6 +226,9 @@ class Density:
 
     def slope_variance(self) -> Array:
         """Var[∂ℓ/∂f], which is the Fisher information unless a jump moves with f."""
+        return _Statistic(Density._slope_variance).of(self)
+
+    def _slope_variance(self) -> Array:
         if self.family.is_location_scale:
             return self.slope_moment(self)
         mean = self.slope_moment(self, squared=False)

@@ -194,7 +194,7 @@ cdef bint is_unbuffered(Plan* plan) noexcept:
 
 cdef int64_t longest_block(Plan* plan, Kernel kernel) noexcept:
     cdef int i
-    if not kernel.takes_long_blocks or plan.n < LONG_BLOCKS_FROM:
+    if not kernel.takes_long_blocks or (plan.n < LONG_BLOCKS_FROM and not kernel.needs_gil):
         return GIBBS_BLOCK
     for i in range(GIBBS_SHAPE, plan.n_args):
         if isnan(plan.inputs[i].number):
@@ -215,9 +215,10 @@ cdef divide_into_chunks(Plan* plan, Kernel kernel):
     cdef double sample_cost = max(kernel.cost, 0.01) * row
     cdef int64_t rows = max(BLOCK_ELEMENTS // row, min(MOST_ELEMENTS // row, VECTOR_ROWS))
     rows = longest_block(plan, kernel) if row == 1 else min(rows, longest_block(plan, kernel))
-    # A few costly rows still make blocks enough for several threads.
-    cdef double block_nanoseconds = max(sample_cost * plan.n / FEWEST_BLOCKS, CHUNK_NANOSECONDS)
-    rows = max(1, <int64_t>min(rows, min(block_nanoseconds, BLOCK_NANOSECONDS) / sample_cost))
+    rows = max(1, min(rows, <int64_t>(BLOCK_NANOSECONDS / sample_cost)))
+    if not kernel.needs_gil:
+        # A few costly rows still make blocks enough for several threads.
+        rows = min(rows, max(1, plan.n // FEWEST_BLOCKS, <int64_t>(CHUNK_NANOSECONDS / sample_cost)))
     plan.block_rows = rows if rows < VECTOR_ROWS else rows - rows % VECTOR_ROWS
     plan.nanoseconds = sample_cost * plan.n
 

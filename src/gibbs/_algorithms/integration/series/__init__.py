@@ -2,6 +2,7 @@
 
 from .selection import series_for
 from .smoothness import is_analytic
+from .statistics import interpolated
 from .truncation import truncated_series
 
-__all__ = ["is_analytic", "series_for", "truncated_series"]
+__all__ = ["interpolated", "is_analytic", "series_for", "truncated_series"]

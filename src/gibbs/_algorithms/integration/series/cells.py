@@ -1,7 +1,7 @@
 """The tensor-product Chebyshev series of log Z and its derivatives on one box of arguments."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -19,17 +19,21 @@ from .smoothness import is_analytic
 
 # The two ends of each axis.
 Box: TypeAlias = tuple[tuple[float, float], ...]
+# The log of a moment, or the like, at (f, scale, *shapes).
+Statistic: TypeAlias = Callable[[Family, Sequence[Array]], Array]
 
 N_TERMS = 17
 # Of log Z and its first two derivatives, each relative to its size or to 1.
 TOLERANCES = np.array([2e-11, 1e-10, 1e-9])
 _NODES, _BETWEEN = ((1 - np.cos(np.linspace(0, np.pi, 2 * N_TERMS - 1)))[start::2] / 2 for start in (0, 1))
 _PIECES = 4
+# A statistic gives weight to far outcomes, so its proof goes this much further into the tails, in logarithms.
+_STATISTIC_DEPTH = 64
 _DERIVATIVE = np.pad(chebyshev.chebder(np.eye(N_TERMS)), [(0, 1), (0, 0)]).T
 
 
 class Surface(NamedTuple):
-    """log Z as a function of the arguments that ``fixed`` leaves as None.
+    """log Z, or else ``statistic``, as a function of the arguments that ``fixed`` leaves as None.
 
     It has derivatives in those and in the ``differentiated``, within the tolerances over ``magnification``.
     """
@@ -38,6 +42,7 @@ class Surface(NamedTuple):
     fixed: tuple[float | None, ...]
     differentiated: frozenset[int]
     magnification: float
+    statistic: Statistic | None = None
 
     @property
     def axes(self) -> list[int]:
@@ -45,7 +50,7 @@ class Surface(NamedTuple):
 
     @property
     def outputs(self) -> Derivatives:
-        moving = sorted({*self.axes, *self.differentiated})
+        moving = [] if self.statistic else sorted({*self.axes, *self.differentiated})
         return ((), *((i,) for i in moving), *itertools.combinations_with_replacement(moving, 2))
 
 
@@ -86,6 +91,8 @@ def fit_cell(surface: Surface, box: Box) -> Array | int:
             series, excess = _transform(values, _allowed(surface, values), nodes)
     if not (np.max(excess) <= 1 and error_of(series) <= 1):
         return int(np.argmax(excess))
+    if surface.statistic:
+        values = _integrate(surface._replace(statistic=None), grid, outputs) - _STATISTIC_DEPTH
     rough = _unproven_axis(surface, nodes, values[0])
     return series if rough is None else rough
 
@@ -102,6 +109,8 @@ def _probes(n_axes: int) -> Array:
 def _integrate(surface: Surface, points: Sequence[Array], outputs: Derivatives) -> Array:
     family, given = surface.family, iter(points)
     args = tuple(next(given) if x is None else np.full_like(points[0], x) for x in surface.fixed)
+    if surface.statistic:
+        return surface.statistic(family, args[1:])[None]
     kernel = Partition(Problem(family, DEFAULT_RTOL / surface.magnification), family.is_location_scale)
     return np.reshape(evaluate(kernel, LOG_PARTITION, args, outputs[1:]), (len(outputs), *points[0].shape))
 

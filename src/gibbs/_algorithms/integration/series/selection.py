@@ -18,12 +18,14 @@ from gibbs._model.family import Family
 from gibbs._model.support import Finite
 from gibbs._native.quadrature_normalised import Interpolant
 
-from .cells import Surface
+from .cells import Statistic, Surface
 from .table import Table
 
 MOST_AXES = 3
 # A bounded support needs no scan, and without derivatives a batch shares its nodes: a row costs so much less.
 WORTH_IF_BOUNDED, WORTH_IF_BATCHED = 1 / 4, 1 / 128
+# Series in the shapes alone serve every later f and scale too.
+WORTH_IF_STANDARD = 8
 # A call that repeats a recent one is answered alike, to the bit, so many times before its rows count again.
 REPEATS = 16
 # A shared argument that has changed is expected to change so many times more.
@@ -66,20 +68,26 @@ class _History:
 
 
 @lru_cache(FAMILIES)
-def _history(family: Family, magnification: float) -> _History:
+def _history(family: Family, magnification: float, statistic: Statistic | None) -> _History:
     return _History(deque(maxlen=RECENT_CALLS), lru_cache(TABLES_A_FAMILY)(lambda surface: [Table(surface)]))
 
 
 def series_for(
-    family: Family, args: tuple[Values, ...], differentiated: frozenset[int], magnification: float = 1.0
+    family: Family,
+    args: tuple[Values, ...],
+    differentiated: frozenset[int],
+    magnification: float = 1.0,
+    statistic: Statistic | None = None,
 ) -> Series:
-    """Of log Z, standardised if it can be, at ``args`` = (y, f, scale, *shapes)."""
+    """Of ``statistic`` or else of log Z, standardised if it can be, at ``args`` = (y, f, scale, *shapes)."""
     first = FIRST_SHAPE if family.is_location_scale else 1
     is_cheap = math.isfinite(family.support.limits[1] - family.support.limits[0]) and not family.is_residual
-    worth = 1.0 if not is_cheap else WORTH_IF_BOUNDED if differentiated - {0} else WORTH_IF_BATCHED
+    is_batched = not (statistic or differentiated - {0})
+    worth = 1.0 if not is_cheap else WORTH_IF_BATCHED if is_batched else WORTH_IF_BOUNDED
     n_rows = count_of(args[first:])
     if n_rows * worth <= FEW or family.energy.kernel.needs_gil or isinstance(family.support, Finite):
         return Series()
+    worth *= WORTH_IF_STANDARD if family.is_location_scale else 1
     own = dict(enumerate(args[first:], first))
     shared = {i: float(np.asarray(x).item()) for i, x in own.items() if np.size(x) == 1}
     ranges = {
@@ -88,14 +96,17 @@ def series_for(
         if i not in shared
     }
     call = Call(shared, ranges, differentiated.intersection(own), n_rows)
-    history = _history(family, magnification)
+    history = _history(family, magnification, statistic)
     recent = list(history.answers)
     if earlier := next((answer for answer in reversed(recent) if answer.call == call), None):
         earlier.repeats += 1
         if earlier.repeats % REPEATS:
             return earlier.series
         worth *= REPEATS
-    surfaces = _surfaces(family, call, [answer.call for answer in recent], magnification)
+    surfaces = (
+        Surface(family, *free, magnification, statistic)
+        for free in _freedoms(family, call, [answer.call for answer in recent])
+    )
     history.uncounted_worth += worth * n_rows
     if history.uncounted_worth >= LEAST_COUNTED_WORTH:
         worth, history.uncounted_worth = history.uncounted_worth / n_rows, 0.0
@@ -112,8 +123,13 @@ def series_for(
     return series
 
 
-def _surfaces(family: Family, call: Call, recent: list[Call], magnification: float) -> Iterator[Surface]:
-    """In the arguments that vary by row and those that have lately changed; then in the former alone."""
+def _freedoms(
+    family: Family, call: Call, recent: list[Call]
+) -> Iterator[tuple[tuple[float | None, ...], frozenset[int]]]:
+    """A surface's fixed and differentiated arguments.
+
+    The first is free in those that vary by row or have lately changed, and the next in the former alone.
+    """
     if any(map(math.isnan, call.shared.values())):
         return
     changed = {i for other in recent for i, x in call.shared.items() if other.shared.get(i, x) != x}
@@ -122,7 +138,7 @@ def _surfaces(family: Family, call: Call, recent: list[Call], magnification: flo
         if len(axes) <= MOST_AXES and not _has_kinks(family, axes):
             given = dict(enumerate((0.0, 0.0, 1.0))) | call.shared | dict.fromkeys(axes)
             fixed = tuple(given[i] for i in range(len(given)))
-            yield Surface(family, fixed, differentiated - axes, magnification)
+            yield fixed, differentiated - axes
 
 
 def _has_kinks(family: Family, axes: set[int]) -> bool:

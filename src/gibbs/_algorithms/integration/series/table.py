@@ -24,6 +24,8 @@ MOST_HALVINGS = 19
 MOST_HALVINGS_AFTER_FAILURE = 3
 # Down to here, a cell with few rows may be paid for by what the others save. By the number of axes.
 MOST_SUBSIDISED_HALVINGS = {1: MOST_HALVINGS, 2: 4, 3: 4}
+# The share of the savings that is so spent. A far cell may cost many times what a usual one does.
+SUBSIDY = 1 / 16
 MOST_CELLS, MOST_BYTES = 4096, 1 << 22
 # What it costs to pick out a call's cells, and to sum their series along its shared arguments.
 SLICING_NANOSECONDS = 50_000
@@ -47,6 +49,7 @@ class Table:
         self.series: dict[Box, Array] = {}
         # For a box whose fit failed: the axis on which it is halved, or None if it is given up.
         self.halved: dict[Box, int | None] = {}
+        self.savings = 0.0
         self.demand: dict[Box, float] = {}
         self._whole: tuple[Array, Array, Interpolant] | None = None
 
@@ -85,23 +88,25 @@ class Table:
         """Count the rows that no series served, fit each cell that they repay, and say if there is a new one.
 
         ``points`` has a row for each axis. The integral of a row costs ``worth``, and those of one cell
-        ``most_worth`` at most. ``savings`` may be spent on cells that do not repay themselves.
+        ``most_worth`` at most. Some ``savings`` may be spent on cells that do not repay themselves.
         """
         pending = [_Visit(-worth * x.shape[1], box, 0, x) for box, x in self._in_octaves(points)]
         heapq.heapify(pending)
         n_fitted = len(self.series)
+        self.savings += savings * SUBSIDY
         while pending and not self.is_full:
             negated_worth, box, halvings, points = heapq.heappop(pending)
             left = -negated_worth
             if box not in self.halved and box not in self.series:
                 own = min(left, most_worth)
                 self.demand[box] = self.demand.get(box, 0.0) + own
-                subsidy = savings if halvings <= MOST_SUBSIDISED_HALVINGS[len(box)] else 0.0
+                subsidy = self.savings if halvings <= MOST_SUBSIDISED_HALVINGS[len(box)] else 0.0
                 if self.demand[box] + subsidy < self.cost:
                     continue
                 self._fit(box, halvings)
                 surplus = own - self.cost
-                savings = max(savings + (surplus if box in self.series else min(surplus, 0)), 0)
+                gain = surplus * SUBSIDY if box in self.series else 0.0
+                self.savings = max(self.savings + min(gain, surplus), 0)
                 left = max(left - self.cost, 0)
             if (axis := self.halved.get(box)) is not None:
                 for half, inside in _halves(box, axis, points):
