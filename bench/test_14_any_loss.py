@@ -107,6 +107,12 @@ def test_a_shape_by_row_and_ten_times_the_rows(race):
     race.note("Its peak memory there, with three results", f"{extra:.1f} vectors of n", within=extra < 4)
 
 
+def test_moments(race):
+    p = gibbs.from_loss(gamma, support=(0, np.inf), k=K).given(F)
+    formulas = {"NumPy's closed form": lambda: (np.exp(F), np.exp(2 * F) / K)}
+    race("Gamma's mean and variance", lambda: (p.mean(), p.var()), formulas)
+
+
 @pytest.mark.parametrize(("name", "support"), [("[0, ∞)", (0, np.inf)), ("[0, 4]", (0, 4))])
 def test_a_truncated_t(race, name, support):
     rng, n = np.random.default_rng(1), 2**14
