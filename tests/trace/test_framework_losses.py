@@ -64,6 +64,17 @@ IN_TORCH = {
     "distribution": lambda y, f: -torch.distributions.StudentT(3.0, f, 0.1).log_prob(y),
     "masked": masked,
     "in_place": in_place,
+    "stack": lambda y, f: (
+        torch.stack([y, f, y * f]).max(0).values
+        + torch.stack([y, f], -1).square().mean(-1)
+        + torch.stack([f, torch.ones_like(f)], dim=1).amin(dim=1)
+        + torch.cat([y[:, None], f[:, None]], 1).argmax(1)
+    ),
+    "mixture": lambda y, f: (
+        -torch.logsumexp(
+            torch.tensor([0.9, 0.1]).log() - ((y - f)[..., None] / torch.tensor([1.0, 3.0])) ** 2, dim=-1
+        )
+    ),
 }
 IN_JAX = {
     "functions": lambda y, f: (
@@ -83,6 +94,11 @@ IN_JAX = {
     "betaln": lambda y, f: special.betaln(y, jnp.exp(f)) + special.logit(y) + special.entr(y),
     "stats": lambda y, f: -jax.scipy.stats.t.logpdf(y, 3.0, f, 0.1) - jax.scipy.stats.norm.logpdf(y, f),
     "cond": lambda y, f: jax.lax.cond(f > y, lambda: f - y, lambda: (y - f) ** 2),
+    "select": lambda y, f: jnp.select([f < 0, f < y, f < 2], [-f, f * y, 0.3], y),
+    "stack": lambda y, f: jnp.array([y, f, y * f]).max(0) + jnp.mean(jnp.stack([y, f], -1) ** 2, -1),
+    "mixture": lambda y, f: (
+        -nn.logsumexp(jnp.log(jnp.array([0.9, 0.1])) - ((y - f)[..., None] / jnp.array([1.0, 3.0])) ** 2, -1)
+    ),
     "same_name": jax.jit(logaddexp),
 }
 Y, PREDICTIONS = np.linspace(0.05, 0.95, 12), np.linspace(2.6, -2.4, 12)
@@ -155,7 +171,19 @@ def test_what_cannot_be_traced_is_named_and_then_called_in_float64(fn, reason):
     assert_allclose(loss.given(0.0).energy(Y[:5]), Y[:5] ** 2, rtol=1e-12)
 
 
-@pytest.mark.parametrize("fn", [lambda u: (u - torch.mean(u)) ** 2, lambda u: (u - jnp.mean(u)) ** 2])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda u: (u - torch.mean(u)) ** 2,
+        lambda u: (u - jnp.mean(u)) ** 2,
+        lambda u: (u - torch.stack([u, 2 * u]).mean()) ** 2,
+        lambda u: (u - jnp.stack([u, 2 * u]).mean()) ** 2,
+        lambda u: (u - torch.cat([u, 2 * u]).mean(0, keepdim=True)) ** 2,
+        lambda u: (u - jnp.concatenate([u, 2 * u]).mean(0, keepdims=True)) ** 2,
+        lambda u: ((u - torch.stack([u, 2 * u]).mean(1, keepdim=True)) ** 2).sum(0),
+        lambda u: ((u - jnp.stack([u, 2 * u]).mean(1, keepdims=True)) ** 2).sum(0),
+    ],
+)
 def test_a_function_that_mixes_samples_is_refused(fn):
     with pytest.raises(ValueError, match="each sample alone"):
         gibbs.from_residual(fn)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,9 +15,9 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gibbs._adapters.spellings import elementwise
+from gibbs._adapters.spellings import MOST_TERMS, REDUCTIONS, elementwise, is_stack
 from gibbs._base.arrays import Values
-from gibbs._expr.symbol import BRANCHES, Symbol, is_boolean, recording_of
+from gibbs._expr.symbol import BRANCHES, Recording, Symbol, is_boolean, recording_of
 from gibbs._expr.tracing import Function
 
 _VIEWS = ("alias", "detach", "view", "_unsafe_view", "expand", "squeeze", "unsqueeze", "broadcast_in_dim")
@@ -65,6 +66,8 @@ class _Traced(Tensor):
     """One sample, on an axis so that a reduction shows. It has no data, and its views share its symbol."""
 
     symbol: Symbol
+    # Those of a stack, whose own symbol is only that of the first.
+    terms: Sequence[Tensor] = ()
 
     @staticmethod
     def __new__(cls: type[_Traced], symbol: Symbol, shape: Sequence[int]) -> _Traced:
@@ -97,11 +100,13 @@ class _Traced(Tensor):
     ) -> object:
         options, spelt = dict(kwargs or {}), func.overloadpacket.__name__
         tensors = [x for x in tree_leaves((args, options)) if isinstance(x, Tensor)]
-        recording = recording_of([_value(x) for x in tensors])
+        recording = recording_of(x.symbol for x in tensors if isinstance(x, _Traced))
         if spelt in ("_local_scalar_dense", "is_nonzero"):
             recording.refuse(BRANCHES.replace("np.", "torch."))
         if spelt == "_is_all_true":  # torch.distributions checks its arguments with this
             return torch.tensor(True)
+        if spelt in ("stack", "cat") or any(x.numel() > 1 for x in tensors):
+            return _on_stacks(recording, func, args, options)
         if spelt in _VIEWS:
             shape = func(torch.empty(args[0].shape), *args[1:], **options).shape
             recording.lift(np.empty(shape))
@@ -129,7 +134,48 @@ class _Traced(Tensor):
         return target
 
 
+def _on_stacks(
+    recording: Recording, func: OpOverload, args: Sequence[Tensor], options: Mapping[str, Tensor]
+) -> object:
+    """An operation that makes, maps or reduces one axis of a few terms."""
+    name = func.overloadpacket.__name__
+    blanks, named = tree_map_only(_Traced, lambda x: torch.zeros(x.shape, dtype=x.dtype), (args, options))
+    shape = tree_leaves(func(*blanks, **named))[0].shape
+    reduction = REDUCTIONS.get({"amax": "max", "amin": "min"}.get(name, name))
+    if reduction and is_stack(args[0].shape, [x for x in tree_leaves(args[1:2]) if isinstance(x, int)]):
+        terms = [recording.lift(_value(x)) for x in _terms(args[0])]
+        value = _Traced(recording.lift(reduction(terms)), shape)
+        place = REDUCTIONS.get(f"arg{name}")
+        return (value, _Traced(recording.lift(place(terms)), shape)) if place else value
+    if len(shape) < 2 or not 1 < shape.numel() == max(shape) <= MOST_TERMS:
+        sizes = [shape, *(x.shape for x in tree_leaves(args) if isinstance(x, Tensor))]
+        recording.refuse(f"uses an array of shape {tuple(max(sizes, key=math.prod))}")
+    if name in ("stack", "cat"):
+        parts = [term for x in args[0] for term in _terms(x)]
+    elif name in _VIEWS and args[0].numel() == shape.numel():
+        parts = list(_terms(args[0]))
+    elif torch.Tag.pointwise in func.tags and not func._schema.is_mutable:
+        columns = (
+            tree_map_only(Tensor, lambda x, i=i: _terms(x)[i % x.numel()], (args, options))
+            for i in range(shape.numel())
+        )
+        parts = [func(*own, **named) for own, named in columns]
+    else:
+        recording.refuse_call(f"PyTorch's {name} on several terms", name)
+    # Copies, since an operand may yet be changed in place.
+    parts = [_Traced(recording.lift(_value(x)).copy(), (1,)) for x in parts]
+    stack = _Traced(parts[0].symbol, shape)
+    stack.terms = parts
+    return stack
+
+
+def _terms(x: Tensor) -> Sequence[Tensor]:
+    return (x.terms or [x]) if isinstance(x, _Traced) else x.reshape(-1).unbind()
+
+
 def _value(x: Tensor) -> object:
+    if isinstance(x, _Traced) and x.terms:
+        recording_of([x.symbol]).refuse("uses an array that is not summed over")
     return (
         x.symbol if isinstance(x, _Traced) else (x if x.dtype == torch.bool else x.double()).numpy(force=True)
     )
