@@ -71,11 +71,11 @@ def test_float32_keeps_its_digits_where_the_plain_formula_cancels():
     assert_agree(gibbs.Gamma(), np.full(7, 1.001, np.float32), given, rtol=1e-5, atol=1e-6)
 
 
-@some("weibull", "ordinal")
+@some("weibull", "ordinal", "tweedie")
 def test_censored(case, x64):
     y, given = arguments(case)
     y = gibbs.Censored(y - np.array([0, 0, INF, 1, 0.01, INF]), y + np.array([0, INF, 0, 1, 0, INF]))
-    assert_agree(case.loss, y, given, rtol=1e-7, atol=1e-8)
+    assert_agree(case.loss, y, given, **EXACT)
 
 
 def test_a_narrow_range_in_float32():
@@ -131,6 +131,26 @@ def test_a_series_for_log_z_is_not_extrapolated(x64):
     assert np.isnan(value[-1])
 
 
+def test_any_number_of_integrals(x64):
+    f = np.linspace(-1, 2, 4400).reshape(2, -1)
+    given = {"f": f, "scale": np.linspace(0.2, 2, 2200), "delta": np.array(0.7)}
+    assert_agree(gibbs.Huber(support=(0, 1)), np.array(0.5), given, **EXACT)
+
+
+def test_a_function_of_the_logits(x64):
+    def focal(z):
+        log_p = z - gibbs.logsumexp(z)[:, None]
+        return -((1 - np.exp(log_p)) ** 2) * log_p
+
+    given = {"f": np.array([[0, 1.5, -INF], [0.3, -2, 1]]), "scale": np.array(0.8)}
+    assert_agree(gibbs.from_logits(focal), np.array([0, 2]), given, **EXACT)
+
+
+def test_a_square_that_overflows_in_float32():
+    given = {"f": np.float32([0, 1e20]), "scale": np.float32([1, 2]), "df": np.float32([4, 0.5])}
+    assert_agree(gibbs.StudentT(), np.float32([1e30, 0]), given, rtol=1e-5)
+
+
 def test_plain_numbers_lists_and_half_types():
     assert log_prob(gibbs.Normal(), 1, 0) == pytest.approx(-0.5 - math.log(math.tau) / 2)
     assert log_prob(gibbs.Normal(), [1, 2], [jnp.zeros(()), 0], event_ndim=1).shape == ()
@@ -146,10 +166,8 @@ def test_what_is_refused():
         untraced = gibbs.from_residual(lambda u: math.fabs(u))
     with pytest.raises(TypeError, match="could not be traced"):
         log_prob(untraced, f, f)
-    with pytest.raises(TypeError, match="called from Python"):
-        log_prob(gibbs.from_logits(np.negative), 0, f)
-    with pytest.raises(TypeError, match="more than 33554432 terms"):
-        log_prob(gibbs.Huber(support=(0, 1)), 0.5, jnp.zeros(32769), scale=jnp.ones(()))
+    with pytest.raises(TypeError, match=r"calls np\.sort"):
+        log_prob(gibbs.from_logits(np.sort), 0, f)
     with pytest.raises(ValueError, match="scale must be positive"):
         log_prob(normal, f, f, scale=-1)
     with pytest.raises(ValueError, match="broadcast"):

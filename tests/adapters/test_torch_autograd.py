@@ -141,7 +141,7 @@ def test_a_users_norm_and_an_untraced_function():
 
 def test_derivatives_that_it_cannot_give():
     logits = normal(4, 3)
-    value = NLLLoss(gibbs.from_logits(np.negative))(logits, torch.tensor([0, 1, 2, 0]))
+    value = NLLLoss(gibbs.from_logits(np.sort))(logits, torch.tensor([0, 1, 2, 0]))
     (gradient,) = torch.autograd.grad(value, logits, create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivative"):
         (gradient.square().sum() + logits.sum()).backward()

@@ -114,7 +114,7 @@ def test_censored(case):
     value = log_prob(case.loss, y, **given)
     arrays = {name: x.detach().numpy() for name, x in given.items()}
     assert_close(value, torch.tensor(case.loss.given(**arrays).log_prob(y)))
-    assert_agree(case.loss, y, given, on_host=case.name == "tweedie", rtol=1e-7, atol=1e-8)
+    assert_agree(case.loss, y, given)
 
 
 @each_case
@@ -177,8 +177,84 @@ def test_a_series_for_many_rows_is_never_extrapolated(loss):
     f = torch.cat([f.detach()[1:], tensor([1e5])])
     expected = log_prob(loss, y, f)
     assert_close(log_prob(loss, y, f, backend="torch"), expected)
-    unread = torch.vmap(lambda f: log_prob(loss, y, f, backend="torch"))(f[None])[0]
-    assert_close(unread, torch.cat([expected[:-1], tensor([NAN])]), equal_nan=True)
+    assert_close(unread(loss, y, f), torch.cat([expected[:-1], tensor([NAN])]), equal_nan=True)
+
+
+def unread(loss, y, f, **shape):
+    """As a compiler gives it, with nothing done again on the host."""
+    return torch.vmap(lambda f: log_prob(loss, y, f, backend="torch", **shape))(f[None])[0]
+
+
+def with_a_well(y, f, width):
+    return (y - 0.5) ** 2 - 5 * (f > 40) * np.exp(-(((y - 0.123) / width) ** 2))
+
+
+def with_a_far_count(y, f, width):
+    return -np.logaddexp(-(y**2), np.where(f > 40, -(((y - 70_001) * width) ** 2), -1e6 - y))
+
+
+@pytest.mark.parametrize(
+    ("fn", "support", "width"), [(with_a_well, (0, 1), 1e-5), (with_a_far_count, gibbs.Integers(0), 1.0)]
+)
+def test_a_peak_between_the_nodes_is_never_missed(fn, support, width):
+    loss, f = gibbs.from_loss(fn, support=support, width=width), tensor([0, 50])
+    expected = log_prob(loss, 1.0, f)
+    assert expected[0] - expected[1] > 1e-4
+    assert_close(unread(loss, 1.0, f), tensor([expected[0], NAN]), equal_nan=True)
+    assert_close(log_prob(loss, 1.0, f, backend="torch"), expected)
+
+
+def test_a_series_misses_no_narrow_feature():
+    loss = gibbs.from_loss(lambda y, f: y * (f + 3 * np.exp(-(((f - 0.4321) / 1e-4) ** 2))), support=(0, 1))
+    f = torch.linspace(0.431, 0.433, 300).double()
+    assert_close(unread(loss, 0.5, f), log_prob(loss, 0.5, f), **EXACT)
+
+
+def test_a_range_too_wide_for_the_rule_is_not_half_summed():
+    assert_agree(gibbs.Huber(support=(0, INF)), tensor([1e200]), leaves(f=[1e200]), on_host=True)
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "f", "dtype"),
+    [
+        (gibbs.NegativeBinomial(2.5), [0, 3, 900], [1e4, 800, 1e4], torch.float64),
+        (gibbs.StudentT(), [1e200, 0], [0, 1e160], torch.float64),
+        (gibbs.StudentT(), [1e30, 0], [0, 1e20], torch.float32),
+    ],
+)
+def test_an_overflow_that_a_logarithm_undoes(loss, y, f, dtype):
+    given = {"f": tensor(f, dtype).requires_grad_()}
+    given |= {name: tensor(x, dtype).requires_grad_() for name, x in loss.shape.items()}
+    assert log_prob(loss, tensor(y, dtype), **given).isfinite().all()
+    assert_agree(loss, tensor(y, dtype), given, rtol=1e-6, atol=0)
+
+
+def focal(z):
+    log_p = z - gibbs.logsumexp(z)[:, None]
+    return -((1 - np.exp(log_p)) ** 2) * log_p
+
+
+def by_cost(z):
+    p = np.exp(z - z.max(axis=1, keepdims=True))
+    p /= np.sum(p, -1)[..., None]
+    return p @ np.tri(z.shape[1]) + np.where((p > 0.2) & (z < 9), np.sqrt(p - 0.2), 0) + np.cumsum(p, axis=1)
+
+
+def through_a_view(z):
+    first = z[:, :1]
+    first *= 2
+    return -z
+
+
+@pytest.mark.parametrize("fn", [focal, by_cost, through_a_view])
+def test_a_function_of_the_logits(fn):
+    given = leaves(f=[[[0, 1.5, -INF], [0.3, -2, 1]]] * 2, scale=0.8)
+    soft = tensor([[[0.5, 0.5, 0], [0.2, 0.2, 0.6]]] * 2)
+    for y in torch.tensor([[0, 2], [1, 1]]), soft:
+        assert_agree(gibbs.from_logits(fn), y, given, on_host=fn is through_a_view)
+    if fn is not through_a_view:
+        function = partial(log_prob, gibbs.from_logits(fn), torch.tensor([0, 2]))
+        assert torch.autograd.gradgradcheck(function, [torch.randn(2, 3).double().requires_grad_()])
 
 
 def test_what_a_rule_cannot_see_goes_through_the_host():

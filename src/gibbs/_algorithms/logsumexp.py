@@ -19,6 +19,8 @@ def logsumexp(x: ArrayLike, axis: int | tuple[int, ...] | None = -1) -> Array:
     >>> gibbs.logsumexp([[0.0, 0.0], [1000.0, -np.inf]]).round(6)
     array([6.93147e-01, 1.00000e+03])
     """
+    if on_device := getattr(x, "_logsumexp", None):
+        return on_device(axis)
     array = np.atleast_1d(as_array("x", x))
     if axis != -1:
         axes = np.lib.array_utils.normalize_axis_tuple(

@@ -14,10 +14,13 @@ from gibbs._native.quadrature import BOUNDED, Bounds
 
 def make_bounds(expression: Expression, is_residual: bool) -> Bounds:
     graph, value, _ = load(expression, is_residual)
-    (value,) = rewritten([value], partial(_bounded, graph))
-    nodes = sorted(ancestry([_without_overflow(graph, value)]), key=_reads_y)
+    nodes = sorted(ancestry([in_bounded_operations(graph, value)]), key=_reads_y)
     place = {node: index for index, node in enumerate(nodes)}
     return Bounds([(x.op, *map(place.__getitem__, x.args)) if x.args else _leaf(x) for x in nodes])
+
+
+def in_bounded_operations(graph: Graph, value: Node) -> Node:
+    return _without_overflow(graph, rewritten([value], partial(_bounded, graph))[0])
 
 
 def _leaf(node: Node) -> tuple[str, float]:

@@ -115,9 +115,9 @@ def logcosh(g: Maker, x: Node) -> Node:
     return g("where", is_near, log * -0.5, abs(x) + log)
 
 
-def log1pmx_series(g: Maker, x: Node) -> Node:
+def log1pmx_series(g: Maker, x: Node, n_terms: int = 10) -> Node:
     s = x / (x + 2)
-    return s * (s * s * _polynomial(s * s, [2 / (2 * k + 3) for k in range(10)]) - x)
+    return s * (s * s * _polynomial(s * s, [2 / (2 * k + 3) for k in range(n_terms)]) - x)
 
 
 def log1pmx(g: Maker, x: Node) -> Node:

@@ -147,7 +147,7 @@ OPERATIONS: dict[str, Operation] = {
     "divide": _numpy(2, derivative=_quotient_rule, c="{0} / {1}", infix=("/", 2), shrinks=1, traits=_FLOAT32),
     # In these two an exact zero beats infinity and NaN.
     "multiply_zero": Operation(2, derivative=_product_rule, c="{0} * {1}", bound=lambda g, a, b: a * b,
-                               array="xp.where(({0} == 0) | ({1} == 0), 0.0, {0} * {1})"),
+                               array="xp.where(fw.either({0} == 0, {1} == 0), 0.0, {0} * {1})"),
     "divide_zero": Operation(2, derivative=_quotient_rule, c="{0} / {1}", bound=lambda g, a, b: a / b,
                              array="xp.where({0} == 0, 0.0, {0} / {1})"),
     "square": _numpy(1, derivative=_chain(lambda m, z, x: m.times(2, x)), c="{0} * {0}",
@@ -183,6 +183,8 @@ OPERATIONS: dict[str, Operation] = {
     "less_equal": _comparison(c="le({0}, {1})", infix=("<=", 0)),
     "equal": _comparison(c="eq({0}, {1})", infix=("==", 0)),
     "not_equal": _comparison(c="ne({0}, {1})", infix=("!=", 0), bound=lambda g, a, b: 1 - g("equal", a, b)),
+    # No jump of a loss: it chooses between two ways to compute one number.
+    "is_huge": Operation(1, smooth_in=_STEP, lowering=lambda g, x: abs(x) > 1e300),
     "where": _numpy(3, derivative=lambda m, z, c, a, b, da, db: m("where", c, da, db),
                     smooth_in=slice(1, None), c="choose({0}, {1}, {2})", traits=_LINEAR),
     "floor": _staircase(c="vfloor({0})"),

@@ -43,7 +43,7 @@ _LARGEST_DIRECT_RATE, _LARGEST_SUMMED_COUNT = 1e9, 1e18
 class _WithSeries(Energy):
     """``expressed`` is the saddlepoint approximation, which holds all that depends on f."""
 
-    has_log_z = True
+    has_log_z, terms_on_device = True, _TERMS
 
     def __init__(self, expressed: Energy) -> None:
         self.expressed, self.kernel = expressed, WithSeries(expressed.kernel)
@@ -54,7 +54,7 @@ def _on_device(
     expressed: Energy, fw: Framework, ranges: Sequence[tuple[float, float]], *args: Array
 ) -> Array:
     """The series is over a fixed number of counts j, as in the kernel, or else its expansion in 1 / j."""
-    from gibbs._algorithms.device.sums import ZERO, allow, log_sum
+    from gibbs._algorithms.device.sums import ZERO, log_sum
 
     assert expressed.stated
     xp, (y, _, _, power, dispersion) = fw.xp, args
@@ -63,7 +63,6 @@ def _on_device(
         (y > 0) & (y < math.inf),
     )
     given = xp.where(is_amount, y, 1.0), power, dispersion
-    allow(fw, math.prod(xp.broadcast_shapes(*(x.shape for x in given))) * _TERMS, False)
     centre, rest = fw.run(_traced(_count, 3), *given), fw.stop_gradient(power - 1)
     is_far = centre * xp.where(rest > 0.5, (1 - rest) / rest, 1.0) > float(fw.limits.eps) ** (-1 / 3)
     near = xp.where(is_far, 1.0, centre)

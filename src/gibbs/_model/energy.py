@@ -47,8 +47,11 @@ class Energy:
     switches: Sequence[Switch] | None = ()
     # Counts the operations that overflow at (y, f, scale, *shapes), which tells an accident from a wall.
     count_overflows: Callable[..., int] | None = None
-    # log p in a framework's operations, from it and (y, f, scale, *shapes), if that is no single expression.
+    # What is no single expression, in a framework's operations: log p, from the framework, the arguments'
+    # ranges and (y, f, scale, *shapes); or the logits of classes, from the framework and f / scale.
     on_device: Callable[..., Array] | None = None
+    # How many that sums for each sample.
+    terms_on_device = 1
 
     def breakpoints(self, f: Values, shape: Mapping[str, Values]) -> Sequence[Values]:
         """The known kinks and jumps: in u for a residual loss, else in y."""

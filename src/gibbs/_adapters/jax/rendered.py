@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import NoReturn
 
@@ -23,7 +24,7 @@ from gibbs._base.arrays import Values
 class Jax(Framework):
     xp, special = jnp, jax.scipy.special
     # Each term of an integral is kept for the backward pass, in several arrays.
-    most_terms = 1 << 25
+    most_terms = 1 << 22
 
     def __init__(self, dtype: np.dtype) -> None:
         self.limits = np.finfo(dtype)
@@ -39,6 +40,21 @@ class Jax(Framework):
 
     def apply(self, program: Program, *arrays: jax.Array) -> jax.Array:
         return _rendered(program, ((),), *arrays)[0]
+
+    def in_batches(
+        self, function: Callable[..., jax.Array], arrays: Sequence[Values], size: int
+    ) -> jax.Array:
+        shape = jnp.broadcast_shapes(*map(jnp.shape, arrays))
+        count = math.prod(shape)
+        batches = {
+            i: jnp.pad(jnp.broadcast_to(self.array(x), shape).ravel(), (0, -count % size), "edge").reshape(
+                -1, size
+            )
+            for i, x in enumerate(arrays)
+            if jnp.ndim(x)
+        }
+        on_batch = jax.checkpoint(lambda batch: function(*(batch.get(i, x) for i, x in enumerate(arrays))))
+        return jax.lax.map(on_batch, batches).ravel()[:count].reshape(shape)
 
     def take(self, x: jax.Array, places: jax.Array) -> jax.Array:
         shape = jnp.broadcast_shapes(x.shape[:-1], places.shape)

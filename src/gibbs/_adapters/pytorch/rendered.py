@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gibbs._adapters.pytorch.call import HIGH, Call
 from gibbs._algorithms.device.likelihood import Ends, check_shapes, log_prob
@@ -37,6 +38,8 @@ class Torch(Framework):
         self.dtype, self.device = self.widest if dtype == torch.float64 else torch.float32, device
         self.limits = np.finfo(np.float64 if self.dtype == torch.float64 else np.float32)
         self.most_terms = most_terms
+        # The compiler for the CPU combines the masks of float64 one lane at a time.
+        self._blends = self.dtype == torch.float64 and device.type == "cpu" and is_in_torch_dispatch_mode()
 
     def holds(self, x: object) -> bool:
         return isinstance(x, Tensor)
@@ -49,6 +52,15 @@ class Torch(Framework):
 
     def constant(self, x: float) -> Tensor:
         return torch.full((), x, dtype=self.widest, device=self.device)
+
+    def share(self, terms: Sequence[Tensor]) -> Sequence[Tensor]:
+        return torch.stack([x.to(self.dtype) for x in terms]).unbind()
+
+    def both(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.array(1.0).where(a, 0).where(b, 0) != 0 if self._blends else a & b
+
+    def either(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.where(a, 1, torch.where(b, 1, self.array(0.0))) != 0 if self._blends else a | b
 
     def stop_gradient(self, x: Tensor) -> Tensor:
         return x.detach()
@@ -91,9 +103,16 @@ class _Outputs:
         return {key: found[wanted.index(name)] for key, name in following.items()}
 
 
+def _is_differentiated() -> bool:
+    return torch.is_grad_enabled() or forward_ad._current_level >= 0
+
+
 def _dot(pairs: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
     """Of changes and slopes. A change of 0 beats a NaN, yet keeps its own derivative."""
-    first, *others = (x * torch.where((x != 0) | (slope.abs() < inf), slope, 0.0) for x, slope in pairs)
+    if _is_differentiated():
+        first, *others = (x * torch.where((x != 0) | (slope.abs() < inf), slope, 0.0) for x, slope in pairs)
+    else:
+        first, *others = (torch.where(x == 0, 0.0, x * slope) for x, slope in pairs)
     return sum(others, first)
 
 
@@ -122,6 +141,12 @@ class _Rendered(torch.autograd.Function):
         given = {name: x for name, x in zip(ctx.outputs.names, upstreams, strict=True) if x is not None}
         arrays = ctx.saved_tensors
         wanted = [i for i in range(len(arrays)) if given and ctx.needs_input_grad[1 + i]]
+        if len(given) == 1 and is_in_torch_dispatch_mode() and not _is_differentiated():
+            # A compiler would store a step that the two passes share, which is slower than repeating it.
+            (upstream,) = given.values()
+            arrays = [
+                x.where(upstream != 0, 1) if x.ndim and x.shape == upstream.shape else x for x in arrays
+            ]
         slopes = ctx.outputs.slopes(given, wanted, arrays)
         return None, *(
             _dot((x, slopes[name, i]) for name, x in given.items()).sum_to_size(array.shape)

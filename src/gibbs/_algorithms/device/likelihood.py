@@ -13,7 +13,15 @@ from gibbs._algorithms.composition.censoring import censored_family
 from gibbs._algorithms.composition.energy import ComposedEnergy
 from gibbs._algorithms.composition.members import Composed, Member, compose
 from gibbs._algorithms.device import partition, rows, rules
-from gibbs._algorithms.device.sums import ZERO, NotRenderedError, log_sum, nan_unless, padded, shape_of
+from gibbs._algorithms.device.sums import (
+    ZERO,
+    NotRenderedError,
+    log_sum,
+    nan_unless,
+    padded,
+    shape_of,
+    with_terms,
+)
 from gibbs._backends.arrays import Framework
 from gibbs._base.arrays import Array, Values, broadcast_shape, refuse_row
 from gibbs._core import LOG_PROB, Argument, as_array
@@ -131,7 +139,8 @@ class _Scalars(NamedTuple):
         if isinstance(energy, ComposedEnergy):
             return self._composed(family, energy.composed, y, *args)
         if energy.on_device:
-            return energy.on_device(fw, _ranges(family), *map(fw.array, (y, *args)))
+            function = partial(energy.on_device, fw, _ranges(family))
+            return with_terms(fw, energy.terms_on_device, function, *map(fw.array, (y, *args)))
         if family.has_log_z and energy.stated:
             expression, log_z = energy.stated.terms(LOG_PROB)
             return fw.run(
@@ -149,15 +158,13 @@ class _Scalars(NamedTuple):
         total = Expression(steps if rules.is_standardised(family) else steps[:1])
         rest = *args, partition.log_z(fw, family, args, self.own)
         options = {"is_residual": family.is_residual, "compares_sides": family.energy.stated is None}
-        if family.is_on_line:
-            return fw.run(energy, y, *rest, ranges=_ranges(family), log_z=total, **options)
-        is_outside = (y < support.limits[0]) | (y > support.limits[1]) | xp.isinf(y)
+        run = partial(fw.run, energy, ranges=_ranges(family), log_z=total, limits=support.limits, **options)
+        if not support.is_discrete:
+            return run(y, *rest)
+        is_outside = xp.floor(y) < y
         if isinstance(support, Finite):
             is_outside = (y[..., None] != fw.array(np.array(support.values))).all(-1) & (y == y)
-        elif support.is_discrete:
-            is_outside = is_outside | (xp.floor(y) < y)
-        y = xp.where(is_outside, point_inside(support), y)
-        value = fw.run(energy, y, *rest, ranges=_ranges(family), log_z=total, **options)
+        value = run(xp.where(is_outside, point_inside(support), y), *rest)
         return xp.where(is_outside & (value == value), -inf, value)
 
     def _composed(self, family: Family, composed: Composed, *args: Values) -> Array:

@@ -11,13 +11,12 @@ import numpy as np
 
 from gibbs._algorithms import likelihood
 from gibbs._algorithms.claims import claimed_box
-from gibbs._algorithms.device import rules
-from gibbs._algorithms.device.series import from_series
-from gibbs._algorithms.device.sums import NotRenderedError, allow, is_on_host, nan_unless, shape_of
+from gibbs._algorithms.device import rules, series
+from gibbs._algorithms.device.sums import NotRenderedError, allow_gaps, is_on_host, nan_unless, with_terms
 from gibbs._backends.arrays import Framework
 from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import IntegrationError
-from gibbs._core import LOG_PARTITION
+from gibbs._core import LOG_PARTITION, LOG_PROB
 from gibbs._model.family import Family
 
 # From so many samples on, a series replaces the rule: in f on a bounded support, where it is sure to be
@@ -38,16 +37,17 @@ def log_z(fw: Framework, family: Family, args: Sequence[Values], own: Mapping[st
     if family.claimed_log_z:
         box = claimed_box(family, _typical(family, args, own), tuple(arrays))
         inside = [(fw.array(args[i]) >= box[0][i]) & (fw.array(args[i]) <= box[1][i]) for i in arrays]
-        allow(fw, 1)
+        allow_gaps(fw)
         return nan_unless(
             fw, reduce(fw.xp.logical_and, inside), fw.run(family.claimed_log_z.expression, 0.0, *args)
         )
     if len(arrays) == 1 and not family.support.is_discrete:
         x, is_bounded = fw.array(args[arrays[0]]), math.isfinite(sum(map(abs, family.support.limits)))
         if math.prod(x.shape) > (_MANY if arrays == [0] and is_bounded else _VERY_MANY):
-            allow(fw, 1)
-            fixed = tuple(x if isinstance(x, float) else None for x in args)
-            return from_series(fw, family, fixed, x) - (math.log(args[1]) if family.is_residual else 0.0)
+            allow_gaps(fw)
+            table = series.table(family, tuple(x if isinstance(x, float) else None for x in args))
+            if table is not None:
+                return series.from_table(fw, table, x) - (math.log(args[1]) if family.is_residual else 0.0)
     return _by_rule(fw, family, args, own, -inf, inf)
 
 
@@ -78,19 +78,24 @@ def _by_rule(
     low: Values,
     high: Values,
 ) -> Array:
-    if family.energy.formula is None or family.has_atom:
+    energy, is_whole = family.energy, rules.is_summed_whole(family)
+    if not energy.on_device and (energy.formula is None or family.has_atom):
         raise NotRenderedError(f"it needs integrals of {family.name}, which has no expression")
-    is_whole = rules.is_summed_whole(family)
-    n_samples = math.prod(fw.xp.broadcast_shapes(*map(shape_of, (*args, low, high))))
-    allow(fw, n_samples * int(rules.n_outcomes(family) if is_whole else rules.TERMS), not is_whole)
-    if not (is_whole or _suits_rule(family, _typical(family, args, own))):
-        raise NotRenderedError("a fixed rule does not reproduce its log Z")
-    return rules.log_integral(fw, family, args, low, high)
+    if not is_whole:
+        allow_gaps(fw)
+        if not _suits_rule(family, _typical(family, args, own)):
+            raise NotRenderedError("a fixed rule cannot integrate it")
+
+    def integral(low: Values, high: Values, *args: Values) -> Array:
+        return rules.log_integral(fw, family, args, low, high)
+
+    n_terms = int(rules.n_outcomes(family) if is_whole else rules.TERMS) * energy.terms_on_device
+    return with_terms(fw, n_terms, integral, low, high, *args)
 
 
 @lru_cache(128)
 def _suits_rule(family: Family, shapes: tuple[float, ...]) -> bool:
-    """A rule cannot see a well between its nodes, so it is compared with the integrator, which can."""
+    """Whether the rule passes its own checks at most of some usual points, and the integrator agrees."""
     points: list[tuple[float, ...]] = []
     exact: list[float] = []
     for f, scale, factor in _PROBES:
@@ -106,6 +111,8 @@ def _suits_rule(family: Family, shapes: tuple[float, ...]) -> bool:
         return False
     with np.errstate(all="ignore"):
         found = rules.log_integral(Framework(), family, list(np.transpose(points)), -inf, inf)
+        if family.has_atom:
+            found = np.logaddexp(found, likelihood.evaluate(family, LOG_PROB, (0.0, *np.transpose(points))))
         errors = np.abs(found - np.array(exact))
         return bool(
             np.isnan(errors).mean() < 0.5 and not np.any(errors > 1e-8 * np.maximum(1, np.abs(exact)))

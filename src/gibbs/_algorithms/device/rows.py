@@ -22,8 +22,6 @@ def _checked_scale(fw: Framework, scale: Values) -> tuple[Array, Array]:
 
 def of_classes(fw: Framework, family: Family, y: Values, is_soft: bool, f: Values, scale: Values) -> Array:
     xp, ignored, smoothing = fw.xp, family.energy.ignore_index, family.energy.smoothing
-    if family.formulas.class_logits:
-        raise NotRenderedError("its function of the logits is called from Python")
     if is_soft and "float" not in str(getattr(y, "dtype", "")):
         raise NotRenderedError("y holds integers in f's own shape, and only their values show what they are")
     is_single = any("float32" in str(getattr(x, "dtype", "")) for x in (y, f))
@@ -33,7 +31,7 @@ def of_classes(fw: Framework, family: Family, y: Values, is_soft: bool, f: Value
         z = xp.where(padded(y == ignored), 0.0, z)
     if is_tempered:
         z = xp.where(z == -inf, -inf, xp.where(z == -inf, 0.0, z) / padded(scale))
-    logs = fw.log_softmax(z)
+    logs = fw.log_softmax(family.energy.on_device(fw, z) if family.energy.on_device else z)
     if is_soft:
         tolerance = 2**-11.5 if is_single else math.sqrt(fw.limits.eps)
         is_right = is_right & (y >= 0).all(-1) & (abs(y.sum(-1) - 1) <= tolerance)

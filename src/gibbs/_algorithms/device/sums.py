@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from math import inf, nan
+from collections.abc import Callable
+from math import inf, nan, prod
 
 import numpy as np
 
@@ -18,10 +19,20 @@ class NotRenderedError(TypeError):
     """The kernels on the host are needed. The message completes "it cannot, because …"."""
 
 
-def allow(fw: Framework, n_terms: int, may_fail: bool = True) -> None:
-    if n_terms > fw.most_terms:
+def with_terms(fw: Framework, n_terms: int, function: Callable[..., Array], *args: Values) -> Array:
+    """``function(*args)``, which is elementwise and sums so many terms for each sample."""
+    if n_terms * prod(fw.xp.broadcast_shapes(*map(shape_of, args))) <= fw.most_terms:
+        return function(*args)
+    if (value := fw.in_batches(function, args, max(int(fw.most_terms // n_terms), 1))) is None:
         raise NotRenderedError(f"its sums and integrals would have more than {fw.most_terms} terms in all")
-    fw.has_gaps |= may_fail
+    return value
+
+
+def allow_gaps(fw: Framework) -> None:
+    """A check is to follow that gives NaN where it fails."""
+    if not fw.most_terms:
+        raise NotRenderedError("only the kernels have an answer for every sample")
+    fw.has_gaps = True
 
 
 def shape_of(x: Values) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from gibbs._model.support import Classes
 from gibbs._native.builtin import BadRow
 from gibbs._native.rows import LogitsCallback
 
+if TYPE_CHECKING:
+    from gibbs._backends.arrays import Framework
+
 # Central differences of the sixth order at this step are right to about 1e-12, and 1e-10 in the curvature.
 _STEP = 2.0**-7
 _OFFSETS = np.array([-3, -2, -1, 1, 2, 3]) * _STEP
@@ -31,7 +34,7 @@ def from_logits(fn: Callable[[Array], Array]) -> Loss:
     """The loss ℓ = fn(z)[y] on classes, with z = f / scale, so that p(y) = softmax(−fn(z))[y].
 
     ``fn`` couples the classes, so it is called from Python and differentiated by finite differences: six
-    calls for each class. A pickle refers to it by name.
+    calls for each class. On a device its NumPy calls become the framework's. A pickle refers to it by name.
 
     Parameters
     ----------
@@ -80,6 +83,7 @@ class _Energy(ClassEnergy):
     def __init__(self, fn: Callable[[Array], Array]) -> None:
         self._fn, self._is_checked = fn, False
         self.kernel = self.partition = LogitsCallback(self._fill, True)
+        self.on_device = self._on_device
 
     def on_probabilities(self, tolerance: float) -> Kernel:
         def fill(quantity: int, y: Array, f: Array, scale: Array, outputs: list[Array | None]) -> None:
@@ -101,6 +105,13 @@ class _Energy(ClassEnergy):
             if not self._is_checked and rows.size:
                 self._check_rows_apart(rows.shape[1])
         return np.where(z == -np.inf, z, -losses.reshape(z.shape))
+
+    def _on_device(self, fw: Framework, z: Array) -> Array:
+        from gibbs._algorithms.device.proxy import called
+
+        self.logits(np.zeros((1, int(z.shape[-1]))))  # for its checks of fn
+        losses = called(fw, self._fn, z.reshape(-1, z.shape[-1]))
+        return fw.xp.where(z == -np.inf, -np.inf, -losses.reshape(z.shape))
 
     def _check_rows_apart(self, n_classes: int) -> None:
         z = np.sin(np.arange(1.0, 1 + 3 * n_classes)).reshape(3, -1)
