@@ -156,3 +156,11 @@ def test_shapes_keep_their_names():
 def test_refusals(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize("combinator", [gibbs.ZeroInflated, gibbs.Hurdle])
+def test_kl_where_the_outcomes_end_at_a_shape(combinator):
+    q, y = combinator(gibbs.Binomial(6)).given(0.3), np.arange(7)
+    found = gibbs.kl_divergence(q, gibbs.Binomial().given(0.0, trials=[5, 6, 9]))
+    expected = [stats.entropy(np.exp(q.log_prob(y)), stats.binom.pmf(y, n, 0.5)) for n in (5, 6, 9)]
+    assert_allclose(found, expected - np.log(stats.binom.cdf(6, [5, 6, 9], 0.5)), rtol=1e-10)

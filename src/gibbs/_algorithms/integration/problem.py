@@ -58,7 +58,8 @@ class Problem:
         unsolved = [switch.kernel for switch in switches if switch.roots is None]
         self.switches = unsolved + [switch.kernel for switch in switches if switch.roots is not None]
         self.n_unsolved = len(unsolved)
-        self.overflows = family.energy.count_overflows
+        # An infinity that cannot be examined is taken for an overflow, unless the family states a wall.
+        self.overflows = (lambda *args: 0) if family.formulas.highest else family.energy.count_overflows
         self.marks_every_branch = self.bounds is not None and _marks_every_branch(family)
         # Asking for them takes the GIL once a block, which a smooth loss is spared.
         wanted = self.kind != "finite" and (family.energy.may_have_breakpoints or possible_atoms(family))
