@@ -125,6 +125,7 @@ def test_marginals_of_a_norm(k, rho, truth):
     p = gibbs.from_norm(lambda r, c: rho(r, c, k), c=4.0).given(f, scale=2.0).marginal(-1)
     assert_allclose(p.log_prob(f[:, -1] + 2 * u), truth.logpdf(u) - np.log(2), rtol=1e-8)
     assert_allclose(pickle.loads(pickle.dumps(p)).cdf(f[:, -1] + 2 * u), truth.cdf(u), rtol=1e-8)
+    assert b"gibbs._" not in pickle.dumps(p.loss)
 
 
 def test_the_marginal_of_a_kinked_norm():

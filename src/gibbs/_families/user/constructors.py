@@ -57,6 +57,10 @@ def from_residual(
     >>> round(float(np.exp(loss.given(0.0).log_partition())), 9)
     3.141592654
     """
+    if isinstance(fn, dict) and "marginal" in fn:
+        from gibbs._families.user.marginal import restored
+
+        return restored(fn)
     return keeping_labels(build(ResidualUserLoss, fn, support, breakpoints, bounds, shape), shape)
 
 

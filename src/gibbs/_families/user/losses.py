@@ -91,10 +91,8 @@ class UserLoss(Loss):
         options = "".join(f", {name}={text}" for name, text in parts.items() if text)
         return f"{self._constructor}({self._definition.text(names)}{options})"
 
-    def __reduce__(self) -> tuple[object, ...]:
-        # The public constructor reads this record in place of a function.
-        record = {
-            "format": FORMAT,
+    def _record(self) -> State:
+        return {
             **self._definition.stored(),
             "shape": super()._arguments(),
             "bounds": self._limited(),
@@ -102,6 +100,10 @@ class UserLoss(Loss):
             "support": self._support,
             **({"log_z": self._log_z.steps} if self._log_z else {}),
         }
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # The public constructor reads this record in place of a function.
+        record = {"format": FORMAT, **self._record()}
         return getattr(importlib.import_module("gibbs"), self._constructor), (record,)
 
     def __copy__(self) -> Self:

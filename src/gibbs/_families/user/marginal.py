@@ -11,13 +11,14 @@ import numpy as np
 from gibbs._algorithms.composition.members import applied
 from gibbs._base.arrays import Array, Values
 from gibbs._base.frames import Data
+from gibbs._base.storage import State, check_format
 from gibbs._distribution.distribution import Loss
 from gibbs._families.user.breakpoints import Breakpoints
 from gibbs._families.user.building import build
 from gibbs._families.user.calling import Caller
 from gibbs._families.user.losses import GeneralUserLoss, ResidualUserLoss, UserLoss
 from gibbs._families.user.untraced import Untraced
-from gibbs._model.loss import family_of
+from gibbs._model.loss import family_of, with_shape
 from gibbs._model.support import LINE
 
 # Where ρ is as high and steep as the first, its rounding spoils the integral, and Laplace's method is good to
@@ -26,7 +27,7 @@ _HIGH, _FAR = 1e7, 1e50
 
 
 @lru_cache(32)
-def coordinate_loss(loss: UserLoss, dimension: int) -> Loss:
+def coordinate_loss(loss: UserLoss, dimension: int) -> ResidualUserLoss:
     if family_of(loss).energy.formula is None:
         raise TypeError(f"marginal integrates fn at every point, so it needs one that compiles; got {loss!r}")
     coordinate, shape = _Coordinate(loss, dimension), loss.shape
@@ -34,7 +35,21 @@ def coordinate_loss(loss: UserLoss, dimension: int) -> Loss:
         return build(ResidualUserLoss, lambda u, **own: coordinate.rho(np.abs(u), own), None, (), None, shape)
     samples = np.array(np.broadcast_arrays([0.6, 0.3, 0.9], *(np.ravel(x)[0] for x in shape.values())), float)
     definition = Untraced(coordinate, True, Caller(coordinate, tuple(shape), samples))
-    return ResidualUserLoss(definition, shape, loss._limited(), Breakpoints(function=coordinate.kinks), LINE)
+    return _Marginal(definition, shape, loss._limited(), Breakpoints(function=coordinate.kinks), LINE)
+
+
+def restored(record: State) -> ResidualUserLoss:
+    check_format(record["format"], "loss")
+    return with_shape(coordinate_loss(*record["marginal"]), **record["shape"])
+
+
+class _Marginal(ResidualUserLoss):
+    """Its pickle holds the loss of the vector, since its function has no public name."""
+
+    def _record(self) -> State:
+        record = super()._record()
+        coordinate = record["function"]
+        return {"marginal": (coordinate.loss, coordinate.dimension), "shape": record["shape"]}
 
 
 class _Coordinate:
