@@ -18,7 +18,7 @@ from gibbs._model.loss import family_of
 from gibbs._model.support import Finite
 from gibbs._stats.fitting.objective.kinks import Kink, positions_in_y
 from gibbs._stats.fitting.objective.model import Model
-from gibbs._stats.fitting.objective.outcomes import masses_at_zero
+from gibbs._stats.fitting.objective.outcomes import Ranges, masses_at_zero
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.taylor import PREDICTION, Channel, Taylor
 from gibbs._stats.fitting.objective.terms import Inputs, scalar_terms
@@ -30,6 +30,8 @@ _MOST_OUTCOMES = 2000
 def sharp_kinks(problem: Problem, theta: Array) -> tuple[Kink, ...]:
     """The kinks that leave no observed information to speak of."""
     model = problem.model
+    if (ranges := Ranges.of(problem.sample)) and not ranges.exact.any():
+        return ()  # the probability of a range is smooth
     if (width := model.family.formulas.rounded_width) and model.mean.size:
         centre = (Kink(-1, True, False),)
         # Its quadratic part then holds hardly more rows than the fit has placed there.

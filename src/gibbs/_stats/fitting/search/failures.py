@@ -57,23 +57,31 @@ def scale_diverges(problem: Problem) -> NoReturn:
 
 
 def check_lone_rows(problem: Problem) -> None:
-    """The predictions can pass through any one row, so a scale that is that row's alone runs to 0."""
+    """The predictions can pass through any one row, so a width that is that row's alone runs to 0."""
     model = problem.model
-    if isinstance(model.scale, Linear) and model.mean.size:
-        inverse = linalg.inv(problem.rows.sum(functools.partial(_gram, model.scale)))
-        if rows := problem.rows.sum(functools.partial(_lone_rows, model, inverse)):
-            raise _no_maximum(
-                f"the scale runs to 0, because scale_X gives row {rows[0]} a scale of its own, and the "
-                "model can fit one row exactly; pool that row with others"
-            )
+    for p in [model.scale, *_width_shapes(model)]:
+        if isinstance(p, Linear) and model.mean.size:
+            inverse = linalg.inv(problem.rows.sum(functools.partial(_gram, p)))
+            if rows := problem.rows.sum(functools.partial(_lone_rows, model, p, inverse)):
+                what, argument = ("scale", "scale_X") if p is model.scale else ("spread", "shape_X")
+                raise _no_maximum(
+                    f"the {what} runs to 0, because {argument} gives row {rows[0]} a {p.name} of its own, "
+                    "and the model can fit one row exactly; pool that row with others"
+                )
 
 
-def _gram(scale: Predictor, block: Block) -> Array:
-    return scale.design.products(block.scale_X, np.ones(len(block)), [])[0]
+def _width_shapes(model: Model) -> list[Predictor]:
+    """Those that set the width of a density."""
+    shapes = [] if model.family.support.is_discrete else model.shapes
+    return [p for p in shapes if p.parameter.learned and p.name not in masses_at_zero(model.loss)]
 
 
-def _lone_rows(model: Model, inverse: Array, block: Block) -> list[int]:
-    columns = model.scale.design.dense(block.scale_X, len(block))
+def _gram(p: Predictor, block: Block) -> Array:
+    return p.design.products(block.get(p.matrix), np.ones(len(block)), [])[0]
+
+
+def _lone_rows(model: Model, p: Predictor, inverse: Array, block: Block) -> list[int]:
+    columns = p.design.dense(block.get(p.matrix), len(block))
     lone = np.flatnonzero(np.einsum("ij,ij->i", columns @ inverse, columns) > 1 - 1e-9)
     return [int(block.numbers()[i]) for i in lone if model.mean.design.intercept or block["X"][i].any()][:1]
 
@@ -124,6 +132,7 @@ def check_outcome(problem: Problem, outcome: Outcome, kinked: bool) -> None:
         isinstance(model.mean, Linear) and not (problem.is_plain or kinked)
     )
     levels_off = is_bounded and outcome.shortfall < 1e-6 * problem.total
+    _check_widths(problem, theta)
     if status is Status.DRIFT or levels_off:
         _check_noise_models(problem, outcome, kinked)
     if not problem.ridge and (certain or levels_off):
@@ -174,14 +183,27 @@ def _unopposed_move(problem: Problem, theta: Array) -> Array | None:
 def _check_shapes(problem: Problem, outcome: Outcome) -> None:
     """A shape that sets the width of a density can close it on the rows, as a scale can."""
     point, model = outcome.point, problem.model
-    for p in model.bounded if not model.family.support.is_discrete else ():
+    for p in model.bounded:
         is_at_limit = p.name in model.pinned or not p.limits[0] < point.theta[p.first] < p.limits[1]
-        if p.parameter.learned and is_at_limit and p.name not in masses_at_zero(model.loss):
+        if is_at_limit and p in _width_shapes(model):
             slope = problem.with_model(pinned={}).evaluate(point.theta, 1).gradient[p.first]
             if abs(slope) > 0.01 * problem.total:
                 raise _no_maximum(
                     f"{p.name} runs to {p.parameter.link[bool(slope > 0)]:g}, as the predictions equal y; "
                     "fit the noise on held-out rows, or leave it out of learn="
+                )
+
+
+def _check_widths(problem: Problem, theta: Array) -> None:
+    """A search stalls where a linear model of such a shape closes the density on some rows."""
+    for p in _width_shapes(problem.model):
+        if isinstance(p, Linear):
+            values = np.reshape(p.predict(theta, problem.sample), (len(problem.sample), -1))
+            if (gaps := np.abs(values - np.median(values, axis=0)).max(axis=1)).max() > np.log(1e10):
+                raise _no_maximum(
+                    f"{p.name} runs to an end of its range, because the model interpolates the data where "
+                    f"shape_X lets it differ (as in row {problem.sample.numbers()[gaps.argmax()]}); "
+                    "give shape_X fewer columns"
                 )
 
 

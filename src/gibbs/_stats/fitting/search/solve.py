@@ -10,10 +10,12 @@ import numpy as np
 from gibbs._base.arrays import Array
 from gibbs._base.errors import IntegrationError, NoMaximumError
 from gibbs._base.progress import Progress
+from gibbs._stats.fitting.objective.predictors import Linear
 from gibbs._stats.fitting.objective.problem import Problem
 
 from .failures import check_lone_rows
 from .flat_top import has_flat_top
+from .hops import higher_hop
 from .local_search import Search, Solution
 from .newton import LARGE, Status, attempt
 from .start import starting_points
@@ -22,8 +24,31 @@ from .start import starting_points
 def estimate(problem: Problem, report: Progress | None = None, w0: Array | None = None) -> Solution:
     """Find the maximum with no earlier estimate to start from."""
     check_lone_rows(problem)
+    try:
+        found = _from_start(problem, report, w0)
+    except (NoMaximumError, IntegrationError):
+        if other := _from_other_guesses(problem, report):
+            return other
+        raise
+    other = _from_other_guesses(problem, report) if found.outcome.status is Status.FLAT else None
+    return other if other and other.outcome.point.value > found.outcome.point.value else found
+
+
+def _from_other_guesses(problem: Problem, report: Progress | None) -> Solution | None:
+    """Under shapes that are far off, the likeliest guess at f may lie where the likelihood is level."""
+    model = problem.model
+    is_guessed = isinstance(model.mean, Linear) and model.core.predicts_y and not model.core.has_scale
+    for rank in (1, 2, 3) if is_guessed and 0 < model.mean.size < model.size else ():
+        with contextlib.suppress(ValueError, IntegrationError):
+            found = _from_start(problem, report, None, rank)
+            if found.outcome.status is Status.MAXIMUM:
+                return found
+    return None
+
+
+def _from_start(problem: Problem, report: Progress | None, w0: Array | None, rank: int = 0) -> Solution:
     with np.errstate(all="ignore"):
-        starts, spread = starting_points(problem.on_sample(problem.sample), w0)
+        starts, spread = starting_points(problem.on_sample(problem.sample), w0, rank)
     problem, error = dataclasses.replace(problem, spread=spread), math.inf
     if w0 is not None:
         first = Search(problem, report).from_afar(starts[0], relative=False)
@@ -33,6 +58,12 @@ def estimate(problem: Problem, report: Progress | None = None, w0: Array | None 
     if problem.count > 2 * len(problem.sample) and not has_flat_top(problem):
         starts, error = _from_subsamples(problem, starts)
     solution = _best_of(lambda start: Search(problem, report).run(start, error), starts)
+    while solution.outcome.converged and (higher := higher_hop(solution)) is not None:
+        starts = [restart(problem, higher)]
+        found = _best_of(lambda start: Search(problem, report).run(start, 1e-3), starts, solution)
+        if found is solution:
+            break
+        solution = found
     outcome = solution.outcome
     # The last step was taken without an evaluation.
     is_stale = problem.count <= LARGE and (np.abs(outcome.step) > 1e-12 * problem.units(solution.theta)).any()

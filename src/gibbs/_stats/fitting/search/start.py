@@ -19,8 +19,11 @@ from .newton import attempt
 RANKING_ROWS = 48
 
 
-def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Array], Array]:
-    """One start, or several if the likelihood may have several maxima; and a typical change of f."""
+def starting_points(problem: Problem, w0: Array | None = None, rank: int = 0) -> tuple[list[Array], Array]:
+    """One start, or several if the likelihood may have several maxima; and a typical change of f.
+
+    Where the meaning of f is guessed, a ``rank`` above 0 takes a less likely guess.
+    """
     (problem, y, zeros), model, family = _informative(problem), problem.model, problem.model.core
     theta, spread = np.zeros(model.size), np.ones(model.width or 1)
     for p in model.noise:
@@ -34,7 +37,7 @@ def starting_points(problem: Problem, w0: Array | None = None) -> tuple[list[Arr
         theta[p.intercepts] = p.parameter.link(min(zeros, 0.99))
     means = [theta[:0] if w0 is None else w0]
     if isinstance(model.mean, Linear):
-        means = _linear_starts(problem, theta, y)
+        means = _linear_starts(problem, theta, y, rank)
     if problem.ridge and model.size > model.mean.size:
         # With wide noise a penalty outweighs the data, so there may be a second maximum near zero slopes.
         means.insert(0, np.zeros(model.mean.size))
@@ -96,7 +99,7 @@ def possible_point(problem: Problem, theta: Array, region: Region) -> Point | No
     return None
 
 
-def _linear_starts(problem: Problem, theta: Array, y: Array) -> list[Array]:
+def _linear_starts(problem: Problem, theta: Array, y: Array, rank: int) -> list[Array]:
     model, block, family = problem.model, problem.sample, problem.model.core
     if not model.mean.size or (block.f is None and family.has_logits) or family.has_classes:
         return [np.zeros(model.mean.size)]
@@ -119,7 +122,7 @@ def _linear_starts(problem: Problem, theta: Array, y: Array) -> list[Array]:
         if len(means) < 2:
             return means or [np.zeros(model.mean.size)]
         thetas = [np.concatenate([mean, theta[len(mean) :]]) for mean in means]
-        return [_likeliest(problem, thetas, y)[: model.mean.size]]
+        return [_likeliest(problem, thetas, y, rank)[: model.mean.size]]
     y = y - offset
     plain, is_convex = _least_squares(problem, y, weights), model.is_convex
     if family.is_quadratic:
@@ -133,13 +136,13 @@ def _linear_starts(problem: Problem, theta: Array, y: Array) -> list[Array]:
     return [robust] if is_convex else [robust, plain]
 
 
-def _likeliest(problem: Problem, thetas: list[Array], y: Array) -> Array:
+def _likeliest(problem: Problem, thetas: list[Array], y: Array, rank: int) -> Array:
     """Of those under which every row is possible. A few rows rank them, as a row may cost an integral."""
     ranks = np.linspace(0, len(y) - 1, min(len(y), RANKING_ROWS)).round().astype(int)
     few = problem.on_sample(problem.sample.take(np.argsort(y[:, 0])[ranks]))
     points = [attempt(few, theta, 0) for theta in thetas]
     ranked = sorted(filter(None, points), key=lambda point: -point.value)
-    return next((point.theta for point in ranked if attempt(problem, point.theta, 0)), thetas[0])
+    return next((point.theta for point in ranked[rank:] if attempt(problem, point.theta, 0)), thetas[0])
 
 
 def _least_squares(problem: Problem, y: Array, weights: Array) -> Array:
