@@ -253,6 +253,7 @@ def test_cross_validations_of_y_and_of_its_log_need_the_jacobian():
         (gibbs.Tweedie(), 0.0),
         (gibbs.Hurdle(gibbs.Gamma(), 0.05), 1.0),
         (gibbs.Beta(20.0), -1.0),
+        (gibbs.Binomial(), -1.0),
     ],
     ids=repr,
 )
@@ -269,6 +270,10 @@ def test_a_link_that_happens_to_match_the_mean_of_y_is_accepted():
     inflated = gibbs.ZeroInflated(gibbs.Poisson(), 1 - 1 / np.e).given(f).sample(rng=0)
     found = gibbs.fit_noise(gibbs.ZeroInflated(gibbs.Poisson()), inflated, f).loss.zero
     assert found == pytest.approx(1 - 1 / np.e, abs=0.06)
+    low = np.linspace(0.05, 0.15, 4000)
+    rare = gibbs.ZeroInflated(gibbs.Poisson(), 0.91).given(low).sample(rng=0)
+    found = gibbs.fit_noise(gibbs.ZeroInflated(gibbs.Poisson()), rare, low).loss.zero
+    assert found == pytest.approx(0.91, abs=0.02)
     times = gibbs.Weibull().given(3 * f).sample(rng=0)
     seen = gibbs.Censored(np.minimum(times, 3), np.where(times < 3, times, np.inf))
     assert gibbs.fit_noise(gibbs.Weibull(), seen, 3 * f).scale == pytest.approx(1, abs=0.2)

@@ -391,3 +391,11 @@ fit.predict({})
     done = subprocess.run([sys.executable, "-c", script], input=saved, capture_output=True)
     assert b"C(g, Sum)[S.a]" in done.stdout
     assert b'pip install "formulaic>=' in done.stderr.splitlines()[-1]
+
+
+def test_levels_that_are_numbers_have_their_order():
+    x = np.linspace(-1, 1, 200)
+    codes = gibbs.Ordinal([-1.0, 1.0]).given(x).sample(rng=0)
+    fit = gibbs.fit(gibbs.Ordinal([0, 1]), "C(stars) ~ x", data={"stars": 2 * codes + 1, "x": x})
+    assert fit.classes == [1, 3, 5]
+    np.testing.assert_allclose(fit.params, gibbs.fit(gibbs.Ordinal([0, 1]), x, codes).params)

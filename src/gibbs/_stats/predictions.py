@@ -113,14 +113,16 @@ def refuse_probabilities(family: Family, y: Array, f: Array) -> None:
 def refuse_means(family: Family, y: Array, f: Array) -> None:
     """Most models predict the mean of y, which passes for its log or logit and gives far too much noise."""
     link = family.f.link
-    if not (link == LOG or (link == LOGIT and not family.support.is_discrete)) or y.shape != f.shape:
+    if link not in (LOG, LOGIT) or family.bins or family.has_logits or y.shape != f.shape:
         return
-    if not (f.size and link.low < f.min() < f.max() < link.high):
+    if not (f.size and link.low < f.min() < f.max() < link.high and y.max() <= link.high):
         return
     with np.errstate(over="ignore"):
         centres = np.asarray(link.inverse(f)[0])
-    # Extra zeros lower the mean of y, but not that of its other values.
+    # Extra zeros lower the mean of y, but its other values are then no lower than the link says.
     kept = y != 0 if family.combination else np.ones(y.shape, bool)
+    if family.combination and y[kept].sum() >= centres[kept].sum():
+        return
     if _predicts_far_better(y, f, centres) and _misses(y[kept], centres[kept]):
         name, function = ("log", "np.log") if link == LOG else ("logit", "scipy.special.logit")
         raise ValueError(
@@ -141,7 +143,7 @@ def _predicts_far_better(y: Array, one: Array, other: Array) -> bool:
     with np.errstate(over="ignore", invalid="ignore"):
         mean, chance = y.mean(dtype=np.float64), 3 * _stderr(y)
         near, far = (abs(x.mean(dtype=np.float64) - mean) for x in (one, other))
-    return bool(near < mean / 3 + chance and far > 5 * near)
+    return bool(near - chance < min(mean / 3, far / 5))
 
 
 def _misses(y: Array, means: Array) -> bool:

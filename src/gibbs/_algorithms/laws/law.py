@@ -55,7 +55,7 @@ class Law:
         if self.batch.event_ndim:
             raise TypeError(
                 f"{name} has no meaning with event_ndim={self.batch.event_ndim}: outcomes are then vectors, "
-                "which have no order. Use event_ndim=0 to get it for each coordinate"
+                "which have no order. Use .marginal(j), or event_ndim=0, for each coordinate"
             )
 
     def sample(self, size: tuple[int, ...], generator: np.random.Generator) -> Array:

@@ -144,6 +144,9 @@ def _check_classes(name: str, levels: list[Level], is_ordered: bool, loss: Loss)
             f"{name} holds the {len(levels)} categories {listed(levels)}, but this loss is not one of "
             "so many classes or levels; convert it to numbers, or use another loss"
         )
+    is_ordered |= all(isinstance(level, int | float) for level in levels) and bool(
+        np.all(np.diff(levels) > 0)
+    )
     if len(levels) > 2 and not is_ordered:
         raise TypeError(
             f"this loss needs the order of the categories of {name}: write C({name}, levels={levels}) with "
