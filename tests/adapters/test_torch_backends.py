@@ -252,6 +252,14 @@ def test_a_function_of_the_logits(fn):
     soft = tensor([[[0.5, 0.5, 0], [0.2, 0.2, 0.6]]] * 2)
     for y in torch.tensor([[0, 2], [1, 1]]), soft:
         assert_agree(gibbs.from_logits(fn), y, given, on_host=fn is through_a_view)
+        expected = expansion(
+            lambda y=y, **given: -log_prob(gibbs.from_logits(fn), y, **given).mean(), given, 1
+        )
+        for backend in "kernels", "torch":
+            criterion = NLLLoss(gibbs.from_logits(fn), class_axis=-1, backend=backend)
+            assert_close(
+                expansion(lambda f, scale, c=criterion, y=y: c(f, y, scale=scale), given, 1), expected
+            )
     if fn is not through_a_view:
         function = partial(log_prob, gibbs.from_logits(fn), torch.tensor([0, 2]))
         assert torch.autograd.gradgradcheck(function, [torch.randn(2, 3).double().requires_grad_()])

@@ -159,8 +159,10 @@ class Call(NamedTuple):
         return results if wanted else (results,), sign
 
     def _in_kernel_terms(self) -> tuple[int, float]:
-        # For classes the energy is the negated log-probability, which saves a pass over a large gradient.
-        if self.quantity == "energy" or (self.quantity == "nll" and family_of(self.loss).has_classes):
+        family = family_of(self.loss)
+        # A softmax of f has no log Z, so its energy saves a pass over a large gradient.
+        is_normalised = family.has_classes and not family.formulas.class_logits
+        if self.quantity == "energy" or (self.quantity == "nll" and is_normalised):
             return ENERGY, 1.0
         return LOG_PROB, -1.0 if self.quantity == "nll" else 1.0
 
