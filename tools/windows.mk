@@ -9,7 +9,8 @@ CCACHE := $(shell command -v ccache)
 WIN_TAG = $(subst .,,$(PYTHON_VERSION))
 # Wine's own C library lacks functions that NumPy needs, so Microsoft's is preferred.
 WINE := env -u PYTHONPATH WINEPREFIX=$(WIN)/wine WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n,b;mscoree,mshtml=' wine
-ON_WINDOWS := $(WINE) $(WIN)/python/python.exe
+# Under Wine, Python does not start if its output goes straight to a file.
+ON_WINDOWS := bash -o pipefail -c '"$$@" 2>&1 | cat' - $(WINE) $(WIN)/python/python.exe
 WINDOWS_TESTS ?= tests/test_properties.py tests/core tests/quadrature tests/fitting tests/hardening/test_saved_objects.py
 
 $(WIN)/has-gcc:

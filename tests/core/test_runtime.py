@@ -119,6 +119,7 @@ def v1(folder, quota):
     return {f"{folder}/cpu.cfs_quota_us": str(quota), f"{folder}/cpu.cfs_period_us": "100000"}
 
 
+@on_linux
 @pytest.mark.parametrize(
     ("cgroup", "mount", "files", "expected"),
     [
