@@ -10,8 +10,8 @@
 #define GIBBS_EXPORTED __attribute__((visibility("default")))
 #endif
 
-/* The least work that repays a thread. OpenMP's spin between calls, except on Windows; others must be woken. */
-#if defined(_OPENMP) && !defined(_WIN32)
+/* The least work that repays a thread. Threads spin between calls, but on Windows they must be woken. */
+#ifndef _WIN32
 #define GIBBS_THREAD_NANOSECONDS 10000
 #else
 #define GIBBS_THREAD_NANOSECONDS 50000

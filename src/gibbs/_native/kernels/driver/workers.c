@@ -1,4 +1,4 @@
-/* The threads of a build without OpenMP. They sleep between calls, and all callers share them. */
+/* The threads of a build without OpenMP. All callers share them. */
 #include "team.h"
 
 #ifndef _OPENMP
@@ -7,6 +7,8 @@
 
 /* As much as a main thread has. macOS would give 512 KiB. */
 enum { STACK_BYTES = 8 << 20 };
+/* About twice what it takes to wake a thread. */
+static const double SPIN_SECONDS = 2e-4;
 
 typedef struct {
     gibbs_team *team;
@@ -18,28 +20,48 @@ typedef struct {
     pthread_cond_t offered, finished;
     offer *latest;
     int n_workers;
+    _Atomic unsigned n_events;
 } workers;
 
-#define NO_WORKERS {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0}
+#define NO_WORKERS \
+    {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0, 0}
 static workers shared = NO_WORKERS;
 
-/* The lock is held before and after. */
+/* Takes the lock once an event has come, or the time to spin is over. */
+static void lock_after_spinning(unsigned n_seen) {
+    for (const double end = gibbs_seconds() + SPIN_SECONDS; gibbs_seconds() < end;)
+        if (shared.n_events != n_seen && !pthread_mutex_trylock(&shared.lock)) return;
+    pthread_mutex_lock(&shared.lock);
+}
+
+static void lock(void) { lock_after_spinning(shared.n_events - 1); }
+
+/* For these two, the lock is held before and after. */
+static void wait_for(pthread_cond_t *event) {
+    const unsigned n_seen = shared.n_events;
+    pthread_mutex_unlock(&shared.lock);
+    lock_after_spinning(n_seen);
+    if (shared.n_events == n_seen) pthread_cond_wait(event, &shared.lock);
+}
+
 static void run_next_share(offer *from) {
     const int thread = from->n_taken++;
     from->n_running++;
     pthread_mutex_unlock(&shared.lock);
     gibbs_run_share(from->team, thread, from->size);
-    pthread_mutex_lock(&shared.lock);
-    if (--from->n_running == 0) pthread_cond_broadcast(&shared.finished);
+    lock();
+    if (--from->n_running) return;
+    shared.n_events++;
+    pthread_cond_broadcast(&shared.finished);
 }
 
 static void *serve(void *unused) {
-    pthread_mutex_lock(&shared.lock);
+    lock();
     for (;;) {
         if (shared.latest && shared.latest->n_taken < shared.latest->size)
             run_next_share(shared.latest);
         else
-            pthread_cond_wait(&shared.offered, &shared.lock);
+            wait_for(&shared.offered);
     }
     return unused;
 }
@@ -58,13 +80,14 @@ static int start_worker(void) {
 /* The caller takes share 0, and then any that is left, so it never waits for a worker to wake or come free. */
 void gibbs_run_team(gibbs_team *team, int size) {
     offer own = {team, size, 0, 0};
-    pthread_mutex_lock(&shared.lock);
+    lock();
     while (shared.n_workers < size - 1 && start_worker()) shared.n_workers++;
     shared.latest = &own;
+    shared.n_events++;
     for (int k = 1; k < size; k++) pthread_cond_signal(&shared.offered);
     while (own.n_taken < size) run_next_share(&own);
     if (shared.latest == &own) shared.latest = NULL;
-    while (own.n_running) pthread_cond_wait(&shared.finished, &shared.lock);
+    while (own.n_running) wait_for(&shared.finished);
     pthread_mutex_unlock(&shared.lock);
 }
 
