@@ -84,7 +84,7 @@ def test_classes_and_counts_are_their_own(library):
     if is_light:
         theirs = train(library, "poisson", y, start=start, poisson_max_delta_step=1e-12)
     else:
-        theirs = train(library, "count:poisson", y, start=start, max_delta_step=0)
+        theirs = train(library, "count:poisson", y, start=start, max_delta_step=0, base_score=1)
     np.testing.assert_allclose(train(library, objective(gibbs.Poisson()), y, start=start), theirs, atol=1e-5)
 
 
