@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -87,7 +87,11 @@ class Graph:
         if op == "where":
             if args[0].is_constant or args[1] is args[2]:
                 return args[1] if args[0].value else args[2]
-        elif all(x.op == "constant" for x in args) and isinstance(ufunc := getattr(np, op, None), np.ufunc):
+        elif (
+            args[0].op == "constant" == args[-1].op
+            and isinstance(ufunc := getattr(np, op, None), np.ufunc)
+            and all(x.is_constant for x in args)
+        ):
             with np.errstate(all="ignore"):
                 return self.constant(ufunc(*(x.value for x in args)))
         elif simpler := self._simplified(op, args[0], args[-1]):
@@ -136,17 +140,22 @@ def ancestry(roots: Iterable[Node], operands: Callable[[Node], Sequence[Node]] |
     """The roots and all that they are made of, depth first, each after its operands."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
+    path: list[tuple[Node, Iterator[Node]]] = []
+    rest = iter(roots)
+    while True:
+        for node in rest:
+            if node not in seen:
+                seen.add(node)
+                if args := operands(node) if operands else node.args:
+                    path.append((node, rest))
+                    rest = iter(args)
+                    break
+                order.append(node)
+        else:
+            if not path:
+                return order
+            node, rest = path.pop()
             order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            for arg in reversed(operands(node) if operands else node.args):
-                stack.append((arg, False))
-    return order
 
 
 def rewritten(roots: Sequence[Node], rule: Callable[..., Node]) -> list[Node]:
