@@ -63,6 +63,7 @@ def polynomials(bits: int) -> str:
     # Each has its number of terms in double and in float.
     fits = {
         "EXP_REMAINDER": (exp_remainder, [-half_octave, half_octave], 11, 5),
+        "SHORT_EXP_REMAINDER": (exp_remainder, [-half_octave, half_octave], 10, 5),
         "EXP_STEP_REMAINDER": (exp_remainder, [-half_step, half_step], 5, 2),
         "EXPM1_STEP_REMAINDER": (exp_remainder, [-half_step, half_step], 6, 3),
         "EXP2_SLOPE": (exp2_slope, [0, 1], 0, 5),

@@ -19,7 +19,10 @@ def fast_traps(
     graph: Graph, value: Node, results: Sequence[Node], arguments: Sequence[Node], moving: Sequence[Node]
 ) -> list[Node]:
     """For a NaN argument, an overflow, a result that is not finite, or a tied branch among the ``moving``."""
-    traps = [graph.node("trap_nan" if x.is_invariant else "trap_finite", x) for x in arguments]
+    seen = set(ancestry(results, _revealed_by))
+    traps = [
+        graph.node("trap_nan" if x.is_invariant else "trap_finite", x) for x in arguments if x not in seen
+    ]
     traps += [graph.node("trap_finite", x) for x in results]
     traps += [graph.node("trap_infinite", x) for x in _hidden_overflows(value, arguments)]
     traps += [graph.node("trap_tiny", x) for x in _hidden_underflows(value)]
@@ -43,13 +46,14 @@ def careful_trap(
     return graph.node("trap_finite", graph("where", is_settled, 0, total))
 
 
+def _revealed_by(node: Node) -> Sequence[Node]:
+    """The operands that are finite if the node is."""
+    return node.args if node.op in _REVEALING else node.args[:1] if node.op == "divide" else ()
+
+
 def _hidden_overflows(value: Node, arguments: Sequence[Node]) -> list[Node]:
     """The nodes whose overflow could leave the value finite and wrong, as in ``u / np.sqrt(1 + u * u)``."""
-
-    def revealed_by(node: Node) -> Sequence[Node]:
-        return node.args if node.op in _REVEALING else node.args[:1] if node.op == "divide" else ()
-
-    seen = {*ancestry([value], revealed_by), *arguments}
+    seen = {*ancestry([value], _revealed_by), *arguments}
     nodes = ancestry([value], lambda node: () if node in arguments else node.args)
     shrunk = [node.args[_SHRINKING[node.op]] for node in nodes if node.op in _SHRINKING]
     # Two infinities compare as equal.

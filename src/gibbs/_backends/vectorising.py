@@ -232,7 +232,7 @@ def _specialised(graph: Graph, results: Sequence[Node], ranges: Mapping[int, Ran
         elif op == "expm1" and high <= 0:
             op = "expm1_in_range(vmax(splat(-50), {0}))"
         elif op == "log1p" and low > -1 and high <= 1:
-            op = "vlog1p_in_range({0})"
+            op = "finish_log(start_log1p_to_one({0}))" if low >= 0 else "finish_log(start_log1p({0}))"
         elif op in _COMPLETE and (node in hidden or (node.is_invariant and op.startswith("exp"))):
             op = _COMPLETE[op] + "({0})"
         elif op == "log1p" and low >= 0:
@@ -254,7 +254,7 @@ def _specialised(graph: Graph, results: Sequence[Node], ranges: Mapping[int, Ran
 
 def _log1p_without_overflow(graph: Graph, x: Node) -> Node:
     """Every integral goes out to where the square in log1p(c u²) overflows, so that is no rare case."""
-    usual = graph.node("log1p_of_nonnegative({0})", x)
+    usual = graph.node("finish_log(start_log1p_of_nonnegative({0}))", x)
     square, *factor = sorted(x.args, key=lambda arg: arg.is_invariant) if x.op == "multiply" else [x]
     if square.op != "square" or x.is_invariant or not all(arg.is_invariant for arg in factor):
         return usual

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from enum import Flag, auto
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from gibbs._expr import bounds, lowering
@@ -199,10 +199,10 @@ OPERATIONS: dict[str, Operation] = {
                   traits=_T.POSITIVE, cost=1),
     "expm1": _numpy(1, derivative=_slope_is("exp"), c="expm1_or_nan({0})", inverse="log1p", traits=_FLOAT32,
                     cost=1),
-    "log": _numpy(1, derivative=_over(lambda m, x: x), c="log_or_nan({0})", inverse="exp", shrinks=0,
-                  traits=_T.REVEALS, cost=1),
-    "log1p": _numpy(1, derivative=_over(lambda m, x: x + 1), c="log1p_or_nan({0})", inverse="expm1",
-                    shrinks=0, traits=_FLOAT32 | _T.REVEALS, cost=1),
+    "log": _numpy(1, derivative=_over(lambda m, x: x), c="finish_log(start_log_or_nan({0}))", inverse="exp",
+                  shrinks=0, traits=_T.REVEALS, cost=1),
+    "log1p": _numpy(1, derivative=_over(lambda m, x: x + 1), c="finish_log(start_log1p_or_nan({0}))",
+                    inverse="expm1", shrinks=0, traits=_FLOAT32 | _T.REVEALS, cost=1),
     "xlogy": _scipy(2, derivative=partial(_xlog_rule, "log"), lowering=partial(lowering.xlog, "log"),
                     shrinks=1, cost=1, bound=lambda g, a, b: a * g("log", b)),
     "xlog1py": _scipy(2, derivative=partial(_xlog_rule, "log1p"), lowering=partial(lowering.xlog, "log1p"),
@@ -295,6 +295,7 @@ OPERATIONS: dict[str, Operation] = {
 # fmt: on
 
 
+@cache
 def having(traits: Trait) -> frozenset[str]:
     """The operations with any of these traits."""
     return frozenset(name for name, row in OPERATIONS.items() if row.traits & traits)

@@ -130,8 +130,16 @@ INLINE mask is_nan(vec x) { return ne(x, x); }
 INLINE mask mask_and(mask a, mask b) { return a & b; }
 INLINE mask mask_or(mask a, mask b) { return a | b; }
 INLINE mask mask_not(mask a) { return (mask)~a; }
+#ifdef HAS_MASK_REGISTERS
 INLINE vec keep(mask m, vec x) { return choose(m, x, splat(0)); }
 INLINE vec drop(mask m, vec x) { return choose(m, splat(0), x); }
+INLINE vec nan_unless(mask m, vec x) { return choose(m, x, splat(NAN)); }
+#else
+/* A blend would take a turn from the multipliers. */
+INLINE vec keep(mask m, vec x) { return (vec)(m & (bits)x); }
+INLINE vec drop(mask m, vec x) { return (vec)(~m & (bits)x); }
+INLINE vec nan_unless(mask m, vec x) { return (vec)((bits)x | (bits)drop(m, splat(NAN))); }
+#endif
 
 #define SIGN_BIT ((real_bits)1 << (GIBBS_BITS - 1))
 INLINE vec vabs(vec x) { return (vec)((bits)x & ~SIGN_BIT); }

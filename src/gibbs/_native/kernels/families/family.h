@@ -7,7 +7,7 @@
 #include "dispatch.h"
 
 /* Outputs are numbered: the value, the slope in each argument, then the second derivatives by gibbs_pair. */
-enum { GIBBS_MOST_OUTPUTS = 64, GIBBS_MOST_HOISTED = 160, GIBBS_MOST_LOOPS = 8 };
+enum { GIBBS_MOST_OUTPUTS = 64, GIBBS_MOST_HOISTED = 160, GIBBS_MOST_LOOPS = 11 };
 /* The argument that is 0 for the energy and 1 for the other quantities. */
 enum { GIBBS_IS_NORMALISED = GIBBS_MAX_ARGS - 1 };
 

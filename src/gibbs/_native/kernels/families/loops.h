@@ -19,7 +19,13 @@ enum { STRIP = 32, PREFETCH_AHEAD = 2048 / sizeof(real) };
 #define EACH_STRIP for (int64_t start = 0, end = 0; next_strip(&start, &end, n, GROUP * LANES);)
 #define EACH_GROUP _Pragma("GCC unroll 1") for (int64_t i = start; i < end; i += GROUP * LANES)
 #define AT(buffer) (buffer + i + j * LANES)
-#define KEPT(buffer) (buffer + (i - start) + j * LANES)
+#define KEPT(buffer) buffer[(uint64_t)(i - start) / LANES + j]
+/* Ends a pass, unless tables keep exp and log short. */
+#if USES_TABLES
+#define PAUSE
+#else
+#define PAUSE } EACH_GROUP {
+#endif
 #define PREFETCH(buffer) \
     EACH if (j * GIBBS_VECTOR_BYTES % 64 == 0) __builtin_prefetch(AT(buffer) + PREFETCH_AHEAD)
 #define STORE(buffer, x)               \
@@ -39,17 +45,20 @@ INLINE bool next_strip(int64_t *start, int64_t *end, int64_t n, int group) {
     return true;
 }
 
-INLINE vec nan_unless(mask m, vec x) { return choose(m, x, splat(NAN)); }
-
 /* The product or quotient x of a and b, unless it has underflowed or overflowed. */
 INLINE vec nan_unless_in_range(vec x, vec a, vec b) {
     const mask is_exact = mask_or(mask_or(is_zero(a), is_zero(b)), mask_or(is_infinite(a), is_infinite(b)));
     return nan_unless(mask_or(is_exact, mask_not(mask_or(is_tiny(x), is_infinite(x)))), x);
 }
 
-INLINE vec log_or_nan(vec x) { return nan_unless(is_in_log_range(x), log_in_range(x)); }
-INLINE vec log1p_of_nonnegative(vec x) { return nan_unless(le(x, splat(LOG_CEILING)), vlog1p_in_range(x)); }
-INLINE vec log1p_or_nan(vec x) { return nan_unless(gt(x, splat(-1)), log1p_of_nonnegative(x)); }
+INLINE log_halfway only_where(mask m, log_halfway part) { return part.k = nan_unless(m, part.k), part; }
+INLINE log_halfway start_log_or_nan(vec x) { return only_where(is_in_log_range(x), start_log(x, splat(0))); }
+INLINE log_halfway start_log1p_of_nonnegative(vec x) {
+    return only_where(le(x, splat(LOG_CEILING)), start_log1p(x));
+}
+INLINE log_halfway start_log1p_or_nan(vec x) {
+    return only_where(gt(x, splat(-1)), start_log1p_of_nonnegative(x));
+}
 
 /* exp(x) - less. Calls with one x share all but their last step. */
 INLINE vec exp_less_or_nan(vec x, real less) {

@@ -69,7 +69,7 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
         v14[j] = choose(ne(v0, splat(0)), v13, splat(0.0));
         v15[j] = choose(is_nan(v2), v2, v14[j]);
         v16[j] = ne(v2, splat(2.0));
-        v17[j] = log_or_nan(v11[j]);
+        v17[j] = finish_log(start_log_or_nan(v11[j]));
     }
     EACH hoisted[0] = v1[j][0];
     EACH hoisted[2] = v10[j][0];
@@ -78,7 +78,7 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
     EACH hoisted[9] = truth(v8[j])[0];
     EACH hoisted[10] = truth(v16[j])[0];
     EACH hoisted[11] = v17[j][0];
-    EACH hoisted[13] = v7[j][0];
+    EACH hoisted[16] = v7[j][0];
     EACH hoisted[38] = v14[j][0];
     EACH if (any_lane(v8[j])) {
         v18[j] = v7[j] * splat(0.5);
@@ -92,8 +92,8 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
         v21[j] = vfma(v5[j], splat(0), splat(1.0)) / v5[j];
         v22[j] = v6[j] * splat(0.5);
     }
-    EACH hoisted[12] = v21[j][0];
-    EACH hoisted[14] = v22[j][0];
+    EACH hoisted[15] = v21[j][0];
+    EACH hoisted[17] = v22[j][0];
     if (wanted & 0x7fee) {
         EACH {
             v23[j] = splat(-1.0) / v9[j];
@@ -106,7 +106,7 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
             v26[j] = v1[j] * v10[j];
         }
         EACH hoisted[7] = v25[j][0];
-        EACH hoisted[19] = v26[j][0];
+        EACH hoisted[18] = v26[j][0];
     }
     if (wanted & 0x7fee) {
         EACH if (any_lane(v8[j])) {
@@ -118,7 +118,7 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
             const vec v29 = v22[j] * v24[j];
             v30[j] = nan_unless_in_range(v29, v22[j], v24[j]);
         }
-        EACH hoisted[15] = v30[j][0];
+        EACH hoisted[19] = v30[j][0];
     }
     if (wanted & 0x7810) {
         EACH {
@@ -156,21 +156,21 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
             const vec v50 = nan_unless_in_range(v49, v23[j], v9[j]);
             v51[j] = v1[j] * v50;
         }
-        EACH hoisted[18] = v41[j][0];
+        EACH hoisted[14] = v41[j][0];
         EACH hoisted[24] = v44[j][0];
         EACH hoisted[25] = v48[j][0];
         EACH hoisted[26] = v51[j][0];
         EACH if (any_lane(v16[j])) {
             v52[j] = -v24[j];
         }
-        EACH hoisted[16] = v52[j][0];
+        EACH hoisted[12] = v52[j][0];
         EACH if (any_lane(v8[j])) {
             if (any_lane(v16[j])) {
                 const vec v53 = v19[j] * v24[j];
                 v54[j] = nan_unless_in_range(v53, v19[j], v24[j]);
             }
         }
-        EACH hoisted[17] = v54[j][0];
+        EACH hoisted[13] = v54[j][0];
     }
     if (wanted & 0x7800) {
         EACH if (any_lane(v8[j])) {
@@ -220,14 +220,14 @@ void TARGET64(gibbs_barron_hoist0)(const double *arg, uint64_t wanted, double *h
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop1(const gibbs_frame *frame);
+static bool loop4(const gibbs_frame *frame);
 static bool loop0(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = 0x5;
     const real *hoisted = frame->hoisted;
-    if (!hoisted[9]) return loop1(frame);
-    if (!hoisted[10]) return loop1(frame);
+    if (!hoisted[9]) return loop4(frame);
+    if (!hoisted[10]) return loop4(frame);
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
@@ -241,35 +241,44 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h6 = splat(hoisted[6]);
     const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v15[GROUP];
-            EACH {
-                const vec v9 = load(AT(a0));
-                const vec v10 = load(AT(a1));
-                const vec v11 = v9 - v10;
-                const vec v12 = v11 * h2;
-                const vec v13 = v12 * v12;
-                const vec v14 = v13 * h3;
-                v15[j] = log1p_of_nonnegative(v14);
+            {
+                vec v14[GROUP];
+                EACH {
+                    const vec v9 = load(AT(a0));
+                    const vec v10 = load(AT(a1));
+                    const vec v11 = v9 - v10;
+                    const vec v12 = v11 * h2;
+                    const vec v13 = v12 * v12;
+                    v14[j] = v13 * h3;
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v14[j]);
             }
-            EACH store(KEPT(kept0), v15[j]);
+            PAUSE
+            vec v9[GROUP];
+            EACH {
+                v9[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v9[j];
         }
         EACH_GROUP {
             vec v17[GROUP];
             vec v30[GROUP];
             EACH {
-                const vec v10 = load(KEPT(kept0)) * h4;
+                const vec v9 = KEPT(kept1);
+                const vec v10 = v9 * h4;
                 const vec v11 = vabs(v10);
                 const mask v12 = lt(splat(1e-17), v11);
                 const vec v13 = expm1_or_nan(v10);
                 const vec v14 = v13 * h5;
-                const vec v15 = choose(v12, v14, load(KEPT(kept0)));
+                const vec v15 = choose(v12, v14, v9);
                 const vec v16 = h1 * v15;
                 v17[j] = vfma(h0, v16, h6);
                 const vec v18 = load(AT(a0));
@@ -295,224 +304,85 @@ static bool loop0(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame);
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
     const real *hoisted = frame->hoisted;
+    if (!hoisted[9]) return loop4(frame);
+    if (!hoisted[10]) return loop4(frame);
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
-    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
-    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
     const vec h0 = splat(hoisted[0]);
-    const mask h10 = ne(splat(hoisted[10]), splat(0));
-    const mask h9 = ne(splat(hoisted[9]), splat(0));
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h11 = splat(hoisted[11]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    const vec h12 = splat(hoisted[12]);
-    const vec h13 = splat(hoisted[13]);
-    const vec h14 = splat(hoisted[14]);
     const vec h6 = splat(hoisted[6]);
-    const vec h7 = splat(hoisted[7]);
-    const vec h8 = splat(hoisted[8]);
-    const vec h15 = splat(hoisted[15]);
-    const vec h16 = splat(hoisted[16]);
-    const vec h17 = splat(hoisted[17]);
-    const vec h18 = splat(hoisted[18]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v22[GROUP];
-            vec v23[GROUP];
-            vec v24[GROUP];
-            vec v25[GROUP] = {0};
-            mask v26[GROUP] = {0};
-            vec v27[GROUP] = {0};
-            vec v30[GROUP] = {0};
-            vec v31[GROUP] = {0};
-            vec v32[GROUP] = {0};
-            vec v38[GROUP] = {0};
-            vec v39[GROUP] = {0};
-            vec v40[GROUP] = {0};
-            vec v41[GROUP] = {0};
-            vec v43[GROUP] = {0};
-            vec v44[GROUP] = {0};
-            vec v46[GROUP];
-            vec v48[GROUP] = {0};
-            vec v49[GROUP] = {0};
-            vec v50[GROUP] = {0};
-            vec v51[GROUP] = {0};
-            vec v52[GROUP] = {0};
-            vec v53[GROUP] = {0};
-            vec v54[GROUP] = {0};
-            vec v55[GROUP] = {0};
-            vec v60[GROUP] = {0};
-            vec v61[GROUP] = {0};
-            vec v63[GROUP] = {0};
-            vec v66[GROUP] = {0};
-            vec v70[GROUP] = {0};
-            vec v81[GROUP] = {0};
-            vec v82[GROUP] = {0};
-            vec v84[GROUP] = {0};
-            EACH {
-                const vec v19 = load(AT(a0));
-                const vec v20 = load(AT(a1));
-                const vec v21 = v19 - v20;
-                v22[j] = v21 * h2;
-                v23[j] = v22[j] * v22[j];
-                v24[j] = splat(0.5) * v23[j];
+            {
+                vec v13[GROUP];
+                EACH {
+                    const vec v8 = load(AT(a0));
+                    const vec v9 = load(AT(a1));
+                    const vec v10 = v8 - v9;
+                    const vec v11 = v10 * h2;
+                    const vec v12 = v11 * v11;
+                    v13[j] = v12 * h3;
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v13[j]);
             }
-            if (any_lane(h10)) {
-                EACH {
-                    v25[j] = v23[j] * h3;
-                    v26[j] = le(v25[j], splat(1e37));
-                    v27[j] = log1p_of_nonnegative(v25[j]);
-                }
-                EACH if (any_lane(mask_not(v26[j]))) {
-                    const vec v28 = vabs(v22[j]);
-                    const vec v29 = log_or_nan(v28);
-                    v30[j] = vfma(splat(2.0), v29, h11);
-                }
-                EACH {
-                    v31[j] = choose(v26[j], v27[j], v30[j]);
-                }
-                if (any_lane(h9)) {
-                    EACH {
-                        v32[j] = v31[j] * h4;
-                        const vec v33 = vabs(v32[j]);
-                        const mask v34 = lt(splat(1e-17), v33);
-                        const vec v35 = expm1_or_nan(v32[j]);
-                        const vec v36 = v35 * h5;
-                        const vec v37 = choose(v34, v36, v31[j]);
-                        v38[j] = h1 * v37;
-                    }
-                }
-                if (any_lane(mask_not(h9))) {
-                    EACH {
-                        v39[j] = h13 + v23[j];
-                        v40[j] = v31[j] * h14;
-                        v41[j] = expm1_or_nan(v40[j]);
-                        const vec v42 = vfma(v39[j], v41[j], v23[j]);
-                        v43[j] = h12 * v42;
-                    }
-                }
-                EACH {
-                    v44[j] = choose(h9, v38[j], v43[j]);
-                }
+            PAUSE
+            vec v8[GROUP];
+            EACH {
+                v8[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v8[j];
+        }
+        EACH_GROUP {
+            vec v11[GROUP];
+            mask v14[GROUP];
+            vec v15[GROUP];
+            vec v18[GROUP] = {0};
+            vec v27[GROUP];
+            EACH {
+                const vec v8 = load(AT(a0));
+                const vec v9 = load(AT(a1));
+                const vec v10 = v8 - v9;
+                v11[j] = v10 * h2;
+                const vec v12 = v11[j] * v11[j];
+                const vec v13 = v12 * h3;
+                v14[j] = le(v13, splat(1e37));
+                v15[j] = KEPT(kept1);
+            }
+            EACH if (any_lane(mask_not(v14[j]))) {
+                const vec v16 = vabs(v11[j]);
+                const vec v17 = finish_log(start_log_or_nan(v16));
+                v18[j] = vfma(splat(2.0), v17, h11);
             }
             EACH {
-                const vec v45 = choose(h10, v44[j], v24[j]);
-                v46[j] = vfma(h0, v45, h6);
+                const vec v19 = choose(v14[j], v15[j], v18[j]);
+                const vec v20 = v19 * h4;
+                const vec v21 = vabs(v20);
+                const mask v22 = lt(splat(1e-17), v21);
+                const vec v23 = expm1_or_nan(v20);
+                const vec v24 = v23 * h5;
+                const vec v25 = choose(v22, v24, v19);
+                const vec v26 = h1 * v25;
+                v27[j] = vfma(h0, v26, h6);
             }
-            STORE(o0, v46[j]);
-            if (wanted & 0x7ee) {
-                if (any_lane(h10)) {
-                    EACH {
-                        const vec v47 = v25[j] + splat(1.0);
-                        v48[j] = vfma(v47, splat(0), splat(1.0)) / v47;
-                        v49[j] = v22[j] * v48[j];
-                    }
-                    if (any_lane(h9)) {
-                        EACH {
-                            v50[j] = exp_less_or_nan(v32[j], 0);
-                            v51[j] = v49[j] * v50[j];
-                        }
-                    }
-                }
-            }
-            if (wanted & 0xe) {
-                if (any_lane(h10)) {
-                    if (any_lane(h9)) {
-                        EACH {
-                            v52[j] = v51[j] * h8;
-                        }
-                    }
-                    if (any_lane(mask_not(h9))) {
-                        EACH {
-                            v53[j] = v22[j] * v41[j];
-                        }
-                    }
-                }
-            }
-            if (wanted & 0x7ee) {
-                if (any_lane(h10)) {
-                    if (any_lane(mask_not(h9))) {
-                        EACH {
-                            v54[j] = exp_less_or_nan(v40[j], 0);
-                            v55[j] = v49[j] * v54[j];
-                        }
-                    }
-                }
-            }
-            if (wanted & 0xe) {
-                if (any_lane(h10)) {
-                    if (any_lane(mask_not(h9))) {
-                        EACH {
-                            const vec v56 = v39[j] * v55[j];
-                            const vec v57 = v56 * h15;
-                            const vec v58 = vfma(splat(2.0), v53[j], v57);
-                            const vec v59 = vfma(v22[j], splat(2.0), v58);
-                            v60[j] = h12 * v59;
-                        }
-                    }
-                    EACH {
-                        v61[j] = choose(h9, v52[j], v60[j]);
-                    }
-                }
-                EACH {
-                    const vec v62 = choose(h10, v61[j], v22[j]);
-                    v63[j] = h7 * v62;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v63[j]);
-            }
-            if (wanted & 0x7e0) {
-                if (any_lane(h10)) {
-                    EACH {
-                        const vec v64 = v22[j] * v49[j];
-                        const vec v65 = vfma(v64, h16, splat(1.0));
-                        v66[j] = v48[j] * v65;
-                    }
-                    if (any_lane(h9)) {
-                        EACH {
-                            const vec v67 = v49[j] * v51[j];
-                            const vec v68 = v67 * h17;
-                            const vec v69 = vfma(v50[j], v66[j], v68);
-                            v70[j] = h8 * v69;
-                        }
-                    }
-                    if (any_lane(mask_not(h9))) {
-                        EACH {
-                            const vec v71 = v22[j] * v55[j];
-                            const vec v72 = vfma(v71, h15, v41[j]);
-                            const vec v73 = v49[j] * v55[j];
-                            const vec v74 = v73 * h15;
-                            const vec v75 = vfma(v54[j], v66[j], v74);
-                            const vec v76 = v39[j] * v75;
-                            const vec v77 = vfma(splat(2.0), v71, v76);
-                            const vec v78 = h15 * v77;
-                            const vec v79 = vfma(splat(2.0), v72, v78);
-                            const vec v80 = splat(2.0) + v79;
-                            v81[j] = h12 * v80;
-                        }
-                    }
-                    EACH {
-                        v82[j] = choose(h9, v70[j], v81[j]);
-                    }
-                }
-                EACH {
-                    const vec v83 = choose(h10, v82[j], splat(1.0));
-                    v84[j] = v83 * h18;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v84[j]);
-            }
+            STORE(o0, v27[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -520,7 +390,194 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame);
 static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
+    const real *hoisted = frame->hoisted;
+    if (!hoisted[9]) return loop4(frame);
+    if (!hoisted[10]) return loop4(frame);
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h6 = splat(hoisted[6]);
+    const vec h7 = splat(hoisted[7]);
+    const vec h8 = splat(hoisted[8]);
+    const vec h12 = splat(hoisted[12]);
+    const vec h13 = splat(hoisted[13]);
+    const vec h14 = splat(hoisted[14]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v17[GROUP];
+                EACH {
+                    const vec v12 = load(AT(a0));
+                    const vec v13 = load(AT(a1));
+                    const vec v14 = v12 - v13;
+                    const vec v15 = v14 * h2;
+                    const vec v16 = v15 * v15;
+                    v17[j] = v16 * h3;
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v17[j]);
+            }
+            PAUSE
+            vec v12[GROUP];
+            EACH {
+                v12[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v12[j];
+        }
+        EACH_GROUP {
+            vec v20[GROUP];
+            vec v33[GROUP];
+            vec v41[GROUP];
+            EACH {
+                const vec v12 = KEPT(kept1);
+                const vec v13 = v12 * h4;
+                const vec v14 = vabs(v13);
+                const mask v15 = lt(splat(1e-17), v14);
+                const vec v16 = expm1_or_nan(v13);
+                const vec v17 = v16 * h5;
+                const vec v18 = choose(v15, v17, v12);
+                const vec v19 = h1 * v18;
+                v20[j] = vfma(h0, v19, h6);
+                const vec v21 = load(AT(a0));
+                const vec v22 = load(AT(a1));
+                const vec v23 = v21 - v22;
+                const vec v24 = v23 * h2;
+                const vec v25 = v24 * v24;
+                const vec v26 = v25 * h3;
+                const vec v27 = v26 + splat(1.0);
+                const vec v28 = vfma(v27, splat(0), splat(1.0)) / v27;
+                const vec v29 = v24 * v28;
+                const vec v30 = exp_less_or_nan(v13, 0);
+                const vec v31 = v29 * v30;
+                const vec v32 = v31 * h8;
+                v33[j] = h7 * v32;
+                const vec v34 = v24 * v29;
+                const vec v35 = vfma(v34, h12, splat(1.0));
+                const vec v36 = v28 * v35;
+                const vec v37 = v29 * v31;
+                const vec v38 = v37 * h13;
+                const vec v39 = vfma(v30, v36, v38);
+                const vec v40 = h8 * v39;
+                v41[j] = v40 * h14;
+            }
+            STORE(o0, v20[j]);
+            if (wanted >> 2 & 1) STORE(o2, v33[j]);
+            if (wanted >> 7 & 1) STORE(o7, v41[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame);
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    if (!hoisted[9]) return loop4(frame);
+    if (!hoisted[10]) return loop4(frame);
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h6 = splat(hoisted[6]);
+    const vec h7 = splat(hoisted[7]);
+    const vec h8 = splat(hoisted[8]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v14[GROUP];
+                EACH {
+                    const vec v9 = load(AT(a0));
+                    const vec v10 = load(AT(a1));
+                    const vec v11 = v9 - v10;
+                    const vec v12 = v11 * h2;
+                    const vec v13 = v12 * v12;
+                    v14[j] = v13 * h3;
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v14[j]);
+            }
+            PAUSE
+            vec v9[GROUP];
+            EACH {
+                v9[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v9[j];
+        }
+        EACH_GROUP {
+            vec v17[GROUP];
+            vec v30[GROUP];
+            vec v32[GROUP];
+            EACH {
+                const vec v9 = KEPT(kept1);
+                const vec v10 = v9 * h4;
+                const vec v11 = vabs(v10);
+                const mask v12 = lt(splat(1e-17), v11);
+                const vec v13 = expm1_or_nan(v10);
+                const vec v14 = v13 * h5;
+                const vec v15 = choose(v12, v14, v9);
+                const vec v16 = h1 * v15;
+                v17[j] = vfma(h0, v16, h6);
+                const vec v18 = load(AT(a0));
+                const vec v19 = load(AT(a1));
+                const vec v20 = v18 - v19;
+                const vec v21 = v20 * h2;
+                const vec v22 = v21 * v21;
+                const vec v23 = v22 * h3;
+                const vec v24 = v23 + splat(1.0);
+                const vec v25 = vfma(v24, splat(0), splat(1.0)) / v24;
+                const vec v26 = v21 * v25;
+                const vec v27 = exp_less_or_nan(v10, 0);
+                const vec v28 = v26 * v27;
+                const vec v29 = v28 * h8;
+                v30[j] = h7 * v29;
+                const vec v31 = v21 * v29;
+                v32[j] = h7 * v31;
+            }
+            STORE(o0, v17[j]);
+            if (wanted >> 2 & 1) STORE(o2, v30[j]);
+            if (wanted >> 3 & 1) STORE(o3, v32[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -551,23 +608,23 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h11 = splat(hoisted[11]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    const vec h12 = splat(hoisted[12]);
-    const vec h13 = splat(hoisted[13]);
-    const vec h14 = splat(hoisted[14]);
-    const vec h6 = splat(hoisted[6]);
-    const vec h19 = splat(hoisted[19]);
-    const vec h8 = splat(hoisted[8]);
     const vec h15 = splat(hoisted[15]);
+    const vec h16 = splat(hoisted[16]);
+    const vec h17 = splat(hoisted[17]);
+    const vec h6 = splat(hoisted[6]);
+    const vec h18 = splat(hoisted[18]);
+    const vec h8 = splat(hoisted[8]);
+    const vec h19 = splat(hoisted[19]);
     const vec h7 = splat(hoisted[7]);
     const vec h20 = splat(hoisted[20]);
     const vec h21 = splat(hoisted[21]);
     const vec h22 = splat(hoisted[22]);
     const vec h23 = splat(hoisted[23]);
-    const vec h16 = splat(hoisted[16]);
-    const vec h17 = splat(hoisted[17]);
+    const vec h12 = splat(hoisted[12]);
+    const vec h13 = splat(hoisted[13]);
     const vec h24 = splat(hoisted[24]);
     const vec h25 = splat(hoisted[25]);
-    const vec h18 = splat(hoisted[18]);
+    const vec h14 = splat(hoisted[14]);
     const vec h26 = splat(hoisted[26]);
     const vec h27 = splat(hoisted[27]);
     const vec h28 = splat(hoisted[28]);
@@ -580,12 +637,35 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h35 = splat(hoisted[35]);
     const vec h36 = splat(hoisted[36]);
     const vec h37 = splat(hoisted[37]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v43[GROUP];
+                EACH {
+                    const vec v38 = load(AT(a0));
+                    const vec v39 = load(AT(a1));
+                    const vec v40 = v38 - v39;
+                    const vec v41 = v40 * h2;
+                    const vec v42 = v41 * v41;
+                    v43[j] = v42 * h3;
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v43[j]);
+            }
+            PAUSE
+            {
+                vec v38[GROUP];
+                EACH {
+                    v38[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v38[j];
+            }
+            PAUSE
             vec v41[GROUP];
             vec v42[GROUP];
             vec v43[GROUP];
@@ -664,12 +744,12 @@ static bool loop2(const gibbs_frame *frame) {
                 v42[j] = v41[j] * v41[j];
                 v43[j] = v42[j] * h3;
                 v44[j] = le(v43[j], splat(1e37));
-                v45[j] = log1p_of_nonnegative(v43[j]);
+                v45[j] = KEPT(kept1);
                 v46[j] = splat(0.5) * v42[j];
             }
             EACH if (any_lane(mask_not(v44[j]))) {
                 const vec v47 = vabs(v41[j]);
-                const vec v48 = log_or_nan(v47);
+                const vec v48 = finish_log(start_log_or_nan(v47));
                 v49[j] = vfma(splat(2.0), v48, h11);
             }
             EACH {
@@ -692,11 +772,11 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (any_lane(mask_not(h9))) {
                 EACH {
-                    v58[j] = h13 + v42[j];
-                    v59[j] = v50[j] * h14;
+                    v58[j] = h16 + v42[j];
+                    v59[j] = v50[j] * h17;
                     v60[j] = expm1_or_nan(v59[j]);
                     const vec v61 = vfma(v58[j], v60[j], v42[j]);
-                    v62[j] = h12 * v61;
+                    v62[j] = h15 * v61;
                 }
             }
             if (any_lane(h10)) {
@@ -762,7 +842,7 @@ static bool loop2(const gibbs_frame *frame) {
                     EACH {
                         v74[j] = v68[j] * v73[j];
                         v75[j] = v58[j] * v74[j];
-                        const vec v76 = v75[j] * h15;
+                        const vec v76 = v75[j] * h19;
                         const vec v77 = vfma(splat(2.0), v72[j], v76);
                         v78[j] = vfma(v41[j], splat(2.0), v77);
                     }
@@ -772,7 +852,7 @@ static bool loop2(const gibbs_frame *frame) {
                 if (any_lane(mask_not(h9))) {
                     if (any_lane(h10)) {
                         EACH {
-                            v79[j] = h12 * v78[j];
+                            v79[j] = h15 * v78[j];
                         }
                     }
                 }
@@ -787,7 +867,7 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0xe) {
                 EACH {
-                    v82[j] = h19 * v81[j];
+                    v82[j] = h18 * v81[j];
                     v83[j] = h7 * v81[j];
                     const vec v84 = v41[j] * v81[j];
                     v85[j] = h7 * v84;
@@ -858,7 +938,7 @@ static bool loop2(const gibbs_frame *frame) {
             if (wanted & 0x10) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v125[j] = h12 * v124[j];
+                        v125[j] = h15 * v124[j];
                     }
                 }
                 EACH {
@@ -871,7 +951,7 @@ static bool loop2(const gibbs_frame *frame) {
                 if (any_lane(h10)) {
                     EACH {
                         const vec v128 = v41[j] * v68[j];
-                        const vec v129 = vfma(v128, h16, splat(1.0));
+                        const vec v129 = vfma(v128, h12, splat(1.0));
                         v130[j] = v67[j] * v129;
                     }
                 }
@@ -879,7 +959,7 @@ static bool loop2(const gibbs_frame *frame) {
                     if (any_lane(h10)) {
                         EACH {
                             const vec v131 = v68[j] * v70[j];
-                            const vec v132 = v131 * h17;
+                            const vec v132 = v131 * h13;
                             const vec v133 = vfma(v69[j], v130[j], v132);
                             v134[j] = h8 * v133;
                         }
@@ -889,16 +969,16 @@ static bool loop2(const gibbs_frame *frame) {
                     if (any_lane(h10)) {
                         EACH {
                             const vec v135 = v41[j] * v74[j];
-                            const vec v136 = vfma(v135, h15, v60[j]);
+                            const vec v136 = vfma(v135, h19, v60[j]);
                             const vec v137 = v68[j] * v74[j];
-                            const vec v138 = v137 * h15;
+                            const vec v138 = v137 * h19;
                             const vec v139 = vfma(v73[j], v130[j], v138);
                             const vec v140 = v58[j] * v139;
                             const vec v141 = vfma(splat(2.0), v135, v140);
-                            const vec v142 = h15 * v141;
+                            const vec v142 = h19 * v141;
                             const vec v143 = vfma(splat(2.0), v136, v142);
                             const vec v144 = splat(2.0) + v143;
-                            v145[j] = h12 * v144;
+                            v145[j] = h15 * v144;
                         }
                     }
                 }
@@ -911,14 +991,14 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v147 = choose(h10, v146[j], splat(1.0));
                     v148[j] = v147 * h24;
                     v149[j] = v147 * h25;
-                    v150[j] = v147 * h18;
+                    v150[j] = v147 * h14;
                     const vec v151 = v41[j] * v147;
                     const vec v152 = v81[j] + v151;
                     v153[j] = v152 * h26;
                     v154[j] = h24 * v152;
                     const vec v155 = vfma(splat(2.0), v81[j], v151);
                     const vec v156 = v41[j] * v155;
-                    v157[j] = h18 * v156;
+                    v157[j] = h14 * v156;
                 }
                 if (wanted >> 5 & 1) STORE(o5, v148[j]);
                 if (wanted >> 6 & 1) STORE(o6, v149[j]);
@@ -970,11 +1050,11 @@ static bool loop2(const gibbs_frame *frame) {
                         const vec v189 = vfma(v187, h28, v188);
                         const vec v190 = v58[j] * v189;
                         const vec v191 = vfma(v74[j], h22, v190);
-                        const vec v192 = h15 * v191;
+                        const vec v192 = h19 * v191;
                         const vec v193 = vfma(v75[j], h30, v192);
                         const vec v194 = vfma(splat(2.0), v186, v193);
                         const vec v195 = v78[j] * h31;
-                        v196[j] = vfma(h12, v194, v195);
+                        v196[j] = vfma(h15, v194, v195);
                         const vec v197 = h22 * v121[j];
                         const vec v198 = v86[j] * h37;
                         const vec v199 = vfma(v161[j], h36, v198);
@@ -984,13 +1064,13 @@ static bool loop2(const gibbs_frame *frame) {
                         const vec v203 = vfma(v58[j], v202, v197);
                         const vec v204 = v197 + v203;
                         const vec v205 = vfma(h34, v124[j], v204);
-                        const vec v206 = h12 * v205;
+                        const vec v206 = h15 * v205;
                         v207[j] = vfma(v124[j], h31, v206);
                     }
                 }
                 EACH {
                     const vec v208 = choose(h9, v168[j], v196[j]);
-                    v209[j] = h19 * v208;
+                    v209[j] = h18 * v208;
                     v210[j] = h7 * v208;
                     const vec v211 = v41[j] * v208;
                     v212[j] = h7 * v211;
@@ -1009,7 +1089,7 @@ static bool loop2(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1040,18 +1120,18 @@ static bool loop3(const gibbs_frame *frame) {
     const vec h11 = splat(hoisted[11]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    const vec h12 = splat(hoisted[12]);
-    const vec h13 = splat(hoisted[13]);
-    const vec h14 = splat(hoisted[14]);
+    const vec h15 = splat(hoisted[15]);
+    const vec h16 = splat(hoisted[16]);
+    const vec h17 = splat(hoisted[17]);
     const vec h6 = splat(hoisted[6]);
     const vec h8 = splat(hoisted[8]);
-    const vec h15 = splat(hoisted[15]);
+    const vec h19 = splat(hoisted[19]);
     const vec h20 = splat(hoisted[20]);
     const vec h21 = splat(hoisted[21]);
     const vec h22 = splat(hoisted[22]);
     const vec h23 = splat(hoisted[23]);
-    const vec h16 = splat(hoisted[16]);
-    const vec h17 = splat(hoisted[17]);
+    const vec h12 = splat(hoisted[12]);
+    const vec h13 = splat(hoisted[13]);
     const vec h27 = splat(hoisted[27]);
     const vec h28 = splat(hoisted[28]);
     const vec h29 = splat(hoisted[29]);
@@ -1063,6 +1143,8 @@ static bool loop3(const gibbs_frame *frame) {
     const vec h35 = splat(hoisted[35]);
     const vec h36 = splat(hoisted[36]);
     const vec h37 = splat(hoisted[37]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1070,6 +1152,29 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a2);
+            {
+                vec v38[GROUP];
+                EACH {
+                    const vec v31 = load(AT(a0));
+                    const vec v32 = load(AT(a1));
+                    const vec v33 = v31 - v32;
+                    const vec v34 = load(AT(a2));
+                    const vec v35 = splat(1.0) / v34;
+                    const vec v36 = v33 * v35;
+                    const vec v37 = v36 * v36;
+                    v38[j] = v37 * h3;
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v38[j]);
+            }
+            PAUSE
+            {
+                vec v31[GROUP];
+                EACH {
+                    v31[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v31[j];
+            }
+            PAUSE
             vec v34[GROUP];
             vec v35[GROUP];
             vec v36[GROUP];
@@ -1159,12 +1264,12 @@ static bool loop3(const gibbs_frame *frame) {
                 v37[j] = v36[j] * v36[j];
                 v38[j] = v37[j] * h3;
                 v39[j] = le(v38[j], splat(1e37));
-                v40[j] = log1p_of_nonnegative(v38[j]);
+                v40[j] = KEPT(kept1);
                 v41[j] = splat(0.5) * v37[j];
             }
             EACH if (any_lane(mask_not(v39[j]))) {
                 const vec v42 = vabs(v36[j]);
-                const vec v43 = log_or_nan(v42);
+                const vec v43 = finish_log(start_log_or_nan(v42));
                 v44[j] = vfma(splat(2.0), v43, h11);
             }
             EACH {
@@ -1187,11 +1292,11 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (any_lane(mask_not(h9))) {
                 EACH {
-                    v53[j] = h13 + v37[j];
-                    v54[j] = v45[j] * h14;
+                    v53[j] = h16 + v37[j];
+                    v54[j] = v45[j] * h17;
                     v55[j] = expm1_or_nan(v54[j]);
                     const vec v56 = vfma(v53[j], v55[j], v37[j]);
-                    v57[j] = h12 * v56;
+                    v57[j] = h15 * v56;
                 }
             }
             if (any_lane(h10)) {
@@ -1268,7 +1373,7 @@ static bool loop3(const gibbs_frame *frame) {
                     EACH {
                         v72[j] = v64[j] * v71[j];
                         v73[j] = v53[j] * v72[j];
-                        const vec v74 = v73[j] * h15;
+                        const vec v74 = v73[j] * h19;
                         const vec v75 = vfma(splat(2.0), v70[j], v74);
                         v76[j] = vfma(v36[j], splat(2.0), v75);
                     }
@@ -1278,7 +1383,7 @@ static bool loop3(const gibbs_frame *frame) {
                 if (any_lane(mask_not(h9))) {
                     if (any_lane(h10)) {
                         EACH {
-                            v77[j] = h12 * v76[j];
+                            v77[j] = h15 * v76[j];
                         }
                     }
                 }
@@ -1364,7 +1469,7 @@ static bool loop3(const gibbs_frame *frame) {
             if (wanted & 0x10) {
                 if (any_lane(mask_not(h9))) {
                     EACH {
-                        v123[j] = h12 * v122[j];
+                        v123[j] = h15 * v122[j];
                     }
                 }
                 EACH {
@@ -1393,7 +1498,7 @@ static bool loop3(const gibbs_frame *frame) {
                 if (any_lane(h10)) {
                     EACH {
                         const vec v140 = v36[j] * v64[j];
-                        const vec v141 = vfma(v140, h16, splat(1.0));
+                        const vec v141 = vfma(v140, h12, splat(1.0));
                         v142[j] = v63[j] * v141;
                     }
                 }
@@ -1401,7 +1506,7 @@ static bool loop3(const gibbs_frame *frame) {
                     if (any_lane(h10)) {
                         EACH {
                             const vec v143 = v64[j] * v68[j];
-                            const vec v144 = v143 * h17;
+                            const vec v144 = v143 * h13;
                             const vec v145 = vfma(v67[j], v142[j], v144);
                             v146[j] = h8 * v145;
                         }
@@ -1411,16 +1516,16 @@ static bool loop3(const gibbs_frame *frame) {
                     if (any_lane(h10)) {
                         EACH {
                             const vec v147 = v36[j] * v72[j];
-                            const vec v148 = vfma(v147, h15, v55[j]);
+                            const vec v148 = vfma(v147, h19, v55[j]);
                             const vec v149 = v64[j] * v72[j];
-                            const vec v150 = v149 * h15;
+                            const vec v150 = v149 * h19;
                             const vec v151 = vfma(v71[j], v142[j], v150);
                             const vec v152 = v53[j] * v151;
                             const vec v153 = vfma(splat(2.0), v147, v152);
-                            const vec v154 = h15 * v153;
+                            const vec v154 = h19 * v153;
                             const vec v155 = vfma(splat(2.0), v148, v154);
                             const vec v156 = splat(2.0) + v155;
-                            v157[j] = h12 * v156;
+                            v157[j] = h15 * v156;
                         }
                     }
                 }
@@ -1492,11 +1597,11 @@ static bool loop3(const gibbs_frame *frame) {
                         const vec v201 = vfma(v199, h28, v200);
                         const vec v202 = v53[j] * v201;
                         const vec v203 = vfma(v72[j], h22, v202);
-                        const vec v204 = h15 * v203;
+                        const vec v204 = h19 * v203;
                         const vec v205 = vfma(v73[j], h30, v204);
                         const vec v206 = vfma(splat(2.0), v198, v205);
                         const vec v207 = v76[j] * h31;
-                        v208[j] = vfma(h12, v206, v207);
+                        v208[j] = vfma(h15, v206, v207);
                         const vec v209 = h22 * v119[j];
                         const vec v210 = v84[j] * h37;
                         const vec v211 = vfma(v173[j], h36, v210);
@@ -1506,7 +1611,7 @@ static bool loop3(const gibbs_frame *frame) {
                         const vec v215 = vfma(v53[j], v214, v209);
                         const vec v216 = v209 + v215;
                         const vec v217 = vfma(h34, v122[j], v216);
-                        const vec v218 = h12 * v217;
+                        const vec v218 = h15 * v217;
                         v219[j] = vfma(v122[j], h31, v218);
                     }
                 }
@@ -1530,7 +1635,7 @@ static bool loop3(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1556,6 +1661,8 @@ static bool loop4(const gibbs_frame *frame) {
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
     const vec h0 = splat(hoisted[0]);
     const vec h38 = splat(hoisted[38]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1564,6 +1671,36 @@ static bool loop4(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             PREFETCH(a3);
+            {
+                vec v16[GROUP];
+                EACH {
+                    const vec v2 = load(AT(a0));
+                    const vec v3 = load(AT(a1));
+                    const vec v4 = v2 - v3;
+                    const vec v5 = load(AT(a2));
+                    const vec v6 = splat(1.0) / v5;
+                    const vec v7 = v4 * v6;
+                    const vec v8 = v7 * v7;
+                    const vec v9 = load(AT(a3));
+                    const mask v10 = eq(v9, splat(2.0));
+                    const vec v11 = v9 - splat(1e-06);
+                    const vec v12 = choose(v10, v11, v9);
+                    const vec v13 = v12 - splat(2.0);
+                    const vec v14 = vabs(v13);
+                    const vec v15 = vfma(v14, splat(0), splat(1.0)) / v14;
+                    v16[j] = v8 * v15;
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v16[j]);
+            }
+            PAUSE
+            {
+                vec v2[GROUP];
+                EACH {
+                    v2[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v2[j];
+            }
+            PAUSE
             mask v3[GROUP];
             vec v6[GROUP];
             vec v7[GROUP];
@@ -1684,7 +1821,7 @@ static bool loop4(const gibbs_frame *frame) {
                 v17[j] = vfma(v8[j], splat(0), splat(1.0)) / v8[j];
                 v18[j] = v16[j] * v17[j];
                 v19[j] = le(v18[j], splat(1e37));
-                v20[j] = log1p_of_nonnegative(v18[j]);
+                v20[j] = KEPT(kept1);
                 v21[j] = splat(0.5) * v16[j];
                 v22[j] = choose(is_nan(v2), v2, h38);
             }
@@ -1695,8 +1832,8 @@ static bool loop4(const gibbs_frame *frame) {
             }
             EACH if (any_lane(mask_not(v19[j]))) {
                 const vec v26 = vabs(v15[j]);
-                const vec v27 = log_or_nan(v26);
-                const vec v28 = log_or_nan(v17[j]);
+                const vec v27 = finish_log(start_log_or_nan(v26));
+                const vec v28 = finish_log(start_log_or_nan(v17[j]));
                 v29[j] = vfma(splat(2.0), v27, v28);
             }
             EACH {
@@ -2062,13 +2199,19 @@ const gibbs_loops TARGET(gibbs_barron) = {{
     {loop0, TARGET64(gibbs_barron_hoist0), 39, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_barron_hoist0), 39, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop1, TARGET64(gibbs_barron_hoist0), 39, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_barron_hoist0), 39, 2 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_barron_hoist0), 39, 4 * LANES, 3, 0x3, 0x85, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_barron_hoist0), 39, 2 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop3, TARGET64(gibbs_barron_hoist0), 39, 4 * LANES, 3, 0x3, 0xd, 1},
 #endif
-    {loop4, TARGET64(gibbs_barron_hoist0), 39, 1 * LANES, 3, 0xf, 0x7fff, 0},
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_barron_hoist0), 39, 2 * LANES, 3, 0x3, 0x7fff, 0},
+#endif
+#if HAS_ALL_LOOPS
+    {loop5, TARGET64(gibbs_barron_hoist0), 39, 2 * LANES, 3, 0x7, 0x7fff, 0},
+#endif
+    {loop6, TARGET64(gibbs_barron_hoist0), 39, 1 * LANES, 3, 0xf, 0x7fff, 0},
 }};

@@ -78,14 +78,14 @@ void TARGET64(gibbs_beta_hoist0)(const double *arg, uint64_t wanted, double *hoi
     EACH hoisted[2] = v3[j][0];
     EACH hoisted[3] = truth(v1[j])[0];
     EACH if (any_lane(v1[j])) {
-        const vec v4 = log_or_nan(v0[j]);
+        const vec v4 = finish_log(start_log_or_nan(v0[j]));
         const vec v5 = gammaln_or_nan(v0[j]);
         v6[j] = vfma(splat(2.0), v4, v5);
     }
     EACH hoisted[1] = v6[j][0];
     EACH if (any_lane(mask_not(v1[j]))) {
         const vec v7 = v0[j] / splat(6.283185307179586);
-        v8[j] = log_or_nan(v7);
+        v8[j] = finish_log(start_log_or_nan(v7));
         v9[j] = le(splat(10.0), v0[j]);
         if (any_lane(mask_not(v9[j]))) {
             v10[j] = v0[j] + splat(10.0);
@@ -110,13 +110,13 @@ void TARGET64(gibbs_beta_hoist0)(const double *arg, uint64_t wanted, double *hoi
         v28[j] = vfma(v21[j], v27, splat(0.08333333333333333));
         if (any_lane(mask_not(v9[j]))) {
             v29[j] = v19[j] / v0[j];
-            v30[j] = log_or_nan(v29[j]);
+            v30[j] = finish_log(start_log_or_nan(v29[j]));
             const vec v31 = v19[j] * v19[j];
             const vec v32 = v31 * v31;
             const vec v33 = v32 * v32;
             const vec v34 = v31 * v33;
             const vec v35 = vfma(v18[j], splat(0), v34) / v18[j];
-            const vec v36 = log_or_nan(v35);
+            const vec v36 = finish_log(start_log_or_nan(v35));
             const vec v37 = vfma(v11[j], v30[j], v36);
             v38[j] = v37 - splat(10.0);
         }
@@ -124,30 +124,34 @@ void TARGET64(gibbs_beta_hoist0)(const double *arg, uint64_t wanted, double *hoi
         const vec v40 = vfma(v20[j], v28[j], v39);
         v41[j] = vfma(splat(0.5), v8[j], v40);
     }
-    EACH hoisted[4] = v41[j][0];
+    EACH hoisted[5] = v41[j][0];
+    if (wanted & 0x5010) {
+        EACH if (any_lane(mask_not(v1[j]))) {
+            v42[j] = vfma(v21[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+            v43[j] = vfma(v21[j], v42[j], splat(0.021092796092796094));
+            v44[j] = vfma(v21[j], v43[j], splat(-0.007575757575757575));
+            v45[j] = vfma(v21[j], v44[j], splat(0.0041666666666666675));
+            v46[j] = vfma(v21[j], v45[j], splat(-0.003968253968253968));
+            v47[j] = vfma(v21[j], v46[j], splat(0.008333333333333333));
+            v48[j] = vfma(v21[j], v47[j], splat(-0.08333333333333333));
+            v49[j] = splat(0.5) / v0[j];
+        }
+    }
     if (wanted & 0x5090) {
         EACH if (any_lane(mask_not(v1[j]))) {
-            v42[j] = v0[j] * splat(2.0);
+            v50[j] = v0[j] * splat(2.0);
         }
-        EACH hoisted[10] = v42[j][0];
+        EACH hoisted[12] = v50[j][0];
     }
     if (wanted & 0x5010) {
         EACH if (any_lane(mask_not(v1[j]))) {
-            v43[j] = vfma(v21[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-            v44[j] = vfma(v21[j], v43[j], splat(0.021092796092796094));
-            v45[j] = vfma(v21[j], v44[j], splat(-0.007575757575757575));
-            v46[j] = vfma(v21[j], v45[j], splat(0.0041666666666666675));
-            v47[j] = vfma(v21[j], v46[j], splat(-0.003968253968253968));
-            v48[j] = vfma(v21[j], v47[j], splat(0.008333333333333333));
-            v49[j] = vfma(v21[j], v48[j], splat(-0.08333333333333333));
-            v50[j] = splat(0.5) / v0[j];
             if (any_lane(mask_not(v9[j]))) {
                 v51[j] = splat(1.0) / v0[j];
                 v52[j] = vfma(v13[j], splat(5.0), splat(240.0));
                 v53[j] = vfma(v13[j], v52[j], splat(3924.0));
                 v54[j] = vfma(v13[j], v53[j], splat(24352.0));
                 v55[j] = vfma(v13[j], v54[j], splat(40320.0));
-                v56[j] = splat(9.0) + v42[j];
+                v56[j] = splat(9.0) + v50[j];
                 const vec v57 = v55[j] * v56[j];
                 v58[j] = vfma(v18[j], splat(0), v57) / v18[j];
             }
@@ -161,11 +165,11 @@ void TARGET64(gibbs_beta_hoist0)(const double *arg, uint64_t wanted, double *hoi
                 v61[j] = v60 - v58[j];
             }
             const vec v62 = choose(v9[j], splat(0.0), v61[j]);
-            const vec v63 = vfma(v21[j], v49[j], v62);
-            const vec v64 = v63 - v50[j];
+            const vec v63 = vfma(v21[j], v48[j], v62);
+            const vec v64 = v63 - v49[j];
             v65[j] = vfma(-splat(2.0), v63, v64);
         }
-        EACH hoisted[19] = v65[j][0];
+        EACH hoisted[7] = v65[j][0];
         EACH if (any_lane(v1[j])) {
             v66[j] = digamma_or_nan(v0[j]);
         }
@@ -179,15 +183,15 @@ void TARGET64(gibbs_beta_hoist0)(const double *arg, uint64_t wanted, double *hoi
         EACH if (any_lane(v1[j])) {
             v68[j] = v66[j] + v67[j];
         }
-        EACH hoisted[18] = v68[j][0];
+        EACH hoisted[6] = v68[j][0];
     }
     if (wanted & 0x80) {
         EACH {
             v69[j] = v0[j] * splat(-1.0);
             v70[j] = -v69[j];
         }
-        EACH hoisted[5] = v70[j][0];
-        EACH hoisted[12] = v69[j][0];
+        EACH hoisted[4] = v70[j][0];
+        EACH hoisted[14] = v69[j][0];
         EACH if (any_lane(mask_not(v1[j]))) {
             v71[j] = -v0[j];
             v72[j] = splat(2.0) * v71[j];
@@ -200,16 +204,16 @@ void TARGET64(gibbs_beta_hoist0)(const double *arg, uint64_t wanted, double *hoi
             v79[j] = splat(2.0) * v69[j];
             v80[j] = splat(0.5) * v70[j];
         }
-        EACH hoisted[6] = v71[j][0];
-        EACH hoisted[7] = v72[j][0];
-        EACH hoisted[8] = v73[j][0];
-        EACH hoisted[9] = v74[j][0];
-        EACH hoisted[11] = v75[j][0];
-        EACH hoisted[13] = v76[j][0];
-        EACH hoisted[14] = v77[j][0];
-        EACH hoisted[15] = v78[j][0];
-        EACH hoisted[16] = v79[j][0];
-        EACH hoisted[17] = v80[j][0];
+        EACH hoisted[8] = v71[j][0];
+        EACH hoisted[9] = v72[j][0];
+        EACH hoisted[10] = v73[j][0];
+        EACH hoisted[11] = v74[j][0];
+        EACH hoisted[13] = v75[j][0];
+        EACH hoisted[15] = v76[j][0];
+        EACH hoisted[16] = v77[j][0];
+        EACH hoisted[17] = v78[j][0];
+        EACH hoisted[18] = v79[j][0];
+        EACH hoisted[19] = v80[j][0];
     }
     if (wanted & 0x5000) {
         EACH if (any_lane(mask_not(v1[j]))) {
@@ -219,20 +223,20 @@ void TARGET64(gibbs_beta_hoist0)(const double *arg, uint64_t wanted, double *hoi
             const vec v84 = v82[j] * v83;
             const vec v85 = splat(0.4432598039215686) * v84;
             const vec v86 = v21[j] * v85;
-            const vec v87 = vfma(v43[j], v84, v86);
+            const vec v87 = vfma(v42[j], v84, v86);
             const vec v88 = v21[j] * v87;
-            const vec v89 = vfma(v44[j], v84, v88);
+            const vec v89 = vfma(v43[j], v84, v88);
             const vec v90 = v21[j] * v89;
-            const vec v91 = vfma(v45[j], v84, v90);
+            const vec v91 = vfma(v44[j], v84, v90);
             const vec v92 = v21[j] * v91;
-            const vec v93 = vfma(v46[j], v84, v92);
+            const vec v93 = vfma(v45[j], v84, v92);
             const vec v94 = v21[j] * v93;
-            const vec v95 = vfma(v47[j], v84, v94);
+            const vec v95 = vfma(v46[j], v84, v94);
             const vec v96 = v21[j] * v95;
-            const vec v97 = vfma(v48[j], v84, v96);
+            const vec v97 = vfma(v47[j], v84, v96);
             const vec v98 = v21[j] * v97;
-            v99[j] = vfma(v49[j], v84, v98);
-            const vec v100 = -v50[j];
+            v99[j] = vfma(v48[j], v84, v98);
+            const vec v100 = -v49[j];
             const vec v101 = v100 / v0[j];
             v102[j] = -v101;
             if (any_lane(mask_not(v9[j]))) {
@@ -291,13 +295,13 @@ void TARGET64(gibbs_beta_hoist0)(const double *arg, uint64_t wanted, double *hoi
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop1(const gibbs_frame *frame);
+static bool loop3(const gibbs_frame *frame);
 static bool loop0(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = 0x5;
     const real *hoisted = frame->hoisted;
-    if (!hoisted[3]) return loop1(frame);
+    if (!hoisted[3]) return loop3(frame);
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
@@ -305,7 +309,10 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    log_halfway kept2[STRIP];
+    log_halfway kept3[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -319,36 +326,255 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v5 = v4 * splat(-1.0);
                 v6[j] = vexp_nonpositive(v5);
             }
-            EACH store(KEPT(kept0), v6[j]);
+            EACH KEPT(kept0) = v6[j];
         }
         EACH_GROUP {
+            {
+                vec v3[GROUP];
+                vec v4[GROUP];
+                vec v5[GROUP];
+                EACH {
+                    v3[j] = load(AT(a0));
+                    v4[j] = -v3[j];
+                    v5[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v4[j]);
+                EACH KEPT(kept2) = start_log_or_nan(v3[j]);
+                EACH KEPT(kept3) = start_log1p_to_one(v5[j]);
+            }
+            PAUSE
+            vec v39[GROUP];
+            vec v48[GROUP];
+            EACH {
+                const vec v3 = load(AT(a0));
+                const vec v4 = vmin(splat(1.0), v3);
+                const mask v5 = eq(v3, v4);
+                const mask v6 = lt(v3, splat(1.0));
+                const vec v7 = vmin(splat(1.0), truth(v6));
+                const vec v8 = finish_log(KEPT(kept1));
+                const vec v9 = load(AT(a1));
+                const vec v10 = -v9;
+                const mask v11 = lt(v10, splat(0.0));
+                const vec v12 = KEPT(kept0);
+                const vec v13 = choose(v11, v12, splat(1.0));
+                const vec v14 = splat(1.0) + v12;
+                const vec v15 = splat(1.0) / v14;
+                const vec v16 = v13 * v15;
+                const vec v17 = h0 * v16;
+                const vec v18 = v17 - splat(1.0);
+                const vec v19 = finish_log(KEPT(kept2));
+                const mask v20 = lt(v9, splat(0.0));
+                const vec v21 = choose(v20, v12, splat(1.0));
+                const vec v22 = v21 * v15;
+                const vec v23 = h0 * v22;
+                const vec v24 = v23 - splat(1.0);
+                const vec v25 = vabs(v9);
+                const vec v26 = finish_log(KEPT(kept3));
+                const vec v27 = vfma(splat(0.5), v25, v26);
+                const vec v28 = splat(1.0) + v23;
+                const vec v29 = gammaln_or_nan(v28);
+                const vec v30 = splat(1.0) + v17;
+                const vec v31 = gammaln_or_nan(v30);
+                const vec v32 = v29 + v31;
+                const vec v33 = v32 - h1;
+                const vec v34 = vfma(splat(2.0), v27, v33);
+                const vec v35 = vfma(-v19, v24, v34);
+                const vec v36 = vfma(-v8, v18, v35);
+                const vec v37 = choose(ne(v7, splat(0)), v36, splat(INFINITY));
+                const vec v38 = choose(v5, v37, splat(INFINITY));
+                v39[j] = v38 * h2;
+                const vec v40 = v23 * v16;
+                const vec v41 = digamma_or_nan(v28);
+                const vec v42 = digamma_or_nan(v30);
+                const vec v43 = v41 - v42;
+                const vec v44 = v19 - v8;
+                const vec v45 = v43 - v44;
+                const vec v46 = v22 - v16;
+                const vec v47 = vfma(v40, v45, v46);
+                v48[j] = v47 * h2;
+            }
+            STORE(o0, v39[j]);
+            if (wanted >> 2 & 1) STORE(o2, v48[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop3(const gibbs_frame *frame);
+static bool loop1(const gibbs_frame *frame) {
+    enum { GROUP = 2 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    if (!hoisted[3]) return loop3(frame);
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    log_halfway kept2[STRIP];
+    log_halfway kept3[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v6[GROUP];
+            EACH {
+                const vec v3 = load(AT(a1));
+                const vec v4 = vabs(v3);
+                const vec v5 = v4 * splat(-1.0);
+                v6[j] = vexp_nonpositive(v5);
+            }
+            EACH KEPT(kept0) = v6[j];
+        }
+        EACH_GROUP {
+            {
+                vec v3[GROUP];
+                vec v4[GROUP];
+                vec v5[GROUP];
+                EACH {
+                    v3[j] = load(AT(a0));
+                    v4[j] = -v3[j];
+                    v5[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v4[j]);
+                EACH KEPT(kept2) = start_log_or_nan(v3[j]);
+                EACH KEPT(kept3) = start_log1p_to_one(v5[j]);
+            }
+            PAUSE
+            vec v39[GROUP];
+            EACH {
+                const vec v3 = load(AT(a0));
+                const vec v4 = vmin(splat(1.0), v3);
+                const mask v5 = eq(v3, v4);
+                const mask v6 = lt(v3, splat(1.0));
+                const vec v7 = vmin(splat(1.0), truth(v6));
+                const vec v8 = finish_log(KEPT(kept1));
+                const vec v9 = load(AT(a1));
+                const vec v10 = -v9;
+                const mask v11 = lt(v10, splat(0.0));
+                const vec v12 = KEPT(kept0);
+                const vec v13 = choose(v11, v12, splat(1.0));
+                const vec v14 = splat(1.0) + v12;
+                const vec v15 = splat(1.0) / v14;
+                const vec v16 = v13 * v15;
+                const vec v17 = h0 * v16;
+                const vec v18 = v17 - splat(1.0);
+                const vec v19 = finish_log(KEPT(kept2));
+                const mask v20 = lt(v9, splat(0.0));
+                const vec v21 = choose(v20, v12, splat(1.0));
+                const vec v22 = v21 * v15;
+                const vec v23 = h0 * v22;
+                const vec v24 = v23 - splat(1.0);
+                const vec v25 = vabs(v9);
+                const vec v26 = finish_log(KEPT(kept3));
+                const vec v27 = vfma(splat(0.5), v25, v26);
+                const vec v28 = splat(1.0) + v23;
+                const vec v29 = gammaln_or_nan(v28);
+                const vec v30 = splat(1.0) + v17;
+                const vec v31 = gammaln_or_nan(v30);
+                const vec v32 = v29 + v31;
+                const vec v33 = v32 - h1;
+                const vec v34 = vfma(splat(2.0), v27, v33);
+                const vec v35 = vfma(-v19, v24, v34);
+                const vec v36 = vfma(-v8, v18, v35);
+                const vec v37 = choose(ne(v7, splat(0)), v36, splat(INFINITY));
+                const vec v38 = choose(v5, v37, splat(INFINITY));
+                v39[j] = v38 * h2;
+            }
+            STORE(o0, v39[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop3(const gibbs_frame *frame);
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 1 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
+    const real *hoisted = frame->hoisted;
+    if (!hoisted[3]) return loop3(frame);
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h4 = splat(hoisted[4]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    log_halfway kept2[STRIP];
+    log_halfway kept3[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v7[GROUP];
+            EACH {
+                const vec v4 = load(AT(a1));
+                const vec v5 = vabs(v4);
+                const vec v6 = v5 * splat(-1.0);
+                v7[j] = vexp_nonpositive(v6);
+            }
+            EACH KEPT(kept0) = v7[j];
+        }
+        EACH_GROUP {
+            {
+                vec v4[GROUP];
+                vec v5[GROUP];
+                vec v6[GROUP];
+                EACH {
+                    v4[j] = load(AT(a0));
+                    v5[j] = -v4[j];
+                    v6[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v5[j]);
+                EACH KEPT(kept2) = start_log_or_nan(v4[j]);
+                EACH KEPT(kept3) = start_log1p_to_one(v6[j]);
+            }
+            PAUSE
             vec v40[GROUP];
             vec v49[GROUP];
+            vec v63[GROUP];
             EACH {
                 const vec v4 = load(AT(a0));
                 const vec v5 = vmin(splat(1.0), v4);
                 const mask v6 = eq(v4, v5);
                 const mask v7 = lt(v4, splat(1.0));
                 const vec v8 = vmin(splat(1.0), truth(v7));
-                const vec v9 = -v4;
-                const vec v10 = log1p_or_nan(v9);
-                const vec v11 = load(AT(a1));
-                const vec v12 = -v11;
-                const mask v13 = lt(v12, splat(0.0));
-                const vec v14 = choose(v13, load(KEPT(kept0)), splat(1.0));
-                const vec v15 = splat(1.0) + load(KEPT(kept0));
+                const vec v9 = finish_log(KEPT(kept1));
+                const vec v10 = load(AT(a1));
+                const vec v11 = -v10;
+                const mask v12 = lt(v11, splat(0.0));
+                const vec v13 = KEPT(kept0);
+                const vec v14 = choose(v12, v13, splat(1.0));
+                const vec v15 = splat(1.0) + v13;
                 const vec v16 = splat(1.0) / v15;
                 const vec v17 = v14 * v16;
                 const vec v18 = h0 * v17;
                 const vec v19 = v18 - splat(1.0);
-                const vec v20 = log_or_nan(v4);
-                const mask v21 = lt(v11, splat(0.0));
-                const vec v22 = choose(v21, load(KEPT(kept0)), splat(1.0));
+                const vec v20 = finish_log(KEPT(kept2));
+                const mask v21 = lt(v10, splat(0.0));
+                const vec v22 = choose(v21, v13, splat(1.0));
                 const vec v23 = v22 * v16;
                 const vec v24 = h0 * v23;
                 const vec v25 = v24 - splat(1.0);
-                const vec v26 = vabs(v11);
-                const vec v27 = vlog1p_in_range(load(KEPT(kept0)));
+                const vec v26 = vabs(v10);
+                const vec v27 = finish_log(KEPT(kept3));
                 const vec v28 = vfma(splat(0.5), v26, v27);
                 const vec v29 = splat(1.0) + v24;
                 const vec v30 = gammaln_or_nan(v29);
@@ -358,7 +584,7 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v34 = v33 - h1;
                 const vec v35 = vfma(splat(2.0), v28, v34);
                 const vec v36 = vfma(-v20, v25, v35);
-                const vec v37 = vfma(-v10, v19, v36);
+                const vec v37 = vfma(-v9, v19, v36);
                 const vec v38 = choose(ne(v8, splat(0)), v37, splat(INFINITY));
                 const vec v39 = choose(v6, v38, splat(INFINITY));
                 v40[j] = v39 * h2;
@@ -366,14 +592,29 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v42 = digamma_or_nan(v29);
                 const vec v43 = digamma_or_nan(v31);
                 const vec v44 = v42 - v43;
-                const vec v45 = v20 - v10;
+                const vec v45 = v20 - v9;
                 const vec v46 = v44 - v45;
                 const vec v47 = v23 - v17;
                 const vec v48 = vfma(v41, v46, v47);
                 v49[j] = v48 * h2;
+                const vec v50 = v23 * v17;
+                const vec v51 = v17 * v50;
+                const vec v52 = v24 * v50;
+                const vec v53 = vfma(h0, v51, -v52);
+                const vec v54 = trigamma_or_nan(v29);
+                const vec v55 = v50 * v54;
+                const vec v56 = trigamma_or_nan(v31);
+                const vec v57 = v50 * v56;
+                const vec v58 = h4 * v57;
+                const vec v59 = vfma(h0, v55, v58);
+                const vec v60 = v41 * v59;
+                const vec v61 = vfma(v46, v53, v60);
+                const vec v62 = vfma(splat(2.0), v50, v61);
+                v63[j] = h2 * v62;
             }
             STORE(o0, v40[j]);
             if (wanted >> 2 & 1) STORE(o2, v49[j]);
+            if (wanted >> 7 & 1) STORE(o7, v63[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -381,671 +622,7 @@ static bool loop0(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop1(const gibbs_frame *frame) {
-    enum { GROUP = 4 };
-    const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
-    const real *hoisted = frame->hoisted;
-    const real *a0 = frame->arg[0];
-    const real *a1 = frame->arg[1];
-    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
-    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
-    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
-    const mask h3 = ne(splat(hoisted[3]), splat(0));
-    const vec h0 = splat(hoisted[0]);
-    const vec h1 = splat(hoisted[1]);
-    const vec h4 = splat(hoisted[4]);
-    const vec h2 = splat(hoisted[2]);
-    const vec h5 = splat(hoisted[5]);
-    const vec h6 = splat(hoisted[6]);
-    const vec h7 = splat(hoisted[7]);
-    const vec h8 = splat(hoisted[8]);
-    const vec h9 = splat(hoisted[9]);
-    const vec h10 = splat(hoisted[10]);
-    const vec h11 = splat(hoisted[11]);
-    const vec h12 = splat(hoisted[12]);
-    const vec h13 = splat(hoisted[13]);
-    const vec h14 = splat(hoisted[14]);
-    const vec h15 = splat(hoisted[15]);
-    const vec h16 = splat(hoisted[16]);
-    const vec h17 = splat(hoisted[17]);
-    real kept0[STRIP * LANES];
-    vec check = splat(0);
-    (void)hoisted;
-    EACH_STRIP {
-        EACH_GROUP {
-            PREFETCH(a0);
-            PREFETCH(a1);
-            vec v21[GROUP];
-            EACH {
-                const vec v18 = load(AT(a1));
-                const vec v19 = vabs(v18);
-                const vec v20 = v19 * splat(-1.0);
-                v21[j] = vexp_nonpositive(v20);
-            }
-            EACH store(KEPT(kept0), v21[j]);
-        }
-        EACH_GROUP {
-            vec v19[GROUP];
-            mask v21[GROUP];
-            vec v23[GROUP];
-            vec v25[GROUP];
-            vec v26[GROUP];
-            vec v32[GROUP];
-            vec v33[GROUP];
-            vec v34[GROUP];
-            vec v37[GROUP];
-            vec v38[GROUP];
-            vec v41[GROUP];
-            vec v42[GROUP];
-            vec v43[GROUP];
-            vec v52[GROUP] = {0};
-            vec v53[GROUP] = {0};
-            vec v56[GROUP] = {0};
-            mask v58[GROUP] = {0};
-            vec v60[GROUP] = {0};
-            vec v62[GROUP] = {0};
-            mask v64[GROUP] = {0};
-            vec v66[GROUP] = {0};
-            mask v67[GROUP] = {0};
-            vec v68[GROUP] = {0};
-            mask v69[GROUP] = {0};
-            vec v70[GROUP] = {0};
-            vec v73[GROUP] = {0};
-            vec v74[GROUP] = {0};
-            vec v77[GROUP] = {0};
-            vec v83[GROUP] = {0};
-            vec v84[GROUP] = {0};
-            vec v85[GROUP] = {0};
-            vec v93[GROUP] = {0};
-            vec v94[GROUP] = {0};
-            vec v95[GROUP] = {0};
-            vec v103[GROUP] = {0};
-            vec v113[GROUP] = {0};
-            vec v115[GROUP] = {0};
-            vec v116[GROUP] = {0};
-            vec v117[GROUP] = {0};
-            vec v125[GROUP] = {0};
-            vec v126[GROUP] = {0};
-            vec v127[GROUP] = {0};
-            vec v135[GROUP] = {0};
-            vec v145[GROUP] = {0};
-            vec v150[GROUP] = {0};
-            vec v154[GROUP];
-            vec v155[GROUP] = {0};
-            vec v156[GROUP] = {0};
-            vec v157[GROUP] = {0};
-            vec v160[GROUP] = {0};
-            vec v161[GROUP] = {0};
-            mask v162[GROUP] = {0};
-            vec v163[GROUP] = {0};
-            vec v164[GROUP] = {0};
-            vec v165[GROUP] = {0};
-            mask v166[GROUP] = {0};
-            vec v167[GROUP] = {0};
-            vec v168[GROUP] = {0};
-            vec v169[GROUP] = {0};
-            vec v170[GROUP] = {0};
-            vec v171[GROUP] = {0};
-            vec v172[GROUP] = {0};
-            vec v173[GROUP] = {0};
-            vec v174[GROUP] = {0};
-            vec v175[GROUP] = {0};
-            vec v176[GROUP] = {0};
-            vec v178[GROUP] = {0};
-            vec v179[GROUP] = {0};
-            vec v180[GROUP] = {0};
-            vec v181[GROUP] = {0};
-            vec v183[GROUP] = {0};
-            vec v184[GROUP] = {0};
-            vec v185[GROUP] = {0};
-            vec v186[GROUP] = {0};
-            vec v187[GROUP] = {0};
-            vec v188[GROUP] = {0};
-            vec v189[GROUP] = {0};
-            vec v190[GROUP] = {0};
-            vec v191[GROUP] = {0};
-            vec v192[GROUP] = {0};
-            vec v193[GROUP] = {0};
-            vec v194[GROUP] = {0};
-            vec v196[GROUP] = {0};
-            vec v199[GROUP] = {0};
-            vec v203[GROUP] = {0};
-            vec v204[GROUP] = {0};
-            vec v205[GROUP] = {0};
-            vec v206[GROUP] = {0};
-            vec v207[GROUP] = {0};
-            vec v208[GROUP] = {0};
-            vec v209[GROUP] = {0};
-            vec v210[GROUP] = {0};
-            vec v211[GROUP] = {0};
-            vec v213[GROUP] = {0};
-            vec v214[GROUP] = {0};
-            vec v215[GROUP] = {0};
-            vec v216[GROUP] = {0};
-            vec v218[GROUP] = {0};
-            vec v219[GROUP] = {0};
-            vec v220[GROUP] = {0};
-            vec v221[GROUP] = {0};
-            vec v222[GROUP] = {0};
-            vec v223[GROUP] = {0};
-            vec v224[GROUP] = {0};
-            vec v225[GROUP] = {0};
-            vec v226[GROUP] = {0};
-            vec v227[GROUP] = {0};
-            vec v228[GROUP] = {0};
-            vec v229[GROUP] = {0};
-            vec v231[GROUP] = {0};
-            vec v234[GROUP] = {0};
-            vec v240[GROUP] = {0};
-            vec v242[GROUP] = {0};
-            vec v244[GROUP] = {0};
-            vec v245[GROUP] = {0};
-            vec v248[GROUP] = {0};
-            vec v254[GROUP] = {0};
-            vec v259[GROUP] = {0};
-            vec v261[GROUP] = {0};
-            vec v263[GROUP] = {0};
-            vec v286[GROUP] = {0};
-            vec v291[GROUP] = {0};
-            vec v293[GROUP] = {0};
-            vec v295[GROUP] = {0};
-            vec v318[GROUP] = {0};
-            vec v351[GROUP] = {0};
-            vec v355[GROUP] = {0};
-            vec v388[GROUP] = {0};
-            vec v394[GROUP] = {0};
-            vec v399[GROUP] = {0};
-            EACH {
-                v19[j] = load(AT(a0));
-                const vec v20 = vmin(splat(1.0), v19[j]);
-                v21[j] = eq(v19[j], v20);
-                const mask v22 = lt(v19[j], splat(1.0));
-                v23[j] = vmin(splat(1.0), truth(v22));
-                const vec v24 = -v19[j];
-                v25[j] = log1p_or_nan(v24);
-                v26[j] = load(AT(a1));
-                const vec v27 = -v26[j];
-                const mask v28 = lt(v27, splat(0.0));
-                const vec v29 = choose(v28, load(KEPT(kept0)), splat(1.0));
-                const vec v30 = splat(1.0) + load(KEPT(kept0));
-                const vec v31 = splat(1.0) / v30;
-                v32[j] = v29 * v31;
-                v33[j] = h0 * v32[j];
-                v34[j] = log_or_nan(v19[j]);
-                const mask v35 = lt(v26[j], splat(0.0));
-                const vec v36 = choose(v35, load(KEPT(kept0)), splat(1.0));
-                v37[j] = v36 * v31;
-                v38[j] = h0 * v37[j];
-                const vec v39 = vabs(v26[j]);
-                const vec v40 = vlog1p_in_range(load(KEPT(kept0)));
-                v41[j] = vfma(splat(0.5), v39, v40);
-                v42[j] = splat(1.0) + v38[j];
-                v43[j] = splat(1.0) + v33[j];
-            }
-            if (any_lane(h3)) {
-                EACH {
-                    const vec v44 = v33[j] - splat(1.0);
-                    const vec v45 = v38[j] - splat(1.0);
-                    const vec v46 = gammaln_or_nan(v42[j]);
-                    const vec v47 = gammaln_or_nan(v43[j]);
-                    const vec v48 = v46 + v47;
-                    const vec v49 = v48 - h1;
-                    const vec v50 = vfma(splat(2.0), v41[j], v49);
-                    const vec v51 = vfma(-v34[j], v45, v50);
-                    v52[j] = vfma(-v25[j], v44, v51);
-                }
-            }
-            if (any_lane(mask_not(h3))) {
-                EACH {
-                    v53[j] = splat(1.0) - v19[j];
-                    const vec v54 = v53[j] * v37[j];
-                    const vec v55 = vfma(v19[j], v32[j], -v54);
-                    v56[j] = v55 / v37[j];
-                    const vec v57 = vabs(v56[j]);
-                    v58[j] = lt(v57, splat(0.28));
-                    const vec v59 = log1p_minus_x_near_zero(v56[j]);
-                    v60[j] = -v59;
-                    const vec v61 = -v55;
-                    v62[j] = v61 / v32[j];
-                    const vec v63 = vabs(v62[j]);
-                    v64[j] = lt(v63, splat(0.28));
-                    const vec v65 = log1p_minus_x_near_zero(v62[j]);
-                    v66[j] = -v65;
-                    v67[j] = le(splat(10.0), v38[j]);
-                    v68[j] = vfma(v38[j], splat(0), splat(1.0)) / v38[j];
-                    v69[j] = le(splat(10.0), v33[j]);
-                    v70[j] = vfma(v33[j], splat(0), splat(1.0)) / v33[j];
-                }
-                EACH if (any_lane(mask_not(v58[j]))) {
-                    const vec v71 = v37[j] / v19[j];
-                    const vec v72 = log_or_nan(v71);
-                    v73[j] = v56[j] + v72;
-                }
-                EACH {
-                    v74[j] = choose(v58[j], v60[j], v73[j]);
-                }
-                EACH if (any_lane(mask_not(v64[j]))) {
-                    const vec v75 = vfma(v53[j], splat(0), v32[j]) / v53[j];
-                    const vec v76 = log_or_nan(v75);
-                    v77[j] = v62[j] + v76;
-                }
-                EACH {
-                    const vec v78 = choose(v64[j], v66[j], v77[j]);
-                    const vec v79 = v32[j] * v78;
-                    const vec v80 = vfma(v37[j], v74[j], v79);
-                    const vec v81 = vfma(h0, v80, v34[j]);
-                    const vec v82 = v25[j] + v81;
-                    v83[j] = v41[j] + v82;
-                }
-                EACH if (any_lane(mask_not(v67[j]))) {
-                    v84[j] = v38[j] + splat(10.0);
-                    v85[j] = v38[j] - splat(0.5);
-                    const vec v86 = v38[j] + splat(9.0);
-                    const vec v87 = v38[j] * v86;
-                    const vec v88 = v87 + splat(60.0);
-                    const vec v89 = vfma(v87, v88, splat(1308.0));
-                    const vec v90 = vfma(v87, v89, splat(12176.0));
-                    const vec v91 = vfma(v87, v90, splat(40320.0));
-                    const vec v92 = v87 * v91;
-                    v93[j] = vfma(v92, splat(0), splat(1.0)) / v92;
-                }
-                EACH {
-                    v94[j] = choose(v67[j], v38[j], v84[j]);
-                    v95[j] = vfma(v94[j], splat(0), splat(1.0)) / v94[j];
-                    const vec v96 = v95[j] * v95[j];
-                    const vec v97 = vfma(v96, splat(-0.029550653594771242), splat(0.00641025641025641));
-                    const vec v98 = vfma(v96, v97, splat(-0.0019175269175269176));
-                    const vec v99 = vfma(v96, v98, splat(0.0008417508417508417));
-                    const vec v100 = vfma(v96, v99, splat(-0.0005952380952380953));
-                    const vec v101 = vfma(v96, v100, splat(0.0007936507936507937));
-                    const vec v102 = vfma(v96, v101, splat(-0.002777777777777778));
-                    v103[j] = vfma(v96, v102, splat(0.08333333333333333));
-                }
-                EACH if (any_lane(mask_not(v67[j]))) {
-                    const vec v104 = v94[j] * v68[j];
-                    const vec v105 = log_or_nan(v104);
-                    const vec v106 = v94[j] * v94[j];
-                    const vec v107 = v106 * v106;
-                    const vec v108 = v107 * v107;
-                    const vec v109 = v106 * v108;
-                    const vec v110 = v109 * v93[j];
-                    const vec v111 = log_or_nan(v110);
-                    const vec v112 = vfma(v85[j], v105, v111);
-                    v113[j] = v112 - splat(10.0);
-                }
-                EACH {
-                    const vec v114 = choose(v67[j], splat(0.0), v113[j]);
-                    v115[j] = vfma(v95[j], v103[j], v114);
-                }
-                EACH if (any_lane(mask_not(v69[j]))) {
-                    v116[j] = v33[j] + splat(10.0);
-                    v117[j] = v33[j] - splat(0.5);
-                    const vec v118 = v33[j] + splat(9.0);
-                    const vec v119 = v33[j] * v118;
-                    const vec v120 = splat(60.0) + v119;
-                    const vec v121 = vfma(v119, v120, splat(1308.0));
-                    const vec v122 = vfma(v119, v121, splat(12176.0));
-                    const vec v123 = vfma(v119, v122, splat(40320.0));
-                    const vec v124 = v119 * v123;
-                    v125[j] = vfma(v124, splat(0), splat(1.0)) / v124;
-                }
-                EACH {
-                    v126[j] = choose(v69[j], v33[j], v116[j]);
-                    v127[j] = vfma(v126[j], splat(0), splat(1.0)) / v126[j];
-                    const vec v128 = v127[j] * v127[j];
-                    const vec v129 = vfma(splat(-0.029550653594771242), v128, splat(0.00641025641025641));
-                    const vec v130 = vfma(v128, v129, splat(-0.0019175269175269176));
-                    const vec v131 = vfma(v128, v130, splat(0.0008417508417508417));
-                    const vec v132 = vfma(v128, v131, splat(-0.0005952380952380953));
-                    const vec v133 = vfma(v128, v132, splat(0.0007936507936507937));
-                    const vec v134 = vfma(v128, v133, splat(-0.002777777777777778));
-                    v135[j] = vfma(v128, v134, splat(0.08333333333333333));
-                }
-                EACH if (any_lane(mask_not(v69[j]))) {
-                    const vec v136 = v126[j] * v70[j];
-                    const vec v137 = log_or_nan(v136);
-                    const vec v138 = v126[j] * v126[j];
-                    const vec v139 = v138 * v138;
-                    const vec v140 = v139 * v139;
-                    const vec v141 = v138 * v140;
-                    const vec v142 = v141 * v125[j];
-                    const vec v143 = log_or_nan(v142);
-                    const vec v144 = vfma(v117[j], v137, v143);
-                    v145[j] = v144 - splat(10.0);
-                }
-                EACH {
-                    const vec v146 = choose(v69[j], splat(0.0), v145[j]);
-                    const vec v147 = vfma(v127[j], v135[j], v146);
-                    const vec v148 = v115[j] + v147;
-                    const vec v149 = v148 - h4;
-                    v150[j] = v83[j] + v149;
-                }
-            }
-            EACH {
-                const vec v151 = choose(h3, v52[j], v150[j]);
-                const vec v152 = choose(ne(v23[j], splat(0)), v151, splat(INFINITY));
-                const vec v153 = choose(v21[j], v152, splat(INFINITY));
-                v154[j] = v153 * h2;
-            }
-            STORE(o0, v154[j]);
-            if (wanted & 0x84) {
-                EACH {
-                    v155[j] = v38[j] * v32[j];
-                    v156[j] = v34[j] - v25[j];
-                }
-            }
-            if (wanted & 0x4) {
-                EACH {
-                    v157[j] = v37[j] - v32[j];
-                }
-            }
-            if (wanted & 0x84) {
-                if (any_lane(h3)) {
-                    EACH {
-                        const vec v158 = digamma_or_nan(v42[j]);
-                        const vec v159 = digamma_or_nan(v43[j]);
-                        v160[j] = v158 - v159;
-                    }
-                }
-                if (any_lane(mask_not(h3))) {
-                    EACH {
-                        v161[j] = log1p_of_nonnegative(v68[j]);
-                        v162[j] = le(splat(10.0), v42[j]);
-                        v163[j] = vfma(v42[j], splat(0), splat(1.0)) / v42[j];
-                        v164[j] = splat(0.5) * v163[j];
-                        v165[j] = log1p_of_nonnegative(v70[j]);
-                        v166[j] = le(splat(10.0), v43[j]);
-                        v167[j] = vfma(v43[j], splat(0), splat(1.0)) / v43[j];
-                        v168[j] = splat(0.5) * v167[j];
-                    }
-                    EACH if (any_lane(mask_not(v162[j]))) {
-                        v169[j] = v42[j] + splat(10.0);
-                        v170[j] = v42[j] + splat(9.0);
-                        v171[j] = v42[j] * v170[j];
-                        v172[j] = vfma(v171[j], splat(5.0), splat(240.0));
-                        v173[j] = vfma(v171[j], v172[j], splat(3924.0));
-                        v174[j] = vfma(v171[j], v173[j], splat(24352.0));
-                        v175[j] = vfma(v171[j], v174[j], splat(40320.0));
-                        v176[j] = vfma(splat(2.0), v42[j], splat(9.0));
-                        const vec v177 = v175[j] * v176[j];
-                        v178[j] = splat(60.0) + v171[j];
-                        v179[j] = vfma(v171[j], v178[j], splat(1308.0));
-                        v180[j] = vfma(v171[j], v179[j], splat(12176.0));
-                        v181[j] = vfma(v171[j], v180[j], splat(40320.0));
-                        const vec v182 = v171[j] * v181[j];
-                        v183[j] = vfma(v182, splat(0), splat(1.0)) / v182;
-                        v184[j] = v177 * v183[j];
-                    }
-                    EACH {
-                        v185[j] = choose(v162[j], v42[j], v169[j]);
-                        v186[j] = vfma(v185[j], splat(0), splat(1.0)) / v185[j];
-                        v187[j] = v186[j] * v186[j];
-                        v188[j] = vfma(v187[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                        v189[j] = vfma(v187[j], v188[j], splat(0.021092796092796094));
-                        v190[j] = vfma(v187[j], v189[j], splat(-0.007575757575757575));
-                        v191[j] = vfma(v187[j], v190[j], splat(0.0041666666666666675));
-                        v192[j] = vfma(v187[j], v191[j], splat(-0.003968253968253968));
-                        v193[j] = vfma(v187[j], v192[j], splat(0.008333333333333333));
-                        v194[j] = vfma(v187[j], v193[j], splat(-0.08333333333333333));
-                    }
-                    EACH if (any_lane(mask_not(v162[j]))) {
-                        const vec v195 = v163[j] - v186[j];
-                        v196[j] = v185[j] * v163[j];
-                        const vec v197 = log_or_nan(v196[j]);
-                        const vec v198 = vfma(splat(0.5), v195, v197);
-                        v199[j] = v198 - v184[j];
-                    }
-                    EACH {
-                        const vec v200 = choose(v162[j], splat(0.0), v199[j]);
-                        const vec v201 = vfma(v187[j], v194[j], v200);
-                        const vec v202 = v201 - v164[j];
-                        v203[j] = v161[j] + v202;
-                    }
-                    EACH if (any_lane(mask_not(v166[j]))) {
-                        v204[j] = v43[j] + splat(10.0);
-                        v205[j] = v43[j] + splat(9.0);
-                        v206[j] = v43[j] * v205[j];
-                        v207[j] = vfma(splat(5.0), v206[j], splat(240.0));
-                        v208[j] = vfma(v206[j], v207[j], splat(3924.0));
-                        v209[j] = vfma(v206[j], v208[j], splat(24352.0));
-                        v210[j] = vfma(v206[j], v209[j], splat(40320.0));
-                        v211[j] = vfma(splat(2.0), v43[j], splat(9.0));
-                        const vec v212 = v210[j] * v211[j];
-                        v213[j] = splat(60.0) + v206[j];
-                        v214[j] = vfma(v206[j], v213[j], splat(1308.0));
-                        v215[j] = vfma(v206[j], v214[j], splat(12176.0));
-                        v216[j] = vfma(v206[j], v215[j], splat(40320.0));
-                        const vec v217 = v206[j] * v216[j];
-                        v218[j] = vfma(v217, splat(0), splat(1.0)) / v217;
-                        v219[j] = v212 * v218[j];
-                    }
-                    EACH {
-                        v220[j] = choose(v166[j], v43[j], v204[j]);
-                        v221[j] = vfma(v220[j], splat(0), splat(1.0)) / v220[j];
-                        v222[j] = v221[j] * v221[j];
-                        v223[j] = vfma(splat(0.4432598039215686), v222[j], splat(-0.08333333333333333));
-                        v224[j] = vfma(v222[j], v223[j], splat(0.021092796092796094));
-                        v225[j] = vfma(v222[j], v224[j], splat(-0.007575757575757575));
-                        v226[j] = vfma(v222[j], v225[j], splat(0.0041666666666666675));
-                        v227[j] = vfma(v222[j], v226[j], splat(-0.003968253968253968));
-                        v228[j] = vfma(v222[j], v227[j], splat(0.008333333333333333));
-                        v229[j] = vfma(v222[j], v228[j], splat(-0.08333333333333333));
-                    }
-                    EACH if (any_lane(mask_not(v166[j]))) {
-                        const vec v230 = v167[j] - v221[j];
-                        v231[j] = v220[j] * v167[j];
-                        const vec v232 = log_or_nan(v231[j]);
-                        const vec v233 = vfma(splat(0.5), v230, v232);
-                        v234[j] = v233 - v219[j];
-                    }
-                    EACH {
-                        const vec v235 = choose(v166[j], splat(0.0), v234[j]);
-                        const vec v236 = vfma(v222[j], v229[j], v235);
-                        const vec v237 = v236 - v168[j];
-                        const vec v238 = v165[j] + v237;
-                        const vec v239 = v203[j] - v238;
-                        v240[j] = v26[j] + v239;
-                    }
-                }
-                EACH {
-                    const vec v241 = choose(h3, v160[j], v240[j]);
-                    v242[j] = v241 - v156[j];
-                }
-            }
-            if (wanted & 0x4) {
-                EACH {
-                    const vec v243 = vfma(v155[j], v242[j], v157[j]);
-                    v244[j] = v243 * h2;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v244[j]);
-            }
-            if (wanted & 0x80) {
-                EACH {
-                    v245[j] = v37[j] * v32[j];
-                    const vec v246 = v32[j] * v245[j];
-                    const vec v247 = v38[j] * v245[j];
-                    v248[j] = vfma(h0, v246, -v247);
-                }
-                if (any_lane(h3)) {
-                    EACH {
-                        const vec v249 = trigamma_or_nan(v42[j]);
-                        const vec v250 = v245[j] * v249;
-                        const vec v251 = trigamma_or_nan(v43[j]);
-                        const vec v252 = v245[j] * v251;
-                        const vec v253 = h5 * v252;
-                        v254[j] = vfma(h0, v250, v253);
-                    }
-                }
-                if (any_lane(mask_not(h3))) {
-                    EACH {
-                        const vec v255 = v68[j] * v245[j];
-                        const vec v256 = v68[j] * v255;
-                        const vec v257 = splat(1.0) + v68[j];
-                        const vec v258 = vfma(v257, splat(0), splat(1.0)) / v257;
-                        v259[j] = v256 * v258;
-                        const vec v260 = v164[j] * v245[j];
-                        v261[j] = v163[j] * v260;
-                        const vec v262 = v186[j] * v245[j];
-                        v263[j] = v186[j] * v262;
-                        const vec v264 = v186[j] * v263[j];
-                        const vec v265 = v194[j] * v264;
-                        const vec v266 = v193[j] * v264;
-                        const vec v267 = v192[j] * v264;
-                        const vec v268 = v191[j] * v264;
-                        const vec v269 = v190[j] * v264;
-                        const vec v270 = v189[j] * v264;
-                        const vec v271 = v188[j] * v264;
-                        const vec v272 = v187[j] * v264;
-                        const vec v273 = h8 * v272;
-                        const vec v274 = vfma(h7, v271, v273);
-                        const vec v275 = v187[j] * v274;
-                        const vec v276 = vfma(h7, v270, v275);
-                        const vec v277 = v187[j] * v276;
-                        const vec v278 = vfma(h7, v269, v277);
-                        const vec v279 = v187[j] * v278;
-                        const vec v280 = vfma(h7, v268, v279);
-                        const vec v281 = v187[j] * v280;
-                        const vec v282 = vfma(h7, v267, v281);
-                        const vec v283 = v187[j] * v282;
-                        const vec v284 = vfma(h7, v266, v283);
-                        const vec v285 = v187[j] * v284;
-                        v286[j] = vfma(h7, v265, v285);
-                        const vec v287 = v70[j] * v245[j];
-                        const vec v288 = v70[j] * v287;
-                        const vec v289 = splat(1.0) + v70[j];
-                        const vec v290 = vfma(v289, splat(0), splat(1.0)) / v289;
-                        v291[j] = v288 * v290;
-                        const vec v292 = v168[j] * v245[j];
-                        v293[j] = v167[j] * v292;
-                        const vec v294 = v221[j] * v245[j];
-                        v295[j] = v221[j] * v294;
-                        const vec v296 = v221[j] * v295[j];
-                        const vec v297 = v229[j] * v296;
-                        const vec v298 = v228[j] * v296;
-                        const vec v299 = v227[j] * v296;
-                        const vec v300 = v226[j] * v296;
-                        const vec v301 = v225[j] * v296;
-                        const vec v302 = v224[j] * v296;
-                        const vec v303 = v223[j] * v296;
-                        const vec v304 = v222[j] * v296;
-                        const vec v305 = h14 * v304;
-                        const vec v306 = vfma(h13, v303, v305);
-                        const vec v307 = v222[j] * v306;
-                        const vec v308 = vfma(h13, v302, v307);
-                        const vec v309 = v222[j] * v308;
-                        const vec v310 = vfma(h13, v301, v309);
-                        const vec v311 = v222[j] * v310;
-                        const vec v312 = vfma(h13, v300, v311);
-                        const vec v313 = v222[j] * v312;
-                        const vec v314 = vfma(h13, v299, v313);
-                        const vec v315 = v222[j] * v314;
-                        const vec v316 = vfma(h13, v298, v315);
-                        const vec v317 = v222[j] * v316;
-                        v318[j] = vfma(h13, v297, v317);
-                    }
-                    EACH if (any_lane(mask_not(v162[j]))) {
-                        const vec v319 = v42[j] * v245[j];
-                        const vec v320 = vfma(v170[j], v245[j], v319);
-                        const vec v321 = v171[j] * v320;
-                        const vec v322 = vfma(v178[j], v320, v321);
-                        const vec v323 = v171[j] * v322;
-                        const vec v324 = vfma(v179[j], v320, v323);
-                        const vec v325 = v171[j] * v324;
-                        const vec v326 = vfma(v180[j], v320, v325);
-                        const vec v327 = v171[j] * v326;
-                        const vec v328 = vfma(v181[j], v320, v327);
-                        const vec v329 = v184[j] * v328;
-                        const vec v330 = v174[j] * v320;
-                        const vec v331 = v173[j] * v320;
-                        const vec v332 = v172[j] * v320;
-                        const vec v333 = h9 * v321;
-                        const vec v334 = vfma(h0, v332, v333);
-                        const vec v335 = v171[j] * v334;
-                        const vec v336 = vfma(h0, v331, v335);
-                        const vec v337 = v171[j] * v336;
-                        const vec v338 = vfma(h0, v330, v337);
-                        const vec v339 = v175[j] * v245[j];
-                        const vec v340 = h10 * v339;
-                        const vec v341 = vfma(v176[j], v338, v340);
-                        const vec v342 = vfma(h6, v329, v341);
-                        const vec v343 = vfma(-v196[j], v245[j], v245[j]);
-                        const vec v344 = v163[j] * v343;
-                        const vec v345 = vfma(v196[j], splat(0), splat(1.0)) / v196[j];
-                        const vec v346 = v344 * v345;
-                        const vec v347 = v163[j] * v245[j];
-                        const vec v348 = vfma(v163[j], v347, -v263[j]);
-                        const vec v349 = h11 * v348;
-                        const vec v350 = vfma(h0, v346, v349);
-                        v351[j] = vfma(-v183[j], v342, v350);
-                    }
-                    EACH {
-                        const vec v352 = choose(v162[j], splat(0.0), v351[j]);
-                        const vec v353 = v286[j] + v352;
-                        const vec v354 = vfma(h0, v261[j], v353);
-                        v355[j] = vfma(h6, v259[j], v354);
-                    }
-                    EACH if (any_lane(mask_not(v166[j]))) {
-                        const vec v356 = v43[j] * v245[j];
-                        const vec v357 = vfma(v205[j], v245[j], v356);
-                        const vec v358 = v206[j] * v357;
-                        const vec v359 = vfma(v213[j], v357, v358);
-                        const vec v360 = v206[j] * v359;
-                        const vec v361 = vfma(v214[j], v357, v360);
-                        const vec v362 = v206[j] * v361;
-                        const vec v363 = vfma(v215[j], v357, v362);
-                        const vec v364 = v206[j] * v363;
-                        const vec v365 = vfma(v216[j], v357, v364);
-                        const vec v366 = v219[j] * v365;
-                        const vec v367 = v209[j] * v357;
-                        const vec v368 = v208[j] * v357;
-                        const vec v369 = v207[j] * v357;
-                        const vec v370 = h15 * v358;
-                        const vec v371 = vfma(h12, v369, v370);
-                        const vec v372 = v206[j] * v371;
-                        const vec v373 = vfma(h12, v368, v372);
-                        const vec v374 = v206[j] * v373;
-                        const vec v375 = vfma(h12, v367, v374);
-                        const vec v376 = v210[j] * v245[j];
-                        const vec v377 = h16 * v376;
-                        const vec v378 = vfma(v211[j], v375, v377);
-                        const vec v379 = vfma(h5, v366, v378);
-                        const vec v380 = vfma(-v231[j], v245[j], v245[j]);
-                        const vec v381 = v167[j] * v380;
-                        const vec v382 = vfma(v231[j], splat(0), splat(1.0)) / v231[j];
-                        const vec v383 = v381 * v382;
-                        const vec v384 = v167[j] * v245[j];
-                        const vec v385 = vfma(v167[j], v384, -v295[j]);
-                        const vec v386 = h17 * v385;
-                        const vec v387 = vfma(h12, v383, v386);
-                        v388[j] = vfma(-v218[j], v379, v387);
-                    }
-                    EACH {
-                        const vec v389 = choose(v166[j], splat(0.0), v388[j]);
-                        const vec v390 = v318[j] + v389;
-                        const vec v391 = vfma(h12, v293[j], v390);
-                        const vec v392 = vfma(h5, v291[j], v391);
-                        const vec v393 = v355[j] - v392;
-                        v394[j] = splat(1.0) + v393;
-                    }
-                }
-                EACH {
-                    const vec v395 = choose(h3, v254[j], v394[j]);
-                    const vec v396 = v155[j] * v395;
-                    const vec v397 = vfma(v242[j], v248[j], v396);
-                    const vec v398 = vfma(splat(2.0), v245[j], v397);
-                    v399[j] = h2 * v398;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v399[j]);
-            }
-        }
-    }
-    return !any_lane(mask_not(is_finite(check)));
-}
-#endif
-
-#if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1062,13 +639,11 @@ static bool loop2(const gibbs_frame *frame) {
     const mask h3 = ne(splat(hoisted[3]), splat(0));
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
-    const vec h4 = splat(hoisted[4]);
-    const vec h2 = splat(hoisted[2]);
-    const vec h18 = splat(hoisted[18]);
-    const vec h19 = splat(hoisted[19]);
     const vec h5 = splat(hoisted[5]);
+    const vec h2 = splat(hoisted[2]);
     const vec h6 = splat(hoisted[6]);
     const vec h7 = splat(hoisted[7]);
+    const vec h4 = splat(hoisted[4]);
     const vec h8 = splat(hoisted[8]);
     const vec h9 = splat(hoisted[9]);
     const vec h10 = splat(hoisted[10]);
@@ -1079,44 +654,77 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h15 = splat(hoisted[15]);
     const vec h16 = splat(hoisted[16]);
     const vec h17 = splat(hoisted[17]);
+    const vec h18 = splat(hoisted[18]);
+    const vec h19 = splat(hoisted[19]);
     const vec h20 = splat(hoisted[20]);
     const vec h21 = splat(hoisted[21]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    log_halfway kept2[STRIP];
+    log_halfway kept3[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v25[GROUP];
+                EACH {
+                    const vec v22 = load(AT(a1));
+                    const vec v23 = vabs(v22);
+                    const vec v24 = v23 * splat(-1.0);
+                    v25[j] = vexp_nonpositive(v24);
+                }
+                EACH KEPT(kept0) = v25[j];
+            }
+            PAUSE
+            {
+                vec v22[GROUP];
+                vec v23[GROUP];
+                vec v24[GROUP];
+                EACH {
+                    v22[j] = load(AT(a0));
+                    v23[j] = -v22[j];
+                    v24[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v23[j]);
+                EACH KEPT(kept2) = start_log_or_nan(v22[j]);
+                EACH KEPT(kept3) = start_log1p_to_one(v24[j]);
+            }
+            PAUSE
             vec v22[GROUP];
             mask v24[GROUP];
             vec v26[GROUP];
+            vec v27[GROUP];
             vec v28[GROUP];
-            vec v29[GROUP];
-            vec v38[GROUP];
-            vec v39[GROUP];
+            vec v35[GROUP];
+            vec v36[GROUP];
+            vec v37[GROUP];
             vec v40[GROUP];
-            vec v43[GROUP];
+            vec v41[GROUP];
             vec v44[GROUP];
+            vec v45[GROUP];
             vec v46[GROUP];
             vec v47[GROUP];
-            vec v48[GROUP];
             vec v49[GROUP];
-            vec v51[GROUP];
-            vec v60[GROUP] = {0};
-            vec v61[GROUP] = {0};
-            mask v63[GROUP] = {0};
+            vec v58[GROUP] = {0};
+            vec v59[GROUP] = {0};
+            mask v61[GROUP] = {0};
+            vec v63[GROUP] = {0};
             vec v65[GROUP] = {0};
-            vec v67[GROUP] = {0};
-            mask v69[GROUP] = {0};
+            mask v67[GROUP] = {0};
+            vec v69[GROUP] = {0};
+            mask v70[GROUP] = {0};
             vec v71[GROUP] = {0};
             mask v72[GROUP] = {0};
             vec v73[GROUP] = {0};
-            mask v74[GROUP] = {0};
-            vec v75[GROUP] = {0};
-            vec v78[GROUP] = {0};
-            vec v79[GROUP] = {0};
-            vec v82[GROUP] = {0};
-            vec v85[GROUP] = {0};
+            vec v76[GROUP] = {0};
+            vec v77[GROUP] = {0};
+            vec v80[GROUP] = {0};
+            vec v83[GROUP] = {0};
+            vec v86[GROUP] = {0};
+            vec v87[GROUP] = {0};
             vec v88[GROUP] = {0};
             vec v89[GROUP] = {0};
             vec v90[GROUP] = {0};
@@ -1124,16 +732,16 @@ static bool loop2(const gibbs_frame *frame) {
             vec v92[GROUP] = {0};
             vec v93[GROUP] = {0};
             vec v94[GROUP] = {0};
-            vec v95[GROUP] = {0};
             vec v96[GROUP] = {0};
+            vec v97[GROUP] = {0};
             vec v98[GROUP] = {0};
             vec v99[GROUP] = {0};
-            vec v100[GROUP] = {0};
-            vec v101[GROUP] = {0};
+            vec v106[GROUP] = {0};
+            vec v107[GROUP] = {0};
             vec v108[GROUP] = {0};
-            vec v109[GROUP] = {0};
-            vec v110[GROUP] = {0};
+            vec v116[GROUP] = {0};
             vec v118[GROUP] = {0};
+            vec v119[GROUP] = {0};
             vec v120[GROUP] = {0};
             vec v121[GROUP] = {0};
             vec v122[GROUP] = {0};
@@ -1141,31 +749,31 @@ static bool loop2(const gibbs_frame *frame) {
             vec v124[GROUP] = {0};
             vec v125[GROUP] = {0};
             vec v126[GROUP] = {0};
-            vec v127[GROUP] = {0};
             vec v128[GROUP] = {0};
+            vec v129[GROUP] = {0};
             vec v130[GROUP] = {0};
             vec v131[GROUP] = {0};
-            vec v132[GROUP] = {0};
-            vec v133[GROUP] = {0};
+            vec v138[GROUP] = {0};
+            vec v139[GROUP] = {0};
             vec v140[GROUP] = {0};
-            vec v141[GROUP] = {0};
-            vec v142[GROUP] = {0};
-            vec v150[GROUP] = {0};
-            vec v155[GROUP] = {0};
-            vec v159[GROUP];
+            vec v148[GROUP] = {0};
+            vec v153[GROUP] = {0};
+            vec v157[GROUP];
+            vec v162[GROUP] = {0};
+            vec v163[GROUP] = {0};
             vec v164[GROUP] = {0};
             vec v165[GROUP] = {0};
             vec v166[GROUP] = {0};
             vec v167[GROUP] = {0};
             vec v168[GROUP] = {0};
             vec v169[GROUP] = {0};
-            vec v170[GROUP] = {0};
+            mask v170[GROUP] = {0};
             vec v171[GROUP] = {0};
-            mask v172[GROUP] = {0};
+            vec v172[GROUP] = {0};
             vec v173[GROUP] = {0};
-            vec v174[GROUP] = {0};
+            mask v174[GROUP] = {0};
             vec v175[GROUP] = {0};
-            mask v176[GROUP] = {0};
+            vec v176[GROUP] = {0};
             vec v177[GROUP] = {0};
             vec v178[GROUP] = {0};
             vec v179[GROUP] = {0};
@@ -1174,12 +782,12 @@ static bool loop2(const gibbs_frame *frame) {
             vec v182[GROUP] = {0};
             vec v183[GROUP] = {0};
             vec v184[GROUP] = {0};
-            vec v185[GROUP] = {0};
             vec v186[GROUP] = {0};
+            vec v187[GROUP] = {0};
             vec v188[GROUP] = {0};
             vec v189[GROUP] = {0};
-            vec v190[GROUP] = {0};
             vec v191[GROUP] = {0};
+            vec v192[GROUP] = {0};
             vec v193[GROUP] = {0};
             vec v194[GROUP] = {0};
             vec v195[GROUP] = {0};
@@ -1190,10 +798,10 @@ static bool loop2(const gibbs_frame *frame) {
             vec v200[GROUP] = {0};
             vec v201[GROUP] = {0};
             vec v202[GROUP] = {0};
-            vec v203[GROUP] = {0};
             vec v204[GROUP] = {0};
-            vec v206[GROUP] = {0};
-            vec v209[GROUP] = {0};
+            vec v207[GROUP] = {0};
+            vec v211[GROUP] = {0};
+            vec v212[GROUP] = {0};
             vec v213[GROUP] = {0};
             vec v214[GROUP] = {0};
             vec v215[GROUP] = {0};
@@ -1201,12 +809,12 @@ static bool loop2(const gibbs_frame *frame) {
             vec v217[GROUP] = {0};
             vec v218[GROUP] = {0};
             vec v219[GROUP] = {0};
-            vec v220[GROUP] = {0};
             vec v221[GROUP] = {0};
+            vec v222[GROUP] = {0};
             vec v223[GROUP] = {0};
             vec v224[GROUP] = {0};
-            vec v225[GROUP] = {0};
             vec v226[GROUP] = {0};
+            vec v227[GROUP] = {0};
             vec v228[GROUP] = {0};
             vec v229[GROUP] = {0};
             vec v230[GROUP] = {0};
@@ -1217,13 +825,13 @@ static bool loop2(const gibbs_frame *frame) {
             vec v235[GROUP] = {0};
             vec v236[GROUP] = {0};
             vec v237[GROUP] = {0};
-            vec v238[GROUP] = {0};
             vec v239[GROUP] = {0};
-            vec v241[GROUP] = {0};
-            vec v244[GROUP] = {0};
+            vec v242[GROUP] = {0};
+            vec v248[GROUP] = {0};
             vec v250[GROUP] = {0};
             vec v252[GROUP] = {0};
-            vec v254[GROUP] = {0};
+            vec v257[GROUP] = {0};
+            vec v258[GROUP] = {0};
             vec v259[GROUP] = {0};
             vec v260[GROUP] = {0};
             vec v261[GROUP] = {0};
@@ -1237,998 +845,994 @@ static bool loop2(const gibbs_frame *frame) {
             vec v269[GROUP] = {0};
             vec v270[GROUP] = {0};
             vec v271[GROUP] = {0};
-            vec v272[GROUP] = {0};
             vec v273[GROUP] = {0};
+            vec v274[GROUP] = {0};
             vec v275[GROUP] = {0};
             vec v276[GROUP] = {0};
             vec v277[GROUP] = {0};
             vec v278[GROUP] = {0};
-            vec v279[GROUP] = {0};
             vec v280[GROUP] = {0};
-            vec v282[GROUP] = {0};
+            vec v281[GROUP] = {0};
             vec v283[GROUP] = {0};
             vec v285[GROUP] = {0};
+            vec v286[GROUP] = {0};
             vec v287[GROUP] = {0};
             vec v288[GROUP] = {0};
             vec v289[GROUP] = {0};
             vec v290[GROUP] = {0};
-            vec v291[GROUP] = {0};
             vec v292[GROUP] = {0};
-            vec v294[GROUP] = {0};
-            vec v295[GROUP] = {0};
+            vec v293[GROUP] = {0};
+            vec v298[GROUP] = {0};
             vec v300[GROUP] = {0};
-            vec v302[GROUP] = {0};
-            vec v303[GROUP] = {0};
+            vec v301[GROUP] = {0};
+            vec v304[GROUP] = {0};
+            vec v305[GROUP] = {0};
             vec v306[GROUP] = {0};
-            vec v307[GROUP] = {0};
-            vec v308[GROUP] = {0};
+            vec v310[GROUP] = {0};
             vec v312[GROUP] = {0};
             vec v314[GROUP] = {0};
             vec v316[GROUP] = {0};
-            vec v318[GROUP] = {0};
+            vec v339[GROUP] = {0};
             vec v341[GROUP] = {0};
             vec v343[GROUP] = {0};
             vec v345[GROUP] = {0};
-            vec v347[GROUP] = {0};
+            vec v368[GROUP] = {0};
             vec v370[GROUP] = {0};
             vec v372[GROUP] = {0};
+            vec v373[GROUP] = {0};
             vec v374[GROUP] = {0};
-            vec v375[GROUP] = {0};
-            vec v376[GROUP] = {0};
+            vec v398[GROUP] = {0};
             vec v400[GROUP] = {0};
-            vec v402[GROUP] = {0};
-            vec v405[GROUP] = {0};
-            vec v406[GROUP] = {0};
-            vec v409[GROUP] = {0};
-            vec v413[GROUP] = {0};
+            vec v403[GROUP] = {0};
+            vec v404[GROUP] = {0};
+            vec v407[GROUP] = {0};
+            vec v411[GROUP] = {0};
+            vec v435[GROUP] = {0};
             vec v437[GROUP] = {0};
-            vec v439[GROUP] = {0};
-            vec v442[GROUP] = {0};
-            vec v443[GROUP] = {0};
-            vec v446[GROUP] = {0};
-            vec v452[GROUP] = {0};
-            vec v457[GROUP] = {0};
-            vec v460[GROUP] = {0};
+            vec v440[GROUP] = {0};
+            vec v441[GROUP] = {0};
+            vec v444[GROUP] = {0};
+            vec v450[GROUP] = {0};
+            vec v455[GROUP] = {0};
+            vec v458[GROUP] = {0};
+            vec v461[GROUP] = {0};
             vec v463[GROUP] = {0};
-            vec v465[GROUP] = {0};
+            vec v464[GROUP] = {0};
             vec v466[GROUP] = {0};
-            vec v468[GROUP] = {0};
+            vec v489[GROUP] = {0};
             vec v491[GROUP] = {0};
-            vec v493[GROUP] = {0};
+            vec v492[GROUP] = {0};
             vec v494[GROUP] = {0};
-            vec v496[GROUP] = {0};
+            vec v517[GROUP] = {0};
             vec v519[GROUP] = {0};
-            vec v521[GROUP] = {0};
+            vec v542[GROUP] = {0};
             vec v544[GROUP] = {0};
-            vec v546[GROUP] = {0};
-            vec v569[GROUP] = {0};
-            vec v596[GROUP] = {0};
-            vec v600[GROUP] = {0};
-            vec v627[GROUP] = {0};
-            vec v633[GROUP] = {0};
+            vec v567[GROUP] = {0};
+            vec v594[GROUP] = {0};
+            vec v598[GROUP] = {0};
+            vec v625[GROUP] = {0};
+            vec v631[GROUP] = {0};
+            vec v657[GROUP] = {0};
             vec v659[GROUP] = {0};
-            vec v661[GROUP] = {0};
-            vec v687[GROUP] = {0};
-            vec v692[GROUP] = {0};
+            vec v685[GROUP] = {0};
+            vec v690[GROUP] = {0};
+            vec v694[GROUP] = {0};
             vec v696[GROUP] = {0};
-            vec v698[GROUP] = {0};
             EACH {
                 v22[j] = load(AT(a0));
                 const vec v23 = vmin(splat(1.0), v22[j]);
                 v24[j] = eq(v22[j], v23);
                 const mask v25 = lt(v22[j], splat(1.0));
                 v26[j] = vmin(splat(1.0), truth(v25));
-                const vec v27 = -v22[j];
-                v28[j] = log1p_or_nan(v27);
-                v29[j] = load(AT(a1));
-                const vec v30 = -v29[j];
-                const mask v31 = lt(v30, splat(0.0));
-                const vec v32 = vabs(v29[j]);
-                const vec v33 = v32 * splat(-1.0);
-                const vec v34 = vexp_nonpositive(v33);
-                const vec v35 = choose(v31, v34, splat(1.0));
-                const vec v36 = splat(1.0) + v34;
-                const vec v37 = splat(1.0) / v36;
-                v38[j] = v35 * v37;
-                v39[j] = h0 * v38[j];
-                v40[j] = log_or_nan(v22[j]);
-                const mask v41 = lt(v29[j], splat(0.0));
-                const vec v42 = choose(v41, v34, splat(1.0));
-                v43[j] = v42 * v37;
-                v44[j] = h0 * v43[j];
-                const vec v45 = vlog1p_in_range(v34);
-                v46[j] = vfma(splat(0.5), v32, v45);
-                v47[j] = splat(1.0) + v44[j];
-                v48[j] = splat(1.0) + v39[j];
-                v49[j] = splat(1.0) - v22[j];
-                const vec v50 = v49[j] * v43[j];
-                v51[j] = vfma(v22[j], v38[j], -v50);
+                v27[j] = finish_log(KEPT(kept1));
+                v28[j] = load(AT(a1));
+                const vec v29 = -v28[j];
+                const mask v30 = lt(v29, splat(0.0));
+                const vec v31 = KEPT(kept0);
+                const vec v32 = choose(v30, v31, splat(1.0));
+                const vec v33 = splat(1.0) + v31;
+                const vec v34 = splat(1.0) / v33;
+                v35[j] = v32 * v34;
+                v36[j] = h0 * v35[j];
+                v37[j] = finish_log(KEPT(kept2));
+                const mask v38 = lt(v28[j], splat(0.0));
+                const vec v39 = choose(v38, v31, splat(1.0));
+                v40[j] = v39 * v34;
+                v41[j] = h0 * v40[j];
+                const vec v42 = vabs(v28[j]);
+                const vec v43 = finish_log(KEPT(kept3));
+                v44[j] = vfma(splat(0.5), v42, v43);
+                v45[j] = splat(1.0) + v41[j];
+                v46[j] = splat(1.0) + v36[j];
+                v47[j] = splat(1.0) - v22[j];
+                const vec v48 = v47[j] * v40[j];
+                v49[j] = vfma(v22[j], v35[j], -v48);
             }
             if (any_lane(h3)) {
                 EACH {
-                    const vec v52 = v39[j] - splat(1.0);
-                    const vec v53 = v44[j] - splat(1.0);
-                    const vec v54 = gammaln_or_nan(v47[j]);
-                    const vec v55 = gammaln_or_nan(v48[j]);
-                    const vec v56 = v54 + v55;
-                    const vec v57 = v56 - h1;
-                    const vec v58 = vfma(splat(2.0), v46[j], v57);
-                    const vec v59 = vfma(-v40[j], v53, v58);
-                    v60[j] = vfma(-v28[j], v52, v59);
+                    const vec v50 = v36[j] - splat(1.0);
+                    const vec v51 = v41[j] - splat(1.0);
+                    const vec v52 = gammaln_or_nan(v45[j]);
+                    const vec v53 = gammaln_or_nan(v46[j]);
+                    const vec v54 = v52 + v53;
+                    const vec v55 = v54 - h1;
+                    const vec v56 = vfma(splat(2.0), v44[j], v55);
+                    const vec v57 = vfma(-v37[j], v51, v56);
+                    v58[j] = vfma(-v27[j], v50, v57);
                 }
             }
             if (any_lane(mask_not(h3))) {
                 EACH {
-                    v61[j] = v51[j] / v43[j];
-                    const vec v62 = vabs(v61[j]);
-                    v63[j] = lt(v62, splat(0.28));
-                    const vec v64 = log1p_minus_x_near_zero(v61[j]);
-                    v65[j] = -v64;
-                    const vec v66 = -v51[j];
-                    v67[j] = v66 / v38[j];
-                    const vec v68 = vabs(v67[j]);
-                    v69[j] = lt(v68, splat(0.28));
-                    const vec v70 = log1p_minus_x_near_zero(v67[j]);
-                    v71[j] = -v70;
-                    v72[j] = le(splat(10.0), v44[j]);
-                    v73[j] = vfma(v44[j], splat(0), splat(1.0)) / v44[j];
-                    v74[j] = le(splat(10.0), v39[j]);
-                    v75[j] = vfma(v39[j], splat(0), splat(1.0)) / v39[j];
+                    v59[j] = v49[j] / v40[j];
+                    const vec v60 = vabs(v59[j]);
+                    v61[j] = lt(v60, splat(0.28));
+                    const vec v62 = log1p_minus_x_near_zero(v59[j]);
+                    v63[j] = -v62;
+                    const vec v64 = -v49[j];
+                    v65[j] = v64 / v35[j];
+                    const vec v66 = vabs(v65[j]);
+                    v67[j] = lt(v66, splat(0.28));
+                    const vec v68 = log1p_minus_x_near_zero(v65[j]);
+                    v69[j] = -v68;
+                    v70[j] = le(splat(10.0), v41[j]);
+                    v71[j] = vfma(v41[j], splat(0), splat(1.0)) / v41[j];
+                    v72[j] = le(splat(10.0), v36[j]);
+                    v73[j] = vfma(v36[j], splat(0), splat(1.0)) / v36[j];
                 }
-                EACH if (any_lane(mask_not(v63[j]))) {
-                    const vec v76 = v43[j] / v22[j];
-                    const vec v77 = log_or_nan(v76);
-                    v78[j] = v61[j] + v77;
-                }
-                EACH {
-                    v79[j] = choose(v63[j], v65[j], v78[j]);
-                }
-                EACH if (any_lane(mask_not(v69[j]))) {
-                    const vec v80 = vfma(v49[j], splat(0), v38[j]) / v49[j];
-                    const vec v81 = log_or_nan(v80);
-                    v82[j] = v67[j] + v81;
+                EACH if (any_lane(mask_not(v61[j]))) {
+                    const vec v74 = v40[j] / v22[j];
+                    const vec v75 = finish_log(start_log_or_nan(v74));
+                    v76[j] = v59[j] + v75;
                 }
                 EACH {
-                    const vec v83 = choose(v69[j], v71[j], v82[j]);
-                    const vec v84 = v38[j] * v83;
-                    v85[j] = vfma(v43[j], v79[j], v84);
-                    const vec v86 = vfma(h0, v85[j], v40[j]);
-                    const vec v87 = v28[j] + v86;
-                    v88[j] = v46[j] + v87;
+                    v77[j] = choose(v61[j], v63[j], v76[j]);
+                }
+                EACH if (any_lane(mask_not(v67[j]))) {
+                    const vec v78 = vfma(v47[j], splat(0), v35[j]) / v47[j];
+                    const vec v79 = finish_log(start_log_or_nan(v78));
+                    v80[j] = v65[j] + v79;
+                }
+                EACH {
+                    const vec v81 = choose(v67[j], v69[j], v80[j]);
+                    const vec v82 = v35[j] * v81;
+                    v83[j] = vfma(v40[j], v77[j], v82);
+                    const vec v84 = vfma(h0, v83[j], v37[j]);
+                    const vec v85 = v27[j] + v84;
+                    v86[j] = v44[j] + v85;
+                }
+                EACH if (any_lane(mask_not(v70[j]))) {
+                    v87[j] = v41[j] + splat(10.0);
+                    v88[j] = v41[j] - splat(0.5);
+                    v89[j] = v41[j] + splat(9.0);
+                    v90[j] = v41[j] * v89[j];
+                    v91[j] = v90[j] + splat(60.0);
+                    v92[j] = vfma(v90[j], v91[j], splat(1308.0));
+                    v93[j] = vfma(v90[j], v92[j], splat(12176.0));
+                    v94[j] = vfma(v90[j], v93[j], splat(40320.0));
+                    const vec v95 = v90[j] * v94[j];
+                    v96[j] = vfma(v95, splat(0), splat(1.0)) / v95;
+                }
+                EACH {
+                    v97[j] = choose(v70[j], v41[j], v87[j]);
+                    v98[j] = vfma(v97[j], splat(0), splat(1.0)) / v97[j];
+                    v99[j] = v98[j] * v98[j];
+                    const vec v100 = vfma(v99[j], splat(-0.029550653594771242), splat(0.00641025641025641));
+                    const vec v101 = vfma(v99[j], v100, splat(-0.0019175269175269176));
+                    const vec v102 = vfma(v99[j], v101, splat(0.0008417508417508417));
+                    const vec v103 = vfma(v99[j], v102, splat(-0.0005952380952380953));
+                    const vec v104 = vfma(v99[j], v103, splat(0.0007936507936507937));
+                    const vec v105 = vfma(v99[j], v104, splat(-0.002777777777777778));
+                    v106[j] = vfma(v99[j], v105, splat(0.08333333333333333));
+                }
+                EACH if (any_lane(mask_not(v70[j]))) {
+                    v107[j] = v97[j] * v71[j];
+                    v108[j] = finish_log(start_log_or_nan(v107[j]));
+                    const vec v109 = v97[j] * v97[j];
+                    const vec v110 = v109 * v109;
+                    const vec v111 = v110 * v110;
+                    const vec v112 = v109 * v111;
+                    const vec v113 = v112 * v96[j];
+                    const vec v114 = finish_log(start_log_or_nan(v113));
+                    const vec v115 = vfma(v88[j], v108[j], v114);
+                    v116[j] = v115 - splat(10.0);
+                }
+                EACH {
+                    const vec v117 = choose(v70[j], splat(0.0), v116[j]);
+                    v118[j] = vfma(v98[j], v106[j], v117);
                 }
                 EACH if (any_lane(mask_not(v72[j]))) {
-                    v89[j] = v44[j] + splat(10.0);
-                    v90[j] = v44[j] - splat(0.5);
-                    v91[j] = v44[j] + splat(9.0);
-                    v92[j] = v44[j] * v91[j];
-                    v93[j] = v92[j] + splat(60.0);
-                    v94[j] = vfma(v92[j], v93[j], splat(1308.0));
-                    v95[j] = vfma(v92[j], v94[j], splat(12176.0));
-                    v96[j] = vfma(v92[j], v95[j], splat(40320.0));
-                    const vec v97 = v92[j] * v96[j];
-                    v98[j] = vfma(v97, splat(0), splat(1.0)) / v97;
+                    v119[j] = v36[j] + splat(10.0);
+                    v120[j] = v36[j] - splat(0.5);
+                    v121[j] = v36[j] + splat(9.0);
+                    v122[j] = v36[j] * v121[j];
+                    v123[j] = splat(60.0) + v122[j];
+                    v124[j] = vfma(v122[j], v123[j], splat(1308.0));
+                    v125[j] = vfma(v122[j], v124[j], splat(12176.0));
+                    v126[j] = vfma(v122[j], v125[j], splat(40320.0));
+                    const vec v127 = v122[j] * v126[j];
+                    v128[j] = vfma(v127, splat(0), splat(1.0)) / v127;
                 }
                 EACH {
-                    v99[j] = choose(v72[j], v44[j], v89[j]);
-                    v100[j] = vfma(v99[j], splat(0), splat(1.0)) / v99[j];
-                    v101[j] = v100[j] * v100[j];
-                    const vec v102 = vfma(v101[j], splat(-0.029550653594771242), splat(0.00641025641025641));
-                    const vec v103 = vfma(v101[j], v102, splat(-0.0019175269175269176));
-                    const vec v104 = vfma(v101[j], v103, splat(0.0008417508417508417));
-                    const vec v105 = vfma(v101[j], v104, splat(-0.0005952380952380953));
-                    const vec v106 = vfma(v101[j], v105, splat(0.0007936507936507937));
-                    const vec v107 = vfma(v101[j], v106, splat(-0.002777777777777778));
-                    v108[j] = vfma(v101[j], v107, splat(0.08333333333333333));
+                    v129[j] = choose(v72[j], v36[j], v119[j]);
+                    v130[j] = vfma(v129[j], splat(0), splat(1.0)) / v129[j];
+                    v131[j] = v130[j] * v130[j];
+                    const vec v132 = vfma(splat(-0.029550653594771242), v131[j], splat(0.00641025641025641));
+                    const vec v133 = vfma(v131[j], v132, splat(-0.0019175269175269176));
+                    const vec v134 = vfma(v131[j], v133, splat(0.0008417508417508417));
+                    const vec v135 = vfma(v131[j], v134, splat(-0.0005952380952380953));
+                    const vec v136 = vfma(v131[j], v135, splat(0.0007936507936507937));
+                    const vec v137 = vfma(v131[j], v136, splat(-0.002777777777777778));
+                    v138[j] = vfma(v131[j], v137, splat(0.08333333333333333));
                 }
                 EACH if (any_lane(mask_not(v72[j]))) {
-                    v109[j] = v99[j] * v73[j];
-                    v110[j] = log_or_nan(v109[j]);
-                    const vec v111 = v99[j] * v99[j];
-                    const vec v112 = v111 * v111;
-                    const vec v113 = v112 * v112;
-                    const vec v114 = v111 * v113;
-                    const vec v115 = v114 * v98[j];
-                    const vec v116 = log_or_nan(v115);
-                    const vec v117 = vfma(v90[j], v110[j], v116);
-                    v118[j] = v117 - splat(10.0);
+                    v139[j] = v129[j] * v73[j];
+                    v140[j] = finish_log(start_log_or_nan(v139[j]));
+                    const vec v141 = v129[j] * v129[j];
+                    const vec v142 = v141 * v141;
+                    const vec v143 = v142 * v142;
+                    const vec v144 = v141 * v143;
+                    const vec v145 = v144 * v128[j];
+                    const vec v146 = finish_log(start_log_or_nan(v145));
+                    const vec v147 = vfma(v120[j], v140[j], v146);
+                    v148[j] = v147 - splat(10.0);
                 }
                 EACH {
-                    const vec v119 = choose(v72[j], splat(0.0), v118[j]);
-                    v120[j] = vfma(v100[j], v108[j], v119);
-                }
-                EACH if (any_lane(mask_not(v74[j]))) {
-                    v121[j] = v39[j] + splat(10.0);
-                    v122[j] = v39[j] - splat(0.5);
-                    v123[j] = v39[j] + splat(9.0);
-                    v124[j] = v39[j] * v123[j];
-                    v125[j] = splat(60.0) + v124[j];
-                    v126[j] = vfma(v124[j], v125[j], splat(1308.0));
-                    v127[j] = vfma(v124[j], v126[j], splat(12176.0));
-                    v128[j] = vfma(v124[j], v127[j], splat(40320.0));
-                    const vec v129 = v124[j] * v128[j];
-                    v130[j] = vfma(v129, splat(0), splat(1.0)) / v129;
-                }
-                EACH {
-                    v131[j] = choose(v74[j], v39[j], v121[j]);
-                    v132[j] = vfma(v131[j], splat(0), splat(1.0)) / v131[j];
-                    v133[j] = v132[j] * v132[j];
-                    const vec v134 = vfma(splat(-0.029550653594771242), v133[j], splat(0.00641025641025641));
-                    const vec v135 = vfma(v133[j], v134, splat(-0.0019175269175269176));
-                    const vec v136 = vfma(v133[j], v135, splat(0.0008417508417508417));
-                    const vec v137 = vfma(v133[j], v136, splat(-0.0005952380952380953));
-                    const vec v138 = vfma(v133[j], v137, splat(0.0007936507936507937));
-                    const vec v139 = vfma(v133[j], v138, splat(-0.002777777777777778));
-                    v140[j] = vfma(v133[j], v139, splat(0.08333333333333333));
-                }
-                EACH if (any_lane(mask_not(v74[j]))) {
-                    v141[j] = v131[j] * v75[j];
-                    v142[j] = log_or_nan(v141[j]);
-                    const vec v143 = v131[j] * v131[j];
-                    const vec v144 = v143 * v143;
-                    const vec v145 = v144 * v144;
-                    const vec v146 = v143 * v145;
-                    const vec v147 = v146 * v130[j];
-                    const vec v148 = log_or_nan(v147);
-                    const vec v149 = vfma(v122[j], v142[j], v148);
-                    v150[j] = v149 - splat(10.0);
-                }
-                EACH {
-                    const vec v151 = choose(v74[j], splat(0.0), v150[j]);
-                    const vec v152 = vfma(v132[j], v140[j], v151);
-                    const vec v153 = v120[j] + v152;
-                    const vec v154 = v153 - h4;
-                    v155[j] = v88[j] + v154;
+                    const vec v149 = choose(v72[j], splat(0.0), v148[j]);
+                    const vec v150 = vfma(v130[j], v138[j], v149);
+                    const vec v151 = v118[j] + v150;
+                    const vec v152 = v151 - h5;
+                    v153[j] = v86[j] + v152;
                 }
             }
             EACH {
-                const vec v156 = choose(h3, v60[j], v155[j]);
-                const vec v157 = choose(ne(v26[j], splat(0)), v156, splat(INFINITY));
-                const vec v158 = choose(v24[j], v157, splat(INFINITY));
-                v159[j] = v158 * h2;
+                const vec v154 = choose(h3, v58[j], v153[j]);
+                const vec v155 = choose(ne(v26[j], splat(0)), v154, splat(INFINITY));
+                const vec v156 = choose(v24[j], v155, splat(INFINITY));
+                v157[j] = v156 * h2;
             }
-            STORE(o0, v159[j]);
+            STORE(o0, v157[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v160 = vfma(-v22[j], splat(2.0), splat(1.0));
-                    const vec v161 = vfma(h0, v51[j], v160);
-                    const vec v162 = v22[j] * v49[j];
-                    const vec v163 = vfma(v162, splat(0), v161) / v162;
-                    v164[j] = v163 * h2;
+                    const vec v158 = vfma(-v22[j], splat(2.0), splat(1.0));
+                    const vec v159 = vfma(h0, v49[j], v158);
+                    const vec v160 = v22[j] * v47[j];
+                    const vec v161 = vfma(v160, splat(0), v159) / v160;
+                    v162[j] = v161 * h2;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v164[j]);
+                if (wanted >> 1 & 1) STORE(o1, v162[j]);
             }
             if (wanted & 0x5084) {
                 EACH {
-                    v165[j] = v44[j] * v38[j];
-                    v166[j] = v40[j] - v28[j];
+                    v163[j] = v41[j] * v35[j];
+                    v164[j] = v37[j] - v27[j];
                 }
             }
             if (wanted & 0x4) {
                 EACH {
-                    v167[j] = v43[j] - v38[j];
+                    v165[j] = v40[j] - v35[j];
                 }
             }
             if (wanted & 0x5094) {
                 if (any_lane(h3)) {
                     EACH {
-                        v168[j] = digamma_or_nan(v47[j]);
-                        v169[j] = digamma_or_nan(v48[j]);
+                        v166[j] = digamma_or_nan(v45[j]);
+                        v167[j] = digamma_or_nan(v46[j]);
                     }
                 }
             }
             if (wanted & 0x5084) {
                 if (any_lane(h3)) {
                     EACH {
-                        v170[j] = v168[j] - v169[j];
+                        v168[j] = v166[j] - v167[j];
                     }
                 }
                 if (any_lane(mask_not(h3))) {
                     EACH {
-                        v171[j] = log1p_of_nonnegative(v73[j]);
-                        v172[j] = le(splat(10.0), v47[j]);
-                        v173[j] = vfma(v47[j], splat(0), splat(1.0)) / v47[j];
-                        v174[j] = splat(0.5) * v173[j];
-                        v175[j] = log1p_of_nonnegative(v75[j]);
-                        v176[j] = le(splat(10.0), v48[j]);
-                        v177[j] = vfma(v48[j], splat(0), splat(1.0)) / v48[j];
-                        v178[j] = splat(0.5) * v177[j];
+                        v169[j] = finish_log(start_log1p_of_nonnegative(v71[j]));
+                        v170[j] = le(splat(10.0), v45[j]);
+                        v171[j] = vfma(v45[j], splat(0), splat(1.0)) / v45[j];
+                        v172[j] = splat(0.5) * v171[j];
+                        v173[j] = finish_log(start_log1p_of_nonnegative(v73[j]));
+                        v174[j] = le(splat(10.0), v46[j]);
+                        v175[j] = vfma(v46[j], splat(0), splat(1.0)) / v46[j];
+                        v176[j] = splat(0.5) * v175[j];
                     }
-                    EACH if (any_lane(mask_not(v172[j]))) {
-                        v179[j] = v47[j] + splat(10.0);
-                        v180[j] = v47[j] + splat(9.0);
-                        v181[j] = v47[j] * v180[j];
-                        v182[j] = vfma(v181[j], splat(5.0), splat(240.0));
-                        v183[j] = vfma(v181[j], v182[j], splat(3924.0));
-                        v184[j] = vfma(v181[j], v183[j], splat(24352.0));
-                        v185[j] = vfma(v181[j], v184[j], splat(40320.0));
-                        v186[j] = vfma(splat(2.0), v47[j], splat(9.0));
-                        const vec v187 = v185[j] * v186[j];
-                        v188[j] = splat(60.0) + v181[j];
-                        v189[j] = vfma(v181[j], v188[j], splat(1308.0));
-                        v190[j] = vfma(v181[j], v189[j], splat(12176.0));
-                        v191[j] = vfma(v181[j], v190[j], splat(40320.0));
-                        const vec v192 = v181[j] * v191[j];
-                        v193[j] = vfma(v192, splat(0), splat(1.0)) / v192;
-                        v194[j] = v187 * v193[j];
-                    }
-                    EACH {
-                        v195[j] = choose(v172[j], v47[j], v179[j]);
-                        v196[j] = vfma(v195[j], splat(0), splat(1.0)) / v195[j];
-                        v197[j] = v196[j] * v196[j];
-                        v198[j] = vfma(v197[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                        v199[j] = vfma(v197[j], v198[j], splat(0.021092796092796094));
-                        v200[j] = vfma(v197[j], v199[j], splat(-0.007575757575757575));
-                        v201[j] = vfma(v197[j], v200[j], splat(0.0041666666666666675));
-                        v202[j] = vfma(v197[j], v201[j], splat(-0.003968253968253968));
-                        v203[j] = vfma(v197[j], v202[j], splat(0.008333333333333333));
-                        v204[j] = vfma(v197[j], v203[j], splat(-0.08333333333333333));
-                    }
-                    EACH if (any_lane(mask_not(v172[j]))) {
-                        const vec v205 = v173[j] - v196[j];
-                        v206[j] = v195[j] * v173[j];
-                        const vec v207 = log_or_nan(v206[j]);
-                        const vec v208 = vfma(splat(0.5), v205, v207);
-                        v209[j] = v208 - v194[j];
+                    EACH if (any_lane(mask_not(v170[j]))) {
+                        v177[j] = v45[j] + splat(10.0);
+                        v178[j] = v45[j] + splat(9.0);
+                        v179[j] = v45[j] * v178[j];
+                        v180[j] = vfma(v179[j], splat(5.0), splat(240.0));
+                        v181[j] = vfma(v179[j], v180[j], splat(3924.0));
+                        v182[j] = vfma(v179[j], v181[j], splat(24352.0));
+                        v183[j] = vfma(v179[j], v182[j], splat(40320.0));
+                        v184[j] = vfma(splat(2.0), v45[j], splat(9.0));
+                        const vec v185 = v183[j] * v184[j];
+                        v186[j] = splat(60.0) + v179[j];
+                        v187[j] = vfma(v179[j], v186[j], splat(1308.0));
+                        v188[j] = vfma(v179[j], v187[j], splat(12176.0));
+                        v189[j] = vfma(v179[j], v188[j], splat(40320.0));
+                        const vec v190 = v179[j] * v189[j];
+                        v191[j] = vfma(v190, splat(0), splat(1.0)) / v190;
+                        v192[j] = v185 * v191[j];
                     }
                     EACH {
-                        const vec v210 = choose(v172[j], splat(0.0), v209[j]);
-                        const vec v211 = vfma(v197[j], v204[j], v210);
-                        const vec v212 = v211 - v174[j];
-                        v213[j] = v171[j] + v212;
+                        v193[j] = choose(v170[j], v45[j], v177[j]);
+                        v194[j] = vfma(v193[j], splat(0), splat(1.0)) / v193[j];
+                        v195[j] = v194[j] * v194[j];
+                        v196[j] = vfma(v195[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                        v197[j] = vfma(v195[j], v196[j], splat(0.021092796092796094));
+                        v198[j] = vfma(v195[j], v197[j], splat(-0.007575757575757575));
+                        v199[j] = vfma(v195[j], v198[j], splat(0.0041666666666666675));
+                        v200[j] = vfma(v195[j], v199[j], splat(-0.003968253968253968));
+                        v201[j] = vfma(v195[j], v200[j], splat(0.008333333333333333));
+                        v202[j] = vfma(v195[j], v201[j], splat(-0.08333333333333333));
                     }
-                    EACH if (any_lane(mask_not(v176[j]))) {
-                        v214[j] = v48[j] + splat(10.0);
-                        v215[j] = v48[j] + splat(9.0);
-                        v216[j] = v48[j] * v215[j];
-                        v217[j] = vfma(splat(5.0), v216[j], splat(240.0));
-                        v218[j] = vfma(v216[j], v217[j], splat(3924.0));
-                        v219[j] = vfma(v216[j], v218[j], splat(24352.0));
-                        v220[j] = vfma(v216[j], v219[j], splat(40320.0));
-                        v221[j] = vfma(splat(2.0), v48[j], splat(9.0));
-                        const vec v222 = v220[j] * v221[j];
-                        v223[j] = splat(60.0) + v216[j];
-                        v224[j] = vfma(v216[j], v223[j], splat(1308.0));
-                        v225[j] = vfma(v216[j], v224[j], splat(12176.0));
-                        v226[j] = vfma(v216[j], v225[j], splat(40320.0));
-                        const vec v227 = v216[j] * v226[j];
-                        v228[j] = vfma(v227, splat(0), splat(1.0)) / v227;
-                        v229[j] = v222 * v228[j];
+                    EACH if (any_lane(mask_not(v170[j]))) {
+                        const vec v203 = v171[j] - v194[j];
+                        v204[j] = v193[j] * v171[j];
+                        const vec v205 = finish_log(start_log_or_nan(v204[j]));
+                        const vec v206 = vfma(splat(0.5), v203, v205);
+                        v207[j] = v206 - v192[j];
                     }
                     EACH {
-                        v230[j] = choose(v176[j], v48[j], v214[j]);
-                        v231[j] = vfma(v230[j], splat(0), splat(1.0)) / v230[j];
-                        v232[j] = v231[j] * v231[j];
-                        v233[j] = vfma(splat(0.4432598039215686), v232[j], splat(-0.08333333333333333));
-                        v234[j] = vfma(v232[j], v233[j], splat(0.021092796092796094));
-                        v235[j] = vfma(v232[j], v234[j], splat(-0.007575757575757575));
-                        v236[j] = vfma(v232[j], v235[j], splat(0.0041666666666666675));
-                        v237[j] = vfma(v232[j], v236[j], splat(-0.003968253968253968));
-                        v238[j] = vfma(v232[j], v237[j], splat(0.008333333333333333));
-                        v239[j] = vfma(v232[j], v238[j], splat(-0.08333333333333333));
+                        const vec v208 = choose(v170[j], splat(0.0), v207[j]);
+                        const vec v209 = vfma(v195[j], v202[j], v208);
+                        const vec v210 = v209 - v172[j];
+                        v211[j] = v169[j] + v210;
                     }
-                    EACH if (any_lane(mask_not(v176[j]))) {
-                        const vec v240 = v177[j] - v231[j];
-                        v241[j] = v230[j] * v177[j];
-                        const vec v242 = log_or_nan(v241[j]);
-                        const vec v243 = vfma(splat(0.5), v240, v242);
-                        v244[j] = v243 - v229[j];
+                    EACH if (any_lane(mask_not(v174[j]))) {
+                        v212[j] = v46[j] + splat(10.0);
+                        v213[j] = v46[j] + splat(9.0);
+                        v214[j] = v46[j] * v213[j];
+                        v215[j] = vfma(splat(5.0), v214[j], splat(240.0));
+                        v216[j] = vfma(v214[j], v215[j], splat(3924.0));
+                        v217[j] = vfma(v214[j], v216[j], splat(24352.0));
+                        v218[j] = vfma(v214[j], v217[j], splat(40320.0));
+                        v219[j] = vfma(splat(2.0), v46[j], splat(9.0));
+                        const vec v220 = v218[j] * v219[j];
+                        v221[j] = splat(60.0) + v214[j];
+                        v222[j] = vfma(v214[j], v221[j], splat(1308.0));
+                        v223[j] = vfma(v214[j], v222[j], splat(12176.0));
+                        v224[j] = vfma(v214[j], v223[j], splat(40320.0));
+                        const vec v225 = v214[j] * v224[j];
+                        v226[j] = vfma(v225, splat(0), splat(1.0)) / v225;
+                        v227[j] = v220 * v226[j];
                     }
                     EACH {
-                        const vec v245 = choose(v176[j], splat(0.0), v244[j]);
-                        const vec v246 = vfma(v232[j], v239[j], v245);
-                        const vec v247 = v246 - v178[j];
-                        const vec v248 = v175[j] + v247;
-                        const vec v249 = v213[j] - v248;
-                        v250[j] = v29[j] + v249;
+                        v228[j] = choose(v174[j], v46[j], v212[j]);
+                        v229[j] = vfma(v228[j], splat(0), splat(1.0)) / v228[j];
+                        v230[j] = v229[j] * v229[j];
+                        v231[j] = vfma(splat(0.4432598039215686), v230[j], splat(-0.08333333333333333));
+                        v232[j] = vfma(v230[j], v231[j], splat(0.021092796092796094));
+                        v233[j] = vfma(v230[j], v232[j], splat(-0.007575757575757575));
+                        v234[j] = vfma(v230[j], v233[j], splat(0.0041666666666666675));
+                        v235[j] = vfma(v230[j], v234[j], splat(-0.003968253968253968));
+                        v236[j] = vfma(v230[j], v235[j], splat(0.008333333333333333));
+                        v237[j] = vfma(v230[j], v236[j], splat(-0.08333333333333333));
+                    }
+                    EACH if (any_lane(mask_not(v174[j]))) {
+                        const vec v238 = v175[j] - v229[j];
+                        v239[j] = v228[j] * v175[j];
+                        const vec v240 = finish_log(start_log_or_nan(v239[j]));
+                        const vec v241 = vfma(splat(0.5), v238, v240);
+                        v242[j] = v241 - v227[j];
+                    }
+                    EACH {
+                        const vec v243 = choose(v174[j], splat(0.0), v242[j]);
+                        const vec v244 = vfma(v230[j], v237[j], v243);
+                        const vec v245 = v244 - v176[j];
+                        const vec v246 = v173[j] + v245;
+                        const vec v247 = v211[j] - v246;
+                        v248[j] = v28[j] + v247;
                     }
                 }
                 EACH {
-                    const vec v251 = choose(h3, v170[j], v250[j]);
-                    v252[j] = v251 - v166[j];
+                    const vec v249 = choose(h3, v168[j], v248[j]);
+                    v250[j] = v249 - v164[j];
                 }
             }
             if (wanted & 0x4) {
                 EACH {
-                    const vec v253 = vfma(v165[j], v252[j], v167[j]);
-                    v254[j] = v253 * h2;
+                    const vec v251 = vfma(v163[j], v250[j], v165[j]);
+                    v252[j] = v251 * h2;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v254[j]);
+                if (wanted >> 2 & 1) STORE(o2, v252[j]);
             }
             if (wanted & 0x10) {
                 if (any_lane(h3)) {
                     EACH {
-                        const vec v255 = v168[j] - v40[j];
-                        const vec v256 = v169[j] - v28[j];
-                        const vec v257 = v38[j] * v256;
-                        const vec v258 = vfma(v43[j], v255, v257);
-                        v259[j] = v258 - h18;
+                        const vec v253 = v166[j] - v37[j];
+                        const vec v254 = v167[j] - v27[j];
+                        const vec v255 = v35[j] * v254;
+                        const vec v256 = vfma(v40[j], v253, v255);
+                        v257[j] = v256 - h6;
                     }
                 }
             }
             if (wanted & 0x5010) {
                 if (any_lane(mask_not(h3))) {
                     EACH {
-                        v260[j] = vfma(v133[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                        v261[j] = vfma(v133[j], v260[j], splat(0.021092796092796094));
-                        v262[j] = vfma(v133[j], v261[j], splat(-0.007575757575757575));
-                        v263[j] = vfma(v133[j], v262[j], splat(0.0041666666666666675));
-                        v264[j] = vfma(v133[j], v263[j], splat(-0.003968253968253968));
-                        v265[j] = vfma(v133[j], v264[j], splat(0.008333333333333333));
-                        v266[j] = vfma(v133[j], v265[j], splat(-0.08333333333333333));
-                        v267[j] = vfma(v101[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                        v268[j] = vfma(v101[j], v267[j], splat(0.021092796092796094));
-                        v269[j] = vfma(v101[j], v268[j], splat(-0.007575757575757575));
-                        v270[j] = vfma(v101[j], v269[j], splat(0.0041666666666666675));
-                        v271[j] = vfma(v101[j], v270[j], splat(-0.003968253968253968));
-                        v272[j] = vfma(v101[j], v271[j], splat(0.008333333333333333));
-                        v273[j] = vfma(v101[j], v272[j], splat(-0.08333333333333333));
+                        v258[j] = vfma(v131[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                        v259[j] = vfma(v131[j], v258[j], splat(0.021092796092796094));
+                        v260[j] = vfma(v131[j], v259[j], splat(-0.007575757575757575));
+                        v261[j] = vfma(v131[j], v260[j], splat(0.0041666666666666675));
+                        v262[j] = vfma(v131[j], v261[j], splat(-0.003968253968253968));
+                        v263[j] = vfma(v131[j], v262[j], splat(0.008333333333333333));
+                        v264[j] = vfma(v131[j], v263[j], splat(-0.08333333333333333));
+                        v265[j] = vfma(v99[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                        v266[j] = vfma(v99[j], v265[j], splat(0.021092796092796094));
+                        v267[j] = vfma(v99[j], v266[j], splat(-0.007575757575757575));
+                        v268[j] = vfma(v99[j], v267[j], splat(0.0041666666666666675));
+                        v269[j] = vfma(v99[j], v268[j], splat(-0.003968253968253968));
+                        v270[j] = vfma(v99[j], v269[j], splat(0.008333333333333333));
+                        v271[j] = vfma(v99[j], v270[j], splat(-0.08333333333333333));
                     }
                 }
             }
             if (wanted & 0x10) {
                 if (any_lane(mask_not(h3))) {
-                    EACH if (any_lane(mask_not(v74[j]))) {
-                        const vec v274 = v75[j] - v132[j];
-                        v275[j] = vfma(splat(0.5), v274, v142[j]);
-                    }
-                }
-            }
-            if (wanted & 0x5010) {
-                if (any_lane(mask_not(h3))) {
-                    EACH if (any_lane(mask_not(v74[j]))) {
-                        v276[j] = vfma(v124[j], splat(5.0), splat(240.0));
-                        v277[j] = vfma(v124[j], v276[j], splat(3924.0));
-                        v278[j] = vfma(v124[j], v277[j], splat(24352.0));
-                        v279[j] = vfma(v124[j], v278[j], splat(40320.0));
-                        v280[j] = vfma(splat(2.0), v39[j], splat(9.0));
-                        const vec v281 = v279[j] * v280[j];
-                        v282[j] = v130[j] * v281;
-                    }
-                }
-            }
-            if (wanted & 0x10) {
-                if (any_lane(mask_not(h3))) {
-                    EACH if (any_lane(mask_not(v74[j]))) {
-                        v283[j] = v275[j] - v282[j];
-                    }
-                    EACH {
-                        const vec v284 = choose(v74[j], splat(0.0), v283[j]);
-                        v285[j] = vfma(v133[j], v266[j], v284);
-                    }
                     EACH if (any_lane(mask_not(v72[j]))) {
-                        const vec v286 = v73[j] - v100[j];
-                        v287[j] = vfma(splat(0.5), v286, v110[j]);
+                        const vec v272 = v73[j] - v130[j];
+                        v273[j] = vfma(splat(0.5), v272, v140[j]);
                     }
                 }
             }
             if (wanted & 0x5010) {
                 if (any_lane(mask_not(h3))) {
                     EACH if (any_lane(mask_not(v72[j]))) {
-                        v288[j] = vfma(v92[j], splat(5.0), splat(240.0));
-                        v289[j] = vfma(v92[j], v288[j], splat(3924.0));
-                        v290[j] = vfma(v92[j], v289[j], splat(24352.0));
-                        v291[j] = vfma(v92[j], v290[j], splat(40320.0));
-                        v292[j] = vfma(splat(2.0), v44[j], splat(9.0));
-                        const vec v293 = v291[j] * v292[j];
-                        v294[j] = v98[j] * v293;
+                        v274[j] = vfma(v122[j], splat(5.0), splat(240.0));
+                        v275[j] = vfma(v122[j], v274[j], splat(3924.0));
+                        v276[j] = vfma(v122[j], v275[j], splat(24352.0));
+                        v277[j] = vfma(v122[j], v276[j], splat(40320.0));
+                        v278[j] = vfma(splat(2.0), v36[j], splat(9.0));
+                        const vec v279 = v277[j] * v278[j];
+                        v280[j] = v128[j] * v279;
                     }
                 }
             }
             if (wanted & 0x10) {
                 if (any_lane(mask_not(h3))) {
                     EACH if (any_lane(mask_not(v72[j]))) {
-                        v295[j] = v287[j] - v294[j];
+                        v281[j] = v273[j] - v280[j];
                     }
                     EACH {
-                        const vec v296 = choose(v72[j], splat(0.0), v295[j]);
-                        const vec v297 = vfma(v101[j], v273[j], v296);
-                        const vec v298 = vfma(v43[j], v297, v85[j]);
-                        const vec v299 = vfma(v38[j], v285[j], v298);
-                        v300[j] = v299 + h19;
+                        const vec v282 = choose(v72[j], splat(0.0), v281[j]);
+                        v283[j] = vfma(v131[j], v264[j], v282);
+                    }
+                    EACH if (any_lane(mask_not(v70[j]))) {
+                        const vec v284 = v71[j] - v98[j];
+                        v285[j] = vfma(splat(0.5), v284, v108[j]);
+                    }
+                }
+            }
+            if (wanted & 0x5010) {
+                if (any_lane(mask_not(h3))) {
+                    EACH if (any_lane(mask_not(v70[j]))) {
+                        v286[j] = vfma(v90[j], splat(5.0), splat(240.0));
+                        v287[j] = vfma(v90[j], v286[j], splat(3924.0));
+                        v288[j] = vfma(v90[j], v287[j], splat(24352.0));
+                        v289[j] = vfma(v90[j], v288[j], splat(40320.0));
+                        v290[j] = vfma(splat(2.0), v41[j], splat(9.0));
+                        const vec v291 = v289[j] * v290[j];
+                        v292[j] = v96[j] * v291;
+                    }
+                }
+            }
+            if (wanted & 0x10) {
+                if (any_lane(mask_not(h3))) {
+                    EACH if (any_lane(mask_not(v70[j]))) {
+                        v293[j] = v285[j] - v292[j];
+                    }
+                    EACH {
+                        const vec v294 = choose(v70[j], splat(0.0), v293[j]);
+                        const vec v295 = vfma(v99[j], v271[j], v294);
+                        const vec v296 = vfma(v40[j], v295, v83[j]);
+                        const vec v297 = vfma(v35[j], v283[j], v296);
+                        v298[j] = v297 + h7;
                     }
                 }
                 EACH {
-                    const vec v301 = choose(h3, v259[j], v300[j]);
-                    v302[j] = v301 * h2;
+                    const vec v299 = choose(h3, v257[j], v298[j]);
+                    v300[j] = v299 * h2;
                 }
-                if (wanted >> 4 & 1) STORE(o4, v302[j]);
+                if (wanted >> 4 & 1) STORE(o4, v300[j]);
             }
             if (wanted & 0x5080) {
                 EACH {
-                    v303[j] = v43[j] * v38[j];
+                    v301[j] = v40[j] * v35[j];
                 }
             }
             if (wanted & 0x80) {
                 EACH {
-                    const vec v304 = v38[j] * v303[j];
-                    const vec v305 = v44[j] * v303[j];
-                    v306[j] = vfma(h0, v304, -v305);
+                    const vec v302 = v35[j] * v301[j];
+                    const vec v303 = v41[j] * v301[j];
+                    v304[j] = vfma(h0, v302, -v303);
                 }
             }
             if (wanted & 0x5080) {
                 if (any_lane(h3)) {
                     EACH {
-                        v307[j] = trigamma_or_nan(v47[j]);
-                        v308[j] = trigamma_or_nan(v48[j]);
+                        v305[j] = trigamma_or_nan(v45[j]);
+                        v306[j] = trigamma_or_nan(v46[j]);
                     }
                 }
             }
             if (wanted & 0x80) {
                 if (any_lane(h3)) {
                     EACH {
-                        const vec v309 = v303[j] * v307[j];
-                        const vec v310 = v303[j] * v308[j];
-                        const vec v311 = h5 * v310;
-                        v312[j] = vfma(h0, v309, v311);
+                        const vec v307 = v301[j] * v305[j];
+                        const vec v308 = v301[j] * v306[j];
+                        const vec v309 = h4 * v308;
+                        v310[j] = vfma(h0, v307, v309);
                     }
                 }
                 if (any_lane(mask_not(h3))) {
                     EACH {
-                        const vec v313 = v73[j] * v303[j];
-                        v314[j] = v73[j] * v313;
-                        const vec v315 = v174[j] * v303[j];
-                        v316[j] = v173[j] * v315;
-                        const vec v317 = v196[j] * v303[j];
-                        v318[j] = v196[j] * v317;
-                        const vec v319 = v196[j] * v318[j];
-                        const vec v320 = v204[j] * v319;
-                        const vec v321 = v203[j] * v319;
-                        const vec v322 = v202[j] * v319;
-                        const vec v323 = v201[j] * v319;
-                        const vec v324 = v200[j] * v319;
-                        const vec v325 = v199[j] * v319;
-                        const vec v326 = v198[j] * v319;
-                        const vec v327 = v197[j] * v319;
-                        const vec v328 = h8 * v327;
-                        const vec v329 = vfma(h7, v326, v328);
-                        const vec v330 = v197[j] * v329;
-                        const vec v331 = vfma(h7, v325, v330);
-                        const vec v332 = v197[j] * v331;
-                        const vec v333 = vfma(h7, v324, v332);
-                        const vec v334 = v197[j] * v333;
-                        const vec v335 = vfma(h7, v323, v334);
-                        const vec v336 = v197[j] * v335;
-                        const vec v337 = vfma(h7, v322, v336);
-                        const vec v338 = v197[j] * v337;
-                        const vec v339 = vfma(h7, v321, v338);
-                        const vec v340 = v197[j] * v339;
-                        v341[j] = vfma(h7, v320, v340);
-                        const vec v342 = v75[j] * v303[j];
-                        v343[j] = v75[j] * v342;
-                        const vec v344 = v178[j] * v303[j];
-                        v345[j] = v177[j] * v344;
-                        const vec v346 = v231[j] * v303[j];
-                        v347[j] = v231[j] * v346;
-                        const vec v348 = v231[j] * v347[j];
-                        const vec v349 = v239[j] * v348;
-                        const vec v350 = v238[j] * v348;
-                        const vec v351 = v237[j] * v348;
-                        const vec v352 = v236[j] * v348;
-                        const vec v353 = v235[j] * v348;
-                        const vec v354 = v234[j] * v348;
-                        const vec v355 = v233[j] * v348;
-                        const vec v356 = v232[j] * v348;
-                        const vec v357 = h14 * v356;
-                        const vec v358 = vfma(h13, v355, v357);
-                        const vec v359 = v232[j] * v358;
-                        const vec v360 = vfma(h13, v354, v359);
-                        const vec v361 = v232[j] * v360;
-                        const vec v362 = vfma(h13, v353, v361);
-                        const vec v363 = v232[j] * v362;
-                        const vec v364 = vfma(h13, v352, v363);
-                        const vec v365 = v232[j] * v364;
-                        const vec v366 = vfma(h13, v351, v365);
-                        const vec v367 = v232[j] * v366;
-                        const vec v368 = vfma(h13, v350, v367);
-                        const vec v369 = v232[j] * v368;
-                        v370[j] = vfma(h13, v349, v369);
+                        const vec v311 = v71[j] * v301[j];
+                        v312[j] = v71[j] * v311;
+                        const vec v313 = v172[j] * v301[j];
+                        v314[j] = v171[j] * v313;
+                        const vec v315 = v194[j] * v301[j];
+                        v316[j] = v194[j] * v315;
+                        const vec v317 = v194[j] * v316[j];
+                        const vec v318 = v202[j] * v317;
+                        const vec v319 = v201[j] * v317;
+                        const vec v320 = v200[j] * v317;
+                        const vec v321 = v199[j] * v317;
+                        const vec v322 = v198[j] * v317;
+                        const vec v323 = v197[j] * v317;
+                        const vec v324 = v196[j] * v317;
+                        const vec v325 = v195[j] * v317;
+                        const vec v326 = h10 * v325;
+                        const vec v327 = vfma(h9, v324, v326);
+                        const vec v328 = v195[j] * v327;
+                        const vec v329 = vfma(h9, v323, v328);
+                        const vec v330 = v195[j] * v329;
+                        const vec v331 = vfma(h9, v322, v330);
+                        const vec v332 = v195[j] * v331;
+                        const vec v333 = vfma(h9, v321, v332);
+                        const vec v334 = v195[j] * v333;
+                        const vec v335 = vfma(h9, v320, v334);
+                        const vec v336 = v195[j] * v335;
+                        const vec v337 = vfma(h9, v319, v336);
+                        const vec v338 = v195[j] * v337;
+                        v339[j] = vfma(h9, v318, v338);
+                        const vec v340 = v73[j] * v301[j];
+                        v341[j] = v73[j] * v340;
+                        const vec v342 = v176[j] * v301[j];
+                        v343[j] = v175[j] * v342;
+                        const vec v344 = v229[j] * v301[j];
+                        v345[j] = v229[j] * v344;
+                        const vec v346 = v229[j] * v345[j];
+                        const vec v347 = v237[j] * v346;
+                        const vec v348 = v236[j] * v346;
+                        const vec v349 = v235[j] * v346;
+                        const vec v350 = v234[j] * v346;
+                        const vec v351 = v233[j] * v346;
+                        const vec v352 = v232[j] * v346;
+                        const vec v353 = v231[j] * v346;
+                        const vec v354 = v230[j] * v346;
+                        const vec v355 = h16 * v354;
+                        const vec v356 = vfma(h15, v353, v355);
+                        const vec v357 = v230[j] * v356;
+                        const vec v358 = vfma(h15, v352, v357);
+                        const vec v359 = v230[j] * v358;
+                        const vec v360 = vfma(h15, v351, v359);
+                        const vec v361 = v230[j] * v360;
+                        const vec v362 = vfma(h15, v350, v361);
+                        const vec v363 = v230[j] * v362;
+                        const vec v364 = vfma(h15, v349, v363);
+                        const vec v365 = v230[j] * v364;
+                        const vec v366 = vfma(h15, v348, v365);
+                        const vec v367 = v230[j] * v366;
+                        v368[j] = vfma(h15, v347, v367);
                     }
                 }
             }
             if (wanted & 0x5080) {
                 if (any_lane(mask_not(h3))) {
                     EACH {
+                        const vec v369 = splat(1.0) + v71[j];
+                        v370[j] = vfma(v369, splat(0), splat(1.0)) / v369;
                         const vec v371 = splat(1.0) + v73[j];
                         v372[j] = vfma(v371, splat(0), splat(1.0)) / v371;
-                        const vec v373 = splat(1.0) + v75[j];
-                        v374[j] = vfma(v373, splat(0), splat(1.0)) / v373;
                     }
                 }
             }
             if (wanted & 0x80) {
                 if (any_lane(mask_not(h3))) {
                     EACH {
-                        v375[j] = v314[j] * v372[j];
-                        v376[j] = v343[j] * v374[j];
+                        v373[j] = v312[j] * v370[j];
+                        v374[j] = v341[j] * v372[j];
                     }
-                    EACH if (any_lane(mask_not(v172[j]))) {
-                        const vec v377 = v47[j] * v303[j];
-                        const vec v378 = vfma(v180[j], v303[j], v377);
-                        const vec v379 = v181[j] * v378;
-                        const vec v380 = vfma(v188[j], v378, v379);
-                        const vec v381 = v181[j] * v380;
-                        const vec v382 = vfma(v189[j], v378, v381);
-                        const vec v383 = v181[j] * v382;
-                        const vec v384 = vfma(v190[j], v378, v383);
-                        const vec v385 = v181[j] * v384;
-                        const vec v386 = vfma(v191[j], v378, v385);
-                        const vec v387 = v194[j] * v386;
-                        const vec v388 = v184[j] * v378;
-                        const vec v389 = v183[j] * v378;
-                        const vec v390 = v182[j] * v378;
-                        const vec v391 = h9 * v379;
-                        const vec v392 = vfma(h0, v390, v391);
-                        const vec v393 = v181[j] * v392;
-                        const vec v394 = vfma(h0, v389, v393);
-                        const vec v395 = v181[j] * v394;
-                        const vec v396 = vfma(h0, v388, v395);
-                        const vec v397 = v185[j] * v303[j];
-                        const vec v398 = h10 * v397;
-                        const vec v399 = vfma(v186[j], v396, v398);
-                        v400[j] = vfma(h6, v387, v399);
-                        const vec v401 = vfma(-v206[j], v303[j], v303[j]);
-                        v402[j] = v173[j] * v401;
-                        const vec v403 = v173[j] * v303[j];
-                        const vec v404 = vfma(v173[j], v403, -v318[j]);
-                        v405[j] = h11 * v404;
+                    EACH if (any_lane(mask_not(v170[j]))) {
+                        const vec v375 = v45[j] * v301[j];
+                        const vec v376 = vfma(v178[j], v301[j], v375);
+                        const vec v377 = v179[j] * v376;
+                        const vec v378 = vfma(v186[j], v376, v377);
+                        const vec v379 = v179[j] * v378;
+                        const vec v380 = vfma(v187[j], v376, v379);
+                        const vec v381 = v179[j] * v380;
+                        const vec v382 = vfma(v188[j], v376, v381);
+                        const vec v383 = v179[j] * v382;
+                        const vec v384 = vfma(v189[j], v376, v383);
+                        const vec v385 = v192[j] * v384;
+                        const vec v386 = v182[j] * v376;
+                        const vec v387 = v181[j] * v376;
+                        const vec v388 = v180[j] * v376;
+                        const vec v389 = h11 * v377;
+                        const vec v390 = vfma(h0, v388, v389);
+                        const vec v391 = v179[j] * v390;
+                        const vec v392 = vfma(h0, v387, v391);
+                        const vec v393 = v179[j] * v392;
+                        const vec v394 = vfma(h0, v386, v393);
+                        const vec v395 = v183[j] * v301[j];
+                        const vec v396 = h12 * v395;
+                        const vec v397 = vfma(v184[j], v394, v396);
+                        v398[j] = vfma(h8, v385, v397);
+                        const vec v399 = vfma(-v204[j], v301[j], v301[j]);
+                        v400[j] = v171[j] * v399;
+                        const vec v401 = v171[j] * v301[j];
+                        const vec v402 = vfma(v171[j], v401, -v316[j]);
+                        v403[j] = h13 * v402;
                     }
                 }
             }
             if (wanted & 0x5080) {
                 if (any_lane(mask_not(h3))) {
-                    EACH if (any_lane(mask_not(v172[j]))) {
-                        v406[j] = vfma(v206[j], splat(0), splat(1.0)) / v206[j];
+                    EACH if (any_lane(mask_not(v170[j]))) {
+                        v404[j] = vfma(v204[j], splat(0), splat(1.0)) / v204[j];
                     }
                 }
             }
             if (wanted & 0x80) {
                 if (any_lane(mask_not(h3))) {
-                    EACH if (any_lane(mask_not(v172[j]))) {
-                        const vec v407 = v402[j] * v406[j];
-                        const vec v408 = vfma(h0, v407, v405[j]);
-                        v409[j] = vfma(-v193[j], v400[j], v408);
+                    EACH if (any_lane(mask_not(v170[j]))) {
+                        const vec v405 = v400[j] * v404[j];
+                        const vec v406 = vfma(h0, v405, v403[j]);
+                        v407[j] = vfma(-v191[j], v398[j], v406);
                     }
                     EACH {
-                        const vec v410 = choose(v172[j], splat(0.0), v409[j]);
-                        const vec v411 = v341[j] + v410;
-                        const vec v412 = vfma(h0, v316[j], v411);
-                        v413[j] = vfma(h6, v375[j], v412);
+                        const vec v408 = choose(v170[j], splat(0.0), v407[j]);
+                        const vec v409 = v339[j] + v408;
+                        const vec v410 = vfma(h0, v314[j], v409);
+                        v411[j] = vfma(h8, v373[j], v410);
                     }
-                    EACH if (any_lane(mask_not(v176[j]))) {
-                        const vec v414 = v48[j] * v303[j];
-                        const vec v415 = vfma(v215[j], v303[j], v414);
-                        const vec v416 = v216[j] * v415;
-                        const vec v417 = vfma(v223[j], v415, v416);
-                        const vec v418 = v216[j] * v417;
-                        const vec v419 = vfma(v224[j], v415, v418);
-                        const vec v420 = v216[j] * v419;
-                        const vec v421 = vfma(v225[j], v415, v420);
-                        const vec v422 = v216[j] * v421;
-                        const vec v423 = vfma(v226[j], v415, v422);
-                        const vec v424 = v229[j] * v423;
-                        const vec v425 = v219[j] * v415;
-                        const vec v426 = v218[j] * v415;
-                        const vec v427 = v217[j] * v415;
-                        const vec v428 = h15 * v416;
-                        const vec v429 = vfma(h12, v427, v428);
-                        const vec v430 = v216[j] * v429;
-                        const vec v431 = vfma(h12, v426, v430);
-                        const vec v432 = v216[j] * v431;
-                        const vec v433 = vfma(h12, v425, v432);
-                        const vec v434 = v220[j] * v303[j];
-                        const vec v435 = h16 * v434;
-                        const vec v436 = vfma(v221[j], v433, v435);
-                        v437[j] = vfma(h5, v424, v436);
-                        const vec v438 = vfma(-v241[j], v303[j], v303[j]);
-                        v439[j] = v177[j] * v438;
-                        const vec v440 = v177[j] * v303[j];
-                        const vec v441 = vfma(v177[j], v440, -v347[j]);
-                        v442[j] = h17 * v441;
+                    EACH if (any_lane(mask_not(v174[j]))) {
+                        const vec v412 = v46[j] * v301[j];
+                        const vec v413 = vfma(v213[j], v301[j], v412);
+                        const vec v414 = v214[j] * v413;
+                        const vec v415 = vfma(v221[j], v413, v414);
+                        const vec v416 = v214[j] * v415;
+                        const vec v417 = vfma(v222[j], v413, v416);
+                        const vec v418 = v214[j] * v417;
+                        const vec v419 = vfma(v223[j], v413, v418);
+                        const vec v420 = v214[j] * v419;
+                        const vec v421 = vfma(v224[j], v413, v420);
+                        const vec v422 = v227[j] * v421;
+                        const vec v423 = v217[j] * v413;
+                        const vec v424 = v216[j] * v413;
+                        const vec v425 = v215[j] * v413;
+                        const vec v426 = h17 * v414;
+                        const vec v427 = vfma(h14, v425, v426);
+                        const vec v428 = v214[j] * v427;
+                        const vec v429 = vfma(h14, v424, v428);
+                        const vec v430 = v214[j] * v429;
+                        const vec v431 = vfma(h14, v423, v430);
+                        const vec v432 = v218[j] * v301[j];
+                        const vec v433 = h18 * v432;
+                        const vec v434 = vfma(v219[j], v431, v433);
+                        v435[j] = vfma(h4, v422, v434);
+                        const vec v436 = vfma(-v239[j], v301[j], v301[j]);
+                        v437[j] = v175[j] * v436;
+                        const vec v438 = v175[j] * v301[j];
+                        const vec v439 = vfma(v175[j], v438, -v345[j]);
+                        v440[j] = h19 * v439;
                     }
                 }
             }
             if (wanted & 0x5080) {
                 if (any_lane(mask_not(h3))) {
-                    EACH if (any_lane(mask_not(v176[j]))) {
-                        v443[j] = vfma(v241[j], splat(0), splat(1.0)) / v241[j];
+                    EACH if (any_lane(mask_not(v174[j]))) {
+                        v441[j] = vfma(v239[j], splat(0), splat(1.0)) / v239[j];
                     }
                 }
             }
             if (wanted & 0x80) {
                 if (any_lane(mask_not(h3))) {
-                    EACH if (any_lane(mask_not(v176[j]))) {
-                        const vec v444 = v439[j] * v443[j];
-                        const vec v445 = vfma(h12, v444, v442[j]);
-                        v446[j] = vfma(-v228[j], v437[j], v445);
+                    EACH if (any_lane(mask_not(v174[j]))) {
+                        const vec v442 = v437[j] * v441[j];
+                        const vec v443 = vfma(h14, v442, v440[j]);
+                        v444[j] = vfma(-v226[j], v435[j], v443);
                     }
                     EACH {
-                        const vec v447 = choose(v176[j], splat(0.0), v446[j]);
-                        const vec v448 = v370[j] + v447;
-                        const vec v449 = vfma(h12, v345[j], v448);
-                        const vec v450 = vfma(h5, v376[j], v449);
-                        const vec v451 = v413[j] - v450;
-                        v452[j] = splat(1.0) + v451;
+                        const vec v445 = choose(v174[j], splat(0.0), v444[j]);
+                        const vec v446 = v368[j] + v445;
+                        const vec v447 = vfma(h14, v343[j], v446);
+                        const vec v448 = vfma(h4, v374[j], v447);
+                        const vec v449 = v411[j] - v448;
+                        v450[j] = splat(1.0) + v449;
                     }
                 }
                 EACH {
-                    const vec v453 = choose(h3, v312[j], v452[j]);
-                    const vec v454 = v165[j] * v453;
-                    const vec v455 = vfma(v252[j], v306[j], v454);
-                    const vec v456 = vfma(splat(2.0), v303[j], v455);
-                    v457[j] = h2 * v456;
+                    const vec v451 = choose(h3, v310[j], v450[j]);
+                    const vec v452 = v163[j] * v451;
+                    const vec v453 = vfma(v250[j], v304[j], v452);
+                    const vec v454 = vfma(splat(2.0), v301[j], v453);
+                    v455[j] = h2 * v454;
                 }
-                if (wanted >> 7 & 1) STORE(o7, v457[j]);
+                if (wanted >> 7 & 1) STORE(o7, v455[j]);
             }
             if (wanted & 0x5000) {
                 if (any_lane(h3)) {
                     EACH {
-                        const vec v458 = v43[j] * v307[j];
-                        const vec v459 = v38[j] * v308[j];
-                        v460[j] = v458 - v459;
-                        const vec v461 = v38[j] * v459;
-                        const vec v462 = vfma(v43[j], v458, v461);
-                        v463[j] = h20 + v462;
+                        const vec v456 = v40[j] * v305[j];
+                        const vec v457 = v35[j] * v306[j];
+                        v458[j] = v456 - v457;
+                        const vec v459 = v35[j] * v457;
+                        const vec v460 = vfma(v40[j], v456, v459);
+                        v461[j] = h20 + v460;
                     }
                 }
                 if (any_lane(mask_not(h3))) {
                     EACH {
-                        const vec v464 = v43[j] * v73[j];
-                        v465[j] = v73[j] * v464;
-                        v466[j] = v43[j] * v174[j];
-                        const vec v467 = v43[j] * v196[j];
-                        v468[j] = v196[j] * v467;
-                        const vec v469 = v196[j] * v468[j];
-                        const vec v470 = v204[j] * v469;
-                        const vec v471 = v203[j] * v469;
-                        const vec v472 = v202[j] * v469;
-                        const vec v473 = v201[j] * v469;
-                        const vec v474 = v200[j] * v469;
-                        const vec v475 = v199[j] * v469;
-                        const vec v476 = v198[j] * v469;
-                        const vec v477 = v197[j] * v469;
-                        const vec v478 = splat(-0.8865196078431372) * v477;
-                        const vec v479 = vfma(splat(-2.0), v476, v478);
-                        const vec v480 = v197[j] * v479;
-                        const vec v481 = vfma(splat(-2.0), v475, v480);
-                        const vec v482 = v197[j] * v481;
-                        const vec v483 = vfma(splat(-2.0), v474, v482);
-                        const vec v484 = v197[j] * v483;
-                        const vec v485 = vfma(splat(-2.0), v473, v484);
-                        const vec v486 = v197[j] * v485;
-                        const vec v487 = vfma(splat(-2.0), v472, v486);
-                        const vec v488 = v197[j] * v487;
-                        const vec v489 = vfma(splat(-2.0), v471, v488);
-                        const vec v490 = v197[j] * v489;
-                        v491[j] = vfma(splat(-2.0), v470, v490);
-                        const vec v492 = v38[j] * v75[j];
-                        v493[j] = v75[j] * v492;
-                        v494[j] = v38[j] * v178[j];
-                        const vec v495 = v38[j] * v231[j];
-                        v496[j] = v231[j] * v495;
-                        const vec v497 = v231[j] * v496[j];
-                        const vec v498 = v239[j] * v497;
-                        const vec v499 = v238[j] * v497;
-                        const vec v500 = v237[j] * v497;
-                        const vec v501 = v236[j] * v497;
-                        const vec v502 = v235[j] * v497;
-                        const vec v503 = v234[j] * v497;
-                        const vec v504 = v233[j] * v497;
-                        const vec v505 = v232[j] * v497;
-                        const vec v506 = splat(-0.8865196078431372) * v505;
-                        const vec v507 = vfma(splat(-2.0), v504, v506);
-                        const vec v508 = v232[j] * v507;
-                        const vec v509 = vfma(splat(-2.0), v503, v508);
-                        const vec v510 = v232[j] * v509;
-                        const vec v511 = vfma(splat(-2.0), v502, v510);
-                        const vec v512 = v232[j] * v511;
-                        const vec v513 = vfma(splat(-2.0), v501, v512);
-                        const vec v514 = v232[j] * v513;
-                        const vec v515 = vfma(splat(-2.0), v500, v514);
-                        const vec v516 = v232[j] * v515;
-                        const vec v517 = vfma(splat(-2.0), v499, v516);
-                        const vec v518 = v232[j] * v517;
-                        v519[j] = vfma(splat(-2.0), v498, v518);
-                        const vec v520 = v43[j] * v100[j];
-                        v521[j] = v100[j] * v520;
-                        const vec v522 = v100[j] * v521[j];
-                        const vec v523 = v273[j] * v522;
-                        const vec v524 = v272[j] * v522;
-                        const vec v525 = v271[j] * v522;
-                        const vec v526 = v270[j] * v522;
-                        const vec v527 = v269[j] * v522;
-                        const vec v528 = v268[j] * v522;
-                        const vec v529 = v267[j] * v522;
-                        const vec v530 = v101[j] * v522;
-                        const vec v531 = splat(-0.8865196078431372) * v530;
-                        const vec v532 = vfma(splat(-2.0), v529, v531);
-                        const vec v533 = v101[j] * v532;
-                        const vec v534 = vfma(splat(-2.0), v528, v533);
-                        const vec v535 = v101[j] * v534;
-                        const vec v536 = vfma(splat(-2.0), v527, v535);
-                        const vec v537 = v101[j] * v536;
-                        const vec v538 = vfma(splat(-2.0), v526, v537);
-                        const vec v539 = v101[j] * v538;
-                        const vec v540 = vfma(splat(-2.0), v525, v539);
-                        const vec v541 = v101[j] * v540;
-                        const vec v542 = vfma(splat(-2.0), v524, v541);
-                        const vec v543 = v101[j] * v542;
-                        v544[j] = vfma(splat(-2.0), v523, v543);
-                        const vec v545 = v38[j] * v132[j];
-                        v546[j] = v132[j] * v545;
-                        const vec v547 = v132[j] * v546[j];
-                        const vec v548 = v266[j] * v547;
-                        const vec v549 = v265[j] * v547;
-                        const vec v550 = v264[j] * v547;
-                        const vec v551 = v263[j] * v547;
-                        const vec v552 = v262[j] * v547;
-                        const vec v553 = v261[j] * v547;
-                        const vec v554 = v260[j] * v547;
-                        const vec v555 = v133[j] * v547;
-                        const vec v556 = splat(-0.8865196078431372) * v555;
-                        const vec v557 = vfma(splat(-2.0), v554, v556);
-                        const vec v558 = v133[j] * v557;
-                        const vec v559 = vfma(splat(-2.0), v553, v558);
-                        const vec v560 = v133[j] * v559;
-                        const vec v561 = vfma(splat(-2.0), v552, v560);
-                        const vec v562 = v133[j] * v561;
-                        const vec v563 = vfma(splat(-2.0), v551, v562);
-                        const vec v564 = v133[j] * v563;
-                        const vec v565 = vfma(splat(-2.0), v550, v564);
-                        const vec v566 = v133[j] * v565;
-                        const vec v567 = vfma(splat(-2.0), v549, v566);
-                        const vec v568 = v133[j] * v567;
-                        v569[j] = vfma(splat(-2.0), v548, v568);
+                        const vec v462 = v40[j] * v71[j];
+                        v463[j] = v71[j] * v462;
+                        v464[j] = v40[j] * v172[j];
+                        const vec v465 = v40[j] * v194[j];
+                        v466[j] = v194[j] * v465;
+                        const vec v467 = v194[j] * v466[j];
+                        const vec v468 = v202[j] * v467;
+                        const vec v469 = v201[j] * v467;
+                        const vec v470 = v200[j] * v467;
+                        const vec v471 = v199[j] * v467;
+                        const vec v472 = v198[j] * v467;
+                        const vec v473 = v197[j] * v467;
+                        const vec v474 = v196[j] * v467;
+                        const vec v475 = v195[j] * v467;
+                        const vec v476 = splat(-0.8865196078431372) * v475;
+                        const vec v477 = vfma(splat(-2.0), v474, v476);
+                        const vec v478 = v195[j] * v477;
+                        const vec v479 = vfma(splat(-2.0), v473, v478);
+                        const vec v480 = v195[j] * v479;
+                        const vec v481 = vfma(splat(-2.0), v472, v480);
+                        const vec v482 = v195[j] * v481;
+                        const vec v483 = vfma(splat(-2.0), v471, v482);
+                        const vec v484 = v195[j] * v483;
+                        const vec v485 = vfma(splat(-2.0), v470, v484);
+                        const vec v486 = v195[j] * v485;
+                        const vec v487 = vfma(splat(-2.0), v469, v486);
+                        const vec v488 = v195[j] * v487;
+                        v489[j] = vfma(splat(-2.0), v468, v488);
+                        const vec v490 = v35[j] * v73[j];
+                        v491[j] = v73[j] * v490;
+                        v492[j] = v35[j] * v176[j];
+                        const vec v493 = v35[j] * v229[j];
+                        v494[j] = v229[j] * v493;
+                        const vec v495 = v229[j] * v494[j];
+                        const vec v496 = v237[j] * v495;
+                        const vec v497 = v236[j] * v495;
+                        const vec v498 = v235[j] * v495;
+                        const vec v499 = v234[j] * v495;
+                        const vec v500 = v233[j] * v495;
+                        const vec v501 = v232[j] * v495;
+                        const vec v502 = v231[j] * v495;
+                        const vec v503 = v230[j] * v495;
+                        const vec v504 = splat(-0.8865196078431372) * v503;
+                        const vec v505 = vfma(splat(-2.0), v502, v504);
+                        const vec v506 = v230[j] * v505;
+                        const vec v507 = vfma(splat(-2.0), v501, v506);
+                        const vec v508 = v230[j] * v507;
+                        const vec v509 = vfma(splat(-2.0), v500, v508);
+                        const vec v510 = v230[j] * v509;
+                        const vec v511 = vfma(splat(-2.0), v499, v510);
+                        const vec v512 = v230[j] * v511;
+                        const vec v513 = vfma(splat(-2.0), v498, v512);
+                        const vec v514 = v230[j] * v513;
+                        const vec v515 = vfma(splat(-2.0), v497, v514);
+                        const vec v516 = v230[j] * v515;
+                        v517[j] = vfma(splat(-2.0), v496, v516);
+                        const vec v518 = v40[j] * v98[j];
+                        v519[j] = v98[j] * v518;
+                        const vec v520 = v98[j] * v519[j];
+                        const vec v521 = v271[j] * v520;
+                        const vec v522 = v270[j] * v520;
+                        const vec v523 = v269[j] * v520;
+                        const vec v524 = v268[j] * v520;
+                        const vec v525 = v267[j] * v520;
+                        const vec v526 = v266[j] * v520;
+                        const vec v527 = v265[j] * v520;
+                        const vec v528 = v99[j] * v520;
+                        const vec v529 = splat(-0.8865196078431372) * v528;
+                        const vec v530 = vfma(splat(-2.0), v527, v529);
+                        const vec v531 = v99[j] * v530;
+                        const vec v532 = vfma(splat(-2.0), v526, v531);
+                        const vec v533 = v99[j] * v532;
+                        const vec v534 = vfma(splat(-2.0), v525, v533);
+                        const vec v535 = v99[j] * v534;
+                        const vec v536 = vfma(splat(-2.0), v524, v535);
+                        const vec v537 = v99[j] * v536;
+                        const vec v538 = vfma(splat(-2.0), v523, v537);
+                        const vec v539 = v99[j] * v538;
+                        const vec v540 = vfma(splat(-2.0), v522, v539);
+                        const vec v541 = v99[j] * v540;
+                        v542[j] = vfma(splat(-2.0), v521, v541);
+                        const vec v543 = v35[j] * v130[j];
+                        v544[j] = v130[j] * v543;
+                        const vec v545 = v130[j] * v544[j];
+                        const vec v546 = v264[j] * v545;
+                        const vec v547 = v263[j] * v545;
+                        const vec v548 = v262[j] * v545;
+                        const vec v549 = v261[j] * v545;
+                        const vec v550 = v260[j] * v545;
+                        const vec v551 = v259[j] * v545;
+                        const vec v552 = v258[j] * v545;
+                        const vec v553 = v131[j] * v545;
+                        const vec v554 = splat(-0.8865196078431372) * v553;
+                        const vec v555 = vfma(splat(-2.0), v552, v554);
+                        const vec v556 = v131[j] * v555;
+                        const vec v557 = vfma(splat(-2.0), v551, v556);
+                        const vec v558 = v131[j] * v557;
+                        const vec v559 = vfma(splat(-2.0), v550, v558);
+                        const vec v560 = v131[j] * v559;
+                        const vec v561 = vfma(splat(-2.0), v549, v560);
+                        const vec v562 = v131[j] * v561;
+                        const vec v563 = vfma(splat(-2.0), v548, v562);
+                        const vec v564 = v131[j] * v563;
+                        const vec v565 = vfma(splat(-2.0), v547, v564);
+                        const vec v566 = v131[j] * v565;
+                        v567[j] = vfma(splat(-2.0), v546, v566);
                     }
-                    EACH if (any_lane(mask_not(v172[j]))) {
-                        const vec v570 = v43[j] * v47[j];
-                        const vec v571 = vfma(v43[j], v180[j], v570);
-                        const vec v572 = v181[j] * v571;
-                        const vec v573 = vfma(v188[j], v571, v572);
-                        const vec v574 = v181[j] * v573;
-                        const vec v575 = vfma(v189[j], v571, v574);
-                        const vec v576 = v181[j] * v575;
-                        const vec v577 = vfma(v190[j], v571, v576);
-                        const vec v578 = v181[j] * v577;
-                        const vec v579 = vfma(v191[j], v571, v578);
-                        const vec v580 = splat(5.0) * v572;
-                        const vec v581 = vfma(v182[j], v571, v580);
-                        const vec v582 = v181[j] * v581;
-                        const vec v583 = vfma(v183[j], v571, v582);
-                        const vec v584 = v181[j] * v583;
-                        const vec v585 = vfma(v184[j], v571, v584);
-                        const vec v586 = v43[j] * v185[j];
-                        const vec v587 = splat(2.0) * v586;
-                        const vec v588 = vfma(v186[j], v585, v587);
-                        const vec v589 = vfma(-v194[j], v579, v588);
-                        const vec v590 = vfma(-v43[j], v206[j], v43[j]);
-                        const vec v591 = v173[j] * v590;
-                        const vec v592 = v43[j] * v173[j];
-                        const vec v593 = vfma(v173[j], v592, -v468[j]);
-                        const vec v594 = splat(-0.5) * v593;
-                        const vec v595 = vfma(v406[j], v591, v594);
-                        v596[j] = vfma(-v193[j], v589, v595);
-                    }
-                    EACH {
-                        const vec v597 = choose(v172[j], splat(0.0), v596[j]);
-                        const vec v598 = v491[j] + v597;
-                        const vec v599 = vfma(v173[j], v466[j], v598);
-                        v600[j] = vfma(v372[j], v465[j], -v599);
-                    }
-                    EACH if (any_lane(mask_not(v176[j]))) {
-                        const vec v601 = v38[j] * v48[j];
-                        const vec v602 = vfma(v38[j], v215[j], v601);
-                        const vec v603 = v216[j] * v602;
-                        const vec v604 = vfma(v223[j], v602, v603);
-                        const vec v605 = v216[j] * v604;
-                        const vec v606 = vfma(v224[j], v602, v605);
-                        const vec v607 = v216[j] * v606;
-                        const vec v608 = vfma(v225[j], v602, v607);
-                        const vec v609 = v216[j] * v608;
-                        const vec v610 = vfma(v226[j], v602, v609);
-                        const vec v611 = splat(5.0) * v603;
-                        const vec v612 = vfma(v217[j], v602, v611);
-                        const vec v613 = v216[j] * v612;
-                        const vec v614 = vfma(v218[j], v602, v613);
-                        const vec v615 = v216[j] * v614;
-                        const vec v616 = vfma(v219[j], v602, v615);
-                        const vec v617 = v38[j] * v220[j];
-                        const vec v618 = splat(2.0) * v617;
-                        const vec v619 = vfma(v221[j], v616, v618);
-                        const vec v620 = vfma(-v229[j], v610, v619);
-                        const vec v621 = vfma(-v38[j], v241[j], v38[j]);
-                        const vec v622 = v177[j] * v621;
-                        const vec v623 = v38[j] * v177[j];
-                        const vec v624 = vfma(v177[j], v623, -v496[j]);
-                        const vec v625 = splat(-0.5) * v624;
-                        const vec v626 = vfma(v443[j], v622, v625);
-                        v627[j] = vfma(-v228[j], v620, v626);
+                    EACH if (any_lane(mask_not(v170[j]))) {
+                        const vec v568 = v40[j] * v45[j];
+                        const vec v569 = vfma(v40[j], v178[j], v568);
+                        const vec v570 = v179[j] * v569;
+                        const vec v571 = vfma(v186[j], v569, v570);
+                        const vec v572 = v179[j] * v571;
+                        const vec v573 = vfma(v187[j], v569, v572);
+                        const vec v574 = v179[j] * v573;
+                        const vec v575 = vfma(v188[j], v569, v574);
+                        const vec v576 = v179[j] * v575;
+                        const vec v577 = vfma(v189[j], v569, v576);
+                        const vec v578 = splat(5.0) * v570;
+                        const vec v579 = vfma(v180[j], v569, v578);
+                        const vec v580 = v179[j] * v579;
+                        const vec v581 = vfma(v181[j], v569, v580);
+                        const vec v582 = v179[j] * v581;
+                        const vec v583 = vfma(v182[j], v569, v582);
+                        const vec v584 = v40[j] * v183[j];
+                        const vec v585 = splat(2.0) * v584;
+                        const vec v586 = vfma(v184[j], v583, v585);
+                        const vec v587 = vfma(-v192[j], v577, v586);
+                        const vec v588 = vfma(-v40[j], v204[j], v40[j]);
+                        const vec v589 = v171[j] * v588;
+                        const vec v590 = v40[j] * v171[j];
+                        const vec v591 = vfma(v171[j], v590, -v466[j]);
+                        const vec v592 = splat(-0.5) * v591;
+                        const vec v593 = vfma(v404[j], v589, v592);
+                        v594[j] = vfma(-v191[j], v587, v593);
                     }
                     EACH {
-                        const vec v628 = choose(v176[j], splat(0.0), v627[j]);
-                        const vec v629 = v519[j] + v628;
-                        const vec v630 = vfma(v177[j], v494[j], v629);
-                        const vec v631 = vfma(v374[j], v493[j], -v630);
-                        const vec v632 = v600[j] - v631;
-                        v633[j] = -v632;
+                        const vec v595 = choose(v170[j], splat(0.0), v594[j]);
+                        const vec v596 = v489[j] + v595;
+                        const vec v597 = vfma(v171[j], v464[j], v596);
+                        v598[j] = vfma(v370[j], v463[j], -v597);
+                    }
+                    EACH if (any_lane(mask_not(v174[j]))) {
+                        const vec v599 = v35[j] * v46[j];
+                        const vec v600 = vfma(v35[j], v213[j], v599);
+                        const vec v601 = v214[j] * v600;
+                        const vec v602 = vfma(v221[j], v600, v601);
+                        const vec v603 = v214[j] * v602;
+                        const vec v604 = vfma(v222[j], v600, v603);
+                        const vec v605 = v214[j] * v604;
+                        const vec v606 = vfma(v223[j], v600, v605);
+                        const vec v607 = v214[j] * v606;
+                        const vec v608 = vfma(v224[j], v600, v607);
+                        const vec v609 = splat(5.0) * v601;
+                        const vec v610 = vfma(v215[j], v600, v609);
+                        const vec v611 = v214[j] * v610;
+                        const vec v612 = vfma(v216[j], v600, v611);
+                        const vec v613 = v214[j] * v612;
+                        const vec v614 = vfma(v217[j], v600, v613);
+                        const vec v615 = v35[j] * v218[j];
+                        const vec v616 = splat(2.0) * v615;
+                        const vec v617 = vfma(v219[j], v614, v616);
+                        const vec v618 = vfma(-v227[j], v608, v617);
+                        const vec v619 = vfma(-v35[j], v239[j], v35[j]);
+                        const vec v620 = v175[j] * v619;
+                        const vec v621 = v35[j] * v175[j];
+                        const vec v622 = vfma(v175[j], v621, -v494[j]);
+                        const vec v623 = splat(-0.5) * v622;
+                        const vec v624 = vfma(v441[j], v620, v623);
+                        v625[j] = vfma(-v226[j], v618, v624);
+                    }
+                    EACH {
+                        const vec v626 = choose(v174[j], splat(0.0), v625[j]);
+                        const vec v627 = v517[j] + v626;
+                        const vec v628 = vfma(v175[j], v492[j], v627);
+                        const vec v629 = vfma(v372[j], v491[j], -v628);
+                        const vec v630 = v598[j] - v629;
+                        v631[j] = -v630;
+                    }
+                    EACH if (any_lane(mask_not(v70[j]))) {
+                        const vec v632 = v40[j] * v41[j];
+                        const vec v633 = vfma(v40[j], v89[j], v632);
+                        const vec v634 = v90[j] * v633;
+                        const vec v635 = vfma(v91[j], v633, v634);
+                        const vec v636 = v90[j] * v635;
+                        const vec v637 = vfma(v92[j], v633, v636);
+                        const vec v638 = v90[j] * v637;
+                        const vec v639 = vfma(v93[j], v633, v638);
+                        const vec v640 = v90[j] * v639;
+                        const vec v641 = vfma(v94[j], v633, v640);
+                        const vec v642 = splat(5.0) * v634;
+                        const vec v643 = vfma(v286[j], v633, v642);
+                        const vec v644 = v90[j] * v643;
+                        const vec v645 = vfma(v287[j], v633, v644);
+                        const vec v646 = v90[j] * v645;
+                        const vec v647 = vfma(v288[j], v633, v646);
+                        const vec v648 = v40[j] * v289[j];
+                        const vec v649 = splat(2.0) * v648;
+                        const vec v650 = vfma(v290[j], v647, v649);
+                        const vec v651 = vfma(-v292[j], v641, v650);
+                        const vec v652 = v463[j] - v519[j];
+                        const vec v653 = vfma(-v40[j], v107[j], v40[j]);
+                        const vec v654 = v71[j] * v653;
+                        const vec v655 = vfma(v107[j], splat(0), v654) / v107[j];
+                        const vec v656 = vfma(splat(-0.5), v652, v655);
+                        v657[j] = vfma(-v96[j], v651, v656);
+                    }
+                    EACH {
+                        const vec v658 = choose(v70[j], splat(0.0), v657[j]);
+                        v659[j] = v542[j] + v658;
                     }
                     EACH if (any_lane(mask_not(v72[j]))) {
-                        const vec v634 = v43[j] * v44[j];
-                        const vec v635 = vfma(v43[j], v91[j], v634);
-                        const vec v636 = v92[j] * v635;
-                        const vec v637 = vfma(v93[j], v635, v636);
-                        const vec v638 = v92[j] * v637;
-                        const vec v639 = vfma(v94[j], v635, v638);
-                        const vec v640 = v92[j] * v639;
-                        const vec v641 = vfma(v95[j], v635, v640);
-                        const vec v642 = v92[j] * v641;
-                        const vec v643 = vfma(v96[j], v635, v642);
-                        const vec v644 = splat(5.0) * v636;
-                        const vec v645 = vfma(v288[j], v635, v644);
-                        const vec v646 = v92[j] * v645;
-                        const vec v647 = vfma(v289[j], v635, v646);
-                        const vec v648 = v92[j] * v647;
-                        const vec v649 = vfma(v290[j], v635, v648);
-                        const vec v650 = v43[j] * v291[j];
-                        const vec v651 = splat(2.0) * v650;
-                        const vec v652 = vfma(v292[j], v649, v651);
-                        const vec v653 = vfma(-v294[j], v643, v652);
-                        const vec v654 = v465[j] - v521[j];
-                        const vec v655 = vfma(-v43[j], v109[j], v43[j]);
-                        const vec v656 = v73[j] * v655;
-                        const vec v657 = vfma(v109[j], splat(0), v656) / v109[j];
-                        const vec v658 = vfma(splat(-0.5), v654, v657);
-                        v659[j] = vfma(-v98[j], v653, v658);
+                        const vec v660 = v35[j] * v36[j];
+                        const vec v661 = vfma(v35[j], v121[j], v660);
+                        const vec v662 = v122[j] * v661;
+                        const vec v663 = vfma(v123[j], v661, v662);
+                        const vec v664 = v122[j] * v663;
+                        const vec v665 = vfma(v124[j], v661, v664);
+                        const vec v666 = v122[j] * v665;
+                        const vec v667 = vfma(v125[j], v661, v666);
+                        const vec v668 = v122[j] * v667;
+                        const vec v669 = vfma(v126[j], v661, v668);
+                        const vec v670 = splat(5.0) * v662;
+                        const vec v671 = vfma(v274[j], v661, v670);
+                        const vec v672 = v122[j] * v671;
+                        const vec v673 = vfma(v275[j], v661, v672);
+                        const vec v674 = v122[j] * v673;
+                        const vec v675 = vfma(v276[j], v661, v674);
+                        const vec v676 = v35[j] * v277[j];
+                        const vec v677 = splat(2.0) * v676;
+                        const vec v678 = vfma(v278[j], v675, v677);
+                        const vec v679 = vfma(-v280[j], v669, v678);
+                        const vec v680 = v491[j] - v544[j];
+                        const vec v681 = vfma(-v35[j], v139[j], v35[j]);
+                        const vec v682 = v73[j] * v681;
+                        const vec v683 = vfma(v139[j], splat(0), v682) / v139[j];
+                        const vec v684 = vfma(splat(-0.5), v680, v683);
+                        v685[j] = vfma(-v128[j], v679, v684);
                     }
                     EACH {
-                        const vec v660 = choose(v72[j], splat(0.0), v659[j]);
-                        v661[j] = v544[j] + v660;
-                    }
-                    EACH if (any_lane(mask_not(v74[j]))) {
-                        const vec v662 = v38[j] * v39[j];
-                        const vec v663 = vfma(v38[j], v123[j], v662);
-                        const vec v664 = v124[j] * v663;
-                        const vec v665 = vfma(v125[j], v663, v664);
-                        const vec v666 = v124[j] * v665;
-                        const vec v667 = vfma(v126[j], v663, v666);
-                        const vec v668 = v124[j] * v667;
-                        const vec v669 = vfma(v127[j], v663, v668);
-                        const vec v670 = v124[j] * v669;
-                        const vec v671 = vfma(v128[j], v663, v670);
-                        const vec v672 = splat(5.0) * v664;
-                        const vec v673 = vfma(v276[j], v663, v672);
-                        const vec v674 = v124[j] * v673;
-                        const vec v675 = vfma(v277[j], v663, v674);
-                        const vec v676 = v124[j] * v675;
-                        const vec v677 = vfma(v278[j], v663, v676);
-                        const vec v678 = v38[j] * v279[j];
-                        const vec v679 = splat(2.0) * v678;
-                        const vec v680 = vfma(v280[j], v677, v679);
-                        const vec v681 = vfma(-v282[j], v671, v680);
-                        const vec v682 = v493[j] - v546[j];
-                        const vec v683 = vfma(-v38[j], v141[j], v38[j]);
-                        const vec v684 = v75[j] * v683;
-                        const vec v685 = vfma(v141[j], splat(0), v684) / v141[j];
-                        const vec v686 = vfma(splat(-0.5), v682, v685);
-                        v687[j] = vfma(-v130[j], v681, v686);
-                    }
-                    EACH {
-                        const vec v688 = choose(v74[j], splat(0.0), v687[j]);
-                        const vec v689 = v569[j] + v688;
-                        const vec v690 = v38[j] * v689;
-                        const vec v691 = vfma(v43[j], v661[j], v690);
-                        v692[j] = h21 + v691;
+                        const vec v686 = choose(v72[j], splat(0.0), v685[j]);
+                        const vec v687 = v567[j] + v686;
+                        const vec v688 = v35[j] * v687;
+                        const vec v689 = vfma(v40[j], v659[j], v688);
+                        v690[j] = h21 + v689;
                     }
                 }
                 EACH {
-                    const vec v693 = choose(h3, v460[j], v633[j]);
-                    const vec v694 = v165[j] * v693;
-                    const vec v695 = vfma(v252[j], v303[j], v694);
+                    const vec v691 = choose(h3, v458[j], v631[j]);
+                    const vec v692 = v163[j] * v691;
+                    const vec v693 = vfma(v250[j], v301[j], v692);
+                    v694[j] = h2 * v693;
+                    const vec v695 = choose(h3, v461[j], v690[j]);
                     v696[j] = h2 * v695;
-                    const vec v697 = choose(h3, v463[j], v692[j]);
-                    v698[j] = h2 * v697;
                 }
-                if (wanted >> 12 & 1) STORE(o12, v696[j]);
-                if (wanted >> 14 & 1) STORE(o14, v698[j]);
+                if (wanted >> 12 & 1) STORE(o12, v694[j]);
+                if (wanted >> 14 & 1) STORE(o14, v696[j]);
             }
         }
     }
@@ -2236,7 +1840,7 @@ static bool loop2(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -2252,6 +1856,10 @@ static bool loop3(const gibbs_frame *frame) {
     real *o12 = wanted >> 12 & 1 ? frame->out[12] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
     const vec h2 = splat(hoisted[2]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    log_halfway kept2[STRIP];
+    log_halfway kept3[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -2259,40 +1867,67 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
+            {
+                vec v4[GROUP];
+                EACH {
+                    const vec v1 = load(AT(a1));
+                    const vec v2 = vabs(v1);
+                    const vec v3 = v2 * splat(-1.0);
+                    v4[j] = vexp_nonpositive(v3);
+                }
+                EACH KEPT(kept0) = v4[j];
+            }
+            PAUSE
+            {
+                vec v1[GROUP];
+                vec v2[GROUP];
+                vec v3[GROUP];
+                EACH {
+                    v1[j] = load(AT(a0));
+                    v2[j] = -v1[j];
+                    v3[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v2[j]);
+                EACH KEPT(kept2) = start_log_or_nan(v1[j]);
+                EACH KEPT(kept3) = start_log1p_to_one(v3[j]);
+            }
+            PAUSE
             vec v1[GROUP];
             mask v3[GROUP];
             vec v5[GROUP];
             vec v6[GROUP];
             mask v7[GROUP];
+            vec v8[GROUP];
             vec v9[GROUP];
-            vec v10[GROUP];
-            vec v19[GROUP];
-            vec v20[GROUP];
+            vec v16[GROUP];
+            vec v17[GROUP];
+            vec v18[GROUP];
             vec v21[GROUP];
-            vec v24[GROUP];
+            vec v22[GROUP];
             vec v25[GROUP];
+            vec v26[GROUP];
             vec v27[GROUP];
             vec v28[GROUP];
-            vec v29[GROUP];
             vec v30[GROUP];
-            vec v32[GROUP];
-            vec v44[GROUP] = {0};
-            vec v45[GROUP] = {0};
-            mask v47[GROUP] = {0};
+            vec v42[GROUP] = {0};
+            vec v43[GROUP] = {0};
+            mask v45[GROUP] = {0};
+            vec v47[GROUP] = {0};
             vec v49[GROUP] = {0};
-            vec v51[GROUP] = {0};
-            mask v53[GROUP] = {0};
+            mask v51[GROUP] = {0};
+            vec v53[GROUP] = {0};
+            mask v54[GROUP] = {0};
             vec v55[GROUP] = {0};
             mask v56[GROUP] = {0};
             vec v57[GROUP] = {0};
-            mask v58[GROUP] = {0};
             vec v59[GROUP] = {0};
-            vec v61[GROUP] = {0};
-            mask v62[GROUP] = {0};
-            vec v65[GROUP] = {0};
-            vec v66[GROUP] = {0};
-            vec v69[GROUP] = {0};
-            vec v72[GROUP] = {0};
+            mask v60[GROUP] = {0};
+            vec v63[GROUP] = {0};
+            vec v64[GROUP] = {0};
+            vec v67[GROUP] = {0};
+            vec v70[GROUP] = {0};
+            vec v73[GROUP] = {0};
+            vec v74[GROUP] = {0};
             vec v75[GROUP] = {0};
             vec v76[GROUP] = {0};
             vec v77[GROUP] = {0};
@@ -2300,16 +1935,16 @@ static bool loop3(const gibbs_frame *frame) {
             vec v79[GROUP] = {0};
             vec v80[GROUP] = {0};
             vec v81[GROUP] = {0};
-            vec v82[GROUP] = {0};
             vec v83[GROUP] = {0};
+            vec v84[GROUP] = {0};
             vec v85[GROUP] = {0};
             vec v86[GROUP] = {0};
-            vec v87[GROUP] = {0};
-            vec v88[GROUP] = {0};
+            vec v93[GROUP] = {0};
+            vec v94[GROUP] = {0};
             vec v95[GROUP] = {0};
-            vec v96[GROUP] = {0};
-            vec v97[GROUP] = {0};
+            vec v103[GROUP] = {0};
             vec v105[GROUP] = {0};
+            vec v106[GROUP] = {0};
             vec v107[GROUP] = {0};
             vec v108[GROUP] = {0};
             vec v109[GROUP] = {0};
@@ -2317,16 +1952,16 @@ static bool loop3(const gibbs_frame *frame) {
             vec v111[GROUP] = {0};
             vec v112[GROUP] = {0};
             vec v113[GROUP] = {0};
-            vec v114[GROUP] = {0};
             vec v115[GROUP] = {0};
+            vec v116[GROUP] = {0};
             vec v117[GROUP] = {0};
             vec v118[GROUP] = {0};
-            vec v119[GROUP] = {0};
-            vec v120[GROUP] = {0};
+            vec v125[GROUP] = {0};
+            vec v126[GROUP] = {0};
             vec v127[GROUP] = {0};
-            vec v128[GROUP] = {0};
-            vec v129[GROUP] = {0};
-            vec v137[GROUP] = {0};
+            vec v135[GROUP] = {0};
+            vec v138[GROUP] = {0};
+            vec v139[GROUP] = {0};
             vec v140[GROUP] = {0};
             vec v141[GROUP] = {0};
             vec v142[GROUP] = {0};
@@ -2338,27 +1973,27 @@ static bool loop3(const gibbs_frame *frame) {
             vec v148[GROUP] = {0};
             vec v149[GROUP] = {0};
             vec v150[GROUP] = {0};
-            vec v151[GROUP] = {0};
-            vec v152[GROUP] = {0};
+            vec v157[GROUP] = {0};
+            vec v158[GROUP] = {0};
             vec v159[GROUP] = {0};
-            vec v160[GROUP] = {0};
-            vec v161[GROUP] = {0};
-            vec v169[GROUP] = {0};
-            vec v174[GROUP] = {0};
-            vec v178[GROUP];
+            vec v167[GROUP] = {0};
+            vec v172[GROUP] = {0};
+            vec v176[GROUP];
+            vec v181[GROUP] = {0};
+            vec v182[GROUP] = {0};
             vec v183[GROUP] = {0};
             vec v184[GROUP] = {0};
             vec v185[GROUP] = {0};
             vec v186[GROUP] = {0};
             vec v187[GROUP] = {0};
             vec v188[GROUP] = {0};
-            vec v189[GROUP] = {0};
+            mask v189[GROUP] = {0};
             vec v190[GROUP] = {0};
-            mask v191[GROUP] = {0};
+            vec v191[GROUP] = {0};
             vec v192[GROUP] = {0};
-            vec v193[GROUP] = {0};
+            mask v193[GROUP] = {0};
             vec v194[GROUP] = {0};
-            mask v195[GROUP] = {0};
+            vec v195[GROUP] = {0};
             vec v196[GROUP] = {0};
             vec v197[GROUP] = {0};
             vec v198[GROUP] = {0};
@@ -2367,12 +2002,12 @@ static bool loop3(const gibbs_frame *frame) {
             vec v201[GROUP] = {0};
             vec v202[GROUP] = {0};
             vec v203[GROUP] = {0};
-            vec v204[GROUP] = {0};
             vec v205[GROUP] = {0};
+            vec v206[GROUP] = {0};
             vec v207[GROUP] = {0};
             vec v208[GROUP] = {0};
-            vec v209[GROUP] = {0};
             vec v210[GROUP] = {0};
+            vec v211[GROUP] = {0};
             vec v212[GROUP] = {0};
             vec v213[GROUP] = {0};
             vec v214[GROUP] = {0};
@@ -2383,10 +2018,10 @@ static bool loop3(const gibbs_frame *frame) {
             vec v219[GROUP] = {0};
             vec v220[GROUP] = {0};
             vec v221[GROUP] = {0};
-            vec v222[GROUP] = {0};
             vec v223[GROUP] = {0};
-            vec v225[GROUP] = {0};
-            vec v228[GROUP] = {0};
+            vec v226[GROUP] = {0};
+            vec v230[GROUP] = {0};
+            vec v231[GROUP] = {0};
             vec v232[GROUP] = {0};
             vec v233[GROUP] = {0};
             vec v234[GROUP] = {0};
@@ -2394,12 +2029,12 @@ static bool loop3(const gibbs_frame *frame) {
             vec v236[GROUP] = {0};
             vec v237[GROUP] = {0};
             vec v238[GROUP] = {0};
-            vec v239[GROUP] = {0};
             vec v240[GROUP] = {0};
+            vec v241[GROUP] = {0};
             vec v242[GROUP] = {0};
             vec v243[GROUP] = {0};
-            vec v244[GROUP] = {0};
             vec v245[GROUP] = {0};
+            vec v246[GROUP] = {0};
             vec v247[GROUP] = {0};
             vec v248[GROUP] = {0};
             vec v249[GROUP] = {0};
@@ -2410,16 +2045,16 @@ static bool loop3(const gibbs_frame *frame) {
             vec v254[GROUP] = {0};
             vec v255[GROUP] = {0};
             vec v256[GROUP] = {0};
-            vec v257[GROUP] = {0};
             vec v258[GROUP] = {0};
-            vec v260[GROUP] = {0};
-            vec v263[GROUP] = {0};
+            vec v261[GROUP] = {0};
+            vec v267[GROUP] = {0};
             vec v269[GROUP] = {0};
             vec v271[GROUP] = {0};
-            vec v273[GROUP] = {0};
+            vec v275[GROUP] = {0};
+            vec v276[GROUP] = {0};
             vec v277[GROUP] = {0};
-            vec v278[GROUP] = {0};
             vec v279[GROUP] = {0};
+            vec v280[GROUP] = {0};
             vec v281[GROUP] = {0};
             vec v282[GROUP] = {0};
             vec v283[GROUP] = {0};
@@ -2442,98 +2077,96 @@ static bool loop3(const gibbs_frame *frame) {
             vec v300[GROUP] = {0};
             vec v301[GROUP] = {0};
             vec v302[GROUP] = {0};
-            vec v303[GROUP] = {0};
             vec v304[GROUP] = {0};
+            vec v305[GROUP] = {0};
             vec v306[GROUP] = {0};
             vec v307[GROUP] = {0};
             vec v308[GROUP] = {0};
             vec v309[GROUP] = {0};
-            vec v310[GROUP] = {0};
             vec v311[GROUP] = {0};
-            vec v313[GROUP] = {0};
+            vec v312[GROUP] = {0};
             vec v314[GROUP] = {0};
             vec v316[GROUP] = {0};
+            vec v317[GROUP] = {0};
             vec v318[GROUP] = {0};
             vec v319[GROUP] = {0};
             vec v320[GROUP] = {0};
             vec v321[GROUP] = {0};
-            vec v322[GROUP] = {0};
             vec v323[GROUP] = {0};
-            vec v325[GROUP] = {0};
-            vec v326[GROUP] = {0};
+            vec v324[GROUP] = {0};
+            vec v328[GROUP] = {0};
+            vec v329[GROUP] = {0};
             vec v330[GROUP] = {0};
             vec v331[GROUP] = {0};
             vec v332[GROUP] = {0};
             vec v333[GROUP] = {0};
             vec v334[GROUP] = {0};
-            vec v335[GROUP] = {0};
             vec v336[GROUP] = {0};
-            vec v338[GROUP] = {0};
-            vec v341[GROUP] = {0};
+            vec v339[GROUP] = {0};
+            vec v344[GROUP] = {0};
             vec v346[GROUP] = {0};
-            vec v348[GROUP] = {0};
-            vec v349[GROUP] = {0};
+            vec v347[GROUP] = {0};
+            vec v350[GROUP] = {0};
+            vec v351[GROUP] = {0};
             vec v352[GROUP] = {0};
             vec v353[GROUP] = {0};
             vec v354[GROUP] = {0};
-            vec v355[GROUP] = {0};
-            vec v356[GROUP] = {0};
-            vec v360[GROUP] = {0};
+            vec v358[GROUP] = {0};
+            vec v359[GROUP] = {0};
             vec v361[GROUP] = {0};
             vec v363[GROUP] = {0};
-            vec v365[GROUP] = {0};
-            vec v368[GROUP] = {0};
+            vec v366[GROUP] = {0};
+            vec v390[GROUP] = {0};
             vec v392[GROUP] = {0};
             vec v394[GROUP] = {0};
-            vec v396[GROUP] = {0};
-            vec v399[GROUP] = {0};
+            vec v397[GROUP] = {0};
+            vec v421[GROUP] = {0};
             vec v423[GROUP] = {0};
             vec v425[GROUP] = {0};
+            vec v426[GROUP] = {0};
             vec v427[GROUP] = {0};
-            vec v428[GROUP] = {0};
-            vec v429[GROUP] = {0};
+            vec v452[GROUP] = {0};
             vec v454[GROUP] = {0};
-            vec v456[GROUP] = {0};
-            vec v460[GROUP] = {0};
-            vec v461[GROUP] = {0};
-            vec v464[GROUP] = {0};
-            vec v468[GROUP] = {0};
+            vec v458[GROUP] = {0};
+            vec v459[GROUP] = {0};
+            vec v462[GROUP] = {0};
+            vec v466[GROUP] = {0};
+            vec v492[GROUP] = {0};
             vec v494[GROUP] = {0};
-            vec v496[GROUP] = {0};
-            vec v500[GROUP] = {0};
-            vec v501[GROUP] = {0};
-            vec v504[GROUP] = {0};
-            vec v510[GROUP] = {0};
-            vec v515[GROUP] = {0};
-            vec v518[GROUP] = {0};
+            vec v498[GROUP] = {0};
+            vec v499[GROUP] = {0};
+            vec v502[GROUP] = {0};
+            vec v508[GROUP] = {0};
+            vec v513[GROUP] = {0};
+            vec v516[GROUP] = {0};
+            vec v524[GROUP] = {0};
             vec v526[GROUP] = {0};
-            vec v528[GROUP] = {0};
+            vec v527[GROUP] = {0};
             vec v529[GROUP] = {0};
-            vec v531[GROUP] = {0};
+            vec v552[GROUP] = {0};
             vec v554[GROUP] = {0};
-            vec v556[GROUP] = {0};
+            vec v555[GROUP] = {0};
             vec v557[GROUP] = {0};
-            vec v559[GROUP] = {0};
+            vec v580[GROUP] = {0};
             vec v582[GROUP] = {0};
-            vec v584[GROUP] = {0};
-            vec v601[GROUP] = {0};
+            vec v599[GROUP] = {0};
+            vec v602[GROUP] = {0};
             vec v604[GROUP] = {0};
-            vec v606[GROUP] = {0};
+            vec v627[GROUP] = {0};
             vec v629[GROUP] = {0};
-            vec v631[GROUP] = {0};
-            vec v654[GROUP] = {0};
-            vec v681[GROUP] = {0};
-            vec v685[GROUP] = {0};
-            vec v712[GROUP] = {0};
-            vec v718[GROUP] = {0};
-            vec v751[GROUP] = {0};
-            vec v757[GROUP] = {0};
+            vec v652[GROUP] = {0};
+            vec v679[GROUP] = {0};
+            vec v683[GROUP] = {0};
+            vec v710[GROUP] = {0};
+            vec v716[GROUP] = {0};
+            vec v749[GROUP] = {0};
+            vec v755[GROUP] = {0};
+            vec v781[GROUP] = {0};
             vec v783[GROUP] = {0};
-            vec v785[GROUP] = {0};
-            vec v811[GROUP] = {0};
-            vec v816[GROUP] = {0};
+            vec v809[GROUP] = {0};
+            vec v814[GROUP] = {0};
+            vec v818[GROUP] = {0};
             vec v820[GROUP] = {0};
-            vec v822[GROUP] = {0};
             EACH {
                 v1[j] = load(AT(a0));
                 const vec v2 = vmin(splat(1.0), v1[j]);
@@ -2542,1026 +2175,1024 @@ static bool loop3(const gibbs_frame *frame) {
                 v5[j] = vmin(splat(1.0), truth(v4));
                 v6[j] = load(AT(a3));
                 v7[j] = lt(v6[j], splat(1000.0));
-                const vec v8 = -v1[j];
-                v9[j] = log1p_or_nan(v8);
-                v10[j] = load(AT(a1));
-                const vec v11 = -v10[j];
-                const mask v12 = lt(v11, splat(0.0));
-                const vec v13 = vabs(v10[j]);
-                const vec v14 = v13 * splat(-1.0);
-                const vec v15 = vexp_nonpositive(v14);
-                const vec v16 = choose(v12, v15, splat(1.0));
-                const vec v17 = splat(1.0) + v15;
-                const vec v18 = splat(1.0) / v17;
-                v19[j] = v16 * v18;
-                v20[j] = v6[j] * v19[j];
-                v21[j] = log_or_nan(v1[j]);
-                const mask v22 = lt(v10[j], splat(0.0));
-                const vec v23 = choose(v22, v15, splat(1.0));
-                v24[j] = v23 * v18;
-                v25[j] = v6[j] * v24[j];
-                const vec v26 = vlog1p_in_range(v15);
-                v27[j] = vfma(splat(0.5), v13, v26);
-                v28[j] = splat(1.0) + v25[j];
-                v29[j] = splat(1.0) + v20[j];
-                v30[j] = splat(1.0) - v1[j];
-                const vec v31 = v30[j] * v24[j];
-                v32[j] = vfma(v1[j], v19[j], -v31);
+                v8[j] = finish_log(KEPT(kept1));
+                v9[j] = load(AT(a1));
+                const vec v10 = -v9[j];
+                const mask v11 = lt(v10, splat(0.0));
+                const vec v12 = KEPT(kept0);
+                const vec v13 = choose(v11, v12, splat(1.0));
+                const vec v14 = splat(1.0) + v12;
+                const vec v15 = splat(1.0) / v14;
+                v16[j] = v13 * v15;
+                v17[j] = v6[j] * v16[j];
+                v18[j] = finish_log(KEPT(kept2));
+                const mask v19 = lt(v9[j], splat(0.0));
+                const vec v20 = choose(v19, v12, splat(1.0));
+                v21[j] = v20 * v15;
+                v22[j] = v6[j] * v21[j];
+                const vec v23 = vabs(v9[j]);
+                const vec v24 = finish_log(KEPT(kept3));
+                v25[j] = vfma(splat(0.5), v23, v24);
+                v26[j] = splat(1.0) + v22[j];
+                v27[j] = splat(1.0) + v17[j];
+                v28[j] = splat(1.0) - v1[j];
+                const vec v29 = v28[j] * v21[j];
+                v30[j] = vfma(v1[j], v16[j], -v29);
             }
             EACH if (any_lane(v7[j])) {
-                const vec v33 = v20[j] - splat(1.0);
-                const vec v34 = v25[j] - splat(1.0);
-                const vec v35 = gammaln_or_nan(v28[j]);
-                const vec v36 = gammaln_or_nan(v29[j]);
-                const vec v37 = v35 + v36;
-                const vec v38 = log_or_nan(v6[j]);
-                const vec v39 = gammaln_or_nan(v6[j]);
-                const vec v40 = vfma(splat(2.0), v38, v39);
-                const vec v41 = v37 - v40;
-                const vec v42 = vfma(splat(2.0), v27[j], v41);
-                const vec v43 = vfma(-v21[j], v34, v42);
-                v44[j] = vfma(-v9[j], v33, v43);
+                const vec v31 = v17[j] - splat(1.0);
+                const vec v32 = v22[j] - splat(1.0);
+                const vec v33 = gammaln_or_nan(v26[j]);
+                const vec v34 = gammaln_or_nan(v27[j]);
+                const vec v35 = v33 + v34;
+                const vec v36 = finish_log(start_log_or_nan(v6[j]));
+                const vec v37 = gammaln_or_nan(v6[j]);
+                const vec v38 = vfma(splat(2.0), v36, v37);
+                const vec v39 = v35 - v38;
+                const vec v40 = vfma(splat(2.0), v25[j], v39);
+                const vec v41 = vfma(-v18[j], v32, v40);
+                v42[j] = vfma(-v8[j], v31, v41);
             }
             EACH if (any_lane(mask_not(v7[j]))) {
-                v45[j] = v32[j] / v24[j];
-                const vec v46 = vabs(v45[j]);
-                v47[j] = lt(v46, splat(0.28));
-                const vec v48 = log1p_minus_x_near_zero(v45[j]);
-                v49[j] = -v48;
-                const vec v50 = -v32[j];
-                v51[j] = v50 / v19[j];
-                const vec v52 = vabs(v51[j]);
-                v53[j] = lt(v52, splat(0.28));
-                const vec v54 = log1p_minus_x_near_zero(v51[j]);
-                v55[j] = -v54;
-                v56[j] = le(splat(10.0), v25[j]);
-                v57[j] = vfma(v25[j], splat(0), splat(1.0)) / v25[j];
-                v58[j] = le(splat(10.0), v20[j]);
-                v59[j] = vfma(v20[j], splat(0), splat(1.0)) / v20[j];
-                const vec v60 = v6[j] / splat(6.283185307179586);
-                v61[j] = log_or_nan(v60);
-                v62[j] = le(splat(10.0), v6[j]);
-                if (any_lane(mask_not(v47[j]))) {
-                    const vec v63 = v24[j] / v1[j];
-                    const vec v64 = log_or_nan(v63);
-                    v65[j] = v45[j] + v64;
+                v43[j] = v30[j] / v21[j];
+                const vec v44 = vabs(v43[j]);
+                v45[j] = lt(v44, splat(0.28));
+                const vec v46 = log1p_minus_x_near_zero(v43[j]);
+                v47[j] = -v46;
+                const vec v48 = -v30[j];
+                v49[j] = v48 / v16[j];
+                const vec v50 = vabs(v49[j]);
+                v51[j] = lt(v50, splat(0.28));
+                const vec v52 = log1p_minus_x_near_zero(v49[j]);
+                v53[j] = -v52;
+                v54[j] = le(splat(10.0), v22[j]);
+                v55[j] = vfma(v22[j], splat(0), splat(1.0)) / v22[j];
+                v56[j] = le(splat(10.0), v17[j]);
+                v57[j] = vfma(v17[j], splat(0), splat(1.0)) / v17[j];
+                const vec v58 = v6[j] / splat(6.283185307179586);
+                v59[j] = finish_log(start_log_or_nan(v58));
+                v60[j] = le(splat(10.0), v6[j]);
+                if (any_lane(mask_not(v45[j]))) {
+                    const vec v61 = v21[j] / v1[j];
+                    const vec v62 = finish_log(start_log_or_nan(v61));
+                    v63[j] = v43[j] + v62;
                 }
-                v66[j] = choose(v47[j], v49[j], v65[j]);
-                if (any_lane(mask_not(v53[j]))) {
-                    const vec v67 = vfma(v30[j], splat(0), v19[j]) / v30[j];
-                    const vec v68 = log_or_nan(v67);
-                    v69[j] = v51[j] + v68;
+                v64[j] = choose(v45[j], v47[j], v63[j]);
+                if (any_lane(mask_not(v51[j]))) {
+                    const vec v65 = vfma(v28[j], splat(0), v16[j]) / v28[j];
+                    const vec v66 = finish_log(start_log_or_nan(v65));
+                    v67[j] = v49[j] + v66;
                 }
-                const vec v70 = choose(v53[j], v55[j], v69[j]);
-                const vec v71 = v19[j] * v70;
-                v72[j] = vfma(v24[j], v66[j], v71);
-                const vec v73 = vfma(v6[j], v72[j], v21[j]);
-                const vec v74 = v9[j] + v73;
-                v75[j] = v27[j] + v74;
+                const vec v68 = choose(v51[j], v53[j], v67[j]);
+                const vec v69 = v16[j] * v68;
+                v70[j] = vfma(v21[j], v64[j], v69);
+                const vec v71 = vfma(v6[j], v70[j], v18[j]);
+                const vec v72 = v8[j] + v71;
+                v73[j] = v25[j] + v72;
+                if (any_lane(mask_not(v54[j]))) {
+                    v74[j] = v22[j] + splat(10.0);
+                    v75[j] = v22[j] - splat(0.5);
+                    v76[j] = v22[j] + splat(9.0);
+                    v77[j] = v22[j] * v76[j];
+                    v78[j] = v77[j] + splat(60.0);
+                    v79[j] = vfma(v77[j], v78[j], splat(1308.0));
+                    v80[j] = vfma(v77[j], v79[j], splat(12176.0));
+                    v81[j] = vfma(v77[j], v80[j], splat(40320.0));
+                    const vec v82 = v77[j] * v81[j];
+                    v83[j] = vfma(v82, splat(0), splat(1.0)) / v82;
+                }
+                v84[j] = choose(v54[j], v22[j], v74[j]);
+                v85[j] = vfma(v84[j], splat(0), splat(1.0)) / v84[j];
+                v86[j] = v85[j] * v85[j];
+                const vec v87 = vfma(v86[j], splat(-0.029550653594771242), splat(0.00641025641025641));
+                const vec v88 = vfma(v86[j], v87, splat(-0.0019175269175269176));
+                const vec v89 = vfma(v86[j], v88, splat(0.0008417508417508417));
+                const vec v90 = vfma(v86[j], v89, splat(-0.0005952380952380953));
+                const vec v91 = vfma(v86[j], v90, splat(0.0007936507936507937));
+                const vec v92 = vfma(v86[j], v91, splat(-0.002777777777777778));
+                v93[j] = vfma(v86[j], v92, splat(0.08333333333333333));
+                if (any_lane(mask_not(v54[j]))) {
+                    v94[j] = v84[j] * v55[j];
+                    v95[j] = finish_log(start_log_or_nan(v94[j]));
+                    const vec v96 = v84[j] * v84[j];
+                    const vec v97 = v96 * v96;
+                    const vec v98 = v97 * v97;
+                    const vec v99 = v96 * v98;
+                    const vec v100 = v99 * v83[j];
+                    const vec v101 = finish_log(start_log_or_nan(v100));
+                    const vec v102 = vfma(v75[j], v95[j], v101);
+                    v103[j] = v102 - splat(10.0);
+                }
+                const vec v104 = choose(v54[j], splat(0.0), v103[j]);
+                v105[j] = vfma(v85[j], v93[j], v104);
                 if (any_lane(mask_not(v56[j]))) {
-                    v76[j] = v25[j] + splat(10.0);
-                    v77[j] = v25[j] - splat(0.5);
-                    v78[j] = v25[j] + splat(9.0);
-                    v79[j] = v25[j] * v78[j];
-                    v80[j] = v79[j] + splat(60.0);
-                    v81[j] = vfma(v79[j], v80[j], splat(1308.0));
-                    v82[j] = vfma(v79[j], v81[j], splat(12176.0));
-                    v83[j] = vfma(v79[j], v82[j], splat(40320.0));
-                    const vec v84 = v79[j] * v83[j];
-                    v85[j] = vfma(v84, splat(0), splat(1.0)) / v84;
+                    v106[j] = v17[j] + splat(10.0);
+                    v107[j] = v17[j] - splat(0.5);
+                    v108[j] = v17[j] + splat(9.0);
+                    v109[j] = v17[j] * v108[j];
+                    v110[j] = splat(60.0) + v109[j];
+                    v111[j] = vfma(v109[j], v110[j], splat(1308.0));
+                    v112[j] = vfma(v109[j], v111[j], splat(12176.0));
+                    v113[j] = vfma(v109[j], v112[j], splat(40320.0));
+                    const vec v114 = v109[j] * v113[j];
+                    v115[j] = vfma(v114, splat(0), splat(1.0)) / v114;
                 }
-                v86[j] = choose(v56[j], v25[j], v76[j]);
-                v87[j] = vfma(v86[j], splat(0), splat(1.0)) / v86[j];
-                v88[j] = v87[j] * v87[j];
-                const vec v89 = vfma(v88[j], splat(-0.029550653594771242), splat(0.00641025641025641));
-                const vec v90 = vfma(v88[j], v89, splat(-0.0019175269175269176));
-                const vec v91 = vfma(v88[j], v90, splat(0.0008417508417508417));
-                const vec v92 = vfma(v88[j], v91, splat(-0.0005952380952380953));
-                const vec v93 = vfma(v88[j], v92, splat(0.0007936507936507937));
-                const vec v94 = vfma(v88[j], v93, splat(-0.002777777777777778));
-                v95[j] = vfma(v88[j], v94, splat(0.08333333333333333));
+                v116[j] = choose(v56[j], v17[j], v106[j]);
+                v117[j] = vfma(v116[j], splat(0), splat(1.0)) / v116[j];
+                v118[j] = v117[j] * v117[j];
+                const vec v119 = vfma(splat(-0.029550653594771242), v118[j], splat(0.00641025641025641));
+                const vec v120 = vfma(v118[j], v119, splat(-0.0019175269175269176));
+                const vec v121 = vfma(v118[j], v120, splat(0.0008417508417508417));
+                const vec v122 = vfma(v118[j], v121, splat(-0.0005952380952380953));
+                const vec v123 = vfma(v118[j], v122, splat(0.0007936507936507937));
+                const vec v124 = vfma(v118[j], v123, splat(-0.002777777777777778));
+                v125[j] = vfma(v118[j], v124, splat(0.08333333333333333));
                 if (any_lane(mask_not(v56[j]))) {
-                    v96[j] = v86[j] * v57[j];
-                    v97[j] = log_or_nan(v96[j]);
-                    const vec v98 = v86[j] * v86[j];
-                    const vec v99 = v98 * v98;
-                    const vec v100 = v99 * v99;
-                    const vec v101 = v98 * v100;
-                    const vec v102 = v101 * v85[j];
-                    const vec v103 = log_or_nan(v102);
-                    const vec v104 = vfma(v77[j], v97[j], v103);
-                    v105[j] = v104 - splat(10.0);
+                    v126[j] = v116[j] * v57[j];
+                    v127[j] = finish_log(start_log_or_nan(v126[j]));
+                    const vec v128 = v116[j] * v116[j];
+                    const vec v129 = v128 * v128;
+                    const vec v130 = v129 * v129;
+                    const vec v131 = v128 * v130;
+                    const vec v132 = v131 * v115[j];
+                    const vec v133 = finish_log(start_log_or_nan(v132));
+                    const vec v134 = vfma(v107[j], v127[j], v133);
+                    v135[j] = v134 - splat(10.0);
                 }
-                const vec v106 = choose(v56[j], splat(0.0), v105[j]);
-                v107[j] = vfma(v87[j], v95[j], v106);
-                if (any_lane(mask_not(v58[j]))) {
-                    v108[j] = v20[j] + splat(10.0);
-                    v109[j] = v20[j] - splat(0.5);
-                    v110[j] = v20[j] + splat(9.0);
-                    v111[j] = v20[j] * v110[j];
-                    v112[j] = splat(60.0) + v111[j];
-                    v113[j] = vfma(v111[j], v112[j], splat(1308.0));
-                    v114[j] = vfma(v111[j], v113[j], splat(12176.0));
-                    v115[j] = vfma(v111[j], v114[j], splat(40320.0));
-                    const vec v116 = v111[j] * v115[j];
-                    v117[j] = vfma(v116, splat(0), splat(1.0)) / v116;
+                const vec v136 = choose(v56[j], splat(0.0), v135[j]);
+                const vec v137 = vfma(v117[j], v125[j], v136);
+                v138[j] = v105[j] + v137;
+                if (any_lane(mask_not(v60[j]))) {
+                    v139[j] = v6[j] + splat(10.0);
+                    v140[j] = v6[j] - splat(0.5);
+                    v141[j] = v6[j] + splat(9.0);
+                    v142[j] = v6[j] * v141[j];
+                    v143[j] = splat(60.0) + v142[j];
+                    v144[j] = vfma(v142[j], v143[j], splat(1308.0));
+                    v145[j] = vfma(v142[j], v144[j], splat(12176.0));
+                    v146[j] = vfma(v142[j], v145[j], splat(40320.0));
+                    v147[j] = v142[j] * v146[j];
                 }
-                v118[j] = choose(v58[j], v20[j], v108[j]);
-                v119[j] = vfma(v118[j], splat(0), splat(1.0)) / v118[j];
-                v120[j] = v119[j] * v119[j];
-                const vec v121 = vfma(splat(-0.029550653594771242), v120[j], splat(0.00641025641025641));
-                const vec v122 = vfma(v120[j], v121, splat(-0.0019175269175269176));
-                const vec v123 = vfma(v120[j], v122, splat(0.0008417508417508417));
-                const vec v124 = vfma(v120[j], v123, splat(-0.0005952380952380953));
-                const vec v125 = vfma(v120[j], v124, splat(0.0007936507936507937));
-                const vec v126 = vfma(v120[j], v125, splat(-0.002777777777777778));
-                v127[j] = vfma(v120[j], v126, splat(0.08333333333333333));
-                if (any_lane(mask_not(v58[j]))) {
-                    v128[j] = v118[j] * v59[j];
-                    v129[j] = log_or_nan(v128[j]);
-                    const vec v130 = v118[j] * v118[j];
-                    const vec v131 = v130 * v130;
-                    const vec v132 = v131 * v131;
-                    const vec v133 = v130 * v132;
-                    const vec v134 = v133 * v117[j];
-                    const vec v135 = log_or_nan(v134);
-                    const vec v136 = vfma(v109[j], v129[j], v135);
-                    v137[j] = v136 - splat(10.0);
+                v148[j] = choose(v60[j], v6[j], v139[j]);
+                v149[j] = vfma(v148[j], splat(0), splat(1.0)) / v148[j];
+                v150[j] = v149[j] * v149[j];
+                const vec v151 = vfma(splat(-0.029550653594771242), v150[j], splat(0.00641025641025641));
+                const vec v152 = vfma(v150[j], v151, splat(-0.0019175269175269176));
+                const vec v153 = vfma(v150[j], v152, splat(0.0008417508417508417));
+                const vec v154 = vfma(v150[j], v153, splat(-0.0005952380952380953));
+                const vec v155 = vfma(v150[j], v154, splat(0.0007936507936507937));
+                const vec v156 = vfma(v150[j], v155, splat(-0.002777777777777778));
+                v157[j] = vfma(v150[j], v156, splat(0.08333333333333333));
+                if (any_lane(mask_not(v60[j]))) {
+                    v158[j] = v148[j] / v6[j];
+                    v159[j] = finish_log(start_log_or_nan(v158[j]));
+                    const vec v160 = v148[j] * v148[j];
+                    const vec v161 = v160 * v160;
+                    const vec v162 = v161 * v161;
+                    const vec v163 = v160 * v162;
+                    const vec v164 = vfma(v147[j], splat(0), v163) / v147[j];
+                    const vec v165 = finish_log(start_log_or_nan(v164));
+                    const vec v166 = vfma(v140[j], v159[j], v165);
+                    v167[j] = v166 - splat(10.0);
                 }
-                const vec v138 = choose(v58[j], splat(0.0), v137[j]);
-                const vec v139 = vfma(v119[j], v127[j], v138);
-                v140[j] = v107[j] + v139;
-                if (any_lane(mask_not(v62[j]))) {
-                    v141[j] = v6[j] + splat(10.0);
-                    v142[j] = v6[j] - splat(0.5);
-                    v143[j] = v6[j] + splat(9.0);
-                    v144[j] = v6[j] * v143[j];
-                    v145[j] = splat(60.0) + v144[j];
-                    v146[j] = vfma(v144[j], v145[j], splat(1308.0));
-                    v147[j] = vfma(v144[j], v146[j], splat(12176.0));
-                    v148[j] = vfma(v144[j], v147[j], splat(40320.0));
-                    v149[j] = v144[j] * v148[j];
-                }
-                v150[j] = choose(v62[j], v6[j], v141[j]);
-                v151[j] = vfma(v150[j], splat(0), splat(1.0)) / v150[j];
-                v152[j] = v151[j] * v151[j];
-                const vec v153 = vfma(splat(-0.029550653594771242), v152[j], splat(0.00641025641025641));
-                const vec v154 = vfma(v152[j], v153, splat(-0.0019175269175269176));
-                const vec v155 = vfma(v152[j], v154, splat(0.0008417508417508417));
-                const vec v156 = vfma(v152[j], v155, splat(-0.0005952380952380953));
-                const vec v157 = vfma(v152[j], v156, splat(0.0007936507936507937));
-                const vec v158 = vfma(v152[j], v157, splat(-0.002777777777777778));
-                v159[j] = vfma(v152[j], v158, splat(0.08333333333333333));
-                if (any_lane(mask_not(v62[j]))) {
-                    v160[j] = v150[j] / v6[j];
-                    v161[j] = log_or_nan(v160[j]);
-                    const vec v162 = v150[j] * v150[j];
-                    const vec v163 = v162 * v162;
-                    const vec v164 = v163 * v163;
-                    const vec v165 = v162 * v164;
-                    const vec v166 = vfma(v149[j], splat(0), v165) / v149[j];
-                    const vec v167 = log_or_nan(v166);
-                    const vec v168 = vfma(v142[j], v161[j], v167);
-                    v169[j] = v168 - splat(10.0);
-                }
-                const vec v170 = choose(v62[j], splat(0.0), v169[j]);
-                const vec v171 = vfma(v151[j], v159[j], v170);
-                const vec v172 = vfma(splat(0.5), v61[j], v171);
-                const vec v173 = v140[j] - v172;
-                v174[j] = v75[j] + v173;
+                const vec v168 = choose(v60[j], splat(0.0), v167[j]);
+                const vec v169 = vfma(v149[j], v157[j], v168);
+                const vec v170 = vfma(splat(0.5), v59[j], v169);
+                const vec v171 = v138[j] - v170;
+                v172[j] = v73[j] + v171;
             }
             EACH {
-                const vec v175 = choose(v7[j], v44[j], v174[j]);
-                const vec v176 = choose(ne(v5[j], splat(0)), v175, splat(INFINITY));
-                const vec v177 = choose(v3[j], v176, splat(INFINITY));
-                v178[j] = v177 * h2;
+                const vec v173 = choose(v7[j], v42[j], v172[j]);
+                const vec v174 = choose(ne(v5[j], splat(0)), v173, splat(INFINITY));
+                const vec v175 = choose(v3[j], v174, splat(INFINITY));
+                v176[j] = v175 * h2;
             }
-            STORE(o0, v178[j]);
+            STORE(o0, v176[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v179 = vfma(-v1[j], splat(2.0), splat(1.0));
-                    const vec v180 = vfma(v6[j], v32[j], v179);
-                    const vec v181 = v1[j] * v30[j];
-                    const vec v182 = vfma(v181, splat(0), v180) / v181;
-                    v183[j] = v182 * h2;
+                    const vec v177 = vfma(-v1[j], splat(2.0), splat(1.0));
+                    const vec v178 = vfma(v6[j], v30[j], v177);
+                    const vec v179 = v1[j] * v28[j];
+                    const vec v180 = vfma(v179, splat(0), v178) / v179;
+                    v181[j] = v180 * h2;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v183[j]);
+                if (wanted >> 1 & 1) STORE(o1, v181[j]);
             }
             if (wanted & 0x5084) {
                 EACH {
-                    v184[j] = v25[j] * v19[j];
-                    v185[j] = v21[j] - v9[j];
+                    v182[j] = v22[j] * v16[j];
+                    v183[j] = v18[j] - v8[j];
                 }
             }
             if (wanted & 0x4) {
                 EACH {
-                    v186[j] = v24[j] - v19[j];
+                    v184[j] = v21[j] - v16[j];
                 }
             }
             if (wanted & 0x5094) {
                 EACH if (any_lane(v7[j])) {
-                    v187[j] = digamma_or_nan(v28[j]);
-                    v188[j] = digamma_or_nan(v29[j]);
+                    v185[j] = digamma_or_nan(v26[j]);
+                    v186[j] = digamma_or_nan(v27[j]);
                 }
             }
             if (wanted & 0x5084) {
                 EACH if (any_lane(v7[j])) {
-                    v189[j] = v187[j] - v188[j];
+                    v187[j] = v185[j] - v186[j];
                 }
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    v190[j] = log1p_of_nonnegative(v57[j]);
-                    v191[j] = le(splat(10.0), v28[j]);
-                    v192[j] = vfma(v28[j], splat(0), splat(1.0)) / v28[j];
-                    v193[j] = splat(0.5) * v192[j];
-                    v194[j] = log1p_of_nonnegative(v59[j]);
-                    v195[j] = le(splat(10.0), v29[j]);
-                    v196[j] = vfma(v29[j], splat(0), splat(1.0)) / v29[j];
-                    v197[j] = splat(0.5) * v196[j];
-                    if (any_lane(mask_not(v191[j]))) {
-                        v198[j] = v28[j] + splat(10.0);
-                        v199[j] = v28[j] + splat(9.0);
-                        v200[j] = v28[j] * v199[j];
-                        v201[j] = vfma(v200[j], splat(5.0), splat(240.0));
-                        v202[j] = vfma(v200[j], v201[j], splat(3924.0));
-                        v203[j] = vfma(v200[j], v202[j], splat(24352.0));
-                        v204[j] = vfma(v200[j], v203[j], splat(40320.0));
-                        v205[j] = vfma(splat(2.0), v28[j], splat(9.0));
-                        const vec v206 = v204[j] * v205[j];
-                        v207[j] = splat(60.0) + v200[j];
-                        v208[j] = vfma(v200[j], v207[j], splat(1308.0));
-                        v209[j] = vfma(v200[j], v208[j], splat(12176.0));
-                        v210[j] = vfma(v200[j], v209[j], splat(40320.0));
-                        const vec v211 = v200[j] * v210[j];
-                        v212[j] = vfma(v211, splat(0), splat(1.0)) / v211;
-                        v213[j] = v206 * v212[j];
+                    v188[j] = finish_log(start_log1p_of_nonnegative(v55[j]));
+                    v189[j] = le(splat(10.0), v26[j]);
+                    v190[j] = vfma(v26[j], splat(0), splat(1.0)) / v26[j];
+                    v191[j] = splat(0.5) * v190[j];
+                    v192[j] = finish_log(start_log1p_of_nonnegative(v57[j]));
+                    v193[j] = le(splat(10.0), v27[j]);
+                    v194[j] = vfma(v27[j], splat(0), splat(1.0)) / v27[j];
+                    v195[j] = splat(0.5) * v194[j];
+                    if (any_lane(mask_not(v189[j]))) {
+                        v196[j] = v26[j] + splat(10.0);
+                        v197[j] = v26[j] + splat(9.0);
+                        v198[j] = v26[j] * v197[j];
+                        v199[j] = vfma(v198[j], splat(5.0), splat(240.0));
+                        v200[j] = vfma(v198[j], v199[j], splat(3924.0));
+                        v201[j] = vfma(v198[j], v200[j], splat(24352.0));
+                        v202[j] = vfma(v198[j], v201[j], splat(40320.0));
+                        v203[j] = vfma(splat(2.0), v26[j], splat(9.0));
+                        const vec v204 = v202[j] * v203[j];
+                        v205[j] = splat(60.0) + v198[j];
+                        v206[j] = vfma(v198[j], v205[j], splat(1308.0));
+                        v207[j] = vfma(v198[j], v206[j], splat(12176.0));
+                        v208[j] = vfma(v198[j], v207[j], splat(40320.0));
+                        const vec v209 = v198[j] * v208[j];
+                        v210[j] = vfma(v209, splat(0), splat(1.0)) / v209;
+                        v211[j] = v204 * v210[j];
                     }
-                    v214[j] = choose(v191[j], v28[j], v198[j]);
-                    v215[j] = vfma(v214[j], splat(0), splat(1.0)) / v214[j];
-                    v216[j] = v215[j] * v215[j];
-                    v217[j] = vfma(v216[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                    v218[j] = vfma(v216[j], v217[j], splat(0.021092796092796094));
-                    v219[j] = vfma(v216[j], v218[j], splat(-0.007575757575757575));
-                    v220[j] = vfma(v216[j], v219[j], splat(0.0041666666666666675));
-                    v221[j] = vfma(v216[j], v220[j], splat(-0.003968253968253968));
-                    v222[j] = vfma(v216[j], v221[j], splat(0.008333333333333333));
-                    v223[j] = vfma(v216[j], v222[j], splat(-0.08333333333333333));
-                    if (any_lane(mask_not(v191[j]))) {
-                        const vec v224 = v192[j] - v215[j];
-                        v225[j] = v214[j] * v192[j];
-                        const vec v226 = log_or_nan(v225[j]);
-                        const vec v227 = vfma(splat(0.5), v224, v226);
-                        v228[j] = v227 - v213[j];
+                    v212[j] = choose(v189[j], v26[j], v196[j]);
+                    v213[j] = vfma(v212[j], splat(0), splat(1.0)) / v212[j];
+                    v214[j] = v213[j] * v213[j];
+                    v215[j] = vfma(v214[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                    v216[j] = vfma(v214[j], v215[j], splat(0.021092796092796094));
+                    v217[j] = vfma(v214[j], v216[j], splat(-0.007575757575757575));
+                    v218[j] = vfma(v214[j], v217[j], splat(0.0041666666666666675));
+                    v219[j] = vfma(v214[j], v218[j], splat(-0.003968253968253968));
+                    v220[j] = vfma(v214[j], v219[j], splat(0.008333333333333333));
+                    v221[j] = vfma(v214[j], v220[j], splat(-0.08333333333333333));
+                    if (any_lane(mask_not(v189[j]))) {
+                        const vec v222 = v190[j] - v213[j];
+                        v223[j] = v212[j] * v190[j];
+                        const vec v224 = finish_log(start_log_or_nan(v223[j]));
+                        const vec v225 = vfma(splat(0.5), v222, v224);
+                        v226[j] = v225 - v211[j];
                     }
-                    const vec v229 = choose(v191[j], splat(0.0), v228[j]);
-                    const vec v230 = vfma(v216[j], v223[j], v229);
-                    const vec v231 = v230 - v193[j];
-                    v232[j] = v190[j] + v231;
-                    if (any_lane(mask_not(v195[j]))) {
-                        v233[j] = v29[j] + splat(10.0);
-                        v234[j] = v29[j] + splat(9.0);
-                        v235[j] = v29[j] * v234[j];
-                        v236[j] = vfma(splat(5.0), v235[j], splat(240.0));
-                        v237[j] = vfma(v235[j], v236[j], splat(3924.0));
-                        v238[j] = vfma(v235[j], v237[j], splat(24352.0));
-                        v239[j] = vfma(v235[j], v238[j], splat(40320.0));
-                        v240[j] = vfma(splat(2.0), v29[j], splat(9.0));
-                        const vec v241 = v239[j] * v240[j];
-                        v242[j] = splat(60.0) + v235[j];
-                        v243[j] = vfma(v235[j], v242[j], splat(1308.0));
-                        v244[j] = vfma(v235[j], v243[j], splat(12176.0));
-                        v245[j] = vfma(v235[j], v244[j], splat(40320.0));
-                        const vec v246 = v235[j] * v245[j];
-                        v247[j] = vfma(v246, splat(0), splat(1.0)) / v246;
-                        v248[j] = v241 * v247[j];
+                    const vec v227 = choose(v189[j], splat(0.0), v226[j]);
+                    const vec v228 = vfma(v214[j], v221[j], v227);
+                    const vec v229 = v228 - v191[j];
+                    v230[j] = v188[j] + v229;
+                    if (any_lane(mask_not(v193[j]))) {
+                        v231[j] = v27[j] + splat(10.0);
+                        v232[j] = v27[j] + splat(9.0);
+                        v233[j] = v27[j] * v232[j];
+                        v234[j] = vfma(splat(5.0), v233[j], splat(240.0));
+                        v235[j] = vfma(v233[j], v234[j], splat(3924.0));
+                        v236[j] = vfma(v233[j], v235[j], splat(24352.0));
+                        v237[j] = vfma(v233[j], v236[j], splat(40320.0));
+                        v238[j] = vfma(splat(2.0), v27[j], splat(9.0));
+                        const vec v239 = v237[j] * v238[j];
+                        v240[j] = splat(60.0) + v233[j];
+                        v241[j] = vfma(v233[j], v240[j], splat(1308.0));
+                        v242[j] = vfma(v233[j], v241[j], splat(12176.0));
+                        v243[j] = vfma(v233[j], v242[j], splat(40320.0));
+                        const vec v244 = v233[j] * v243[j];
+                        v245[j] = vfma(v244, splat(0), splat(1.0)) / v244;
+                        v246[j] = v239 * v245[j];
                     }
-                    v249[j] = choose(v195[j], v29[j], v233[j]);
-                    v250[j] = vfma(v249[j], splat(0), splat(1.0)) / v249[j];
-                    v251[j] = v250[j] * v250[j];
-                    v252[j] = vfma(splat(0.4432598039215686), v251[j], splat(-0.08333333333333333));
-                    v253[j] = vfma(v251[j], v252[j], splat(0.021092796092796094));
-                    v254[j] = vfma(v251[j], v253[j], splat(-0.007575757575757575));
-                    v255[j] = vfma(v251[j], v254[j], splat(0.0041666666666666675));
-                    v256[j] = vfma(v251[j], v255[j], splat(-0.003968253968253968));
-                    v257[j] = vfma(v251[j], v256[j], splat(0.008333333333333333));
-                    v258[j] = vfma(v251[j], v257[j], splat(-0.08333333333333333));
-                    if (any_lane(mask_not(v195[j]))) {
-                        const vec v259 = v196[j] - v250[j];
-                        v260[j] = v249[j] * v196[j];
-                        const vec v261 = log_or_nan(v260[j]);
-                        const vec v262 = vfma(splat(0.5), v259, v261);
-                        v263[j] = v262 - v248[j];
+                    v247[j] = choose(v193[j], v27[j], v231[j]);
+                    v248[j] = vfma(v247[j], splat(0), splat(1.0)) / v247[j];
+                    v249[j] = v248[j] * v248[j];
+                    v250[j] = vfma(splat(0.4432598039215686), v249[j], splat(-0.08333333333333333));
+                    v251[j] = vfma(v249[j], v250[j], splat(0.021092796092796094));
+                    v252[j] = vfma(v249[j], v251[j], splat(-0.007575757575757575));
+                    v253[j] = vfma(v249[j], v252[j], splat(0.0041666666666666675));
+                    v254[j] = vfma(v249[j], v253[j], splat(-0.003968253968253968));
+                    v255[j] = vfma(v249[j], v254[j], splat(0.008333333333333333));
+                    v256[j] = vfma(v249[j], v255[j], splat(-0.08333333333333333));
+                    if (any_lane(mask_not(v193[j]))) {
+                        const vec v257 = v194[j] - v248[j];
+                        v258[j] = v247[j] * v194[j];
+                        const vec v259 = finish_log(start_log_or_nan(v258[j]));
+                        const vec v260 = vfma(splat(0.5), v257, v259);
+                        v261[j] = v260 - v246[j];
                     }
-                    const vec v264 = choose(v195[j], splat(0.0), v263[j]);
-                    const vec v265 = vfma(v251[j], v258[j], v264);
-                    const vec v266 = v265 - v197[j];
-                    const vec v267 = v194[j] + v266;
-                    const vec v268 = v232[j] - v267;
-                    v269[j] = v10[j] + v268;
+                    const vec v262 = choose(v193[j], splat(0.0), v261[j]);
+                    const vec v263 = vfma(v249[j], v256[j], v262);
+                    const vec v264 = v263 - v195[j];
+                    const vec v265 = v192[j] + v264;
+                    const vec v266 = v230[j] - v265;
+                    v267[j] = v9[j] + v266;
                 }
                 EACH {
-                    const vec v270 = choose(v7[j], v189[j], v269[j]);
-                    v271[j] = v270 - v185[j];
+                    const vec v268 = choose(v7[j], v187[j], v267[j]);
+                    v269[j] = v268 - v183[j];
                 }
             }
             if (wanted & 0x4) {
                 EACH {
-                    const vec v272 = vfma(v184[j], v271[j], v186[j]);
-                    v273[j] = v272 * h2;
+                    const vec v270 = vfma(v182[j], v269[j], v184[j]);
+                    v271[j] = v270 * h2;
                 }
-                if (wanted >> 2 & 1) STORE(o2, v273[j]);
+                if (wanted >> 2 & 1) STORE(o2, v271[j]);
             }
             if (wanted & 0x10) {
                 EACH if (any_lane(v7[j])) {
-                    const vec v274 = v187[j] - v21[j];
-                    const vec v275 = v188[j] - v9[j];
-                    const vec v276 = v19[j] * v275;
-                    v277[j] = vfma(v24[j], v274, v276);
-                    v278[j] = digamma_or_nan(v6[j]);
+                    const vec v272 = v185[j] - v18[j];
+                    const vec v273 = v186[j] - v8[j];
+                    const vec v274 = v16[j] * v273;
+                    v275[j] = vfma(v21[j], v272, v274);
+                    v276[j] = digamma_or_nan(v6[j]);
                 }
             }
             if (wanted & 0x5010) {
                 EACH if (any_lane(v7[j])) {
-                    v279[j] = splat(2.0) / v6[j];
+                    v277[j] = splat(2.0) / v6[j];
                 }
             }
             if (wanted & 0x10) {
                 EACH if (any_lane(v7[j])) {
-                    const vec v280 = v278[j] + v279[j];
-                    v281[j] = v277[j] - v280;
+                    const vec v278 = v276[j] + v277[j];
+                    v279[j] = v275[j] - v278;
                 }
             }
             if (wanted & 0x5010) {
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    v282[j] = vfma(v120[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                    v283[j] = vfma(v120[j], v282[j], splat(0.021092796092796094));
-                    v284[j] = vfma(v120[j], v283[j], splat(-0.007575757575757575));
-                    v285[j] = vfma(v120[j], v284[j], splat(0.0041666666666666675));
-                    v286[j] = vfma(v120[j], v285[j], splat(-0.003968253968253968));
-                    v287[j] = vfma(v120[j], v286[j], splat(0.008333333333333333));
-                    v288[j] = vfma(v120[j], v287[j], splat(-0.08333333333333333));
-                    v289[j] = vfma(v88[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                    v290[j] = vfma(v88[j], v289[j], splat(0.021092796092796094));
-                    v291[j] = vfma(v88[j], v290[j], splat(-0.007575757575757575));
-                    v292[j] = vfma(v88[j], v291[j], splat(0.0041666666666666675));
-                    v293[j] = vfma(v88[j], v292[j], splat(-0.003968253968253968));
-                    v294[j] = vfma(v88[j], v293[j], splat(0.008333333333333333));
-                    v295[j] = vfma(v88[j], v294[j], splat(-0.08333333333333333));
-                    v296[j] = vfma(v152[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                    v297[j] = vfma(v152[j], v296[j], splat(0.021092796092796094));
-                    v298[j] = vfma(v152[j], v297[j], splat(-0.007575757575757575));
-                    v299[j] = vfma(v152[j], v298[j], splat(0.0041666666666666675));
-                    v300[j] = vfma(v152[j], v299[j], splat(-0.003968253968253968));
-                    v301[j] = vfma(v152[j], v300[j], splat(0.008333333333333333));
-                    v302[j] = vfma(v152[j], v301[j], splat(-0.08333333333333333));
-                    v303[j] = splat(0.5) / v6[j];
+                    v280[j] = vfma(v118[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                    v281[j] = vfma(v118[j], v280[j], splat(0.021092796092796094));
+                    v282[j] = vfma(v118[j], v281[j], splat(-0.007575757575757575));
+                    v283[j] = vfma(v118[j], v282[j], splat(0.0041666666666666675));
+                    v284[j] = vfma(v118[j], v283[j], splat(-0.003968253968253968));
+                    v285[j] = vfma(v118[j], v284[j], splat(0.008333333333333333));
+                    v286[j] = vfma(v118[j], v285[j], splat(-0.08333333333333333));
+                    v287[j] = vfma(v86[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                    v288[j] = vfma(v86[j], v287[j], splat(0.021092796092796094));
+                    v289[j] = vfma(v86[j], v288[j], splat(-0.007575757575757575));
+                    v290[j] = vfma(v86[j], v289[j], splat(0.0041666666666666675));
+                    v291[j] = vfma(v86[j], v290[j], splat(-0.003968253968253968));
+                    v292[j] = vfma(v86[j], v291[j], splat(0.008333333333333333));
+                    v293[j] = vfma(v86[j], v292[j], splat(-0.08333333333333333));
+                    v294[j] = vfma(v150[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                    v295[j] = vfma(v150[j], v294[j], splat(0.021092796092796094));
+                    v296[j] = vfma(v150[j], v295[j], splat(-0.007575757575757575));
+                    v297[j] = vfma(v150[j], v296[j], splat(0.0041666666666666675));
+                    v298[j] = vfma(v150[j], v297[j], splat(-0.003968253968253968));
+                    v299[j] = vfma(v150[j], v298[j], splat(0.008333333333333333));
+                    v300[j] = vfma(v150[j], v299[j], splat(-0.08333333333333333));
+                    v301[j] = splat(0.5) / v6[j];
                 }
             }
             if (wanted & 0x5090) {
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    v304[j] = v6[j] * splat(2.0);
+                    v302[j] = v6[j] * splat(2.0);
                 }
             }
             if (wanted & 0x10) {
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    if (any_lane(mask_not(v58[j]))) {
-                        const vec v305 = v59[j] - v119[j];
-                        v306[j] = vfma(splat(0.5), v305, v129[j]);
-                    }
-                }
-            }
-            if (wanted & 0x5010) {
-                EACH if (any_lane(mask_not(v7[j]))) {
-                    if (any_lane(mask_not(v58[j]))) {
-                        v307[j] = vfma(v111[j], splat(5.0), splat(240.0));
-                        v308[j] = vfma(v111[j], v307[j], splat(3924.0));
-                        v309[j] = vfma(v111[j], v308[j], splat(24352.0));
-                        v310[j] = vfma(v111[j], v309[j], splat(40320.0));
-                        v311[j] = vfma(splat(2.0), v20[j], splat(9.0));
-                        const vec v312 = v310[j] * v311[j];
-                        v313[j] = v117[j] * v312;
-                    }
-                }
-            }
-            if (wanted & 0x10) {
-                EACH if (any_lane(mask_not(v7[j]))) {
-                    if (any_lane(mask_not(v58[j]))) {
-                        v314[j] = v306[j] - v313[j];
-                    }
-                    const vec v315 = choose(v58[j], splat(0.0), v314[j]);
-                    v316[j] = vfma(v120[j], v288[j], v315);
                     if (any_lane(mask_not(v56[j]))) {
-                        const vec v317 = v57[j] - v87[j];
-                        v318[j] = vfma(splat(0.5), v317, v97[j]);
+                        const vec v303 = v57[j] - v117[j];
+                        v304[j] = vfma(splat(0.5), v303, v127[j]);
                     }
                 }
             }
             if (wanted & 0x5010) {
                 EACH if (any_lane(mask_not(v7[j]))) {
                     if (any_lane(mask_not(v56[j]))) {
-                        v319[j] = vfma(v79[j], splat(5.0), splat(240.0));
-                        v320[j] = vfma(v79[j], v319[j], splat(3924.0));
-                        v321[j] = vfma(v79[j], v320[j], splat(24352.0));
-                        v322[j] = vfma(v79[j], v321[j], splat(40320.0));
-                        v323[j] = vfma(splat(2.0), v25[j], splat(9.0));
-                        const vec v324 = v322[j] * v323[j];
-                        v325[j] = v85[j] * v324;
+                        v305[j] = vfma(v109[j], splat(5.0), splat(240.0));
+                        v306[j] = vfma(v109[j], v305[j], splat(3924.0));
+                        v307[j] = vfma(v109[j], v306[j], splat(24352.0));
+                        v308[j] = vfma(v109[j], v307[j], splat(40320.0));
+                        v309[j] = vfma(splat(2.0), v17[j], splat(9.0));
+                        const vec v310 = v308[j] * v309[j];
+                        v311[j] = v115[j] * v310;
                     }
                 }
             }
             if (wanted & 0x10) {
                 EACH if (any_lane(mask_not(v7[j]))) {
                     if (any_lane(mask_not(v56[j]))) {
-                        v326[j] = v318[j] - v325[j];
+                        v312[j] = v304[j] - v311[j];
                     }
-                    const vec v327 = choose(v56[j], splat(0.0), v326[j]);
-                    const vec v328 = vfma(v88[j], v295[j], v327);
-                    const vec v329 = vfma(v24[j], v328, v72[j]);
-                    v330[j] = vfma(v19[j], v316[j], v329);
+                    const vec v313 = choose(v56[j], splat(0.0), v312[j]);
+                    v314[j] = vfma(v118[j], v286[j], v313);
+                    if (any_lane(mask_not(v54[j]))) {
+                        const vec v315 = v55[j] - v85[j];
+                        v316[j] = vfma(splat(0.5), v315, v95[j]);
+                    }
                 }
             }
             if (wanted & 0x5010) {
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    if (any_lane(mask_not(v62[j]))) {
-                        v331[j] = splat(1.0) / v6[j];
-                        v332[j] = vfma(v144[j], splat(5.0), splat(240.0));
-                        v333[j] = vfma(v144[j], v332[j], splat(3924.0));
-                        v334[j] = vfma(v144[j], v333[j], splat(24352.0));
-                        v335[j] = vfma(v144[j], v334[j], splat(40320.0));
-                        v336[j] = splat(9.0) + v304[j];
-                        const vec v337 = v335[j] * v336[j];
-                        v338[j] = vfma(v149[j], splat(0), v337) / v149[j];
+                    if (any_lane(mask_not(v54[j]))) {
+                        v317[j] = vfma(v77[j], splat(5.0), splat(240.0));
+                        v318[j] = vfma(v77[j], v317[j], splat(3924.0));
+                        v319[j] = vfma(v77[j], v318[j], splat(24352.0));
+                        v320[j] = vfma(v77[j], v319[j], splat(40320.0));
+                        v321[j] = vfma(splat(2.0), v22[j], splat(9.0));
+                        const vec v322 = v320[j] * v321[j];
+                        v323[j] = v83[j] * v322;
                     }
                 }
             }
             if (wanted & 0x10) {
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    if (any_lane(mask_not(v62[j]))) {
-                        const vec v339 = v331[j] - v151[j];
-                        const vec v340 = vfma(splat(0.5), v339, v161[j]);
-                        v341[j] = v340 - v338[j];
+                    if (any_lane(mask_not(v54[j]))) {
+                        v324[j] = v316[j] - v323[j];
                     }
-                    const vec v342 = choose(v62[j], splat(0.0), v341[j]);
-                    const vec v343 = vfma(v152[j], v302[j], v342);
-                    const vec v344 = v343 - v303[j];
-                    const vec v345 = vfma(-splat(2.0), v343, v344);
-                    v346[j] = v330[j] + v345;
+                    const vec v325 = choose(v54[j], splat(0.0), v324[j]);
+                    const vec v326 = vfma(v86[j], v293[j], v325);
+                    const vec v327 = vfma(v21[j], v326, v70[j]);
+                    v328[j] = vfma(v16[j], v314[j], v327);
+                }
+            }
+            if (wanted & 0x5010) {
+                EACH if (any_lane(mask_not(v7[j]))) {
+                    if (any_lane(mask_not(v60[j]))) {
+                        v329[j] = splat(1.0) / v6[j];
+                        v330[j] = vfma(v142[j], splat(5.0), splat(240.0));
+                        v331[j] = vfma(v142[j], v330[j], splat(3924.0));
+                        v332[j] = vfma(v142[j], v331[j], splat(24352.0));
+                        v333[j] = vfma(v142[j], v332[j], splat(40320.0));
+                        v334[j] = splat(9.0) + v302[j];
+                        const vec v335 = v333[j] * v334[j];
+                        v336[j] = vfma(v147[j], splat(0), v335) / v147[j];
+                    }
+                }
+            }
+            if (wanted & 0x10) {
+                EACH if (any_lane(mask_not(v7[j]))) {
+                    if (any_lane(mask_not(v60[j]))) {
+                        const vec v337 = v329[j] - v149[j];
+                        const vec v338 = vfma(splat(0.5), v337, v159[j]);
+                        v339[j] = v338 - v336[j];
+                    }
+                    const vec v340 = choose(v60[j], splat(0.0), v339[j]);
+                    const vec v341 = vfma(v150[j], v300[j], v340);
+                    const vec v342 = v341 - v301[j];
+                    const vec v343 = vfma(-splat(2.0), v341, v342);
+                    v344[j] = v328[j] + v343;
                 }
                 EACH {
-                    const vec v347 = choose(v7[j], v281[j], v346[j]);
-                    v348[j] = v347 * h2;
+                    const vec v345 = choose(v7[j], v279[j], v344[j]);
+                    v346[j] = v345 * h2;
                 }
-                if (wanted >> 4 & 1) STORE(o4, v348[j]);
+                if (wanted >> 4 & 1) STORE(o4, v346[j]);
             }
             if (wanted & 0x5080) {
                 EACH {
-                    v349[j] = v24[j] * v19[j];
+                    v347[j] = v21[j] * v16[j];
                 }
             }
             if (wanted & 0x80) {
                 EACH {
-                    const vec v350 = v19[j] * v349[j];
-                    const vec v351 = v25[j] * v349[j];
-                    v352[j] = vfma(v6[j], v350, -v351);
-                    v353[j] = v6[j] * splat(-1.0);
-                    v354[j] = -v353[j];
+                    const vec v348 = v16[j] * v347[j];
+                    const vec v349 = v22[j] * v347[j];
+                    v350[j] = vfma(v6[j], v348, -v349);
+                    v351[j] = v6[j] * splat(-1.0);
+                    v352[j] = -v351[j];
                 }
             }
             if (wanted & 0x5080) {
                 EACH if (any_lane(v7[j])) {
-                    v355[j] = trigamma_or_nan(v28[j]);
-                    v356[j] = trigamma_or_nan(v29[j]);
+                    v353[j] = trigamma_or_nan(v26[j]);
+                    v354[j] = trigamma_or_nan(v27[j]);
                 }
             }
             if (wanted & 0x80) {
                 EACH if (any_lane(v7[j])) {
-                    const vec v357 = v349[j] * v355[j];
-                    const vec v358 = v349[j] * v356[j];
-                    const vec v359 = v354[j] * v358;
-                    v360[j] = vfma(v6[j], v357, v359);
+                    const vec v355 = v347[j] * v353[j];
+                    const vec v356 = v347[j] * v354[j];
+                    const vec v357 = v352[j] * v356;
+                    v358[j] = vfma(v6[j], v355, v357);
                 }
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    v361[j] = -v6[j];
-                    const vec v362 = v57[j] * v349[j];
-                    v363[j] = v57[j] * v362;
-                    const vec v364 = v193[j] * v349[j];
-                    v365[j] = v192[j] * v364;
-                    const vec v366 = splat(2.0) * v361[j];
-                    const vec v367 = v215[j] * v349[j];
-                    v368[j] = v215[j] * v367;
-                    const vec v369 = v215[j] * v368[j];
-                    const vec v370 = v223[j] * v369;
-                    const vec v371 = v222[j] * v369;
-                    const vec v372 = v221[j] * v369;
-                    const vec v373 = v220[j] * v369;
-                    const vec v374 = v219[j] * v369;
-                    const vec v375 = v218[j] * v369;
-                    const vec v376 = v217[j] * v369;
-                    const vec v377 = splat(0.4432598039215686) * v366;
-                    const vec v378 = v216[j] * v369;
-                    const vec v379 = v377 * v378;
-                    const vec v380 = vfma(v366, v376, v379);
-                    const vec v381 = v216[j] * v380;
-                    const vec v382 = vfma(v366, v375, v381);
-                    const vec v383 = v216[j] * v382;
-                    const vec v384 = vfma(v366, v374, v383);
-                    const vec v385 = v216[j] * v384;
-                    const vec v386 = vfma(v366, v373, v385);
-                    const vec v387 = v216[j] * v386;
-                    const vec v388 = vfma(v366, v372, v387);
-                    const vec v389 = v216[j] * v388;
-                    const vec v390 = vfma(v366, v371, v389);
-                    const vec v391 = v216[j] * v390;
-                    v392[j] = vfma(v366, v370, v391);
-                    const vec v393 = v59[j] * v349[j];
-                    v394[j] = v59[j] * v393;
-                    const vec v395 = v197[j] * v349[j];
-                    v396[j] = v196[j] * v395;
-                    const vec v397 = splat(2.0) * v354[j];
-                    const vec v398 = v250[j] * v349[j];
-                    v399[j] = v250[j] * v398;
-                    const vec v400 = v250[j] * v399[j];
-                    const vec v401 = v258[j] * v400;
-                    const vec v402 = v257[j] * v400;
-                    const vec v403 = v256[j] * v400;
-                    const vec v404 = v255[j] * v400;
-                    const vec v405 = v254[j] * v400;
-                    const vec v406 = v253[j] * v400;
-                    const vec v407 = v252[j] * v400;
-                    const vec v408 = splat(0.4432598039215686) * v397;
-                    const vec v409 = v251[j] * v400;
-                    const vec v410 = v408 * v409;
-                    const vec v411 = vfma(v397, v407, v410);
-                    const vec v412 = v251[j] * v411;
-                    const vec v413 = vfma(v397, v406, v412);
-                    const vec v414 = v251[j] * v413;
-                    const vec v415 = vfma(v397, v405, v414);
-                    const vec v416 = v251[j] * v415;
-                    const vec v417 = vfma(v397, v404, v416);
-                    const vec v418 = v251[j] * v417;
-                    const vec v419 = vfma(v397, v403, v418);
-                    const vec v420 = v251[j] * v419;
-                    const vec v421 = vfma(v397, v402, v420);
-                    const vec v422 = v251[j] * v421;
-                    v423[j] = vfma(v397, v401, v422);
+                    v359[j] = -v6[j];
+                    const vec v360 = v55[j] * v347[j];
+                    v361[j] = v55[j] * v360;
+                    const vec v362 = v191[j] * v347[j];
+                    v363[j] = v190[j] * v362;
+                    const vec v364 = splat(2.0) * v359[j];
+                    const vec v365 = v213[j] * v347[j];
+                    v366[j] = v213[j] * v365;
+                    const vec v367 = v213[j] * v366[j];
+                    const vec v368 = v221[j] * v367;
+                    const vec v369 = v220[j] * v367;
+                    const vec v370 = v219[j] * v367;
+                    const vec v371 = v218[j] * v367;
+                    const vec v372 = v217[j] * v367;
+                    const vec v373 = v216[j] * v367;
+                    const vec v374 = v215[j] * v367;
+                    const vec v375 = splat(0.4432598039215686) * v364;
+                    const vec v376 = v214[j] * v367;
+                    const vec v377 = v375 * v376;
+                    const vec v378 = vfma(v364, v374, v377);
+                    const vec v379 = v214[j] * v378;
+                    const vec v380 = vfma(v364, v373, v379);
+                    const vec v381 = v214[j] * v380;
+                    const vec v382 = vfma(v364, v372, v381);
+                    const vec v383 = v214[j] * v382;
+                    const vec v384 = vfma(v364, v371, v383);
+                    const vec v385 = v214[j] * v384;
+                    const vec v386 = vfma(v364, v370, v385);
+                    const vec v387 = v214[j] * v386;
+                    const vec v388 = vfma(v364, v369, v387);
+                    const vec v389 = v214[j] * v388;
+                    v390[j] = vfma(v364, v368, v389);
+                    const vec v391 = v57[j] * v347[j];
+                    v392[j] = v57[j] * v391;
+                    const vec v393 = v195[j] * v347[j];
+                    v394[j] = v194[j] * v393;
+                    const vec v395 = splat(2.0) * v352[j];
+                    const vec v396 = v248[j] * v347[j];
+                    v397[j] = v248[j] * v396;
+                    const vec v398 = v248[j] * v397[j];
+                    const vec v399 = v256[j] * v398;
+                    const vec v400 = v255[j] * v398;
+                    const vec v401 = v254[j] * v398;
+                    const vec v402 = v253[j] * v398;
+                    const vec v403 = v252[j] * v398;
+                    const vec v404 = v251[j] * v398;
+                    const vec v405 = v250[j] * v398;
+                    const vec v406 = splat(0.4432598039215686) * v395;
+                    const vec v407 = v249[j] * v398;
+                    const vec v408 = v406 * v407;
+                    const vec v409 = vfma(v395, v405, v408);
+                    const vec v410 = v249[j] * v409;
+                    const vec v411 = vfma(v395, v404, v410);
+                    const vec v412 = v249[j] * v411;
+                    const vec v413 = vfma(v395, v403, v412);
+                    const vec v414 = v249[j] * v413;
+                    const vec v415 = vfma(v395, v402, v414);
+                    const vec v416 = v249[j] * v415;
+                    const vec v417 = vfma(v395, v401, v416);
+                    const vec v418 = v249[j] * v417;
+                    const vec v419 = vfma(v395, v400, v418);
+                    const vec v420 = v249[j] * v419;
+                    v421[j] = vfma(v395, v399, v420);
                 }
             }
             if (wanted & 0x5080) {
                 EACH if (any_lane(mask_not(v7[j]))) {
+                    const vec v422 = splat(1.0) + v55[j];
+                    v423[j] = vfma(v422, splat(0), splat(1.0)) / v422;
                     const vec v424 = splat(1.0) + v57[j];
                     v425[j] = vfma(v424, splat(0), splat(1.0)) / v424;
-                    const vec v426 = splat(1.0) + v59[j];
-                    v427[j] = vfma(v426, splat(0), splat(1.0)) / v426;
                 }
             }
             if (wanted & 0x80) {
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    v428[j] = v363[j] * v425[j];
-                    v429[j] = v394[j] * v427[j];
-                    if (any_lane(mask_not(v191[j]))) {
-                        const vec v430 = v28[j] * v349[j];
-                        const vec v431 = vfma(v199[j], v349[j], v430);
-                        const vec v432 = v200[j] * v431;
-                        const vec v433 = vfma(v207[j], v431, v432);
-                        const vec v434 = v200[j] * v433;
-                        const vec v435 = vfma(v208[j], v431, v434);
-                        const vec v436 = v200[j] * v435;
-                        const vec v437 = vfma(v209[j], v431, v436);
-                        const vec v438 = v200[j] * v437;
-                        const vec v439 = vfma(v210[j], v431, v438);
-                        const vec v440 = v213[j] * v439;
-                        const vec v441 = v203[j] * v431;
-                        const vec v442 = v202[j] * v431;
-                        const vec v443 = v201[j] * v431;
-                        const vec v444 = v6[j] * splat(5.0);
-                        const vec v445 = v444 * v432;
-                        const vec v446 = vfma(v6[j], v443, v445);
-                        const vec v447 = v200[j] * v446;
-                        const vec v448 = vfma(v6[j], v442, v447);
-                        const vec v449 = v200[j] * v448;
-                        const vec v450 = vfma(v6[j], v441, v449);
-                        const vec v451 = v204[j] * v349[j];
-                        const vec v452 = v304[j] * v451;
-                        const vec v453 = vfma(v205[j], v450, v452);
-                        v454[j] = vfma(v361[j], v440, v453);
-                        const vec v455 = vfma(-v225[j], v349[j], v349[j]);
-                        v456[j] = v192[j] * v455;
-                        const vec v457 = splat(0.5) * v361[j];
-                        const vec v458 = v192[j] * v349[j];
-                        const vec v459 = vfma(v192[j], v458, -v368[j]);
-                        v460[j] = v457 * v459;
+                    v426[j] = v361[j] * v423[j];
+                    v427[j] = v392[j] * v425[j];
+                    if (any_lane(mask_not(v189[j]))) {
+                        const vec v428 = v26[j] * v347[j];
+                        const vec v429 = vfma(v197[j], v347[j], v428);
+                        const vec v430 = v198[j] * v429;
+                        const vec v431 = vfma(v205[j], v429, v430);
+                        const vec v432 = v198[j] * v431;
+                        const vec v433 = vfma(v206[j], v429, v432);
+                        const vec v434 = v198[j] * v433;
+                        const vec v435 = vfma(v207[j], v429, v434);
+                        const vec v436 = v198[j] * v435;
+                        const vec v437 = vfma(v208[j], v429, v436);
+                        const vec v438 = v211[j] * v437;
+                        const vec v439 = v201[j] * v429;
+                        const vec v440 = v200[j] * v429;
+                        const vec v441 = v199[j] * v429;
+                        const vec v442 = v6[j] * splat(5.0);
+                        const vec v443 = v442 * v430;
+                        const vec v444 = vfma(v6[j], v441, v443);
+                        const vec v445 = v198[j] * v444;
+                        const vec v446 = vfma(v6[j], v440, v445);
+                        const vec v447 = v198[j] * v446;
+                        const vec v448 = vfma(v6[j], v439, v447);
+                        const vec v449 = v202[j] * v347[j];
+                        const vec v450 = v302[j] * v449;
+                        const vec v451 = vfma(v203[j], v448, v450);
+                        v452[j] = vfma(v359[j], v438, v451);
+                        const vec v453 = vfma(-v223[j], v347[j], v347[j]);
+                        v454[j] = v190[j] * v453;
+                        const vec v455 = splat(0.5) * v359[j];
+                        const vec v456 = v190[j] * v347[j];
+                        const vec v457 = vfma(v190[j], v456, -v366[j]);
+                        v458[j] = v455 * v457;
                     }
                 }
             }
             if (wanted & 0x5080) {
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    if (any_lane(mask_not(v191[j]))) {
-                        v461[j] = vfma(v225[j], splat(0), splat(1.0)) / v225[j];
+                    if (any_lane(mask_not(v189[j]))) {
+                        v459[j] = vfma(v223[j], splat(0), splat(1.0)) / v223[j];
                     }
                 }
             }
             if (wanted & 0x80) {
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    if (any_lane(mask_not(v191[j]))) {
-                        const vec v462 = v456[j] * v461[j];
-                        const vec v463 = vfma(v6[j], v462, v460[j]);
-                        v464[j] = vfma(-v212[j], v454[j], v463);
+                    if (any_lane(mask_not(v189[j]))) {
+                        const vec v460 = v454[j] * v459[j];
+                        const vec v461 = vfma(v6[j], v460, v458[j]);
+                        v462[j] = vfma(-v210[j], v452[j], v461);
                     }
-                    const vec v465 = choose(v191[j], splat(0.0), v464[j]);
-                    const vec v466 = v392[j] + v465;
-                    const vec v467 = vfma(v6[j], v365[j], v466);
-                    v468[j] = vfma(v361[j], v428[j], v467);
-                    if (any_lane(mask_not(v195[j]))) {
-                        const vec v469 = v29[j] * v349[j];
-                        const vec v470 = vfma(v234[j], v349[j], v469);
-                        const vec v471 = v235[j] * v470;
-                        const vec v472 = vfma(v242[j], v470, v471);
-                        const vec v473 = v235[j] * v472;
-                        const vec v474 = vfma(v243[j], v470, v473);
-                        const vec v475 = v235[j] * v474;
-                        const vec v476 = vfma(v244[j], v470, v475);
-                        const vec v477 = v235[j] * v476;
-                        const vec v478 = vfma(v245[j], v470, v477);
-                        const vec v479 = v248[j] * v478;
-                        const vec v480 = v238[j] * v470;
-                        const vec v481 = v237[j] * v470;
-                        const vec v482 = v236[j] * v470;
-                        const vec v483 = splat(5.0) * v353[j];
-                        const vec v484 = v483 * v471;
-                        const vec v485 = vfma(v353[j], v482, v484);
-                        const vec v486 = v235[j] * v485;
-                        const vec v487 = vfma(v353[j], v481, v486);
-                        const vec v488 = v235[j] * v487;
-                        const vec v489 = vfma(v353[j], v480, v488);
-                        const vec v490 = splat(2.0) * v353[j];
-                        const vec v491 = v239[j] * v349[j];
-                        const vec v492 = v490 * v491;
-                        const vec v493 = vfma(v240[j], v489, v492);
-                        v494[j] = vfma(v354[j], v479, v493);
-                        const vec v495 = vfma(-v260[j], v349[j], v349[j]);
-                        v496[j] = v196[j] * v495;
-                        const vec v497 = splat(0.5) * v354[j];
-                        const vec v498 = v196[j] * v349[j];
-                        const vec v499 = vfma(v196[j], v498, -v399[j]);
-                        v500[j] = v497 * v499;
+                    const vec v463 = choose(v189[j], splat(0.0), v462[j]);
+                    const vec v464 = v390[j] + v463;
+                    const vec v465 = vfma(v6[j], v363[j], v464);
+                    v466[j] = vfma(v359[j], v426[j], v465);
+                    if (any_lane(mask_not(v193[j]))) {
+                        const vec v467 = v27[j] * v347[j];
+                        const vec v468 = vfma(v232[j], v347[j], v467);
+                        const vec v469 = v233[j] * v468;
+                        const vec v470 = vfma(v240[j], v468, v469);
+                        const vec v471 = v233[j] * v470;
+                        const vec v472 = vfma(v241[j], v468, v471);
+                        const vec v473 = v233[j] * v472;
+                        const vec v474 = vfma(v242[j], v468, v473);
+                        const vec v475 = v233[j] * v474;
+                        const vec v476 = vfma(v243[j], v468, v475);
+                        const vec v477 = v246[j] * v476;
+                        const vec v478 = v236[j] * v468;
+                        const vec v479 = v235[j] * v468;
+                        const vec v480 = v234[j] * v468;
+                        const vec v481 = splat(5.0) * v351[j];
+                        const vec v482 = v481 * v469;
+                        const vec v483 = vfma(v351[j], v480, v482);
+                        const vec v484 = v233[j] * v483;
+                        const vec v485 = vfma(v351[j], v479, v484);
+                        const vec v486 = v233[j] * v485;
+                        const vec v487 = vfma(v351[j], v478, v486);
+                        const vec v488 = splat(2.0) * v351[j];
+                        const vec v489 = v237[j] * v347[j];
+                        const vec v490 = v488 * v489;
+                        const vec v491 = vfma(v238[j], v487, v490);
+                        v492[j] = vfma(v352[j], v477, v491);
+                        const vec v493 = vfma(-v258[j], v347[j], v347[j]);
+                        v494[j] = v194[j] * v493;
+                        const vec v495 = splat(0.5) * v352[j];
+                        const vec v496 = v194[j] * v347[j];
+                        const vec v497 = vfma(v194[j], v496, -v397[j]);
+                        v498[j] = v495 * v497;
                     }
                 }
             }
             if (wanted & 0x5080) {
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    if (any_lane(mask_not(v195[j]))) {
-                        v501[j] = vfma(v260[j], splat(0), splat(1.0)) / v260[j];
+                    if (any_lane(mask_not(v193[j]))) {
+                        v499[j] = vfma(v258[j], splat(0), splat(1.0)) / v258[j];
                     }
                 }
             }
             if (wanted & 0x80) {
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    if (any_lane(mask_not(v195[j]))) {
-                        const vec v502 = v496[j] * v501[j];
-                        const vec v503 = vfma(v353[j], v502, v500[j]);
-                        v504[j] = vfma(-v247[j], v494[j], v503);
+                    if (any_lane(mask_not(v193[j]))) {
+                        const vec v500 = v494[j] * v499[j];
+                        const vec v501 = vfma(v351[j], v500, v498[j]);
+                        v502[j] = vfma(-v245[j], v492[j], v501);
                     }
-                    const vec v505 = choose(v195[j], splat(0.0), v504[j]);
-                    const vec v506 = v423[j] + v505;
-                    const vec v507 = vfma(v353[j], v396[j], v506);
-                    const vec v508 = vfma(v354[j], v429[j], v507);
-                    const vec v509 = v468[j] - v508;
-                    v510[j] = splat(1.0) + v509;
+                    const vec v503 = choose(v193[j], splat(0.0), v502[j]);
+                    const vec v504 = v421[j] + v503;
+                    const vec v505 = vfma(v351[j], v394[j], v504);
+                    const vec v506 = vfma(v352[j], v427[j], v505);
+                    const vec v507 = v466[j] - v506;
+                    v508[j] = splat(1.0) + v507;
                 }
                 EACH {
-                    const vec v511 = choose(v7[j], v360[j], v510[j]);
-                    const vec v512 = v184[j] * v511;
-                    const vec v513 = vfma(v271[j], v352[j], v512);
-                    const vec v514 = vfma(splat(2.0), v349[j], v513);
-                    v515[j] = h2 * v514;
+                    const vec v509 = choose(v7[j], v358[j], v508[j]);
+                    const vec v510 = v182[j] * v509;
+                    const vec v511 = vfma(v269[j], v350[j], v510);
+                    const vec v512 = vfma(splat(2.0), v347[j], v511);
+                    v513[j] = h2 * v512;
                 }
-                if (wanted >> 7 & 1) STORE(o7, v515[j]);
+                if (wanted >> 7 & 1) STORE(o7, v513[j]);
             }
             if (wanted & 0x5000) {
                 EACH if (any_lane(v7[j])) {
-                    const vec v516 = v24[j] * v355[j];
-                    const vec v517 = v19[j] * v356[j];
-                    v518[j] = v516 - v517;
-                    const vec v519 = trigamma_or_nan(v6[j]);
-                    const vec v520 = -v279[j];
-                    const vec v521 = v520 / v6[j];
-                    const vec v522 = v519 + v521;
-                    const vec v523 = -v522;
-                    const vec v524 = v19[j] * v517;
-                    const vec v525 = vfma(v24[j], v516, v524);
-                    v526[j] = v523 + v525;
+                    const vec v514 = v21[j] * v353[j];
+                    const vec v515 = v16[j] * v354[j];
+                    v516[j] = v514 - v515;
+                    const vec v517 = trigamma_or_nan(v6[j]);
+                    const vec v518 = -v277[j];
+                    const vec v519 = v518 / v6[j];
+                    const vec v520 = v517 + v519;
+                    const vec v521 = -v520;
+                    const vec v522 = v16[j] * v515;
+                    const vec v523 = vfma(v21[j], v514, v522);
+                    v524[j] = v521 + v523;
                 }
                 EACH if (any_lane(mask_not(v7[j]))) {
-                    const vec v527 = v24[j] * v57[j];
-                    v528[j] = v57[j] * v527;
-                    v529[j] = v24[j] * v193[j];
-                    const vec v530 = v24[j] * v215[j];
-                    v531[j] = v215[j] * v530;
-                    const vec v532 = v215[j] * v531[j];
-                    const vec v533 = v223[j] * v532;
-                    const vec v534 = v222[j] * v532;
-                    const vec v535 = v221[j] * v532;
-                    const vec v536 = v220[j] * v532;
-                    const vec v537 = v219[j] * v532;
-                    const vec v538 = v218[j] * v532;
-                    const vec v539 = v217[j] * v532;
-                    const vec v540 = v216[j] * v532;
-                    const vec v541 = splat(-0.8865196078431372) * v540;
-                    const vec v542 = vfma(splat(-2.0), v539, v541);
-                    const vec v543 = v216[j] * v542;
-                    const vec v544 = vfma(splat(-2.0), v538, v543);
-                    const vec v545 = v216[j] * v544;
-                    const vec v546 = vfma(splat(-2.0), v537, v545);
-                    const vec v547 = v216[j] * v546;
-                    const vec v548 = vfma(splat(-2.0), v536, v547);
-                    const vec v549 = v216[j] * v548;
-                    const vec v550 = vfma(splat(-2.0), v535, v549);
-                    const vec v551 = v216[j] * v550;
-                    const vec v552 = vfma(splat(-2.0), v534, v551);
-                    const vec v553 = v216[j] * v552;
-                    v554[j] = vfma(splat(-2.0), v533, v553);
-                    const vec v555 = v19[j] * v59[j];
-                    v556[j] = v59[j] * v555;
-                    v557[j] = v19[j] * v197[j];
-                    const vec v558 = v19[j] * v250[j];
-                    v559[j] = v250[j] * v558;
-                    const vec v560 = v250[j] * v559[j];
-                    const vec v561 = v258[j] * v560;
-                    const vec v562 = v257[j] * v560;
-                    const vec v563 = v256[j] * v560;
-                    const vec v564 = v255[j] * v560;
-                    const vec v565 = v254[j] * v560;
-                    const vec v566 = v253[j] * v560;
-                    const vec v567 = v252[j] * v560;
-                    const vec v568 = v251[j] * v560;
-                    const vec v569 = splat(-0.8865196078431372) * v568;
-                    const vec v570 = vfma(splat(-2.0), v567, v569);
-                    const vec v571 = v251[j] * v570;
-                    const vec v572 = vfma(splat(-2.0), v566, v571);
-                    const vec v573 = v251[j] * v572;
-                    const vec v574 = vfma(splat(-2.0), v565, v573);
-                    const vec v575 = v251[j] * v574;
-                    const vec v576 = vfma(splat(-2.0), v564, v575);
-                    const vec v577 = v251[j] * v576;
-                    const vec v578 = vfma(splat(-2.0), v563, v577);
-                    const vec v579 = v251[j] * v578;
-                    const vec v580 = vfma(splat(-2.0), v562, v579);
-                    const vec v581 = v251[j] * v580;
-                    v582[j] = vfma(splat(-2.0), v561, v581);
-                    const vec v583 = -v151[j];
-                    v584[j] = vfma(v150[j], splat(0), v583) / v150[j];
-                    const vec v585 = splat(2.0) * v151[j];
-                    const vec v586 = v584[j] * v585;
-                    const vec v587 = splat(0.4432598039215686) * v586;
-                    const vec v588 = v152[j] * v587;
-                    const vec v589 = vfma(v296[j], v586, v588);
-                    const vec v590 = v152[j] * v589;
-                    const vec v591 = vfma(v297[j], v586, v590);
-                    const vec v592 = v152[j] * v591;
-                    const vec v593 = vfma(v298[j], v586, v592);
-                    const vec v594 = v152[j] * v593;
-                    const vec v595 = vfma(v299[j], v586, v594);
-                    const vec v596 = v152[j] * v595;
-                    const vec v597 = vfma(v300[j], v586, v596);
-                    const vec v598 = v152[j] * v597;
-                    const vec v599 = vfma(v301[j], v586, v598);
-                    const vec v600 = v152[j] * v599;
-                    v601[j] = vfma(v302[j], v586, v600);
-                    const vec v602 = -v303[j];
-                    const vec v603 = v602 / v6[j];
-                    v604[j] = -v603;
-                    const vec v605 = v24[j] * v87[j];
-                    v606[j] = v87[j] * v605;
-                    const vec v607 = v87[j] * v606[j];
-                    const vec v608 = v295[j] * v607;
-                    const vec v609 = v294[j] * v607;
-                    const vec v610 = v293[j] * v607;
-                    const vec v611 = v292[j] * v607;
-                    const vec v612 = v291[j] * v607;
-                    const vec v613 = v290[j] * v607;
-                    const vec v614 = v289[j] * v607;
-                    const vec v615 = v88[j] * v607;
-                    const vec v616 = splat(-0.8865196078431372) * v615;
-                    const vec v617 = vfma(splat(-2.0), v614, v616);
-                    const vec v618 = v88[j] * v617;
-                    const vec v619 = vfma(splat(-2.0), v613, v618);
-                    const vec v620 = v88[j] * v619;
-                    const vec v621 = vfma(splat(-2.0), v612, v620);
-                    const vec v622 = v88[j] * v621;
-                    const vec v623 = vfma(splat(-2.0), v611, v622);
-                    const vec v624 = v88[j] * v623;
-                    const vec v625 = vfma(splat(-2.0), v610, v624);
-                    const vec v626 = v88[j] * v625;
-                    const vec v627 = vfma(splat(-2.0), v609, v626);
-                    const vec v628 = v88[j] * v627;
-                    v629[j] = vfma(splat(-2.0), v608, v628);
-                    const vec v630 = v19[j] * v119[j];
-                    v631[j] = v119[j] * v630;
-                    const vec v632 = v119[j] * v631[j];
-                    const vec v633 = v288[j] * v632;
-                    const vec v634 = v287[j] * v632;
-                    const vec v635 = v286[j] * v632;
-                    const vec v636 = v285[j] * v632;
-                    const vec v637 = v284[j] * v632;
-                    const vec v638 = v283[j] * v632;
-                    const vec v639 = v282[j] * v632;
-                    const vec v640 = v120[j] * v632;
-                    const vec v641 = splat(-0.8865196078431372) * v640;
-                    const vec v642 = vfma(splat(-2.0), v639, v641);
-                    const vec v643 = v120[j] * v642;
-                    const vec v644 = vfma(splat(-2.0), v638, v643);
-                    const vec v645 = v120[j] * v644;
-                    const vec v646 = vfma(splat(-2.0), v637, v645);
-                    const vec v647 = v120[j] * v646;
-                    const vec v648 = vfma(splat(-2.0), v636, v647);
-                    const vec v649 = v120[j] * v648;
-                    const vec v650 = vfma(splat(-2.0), v635, v649);
-                    const vec v651 = v120[j] * v650;
-                    const vec v652 = vfma(splat(-2.0), v634, v651);
-                    const vec v653 = v120[j] * v652;
-                    v654[j] = vfma(splat(-2.0), v633, v653);
-                    if (any_lane(mask_not(v191[j]))) {
-                        const vec v655 = v24[j] * v28[j];
-                        const vec v656 = vfma(v24[j], v199[j], v655);
-                        const vec v657 = v200[j] * v656;
-                        const vec v658 = vfma(v207[j], v656, v657);
-                        const vec v659 = v200[j] * v658;
-                        const vec v660 = vfma(v208[j], v656, v659);
-                        const vec v661 = v200[j] * v660;
-                        const vec v662 = vfma(v209[j], v656, v661);
-                        const vec v663 = v200[j] * v662;
-                        const vec v664 = vfma(v210[j], v656, v663);
-                        const vec v665 = splat(5.0) * v657;
-                        const vec v666 = vfma(v201[j], v656, v665);
-                        const vec v667 = v200[j] * v666;
-                        const vec v668 = vfma(v202[j], v656, v667);
-                        const vec v669 = v200[j] * v668;
-                        const vec v670 = vfma(v203[j], v656, v669);
-                        const vec v671 = v24[j] * v204[j];
-                        const vec v672 = splat(2.0) * v671;
-                        const vec v673 = vfma(v205[j], v670, v672);
-                        const vec v674 = vfma(-v213[j], v664, v673);
-                        const vec v675 = vfma(-v24[j], v225[j], v24[j]);
-                        const vec v676 = v192[j] * v675;
-                        const vec v677 = v24[j] * v192[j];
-                        const vec v678 = vfma(v192[j], v677, -v531[j]);
-                        const vec v679 = splat(-0.5) * v678;
-                        const vec v680 = vfma(v461[j], v676, v679);
-                        v681[j] = vfma(-v212[j], v674, v680);
+                    const vec v525 = v21[j] * v55[j];
+                    v526[j] = v55[j] * v525;
+                    v527[j] = v21[j] * v191[j];
+                    const vec v528 = v21[j] * v213[j];
+                    v529[j] = v213[j] * v528;
+                    const vec v530 = v213[j] * v529[j];
+                    const vec v531 = v221[j] * v530;
+                    const vec v532 = v220[j] * v530;
+                    const vec v533 = v219[j] * v530;
+                    const vec v534 = v218[j] * v530;
+                    const vec v535 = v217[j] * v530;
+                    const vec v536 = v216[j] * v530;
+                    const vec v537 = v215[j] * v530;
+                    const vec v538 = v214[j] * v530;
+                    const vec v539 = splat(-0.8865196078431372) * v538;
+                    const vec v540 = vfma(splat(-2.0), v537, v539);
+                    const vec v541 = v214[j] * v540;
+                    const vec v542 = vfma(splat(-2.0), v536, v541);
+                    const vec v543 = v214[j] * v542;
+                    const vec v544 = vfma(splat(-2.0), v535, v543);
+                    const vec v545 = v214[j] * v544;
+                    const vec v546 = vfma(splat(-2.0), v534, v545);
+                    const vec v547 = v214[j] * v546;
+                    const vec v548 = vfma(splat(-2.0), v533, v547);
+                    const vec v549 = v214[j] * v548;
+                    const vec v550 = vfma(splat(-2.0), v532, v549);
+                    const vec v551 = v214[j] * v550;
+                    v552[j] = vfma(splat(-2.0), v531, v551);
+                    const vec v553 = v16[j] * v57[j];
+                    v554[j] = v57[j] * v553;
+                    v555[j] = v16[j] * v195[j];
+                    const vec v556 = v16[j] * v248[j];
+                    v557[j] = v248[j] * v556;
+                    const vec v558 = v248[j] * v557[j];
+                    const vec v559 = v256[j] * v558;
+                    const vec v560 = v255[j] * v558;
+                    const vec v561 = v254[j] * v558;
+                    const vec v562 = v253[j] * v558;
+                    const vec v563 = v252[j] * v558;
+                    const vec v564 = v251[j] * v558;
+                    const vec v565 = v250[j] * v558;
+                    const vec v566 = v249[j] * v558;
+                    const vec v567 = splat(-0.8865196078431372) * v566;
+                    const vec v568 = vfma(splat(-2.0), v565, v567);
+                    const vec v569 = v249[j] * v568;
+                    const vec v570 = vfma(splat(-2.0), v564, v569);
+                    const vec v571 = v249[j] * v570;
+                    const vec v572 = vfma(splat(-2.0), v563, v571);
+                    const vec v573 = v249[j] * v572;
+                    const vec v574 = vfma(splat(-2.0), v562, v573);
+                    const vec v575 = v249[j] * v574;
+                    const vec v576 = vfma(splat(-2.0), v561, v575);
+                    const vec v577 = v249[j] * v576;
+                    const vec v578 = vfma(splat(-2.0), v560, v577);
+                    const vec v579 = v249[j] * v578;
+                    v580[j] = vfma(splat(-2.0), v559, v579);
+                    const vec v581 = -v149[j];
+                    v582[j] = vfma(v148[j], splat(0), v581) / v148[j];
+                    const vec v583 = splat(2.0) * v149[j];
+                    const vec v584 = v582[j] * v583;
+                    const vec v585 = splat(0.4432598039215686) * v584;
+                    const vec v586 = v150[j] * v585;
+                    const vec v587 = vfma(v294[j], v584, v586);
+                    const vec v588 = v150[j] * v587;
+                    const vec v589 = vfma(v295[j], v584, v588);
+                    const vec v590 = v150[j] * v589;
+                    const vec v591 = vfma(v296[j], v584, v590);
+                    const vec v592 = v150[j] * v591;
+                    const vec v593 = vfma(v297[j], v584, v592);
+                    const vec v594 = v150[j] * v593;
+                    const vec v595 = vfma(v298[j], v584, v594);
+                    const vec v596 = v150[j] * v595;
+                    const vec v597 = vfma(v299[j], v584, v596);
+                    const vec v598 = v150[j] * v597;
+                    v599[j] = vfma(v300[j], v584, v598);
+                    const vec v600 = -v301[j];
+                    const vec v601 = v600 / v6[j];
+                    v602[j] = -v601;
+                    const vec v603 = v21[j] * v85[j];
+                    v604[j] = v85[j] * v603;
+                    const vec v605 = v85[j] * v604[j];
+                    const vec v606 = v293[j] * v605;
+                    const vec v607 = v292[j] * v605;
+                    const vec v608 = v291[j] * v605;
+                    const vec v609 = v290[j] * v605;
+                    const vec v610 = v289[j] * v605;
+                    const vec v611 = v288[j] * v605;
+                    const vec v612 = v287[j] * v605;
+                    const vec v613 = v86[j] * v605;
+                    const vec v614 = splat(-0.8865196078431372) * v613;
+                    const vec v615 = vfma(splat(-2.0), v612, v614);
+                    const vec v616 = v86[j] * v615;
+                    const vec v617 = vfma(splat(-2.0), v611, v616);
+                    const vec v618 = v86[j] * v617;
+                    const vec v619 = vfma(splat(-2.0), v610, v618);
+                    const vec v620 = v86[j] * v619;
+                    const vec v621 = vfma(splat(-2.0), v609, v620);
+                    const vec v622 = v86[j] * v621;
+                    const vec v623 = vfma(splat(-2.0), v608, v622);
+                    const vec v624 = v86[j] * v623;
+                    const vec v625 = vfma(splat(-2.0), v607, v624);
+                    const vec v626 = v86[j] * v625;
+                    v627[j] = vfma(splat(-2.0), v606, v626);
+                    const vec v628 = v16[j] * v117[j];
+                    v629[j] = v117[j] * v628;
+                    const vec v630 = v117[j] * v629[j];
+                    const vec v631 = v286[j] * v630;
+                    const vec v632 = v285[j] * v630;
+                    const vec v633 = v284[j] * v630;
+                    const vec v634 = v283[j] * v630;
+                    const vec v635 = v282[j] * v630;
+                    const vec v636 = v281[j] * v630;
+                    const vec v637 = v280[j] * v630;
+                    const vec v638 = v118[j] * v630;
+                    const vec v639 = splat(-0.8865196078431372) * v638;
+                    const vec v640 = vfma(splat(-2.0), v637, v639);
+                    const vec v641 = v118[j] * v640;
+                    const vec v642 = vfma(splat(-2.0), v636, v641);
+                    const vec v643 = v118[j] * v642;
+                    const vec v644 = vfma(splat(-2.0), v635, v643);
+                    const vec v645 = v118[j] * v644;
+                    const vec v646 = vfma(splat(-2.0), v634, v645);
+                    const vec v647 = v118[j] * v646;
+                    const vec v648 = vfma(splat(-2.0), v633, v647);
+                    const vec v649 = v118[j] * v648;
+                    const vec v650 = vfma(splat(-2.0), v632, v649);
+                    const vec v651 = v118[j] * v650;
+                    v652[j] = vfma(splat(-2.0), v631, v651);
+                    if (any_lane(mask_not(v189[j]))) {
+                        const vec v653 = v21[j] * v26[j];
+                        const vec v654 = vfma(v21[j], v197[j], v653);
+                        const vec v655 = v198[j] * v654;
+                        const vec v656 = vfma(v205[j], v654, v655);
+                        const vec v657 = v198[j] * v656;
+                        const vec v658 = vfma(v206[j], v654, v657);
+                        const vec v659 = v198[j] * v658;
+                        const vec v660 = vfma(v207[j], v654, v659);
+                        const vec v661 = v198[j] * v660;
+                        const vec v662 = vfma(v208[j], v654, v661);
+                        const vec v663 = splat(5.0) * v655;
+                        const vec v664 = vfma(v199[j], v654, v663);
+                        const vec v665 = v198[j] * v664;
+                        const vec v666 = vfma(v200[j], v654, v665);
+                        const vec v667 = v198[j] * v666;
+                        const vec v668 = vfma(v201[j], v654, v667);
+                        const vec v669 = v21[j] * v202[j];
+                        const vec v670 = splat(2.0) * v669;
+                        const vec v671 = vfma(v203[j], v668, v670);
+                        const vec v672 = vfma(-v211[j], v662, v671);
+                        const vec v673 = vfma(-v21[j], v223[j], v21[j]);
+                        const vec v674 = v190[j] * v673;
+                        const vec v675 = v21[j] * v190[j];
+                        const vec v676 = vfma(v190[j], v675, -v529[j]);
+                        const vec v677 = splat(-0.5) * v676;
+                        const vec v678 = vfma(v459[j], v674, v677);
+                        v679[j] = vfma(-v210[j], v672, v678);
                     }
-                    const vec v682 = choose(v191[j], splat(0.0), v681[j]);
-                    const vec v683 = v554[j] + v682;
-                    const vec v684 = vfma(v192[j], v529[j], v683);
-                    v685[j] = vfma(v425[j], v528[j], -v684);
-                    if (any_lane(mask_not(v195[j]))) {
-                        const vec v686 = v19[j] * v29[j];
-                        const vec v687 = vfma(v19[j], v234[j], v686);
-                        const vec v688 = v235[j] * v687;
-                        const vec v689 = vfma(v242[j], v687, v688);
-                        const vec v690 = v235[j] * v689;
-                        const vec v691 = vfma(v243[j], v687, v690);
-                        const vec v692 = v235[j] * v691;
-                        const vec v693 = vfma(v244[j], v687, v692);
-                        const vec v694 = v235[j] * v693;
-                        const vec v695 = vfma(v245[j], v687, v694);
-                        const vec v696 = splat(5.0) * v688;
-                        const vec v697 = vfma(v236[j], v687, v696);
-                        const vec v698 = v235[j] * v697;
-                        const vec v699 = vfma(v237[j], v687, v698);
-                        const vec v700 = v235[j] * v699;
-                        const vec v701 = vfma(v238[j], v687, v700);
-                        const vec v702 = v19[j] * v239[j];
-                        const vec v703 = splat(2.0) * v702;
-                        const vec v704 = vfma(v240[j], v701, v703);
-                        const vec v705 = vfma(-v248[j], v695, v704);
-                        const vec v706 = vfma(-v19[j], v260[j], v19[j]);
-                        const vec v707 = v196[j] * v706;
-                        const vec v708 = v19[j] * v196[j];
-                        const vec v709 = vfma(v196[j], v708, -v559[j]);
-                        const vec v710 = splat(-0.5) * v709;
-                        const vec v711 = vfma(v501[j], v707, v710);
-                        v712[j] = vfma(-v247[j], v705, v711);
+                    const vec v680 = choose(v189[j], splat(0.0), v679[j]);
+                    const vec v681 = v552[j] + v680;
+                    const vec v682 = vfma(v190[j], v527[j], v681);
+                    v683[j] = vfma(v423[j], v526[j], -v682);
+                    if (any_lane(mask_not(v193[j]))) {
+                        const vec v684 = v16[j] * v27[j];
+                        const vec v685 = vfma(v16[j], v232[j], v684);
+                        const vec v686 = v233[j] * v685;
+                        const vec v687 = vfma(v240[j], v685, v686);
+                        const vec v688 = v233[j] * v687;
+                        const vec v689 = vfma(v241[j], v685, v688);
+                        const vec v690 = v233[j] * v689;
+                        const vec v691 = vfma(v242[j], v685, v690);
+                        const vec v692 = v233[j] * v691;
+                        const vec v693 = vfma(v243[j], v685, v692);
+                        const vec v694 = splat(5.0) * v686;
+                        const vec v695 = vfma(v234[j], v685, v694);
+                        const vec v696 = v233[j] * v695;
+                        const vec v697 = vfma(v235[j], v685, v696);
+                        const vec v698 = v233[j] * v697;
+                        const vec v699 = vfma(v236[j], v685, v698);
+                        const vec v700 = v16[j] * v237[j];
+                        const vec v701 = splat(2.0) * v700;
+                        const vec v702 = vfma(v238[j], v699, v701);
+                        const vec v703 = vfma(-v246[j], v693, v702);
+                        const vec v704 = vfma(-v16[j], v258[j], v16[j]);
+                        const vec v705 = v194[j] * v704;
+                        const vec v706 = v16[j] * v194[j];
+                        const vec v707 = vfma(v194[j], v706, -v557[j]);
+                        const vec v708 = splat(-0.5) * v707;
+                        const vec v709 = vfma(v499[j], v705, v708);
+                        v710[j] = vfma(-v245[j], v703, v709);
                     }
-                    const vec v713 = choose(v195[j], splat(0.0), v712[j]);
-                    const vec v714 = v582[j] + v713;
-                    const vec v715 = vfma(v196[j], v557[j], v714);
-                    const vec v716 = vfma(v427[j], v556[j], -v715);
-                    const vec v717 = v685[j] - v716;
-                    v718[j] = -v717;
-                    if (any_lane(mask_not(v62[j]))) {
-                        const vec v719 = -v331[j];
-                        const vec v720 = v719 / v6[j];
-                        const vec v721 = -v584[j];
-                        const vec v722 = v720 + v721;
-                        const vec v723 = -v160[j];
-                        const vec v724 = splat(1.0) + v723;
-                        const vec v725 = v724 / v6[j];
-                        const vec v726 = vfma(v160[j], splat(0), v725) / v160[j];
-                        const vec v727 = vfma(splat(0.5), v722, v726);
-                        const vec v728 = v6[j] + v143[j];
-                        const vec v729 = splat(5.0) * v728;
-                        const vec v730 = v144[j] * v729;
-                        const vec v731 = vfma(v332[j], v728, v730);
-                        const vec v732 = v144[j] * v731;
-                        const vec v733 = vfma(v333[j], v728, v732);
-                        const vec v734 = v144[j] * v733;
-                        const vec v735 = vfma(v334[j], v728, v734);
-                        const vec v736 = splat(2.0) * v335[j];
-                        const vec v737 = vfma(v336[j], v735, v736);
-                        const vec v738 = v144[j] * v728;
-                        const vec v739 = vfma(v145[j], v728, v738);
-                        const vec v740 = v144[j] * v739;
-                        const vec v741 = vfma(v146[j], v728, v740);
-                        const vec v742 = v144[j] * v741;
-                        const vec v743 = vfma(v147[j], v728, v742);
-                        const vec v744 = v144[j] * v743;
-                        const vec v745 = vfma(v148[j], v728, v744);
-                        const vec v746 = v338[j] * v745;
-                        const vec v747 = -v746;
-                        const vec v748 = v737 + v747;
-                        const vec v749 = vfma(v149[j], splat(0), v748) / v149[j];
-                        const vec v750 = -v749;
-                        v751[j] = v727 + v750;
+                    const vec v711 = choose(v193[j], splat(0.0), v710[j]);
+                    const vec v712 = v580[j] + v711;
+                    const vec v713 = vfma(v194[j], v555[j], v712);
+                    const vec v714 = vfma(v425[j], v554[j], -v713);
+                    const vec v715 = v683[j] - v714;
+                    v716[j] = -v715;
+                    if (any_lane(mask_not(v60[j]))) {
+                        const vec v717 = -v329[j];
+                        const vec v718 = v717 / v6[j];
+                        const vec v719 = -v582[j];
+                        const vec v720 = v718 + v719;
+                        const vec v721 = -v158[j];
+                        const vec v722 = splat(1.0) + v721;
+                        const vec v723 = v722 / v6[j];
+                        const vec v724 = vfma(v158[j], splat(0), v723) / v158[j];
+                        const vec v725 = vfma(splat(0.5), v720, v724);
+                        const vec v726 = v6[j] + v141[j];
+                        const vec v727 = splat(5.0) * v726;
+                        const vec v728 = v142[j] * v727;
+                        const vec v729 = vfma(v330[j], v726, v728);
+                        const vec v730 = v142[j] * v729;
+                        const vec v731 = vfma(v331[j], v726, v730);
+                        const vec v732 = v142[j] * v731;
+                        const vec v733 = vfma(v332[j], v726, v732);
+                        const vec v734 = splat(2.0) * v333[j];
+                        const vec v735 = vfma(v334[j], v733, v734);
+                        const vec v736 = v142[j] * v726;
+                        const vec v737 = vfma(v143[j], v726, v736);
+                        const vec v738 = v142[j] * v737;
+                        const vec v739 = vfma(v144[j], v726, v738);
+                        const vec v740 = v142[j] * v739;
+                        const vec v741 = vfma(v145[j], v726, v740);
+                        const vec v742 = v142[j] * v741;
+                        const vec v743 = vfma(v146[j], v726, v742);
+                        const vec v744 = v336[j] * v743;
+                        const vec v745 = -v744;
+                        const vec v746 = v735 + v745;
+                        const vec v747 = vfma(v147[j], splat(0), v746) / v147[j];
+                        const vec v748 = -v747;
+                        v749[j] = v725 + v748;
                     }
-                    const vec v752 = choose(v62[j], splat(0.0), v751[j]);
-                    const vec v753 = v601[j] + v752;
-                    const vec v754 = v753 + v604[j];
-                    const vec v755 = splat(2.0) * v753;
-                    const vec v756 = -v755;
-                    v757[j] = v754 + v756;
+                    const vec v750 = choose(v60[j], splat(0.0), v749[j]);
+                    const vec v751 = v599[j] + v750;
+                    const vec v752 = v751 + v602[j];
+                    const vec v753 = splat(2.0) * v751;
+                    const vec v754 = -v753;
+                    v755[j] = v752 + v754;
+                    if (any_lane(mask_not(v54[j]))) {
+                        const vec v756 = v21[j] * v22[j];
+                        const vec v757 = vfma(v21[j], v76[j], v756);
+                        const vec v758 = v77[j] * v757;
+                        const vec v759 = vfma(v78[j], v757, v758);
+                        const vec v760 = v77[j] * v759;
+                        const vec v761 = vfma(v79[j], v757, v760);
+                        const vec v762 = v77[j] * v761;
+                        const vec v763 = vfma(v80[j], v757, v762);
+                        const vec v764 = v77[j] * v763;
+                        const vec v765 = vfma(v81[j], v757, v764);
+                        const vec v766 = splat(5.0) * v758;
+                        const vec v767 = vfma(v317[j], v757, v766);
+                        const vec v768 = v77[j] * v767;
+                        const vec v769 = vfma(v318[j], v757, v768);
+                        const vec v770 = v77[j] * v769;
+                        const vec v771 = vfma(v319[j], v757, v770);
+                        const vec v772 = v21[j] * v320[j];
+                        const vec v773 = splat(2.0) * v772;
+                        const vec v774 = vfma(v321[j], v771, v773);
+                        const vec v775 = vfma(-v323[j], v765, v774);
+                        const vec v776 = v526[j] - v604[j];
+                        const vec v777 = vfma(-v21[j], v94[j], v21[j]);
+                        const vec v778 = v55[j] * v777;
+                        const vec v779 = vfma(v94[j], splat(0), v778) / v94[j];
+                        const vec v780 = vfma(splat(-0.5), v776, v779);
+                        v781[j] = vfma(-v83[j], v775, v780);
+                    }
+                    const vec v782 = choose(v54[j], splat(0.0), v781[j]);
+                    v783[j] = v627[j] + v782;
                     if (any_lane(mask_not(v56[j]))) {
-                        const vec v758 = v24[j] * v25[j];
-                        const vec v759 = vfma(v24[j], v78[j], v758);
-                        const vec v760 = v79[j] * v759;
-                        const vec v761 = vfma(v80[j], v759, v760);
-                        const vec v762 = v79[j] * v761;
-                        const vec v763 = vfma(v81[j], v759, v762);
-                        const vec v764 = v79[j] * v763;
-                        const vec v765 = vfma(v82[j], v759, v764);
-                        const vec v766 = v79[j] * v765;
-                        const vec v767 = vfma(v83[j], v759, v766);
-                        const vec v768 = splat(5.0) * v760;
-                        const vec v769 = vfma(v319[j], v759, v768);
-                        const vec v770 = v79[j] * v769;
-                        const vec v771 = vfma(v320[j], v759, v770);
-                        const vec v772 = v79[j] * v771;
-                        const vec v773 = vfma(v321[j], v759, v772);
-                        const vec v774 = v24[j] * v322[j];
-                        const vec v775 = splat(2.0) * v774;
-                        const vec v776 = vfma(v323[j], v773, v775);
-                        const vec v777 = vfma(-v325[j], v767, v776);
-                        const vec v778 = v528[j] - v606[j];
-                        const vec v779 = vfma(-v24[j], v96[j], v24[j]);
-                        const vec v780 = v57[j] * v779;
-                        const vec v781 = vfma(v96[j], splat(0), v780) / v96[j];
-                        const vec v782 = vfma(splat(-0.5), v778, v781);
-                        v783[j] = vfma(-v85[j], v777, v782);
+                        const vec v784 = v16[j] * v17[j];
+                        const vec v785 = vfma(v16[j], v108[j], v784);
+                        const vec v786 = v109[j] * v785;
+                        const vec v787 = vfma(v110[j], v785, v786);
+                        const vec v788 = v109[j] * v787;
+                        const vec v789 = vfma(v111[j], v785, v788);
+                        const vec v790 = v109[j] * v789;
+                        const vec v791 = vfma(v112[j], v785, v790);
+                        const vec v792 = v109[j] * v791;
+                        const vec v793 = vfma(v113[j], v785, v792);
+                        const vec v794 = splat(5.0) * v786;
+                        const vec v795 = vfma(v305[j], v785, v794);
+                        const vec v796 = v109[j] * v795;
+                        const vec v797 = vfma(v306[j], v785, v796);
+                        const vec v798 = v109[j] * v797;
+                        const vec v799 = vfma(v307[j], v785, v798);
+                        const vec v800 = v16[j] * v308[j];
+                        const vec v801 = splat(2.0) * v800;
+                        const vec v802 = vfma(v309[j], v799, v801);
+                        const vec v803 = vfma(-v311[j], v793, v802);
+                        const vec v804 = v554[j] - v629[j];
+                        const vec v805 = vfma(-v16[j], v126[j], v16[j]);
+                        const vec v806 = v57[j] * v805;
+                        const vec v807 = vfma(v126[j], splat(0), v806) / v126[j];
+                        const vec v808 = vfma(splat(-0.5), v804, v807);
+                        v809[j] = vfma(-v115[j], v803, v808);
                     }
-                    const vec v784 = choose(v56[j], splat(0.0), v783[j]);
-                    v785[j] = v629[j] + v784;
-                    if (any_lane(mask_not(v58[j]))) {
-                        const vec v786 = v19[j] * v20[j];
-                        const vec v787 = vfma(v19[j], v110[j], v786);
-                        const vec v788 = v111[j] * v787;
-                        const vec v789 = vfma(v112[j], v787, v788);
-                        const vec v790 = v111[j] * v789;
-                        const vec v791 = vfma(v113[j], v787, v790);
-                        const vec v792 = v111[j] * v791;
-                        const vec v793 = vfma(v114[j], v787, v792);
-                        const vec v794 = v111[j] * v793;
-                        const vec v795 = vfma(v115[j], v787, v794);
-                        const vec v796 = splat(5.0) * v788;
-                        const vec v797 = vfma(v307[j], v787, v796);
-                        const vec v798 = v111[j] * v797;
-                        const vec v799 = vfma(v308[j], v787, v798);
-                        const vec v800 = v111[j] * v799;
-                        const vec v801 = vfma(v309[j], v787, v800);
-                        const vec v802 = v19[j] * v310[j];
-                        const vec v803 = splat(2.0) * v802;
-                        const vec v804 = vfma(v311[j], v801, v803);
-                        const vec v805 = vfma(-v313[j], v795, v804);
-                        const vec v806 = v556[j] - v631[j];
-                        const vec v807 = vfma(-v19[j], v128[j], v19[j]);
-                        const vec v808 = v59[j] * v807;
-                        const vec v809 = vfma(v128[j], splat(0), v808) / v128[j];
-                        const vec v810 = vfma(splat(-0.5), v806, v809);
-                        v811[j] = vfma(-v117[j], v805, v810);
-                    }
-                    const vec v812 = choose(v58[j], splat(0.0), v811[j]);
-                    const vec v813 = v654[j] + v812;
-                    const vec v814 = v19[j] * v813;
-                    const vec v815 = vfma(v24[j], v785[j], v814);
-                    v816[j] = v757[j] + v815;
+                    const vec v810 = choose(v56[j], splat(0.0), v809[j]);
+                    const vec v811 = v652[j] + v810;
+                    const vec v812 = v16[j] * v811;
+                    const vec v813 = vfma(v21[j], v783[j], v812);
+                    v814[j] = v755[j] + v813;
                 }
                 EACH {
-                    const vec v817 = choose(v7[j], v518[j], v718[j]);
-                    const vec v818 = v184[j] * v817;
-                    const vec v819 = vfma(v271[j], v349[j], v818);
+                    const vec v815 = choose(v7[j], v516[j], v716[j]);
+                    const vec v816 = v182[j] * v815;
+                    const vec v817 = vfma(v269[j], v347[j], v816);
+                    v818[j] = h2 * v817;
+                    const vec v819 = choose(v7[j], v524[j], v814[j]);
                     v820[j] = h2 * v819;
-                    const vec v821 = choose(v7[j], v526[j], v816[j]);
-                    v822[j] = h2 * v821;
                 }
-                if (wanted >> 12 & 1) STORE(o12, v820[j]);
-                if (wanted >> 14 & 1) STORE(o14, v822[j]);
+                if (wanted >> 12 & 1) STORE(o12, v818[j]);
+                if (wanted >> 14 & 1) STORE(o14, v820[j]);
             }
         }
     }
@@ -3576,7 +3207,7 @@ void TARGET64(gibbs_beta_hoist1)(const double *arg, uint64_t wanted, double *hoi
 }
 #endif
 
-static bool loop4(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -3628,14 +3259,17 @@ static bool loop4(const gibbs_frame *frame) {
 
 const gibbs_loops TARGET(gibbs_beta) = {{
 #if HAS_ALL_LOOPS
-    {loop0, TARGET64(gibbs_beta_hoist0), 22, 1 * LANES, 3, 0x3, 0x5, 1},
+    {loop0, TARGET64(gibbs_beta_hoist0), 22, 2 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_beta_hoist0), 22, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop1, TARGET64(gibbs_beta_hoist0), 22, 2 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_beta_hoist0), 22, 2 * LANES, 3, 0x3, 0x5097, 0},
+    {loop2, TARGET64(gibbs_beta_hoist0), 22, 2 * LANES, 3, 0x3, 0x85, 1},
 #endif
-    {loop3, TARGET64(gibbs_beta_hoist0), 22, 1 * LANES, 3, 0xb, 0x5097, 0},
-    {loop4, TARGET64(gibbs_beta_hoist1), 0, 1 * LANES, 4, 0xb, 0x5097, 0},
+#if HAS_ALL_LOOPS
+    {loop3, TARGET64(gibbs_beta_hoist0), 22, 2 * LANES, 3, 0x3, 0x5097, 0},
+#endif
+    {loop4, TARGET64(gibbs_beta_hoist0), 22, 1 * LANES, 3, 0xb, 0x5097, 0},
+    {loop5, TARGET64(gibbs_beta_hoist1), 0, 1 * LANES, 4, 0xb, 0x5097, 0},
 }};

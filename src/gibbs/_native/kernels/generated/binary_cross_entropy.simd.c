@@ -30,7 +30,7 @@ void TARGET64(gibbs_binary_cross_entropy_hoist0)(const double *arg, uint64_t wan
         EACH {
             v4[j] = splat(-1.0) * v1[j];
         }
-        EACH hoisted[4] = v4[j][0];
+        EACH hoisted[5] = v4[j][0];
     }
     if (wanted & 0xc) {
         EACH {
@@ -47,7 +47,7 @@ void TARGET64(gibbs_binary_cross_entropy_hoist0)(const double *arg, uint64_t wan
         EACH {
             v7[j] = v1[j] * v6[j];
         }
-        EACH hoisted[5] = v7[j][0];
+        EACH hoisted[4] = v7[j][0];
     }
     if (wanted & 0x340) {
         EACH {
@@ -87,7 +87,8 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -102,31 +103,40 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v6 = splat(-1.0) * v5;
                 v7[j] = vexp_nonpositive(v6);
             }
-            EACH store(KEPT(kept0), v7[j]);
+            EACH KEPT(kept0) = v7[j];
         }
         EACH_GROUP {
-            vec v13[GROUP];
+            {
+                vec v3[GROUP];
+                EACH {
+                    v3[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_to_one(v3[j]);
+            }
+            PAUSE
+            vec v12[GROUP];
             vec v20[GROUP];
             EACH {
-                const vec v4 = load(AT(a1));
-                const vec v5 = v4 * h1;
-                const vec v6 = vabs(v5);
-                const mask v7 = lt(splat(0.0), v5);
-                const vec v8 = load(AT(a0));
-                const vec v9 = splat(1.0) - v8;
-                const vec v10 = choose(v7, v9, v8);
-                const vec v11 = vlog1p_in_range(load(KEPT(kept0)));
-                const vec v12 = vfma(v6, v10, v11);
-                v13[j] = h0 * v12;
-                const vec v14 = splat(1.0) + load(KEPT(kept0));
+                const vec v3 = load(AT(a1));
+                const vec v4 = v3 * h1;
+                const vec v5 = vabs(v4);
+                const mask v6 = lt(splat(0.0), v4);
+                const vec v7 = load(AT(a0));
+                const vec v8 = splat(1.0) - v7;
+                const vec v9 = choose(v6, v8, v7);
+                const vec v10 = finish_log(KEPT(kept1));
+                const vec v11 = vfma(v5, v9, v10);
+                v12[j] = h0 * v11;
+                const vec v13 = KEPT(kept0);
+                const vec v14 = splat(1.0) + v13;
                 const vec v15 = splat(1.0) / v14;
-                const vec v16 = load(KEPT(kept0)) * v15;
-                const vec v17 = v10 - v16;
-                const vec v18 = v16 - v10;
-                const vec v19 = choose(v7, v17, v18);
+                const vec v16 = v13 * v15;
+                const vec v17 = v9 - v16;
+                const vec v18 = v16 - v9;
+                const vec v19 = choose(v6, v17, v18);
                 v20[j] = h2 * v19;
             }
-            STORE(o0, v13[j]);
+            STORE(o0, v12[j]);
             if (wanted >> 2 & 1) STORE(o2, v20[j]);
         }
     }
@@ -138,7 +148,65 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v6[GROUP];
+            EACH {
+                const vec v2 = load(AT(a1));
+                const vec v3 = v2 * h1;
+                const vec v4 = vabs(v3);
+                const vec v5 = splat(-1.0) * v4;
+                v6[j] = vexp_nonpositive(v5);
+            }
+            EACH KEPT(kept0) = v6[j];
+        }
+        EACH_GROUP {
+            {
+                vec v2[GROUP];
+                EACH {
+                    v2[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_to_one(v2[j]);
+            }
+            PAUSE
+            vec v11[GROUP];
+            EACH {
+                const vec v2 = load(AT(a1));
+                const vec v3 = v2 * h1;
+                const vec v4 = vabs(v3);
+                const mask v5 = lt(splat(0.0), v3);
+                const vec v6 = load(AT(a0));
+                const vec v7 = splat(1.0) - v6;
+                const vec v8 = choose(v5, v7, v6);
+                const vec v9 = finish_log(KEPT(kept1));
+                const vec v10 = vfma(v4, v8, v9);
+                v11[j] = h0 * v10;
+            }
+            STORE(o0, v11[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x45;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -149,7 +217,8 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -164,59 +233,52 @@ static bool loop1(const gibbs_frame *frame) {
                 const vec v7 = splat(-1.0) * v6;
                 v8[j] = vexp_nonpositive(v7);
             }
-            EACH store(KEPT(kept0), v8[j]);
+            EACH KEPT(kept0) = v8[j];
         }
         EACH_GROUP {
-            vec v6[GROUP];
-            mask v8[GROUP];
-            vec v11[GROUP];
-            vec v14[GROUP];
-            vec v16[GROUP] = {0};
-            vec v21[GROUP] = {0};
-            vec v30[GROUP] = {0};
+            {
+                vec v4[GROUP];
+                EACH {
+                    v4[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_to_one(v4[j]);
+            }
+            PAUSE
+            vec v13[GROUP];
+            vec v21[GROUP];
+            vec v30[GROUP];
             EACH {
-                const vec v5 = load(AT(a1));
-                v6[j] = v5 * h1;
-                const vec v7 = vabs(v6[j]);
-                v8[j] = lt(splat(0.0), v6[j]);
-                const vec v9 = load(AT(a0));
-                const vec v10 = splat(1.0) - v9;
-                v11[j] = choose(v8[j], v10, v9);
-                const vec v12 = vlog1p_in_range(load(KEPT(kept0)));
-                const vec v13 = vfma(v7, v11[j], v12);
-                v14[j] = h0 * v13;
+                const vec v4 = load(AT(a1));
+                const vec v5 = v4 * h1;
+                const vec v6 = vabs(v5);
+                const mask v7 = lt(splat(0.0), v5);
+                const vec v8 = load(AT(a0));
+                const vec v9 = splat(1.0) - v8;
+                const vec v10 = choose(v7, v9, v8);
+                const vec v11 = finish_log(KEPT(kept1));
+                const vec v12 = vfma(v6, v10, v11);
+                v13[j] = h0 * v12;
+                const vec v14 = KEPT(kept0);
+                const vec v15 = splat(1.0) + v14;
+                const vec v16 = splat(1.0) / v15;
+                const vec v17 = v14 * v16;
+                const vec v18 = v10 - v17;
+                const vec v19 = v17 - v10;
+                const vec v20 = choose(v7, v18, v19);
+                v21[j] = h2 * v20;
+                const mask v22 = lt(v5, splat(0.0));
+                const vec v23 = choose(v22, v14, splat(1.0));
+                const vec v24 = v16 * v23;
+                const vec v25 = -v5;
+                const mask v26 = lt(v25, splat(0.0));
+                const vec v27 = choose(v26, v14, splat(1.0));
+                const vec v28 = v16 * v27;
+                const vec v29 = v24 * v28;
+                v30[j] = v29 * h3;
             }
-            STORE(o0, v14[j]);
-            if (wanted & 0x34c) {
-                EACH {
-                    const vec v15 = splat(1.0) + load(KEPT(kept0));
-                    v16[j] = splat(1.0) / v15;
-                }
-            }
-            if (wanted & 0xc) {
-                EACH {
-                    const vec v17 = load(KEPT(kept0)) * v16[j];
-                    const vec v18 = v11[j] - v17;
-                    const vec v19 = v17 - v11[j];
-                    const vec v20 = choose(v8[j], v18, v19);
-                    v21[j] = h2 * v20;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v21[j]);
-            }
-            if (wanted & 0x340) {
-                EACH {
-                    const mask v22 = lt(v6[j], splat(0.0));
-                    const vec v23 = choose(v22, load(KEPT(kept0)), splat(1.0));
-                    const vec v24 = v16[j] * v23;
-                    const vec v25 = -v6[j];
-                    const mask v26 = lt(v25, splat(0.0));
-                    const vec v27 = choose(v26, load(KEPT(kept0)), splat(1.0));
-                    const vec v28 = v16[j] * v27;
-                    const vec v29 = v24 * v28;
-                    v30[j] = v29 * h3;
-                }
-                if (wanted >> 6 & 1) STORE(o6, v30[j]);
-            }
+            STORE(o0, v13[j]);
+            if (wanted >> 2 & 1) STORE(o2, v21[j]);
+            if (wanted >> 6 & 1) STORE(o6, v30[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -224,7 +286,83 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h4 = splat(hoisted[4]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v8[GROUP];
+            EACH {
+                const vec v4 = load(AT(a1));
+                const vec v5 = v4 * h1;
+                const vec v6 = vabs(v5);
+                const vec v7 = splat(-1.0) * v6;
+                v8[j] = vexp_nonpositive(v7);
+            }
+            EACH KEPT(kept0) = v8[j];
+        }
+        EACH_GROUP {
+            {
+                vec v4[GROUP];
+                EACH {
+                    v4[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_to_one(v4[j]);
+            }
+            PAUSE
+            vec v13[GROUP];
+            vec v21[GROUP];
+            vec v23[GROUP];
+            EACH {
+                const vec v4 = load(AT(a1));
+                const vec v5 = v4 * h1;
+                const vec v6 = vabs(v5);
+                const mask v7 = lt(splat(0.0), v5);
+                const vec v8 = load(AT(a0));
+                const vec v9 = splat(1.0) - v8;
+                const vec v10 = choose(v7, v9, v8);
+                const vec v11 = finish_log(KEPT(kept1));
+                const vec v12 = vfma(v6, v10, v11);
+                v13[j] = h0 * v12;
+                const vec v14 = KEPT(kept0);
+                const vec v15 = splat(1.0) + v14;
+                const vec v16 = splat(1.0) / v15;
+                const vec v17 = v14 * v16;
+                const vec v18 = v10 - v17;
+                const vec v19 = v17 - v10;
+                const vec v20 = choose(v7, v18, v19);
+                v21[j] = h2 * v20;
+                const vec v22 = v5 * v20;
+                v23[j] = h4 * v22;
+            }
+            STORE(o0, v13[j]);
+            if (wanted >> 2 & 1) STORE(o2, v21[j]);
+            if (wanted >> 3 & 1) STORE(o3, v23[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -240,34 +378,63 @@ static bool loop2(const gibbs_frame *frame) {
     real *o9 = wanted >> 9 & 1 ? frame->out[9] : NULL;
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
-    const vec h4 = splat(hoisted[4]);
-    const vec h2 = splat(hoisted[2]);
     const vec h5 = splat(hoisted[5]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h4 = splat(hoisted[4]);
     const vec h3 = splat(hoisted[3]);
     const vec h6 = splat(hoisted[6]);
     const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
     const vec h9 = splat(hoisted[9]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v11[GROUP];
+                vec v14[GROUP];
+                vec v15[GROUP] = {0};
+                EACH {
+                    const vec v10 = load(AT(a1));
+                    v11[j] = v10 * h1;
+                    const vec v12 = vabs(v11[j]);
+                    const vec v13 = splat(-1.0) * v12;
+                    v14[j] = vexp_nonpositive(v13);
+                }
+                EACH KEPT(kept0) = v14[j];
+                if (wanted & 0x2) {
+                    EACH {
+                        v15[j] = v11[j] * h5;
+                    }
+                    if (wanted >> 1 & 1) STORE(o1, v15[j]);
+                }
+            }
+            PAUSE
+            {
+                vec v10[GROUP];
+                EACH {
+                    v10[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_to_one(v10[j]);
+            }
+            PAUSE
             vec v11[GROUP];
             mask v13[GROUP];
             vec v16[GROUP];
-            vec v18[GROUP];
-            vec v21[GROUP];
+            vec v19[GROUP];
+            vec v20[GROUP];
             vec v22[GROUP] = {0};
-            vec v24[GROUP] = {0};
+            vec v26[GROUP] = {0};
+            vec v27[GROUP] = {0};
             vec v28[GROUP] = {0};
             vec v29[GROUP] = {0};
-            vec v30[GROUP] = {0};
-            vec v31[GROUP] = {0};
-            vec v40[GROUP] = {0};
-            vec v44[GROUP] = {0};
-            vec v48[GROUP] = {0};
+            vec v38[GROUP] = {0};
+            vec v42[GROUP] = {0};
+            vec v46[GROUP] = {0};
             EACH {
                 const vec v10 = load(AT(a1));
                 v11[j] = v10 * h1;
@@ -276,61 +443,54 @@ static bool loop2(const gibbs_frame *frame) {
                 const vec v14 = load(AT(a0));
                 const vec v15 = splat(1.0) - v14;
                 v16[j] = choose(v13[j], v15, v14);
-                const vec v17 = splat(-1.0) * v12;
-                v18[j] = vexp_nonpositive(v17);
-                const vec v19 = vlog1p_in_range(v18[j]);
-                const vec v20 = vfma(v12, v16[j], v19);
-                v21[j] = h0 * v20;
+                const vec v17 = finish_log(KEPT(kept1));
+                const vec v18 = vfma(v12, v16[j], v17);
+                v19[j] = h0 * v18;
+                v20[j] = KEPT(kept0);
             }
-            STORE(o0, v21[j]);
-            if (wanted & 0x2) {
-                EACH {
-                    v22[j] = v11[j] * h4;
-                }
-                if (wanted >> 1 & 1) STORE(o1, v22[j]);
-            }
+            STORE(o0, v19[j]);
             if (wanted & 0x34c) {
                 EACH {
-                    const vec v23 = splat(1.0) + v18[j];
-                    v24[j] = splat(1.0) / v23;
-                    const vec v25 = v18[j] * v24[j];
-                    const vec v26 = v16[j] - v25;
-                    const vec v27 = v25 - v16[j];
-                    v28[j] = choose(v13[j], v26, v27);
-                    v29[j] = v11[j] * v28[j];
+                    const vec v21 = splat(1.0) + v20[j];
+                    v22[j] = splat(1.0) / v21;
+                    const vec v23 = v20[j] * v22[j];
+                    const vec v24 = v16[j] - v23;
+                    const vec v25 = v23 - v16[j];
+                    v26[j] = choose(v13[j], v24, v25);
+                    v27[j] = v11[j] * v26[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    v30[j] = h2 * v28[j];
-                    v31[j] = h5 * v29[j];
+                    v28[j] = h2 * v26[j];
+                    v29[j] = h4 * v27[j];
                 }
-                if (wanted >> 2 & 1) STORE(o2, v30[j]);
-                if (wanted >> 3 & 1) STORE(o3, v31[j]);
+                if (wanted >> 2 & 1) STORE(o2, v28[j]);
+                if (wanted >> 3 & 1) STORE(o3, v29[j]);
             }
             if (wanted & 0x340) {
                 EACH {
-                    const mask v32 = lt(v11[j], splat(0.0));
-                    const vec v33 = choose(v32, v18[j], splat(1.0));
-                    const vec v34 = v24[j] * v33;
-                    const vec v35 = -v11[j];
-                    const mask v36 = lt(v35, splat(0.0));
-                    const vec v37 = choose(v36, v18[j], splat(1.0));
-                    const vec v38 = v24[j] * v37;
-                    const vec v39 = v34 * v38;
-                    v40[j] = v39 * h3;
-                    const vec v41 = v11[j] * v39;
-                    const vec v42 = v41 * h7;
-                    const vec v43 = vfma(v28[j], h6, v42);
-                    v44[j] = h0 * v43;
-                    const vec v45 = vfma(v11[j], v41, v29[j]);
-                    const vec v46 = v45 * h9;
-                    const vec v47 = vfma(v29[j], h8, v46);
-                    v48[j] = h0 * v47;
+                    const mask v30 = lt(v11[j], splat(0.0));
+                    const vec v31 = choose(v30, v20[j], splat(1.0));
+                    const vec v32 = v22[j] * v31;
+                    const vec v33 = -v11[j];
+                    const mask v34 = lt(v33, splat(0.0));
+                    const vec v35 = choose(v34, v20[j], splat(1.0));
+                    const vec v36 = v22[j] * v35;
+                    const vec v37 = v32 * v36;
+                    v38[j] = v37 * h3;
+                    const vec v39 = v11[j] * v37;
+                    const vec v40 = v39 * h7;
+                    const vec v41 = vfma(v26[j], h6, v40);
+                    v42[j] = h0 * v41;
+                    const vec v43 = vfma(v11[j], v39, v27[j]);
+                    const vec v44 = v43 * h9;
+                    const vec v45 = vfma(v27[j], h8, v44);
+                    v46[j] = h0 * v45;
                 }
-                if (wanted >> 6 & 1) STORE(o6, v40[j]);
-                if (wanted >> 8 & 1) STORE(o8, v44[j]);
-                if (wanted >> 9 & 1) STORE(o9, v48[j]);
+                if (wanted >> 6 & 1) STORE(o6, v38[j]);
+                if (wanted >> 8 & 1) STORE(o8, v42[j]);
+                if (wanted >> 9 & 1) STORE(o9, v46[j]);
             }
         }
     }
@@ -338,7 +498,7 @@ static bool loop2(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -354,7 +514,9 @@ static bool loop3(const gibbs_frame *frame) {
     real *o8 = wanted >> 8 & 1 ? frame->out[8] : NULL;
     real *o9 = wanted >> 9 & 1 ? frame->out[9] : NULL;
     const vec h0 = splat(hoisted[0]);
-    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -362,24 +524,53 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a2);
+            {
+                vec v5[GROUP];
+                vec v8[GROUP];
+                vec v9[GROUP] = {0};
+                EACH {
+                    const vec v2 = load(AT(a1));
+                    const vec v3 = load(AT(a2));
+                    const vec v4 = splat(1.0) / v3;
+                    v5[j] = v2 * v4;
+                    const vec v6 = vabs(v5[j]);
+                    const vec v7 = splat(-1.0) * v6;
+                    v8[j] = vexp_nonpositive(v7);
+                }
+                EACH KEPT(kept0) = v8[j];
+                if (wanted & 0x2) {
+                    EACH {
+                        v9[j] = v5[j] * h5;
+                    }
+                    if (wanted >> 1 & 1) STORE(o1, v9[j]);
+                }
+            }
+            PAUSE
+            {
+                vec v2[GROUP];
+                EACH {
+                    v2[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_to_one(v2[j]);
+            }
+            PAUSE
             vec v3[GROUP];
             vec v4[GROUP];
             vec v5[GROUP];
             mask v7[GROUP];
             vec v10[GROUP];
-            vec v12[GROUP];
-            vec v15[GROUP];
-            vec v16[GROUP] = {0};
+            vec v13[GROUP];
+            vec v14[GROUP];
+            vec v15[GROUP] = {0};
             vec v17[GROUP] = {0};
-            vec v19[GROUP] = {0};
+            vec v21[GROUP] = {0};
+            vec v22[GROUP] = {0};
             vec v23[GROUP] = {0};
             vec v24[GROUP] = {0};
-            vec v25[GROUP] = {0};
             vec v26[GROUP] = {0};
-            vec v28[GROUP] = {0};
-            vec v40[GROUP] = {0};
-            vec v49[GROUP] = {0};
-            vec v58[GROUP] = {0};
+            vec v38[GROUP] = {0};
+            vec v47[GROUP] = {0};
+            vec v56[GROUP] = {0};
             EACH {
                 const vec v2 = load(AT(a1));
                 v3[j] = load(AT(a2));
@@ -390,81 +581,74 @@ static bool loop3(const gibbs_frame *frame) {
                 const vec v8 = load(AT(a0));
                 const vec v9 = splat(1.0) - v8;
                 v10[j] = choose(v7[j], v9, v8);
-                const vec v11 = splat(-1.0) * v6;
-                v12[j] = vexp_nonpositive(v11);
-                const vec v13 = vlog1p_in_range(v12[j]);
-                const vec v14 = vfma(v6, v10[j], v13);
-                v15[j] = h0 * v14;
+                const vec v11 = finish_log(KEPT(kept1));
+                const vec v12 = vfma(v6, v10[j], v11);
+                v13[j] = h0 * v12;
+                v14[j] = KEPT(kept0);
             }
-            STORE(o0, v15[j]);
-            if (wanted & 0x2) {
-                EACH {
-                    v16[j] = v5[j] * h4;
-                }
-                if (wanted >> 1 & 1) STORE(o1, v16[j]);
-            }
+            STORE(o0, v13[j]);
             if (wanted & 0xc) {
                 EACH {
-                    v17[j] = h0 * v4[j];
+                    v15[j] = h0 * v4[j];
                 }
             }
             if (wanted & 0x34c) {
                 EACH {
-                    const vec v18 = splat(1.0) + v12[j];
-                    v19[j] = splat(1.0) / v18;
-                    const vec v20 = v12[j] * v19[j];
-                    const vec v21 = v10[j] - v20;
-                    const vec v22 = v20 - v10[j];
-                    v23[j] = choose(v7[j], v21, v22);
-                    v24[j] = splat(-1.0) / v3[j];
-                    v25[j] = v5[j] * v23[j];
+                    const vec v16 = splat(1.0) + v14[j];
+                    v17[j] = splat(1.0) / v16;
+                    const vec v18 = v14[j] * v17[j];
+                    const vec v19 = v10[j] - v18;
+                    const vec v20 = v18 - v10[j];
+                    v21[j] = choose(v7[j], v19, v20);
+                    v22[j] = splat(-1.0) / v3[j];
+                    v23[j] = v5[j] * v21[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    v26[j] = v17[j] * v23[j];
-                    const vec v27 = h0 * v24[j];
-                    v28[j] = v27 * v25[j];
+                    v24[j] = v15[j] * v21[j];
+                    const vec v25 = h0 * v22[j];
+                    v26[j] = v25 * v23[j];
                 }
-                if (wanted >> 2 & 1) STORE(o2, v26[j]);
-                if (wanted >> 3 & 1) STORE(o3, v28[j]);
+                if (wanted >> 2 & 1) STORE(o2, v24[j]);
+                if (wanted >> 3 & 1) STORE(o3, v26[j]);
             }
             if (wanted & 0x340) {
                 EACH {
-                    const mask v29 = lt(v5[j], splat(0.0));
-                    const vec v30 = choose(v29, v12[j], splat(1.0));
-                    const vec v31 = v19[j] * v30;
-                    const vec v32 = -v5[j];
-                    const mask v33 = lt(v32, splat(0.0));
-                    const vec v34 = choose(v33, v12[j], splat(1.0));
-                    const vec v35 = v19[j] * v34;
-                    const vec v36 = v31 * v35;
-                    const vec v37 = v4[j] * v4[j];
-                    const vec v38 = nan_unless_in_range(v37, v4[j], v4[j]);
-                    const vec v39 = h0 * v38;
-                    v40[j] = v36 * v39;
-                    const vec v41 = -v4[j];
-                    const vec v42 = v41 / v3[j];
-                    const vec v43 = nan_unless_in_range(v42, v41, v3[j]);
-                    const vec v44 = v5[j] * v36;
-                    const vec v45 = v4[j] * v24[j];
-                    const vec v46 = nan_unless_in_range(v45, v4[j], v24[j]);
-                    const vec v47 = v44 * v46;
-                    const vec v48 = vfma(v23[j], v43, v47);
-                    v49[j] = h0 * v48;
-                    const vec v50 = -v24[j];
-                    const vec v51 = v50 / v3[j];
-                    const vec v52 = nan_unless_in_range(v51, v50, v3[j]);
-                    const vec v53 = vfma(v5[j], v44, v25[j]);
-                    const vec v54 = v24[j] * v24[j];
-                    const vec v55 = nan_unless_in_range(v54, v24[j], v24[j]);
-                    const vec v56 = v53 * v55;
-                    const vec v57 = vfma(v25[j], v52, v56);
-                    v58[j] = h0 * v57;
+                    const mask v27 = lt(v5[j], splat(0.0));
+                    const vec v28 = choose(v27, v14[j], splat(1.0));
+                    const vec v29 = v17[j] * v28;
+                    const vec v30 = -v5[j];
+                    const mask v31 = lt(v30, splat(0.0));
+                    const vec v32 = choose(v31, v14[j], splat(1.0));
+                    const vec v33 = v17[j] * v32;
+                    const vec v34 = v29 * v33;
+                    const vec v35 = v4[j] * v4[j];
+                    const vec v36 = nan_unless_in_range(v35, v4[j], v4[j]);
+                    const vec v37 = h0 * v36;
+                    v38[j] = v34 * v37;
+                    const vec v39 = -v4[j];
+                    const vec v40 = v39 / v3[j];
+                    const vec v41 = nan_unless_in_range(v40, v39, v3[j]);
+                    const vec v42 = v5[j] * v34;
+                    const vec v43 = v4[j] * v22[j];
+                    const vec v44 = nan_unless_in_range(v43, v4[j], v22[j]);
+                    const vec v45 = v42 * v44;
+                    const vec v46 = vfma(v21[j], v41, v45);
+                    v47[j] = h0 * v46;
+                    const vec v48 = -v22[j];
+                    const vec v49 = v48 / v3[j];
+                    const vec v50 = nan_unless_in_range(v49, v48, v3[j]);
+                    const vec v51 = vfma(v5[j], v42, v23[j]);
+                    const vec v52 = v22[j] * v22[j];
+                    const vec v53 = nan_unless_in_range(v52, v22[j], v22[j]);
+                    const vec v54 = v51 * v53;
+                    const vec v55 = vfma(v23[j], v50, v54);
+                    v56[j] = h0 * v55;
                 }
-                if (wanted >> 6 & 1) STORE(o6, v40[j]);
-                if (wanted >> 8 & 1) STORE(o8, v49[j]);
-                if (wanted >> 9 & 1) STORE(o9, v58[j]);
+                if (wanted >> 6 & 1) STORE(o6, v38[j]);
+                if (wanted >> 8 & 1) STORE(o8, v47[j]);
+                if (wanted >> 9 & 1) STORE(o9, v56[j]);
             }
         }
     }
@@ -480,7 +664,7 @@ void TARGET64(gibbs_binary_cross_entropy_hoist1)(const double *arg, uint64_t wan
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -532,13 +716,19 @@ const gibbs_loops TARGET(gibbs_binary_cross_entropy) = {{
     {loop0, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 4 * LANES, 3, 0x3, 0x45, 0},
+    {loop1, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 2 * LANES, 3, 0x3, 0x34f, 0},
+    {loop2, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 4 * LANES, 3, 0x3, 0x45, 1},
 #endif
-    {loop3, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 2 * LANES, 3, 0x7, 0x34f, 0},
+#if HAS_ALL_LOOPS
+    {loop3, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 4 * LANES, 3, 0x3, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 2 * LANES, 3, 0x3, 0x34f, 0},
+#endif
+    {loop5, TARGET64(gibbs_binary_cross_entropy_hoist0), 10, 2 * LANES, 3, 0x7, 0x34f, 0},
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_binary_cross_entropy_hoist1), 0, 4 * LANES, 4, 0x7, 0x34f, 0},
+    {loop6, TARGET64(gibbs_binary_cross_entropy_hoist1), 0, 4 * LANES, 4, 0x7, 0x34f, 0},
 #endif
 }};

@@ -27,7 +27,8 @@ static bool loop0(const gibbs_frame *frame) {
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
     real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
     const vec h0 = splat(hoisted[0]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -42,22 +43,30 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v3 = splat(-1.0) * v2;
                 v4[j] = vexp_nonpositive(v3);
             }
-            EACH store(KEPT(kept0), v4[j]);
+            EACH KEPT(kept0) = v4[j];
         }
         EACH_GROUP {
-            vec v2[GROUP];
-            mask v5[GROUP];
-            vec v6[GROUP];
-            mask v7[GROUP];
-            vec v9[GROUP];
-            mask v12[GROUP];
-            vec v21[GROUP];
-            mask v22[GROUP];
-            vec v23[GROUP];
-            mask v24[GROUP];
-            vec v25[GROUP];
-            mask v26[GROUP];
-            vec v27[GROUP];
+            {
+                vec v1[GROUP];
+                EACH {
+                    v1[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_to_one(v1[j]);
+            }
+            PAUSE
+            vec v1[GROUP];
+            mask v4[GROUP];
+            vec v5[GROUP];
+            mask v6[GROUP];
+            vec v8[GROUP];
+            mask v11[GROUP];
+            vec v20[GROUP];
+            mask v21[GROUP];
+            vec v22[GROUP];
+            mask v23[GROUP];
+            vec v24[GROUP];
+            mask v25[GROUP];
+            vec v26[GROUP];
             vec v32[GROUP];
             vec v36[GROUP];
             vec v38[GROUP];
@@ -114,79 +123,80 @@ static bool loop0(const gibbs_frame *frame) {
             vec v184[GROUP] = {0};
             vec v188[GROUP];
             EACH {
-                v2[j] = load(AT(a0));
-                const vec v3 = vmax(splat(0.0), v2[j]);
-                const vec v4 = vfloor(v3);
-                v5[j] = eq(v2[j], v4);
-                v6[j] = load(AT(a3));
-                v7[j] = le(v2[j], v6[j]);
-                const mask v8 = lt(v6[j], splat(512.0));
-                v9[j] = v6[j] - v2[j];
-                const vec v10 = v2[j] * v9[j];
-                const mask v11 = eq(splat(0.0), v10);
-                v12[j] = mask_or(v8, v11);
-                const vec v13 = load(AT(a1));
-                const vec v14 = vabs(v13);
-                const mask v15 = lt(splat(0.0), v13);
-                const vec v16 = vmax(splat(1.0), v6[j]);
-                const vec v17 = vfma(v16, splat(0), v2[j]) / v16;
-                const vec v18 = splat(1.0) - v17;
-                const vec v19 = choose(v15, v18, v17);
-                const vec v20 = vlog1p_in_range(load(KEPT(kept0)));
-                v21[j] = vfma(v14, v19, v20);
-                v22[j] = lt(v6[j], splat(32.0));
-                v23[j] = look_up(LOG_FACTORIALS, v6[j]);
-                v24[j] = lt(v9[j], splat(32.0));
-                v25[j] = look_up(LOG_FACTORIALS, v9[j]);
-                v26[j] = lt(v2[j], splat(32.0));
-                v27[j] = look_up(LOG_FACTORIALS, v2[j]);
-                const mask v28 = lt(v13, splat(0.0));
-                const vec v29 = choose(v28, load(KEPT(kept0)), splat(1.0));
-                const vec v30 = splat(1.0) + load(KEPT(kept0));
+                v1[j] = load(AT(a0));
+                const vec v2 = vmax(splat(0.0), v1[j]);
+                const vec v3 = vfloor(v2);
+                v4[j] = eq(v1[j], v3);
+                v5[j] = load(AT(a3));
+                v6[j] = le(v1[j], v5[j]);
+                const mask v7 = lt(v5[j], splat(512.0));
+                v8[j] = v5[j] - v1[j];
+                const vec v9 = v1[j] * v8[j];
+                const mask v10 = eq(splat(0.0), v9);
+                v11[j] = mask_or(v7, v10);
+                const vec v12 = load(AT(a1));
+                const vec v13 = vabs(v12);
+                const mask v14 = lt(splat(0.0), v12);
+                const vec v15 = vmax(splat(1.0), v5[j]);
+                const vec v16 = vfma(v15, splat(0), v1[j]) / v15;
+                const vec v17 = splat(1.0) - v16;
+                const vec v18 = choose(v14, v17, v16);
+                const vec v19 = finish_log(KEPT(kept1));
+                v20[j] = vfma(v13, v18, v19);
+                v21[j] = lt(v5[j], splat(32.0));
+                v22[j] = look_up(LOG_FACTORIALS, v5[j]);
+                v23[j] = lt(v8[j], splat(32.0));
+                v24[j] = look_up(LOG_FACTORIALS, v8[j]);
+                v25[j] = lt(v1[j], splat(32.0));
+                v26[j] = look_up(LOG_FACTORIALS, v1[j]);
+                const mask v27 = lt(v12, splat(0.0));
+                const vec v28 = KEPT(kept0);
+                const vec v29 = choose(v27, v28, splat(1.0));
+                const vec v30 = splat(1.0) + v28;
                 const vec v31 = splat(1.0) / v30;
                 v32[j] = v29 * v31;
-                const vec v33 = -v13;
+                const vec v33 = -v12;
                 const mask v34 = lt(v33, splat(0.0));
-                const vec v35 = choose(v34, load(KEPT(kept0)), splat(1.0));
+                const vec v35 = choose(v34, v28, splat(1.0));
                 v36[j] = v35 * v31;
-                const vec v37 = v2[j] * v36[j];
-                v38[j] = vfma(v9[j], v32[j], -v37);
+                const vec v37 = v1[j] * v36[j];
+                v38[j] = vfma(v8[j], v32[j], -v37);
                 v39[j] = h0 * v38[j];
             }
             if (wanted >> 2 & 1) STORE(o2, v39[j]);
-            EACH if (any_lane(mask_not(v22[j]))) {
-                const vec v40 = v6[j] + splat(1.0);
+            EACH if (any_lane(mask_not(v21[j]))) {
+                const vec v40 = v5[j] + splat(1.0);
                 v41[j] = gammaln_or_nan(v40);
             }
             EACH {
-                v42[j] = choose(v22[j], v23[j], v41[j]);
+                v42[j] = choose(v21[j], v22[j], v41[j]);
             }
-            EACH if (any_lane(mask_not(v24[j]))) {
-                const vec v43 = v9[j] + splat(1.0);
+            EACH if (any_lane(mask_not(v23[j]))) {
+                const vec v43 = v8[j] + splat(1.0);
                 v44[j] = gammaln_or_nan(v43);
             }
             EACH {
-                const vec v45 = choose(v24[j], v25[j], v44[j]);
+                const vec v45 = choose(v23[j], v24[j], v44[j]);
                 v46[j] = v42[j] - v45;
             }
-            EACH if (any_lane(mask_not(v26[j]))) {
-                const vec v47 = v2[j] + splat(1.0);
+            EACH if (any_lane(mask_not(v25[j]))) {
+                const vec v47 = v1[j] + splat(1.0);
                 v48[j] = gammaln_or_nan(v47);
             }
             EACH {
-                const vec v49 = choose(v26[j], v27[j], v48[j]);
+                const vec v49 = choose(v25[j], v26[j], v48[j]);
                 const vec v50 = v46[j] - v49;
-                v51[j] = vfma(v6[j], v21[j], -v50);
+                v51[j] = vfma(v5[j], v20[j], -v50);
             }
-            EACH if (any_lane(mask_not(v12[j]))) {
-                v52[j] = vmax(splat(1.0), v9[j]);
-                v53[j] = vmax(splat(1.0), v2[j]);
+            EACH if (any_lane(mask_not(v11[j]))) {
+                v52[j] = vmax(splat(1.0), v8[j]);
+                v53[j] = vmax(splat(1.0), v1[j]);
                 const vec v54 = v53[j] * splat(6.283185307179586);
                 const vec v55 = v52[j] * v54;
                 v56[j] = v53[j] + v52[j];
                 v57[j] = vfma(v56[j], splat(0), splat(1.0)) / v56[j];
                 const vec v58 = v55 * v57[j];
-                v59[j] = log_or_nan(v58);
+                v59[j] = finish_log(start_log_or_nan(v58));
                 v60[j] = vfma(v53[j], splat(0), splat(1.0)) / v53[j];
                 v61[j] = v38[j] * v60[j];
                 const vec v62 = vabs(v61[j]);
@@ -206,14 +216,14 @@ static bool loop0(const gibbs_frame *frame) {
                 if (any_lane(mask_not(v63[j]))) {
                     const vec v76 = v53[j] * v57[j];
                     const vec v77 = v76 / v32[j];
-                    const vec v78 = log_or_nan(v77);
+                    const vec v78 = finish_log(start_log_or_nan(v77));
                     v79[j] = v61[j] + v78;
                 }
                 v80[j] = choose(v63[j], v65[j], v79[j]);
                 if (any_lane(mask_not(v70[j]))) {
                     const vec v81 = v52[j] * v57[j];
                     const vec v82 = v81 / v36[j];
-                    const vec v83 = log_or_nan(v82);
+                    const vec v83 = finish_log(start_log_or_nan(v82));
                     v84[j] = v68[j] + v83;
                 }
                 const vec v85 = choose(v70[j], v72[j], v84[j]);
@@ -243,13 +253,13 @@ static bool loop0(const gibbs_frame *frame) {
                 v107[j] = vfma(v100, v106, splat(0.08333333333333333));
                 if (any_lane(mask_not(v73[j]))) {
                     const vec v108 = v98[j] * v60[j];
-                    const vec v109 = log_or_nan(v108);
+                    const vec v109 = finish_log(start_log_or_nan(v108));
                     const vec v110 = v98[j] * v98[j];
                     const vec v111 = v110 * v110;
                     const vec v112 = v111 * v111;
                     const vec v113 = v110 * v112;
                     const vec v114 = vfma(v97[j], splat(0), v113) / v97[j];
-                    const vec v115 = log_or_nan(v114);
+                    const vec v115 = finish_log(start_log_or_nan(v114));
                     const vec v116 = vfma(v90[j], v109, v115);
                     v117[j] = v116 - splat(10.0);
                 }
@@ -279,13 +289,13 @@ static bool loop0(const gibbs_frame *frame) {
                 v139[j] = vfma(v132, v138, splat(0.08333333333333333));
                 if (any_lane(mask_not(v74[j]))) {
                     const vec v140 = v130[j] * v67[j];
-                    const vec v141 = log_or_nan(v140);
+                    const vec v141 = finish_log(start_log_or_nan(v140));
                     const vec v142 = v130[j] * v130[j];
                     const vec v143 = v142 * v142;
                     const vec v144 = v143 * v143;
                     const vec v145 = v142 * v144;
                     const vec v146 = vfma(v129[j], splat(0), v145) / v129[j];
-                    const vec v147 = log_or_nan(v146);
+                    const vec v147 = finish_log(start_log_or_nan(v146));
                     const vec v148 = vfma(v122[j], v141, v147);
                     v149[j] = v148 - splat(10.0);
                 }
@@ -315,13 +325,13 @@ static bool loop0(const gibbs_frame *frame) {
                 v171[j] = vfma(v164, v170, splat(0.08333333333333333));
                 if (any_lane(mask_not(v75[j]))) {
                     const vec v172 = v162[j] * v57[j];
-                    const vec v173 = log_or_nan(v172);
+                    const vec v173 = finish_log(start_log_or_nan(v172));
                     const vec v174 = v162[j] * v162[j];
                     const vec v175 = v174 * v174;
                     const vec v176 = v175 * v175;
                     const vec v177 = v174 * v176;
                     const vec v178 = vfma(v161[j], splat(0), v177) / v161[j];
-                    const vec v179 = log_or_nan(v178);
+                    const vec v179 = finish_log(start_log_or_nan(v178));
                     const vec v180 = vfma(v154[j], v173, v179);
                     v181[j] = v180 - splat(10.0);
                 }
@@ -330,9 +340,9 @@ static bool loop0(const gibbs_frame *frame) {
                 v184[j] = v152[j] - v183;
             }
             EACH {
-                const vec v185 = choose(v12[j], v51[j], v184[j]);
-                const vec v186 = choose(v7[j], v185, splat(INFINITY));
-                const vec v187 = choose(v5[j], v186, splat(INFINITY));
+                const vec v185 = choose(v11[j], v51[j], v184[j]);
+                const vec v186 = choose(v6[j], v185, splat(INFINITY));
+                const vec v187 = choose(v4[j], v186, splat(INFINITY));
                 v188[j] = h0 * v187;
             }
             STORE(o0, v188[j]);
@@ -346,16 +356,15 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
     const real *a3 = frame->arg[3];
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
-    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
-    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
     const vec h0 = splat(hoisted[0]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -370,29 +379,721 @@ static bool loop1(const gibbs_frame *frame) {
                 const vec v3 = splat(-1.0) * v2;
                 v4[j] = vexp_nonpositive(v3);
             }
-            EACH store(KEPT(kept0), v4[j]);
+            EACH KEPT(kept0) = v4[j];
         }
         EACH_GROUP {
-            vec v2[GROUP];
-            mask v5[GROUP];
-            vec v6[GROUP];
-            mask v7[GROUP];
-            vec v9[GROUP];
-            mask v12[GROUP];
-            vec v21[GROUP];
-            mask v22[GROUP];
-            vec v23[GROUP];
-            mask v24[GROUP];
-            vec v25[GROUP];
-            mask v26[GROUP];
+            {
+                vec v1[GROUP];
+                EACH {
+                    v1[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_to_one(v1[j]);
+            }
+            PAUSE
+            vec v1[GROUP];
+            mask v4[GROUP];
+            vec v5[GROUP];
+            mask v6[GROUP];
+            vec v8[GROUP];
+            mask v11[GROUP];
+            vec v12[GROUP];
+            vec v20[GROUP];
+            mask v21[GROUP];
+            vec v22[GROUP];
+            mask v23[GROUP];
+            vec v24[GROUP];
+            mask v25[GROUP];
+            vec v26[GROUP];
             vec v27[GROUP];
+            vec v29[GROUP] = {0};
+            vec v30[GROUP];
+            vec v32[GROUP] = {0};
+            vec v34[GROUP];
+            vec v36[GROUP] = {0};
+            vec v39[GROUP];
+            vec v40[GROUP] = {0};
+            vec v41[GROUP] = {0};
+            vec v44[GROUP] = {0};
+            vec v45[GROUP] = {0};
+            vec v47[GROUP] = {0};
+            vec v52[GROUP] = {0};
+            vec v56[GROUP] = {0};
+            vec v59[GROUP] = {0};
+            vec v60[GROUP] = {0};
+            mask v62[GROUP] = {0};
+            vec v64[GROUP] = {0};
+            vec v66[GROUP] = {0};
+            vec v67[GROUP] = {0};
+            mask v69[GROUP] = {0};
+            vec v71[GROUP] = {0};
+            mask v72[GROUP] = {0};
+            mask v73[GROUP] = {0};
+            mask v74[GROUP] = {0};
+            vec v78[GROUP] = {0};
+            vec v79[GROUP] = {0};
+            vec v83[GROUP] = {0};
+            vec v87[GROUP] = {0};
+            vec v88[GROUP] = {0};
+            vec v89[GROUP] = {0};
+            vec v96[GROUP] = {0};
+            vec v97[GROUP] = {0};
+            vec v98[GROUP] = {0};
+            vec v106[GROUP] = {0};
+            vec v116[GROUP] = {0};
+            vec v119[GROUP] = {0};
+            vec v120[GROUP] = {0};
+            vec v121[GROUP] = {0};
+            vec v128[GROUP] = {0};
+            vec v129[GROUP] = {0};
+            vec v130[GROUP] = {0};
+            vec v138[GROUP] = {0};
+            vec v148[GROUP] = {0};
+            vec v151[GROUP] = {0};
+            vec v152[GROUP] = {0};
+            vec v153[GROUP] = {0};
+            vec v160[GROUP] = {0};
+            vec v161[GROUP] = {0};
+            vec v162[GROUP] = {0};
+            vec v170[GROUP] = {0};
+            vec v180[GROUP] = {0};
+            vec v183[GROUP] = {0};
+            vec v187[GROUP];
+            EACH {
+                v1[j] = load(AT(a0));
+                const vec v2 = vmax(splat(0.0), v1[j]);
+                const vec v3 = vfloor(v2);
+                v4[j] = eq(v1[j], v3);
+                v5[j] = load(AT(a3));
+                v6[j] = le(v1[j], v5[j]);
+                const mask v7 = lt(v5[j], splat(512.0));
+                v8[j] = v5[j] - v1[j];
+                const vec v9 = v1[j] * v8[j];
+                const mask v10 = eq(splat(0.0), v9);
+                v11[j] = mask_or(v7, v10);
+                v12[j] = load(AT(a1));
+                const vec v13 = vabs(v12[j]);
+                const mask v14 = lt(splat(0.0), v12[j]);
+                const vec v15 = vmax(splat(1.0), v5[j]);
+                const vec v16 = vfma(v15, splat(0), v1[j]) / v15;
+                const vec v17 = splat(1.0) - v16;
+                const vec v18 = choose(v14, v17, v16);
+                const vec v19 = finish_log(KEPT(kept1));
+                v20[j] = vfma(v13, v18, v19);
+                v21[j] = lt(v5[j], splat(32.0));
+                v22[j] = look_up(LOG_FACTORIALS, v5[j]);
+                v23[j] = lt(v8[j], splat(32.0));
+                v24[j] = look_up(LOG_FACTORIALS, v8[j]);
+                v25[j] = lt(v1[j], splat(32.0));
+                v26[j] = look_up(LOG_FACTORIALS, v1[j]);
+                v27[j] = KEPT(kept0);
+            }
+            EACH if (any_lane(mask_not(v21[j]))) {
+                const vec v28 = v5[j] + splat(1.0);
+                v29[j] = gammaln_or_nan(v28);
+            }
+            EACH {
+                v30[j] = choose(v21[j], v22[j], v29[j]);
+            }
+            EACH if (any_lane(mask_not(v23[j]))) {
+                const vec v31 = v8[j] + splat(1.0);
+                v32[j] = gammaln_or_nan(v31);
+            }
+            EACH {
+                const vec v33 = choose(v23[j], v24[j], v32[j]);
+                v34[j] = v30[j] - v33;
+            }
+            EACH if (any_lane(mask_not(v25[j]))) {
+                const vec v35 = v1[j] + splat(1.0);
+                v36[j] = gammaln_or_nan(v35);
+            }
+            EACH {
+                const vec v37 = choose(v25[j], v26[j], v36[j]);
+                const vec v38 = v34[j] - v37;
+                v39[j] = vfma(v5[j], v20[j], -v38);
+            }
+            EACH if (any_lane(mask_not(v11[j]))) {
+                v40[j] = vmax(splat(1.0), v8[j]);
+                v41[j] = vmax(splat(1.0), v1[j]);
+                const vec v42 = v41[j] * splat(6.283185307179586);
+                const vec v43 = v40[j] * v42;
+                v44[j] = v41[j] + v40[j];
+                v45[j] = vfma(v44[j], splat(0), splat(1.0)) / v44[j];
+                const vec v46 = v43 * v45[j];
+                v47[j] = finish_log(start_log_or_nan(v46));
+                const mask v48 = lt(v12[j], splat(0.0));
+                const vec v49 = choose(v48, v27[j], splat(1.0));
+                const vec v50 = splat(1.0) + v27[j];
+                const vec v51 = splat(1.0) / v50;
+                v52[j] = v49 * v51;
+                const vec v53 = -v12[j];
+                const mask v54 = lt(v53, splat(0.0));
+                const vec v55 = choose(v54, v27[j], splat(1.0));
+                v56[j] = v55 * v51;
+                const vec v57 = v1[j] * v56[j];
+                const vec v58 = vfma(v8[j], v52[j], -v57);
+                v59[j] = vfma(v41[j], splat(0), splat(1.0)) / v41[j];
+                v60[j] = v58 * v59[j];
+                const vec v61 = vabs(v60[j]);
+                v62[j] = lt(v61, splat(0.28));
+                const vec v63 = log1p_minus_x_near_zero(v60[j]);
+                v64[j] = -v63;
+                const vec v65 = -v58;
+                v66[j] = vfma(v40[j], splat(0), splat(1.0)) / v40[j];
+                v67[j] = v65 * v66[j];
+                const vec v68 = vabs(v67[j]);
+                v69[j] = lt(v68, splat(0.28));
+                const vec v70 = log1p_minus_x_near_zero(v67[j]);
+                v71[j] = -v70;
+                v72[j] = le(splat(10.0), v41[j]);
+                v73[j] = le(splat(10.0), v40[j]);
+                v74[j] = le(splat(10.0), v44[j]);
+                if (any_lane(mask_not(v62[j]))) {
+                    const vec v75 = v41[j] * v45[j];
+                    const vec v76 = v75 / v52[j];
+                    const vec v77 = finish_log(start_log_or_nan(v76));
+                    v78[j] = v60[j] + v77;
+                }
+                v79[j] = choose(v62[j], v64[j], v78[j]);
+                if (any_lane(mask_not(v69[j]))) {
+                    const vec v80 = v40[j] * v45[j];
+                    const vec v81 = v80 / v56[j];
+                    const vec v82 = finish_log(start_log_or_nan(v81));
+                    v83[j] = v67[j] + v82;
+                }
+                const vec v84 = choose(v69[j], v71[j], v83[j]);
+                const vec v85 = v40[j] * v84;
+                const vec v86 = vfma(v41[j], v79[j], v85);
+                v87[j] = vfma(v47[j], splat(0.5), v86);
+                if (any_lane(mask_not(v72[j]))) {
+                    v88[j] = v41[j] + splat(10.0);
+                    v89[j] = v41[j] - splat(0.5);
+                    const vec v90 = v41[j] + splat(9.0);
+                    const vec v91 = v41[j] * v90;
+                    const vec v92 = v91 + splat(60.0);
+                    const vec v93 = vfma(v91, v92, splat(1308.0));
+                    const vec v94 = vfma(v91, v93, splat(12176.0));
+                    const vec v95 = vfma(v91, v94, splat(40320.0));
+                    v96[j] = v91 * v95;
+                }
+                v97[j] = choose(v72[j], v41[j], v88[j]);
+                v98[j] = vfma(v97[j], splat(0), splat(1.0)) / v97[j];
+                const vec v99 = v98[j] * v98[j];
+                const vec v100 = vfma(v99, splat(-0.029550653594771242), splat(0.00641025641025641));
+                const vec v101 = vfma(v99, v100, splat(-0.0019175269175269176));
+                const vec v102 = vfma(v99, v101, splat(0.0008417508417508417));
+                const vec v103 = vfma(v99, v102, splat(-0.0005952380952380953));
+                const vec v104 = vfma(v99, v103, splat(0.0007936507936507937));
+                const vec v105 = vfma(v99, v104, splat(-0.002777777777777778));
+                v106[j] = vfma(v99, v105, splat(0.08333333333333333));
+                if (any_lane(mask_not(v72[j]))) {
+                    const vec v107 = v97[j] * v59[j];
+                    const vec v108 = finish_log(start_log_or_nan(v107));
+                    const vec v109 = v97[j] * v97[j];
+                    const vec v110 = v109 * v109;
+                    const vec v111 = v110 * v110;
+                    const vec v112 = v109 * v111;
+                    const vec v113 = vfma(v96[j], splat(0), v112) / v96[j];
+                    const vec v114 = finish_log(start_log_or_nan(v113));
+                    const vec v115 = vfma(v89[j], v108, v114);
+                    v116[j] = v115 - splat(10.0);
+                }
+                const vec v117 = choose(v72[j], splat(0.0), v116[j]);
+                const vec v118 = vfma(v98[j], v106[j], v117);
+                v119[j] = v87[j] + v118;
+                if (any_lane(mask_not(v73[j]))) {
+                    v120[j] = v40[j] + splat(10.0);
+                    v121[j] = v40[j] - splat(0.5);
+                    const vec v122 = v40[j] + splat(9.0);
+                    const vec v123 = v40[j] * v122;
+                    const vec v124 = splat(60.0) + v123;
+                    const vec v125 = vfma(v123, v124, splat(1308.0));
+                    const vec v126 = vfma(v123, v125, splat(12176.0));
+                    const vec v127 = vfma(v123, v126, splat(40320.0));
+                    v128[j] = v123 * v127;
+                }
+                v129[j] = choose(v73[j], v40[j], v120[j]);
+                v130[j] = vfma(v129[j], splat(0), splat(1.0)) / v129[j];
+                const vec v131 = v130[j] * v130[j];
+                const vec v132 = vfma(splat(-0.029550653594771242), v131, splat(0.00641025641025641));
+                const vec v133 = vfma(v131, v132, splat(-0.0019175269175269176));
+                const vec v134 = vfma(v131, v133, splat(0.0008417508417508417));
+                const vec v135 = vfma(v131, v134, splat(-0.0005952380952380953));
+                const vec v136 = vfma(v131, v135, splat(0.0007936507936507937));
+                const vec v137 = vfma(v131, v136, splat(-0.002777777777777778));
+                v138[j] = vfma(v131, v137, splat(0.08333333333333333));
+                if (any_lane(mask_not(v73[j]))) {
+                    const vec v139 = v129[j] * v66[j];
+                    const vec v140 = finish_log(start_log_or_nan(v139));
+                    const vec v141 = v129[j] * v129[j];
+                    const vec v142 = v141 * v141;
+                    const vec v143 = v142 * v142;
+                    const vec v144 = v141 * v143;
+                    const vec v145 = vfma(v128[j], splat(0), v144) / v128[j];
+                    const vec v146 = finish_log(start_log_or_nan(v145));
+                    const vec v147 = vfma(v121[j], v140, v146);
+                    v148[j] = v147 - splat(10.0);
+                }
+                const vec v149 = choose(v73[j], splat(0.0), v148[j]);
+                const vec v150 = vfma(v130[j], v138[j], v149);
+                v151[j] = v119[j] + v150;
+                if (any_lane(mask_not(v74[j]))) {
+                    v152[j] = v44[j] + splat(10.0);
+                    v153[j] = v44[j] - splat(0.5);
+                    const vec v154 = v44[j] + splat(9.0);
+                    const vec v155 = v44[j] * v154;
+                    const vec v156 = splat(60.0) + v155;
+                    const vec v157 = vfma(v155, v156, splat(1308.0));
+                    const vec v158 = vfma(v155, v157, splat(12176.0));
+                    const vec v159 = vfma(v155, v158, splat(40320.0));
+                    v160[j] = v155 * v159;
+                }
+                v161[j] = choose(v74[j], v44[j], v152[j]);
+                v162[j] = vfma(v161[j], splat(0), splat(1.0)) / v161[j];
+                const vec v163 = v162[j] * v162[j];
+                const vec v164 = vfma(splat(-0.029550653594771242), v163, splat(0.00641025641025641));
+                const vec v165 = vfma(v163, v164, splat(-0.0019175269175269176));
+                const vec v166 = vfma(v163, v165, splat(0.0008417508417508417));
+                const vec v167 = vfma(v163, v166, splat(-0.0005952380952380953));
+                const vec v168 = vfma(v163, v167, splat(0.0007936507936507937));
+                const vec v169 = vfma(v163, v168, splat(-0.002777777777777778));
+                v170[j] = vfma(v163, v169, splat(0.08333333333333333));
+                if (any_lane(mask_not(v74[j]))) {
+                    const vec v171 = v161[j] * v45[j];
+                    const vec v172 = finish_log(start_log_or_nan(v171));
+                    const vec v173 = v161[j] * v161[j];
+                    const vec v174 = v173 * v173;
+                    const vec v175 = v174 * v174;
+                    const vec v176 = v173 * v175;
+                    const vec v177 = vfma(v160[j], splat(0), v176) / v160[j];
+                    const vec v178 = finish_log(start_log_or_nan(v177));
+                    const vec v179 = vfma(v153[j], v172, v178);
+                    v180[j] = v179 - splat(10.0);
+                }
+                const vec v181 = choose(v74[j], splat(0.0), v180[j]);
+                const vec v182 = vfma(v162[j], v170[j], v181);
+                v183[j] = v151[j] - v182;
+            }
+            EACH {
+                const vec v184 = choose(v11[j], v39[j], v183[j]);
+                const vec v185 = choose(v6[j], v184, splat(INFINITY));
+                const vec v186 = choose(v4[j], v185, splat(INFINITY));
+                v187[j] = h0 * v186;
+            }
+            STORE(o0, v187[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    const real *a3 = frame->arg[3];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            PREFETCH(a3);
+            vec v4[GROUP];
+            EACH {
+                const vec v1 = load(AT(a1));
+                const vec v2 = vabs(v1);
+                const vec v3 = splat(-1.0) * v2;
+                v4[j] = vexp_nonpositive(v3);
+            }
+            EACH KEPT(kept0) = v4[j];
+        }
+        EACH_GROUP {
+            {
+                vec v1[GROUP];
+                EACH {
+                    v1[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_to_one(v1[j]);
+            }
+            PAUSE
+            vec v1[GROUP];
+            mask v4[GROUP];
+            vec v5[GROUP];
+            mask v6[GROUP];
+            vec v8[GROUP];
+            mask v11[GROUP];
+            vec v20[GROUP];
+            mask v21[GROUP];
+            vec v22[GROUP];
+            mask v23[GROUP];
+            vec v24[GROUP];
+            mask v25[GROUP];
+            vec v26[GROUP];
             vec v32[GROUP];
             vec v36[GROUP];
             vec v38[GROUP];
-            vec v40[GROUP] = {0};
-            vec v41[GROUP];
-            vec v43[GROUP] = {0};
-            vec v45[GROUP];
+            vec v39[GROUP];
+            vec v43[GROUP];
+            vec v45[GROUP] = {0};
+            vec v46[GROUP];
+            vec v48[GROUP] = {0};
+            vec v50[GROUP];
+            vec v52[GROUP] = {0};
+            vec v55[GROUP];
+            vec v56[GROUP] = {0};
+            vec v57[GROUP] = {0};
+            vec v60[GROUP] = {0};
+            vec v61[GROUP] = {0};
+            vec v63[GROUP] = {0};
+            vec v64[GROUP] = {0};
+            vec v65[GROUP] = {0};
+            mask v67[GROUP] = {0};
+            vec v69[GROUP] = {0};
+            vec v71[GROUP] = {0};
+            vec v72[GROUP] = {0};
+            mask v74[GROUP] = {0};
+            vec v76[GROUP] = {0};
+            mask v77[GROUP] = {0};
+            mask v78[GROUP] = {0};
+            mask v79[GROUP] = {0};
+            vec v83[GROUP] = {0};
+            vec v84[GROUP] = {0};
+            vec v88[GROUP] = {0};
+            vec v92[GROUP] = {0};
+            vec v93[GROUP] = {0};
+            vec v94[GROUP] = {0};
+            vec v101[GROUP] = {0};
+            vec v102[GROUP] = {0};
+            vec v103[GROUP] = {0};
+            vec v111[GROUP] = {0};
+            vec v121[GROUP] = {0};
+            vec v124[GROUP] = {0};
+            vec v125[GROUP] = {0};
+            vec v126[GROUP] = {0};
+            vec v133[GROUP] = {0};
+            vec v134[GROUP] = {0};
+            vec v135[GROUP] = {0};
+            vec v143[GROUP] = {0};
+            vec v153[GROUP] = {0};
+            vec v156[GROUP] = {0};
+            vec v157[GROUP] = {0};
+            vec v158[GROUP] = {0};
+            vec v165[GROUP] = {0};
+            vec v166[GROUP] = {0};
+            vec v167[GROUP] = {0};
+            vec v175[GROUP] = {0};
+            vec v185[GROUP] = {0};
+            vec v188[GROUP] = {0};
+            vec v192[GROUP];
+            EACH {
+                v1[j] = load(AT(a0));
+                const vec v2 = vmax(splat(0.0), v1[j]);
+                const vec v3 = vfloor(v2);
+                v4[j] = eq(v1[j], v3);
+                v5[j] = load(AT(a3));
+                v6[j] = le(v1[j], v5[j]);
+                const mask v7 = lt(v5[j], splat(512.0));
+                v8[j] = v5[j] - v1[j];
+                const vec v9 = v1[j] * v8[j];
+                const mask v10 = eq(splat(0.0), v9);
+                v11[j] = mask_or(v7, v10);
+                const vec v12 = load(AT(a1));
+                const vec v13 = vabs(v12);
+                const mask v14 = lt(splat(0.0), v12);
+                const vec v15 = vmax(splat(1.0), v5[j]);
+                const vec v16 = vfma(v15, splat(0), v1[j]) / v15;
+                const vec v17 = splat(1.0) - v16;
+                const vec v18 = choose(v14, v17, v16);
+                const vec v19 = finish_log(KEPT(kept1));
+                v20[j] = vfma(v13, v18, v19);
+                v21[j] = lt(v5[j], splat(32.0));
+                v22[j] = look_up(LOG_FACTORIALS, v5[j]);
+                v23[j] = lt(v8[j], splat(32.0));
+                v24[j] = look_up(LOG_FACTORIALS, v8[j]);
+                v25[j] = lt(v1[j], splat(32.0));
+                v26[j] = look_up(LOG_FACTORIALS, v1[j]);
+                const mask v27 = lt(v12, splat(0.0));
+                const vec v28 = KEPT(kept0);
+                const vec v29 = choose(v27, v28, splat(1.0));
+                const vec v30 = splat(1.0) + v28;
+                const vec v31 = splat(1.0) / v30;
+                v32[j] = v29 * v31;
+                const vec v33 = -v12;
+                const mask v34 = lt(v33, splat(0.0));
+                const vec v35 = choose(v34, v28, splat(1.0));
+                v36[j] = v35 * v31;
+                const vec v37 = v1[j] * v36[j];
+                v38[j] = vfma(v8[j], v32[j], -v37);
+                v39[j] = h0 * v38[j];
+                const vec v40 = v32[j] * v36[j];
+                const vec v41 = v1[j] * v40;
+                const vec v42 = vfma(v8[j], v40, v41);
+                v43[j] = h0 * v42;
+            }
+            if (wanted >> 2 & 1) STORE(o2, v39[j]);
+            if (wanted >> 7 & 1) STORE(o7, v43[j]);
+            EACH if (any_lane(mask_not(v21[j]))) {
+                const vec v44 = v5[j] + splat(1.0);
+                v45[j] = gammaln_or_nan(v44);
+            }
+            EACH {
+                v46[j] = choose(v21[j], v22[j], v45[j]);
+            }
+            EACH if (any_lane(mask_not(v23[j]))) {
+                const vec v47 = v8[j] + splat(1.0);
+                v48[j] = gammaln_or_nan(v47);
+            }
+            EACH {
+                const vec v49 = choose(v23[j], v24[j], v48[j]);
+                v50[j] = v46[j] - v49;
+            }
+            EACH if (any_lane(mask_not(v25[j]))) {
+                const vec v51 = v1[j] + splat(1.0);
+                v52[j] = gammaln_or_nan(v51);
+            }
+            EACH {
+                const vec v53 = choose(v25[j], v26[j], v52[j]);
+                const vec v54 = v50[j] - v53;
+                v55[j] = vfma(v5[j], v20[j], -v54);
+            }
+            EACH if (any_lane(mask_not(v11[j]))) {
+                v56[j] = vmax(splat(1.0), v8[j]);
+                v57[j] = vmax(splat(1.0), v1[j]);
+                const vec v58 = v57[j] * splat(6.283185307179586);
+                const vec v59 = v56[j] * v58;
+                v60[j] = v57[j] + v56[j];
+                v61[j] = vfma(v60[j], splat(0), splat(1.0)) / v60[j];
+                const vec v62 = v59 * v61[j];
+                v63[j] = finish_log(start_log_or_nan(v62));
+                v64[j] = vfma(v57[j], splat(0), splat(1.0)) / v57[j];
+                v65[j] = v38[j] * v64[j];
+                const vec v66 = vabs(v65[j]);
+                v67[j] = lt(v66, splat(0.28));
+                const vec v68 = log1p_minus_x_near_zero(v65[j]);
+                v69[j] = -v68;
+                const vec v70 = -v38[j];
+                v71[j] = vfma(v56[j], splat(0), splat(1.0)) / v56[j];
+                v72[j] = v70 * v71[j];
+                const vec v73 = vabs(v72[j]);
+                v74[j] = lt(v73, splat(0.28));
+                const vec v75 = log1p_minus_x_near_zero(v72[j]);
+                v76[j] = -v75;
+                v77[j] = le(splat(10.0), v57[j]);
+                v78[j] = le(splat(10.0), v56[j]);
+                v79[j] = le(splat(10.0), v60[j]);
+                if (any_lane(mask_not(v67[j]))) {
+                    const vec v80 = v57[j] * v61[j];
+                    const vec v81 = v80 / v32[j];
+                    const vec v82 = finish_log(start_log_or_nan(v81));
+                    v83[j] = v65[j] + v82;
+                }
+                v84[j] = choose(v67[j], v69[j], v83[j]);
+                if (any_lane(mask_not(v74[j]))) {
+                    const vec v85 = v56[j] * v61[j];
+                    const vec v86 = v85 / v36[j];
+                    const vec v87 = finish_log(start_log_or_nan(v86));
+                    v88[j] = v72[j] + v87;
+                }
+                const vec v89 = choose(v74[j], v76[j], v88[j]);
+                const vec v90 = v56[j] * v89;
+                const vec v91 = vfma(v57[j], v84[j], v90);
+                v92[j] = vfma(v63[j], splat(0.5), v91);
+                if (any_lane(mask_not(v77[j]))) {
+                    v93[j] = v57[j] + splat(10.0);
+                    v94[j] = v57[j] - splat(0.5);
+                    const vec v95 = v57[j] + splat(9.0);
+                    const vec v96 = v57[j] * v95;
+                    const vec v97 = v96 + splat(60.0);
+                    const vec v98 = vfma(v96, v97, splat(1308.0));
+                    const vec v99 = vfma(v96, v98, splat(12176.0));
+                    const vec v100 = vfma(v96, v99, splat(40320.0));
+                    v101[j] = v96 * v100;
+                }
+                v102[j] = choose(v77[j], v57[j], v93[j]);
+                v103[j] = vfma(v102[j], splat(0), splat(1.0)) / v102[j];
+                const vec v104 = v103[j] * v103[j];
+                const vec v105 = vfma(v104, splat(-0.029550653594771242), splat(0.00641025641025641));
+                const vec v106 = vfma(v104, v105, splat(-0.0019175269175269176));
+                const vec v107 = vfma(v104, v106, splat(0.0008417508417508417));
+                const vec v108 = vfma(v104, v107, splat(-0.0005952380952380953));
+                const vec v109 = vfma(v104, v108, splat(0.0007936507936507937));
+                const vec v110 = vfma(v104, v109, splat(-0.002777777777777778));
+                v111[j] = vfma(v104, v110, splat(0.08333333333333333));
+                if (any_lane(mask_not(v77[j]))) {
+                    const vec v112 = v102[j] * v64[j];
+                    const vec v113 = finish_log(start_log_or_nan(v112));
+                    const vec v114 = v102[j] * v102[j];
+                    const vec v115 = v114 * v114;
+                    const vec v116 = v115 * v115;
+                    const vec v117 = v114 * v116;
+                    const vec v118 = vfma(v101[j], splat(0), v117) / v101[j];
+                    const vec v119 = finish_log(start_log_or_nan(v118));
+                    const vec v120 = vfma(v94[j], v113, v119);
+                    v121[j] = v120 - splat(10.0);
+                }
+                const vec v122 = choose(v77[j], splat(0.0), v121[j]);
+                const vec v123 = vfma(v103[j], v111[j], v122);
+                v124[j] = v92[j] + v123;
+                if (any_lane(mask_not(v78[j]))) {
+                    v125[j] = v56[j] + splat(10.0);
+                    v126[j] = v56[j] - splat(0.5);
+                    const vec v127 = v56[j] + splat(9.0);
+                    const vec v128 = v56[j] * v127;
+                    const vec v129 = splat(60.0) + v128;
+                    const vec v130 = vfma(v128, v129, splat(1308.0));
+                    const vec v131 = vfma(v128, v130, splat(12176.0));
+                    const vec v132 = vfma(v128, v131, splat(40320.0));
+                    v133[j] = v128 * v132;
+                }
+                v134[j] = choose(v78[j], v56[j], v125[j]);
+                v135[j] = vfma(v134[j], splat(0), splat(1.0)) / v134[j];
+                const vec v136 = v135[j] * v135[j];
+                const vec v137 = vfma(splat(-0.029550653594771242), v136, splat(0.00641025641025641));
+                const vec v138 = vfma(v136, v137, splat(-0.0019175269175269176));
+                const vec v139 = vfma(v136, v138, splat(0.0008417508417508417));
+                const vec v140 = vfma(v136, v139, splat(-0.0005952380952380953));
+                const vec v141 = vfma(v136, v140, splat(0.0007936507936507937));
+                const vec v142 = vfma(v136, v141, splat(-0.002777777777777778));
+                v143[j] = vfma(v136, v142, splat(0.08333333333333333));
+                if (any_lane(mask_not(v78[j]))) {
+                    const vec v144 = v134[j] * v71[j];
+                    const vec v145 = finish_log(start_log_or_nan(v144));
+                    const vec v146 = v134[j] * v134[j];
+                    const vec v147 = v146 * v146;
+                    const vec v148 = v147 * v147;
+                    const vec v149 = v146 * v148;
+                    const vec v150 = vfma(v133[j], splat(0), v149) / v133[j];
+                    const vec v151 = finish_log(start_log_or_nan(v150));
+                    const vec v152 = vfma(v126[j], v145, v151);
+                    v153[j] = v152 - splat(10.0);
+                }
+                const vec v154 = choose(v78[j], splat(0.0), v153[j]);
+                const vec v155 = vfma(v135[j], v143[j], v154);
+                v156[j] = v124[j] + v155;
+                if (any_lane(mask_not(v79[j]))) {
+                    v157[j] = v60[j] + splat(10.0);
+                    v158[j] = v60[j] - splat(0.5);
+                    const vec v159 = v60[j] + splat(9.0);
+                    const vec v160 = v60[j] * v159;
+                    const vec v161 = splat(60.0) + v160;
+                    const vec v162 = vfma(v160, v161, splat(1308.0));
+                    const vec v163 = vfma(v160, v162, splat(12176.0));
+                    const vec v164 = vfma(v160, v163, splat(40320.0));
+                    v165[j] = v160 * v164;
+                }
+                v166[j] = choose(v79[j], v60[j], v157[j]);
+                v167[j] = vfma(v166[j], splat(0), splat(1.0)) / v166[j];
+                const vec v168 = v167[j] * v167[j];
+                const vec v169 = vfma(splat(-0.029550653594771242), v168, splat(0.00641025641025641));
+                const vec v170 = vfma(v168, v169, splat(-0.0019175269175269176));
+                const vec v171 = vfma(v168, v170, splat(0.0008417508417508417));
+                const vec v172 = vfma(v168, v171, splat(-0.0005952380952380953));
+                const vec v173 = vfma(v168, v172, splat(0.0007936507936507937));
+                const vec v174 = vfma(v168, v173, splat(-0.002777777777777778));
+                v175[j] = vfma(v168, v174, splat(0.08333333333333333));
+                if (any_lane(mask_not(v79[j]))) {
+                    const vec v176 = v166[j] * v61[j];
+                    const vec v177 = finish_log(start_log_or_nan(v176));
+                    const vec v178 = v166[j] * v166[j];
+                    const vec v179 = v178 * v178;
+                    const vec v180 = v179 * v179;
+                    const vec v181 = v178 * v180;
+                    const vec v182 = vfma(v165[j], splat(0), v181) / v165[j];
+                    const vec v183 = finish_log(start_log_or_nan(v182));
+                    const vec v184 = vfma(v158[j], v177, v183);
+                    v185[j] = v184 - splat(10.0);
+                }
+                const vec v186 = choose(v79[j], splat(0.0), v185[j]);
+                const vec v187 = vfma(v167[j], v175[j], v186);
+                v188[j] = v156[j] - v187;
+            }
+            EACH {
+                const vec v189 = choose(v11[j], v55[j], v188[j]);
+                const vec v190 = choose(v6[j], v189, splat(INFINITY));
+                const vec v191 = choose(v4[j], v190, splat(INFINITY));
+                v192[j] = h0 * v191;
+            }
+            STORE(o0, v192[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 2 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = frame->wanted;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    const real *a3 = frame->arg[3];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o1 = wanted >> 1 & 1 ? frame->out[1] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            PREFETCH(a3);
+            {
+                vec v4[GROUP];
+                EACH {
+                    const vec v1 = load(AT(a1));
+                    const vec v2 = vabs(v1);
+                    const vec v3 = splat(-1.0) * v2;
+                    v4[j] = vexp_nonpositive(v3);
+                }
+                EACH KEPT(kept0) = v4[j];
+            }
+            PAUSE
+            {
+                vec v1[GROUP];
+                EACH {
+                    v1[j] = KEPT(kept0);
+                }
+                EACH KEPT(kept1) = start_log1p_to_one(v1[j]);
+            }
+            PAUSE
+            vec v1[GROUP];
+            mask v4[GROUP];
+            vec v5[GROUP];
+            mask v6[GROUP];
+            vec v8[GROUP];
+            mask v11[GROUP];
+            vec v12[GROUP];
+            vec v20[GROUP];
+            mask v21[GROUP];
+            vec v22[GROUP];
+            mask v23[GROUP];
+            vec v24[GROUP];
+            vec v25[GROUP];
+            mask v26[GROUP];
+            vec v27[GROUP];
+            vec v28[GROUP];
+            vec v34[GROUP];
+            vec v38[GROUP];
+            vec v40[GROUP];
+            vec v42[GROUP] = {0};
+            vec v43[GROUP];
+            vec v44[GROUP] = {0};
+            vec v46[GROUP];
             vec v47[GROUP] = {0};
             vec v50[GROUP];
             vec v51[GROUP] = {0};
@@ -440,87 +1141,89 @@ static bool loop1(const gibbs_frame *frame) {
             vec v180[GROUP] = {0};
             vec v183[GROUP] = {0};
             vec v187[GROUP];
-            vec v188[GROUP] = {0};
             vec v192[GROUP] = {0};
+            vec v193[GROUP] = {0};
+            vec v197[GROUP] = {0};
             EACH {
-                v2[j] = load(AT(a0));
-                const vec v3 = vmax(splat(0.0), v2[j]);
-                const vec v4 = vfloor(v3);
-                v5[j] = eq(v2[j], v4);
-                v6[j] = load(AT(a3));
-                v7[j] = le(v2[j], v6[j]);
-                const mask v8 = lt(v6[j], splat(512.0));
-                v9[j] = v6[j] - v2[j];
-                const vec v10 = v2[j] * v9[j];
-                const mask v11 = eq(splat(0.0), v10);
-                v12[j] = mask_or(v8, v11);
-                const vec v13 = load(AT(a1));
-                const vec v14 = vabs(v13);
-                const mask v15 = lt(splat(0.0), v13);
-                const vec v16 = vmax(splat(1.0), v6[j]);
-                const vec v17 = vfma(v16, splat(0), v2[j]) / v16;
-                const vec v18 = splat(1.0) - v17;
-                const vec v19 = choose(v15, v18, v17);
-                const vec v20 = vlog1p_in_range(load(KEPT(kept0)));
-                v21[j] = vfma(v14, v19, v20);
-                v22[j] = lt(v6[j], splat(32.0));
-                v23[j] = look_up(LOG_FACTORIALS, v6[j]);
-                v24[j] = lt(v9[j], splat(32.0));
-                v25[j] = look_up(LOG_FACTORIALS, v9[j]);
-                v26[j] = lt(v2[j], splat(32.0));
-                v27[j] = look_up(LOG_FACTORIALS, v2[j]);
-                const mask v28 = lt(v13, splat(0.0));
-                const vec v29 = choose(v28, load(KEPT(kept0)), splat(1.0));
-                const vec v30 = splat(1.0) + load(KEPT(kept0));
-                const vec v31 = splat(1.0) / v30;
-                v32[j] = v29 * v31;
-                const vec v33 = -v13;
-                const mask v34 = lt(v33, splat(0.0));
-                const vec v35 = choose(v34, load(KEPT(kept0)), splat(1.0));
-                v36[j] = v35 * v31;
-                const vec v37 = v2[j] * v36[j];
-                v38[j] = vfma(v9[j], v32[j], -v37);
+                v1[j] = load(AT(a0));
+                const vec v2 = vmax(splat(0.0), v1[j]);
+                const vec v3 = vfloor(v2);
+                v4[j] = eq(v1[j], v3);
+                v5[j] = load(AT(a3));
+                v6[j] = le(v1[j], v5[j]);
+                const mask v7 = lt(v5[j], splat(512.0));
+                v8[j] = v5[j] - v1[j];
+                const vec v9 = v1[j] * v8[j];
+                const mask v10 = eq(splat(0.0), v9);
+                v11[j] = mask_or(v7, v10);
+                v12[j] = load(AT(a1));
+                const vec v13 = vabs(v12[j]);
+                const mask v14 = lt(splat(0.0), v12[j]);
+                const vec v15 = vmax(splat(1.0), v5[j]);
+                const vec v16 = vfma(v15, splat(0), v1[j]) / v15;
+                const vec v17 = splat(1.0) - v16;
+                const vec v18 = choose(v14, v17, v16);
+                const vec v19 = finish_log(KEPT(kept1));
+                v20[j] = vfma(v13, v18, v19);
+                v21[j] = lt(v5[j], splat(32.0));
+                v22[j] = look_up(LOG_FACTORIALS, v5[j]);
+                v23[j] = lt(v8[j], splat(32.0));
+                v24[j] = look_up(LOG_FACTORIALS, v8[j]);
+                v25[j] = v8[j] + splat(1.0);
+                v26[j] = lt(v1[j], splat(32.0));
+                v27[j] = look_up(LOG_FACTORIALS, v1[j]);
+                v28[j] = v1[j] + splat(1.0);
+                const mask v29 = lt(v12[j], splat(0.0));
+                const vec v30 = KEPT(kept0);
+                const vec v31 = choose(v29, v30, splat(1.0));
+                const vec v32 = splat(1.0) + v30;
+                const vec v33 = splat(1.0) / v32;
+                v34[j] = v31 * v33;
+                const vec v35 = -v12[j];
+                const mask v36 = lt(v35, splat(0.0));
+                const vec v37 = choose(v36, v30, splat(1.0));
+                v38[j] = v37 * v33;
+                const vec v39 = v1[j] * v38[j];
+                v40[j] = vfma(v8[j], v34[j], -v39);
             }
-            EACH if (any_lane(mask_not(v22[j]))) {
-                const vec v39 = v6[j] + splat(1.0);
-                v40[j] = gammaln_or_nan(v39);
-            }
-            EACH {
-                v41[j] = choose(v22[j], v23[j], v40[j]);
-            }
-            EACH if (any_lane(mask_not(v24[j]))) {
-                const vec v42 = v9[j] + splat(1.0);
-                v43[j] = gammaln_or_nan(v42);
+            EACH if (any_lane(mask_not(v21[j]))) {
+                const vec v41 = v5[j] + splat(1.0);
+                v42[j] = gammaln_or_nan(v41);
             }
             EACH {
-                const vec v44 = choose(v24[j], v25[j], v43[j]);
-                v45[j] = v41[j] - v44;
+                v43[j] = choose(v21[j], v22[j], v42[j]);
+            }
+            EACH if (any_lane(mask_not(v23[j]))) {
+                v44[j] = gammaln_or_nan(v25[j]);
+            }
+            EACH {
+                const vec v45 = choose(v23[j], v24[j], v44[j]);
+                v46[j] = v43[j] - v45;
             }
             EACH if (any_lane(mask_not(v26[j]))) {
-                const vec v46 = v2[j] + splat(1.0);
-                v47[j] = gammaln_or_nan(v46);
+                v47[j] = gammaln_or_nan(v28[j]);
             }
             EACH {
                 const vec v48 = choose(v26[j], v27[j], v47[j]);
-                const vec v49 = v45[j] - v48;
-                v50[j] = vfma(v6[j], v21[j], -v49);
+                const vec v49 = v46[j] - v48;
+                v50[j] = vfma(v5[j], v20[j], -v49);
             }
-            EACH if (any_lane(mask_not(v12[j]))) {
-                v51[j] = vmax(splat(1.0), v9[j]);
-                v52[j] = vmax(splat(1.0), v2[j]);
+            EACH if (any_lane(mask_not(v11[j]))) {
+                v51[j] = vmax(splat(1.0), v8[j]);
+                v52[j] = vmax(splat(1.0), v1[j]);
                 const vec v53 = v52[j] * splat(6.283185307179586);
                 const vec v54 = v51[j] * v53;
                 v55[j] = v52[j] + v51[j];
                 v56[j] = vfma(v55[j], splat(0), splat(1.0)) / v55[j];
                 const vec v57 = v54 * v56[j];
-                v58[j] = log_or_nan(v57);
+                v58[j] = finish_log(start_log_or_nan(v57));
                 v59[j] = vfma(v52[j], splat(0), splat(1.0)) / v52[j];
-                v60[j] = v38[j] * v59[j];
+                v60[j] = v40[j] * v59[j];
                 const vec v61 = vabs(v60[j]);
                 v62[j] = lt(v61, splat(0.28));
                 const vec v63 = log1p_minus_x_near_zero(v60[j]);
                 v64[j] = -v63;
-                const vec v65 = -v38[j];
+                const vec v65 = -v40[j];
                 v66[j] = vfma(v51[j], splat(0), splat(1.0)) / v51[j];
                 v67[j] = v65 * v66[j];
                 const vec v68 = vabs(v67[j]);
@@ -532,15 +1235,15 @@ static bool loop1(const gibbs_frame *frame) {
                 v74[j] = le(splat(10.0), v55[j]);
                 if (any_lane(mask_not(v62[j]))) {
                     const vec v75 = v52[j] * v56[j];
-                    const vec v76 = v75 / v32[j];
-                    const vec v77 = log_or_nan(v76);
+                    const vec v76 = v75 / v34[j];
+                    const vec v77 = finish_log(start_log_or_nan(v76));
                     v78[j] = v60[j] + v77;
                 }
                 v79[j] = choose(v62[j], v64[j], v78[j]);
                 if (any_lane(mask_not(v69[j]))) {
                     const vec v80 = v51[j] * v56[j];
-                    const vec v81 = v80 / v36[j];
-                    const vec v82 = log_or_nan(v81);
+                    const vec v81 = v80 / v38[j];
+                    const vec v82 = finish_log(start_log_or_nan(v81));
                     v83[j] = v67[j] + v82;
                 }
                 const vec v84 = choose(v69[j], v71[j], v83[j]);
@@ -570,13 +1273,13 @@ static bool loop1(const gibbs_frame *frame) {
                 v106[j] = vfma(v99, v105, splat(0.08333333333333333));
                 if (any_lane(mask_not(v72[j]))) {
                     const vec v107 = v97[j] * v59[j];
-                    const vec v108 = log_or_nan(v107);
+                    const vec v108 = finish_log(start_log_or_nan(v107));
                     const vec v109 = v97[j] * v97[j];
                     const vec v110 = v109 * v109;
                     const vec v111 = v110 * v110;
                     const vec v112 = v109 * v111;
                     const vec v113 = vfma(v96[j], splat(0), v112) / v96[j];
-                    const vec v114 = log_or_nan(v113);
+                    const vec v114 = finish_log(start_log_or_nan(v113));
                     const vec v115 = vfma(v89[j], v108, v114);
                     v116[j] = v115 - splat(10.0);
                 }
@@ -606,13 +1309,13 @@ static bool loop1(const gibbs_frame *frame) {
                 v138[j] = vfma(v131, v137, splat(0.08333333333333333));
                 if (any_lane(mask_not(v73[j]))) {
                     const vec v139 = v129[j] * v66[j];
-                    const vec v140 = log_or_nan(v139);
+                    const vec v140 = finish_log(start_log_or_nan(v139));
                     const vec v141 = v129[j] * v129[j];
                     const vec v142 = v141 * v141;
                     const vec v143 = v142 * v142;
                     const vec v144 = v141 * v143;
                     const vec v145 = vfma(v128[j], splat(0), v144) / v128[j];
-                    const vec v146 = log_or_nan(v145);
+                    const vec v146 = finish_log(start_log_or_nan(v145));
                     const vec v147 = vfma(v121[j], v140, v146);
                     v148[j] = v147 - splat(10.0);
                 }
@@ -642,13 +1345,13 @@ static bool loop1(const gibbs_frame *frame) {
                 v170[j] = vfma(v163, v169, splat(0.08333333333333333));
                 if (any_lane(mask_not(v74[j]))) {
                     const vec v171 = v161[j] * v56[j];
-                    const vec v172 = log_or_nan(v171);
+                    const vec v172 = finish_log(start_log_or_nan(v171));
                     const vec v173 = v161[j] * v161[j];
                     const vec v174 = v173 * v173;
                     const vec v175 = v174 * v174;
                     const vec v176 = v173 * v175;
                     const vec v177 = vfma(v160[j], splat(0), v176) / v160[j];
-                    const vec v178 = log_or_nan(v177);
+                    const vec v178 = finish_log(start_log_or_nan(v177));
                     const vec v179 = vfma(v153[j], v172, v178);
                     v180[j] = v179 - splat(10.0);
                 }
@@ -657,373 +1360,36 @@ static bool loop1(const gibbs_frame *frame) {
                 v183[j] = v151[j] - v182;
             }
             EACH {
-                const vec v184 = choose(v12[j], v50[j], v183[j]);
-                const vec v185 = choose(v7[j], v184, splat(INFINITY));
-                const vec v186 = choose(v5[j], v185, splat(INFINITY));
+                const vec v184 = choose(v11[j], v50[j], v183[j]);
+                const vec v185 = choose(v6[j], v184, splat(INFINITY));
+                const vec v186 = choose(v4[j], v185, splat(INFINITY));
                 v187[j] = h0 * v186;
             }
             STORE(o0, v187[j]);
-            if (wanted & 0x4) {
-                EACH {
-                    v188[j] = h0 * v38[j];
-                }
-                if (wanted >> 2 & 1) STORE(o2, v188[j]);
-            }
-            if (wanted & 0x80) {
-                EACH {
-                    const vec v189 = v32[j] * v36[j];
-                    const vec v190 = v2[j] * v189;
-                    const vec v191 = vfma(v9[j], v189, v190);
-                    v192[j] = h0 * v191;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v192[j]);
-            }
-        }
-    }
-    return !any_lane(mask_not(is_finite(check)));
-}
-#endif
-
-static bool loop2(const gibbs_frame *frame) {
-    enum { GROUP = 2 };
-    const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
-    const real *hoisted = frame->hoisted;
-    const real *a0 = frame->arg[0];
-    const real *a1 = frame->arg[1];
-    const real *a3 = frame->arg[3];
-    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
-    real *o1 = wanted >> 1 & 1 ? frame->out[1] : NULL;
-    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
-    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
-    const vec h0 = splat(hoisted[0]);
-    vec check = splat(0);
-    (void)hoisted;
-    EACH_STRIP {
-        EACH_GROUP {
-            PREFETCH(a0);
-            PREFETCH(a1);
-            PREFETCH(a3);
-            vec v1[GROUP];
-            mask v4[GROUP];
-            vec v5[GROUP];
-            mask v6[GROUP];
-            vec v8[GROUP];
-            mask v11[GROUP];
-            vec v12[GROUP];
-            vec v22[GROUP];
-            mask v23[GROUP];
-            vec v24[GROUP];
-            mask v25[GROUP];
-            vec v26[GROUP];
-            vec v27[GROUP];
-            mask v28[GROUP];
-            vec v29[GROUP];
-            vec v30[GROUP];
-            vec v35[GROUP];
-            vec v39[GROUP];
-            vec v41[GROUP];
-            vec v43[GROUP] = {0};
-            vec v44[GROUP];
-            vec v45[GROUP] = {0};
-            vec v47[GROUP];
-            vec v48[GROUP] = {0};
-            vec v51[GROUP];
-            vec v52[GROUP] = {0};
-            vec v53[GROUP] = {0};
-            vec v56[GROUP] = {0};
-            vec v57[GROUP] = {0};
-            vec v59[GROUP] = {0};
-            vec v60[GROUP] = {0};
-            vec v61[GROUP] = {0};
-            mask v63[GROUP] = {0};
-            vec v65[GROUP] = {0};
-            vec v67[GROUP] = {0};
-            vec v68[GROUP] = {0};
-            mask v70[GROUP] = {0};
-            vec v72[GROUP] = {0};
-            mask v73[GROUP] = {0};
-            mask v74[GROUP] = {0};
-            mask v75[GROUP] = {0};
-            vec v79[GROUP] = {0};
-            vec v80[GROUP] = {0};
-            vec v84[GROUP] = {0};
-            vec v88[GROUP] = {0};
-            vec v89[GROUP] = {0};
-            vec v90[GROUP] = {0};
-            vec v97[GROUP] = {0};
-            vec v98[GROUP] = {0};
-            vec v99[GROUP] = {0};
-            vec v107[GROUP] = {0};
-            vec v117[GROUP] = {0};
-            vec v120[GROUP] = {0};
-            vec v121[GROUP] = {0};
-            vec v122[GROUP] = {0};
-            vec v129[GROUP] = {0};
-            vec v130[GROUP] = {0};
-            vec v131[GROUP] = {0};
-            vec v139[GROUP] = {0};
-            vec v149[GROUP] = {0};
-            vec v152[GROUP] = {0};
-            vec v153[GROUP] = {0};
-            vec v154[GROUP] = {0};
-            vec v161[GROUP] = {0};
-            vec v162[GROUP] = {0};
-            vec v163[GROUP] = {0};
-            vec v171[GROUP] = {0};
-            vec v181[GROUP] = {0};
-            vec v184[GROUP] = {0};
-            vec v188[GROUP];
-            vec v193[GROUP] = {0};
-            vec v194[GROUP] = {0};
-            vec v198[GROUP] = {0};
-            EACH {
-                v1[j] = load(AT(a0));
-                const vec v2 = vmax(splat(0.0), v1[j]);
-                const vec v3 = vfloor(v2);
-                v4[j] = eq(v1[j], v3);
-                v5[j] = load(AT(a3));
-                v6[j] = le(v1[j], v5[j]);
-                const mask v7 = lt(v5[j], splat(512.0));
-                v8[j] = v5[j] - v1[j];
-                const vec v9 = v1[j] * v8[j];
-                const mask v10 = eq(splat(0.0), v9);
-                v11[j] = mask_or(v7, v10);
-                v12[j] = load(AT(a1));
-                const vec v13 = vabs(v12[j]);
-                const mask v14 = lt(splat(0.0), v12[j]);
-                const vec v15 = vmax(splat(1.0), v5[j]);
-                const vec v16 = vfma(v15, splat(0), v1[j]) / v15;
-                const vec v17 = splat(1.0) - v16;
-                const vec v18 = choose(v14, v17, v16);
-                const vec v19 = splat(-1.0) * v13;
-                const vec v20 = vexp_nonpositive(v19);
-                const vec v21 = vlog1p_in_range(v20);
-                v22[j] = vfma(v13, v18, v21);
-                v23[j] = lt(v5[j], splat(32.0));
-                v24[j] = look_up(LOG_FACTORIALS, v5[j]);
-                v25[j] = lt(v8[j], splat(32.0));
-                v26[j] = look_up(LOG_FACTORIALS, v8[j]);
-                v27[j] = v8[j] + splat(1.0);
-                v28[j] = lt(v1[j], splat(32.0));
-                v29[j] = look_up(LOG_FACTORIALS, v1[j]);
-                v30[j] = v1[j] + splat(1.0);
-                const mask v31 = lt(v12[j], splat(0.0));
-                const vec v32 = choose(v31, v20, splat(1.0));
-                const vec v33 = splat(1.0) + v20;
-                const vec v34 = splat(1.0) / v33;
-                v35[j] = v32 * v34;
-                const vec v36 = -v12[j];
-                const mask v37 = lt(v36, splat(0.0));
-                const vec v38 = choose(v37, v20, splat(1.0));
-                v39[j] = v38 * v34;
-                const vec v40 = v1[j] * v39[j];
-                v41[j] = vfma(v8[j], v35[j], -v40);
-            }
-            EACH if (any_lane(mask_not(v23[j]))) {
-                const vec v42 = v5[j] + splat(1.0);
-                v43[j] = gammaln_or_nan(v42);
-            }
-            EACH {
-                v44[j] = choose(v23[j], v24[j], v43[j]);
-            }
-            EACH if (any_lane(mask_not(v25[j]))) {
-                v45[j] = gammaln_or_nan(v27[j]);
-            }
-            EACH {
-                const vec v46 = choose(v25[j], v26[j], v45[j]);
-                v47[j] = v44[j] - v46;
-            }
-            EACH if (any_lane(mask_not(v28[j]))) {
-                v48[j] = gammaln_or_nan(v30[j]);
-            }
-            EACH {
-                const vec v49 = choose(v28[j], v29[j], v48[j]);
-                const vec v50 = v47[j] - v49;
-                v51[j] = vfma(v5[j], v22[j], -v50);
-            }
-            EACH if (any_lane(mask_not(v11[j]))) {
-                v52[j] = vmax(splat(1.0), v8[j]);
-                v53[j] = vmax(splat(1.0), v1[j]);
-                const vec v54 = v53[j] * splat(6.283185307179586);
-                const vec v55 = v52[j] * v54;
-                v56[j] = v53[j] + v52[j];
-                v57[j] = vfma(v56[j], splat(0), splat(1.0)) / v56[j];
-                const vec v58 = v55 * v57[j];
-                v59[j] = log_or_nan(v58);
-                v60[j] = vfma(v53[j], splat(0), splat(1.0)) / v53[j];
-                v61[j] = v41[j] * v60[j];
-                const vec v62 = vabs(v61[j]);
-                v63[j] = lt(v62, splat(0.28));
-                const vec v64 = log1p_minus_x_near_zero(v61[j]);
-                v65[j] = -v64;
-                const vec v66 = -v41[j];
-                v67[j] = vfma(v52[j], splat(0), splat(1.0)) / v52[j];
-                v68[j] = v66 * v67[j];
-                const vec v69 = vabs(v68[j]);
-                v70[j] = lt(v69, splat(0.28));
-                const vec v71 = log1p_minus_x_near_zero(v68[j]);
-                v72[j] = -v71;
-                v73[j] = le(splat(10.0), v53[j]);
-                v74[j] = le(splat(10.0), v52[j]);
-                v75[j] = le(splat(10.0), v56[j]);
-                if (any_lane(mask_not(v63[j]))) {
-                    const vec v76 = v53[j] * v57[j];
-                    const vec v77 = v76 / v35[j];
-                    const vec v78 = log_or_nan(v77);
-                    v79[j] = v61[j] + v78;
-                }
-                v80[j] = choose(v63[j], v65[j], v79[j]);
-                if (any_lane(mask_not(v70[j]))) {
-                    const vec v81 = v52[j] * v57[j];
-                    const vec v82 = v81 / v39[j];
-                    const vec v83 = log_or_nan(v82);
-                    v84[j] = v68[j] + v83;
-                }
-                const vec v85 = choose(v70[j], v72[j], v84[j]);
-                const vec v86 = v52[j] * v85;
-                const vec v87 = vfma(v53[j], v80[j], v86);
-                v88[j] = vfma(v59[j], splat(0.5), v87);
-                if (any_lane(mask_not(v73[j]))) {
-                    v89[j] = v53[j] + splat(10.0);
-                    v90[j] = v53[j] - splat(0.5);
-                    const vec v91 = v53[j] + splat(9.0);
-                    const vec v92 = v53[j] * v91;
-                    const vec v93 = v92 + splat(60.0);
-                    const vec v94 = vfma(v92, v93, splat(1308.0));
-                    const vec v95 = vfma(v92, v94, splat(12176.0));
-                    const vec v96 = vfma(v92, v95, splat(40320.0));
-                    v97[j] = v92 * v96;
-                }
-                v98[j] = choose(v73[j], v53[j], v89[j]);
-                v99[j] = vfma(v98[j], splat(0), splat(1.0)) / v98[j];
-                const vec v100 = v99[j] * v99[j];
-                const vec v101 = vfma(v100, splat(-0.029550653594771242), splat(0.00641025641025641));
-                const vec v102 = vfma(v100, v101, splat(-0.0019175269175269176));
-                const vec v103 = vfma(v100, v102, splat(0.0008417508417508417));
-                const vec v104 = vfma(v100, v103, splat(-0.0005952380952380953));
-                const vec v105 = vfma(v100, v104, splat(0.0007936507936507937));
-                const vec v106 = vfma(v100, v105, splat(-0.002777777777777778));
-                v107[j] = vfma(v100, v106, splat(0.08333333333333333));
-                if (any_lane(mask_not(v73[j]))) {
-                    const vec v108 = v98[j] * v60[j];
-                    const vec v109 = log_or_nan(v108);
-                    const vec v110 = v98[j] * v98[j];
-                    const vec v111 = v110 * v110;
-                    const vec v112 = v111 * v111;
-                    const vec v113 = v110 * v112;
-                    const vec v114 = vfma(v97[j], splat(0), v113) / v97[j];
-                    const vec v115 = log_or_nan(v114);
-                    const vec v116 = vfma(v90[j], v109, v115);
-                    v117[j] = v116 - splat(10.0);
-                }
-                const vec v118 = choose(v73[j], splat(0.0), v117[j]);
-                const vec v119 = vfma(v99[j], v107[j], v118);
-                v120[j] = v88[j] + v119;
-                if (any_lane(mask_not(v74[j]))) {
-                    v121[j] = v52[j] + splat(10.0);
-                    v122[j] = v52[j] - splat(0.5);
-                    const vec v123 = v52[j] + splat(9.0);
-                    const vec v124 = v52[j] * v123;
-                    const vec v125 = splat(60.0) + v124;
-                    const vec v126 = vfma(v124, v125, splat(1308.0));
-                    const vec v127 = vfma(v124, v126, splat(12176.0));
-                    const vec v128 = vfma(v124, v127, splat(40320.0));
-                    v129[j] = v124 * v128;
-                }
-                v130[j] = choose(v74[j], v52[j], v121[j]);
-                v131[j] = vfma(v130[j], splat(0), splat(1.0)) / v130[j];
-                const vec v132 = v131[j] * v131[j];
-                const vec v133 = vfma(splat(-0.029550653594771242), v132, splat(0.00641025641025641));
-                const vec v134 = vfma(v132, v133, splat(-0.0019175269175269176));
-                const vec v135 = vfma(v132, v134, splat(0.0008417508417508417));
-                const vec v136 = vfma(v132, v135, splat(-0.0005952380952380953));
-                const vec v137 = vfma(v132, v136, splat(0.0007936507936507937));
-                const vec v138 = vfma(v132, v137, splat(-0.002777777777777778));
-                v139[j] = vfma(v132, v138, splat(0.08333333333333333));
-                if (any_lane(mask_not(v74[j]))) {
-                    const vec v140 = v130[j] * v67[j];
-                    const vec v141 = log_or_nan(v140);
-                    const vec v142 = v130[j] * v130[j];
-                    const vec v143 = v142 * v142;
-                    const vec v144 = v143 * v143;
-                    const vec v145 = v142 * v144;
-                    const vec v146 = vfma(v129[j], splat(0), v145) / v129[j];
-                    const vec v147 = log_or_nan(v146);
-                    const vec v148 = vfma(v122[j], v141, v147);
-                    v149[j] = v148 - splat(10.0);
-                }
-                const vec v150 = choose(v74[j], splat(0.0), v149[j]);
-                const vec v151 = vfma(v131[j], v139[j], v150);
-                v152[j] = v120[j] + v151;
-                if (any_lane(mask_not(v75[j]))) {
-                    v153[j] = v56[j] + splat(10.0);
-                    v154[j] = v56[j] - splat(0.5);
-                    const vec v155 = v56[j] + splat(9.0);
-                    const vec v156 = v56[j] * v155;
-                    const vec v157 = splat(60.0) + v156;
-                    const vec v158 = vfma(v156, v157, splat(1308.0));
-                    const vec v159 = vfma(v156, v158, splat(12176.0));
-                    const vec v160 = vfma(v156, v159, splat(40320.0));
-                    v161[j] = v156 * v160;
-                }
-                v162[j] = choose(v75[j], v56[j], v153[j]);
-                v163[j] = vfma(v162[j], splat(0), splat(1.0)) / v162[j];
-                const vec v164 = v163[j] * v163[j];
-                const vec v165 = vfma(splat(-0.029550653594771242), v164, splat(0.00641025641025641));
-                const vec v166 = vfma(v164, v165, splat(-0.0019175269175269176));
-                const vec v167 = vfma(v164, v166, splat(0.0008417508417508417));
-                const vec v168 = vfma(v164, v167, splat(-0.0005952380952380953));
-                const vec v169 = vfma(v164, v168, splat(0.0007936507936507937));
-                const vec v170 = vfma(v164, v169, splat(-0.002777777777777778));
-                v171[j] = vfma(v164, v170, splat(0.08333333333333333));
-                if (any_lane(mask_not(v75[j]))) {
-                    const vec v172 = v162[j] * v57[j];
-                    const vec v173 = log_or_nan(v172);
-                    const vec v174 = v162[j] * v162[j];
-                    const vec v175 = v174 * v174;
-                    const vec v176 = v175 * v175;
-                    const vec v177 = v174 * v176;
-                    const vec v178 = vfma(v161[j], splat(0), v177) / v161[j];
-                    const vec v179 = log_or_nan(v178);
-                    const vec v180 = vfma(v154[j], v173, v179);
-                    v181[j] = v180 - splat(10.0);
-                }
-                const vec v182 = choose(v75[j], splat(0.0), v181[j]);
-                const vec v183 = vfma(v163[j], v171[j], v182);
-                v184[j] = v152[j] - v183;
-            }
-            EACH {
-                const vec v185 = choose(v11[j], v51[j], v184[j]);
-                const vec v186 = choose(v6[j], v185, splat(INFINITY));
-                const vec v187 = choose(v4[j], v186, splat(INFINITY));
-                v188[j] = h0 * v187;
-            }
-            STORE(o0, v188[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v189 = digamma_or_nan(v30[j]);
-                    const vec v190 = digamma_or_nan(v27[j]);
-                    const vec v191 = v189 - v190;
-                    const vec v192 = v191 - v12[j];
-                    v193[j] = v192 * h0;
+                    const vec v188 = digamma_or_nan(v28[j]);
+                    const vec v189 = digamma_or_nan(v25[j]);
+                    const vec v190 = v188 - v189;
+                    const vec v191 = v190 - v12[j];
+                    v192[j] = v191 * h0;
                 }
-                if (wanted >> 1 & 1) STORE(o1, v193[j]);
+                if (wanted >> 1 & 1) STORE(o1, v192[j]);
             }
             if (wanted & 0x4) {
                 EACH {
-                    v194[j] = h0 * v41[j];
+                    v193[j] = h0 * v40[j];
                 }
-                if (wanted >> 2 & 1) STORE(o2, v194[j]);
+                if (wanted >> 2 & 1) STORE(o2, v193[j]);
             }
             if (wanted & 0x80) {
                 EACH {
-                    const vec v195 = v35[j] * v39[j];
-                    const vec v196 = v1[j] * v195;
-                    const vec v197 = vfma(v8[j], v195, v196);
-                    v198[j] = h0 * v197;
+                    const vec v194 = v34[j] * v38[j];
+                    const vec v195 = v1[j] * v194;
+                    const vec v196 = vfma(v8[j], v194, v195);
+                    v197[j] = h0 * v196;
                 }
-                if (wanted >> 7 & 1) STORE(o7, v198[j]);
+                if (wanted >> 7 & 1) STORE(o7, v197[j]);
             }
         }
     }
@@ -1038,7 +1404,7 @@ void TARGET64(gibbs_binomial_hoist1)(const double *arg, uint64_t wanted, double 
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1083,8 +1449,11 @@ const gibbs_loops TARGET(gibbs_binomial) = {{
     {loop0, TARGET64(gibbs_binomial_hoist0), 1, 4 * LANES, 3, 0xb, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_binomial_hoist0), 1, 4 * LANES, 3, 0xb, 0x85, 0},
+    {loop1, TARGET64(gibbs_binomial_hoist0), 1, 4 * LANES, 3, 0xb, 0x1, 1},
 #endif
-    {loop2, TARGET64(gibbs_binomial_hoist0), 1, 2 * LANES, 3, 0xb, 0x87, 0},
-    {loop3, TARGET64(gibbs_binomial_hoist1), 0, 4 * LANES, 4, 0xb, 0x87, 0},
+#if HAS_ALL_LOOPS
+    {loop2, TARGET64(gibbs_binomial_hoist0), 1, 4 * LANES, 3, 0xb, 0x85, 1},
+#endif
+    {loop3, TARGET64(gibbs_binomial_hoist0), 1, 2 * LANES, 3, 0xb, 0x87, 0},
+    {loop4, TARGET64(gibbs_binomial_hoist1), 0, 4 * LANES, 4, 0xb, 0x87, 0},
 }};

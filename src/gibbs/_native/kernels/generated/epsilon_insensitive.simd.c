@@ -44,8 +44,8 @@ void TARGET64(gibbs_epsilon_insensitive_hoist0)(const double *arg, uint64_t want
     EACH hoisted[3] = v5[j][0];
     EACH hoisted[14] = v4[j][0];
     EACH if (any_lane(ne(v4[j], splat(0)))) {
-        const vec v6 = log_or_nan(v0[j]);
-        const vec v7 = log1p_of_nonnegative(v2[j]);
+        const vec v6 = finish_log(start_log_or_nan(v0[j]));
+        const vec v7 = finish_log(start_log1p_of_nonnegative(v2[j]));
         v8[j] = splat(0.6931471805599453) + v7;
         const vec v9 = v6 + v8[j];
         v10[j] = -v9;
@@ -66,7 +66,7 @@ void TARGET64(gibbs_epsilon_insensitive_hoist0)(const double *arg, uint64_t want
             v14[j] = v5[j] * v1[j];
         }
         EACH hoisted[5] = v13[j][0];
-        EACH hoisted[6] = v14[j][0];
+        EACH hoisted[7] = v14[j][0];
     }
     if (wanted & 0x7ee) {
         EACH if (any_lane(ne(v4[j], splat(0)))) {
@@ -77,7 +77,7 @@ void TARGET64(gibbs_epsilon_insensitive_hoist0)(const double *arg, uint64_t want
         EACH {
             v16[j] = choose(ne(v4[j], splat(0)), v15[j], splat(0.0));
         }
-        EACH hoisted[7] = v16[j][0];
+        EACH hoisted[6] = v16[j][0];
     }
     if (wanted & 0x7810) {
         EACH if (any_lane(ne(v4[j], splat(0)))) {
@@ -185,7 +185,47 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v14[GROUP];
+            EACH {
+                const vec v5 = load(AT(a0));
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h0;
+                const vec v9 = v8 - h1;
+                const vec v10 = vmax(splat(0.0), v9);
+                const vec v11 = h2 - v8;
+                const vec v12 = vmax(splat(0.0), v11);
+                const vec v13 = v10 + v12;
+                v14[j] = vfma(v13, h3, h4);
+            }
+            STORE(o0, v14[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -204,37 +244,29 @@ static bool loop1(const gibbs_frame *frame) {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v10[GROUP];
-            vec v12[GROUP];
             vec v15[GROUP];
-            vec v21[GROUP] = {0};
-            if (wanted & 0x7e0) {
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-            }
+            vec v21[GROUP];
+            if (wanted >> 7 & 1) STORE(o7, splat(0.0));
             EACH {
                 const vec v6 = load(AT(a0));
                 const vec v7 = load(AT(a1));
                 const vec v8 = v6 - v7;
                 const vec v9 = v8 * h0;
-                v10[j] = v9 - h1;
-                const vec v11 = vmax(splat(0.0), v10[j]);
-                v12[j] = h2 - v9;
-                const vec v13 = vmax(splat(0.0), v12[j]);
+                const vec v10 = v9 - h1;
+                const vec v11 = vmax(splat(0.0), v10);
+                const vec v12 = h2 - v9;
+                const vec v13 = vmax(splat(0.0), v12);
                 const vec v14 = v11 + v13;
                 v15[j] = vfma(v14, h3, h4);
+                const mask v16 = lt(splat(0.0), v10);
+                const vec v17 = choose(v16, splat(1.0), splat(0.0));
+                const mask v18 = lt(splat(0.0), v12);
+                const vec v19 = choose(v18, splat(-1.0), splat(0.0));
+                const vec v20 = v17 + v19;
+                v21[j] = v20 * h5;
             }
             STORE(o0, v15[j]);
-            if (wanted & 0xe) {
-                EACH {
-                    const mask v16 = lt(splat(0.0), v10[j]);
-                    const vec v17 = choose(v16, splat(1.0), splat(0.0));
-                    const mask v18 = lt(splat(0.0), v12[j]);
-                    const vec v19 = choose(v18, splat(-1.0), splat(0.0));
-                    const vec v20 = v17 + v19;
-                    v21[j] = v20 * h5;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v21[j]);
-            }
+            if (wanted >> 2 & 1) STORE(o2, v21[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -242,7 +274,63 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h6 = splat(hoisted[6]);
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v16[GROUP];
+            vec v22[GROUP];
+            vec v24[GROUP];
+            EACH {
+                const vec v7 = load(AT(a0));
+                const vec v8 = load(AT(a1));
+                const vec v9 = v7 - v8;
+                const vec v10 = v9 * h0;
+                const vec v11 = v10 - h1;
+                const vec v12 = vmax(splat(0.0), v11);
+                const vec v13 = h2 - v10;
+                const vec v14 = vmax(splat(0.0), v13);
+                const vec v15 = v12 + v14;
+                v16[j] = vfma(v15, h3, h4);
+                const mask v17 = lt(splat(0.0), v11);
+                const vec v18 = choose(v17, splat(1.0), splat(0.0));
+                const mask v19 = lt(splat(0.0), v13);
+                const vec v20 = choose(v19, splat(-1.0), splat(0.0));
+                const vec v21 = v18 + v20;
+                v22[j] = v21 * h5;
+                const vec v23 = v10 * v21;
+                v24[j] = vfma(h5, v23, h6);
+            }
+            STORE(o0, v16[j]);
+            if (wanted >> 2 & 1) STORE(o2, v22[j]);
+            if (wanted >> 3 & 1) STORE(o3, v24[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -269,9 +357,9 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
-    const vec h6 = splat(hoisted[6]);
-    const vec h5 = splat(hoisted[5]);
     const vec h7 = splat(hoisted[7]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h6 = splat(hoisted[6]);
     const vec h8 = splat(hoisted[8]);
     const vec h9 = splat(hoisted[9]);
     const vec h10 = splat(hoisted[10]);
@@ -339,9 +427,9 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0xe) {
                 EACH {
-                    v30[j] = v28[j] * h6;
+                    v30[j] = v28[j] * h7;
                     v31[j] = v28[j] * h5;
-                    v32[j] = vfma(h5, v29[j], h7);
+                    v32[j] = vfma(h5, v29[j], h6);
                 }
                 if (wanted >> 1 & 1) STORE(o1, v30[j]);
                 if (wanted >> 2 & 1) STORE(o2, v31[j]);
@@ -372,7 +460,7 @@ static bool loop2(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -459,7 +547,7 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h14, splat(0)))) {
                 EACH {
-                    const vec v18 = log_or_nan(v10[j]);
+                    const vec v18 = finish_log(start_log_or_nan(v10[j]));
                     const vec v19 = v18 + h15;
                     v20[j] = -v19;
                 }
@@ -553,7 +641,7 @@ static bool loop3(const gibbs_frame *frame) {
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -644,8 +732,8 @@ static bool loop4(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h14, splat(0)))) {
                 EACH {
-                    const vec v15 = log_or_nan(v5[j]);
-                    const vec v16 = log1p_of_nonnegative(v8[j]);
+                    const vec v15 = finish_log(start_log_or_nan(v5[j]));
+                    const vec v16 = finish_log(start_log1p_of_nonnegative(v8[j]));
                     const vec v17 = splat(0.6931471805599453) + v16;
                     const vec v18 = v15 + v17;
                     v19[j] = -v18;
@@ -777,7 +865,7 @@ void TARGET64(gibbs_epsilon_insensitive_hoist1)(const double *arg, uint64_t want
     vec v6[GROUP] = {0};
     EACH {
         v0[j] = splat(arg[3]);
-        const vec v1 = log1p_of_nonnegative(v0[j]);
+        const vec v1 = finish_log(start_log1p_of_nonnegative(v0[j]));
         v2[j] = splat(0.6931471805599453) + v1;
     }
     EACH hoisted[0] = v2[j][0];
@@ -799,7 +887,7 @@ void TARGET64(gibbs_epsilon_insensitive_hoist1)(const double *arg, uint64_t want
 #endif
 
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-static bool loop5(const gibbs_frame *frame) {
+static bool loop7(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -824,60 +912,67 @@ static bool loop5(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v3[GROUP];
-            vec v8[GROUP];
-            vec v9[GROUP] = {0};
-            vec v11[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+            {
+                vec v3[GROUP];
+                vec v4[GROUP] = {0};
+                vec v6[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x10) {
+                    if (wanted >> 4 & 1) STORE(o4, h1);
+                }
+                if (wanted & 0x7e0) {
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                    if (wanted >> 9 & 1) STORE(o9, splat(0.0));
+                }
+                if (wanted & 0x7800) {
+                    if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                    if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                    if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                    if (wanted >> 14 & 1) STORE(o14, h2);
+                }
+                EACH {
+                    v3[j] = load(AT(a2));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v3[j]);
+                if (wanted & 0x7ee) {
+                    EACH {
+                        v4[j] = splat(1.0) / v3[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v4[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v5 = -v4[j];
+                        v6[j] = v5 / v3[j];
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v6[j]);
+                }
             }
-            if (wanted & 0x10) {
-                if (wanted >> 4 & 1) STORE(o4, h1);
-            }
-            if (wanted & 0x7e0) {
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x7800) {
-                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
-                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
-                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
-                if (wanted >> 14 & 1) STORE(o14, h2);
-            }
+            PAUSE
+            vec v7[GROUP];
             EACH {
-                v3[j] = load(AT(a2));
-                const vec v4 = log_or_nan(v3[j]);
-                const vec v5 = v4 + h0;
-                const vec v6 = load(AT(a1));
-                const vec v7 = choose(is_nan(v6), v6, splat(0.0));
-                v8[j] = v5 + v7;
+                const vec v3 = finish_log(KEPT(kept0));
+                const vec v4 = v3 + h0;
+                const vec v5 = load(AT(a1));
+                const vec v6 = choose(is_nan(v5), v5, splat(0.0));
+                v7[j] = v4 + v6;
             }
-            STORE(o0, v8[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    v9[j] = splat(1.0) / v3[j];
-                }
-            }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v9[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v10 = -v9[j];
-                    v11[j] = v10 / v3[j];
-                }
-                if (wanted >> 10 & 1) STORE(o10, v11[j]);
-            }
+            STORE(o0, v7[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -885,7 +980,7 @@ static bool loop5(const gibbs_frame *frame) {
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop6(const gibbs_frame *frame) {
+static bool loop8(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -908,6 +1003,8 @@ static bool loop6(const gibbs_frame *frame) {
     real *o12 = wanted >> 12 & 1 ? frame->out[12] : NULL;
     real *o13 = wanted >> 13 & 1 ? frame->out[13] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
+    log_halfway kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -915,73 +1012,80 @@ static bool loop6(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             PREFETCH(a3);
-            vec v0[GROUP];
-            vec v2[GROUP];
-            vec v8[GROUP];
-            vec v9[GROUP] = {0};
-            vec v10[GROUP] = {0};
-            vec v11[GROUP] = {0};
-            vec v13[GROUP] = {0};
-            vec v15[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+            {
+                vec v0[GROUP];
+                vec v1[GROUP];
+                vec v2[GROUP] = {0};
+                vec v3[GROUP] = {0};
+                vec v4[GROUP] = {0};
+                vec v6[GROUP] = {0};
+                vec v8[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x7e0) {
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                    if (wanted >> 9 & 1) STORE(o9, splat(0.0));
+                }
+                if (wanted & 0x7800) {
+                    if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                    if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                    if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                }
+                EACH {
+                    v0[j] = load(AT(a2));
+                    v1[j] = load(AT(a3));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v0[j]);
+                EACH KEPT(kept1) = start_log1p_of_nonnegative(v1[j]);
+                if (wanted & 0x7ee) {
+                    EACH {
+                        v2[j] = splat(1.0) / v0[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v2[j]);
+                }
+                if (wanted & 0x7810) {
+                    EACH {
+                        v3[j] = v1[j] + splat(1.0);
+                        v4[j] = vfma(v3[j], splat(0), splat(1.0)) / v3[j];
+                    }
+                }
+                if (wanted & 0x10) {
+                    if (wanted >> 4 & 1) STORE(o4, v4[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v5 = -v2[j];
+                        v6[j] = v5 / v0[j];
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v6[j]);
+                }
+                if (wanted & 0x7800) {
+                    EACH {
+                        const vec v7 = -v4[j];
+                        v8[j] = vfma(v3[j], splat(0), v7) / v3[j];
+                    }
+                    if (wanted >> 14 & 1) STORE(o14, v8[j]);
+                }
             }
-            if (wanted & 0x7e0) {
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x7800) {
-                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
-                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
-                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
-            }
+            PAUSE
+            vec v6[GROUP];
             EACH {
-                v0[j] = load(AT(a2));
-                const vec v1 = log_or_nan(v0[j]);
-                v2[j] = load(AT(a3));
-                const vec v3 = log1p_of_nonnegative(v2[j]);
-                const vec v4 = splat(0.6931471805599453) + v3;
-                const vec v5 = v1 + v4;
-                const vec v6 = load(AT(a1));
-                const vec v7 = choose(is_nan(v6), v6, splat(0.0));
-                v8[j] = v5 + v7;
+                const vec v0 = finish_log(KEPT(kept0));
+                const vec v1 = finish_log(KEPT(kept1));
+                const vec v2 = splat(0.6931471805599453) + v1;
+                const vec v3 = v0 + v2;
+                const vec v4 = load(AT(a1));
+                const vec v5 = choose(is_nan(v4), v4, splat(0.0));
+                v6[j] = v3 + v5;
             }
-            STORE(o0, v8[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    v9[j] = splat(1.0) / v0[j];
-                }
-            }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v9[j]);
-            }
-            if (wanted & 0x7810) {
-                EACH {
-                    v10[j] = v2[j] + splat(1.0);
-                    v11[j] = vfma(v10[j], splat(0), splat(1.0)) / v10[j];
-                }
-            }
-            if (wanted & 0x10) {
-                if (wanted >> 4 & 1) STORE(o4, v11[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v12 = -v9[j];
-                    v13[j] = v12 / v0[j];
-                }
-                if (wanted >> 10 & 1) STORE(o10, v13[j]);
-            }
-            if (wanted & 0x7800) {
-                EACH {
-                    const vec v14 = -v11[j];
-                    v15[j] = vfma(v10[j], splat(0), v14) / v10[j];
-                }
-                if (wanted >> 14 & 1) STORE(o14, v15[j]);
-            }
+            STORE(o0, v6[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -993,21 +1097,27 @@ const gibbs_loops TARGET(gibbs_epsilon_insensitive) = {{
     {loop0, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop1, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x3, 0x85, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop3, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x3, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x3, 0x7fff, 0},
+#endif
+#if HAS_ALL_LOOPS
+    {loop5, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 4 * LANES, 3, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 1 * LANES, 3, 0xf, 0x7fff, 0},
+    {loop6, TARGET64(gibbs_epsilon_insensitive_hoist0), 16, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_epsilon_insensitive_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
+    {loop7, TARGET64(gibbs_epsilon_insensitive_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop6, TARGET64(gibbs_epsilon_insensitive_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},
+    {loop8, TARGET64(gibbs_epsilon_insensitive_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},
 #endif
 }};

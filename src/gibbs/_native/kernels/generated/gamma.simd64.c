@@ -58,7 +58,7 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
     vec v121[GROUP] = {0};
     EACH {
         v0[j] = splat(arg[3]);
-        const vec v1 = log_or_nan(v0[j]);
+        const vec v1 = finish_log(start_log_or_nan(v0[j]));
         v2[j] = splat(1.8378770664093453) - v1;
         v3[j] = le(splat(10.0), v0[j]);
         const vec v4 = splat(arg[GIBBS_IS_NORMALISED]);
@@ -93,13 +93,13 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
     }
     EACH if (any_lane(mask_not(v3[j]))) {
         v26[j] = v16[j] / v0[j];
-        v27[j] = log_or_nan(v26[j]);
+        v27[j] = finish_log(start_log_or_nan(v26[j]));
         const vec v28 = v16[j] * v16[j];
         const vec v29 = v28 * v28;
         const vec v30 = v29 * v29;
         const vec v31 = v28 * v30;
         const vec v32 = vfma(v15[j], splat(0), v31) / v15[j];
-        const vec v33 = log_or_nan(v32);
+        const vec v33 = finish_log(start_log_or_nan(v32));
         const vec v34 = vfma(v8[j], v27[j], v33);
         v35[j] = v34 - splat(10.0);
     }
@@ -239,13 +239,13 @@ void TARGET64(gibbs_gamma_hoist0)(const double *arg, uint64_t wanted, double *ho
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop1(const gibbs_frame *frame);
+static bool loop3(const gibbs_frame *frame);
 static bool loop0(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = 0x5;
     const real *hoisted = frame->hoisted;
-    if (!hoisted[4]) return loop1(frame);
+    if (!hoisted[4]) return loop3(frame);
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
@@ -254,29 +254,38 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v5[GROUP];
-            EACH {
-                const vec v4 = load(AT(a0));
-                v5[j] = log_or_nan(v4);
+            {
+                vec v4[GROUP];
+                EACH {
+                    v4[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v4[j]);
             }
-            EACH store(KEPT(kept0), v5[j]);
+            PAUSE
+            vec v4[GROUP];
+            EACH {
+                v4[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v4[j];
         }
         EACH_GROUP {
             vec v11[GROUP];
             vec v12[GROUP];
             EACH {
+                const vec v4 = KEPT(kept1);
                 const vec v5 = load(AT(a1));
-                const vec v6 = load(KEPT(kept0)) - v5;
+                const vec v6 = v4 - v5;
                 const vec v7 = expm1_or_nan(v6);
                 const vec v8 = v7 - v6;
-                const vec v9 = vfma(h0, v8, load(KEPT(kept0)));
+                const vec v9 = vfma(h0, v8, v4);
                 const vec v10 = v9 + h1;
                 v11[j] = v10 * h2;
                 v12[j] = v7 * h3;
@@ -290,91 +299,54 @@ static bool loop0(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
+static bool loop3(const gibbs_frame *frame);
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
     const real *hoisted = frame->hoisted;
+    if (!hoisted[4]) return loop3(frame);
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
-    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
-    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
     const vec h0 = splat(hoisted[0]);
-    const mask h4 = ne(splat(hoisted[4]), splat(0));
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
-    const vec h3 = splat(hoisted[3]);
-    const vec h5 = splat(hoisted[5]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v7[GROUP];
-            EACH {
-                const vec v6 = load(AT(a0));
-                v7[j] = log_or_nan(v6);
+            {
+                vec v3[GROUP];
+                EACH {
+                    v3[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v3[j]);
             }
-            EACH store(KEPT(kept0), v7[j]);
+            PAUSE
+            vec v3[GROUP];
+            EACH {
+                v3[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v3[j];
         }
         EACH_GROUP {
-            vec v8[GROUP];
-            vec v9[GROUP];
             vec v10[GROUP];
-            vec v27[GROUP] = {0};
-            vec v31[GROUP];
-            vec v32[GROUP] = {0};
-            vec v34[GROUP] = {0};
             EACH {
-                const vec v7 = load(AT(a1));
-                v8[j] = load(KEPT(kept0)) - v7;
-                v9[j] = expm1_or_nan(v8[j]);
-                v10[j] = v9[j] - v8[j];
+                const vec v3 = KEPT(kept1);
+                const vec v4 = load(AT(a1));
+                const vec v5 = v3 - v4;
+                const vec v6 = expm1_or_nan(v5);
+                const vec v7 = v6 - v5;
+                const vec v8 = vfma(h0, v7, v3);
+                const vec v9 = v8 + h1;
+                v10[j] = v9 * h2;
             }
-            if (any_lane(mask_not(h4))) {
-                EACH {
-                    const vec v11 = vabs(v8[j]);
-                    const mask v12 = lt(v11, splat(0.35));
-                    const vec v13 = v8[j] * v8[j];
-                    const vec v14 = vfma(v8[j], splat(1.1470745597729725e-11), splat(1.6059043836821613e-10));
-                    const vec v15 = vfma(v8[j], v14, splat(2.08767569878681e-09));
-                    const vec v16 = vfma(v8[j], v15, splat(2.505210838544172e-08));
-                    const vec v17 = vfma(v8[j], v16, splat(2.755731922398589e-07));
-                    const vec v18 = vfma(v8[j], v17, splat(2.7557319223985893e-06));
-                    const vec v19 = vfma(v8[j], v18, splat(2.48015873015873e-05));
-                    const vec v20 = vfma(v8[j], v19, splat(0.0001984126984126984));
-                    const vec v21 = vfma(v8[j], v20, splat(0.001388888888888889));
-                    const vec v22 = vfma(v8[j], v21, splat(0.008333333333333333));
-                    const vec v23 = vfma(v8[j], v22, splat(0.041666666666666664));
-                    const vec v24 = vfma(v8[j], v23, splat(0.16666666666666666));
-                    const vec v25 = vfma(v8[j], v24, splat(0.5));
-                    const vec v26 = v13 * v25;
-                    v27[j] = choose(v12, v26, v10[j]);
-                }
-            }
-            EACH {
-                const vec v28 = choose(h4, v10[j], v27[j]);
-                const vec v29 = vfma(h0, v28, load(KEPT(kept0)));
-                const vec v30 = v29 + h1;
-                v31[j] = v30 * h2;
-            }
-            STORE(o0, v31[j]);
-            if (wanted & 0x4) {
-                EACH {
-                    v32[j] = v9[j] * h3;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v32[j]);
-            }
-            if (wanted & 0x80) {
-                EACH {
-                    const vec v33 = exp_less_or_nan(v8[j], 0);
-                    v34[j] = v33 * h5;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v34[j]);
-            }
+            STORE(o0, v10[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -382,7 +354,73 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
+static bool loop3(const gibbs_frame *frame);
 static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
+    const real *hoisted = frame->hoisted;
+    if (!hoisted[4]) return loop3(frame);
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h5 = splat(hoisted[5]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v5[GROUP];
+                EACH {
+                    v5[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v5[j]);
+            }
+            PAUSE
+            vec v5[GROUP];
+            EACH {
+                v5[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v5[j];
+        }
+        EACH_GROUP {
+            vec v12[GROUP];
+            vec v13[GROUP];
+            vec v15[GROUP];
+            EACH {
+                const vec v5 = KEPT(kept1);
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = expm1_or_nan(v7);
+                const vec v9 = v8 - v7;
+                const vec v10 = vfma(h0, v9, v5);
+                const vec v11 = v10 + h1;
+                v12[j] = v11 * h2;
+                v13[j] = v8 * h3;
+                const vec v14 = exp_less_or_nan(v7, 0);
+                v15[j] = v14 * h5;
+            }
+            STORE(o0, v12[j]);
+            if (wanted >> 2 & 1) STORE(o2, v13[j]);
+            if (wanted >> 7 & 1) STORE(o7, v15[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop3(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -405,14 +443,35 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h5 = splat(hoisted[5]);
     const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v9[GROUP];
+                if (wanted & 0x5000) {
+                    if (wanted >> 14 & 1) STORE(o14, h8);
+                }
+                EACH {
+                    v9[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v9[j]);
+            }
+            PAUSE
+            {
+                vec v9[GROUP];
+                EACH {
+                    v9[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v9[j];
+            }
+            PAUSE
             vec v9[GROUP];
-            vec v10[GROUP];
+            vec v11[GROUP];
             vec v12[GROUP];
             vec v13[GROUP];
             vec v14[GROUP];
@@ -424,49 +483,46 @@ static bool loop2(const gibbs_frame *frame) {
             vec v42[GROUP] = {0};
             vec v44[GROUP] = {0};
             vec v45[GROUP] = {0};
-            if (wanted & 0x5000) {
-                if (wanted >> 14 & 1) STORE(o14, h8);
-            }
             EACH {
-                v9[j] = load(AT(a0));
-                v10[j] = log_or_nan(v9[j]);
-                const vec v11 = load(AT(a1));
-                v12[j] = v10[j] - v11;
-                v13[j] = expm1_or_nan(v12[j]);
-                v14[j] = v13[j] - v12[j];
+                v9[j] = KEPT(kept1);
+                const vec v10 = load(AT(a1));
+                v11[j] = v9[j] - v10;
+                v12[j] = expm1_or_nan(v11[j]);
+                v13[j] = v12[j] - v11[j];
+                v14[j] = load(AT(a0));
             }
             if (any_lane(mask_not(h4))) {
                 EACH {
-                    const vec v15 = vabs(v12[j]);
+                    const vec v15 = vabs(v11[j]);
                     const mask v16 = lt(v15, splat(0.35));
-                    const vec v17 = v12[j] * v12[j];
-                    const vec v18 = vfma(v12[j], splat(1.1470745597729725e-11), splat(1.6059043836821613e-10));
-                    const vec v19 = vfma(v12[j], v18, splat(2.08767569878681e-09));
-                    const vec v20 = vfma(v12[j], v19, splat(2.505210838544172e-08));
-                    const vec v21 = vfma(v12[j], v20, splat(2.755731922398589e-07));
-                    const vec v22 = vfma(v12[j], v21, splat(2.7557319223985893e-06));
-                    const vec v23 = vfma(v12[j], v22, splat(2.48015873015873e-05));
-                    const vec v24 = vfma(v12[j], v23, splat(0.0001984126984126984));
-                    const vec v25 = vfma(v12[j], v24, splat(0.001388888888888889));
-                    const vec v26 = vfma(v12[j], v25, splat(0.008333333333333333));
-                    const vec v27 = vfma(v12[j], v26, splat(0.041666666666666664));
-                    const vec v28 = vfma(v12[j], v27, splat(0.16666666666666666));
-                    const vec v29 = vfma(v12[j], v28, splat(0.5));
+                    const vec v17 = v11[j] * v11[j];
+                    const vec v18 = vfma(v11[j], splat(1.1470745597729725e-11), splat(1.6059043836821613e-10));
+                    const vec v19 = vfma(v11[j], v18, splat(2.08767569878681e-09));
+                    const vec v20 = vfma(v11[j], v19, splat(2.505210838544172e-08));
+                    const vec v21 = vfma(v11[j], v20, splat(2.755731922398589e-07));
+                    const vec v22 = vfma(v11[j], v21, splat(2.7557319223985893e-06));
+                    const vec v23 = vfma(v11[j], v22, splat(2.48015873015873e-05));
+                    const vec v24 = vfma(v11[j], v23, splat(0.0001984126984126984));
+                    const vec v25 = vfma(v11[j], v24, splat(0.001388888888888889));
+                    const vec v26 = vfma(v11[j], v25, splat(0.008333333333333333));
+                    const vec v27 = vfma(v11[j], v26, splat(0.041666666666666664));
+                    const vec v28 = vfma(v11[j], v27, splat(0.16666666666666666));
+                    const vec v29 = vfma(v11[j], v28, splat(0.5));
                     const vec v30 = v17 * v29;
-                    v31[j] = choose(v16, v30, v14[j]);
+                    v31[j] = choose(v16, v30, v13[j]);
                 }
             }
             EACH {
-                v32[j] = choose(h4, v14[j], v31[j]);
-                const vec v33 = vfma(h0, v32[j], v10[j]);
+                v32[j] = choose(h4, v13[j], v31[j]);
+                const vec v33 = vfma(h0, v32[j], v9[j]);
                 const vec v34 = v33 + h1;
                 v35[j] = v34 * h2;
             }
             STORE(o0, v35[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v36 = splat(1.0) / v9[j];
-                    const vec v37 = v13[j] * v36;
+                    const vec v36 = splat(1.0) / v14[j];
+                    const vec v37 = v12[j] * v36;
                     const vec v38 = vfma(h0, v37, v36);
                     v39[j] = h2 * v38;
                 }
@@ -474,7 +530,7 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x4) {
                 EACH {
-                    v40[j] = v13[j] * h3;
+                    v40[j] = v12[j] * h3;
                 }
                 if (wanted >> 2 & 1) STORE(o2, v40[j]);
             }
@@ -487,14 +543,14 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x80) {
                 EACH {
-                    const vec v43 = exp_less_or_nan(v12[j], 0);
+                    const vec v43 = exp_less_or_nan(v11[j], 0);
                     v44[j] = v43 * h5;
                 }
                 if (wanted >> 7 & 1) STORE(o7, v44[j]);
             }
             if (wanted & 0x5000) {
                 EACH {
-                    v45[j] = v13[j] * h7;
+                    v45[j] = v12[j] * h7;
                 }
                 if (wanted >> 12 & 1) STORE(o12, v45[j]);
             }
@@ -504,7 +560,7 @@ static bool loop2(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -521,6 +577,9 @@ static bool loop3(const gibbs_frame *frame) {
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
     const vec h2 = splat(hoisted[2]);
     const vec h7 = splat(hoisted[7]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    log_halfway kept2[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -528,32 +587,191 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
+            {
+                vec v2[GROUP];
+                mask v3[GROUP];
+                vec v4[GROUP];
+                vec v5[GROUP] = {0};
+                vec v6[GROUP] = {0};
+                vec v7[GROUP] = {0};
+                vec v8[GROUP] = {0};
+                vec v9[GROUP] = {0};
+                vec v10[GROUP] = {0};
+                vec v11[GROUP] = {0};
+                vec v12[GROUP] = {0};
+                vec v13[GROUP];
+                vec v14[GROUP];
+                vec v15[GROUP];
+                vec v16[GROUP] = {0};
+                vec v17[GROUP] = {0};
+                vec v18[GROUP] = {0};
+                vec v19[GROUP] = {0};
+                vec v20[GROUP] = {0};
+                vec v21[GROUP] = {0};
+                vec v23[GROUP] = {0};
+                vec v25[GROUP] = {0};
+                vec v26[GROUP] = {0};
+                vec v27[GROUP] = {0};
+                vec v28[GROUP] = {0};
+                vec v29[GROUP] = {0};
+                vec v30[GROUP] = {0};
+                vec v31[GROUP] = {0};
+                vec v32[GROUP] = {0};
+                vec v33[GROUP] = {0};
+                vec v34[GROUP] = {0};
+                vec v36[GROUP] = {0};
+                vec v53[GROUP] = {0};
+                vec v84[GROUP] = {0};
+                vec v88[GROUP] = {0};
+                EACH {
+                    v2[j] = load(AT(a3));
+                    v3[j] = le(splat(10.0), v2[j]);
+                    v4[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v4[j]);
+                EACH if (any_lane(mask_not(v3[j]))) {
+                    v5[j] = v2[j] + splat(10.0);
+                    v6[j] = v2[j] + splat(9.0);
+                    v7[j] = v2[j] * v6[j];
+                    v8[j] = v7[j] + splat(60.0);
+                    v9[j] = vfma(v7[j], v8[j], splat(1308.0));
+                    v10[j] = vfma(v7[j], v9[j], splat(12176.0));
+                    v11[j] = vfma(v7[j], v10[j], splat(40320.0));
+                    v12[j] = v7[j] * v11[j];
+                }
+                EACH {
+                    v13[j] = choose(v3[j], v2[j], v5[j]);
+                    v14[j] = vfma(v13[j], splat(0), splat(1.0)) / v13[j];
+                    v15[j] = v14[j] * v14[j];
+                }
+                EACH if (any_lane(mask_not(v3[j]))) {
+                    v16[j] = v13[j] / v2[j];
+                }
+                if (wanted & 0x5010) {
+                    EACH if (any_lane(mask_not(v3[j]))) {
+                        v17[j] = vfma(v2[j], splat(2.0), splat(9.0));
+                        v18[j] = vfma(v7[j], splat(5.0), splat(240.0));
+                        v19[j] = vfma(v7[j], v18[j], splat(3924.0));
+                        v20[j] = vfma(v7[j], v19[j], splat(24352.0));
+                        v21[j] = vfma(v7[j], v20[j], splat(40320.0));
+                        const vec v22 = v21[j] * v17[j];
+                        v23[j] = vfma(v12[j], splat(0), v22) / v12[j];
+                    }
+                    EACH {
+                        const vec v24 = splat(1.0) / v2[j];
+                        v25[j] = -v24;
+                        v26[j] = vfma(v15[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                        v27[j] = vfma(v15[j], v26[j], splat(0.021092796092796094));
+                        v28[j] = vfma(v15[j], v27[j], splat(-0.007575757575757575));
+                        v29[j] = vfma(v15[j], v28[j], splat(0.0041666666666666675));
+                        v30[j] = vfma(v15[j], v29[j], splat(-0.003968253968253968));
+                        v31[j] = vfma(v15[j], v30[j], splat(0.008333333333333333));
+                        v32[j] = vfma(v15[j], v31[j], splat(-0.08333333333333333));
+                    }
+                }
+                if (wanted & 0x5000) {
+                    EACH {
+                        v33[j] = v25[j] / v2[j];
+                        v34[j] = -v33[j];
+                        const vec v35 = -v14[j];
+                        v36[j] = vfma(v13[j], splat(0), v35) / v13[j];
+                        const vec v37 = splat(2.0) * v14[j];
+                        const vec v38 = v36[j] * v37;
+                        const vec v39 = splat(0.4432598039215686) * v38;
+                        const vec v40 = v15[j] * v39;
+                        const vec v41 = vfma(v26[j], v38, v40);
+                        const vec v42 = v15[j] * v41;
+                        const vec v43 = vfma(v27[j], v38, v42);
+                        const vec v44 = v15[j] * v43;
+                        const vec v45 = vfma(v28[j], v38, v44);
+                        const vec v46 = v15[j] * v45;
+                        const vec v47 = vfma(v29[j], v38, v46);
+                        const vec v48 = v15[j] * v47;
+                        const vec v49 = vfma(v30[j], v38, v48);
+                        const vec v50 = v15[j] * v49;
+                        const vec v51 = vfma(v31[j], v38, v50);
+                        const vec v52 = v15[j] * v51;
+                        v53[j] = vfma(v32[j], v38, v52);
+                    }
+                    EACH if (any_lane(mask_not(v3[j]))) {
+                        const vec v54 = -v36[j];
+                        const vec v55 = v33[j] + v54;
+                        const vec v56 = -v16[j];
+                        const vec v57 = splat(1.0) + v56;
+                        const vec v58 = v57 / v2[j];
+                        const vec v59 = vfma(v16[j], splat(0), v58) / v16[j];
+                        const vec v60 = vfma(splat(0.5), v55, v59);
+                        const vec v61 = v2[j] + v6[j];
+                        const vec v62 = splat(5.0) * v61;
+                        const vec v63 = v7[j] * v62;
+                        const vec v64 = vfma(v18[j], v61, v63);
+                        const vec v65 = v7[j] * v64;
+                        const vec v66 = vfma(v19[j], v61, v65);
+                        const vec v67 = v7[j] * v66;
+                        const vec v68 = vfma(v20[j], v61, v67);
+                        const vec v69 = splat(2.0) * v21[j];
+                        const vec v70 = vfma(v17[j], v68, v69);
+                        const vec v71 = v7[j] * v61;
+                        const vec v72 = vfma(v8[j], v61, v71);
+                        const vec v73 = v7[j] * v72;
+                        const vec v74 = vfma(v9[j], v61, v73);
+                        const vec v75 = v7[j] * v74;
+                        const vec v76 = vfma(v10[j], v61, v75);
+                        const vec v77 = v7[j] * v76;
+                        const vec v78 = vfma(v11[j], v61, v77);
+                        const vec v79 = v23[j] * v78;
+                        const vec v80 = -v79;
+                        const vec v81 = v70 + v80;
+                        const vec v82 = vfma(v12[j], splat(0), v81) / v12[j];
+                        const vec v83 = -v82;
+                        v84[j] = v60 + v83;
+                    }
+                    EACH {
+                        const vec v85 = choose(v3[j], splat(0.0), v84[j]);
+                        const vec v86 = v53[j] + v85;
+                        const vec v87 = vfma(splat(0.5), v34[j], v86);
+                        v88[j] = h2 * v87;
+                    }
+                    if (wanted >> 14 & 1) STORE(o14, v88[j]);
+                }
+            }
+            PAUSE
+            {
+                vec v2[GROUP];
+                EACH {
+                    v2[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v2[j];
+            }
+            PAUSE
+            {
+                vec v2[GROUP];
+                EACH {
+                    v2[j] = load(AT(a3));
+                }
+                EACH KEPT(kept2) = start_log_or_nan(v2[j]);
+            }
+            PAUSE
             vec v2[GROUP];
             mask v3[GROUP];
             vec v4[GROUP];
-            vec v5[GROUP];
+            vec v6[GROUP];
             vec v7[GROUP];
             vec v8[GROUP];
-            vec v9[GROUP];
-            vec v11[GROUP];
-            mask v12[GROUP];
+            vec v10[GROUP];
+            mask v11[GROUP];
+            vec v12[GROUP];
             vec v29[GROUP] = {0};
             vec v30[GROUP];
             vec v31[GROUP];
             vec v32[GROUP] = {0};
             vec v33[GROUP] = {0};
-            vec v34[GROUP] = {0};
             vec v35[GROUP] = {0};
-            vec v36[GROUP] = {0};
-            vec v37[GROUP] = {0};
-            vec v38[GROUP] = {0};
-            vec v39[GROUP] = {0};
             vec v40[GROUP] = {0};
             vec v41[GROUP];
             vec v42[GROUP];
             vec v43[GROUP];
             vec v50[GROUP];
-            vec v51[GROUP] = {0};
             vec v52[GROUP] = {0};
             vec v60[GROUP] = {0};
             vec v65[GROUP];
@@ -562,79 +780,62 @@ static bool loop3(const gibbs_frame *frame) {
             vec v72[GROUP] = {0};
             vec v73[GROUP] = {0};
             vec v74[GROUP] = {0};
-            vec v75[GROUP] = {0};
-            vec v76[GROUP] = {0};
-            vec v77[GROUP] = {0};
-            vec v78[GROUP] = {0};
-            vec v79[GROUP] = {0};
-            vec v80[GROUP] = {0};
             vec v81[GROUP] = {0};
             vec v83[GROUP] = {0};
-            vec v84[GROUP] = {0};
-            vec v85[GROUP] = {0};
-            vec v86[GROUP] = {0};
-            vec v87[GROUP] = {0};
-            vec v88[GROUP] = {0};
             vec v90[GROUP] = {0};
             vec v91[GROUP] = {0};
             vec v96[GROUP] = {0};
             vec v100[GROUP] = {0};
             vec v101[GROUP] = {0};
-            vec v102[GROUP] = {0};
-            vec v103[GROUP] = {0};
-            vec v105[GROUP] = {0};
-            vec v122[GROUP] = {0};
-            vec v153[GROUP] = {0};
-            vec v157[GROUP] = {0};
             EACH {
                 v2[j] = load(AT(a3));
                 v3[j] = lt(v2[j], splat(1000.0));
-                v4[j] = load(AT(a0));
-                v5[j] = log_or_nan(v4[j]);
-                const vec v6 = load(AT(a1));
-                v7[j] = v5[j] - v6;
-                v8[j] = expm1_or_nan(v7[j]);
-                v9[j] = v8[j] - v7[j];
-                const vec v10 = log_or_nan(v2[j]);
-                v11[j] = splat(1.8378770664093453) - v10;
-                v12[j] = le(splat(10.0), v2[j]);
+                v4[j] = KEPT(kept1);
+                const vec v5 = load(AT(a1));
+                v6[j] = v4[j] - v5;
+                v7[j] = expm1_or_nan(v6[j]);
+                v8[j] = v7[j] - v6[j];
+                const vec v9 = finish_log(KEPT(kept2));
+                v10[j] = splat(1.8378770664093453) - v9;
+                v11[j] = le(splat(10.0), v2[j]);
+                v12[j] = load(AT(a0));
             }
             EACH if (any_lane(mask_not(v3[j]))) {
-                const vec v13 = vabs(v7[j]);
+                const vec v13 = vabs(v6[j]);
                 const mask v14 = lt(v13, splat(0.35));
-                const vec v15 = v7[j] * v7[j];
-                const vec v16 = vfma(v7[j], splat(1.1470745597729725e-11), splat(1.6059043836821613e-10));
-                const vec v17 = vfma(v7[j], v16, splat(2.08767569878681e-09));
-                const vec v18 = vfma(v7[j], v17, splat(2.505210838544172e-08));
-                const vec v19 = vfma(v7[j], v18, splat(2.755731922398589e-07));
-                const vec v20 = vfma(v7[j], v19, splat(2.7557319223985893e-06));
-                const vec v21 = vfma(v7[j], v20, splat(2.48015873015873e-05));
-                const vec v22 = vfma(v7[j], v21, splat(0.0001984126984126984));
-                const vec v23 = vfma(v7[j], v22, splat(0.001388888888888889));
-                const vec v24 = vfma(v7[j], v23, splat(0.008333333333333333));
-                const vec v25 = vfma(v7[j], v24, splat(0.041666666666666664));
-                const vec v26 = vfma(v7[j], v25, splat(0.16666666666666666));
-                const vec v27 = vfma(v7[j], v26, splat(0.5));
+                const vec v15 = v6[j] * v6[j];
+                const vec v16 = vfma(v6[j], splat(1.1470745597729725e-11), splat(1.6059043836821613e-10));
+                const vec v17 = vfma(v6[j], v16, splat(2.08767569878681e-09));
+                const vec v18 = vfma(v6[j], v17, splat(2.505210838544172e-08));
+                const vec v19 = vfma(v6[j], v18, splat(2.755731922398589e-07));
+                const vec v20 = vfma(v6[j], v19, splat(2.7557319223985893e-06));
+                const vec v21 = vfma(v6[j], v20, splat(2.48015873015873e-05));
+                const vec v22 = vfma(v6[j], v21, splat(0.0001984126984126984));
+                const vec v23 = vfma(v6[j], v22, splat(0.001388888888888889));
+                const vec v24 = vfma(v6[j], v23, splat(0.008333333333333333));
+                const vec v25 = vfma(v6[j], v24, splat(0.041666666666666664));
+                const vec v26 = vfma(v6[j], v25, splat(0.16666666666666666));
+                const vec v27 = vfma(v6[j], v26, splat(0.5));
                 const vec v28 = v15 * v27;
-                v29[j] = choose(v14, v28, v9[j]);
+                v29[j] = choose(v14, v28, v8[j]);
             }
             EACH {
-                v30[j] = choose(v3[j], v9[j], v29[j]);
-                v31[j] = vfma(v2[j], v30[j], v5[j]);
+                v30[j] = choose(v3[j], v8[j], v29[j]);
+                v31[j] = vfma(v2[j], v30[j], v4[j]);
             }
-            EACH if (any_lane(mask_not(v12[j]))) {
+            EACH if (any_lane(mask_not(v11[j]))) {
                 v32[j] = v2[j] + splat(10.0);
                 v33[j] = v2[j] - splat(0.5);
-                v34[j] = v2[j] + splat(9.0);
-                v35[j] = v2[j] * v34[j];
-                v36[j] = v35[j] + splat(60.0);
-                v37[j] = vfma(v35[j], v36[j], splat(1308.0));
-                v38[j] = vfma(v35[j], v37[j], splat(12176.0));
-                v39[j] = vfma(v35[j], v38[j], splat(40320.0));
-                v40[j] = v35[j] * v39[j];
+                const vec v34 = v2[j] + splat(9.0);
+                v35[j] = v2[j] * v34;
+                const vec v36 = v35[j] + splat(60.0);
+                const vec v37 = vfma(v35[j], v36, splat(1308.0));
+                const vec v38 = vfma(v35[j], v37, splat(12176.0));
+                const vec v39 = vfma(v35[j], v38, splat(40320.0));
+                v40[j] = v35[j] * v39;
             }
             EACH {
-                v41[j] = choose(v12[j], v2[j], v32[j]);
+                v41[j] = choose(v11[j], v2[j], v32[j]);
                 v42[j] = vfma(v41[j], splat(0), splat(1.0)) / v41[j];
                 v43[j] = v42[j] * v42[j];
                 const vec v44 = vfma(v43[j], splat(-0.029550653594771242), splat(0.00641025641025641));
@@ -645,30 +846,30 @@ static bool loop3(const gibbs_frame *frame) {
                 const vec v49 = vfma(v43[j], v48, splat(-0.002777777777777778));
                 v50[j] = vfma(v43[j], v49, splat(0.08333333333333333));
             }
-            EACH if (any_lane(mask_not(v12[j]))) {
-                v51[j] = v41[j] / v2[j];
-                v52[j] = log_or_nan(v51[j]);
+            EACH if (any_lane(mask_not(v11[j]))) {
+                const vec v51 = v41[j] / v2[j];
+                v52[j] = finish_log(start_log_or_nan(v51));
                 const vec v53 = v41[j] * v41[j];
                 const vec v54 = v53 * v53;
                 const vec v55 = v54 * v54;
                 const vec v56 = v53 * v55;
                 const vec v57 = vfma(v40[j], splat(0), v56) / v40[j];
-                const vec v58 = log_or_nan(v57);
+                const vec v58 = finish_log(start_log_or_nan(v57));
                 const vec v59 = vfma(v33[j], v52[j], v58);
                 v60[j] = v59 - splat(10.0);
             }
             EACH {
-                const vec v61 = choose(v12[j], splat(0.0), v60[j]);
+                const vec v61 = choose(v11[j], splat(0.0), v60[j]);
                 const vec v62 = vfma(v42[j], v50[j], v61);
-                const vec v63 = vfma(v11[j], splat(0.5), v62);
+                const vec v63 = vfma(v10[j], splat(0.5), v62);
                 const vec v64 = v31[j] + v63;
                 v65[j] = v64 * h2;
             }
             STORE(o0, v65[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v66 = splat(1.0) / v4[j];
-                    const vec v67 = v8[j] * v66;
+                    const vec v66 = splat(1.0) / v12[j];
+                    const vec v67 = v7[j] * v66;
                     const vec v68 = vfma(v2[j], v67, v66);
                     v69[j] = h2 * v68;
                 }
@@ -682,7 +883,7 @@ static bool loop3(const gibbs_frame *frame) {
             if (wanted & 0x4) {
                 EACH {
                     const vec v71 = h2 * v70[j];
-                    v72[j] = v8[j] * v71;
+                    v72[j] = v7[j] * v71;
                 }
                 if (wanted >> 2 & 1) STORE(o2, v72[j]);
             }
@@ -690,38 +891,38 @@ static bool loop3(const gibbs_frame *frame) {
                 EACH {
                     v73[j] = splat(1.0) / v2[j];
                     v74[j] = -v73[j];
-                    v75[j] = vfma(v43[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                    v76[j] = vfma(v43[j], v75[j], splat(0.021092796092796094));
-                    v77[j] = vfma(v43[j], v76[j], splat(-0.007575757575757575));
-                    v78[j] = vfma(v43[j], v77[j], splat(0.0041666666666666675));
-                    v79[j] = vfma(v43[j], v78[j], splat(-0.003968253968253968));
-                    v80[j] = vfma(v43[j], v79[j], splat(0.008333333333333333));
-                    v81[j] = vfma(v43[j], v80[j], splat(-0.08333333333333333));
+                    const vec v75 = vfma(v43[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                    const vec v76 = vfma(v43[j], v75, splat(0.021092796092796094));
+                    const vec v77 = vfma(v43[j], v76, splat(-0.007575757575757575));
+                    const vec v78 = vfma(v43[j], v77, splat(0.0041666666666666675));
+                    const vec v79 = vfma(v43[j], v78, splat(-0.003968253968253968));
+                    const vec v80 = vfma(v43[j], v79, splat(0.008333333333333333));
+                    v81[j] = vfma(v43[j], v80, splat(-0.08333333333333333));
                 }
             }
             if (wanted & 0x10) {
-                EACH if (any_lane(mask_not(v12[j]))) {
+                EACH if (any_lane(mask_not(v11[j]))) {
                     const vec v82 = v73[j] - v42[j];
                     v83[j] = vfma(splat(0.5), v82, v52[j]);
                 }
             }
             if (wanted & 0x5010) {
-                EACH if (any_lane(mask_not(v12[j]))) {
-                    v84[j] = vfma(v35[j], splat(5.0), splat(240.0));
-                    v85[j] = vfma(v35[j], v84[j], splat(3924.0));
-                    v86[j] = vfma(v35[j], v85[j], splat(24352.0));
-                    v87[j] = vfma(v35[j], v86[j], splat(40320.0));
-                    v88[j] = vfma(v2[j], splat(2.0), splat(9.0));
-                    const vec v89 = v87[j] * v88[j];
+                EACH if (any_lane(mask_not(v11[j]))) {
+                    const vec v84 = vfma(v35[j], splat(5.0), splat(240.0));
+                    const vec v85 = vfma(v35[j], v84, splat(3924.0));
+                    const vec v86 = vfma(v35[j], v85, splat(24352.0));
+                    const vec v87 = vfma(v35[j], v86, splat(40320.0));
+                    const vec v88 = vfma(v2[j], splat(2.0), splat(9.0));
+                    const vec v89 = v87 * v88;
                     v90[j] = vfma(v40[j], splat(0), v89) / v40[j];
                 }
             }
             if (wanted & 0x10) {
-                EACH if (any_lane(mask_not(v12[j]))) {
+                EACH if (any_lane(mask_not(v11[j]))) {
                     v91[j] = v83[j] - v90[j];
                 }
                 EACH {
-                    const vec v92 = choose(v12[j], splat(0.0), v91[j]);
+                    const vec v92 = choose(v11[j], splat(0.0), v91[j]);
                     const vec v93 = vfma(v43[j], v81[j], v92);
                     const vec v94 = vfma(splat(0.5), v74[j], v93);
                     const vec v95 = v30[j] + v94;
@@ -731,7 +932,7 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (wanted & 0x80) {
                 EACH {
-                    const vec v97 = exp_less_or_nan(v7[j], 0);
+                    const vec v97 = exp_less_or_nan(v6[j], 0);
                     const vec v98 = splat(-1.0) * v70[j];
                     const vec v99 = h2 * v98;
                     v100[j] = v97 * v99;
@@ -740,70 +941,9 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (wanted & 0x5000) {
                 EACH {
-                    v101[j] = v8[j] * h7;
-                    v102[j] = v74[j] / v2[j];
-                    v103[j] = -v102[j];
-                    const vec v104 = -v42[j];
-                    v105[j] = vfma(v41[j], splat(0), v104) / v41[j];
-                    const vec v106 = splat(2.0) * v42[j];
-                    const vec v107 = v105[j] * v106;
-                    const vec v108 = splat(0.4432598039215686) * v107;
-                    const vec v109 = v43[j] * v108;
-                    const vec v110 = vfma(v75[j], v107, v109);
-                    const vec v111 = v43[j] * v110;
-                    const vec v112 = vfma(v76[j], v107, v111);
-                    const vec v113 = v43[j] * v112;
-                    const vec v114 = vfma(v77[j], v107, v113);
-                    const vec v115 = v43[j] * v114;
-                    const vec v116 = vfma(v78[j], v107, v115);
-                    const vec v117 = v43[j] * v116;
-                    const vec v118 = vfma(v79[j], v107, v117);
-                    const vec v119 = v43[j] * v118;
-                    const vec v120 = vfma(v80[j], v107, v119);
-                    const vec v121 = v43[j] * v120;
-                    v122[j] = vfma(v81[j], v107, v121);
+                    v101[j] = v7[j] * h7;
                 }
                 if (wanted >> 12 & 1) STORE(o12, v101[j]);
-                EACH if (any_lane(mask_not(v12[j]))) {
-                    const vec v123 = -v105[j];
-                    const vec v124 = v102[j] + v123;
-                    const vec v125 = -v51[j];
-                    const vec v126 = splat(1.0) + v125;
-                    const vec v127 = v126 / v2[j];
-                    const vec v128 = vfma(v51[j], splat(0), v127) / v51[j];
-                    const vec v129 = vfma(splat(0.5), v124, v128);
-                    const vec v130 = v2[j] + v34[j];
-                    const vec v131 = splat(5.0) * v130;
-                    const vec v132 = v35[j] * v131;
-                    const vec v133 = vfma(v84[j], v130, v132);
-                    const vec v134 = v35[j] * v133;
-                    const vec v135 = vfma(v85[j], v130, v134);
-                    const vec v136 = v35[j] * v135;
-                    const vec v137 = vfma(v86[j], v130, v136);
-                    const vec v138 = splat(2.0) * v87[j];
-                    const vec v139 = vfma(v88[j], v137, v138);
-                    const vec v140 = v35[j] * v130;
-                    const vec v141 = vfma(v36[j], v130, v140);
-                    const vec v142 = v35[j] * v141;
-                    const vec v143 = vfma(v37[j], v130, v142);
-                    const vec v144 = v35[j] * v143;
-                    const vec v145 = vfma(v38[j], v130, v144);
-                    const vec v146 = v35[j] * v145;
-                    const vec v147 = vfma(v39[j], v130, v146);
-                    const vec v148 = v90[j] * v147;
-                    const vec v149 = -v148;
-                    const vec v150 = v139 + v149;
-                    const vec v151 = vfma(v40[j], splat(0), v150) / v40[j];
-                    const vec v152 = -v151;
-                    v153[j] = v129 + v152;
-                }
-                EACH {
-                    const vec v154 = choose(v12[j], splat(0.0), v153[j]);
-                    const vec v155 = v122[j] + v154;
-                    const vec v156 = vfma(splat(0.5), v103[j], v155);
-                    v157[j] = h2 * v156;
-                }
-                if (wanted >> 14 & 1) STORE(o14, v157[j]);
             }
         }
     }
@@ -818,7 +958,7 @@ void TARGET64(gibbs_gamma_hoist1)(const double *arg, uint64_t wanted, double *ho
 }
 #endif
 
-static bool loop4(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -873,11 +1013,14 @@ const gibbs_loops TARGET(gibbs_gamma) = {{
     {loop0, TARGET64(gibbs_gamma_hoist0), 9, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_gamma_hoist0), 9, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop1, TARGET64(gibbs_gamma_hoist0), 9, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_gamma_hoist0), 9, 4 * LANES, 3, 0x3, 0x5097, 0},
+    {loop2, TARGET64(gibbs_gamma_hoist0), 9, 4 * LANES, 3, 0x3, 0x85, 1},
 #endif
-    {loop3, TARGET64(gibbs_gamma_hoist0), 9, 1 * LANES, 3, 0xb, 0x5097, 0},
-    {loop4, TARGET64(gibbs_gamma_hoist1), 0, 1 * LANES, 4, 0xb, 0x5097, 0},
+#if HAS_ALL_LOOPS
+    {loop3, TARGET64(gibbs_gamma_hoist0), 9, 4 * LANES, 3, 0x3, 0x5097, 0},
+#endif
+    {loop4, TARGET64(gibbs_gamma_hoist0), 9, 1 * LANES, 3, 0xb, 0x5097, 0},
+    {loop5, TARGET64(gibbs_gamma_hoist1), 0, 1 * LANES, 4, 0xb, 0x5097, 0},
 }};

@@ -56,7 +56,7 @@ void TARGET64(gibbs_huber_hoist0)(const double *arg, uint64_t wanted, double *ho
     EACH hoisted[3] = v5[j][0];
     EACH hoisted[17] = v4[j][0];
     EACH if (any_lane(ne(v4[j], splat(0)))) {
-        const vec v6 = log_or_nan(v0[j]);
+        const vec v6 = finish_log(start_log_or_nan(v0[j]));
         v7[j] = v2[j] * splat(0.7071067811865476);
         const vec v8 = by_lane(erf, v7[j]);
         const vec v9 = v2[j] * v3[j];
@@ -65,7 +65,7 @@ void TARGET64(gibbs_huber_hoist0)(const double *arg, uint64_t wanted, double *ho
         const vec v12 = splat(2.0) * v11[j];
         v13[j] = v12 / v2[j];
         v14[j] = vfma(splat(2.5066282746310002), v8, v13[j]);
-        v15[j] = log_or_nan(v14[j]);
+        v15[j] = finish_log(start_log_or_nan(v14[j]));
         const vec v16 = v6 + v15[j];
         v17[j] = -v16;
     }
@@ -85,7 +85,7 @@ void TARGET64(gibbs_huber_hoist0)(const double *arg, uint64_t wanted, double *ho
             v21[j] = v5[j] * v1[j];
         }
         EACH hoisted[5] = v20[j][0];
-        EACH hoisted[7] = v21[j][0];
+        EACH hoisted[8] = v21[j][0];
     }
     if (wanted & 0x7ee) {
         EACH if (any_lane(ne(v4[j], splat(0)))) {
@@ -96,7 +96,7 @@ void TARGET64(gibbs_huber_hoist0)(const double *arg, uint64_t wanted, double *ho
         EACH {
             v23[j] = choose(ne(v4[j], splat(0)), v22[j], splat(0.0));
         }
-        EACH hoisted[8] = v23[j][0];
+        EACH hoisted[7] = v23[j][0];
     }
     if (wanted & 0x7810) {
         EACH if (any_lane(ne(v4[j], splat(0)))) {
@@ -248,7 +248,46 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v13[GROUP];
+            EACH {
+                const vec v5 = load(AT(a0));
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h0;
+                const vec v9 = vmax(h1, v8);
+                const vec v10 = vmin(h2, v9);
+                const vec v11 = vfma(-v10, splat(0.5), v8);
+                const vec v12 = v10 * v11;
+                v13[j] = vfma(v12, h3, h4);
+            }
+            STORE(o0, v13[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -268,51 +307,33 @@ static bool loop1(const gibbs_frame *frame) {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v10[GROUP];
-            vec v11[GROUP];
-            vec v12[GROUP];
-            vec v13[GROUP];
             vec v15[GROUP];
-            vec v19[GROUP] = {0};
-            vec v20[GROUP] = {0};
-            vec v23[GROUP] = {0};
-            vec v25[GROUP] = {0};
+            vec v23[GROUP];
+            vec v25[GROUP];
             EACH {
                 const vec v7 = load(AT(a0));
                 const vec v8 = load(AT(a1));
                 const vec v9 = v7 - v8;
-                v10[j] = v9 * h0;
-                v11[j] = vmax(h1, v10[j]);
-                v12[j] = vmin(h2, v11[j]);
-                v13[j] = vfma(-v12[j], splat(0.5), v10[j]);
-                const vec v14 = v12[j] * v13[j];
+                const vec v10 = v9 * h0;
+                const vec v11 = vmax(h1, v10);
+                const vec v12 = vmin(h2, v11);
+                const vec v13 = vfma(-v12, splat(0.5), v10);
+                const vec v14 = v12 * v13;
                 v15[j] = vfma(v14, h3, h4);
+                const mask v16 = lt(h2, v11);
+                const mask v17 = lt(v10, h1);
+                const vec v18 = choose(v17, splat(0.0), splat(1.0));
+                const vec v19 = choose(v16, splat(0.0), v18);
+                const vec v20 = vfma(v19, splat(-0.5), splat(1.0));
+                const vec v21 = v12 * v20;
+                const vec v22 = vfma(v13, v19, v21);
+                v23[j] = v22 * h5;
+                const vec v24 = v19 * v20;
+                v25[j] = v24 * h6;
             }
             STORE(o0, v15[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    const mask v16 = lt(h2, v11[j]);
-                    const mask v17 = lt(v10[j], h1);
-                    const vec v18 = choose(v17, splat(0.0), splat(1.0));
-                    v19[j] = choose(v16, splat(0.0), v18);
-                    v20[j] = vfma(v19[j], splat(-0.5), splat(1.0));
-                }
-            }
-            if (wanted & 0xe) {
-                EACH {
-                    const vec v21 = v12[j] * v20[j];
-                    const vec v22 = vfma(v13[j], v19[j], v21);
-                    v23[j] = v22 * h5;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v23[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v24 = v19[j] * v20[j];
-                    v25[j] = v24 * h6;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v25[j]);
-            }
+            if (wanted >> 2 & 1) STORE(o2, v23[j]);
+            if (wanted >> 7 & 1) STORE(o7, v25[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -320,7 +341,64 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h7 = splat(hoisted[7]);
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v15[GROUP];
+            vec v23[GROUP];
+            vec v25[GROUP];
+            EACH {
+                const vec v7 = load(AT(a0));
+                const vec v8 = load(AT(a1));
+                const vec v9 = v7 - v8;
+                const vec v10 = v9 * h0;
+                const vec v11 = vmax(h1, v10);
+                const vec v12 = vmin(h2, v11);
+                const vec v13 = vfma(-v12, splat(0.5), v10);
+                const vec v14 = v12 * v13;
+                v15[j] = vfma(v14, h3, h4);
+                const mask v16 = lt(h2, v11);
+                const mask v17 = lt(v10, h1);
+                const vec v18 = choose(v17, splat(0.0), splat(1.0));
+                const vec v19 = choose(v16, splat(0.0), v18);
+                const vec v20 = vfma(v19, splat(-0.5), splat(1.0));
+                const vec v21 = v12 * v20;
+                const vec v22 = vfma(v13, v19, v21);
+                v23[j] = v22 * h5;
+                const vec v24 = v10 * v22;
+                v25[j] = vfma(h5, v24, h7);
+            }
+            STORE(o0, v15[j]);
+            if (wanted >> 2 & 1) STORE(o2, v23[j]);
+            if (wanted >> 3 & 1) STORE(o3, v25[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -347,9 +425,9 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
-    const vec h7 = splat(hoisted[7]);
-    const vec h5 = splat(hoisted[5]);
     const vec h8 = splat(hoisted[8]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h7 = splat(hoisted[7]);
     const vec h9 = splat(hoisted[9]);
     const vec h10 = splat(hoisted[10]);
     const vec h11 = splat(hoisted[11]);
@@ -423,10 +501,10 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0xe) {
                 EACH {
-                    v33[j] = v32[j] * h7;
+                    v33[j] = v32[j] * h8;
                     v34[j] = v32[j] * h5;
                     const vec v35 = v20[j] * v32[j];
-                    v36[j] = vfma(h5, v35, h8);
+                    v36[j] = vfma(h5, v35, h7);
                 }
                 if (wanted >> 1 & 1) STORE(o1, v33[j]);
                 if (wanted >> 2 & 1) STORE(o2, v34[j]);
@@ -473,7 +551,7 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v54 = v29[j] * v38[j];
                     const vec v55 = v30[j] * v38[j];
                     const vec v56 = vfma(splat(-0.5), v54, v55);
-                    v57[j] = h7 * v56;
+                    v57[j] = h8 * v56;
                     v58[j] = h5 * v56;
                     const vec v59 = v20[j] * v56;
                     v60[j] = h5 * v59;
@@ -492,7 +570,7 @@ static bool loop2(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -581,7 +659,7 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h17, splat(0)))) {
                 EACH {
-                    const vec v18 = log_or_nan(v11[j]);
+                    const vec v18 = finish_log(start_log_or_nan(v11[j]));
                     const vec v19 = v18 + h18;
                     v20[j] = -v19;
                 }
@@ -728,7 +806,7 @@ static bool loop3(const gibbs_frame *frame) {
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -832,7 +910,7 @@ static bool loop4(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h17, splat(0)))) {
                 EACH {
-                    const vec v15 = log_or_nan(v6[j]);
+                    const vec v15 = finish_log(start_log_or_nan(v6[j]));
                     v16[j] = v9[j] * splat(0.7071067811865476);
                     const vec v17 = by_lane(erf, v16[j]);
                     const vec v18 = v9[j] * v10[j];
@@ -841,7 +919,7 @@ static bool loop4(const gibbs_frame *frame) {
                     const vec v21 = splat(2.0) * v20[j];
                     v22[j] = v21 / v9[j];
                     v23[j] = vfma(splat(2.5066282746310002), v17, v22[j]);
-                    const vec v24 = log_or_nan(v23[j]);
+                    const vec v24 = finish_log(start_log_or_nan(v23[j]));
                     const vec v25 = v15 + v24;
                     v26[j] = -v25;
                 }
@@ -1071,7 +1149,7 @@ void TARGET64(gibbs_huber_hoist1)(const double *arg, uint64_t wanted, double *ho
         const vec v7 = splat(2.0) * v6[j];
         v8[j] = v7 / v0[j];
         v9[j] = vfma(splat(2.5066282746310002), v2, v8[j]);
-        v10[j] = log_or_nan(v9[j]);
+        v10[j] = finish_log(start_log_or_nan(v9[j]));
     }
     EACH hoisted[0] = v10[j][0];
     if (wanted & 0x7810) {
@@ -1118,7 +1196,7 @@ void TARGET64(gibbs_huber_hoist1)(const double *arg, uint64_t wanted, double *ho
 #endif
 
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-static bool loop5(const gibbs_frame *frame) {
+static bool loop7(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1143,60 +1221,67 @@ static bool loop5(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v3[GROUP];
-            vec v8[GROUP];
-            vec v9[GROUP] = {0};
-            vec v11[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+            {
+                vec v3[GROUP];
+                vec v4[GROUP] = {0};
+                vec v6[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x10) {
+                    if (wanted >> 4 & 1) STORE(o4, h1);
+                }
+                if (wanted & 0x7e0) {
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                    if (wanted >> 9 & 1) STORE(o9, splat(0.0));
+                }
+                if (wanted & 0x7800) {
+                    if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                    if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                    if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                    if (wanted >> 14 & 1) STORE(o14, h2);
+                }
+                EACH {
+                    v3[j] = load(AT(a2));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v3[j]);
+                if (wanted & 0x7ee) {
+                    EACH {
+                        v4[j] = splat(1.0) / v3[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v4[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v5 = -v4[j];
+                        v6[j] = v5 / v3[j];
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v6[j]);
+                }
             }
-            if (wanted & 0x10) {
-                if (wanted >> 4 & 1) STORE(o4, h1);
-            }
-            if (wanted & 0x7e0) {
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x7800) {
-                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
-                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
-                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
-                if (wanted >> 14 & 1) STORE(o14, h2);
-            }
+            PAUSE
+            vec v7[GROUP];
             EACH {
-                v3[j] = load(AT(a2));
-                const vec v4 = log_or_nan(v3[j]);
-                const vec v5 = v4 + h0;
-                const vec v6 = load(AT(a1));
-                const vec v7 = choose(is_nan(v6), v6, splat(0.0));
-                v8[j] = v5 + v7;
+                const vec v3 = finish_log(KEPT(kept0));
+                const vec v4 = v3 + h0;
+                const vec v5 = load(AT(a1));
+                const vec v6 = choose(is_nan(v5), v5, splat(0.0));
+                v7[j] = v4 + v6;
             }
-            STORE(o0, v8[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    v9[j] = splat(1.0) / v3[j];
-                }
-            }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v9[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v10 = -v9[j];
-                    v11[j] = v10 / v3[j];
-                }
-                if (wanted >> 10 & 1) STORE(o10, v11[j]);
-            }
+            STORE(o0, v7[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -1204,7 +1289,7 @@ static bool loop5(const gibbs_frame *frame) {
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop6(const gibbs_frame *frame) {
+static bool loop8(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1227,6 +1312,10 @@ static bool loop6(const gibbs_frame *frame) {
     real *o12 = wanted >> 12 & 1 ? frame->out[12] : NULL;
     real *o13 = wanted >> 13 & 1 ? frame->out[13] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
+    vec kept0[STRIP];
+    vec kept1[STRIP];
+    log_halfway kept2[STRIP];
+    log_halfway kept3[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1234,115 +1323,145 @@ static bool loop6(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             PREFETCH(a3);
-            vec v0[GROUP];
-            vec v2[GROUP];
-            vec v3[GROUP];
-            vec v5[GROUP];
-            vec v8[GROUP];
-            vec v10[GROUP];
-            vec v11[GROUP];
-            vec v16[GROUP];
-            vec v17[GROUP] = {0};
-            vec v20[GROUP] = {0};
-            vec v24[GROUP] = {0};
-            vec v25[GROUP] = {0};
-            vec v28[GROUP] = {0};
-            vec v29[GROUP] = {0};
-            vec v30[GROUP] = {0};
-            vec v32[GROUP] = {0};
-            vec v49[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
-            }
-            if (wanted & 0x7e0) {
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x7800) {
-                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
-                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
-                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
-            }
-            EACH {
-                v0[j] = load(AT(a2));
-                const vec v1 = log_or_nan(v0[j]);
-                v2[j] = load(AT(a3));
-                v3[j] = v2[j] * splat(0.7071067811865476);
-                const vec v4 = by_lane(erf, v3[j]);
-                v5[j] = -v2[j];
-                const vec v6 = v2[j] * v5[j];
-                const vec v7 = v6 * splat(0.5);
-                v8[j] = vexp_nonpositive(v7);
-                const vec v9 = splat(2.0) * v8[j];
-                v10[j] = v9 / v2[j];
-                v11[j] = vfma(splat(2.5066282746310002), v4, v10[j]);
-                const vec v12 = log_or_nan(v11[j]);
-                const vec v13 = v1 + v12;
-                const vec v14 = load(AT(a1));
-                const vec v15 = choose(is_nan(v14), v14, splat(0.0));
-                v16[j] = v13 + v15;
-            }
-            STORE(o0, v16[j]);
-            if (wanted & 0x7ee) {
+            {
+                vec v0[GROUP];
+                vec v3[GROUP];
+                vec v7[GROUP];
+                vec v8[GROUP] = {0};
+                vec v10[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x7e0) {
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                    if (wanted >> 9 & 1) STORE(o9, splat(0.0));
+                }
+                if (wanted & 0x7800) {
+                    if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                    if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                    if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                }
                 EACH {
-                    v17[j] = splat(1.0) / v0[j];
+                    v0[j] = load(AT(a2));
+                    const vec v1 = load(AT(a3));
+                    const vec v2 = v1 * splat(0.7071067811865476);
+                    v3[j] = by_lane(erf, v2);
+                    const vec v4 = -v1;
+                    const vec v5 = v1 * v4;
+                    const vec v6 = v5 * splat(0.5);
+                    v7[j] = vexp_nonpositive(v6);
+                }
+                EACH KEPT(kept0) = v3[j];
+                EACH KEPT(kept1) = v7[j];
+                if (wanted & 0x7ee) {
+                    EACH {
+                        v8[j] = splat(1.0) / v0[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v8[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v9 = -v8[j];
+                        v10[j] = v9 / v0[j];
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v10[j]);
                 }
             }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v17[j]);
+            PAUSE
+            {
+                vec v0[GROUP];
+                vec v6[GROUP];
+                EACH {
+                    v0[j] = load(AT(a2));
+                    const vec v1 = KEPT(kept0);
+                    const vec v2 = KEPT(kept1);
+                    const vec v3 = splat(2.0) * v2;
+                    const vec v4 = load(AT(a3));
+                    const vec v5 = v3 / v4;
+                    v6[j] = vfma(splat(2.5066282746310002), v1, v5);
+                }
+                EACH KEPT(kept2) = start_log_or_nan(v0[j]);
+                EACH KEPT(kept3) = start_log_or_nan(v6[j]);
             }
+            PAUSE
+            vec v5[GROUP];
+            vec v6[GROUP];
+            vec v7[GROUP];
+            vec v8[GROUP];
+            vec v9[GROUP];
+            vec v11[GROUP];
+            vec v13[GROUP];
+            vec v16[GROUP] = {0};
+            vec v20[GROUP] = {0};
+            vec v21[GROUP] = {0};
+            vec v24[GROUP] = {0};
+            vec v25[GROUP] = {0};
+            vec v26[GROUP] = {0};
+            vec v43[GROUP] = {0};
+            EACH {
+                const vec v0 = finish_log(KEPT(kept2));
+                const vec v1 = finish_log(KEPT(kept3));
+                const vec v2 = v0 + v1;
+                const vec v3 = load(AT(a1));
+                const vec v4 = choose(is_nan(v3), v3, splat(0.0));
+                v5[j] = v2 + v4;
+                v6[j] = load(AT(a3));
+                v7[j] = v6[j] * splat(0.7071067811865476);
+                v8[j] = KEPT(kept1);
+                v9[j] = -v6[j];
+                const vec v10 = splat(2.0) * v8[j];
+                v11[j] = v10 / v6[j];
+                const vec v12 = KEPT(kept0);
+                v13[j] = vfma(splat(2.5066282746310002), v12, v11[j]);
+            }
+            STORE(o0, v5[j]);
             if (wanted & 0x7810) {
                 EACH {
-                    const vec v18 = v3[j] * v3[j];
-                    const vec v19 = -v18;
-                    v20[j] = vexp_nonpositive(v19);
-                    const vec v21 = v20[j] * splat(1.1283791670955126);
-                    const vec v22 = splat(0.7071067811865476) * v21;
-                    const vec v23 = vfma(v2[j], splat(-1.0), v5[j]);
-                    v24[j] = splat(0.5) * v23;
-                    v25[j] = v8[j] * v24[j];
-                    const vec v26 = -v10[j];
-                    const vec v27 = vfma(splat(2.0), v25[j], v26);
-                    v28[j] = v27 / v2[j];
-                    v29[j] = vfma(splat(2.5066282746310002), v22, v28[j]);
-                    v30[j] = vfma(v11[j], splat(0), v29[j]) / v11[j];
+                    const vec v14 = v7[j] * v7[j];
+                    const vec v15 = -v14;
+                    v16[j] = vexp_nonpositive(v15);
+                    const vec v17 = v16[j] * splat(1.1283791670955126);
+                    const vec v18 = splat(0.7071067811865476) * v17;
+                    const vec v19 = vfma(v6[j], splat(-1.0), v9[j]);
+                    v20[j] = splat(0.5) * v19;
+                    v21[j] = v8[j] * v20[j];
+                    const vec v22 = -v11[j];
+                    const vec v23 = vfma(splat(2.0), v21[j], v22);
+                    v24[j] = v23 / v6[j];
+                    v25[j] = vfma(splat(2.5066282746310002), v18, v24[j]);
+                    v26[j] = vfma(v13[j], splat(0), v25[j]) / v13[j];
                 }
             }
             if (wanted & 0x10) {
-                if (wanted >> 4 & 1) STORE(o4, v30[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v31 = -v17[j];
-                    v32[j] = v31 / v0[j];
-                }
-                if (wanted >> 10 & 1) STORE(o10, v32[j]);
+                if (wanted >> 4 & 1) STORE(o4, v26[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v33 = v3[j] * splat(2.0);
-                    const vec v34 = splat(0.7071067811865476) * v33;
-                    const vec v35 = -v34;
-                    const vec v36 = v20[j] * v35;
-                    const vec v37 = splat(1.1283791670955126) * v36;
-                    const vec v38 = splat(0.7071067811865476) * v37;
-                    const vec v39 = -v28[j];
-                    const vec v40 = v8[j] * splat(-1.0);
-                    const vec v41 = vfma(v24[j], v25[j], v40);
-                    const vec v42 = vfma(splat(2.0), v41, v39);
-                    const vec v43 = v39 + v42;
-                    const vec v44 = v43 / v2[j];
-                    const vec v45 = vfma(splat(2.5066282746310002), v38, v44);
-                    const vec v46 = v29[j] * v30[j];
-                    const vec v47 = -v46;
-                    const vec v48 = v45 + v47;
-                    v49[j] = vfma(v11[j], splat(0), v48) / v11[j];
+                    const vec v27 = v7[j] * splat(2.0);
+                    const vec v28 = splat(0.7071067811865476) * v27;
+                    const vec v29 = -v28;
+                    const vec v30 = v16[j] * v29;
+                    const vec v31 = splat(1.1283791670955126) * v30;
+                    const vec v32 = splat(0.7071067811865476) * v31;
+                    const vec v33 = -v24[j];
+                    const vec v34 = v8[j] * splat(-1.0);
+                    const vec v35 = vfma(v20[j], v21[j], v34);
+                    const vec v36 = vfma(splat(2.0), v35, v33);
+                    const vec v37 = v33 + v36;
+                    const vec v38 = v37 / v6[j];
+                    const vec v39 = vfma(splat(2.5066282746310002), v32, v38);
+                    const vec v40 = v25[j] * v26[j];
+                    const vec v41 = -v40;
+                    const vec v42 = v39 + v41;
+                    v43[j] = vfma(v13[j], splat(0), v42) / v13[j];
                 }
-                if (wanted >> 14 & 1) STORE(o14, v49[j]);
+                if (wanted >> 14 & 1) STORE(o14, v43[j]);
             }
         }
     }
@@ -1355,21 +1474,27 @@ const gibbs_loops TARGET(gibbs_huber) = {{
     {loop0, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop1, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x85, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_huber_hoist0), 19, 2 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop3, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x7fff, 0},
+#endif
+#if HAS_ALL_LOOPS
+    {loop5, TARGET64(gibbs_huber_hoist0), 19, 2 * LANES, 3, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_huber_hoist0), 19, 1 * LANES, 3, 0xf, 0x7fff, 0},
+    {loop6, TARGET64(gibbs_huber_hoist0), 19, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_huber_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
+    {loop7, TARGET64(gibbs_huber_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop6, TARGET64(gibbs_huber_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},
+    {loop8, TARGET64(gibbs_huber_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},
 #endif
 }};

@@ -34,7 +34,7 @@ void TARGET64(gibbs_log_cosh_hoist0)(const double *arg, uint64_t wanted, double 
     EACH hoisted[1] = v3[j][0];
     EACH hoisted[11] = v0[j][0];
     EACH if (any_lane(ne(v0[j], splat(0)))) {
-        const vec v4 = log_or_nan(v2[j]);
+        const vec v4 = finish_log(start_log_or_nan(v2[j]));
         const vec v5 = v4 + splat(1.1447298858494002);
         v6[j] = -v5;
     }
@@ -51,8 +51,8 @@ void TARGET64(gibbs_log_cosh_hoist0)(const double *arg, uint64_t wanted, double 
     if (wanted & 0xe) {
         EACH {
             v10[j] = v1[j] * v8[j];
-            v11[j] = v1[j] * v3[j];
-            v12[j] = choose(ne(v0[j], splat(0)), v9[j], splat(0.0));
+            v11[j] = choose(ne(v0[j], splat(0)), v9[j], splat(0.0));
+            v12[j] = v1[j] * v3[j];
         }
         EACH hoisted[3] = v10[j][0];
         EACH hoisted[5] = v11[j][0];
@@ -103,7 +103,8 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -120,34 +121,51 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v9 = v8 * splat(-2.0);
                 v10[j] = expm1_in_range(vmax(splat(-50), v9));
             }
-            EACH store(KEPT(kept0), v10[j]);
+            EACH KEPT(kept0) = v10[j];
         }
         EACH_GROUP {
-            vec v21[GROUP];
-            vec v23[GROUP];
-            EACH {
-                const vec v5 = load(AT(a0));
-                const vec v6 = load(AT(a1));
-                const vec v7 = v5 - v6;
-                const vec v8 = v7 * h1;
-                const vec v9 = vabs(v8);
-                const mask v10 = lt(v9, splat(1.0));
-                const vec v11 = splat(2.0) + load(KEPT(kept0));
-                const vec v12 = load(KEPT(kept0)) / v11;
-                const vec v13 = v12 * v12;
-                const vec v14 = -v13;
-                const vec v15 = load(KEPT(kept0)) * splat(0.5);
-                const vec v16 = choose(v10, v14, v15);
-                const vec v17 = log1p_or_nan(v16);
-                const vec v18 = v17 * splat(-0.5);
-                const vec v19 = v9 + v17;
-                const vec v20 = choose(v10, v18, v19);
-                v21[j] = vfma(h0, v20, h2);
-                const vec v22 = vcopysign(v12, v8);
-                v23[j] = h3 * v22;
+            {
+                vec v16[GROUP];
+                EACH {
+                    const vec v4 = load(AT(a0));
+                    const vec v5 = load(AT(a1));
+                    const vec v6 = v4 - v5;
+                    const vec v7 = v6 * h1;
+                    const vec v8 = vabs(v7);
+                    const mask v9 = lt(v8, splat(1.0));
+                    const vec v10 = KEPT(kept0);
+                    const vec v11 = splat(2.0) + v10;
+                    const vec v12 = v10 / v11;
+                    const vec v13 = v12 * v12;
+                    const vec v14 = -v13;
+                    const vec v15 = v10 * splat(0.5);
+                    v16[j] = choose(v9, v14, v15);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v16[j]);
             }
-            STORE(o0, v21[j]);
-            if (wanted >> 2 & 1) STORE(o2, v23[j]);
+            PAUSE
+            vec v14[GROUP];
+            vec v19[GROUP];
+            EACH {
+                const vec v4 = load(AT(a0));
+                const vec v5 = load(AT(a1));
+                const vec v6 = v4 - v5;
+                const vec v7 = v6 * h1;
+                const vec v8 = vabs(v7);
+                const mask v9 = lt(v8, splat(1.0));
+                const vec v10 = finish_log(KEPT(kept1));
+                const vec v11 = v10 * splat(-0.5);
+                const vec v12 = v8 + v10;
+                const vec v13 = choose(v9, v11, v12);
+                v14[j] = vfma(h0, v13, h2);
+                const vec v15 = KEPT(kept0);
+                const vec v16 = splat(2.0) + v15;
+                const vec v17 = v15 / v16;
+                const vec v18 = vcopysign(v17, v7);
+                v19[j] = h3 * v18;
+            }
+            STORE(o0, v14[j]);
+            if (wanted >> 2 & 1) STORE(o2, v19[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -158,7 +176,81 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v9[GROUP];
+            EACH {
+                const vec v3 = load(AT(a0));
+                const vec v4 = load(AT(a1));
+                const vec v5 = v3 - v4;
+                const vec v6 = v5 * h1;
+                const vec v7 = vabs(v6);
+                const vec v8 = v7 * splat(-2.0);
+                v9[j] = expm1_in_range(vmax(splat(-50), v8));
+            }
+            EACH KEPT(kept0) = v9[j];
+        }
+        EACH_GROUP {
+            {
+                vec v15[GROUP];
+                EACH {
+                    const vec v3 = load(AT(a0));
+                    const vec v4 = load(AT(a1));
+                    const vec v5 = v3 - v4;
+                    const vec v6 = v5 * h1;
+                    const vec v7 = vabs(v6);
+                    const mask v8 = lt(v7, splat(1.0));
+                    const vec v9 = KEPT(kept0);
+                    const vec v10 = splat(2.0) + v9;
+                    const vec v11 = v9 / v10;
+                    const vec v12 = v11 * v11;
+                    const vec v13 = -v12;
+                    const vec v14 = v9 * splat(0.5);
+                    v15[j] = choose(v8, v13, v14);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v15[j]);
+            }
+            PAUSE
+            vec v13[GROUP];
+            EACH {
+                const vec v3 = load(AT(a0));
+                const vec v4 = load(AT(a1));
+                const vec v5 = v3 - v4;
+                const vec v6 = v5 * h1;
+                const vec v7 = vabs(v6);
+                const mask v8 = lt(v7, splat(1.0));
+                const vec v9 = finish_log(KEPT(kept1));
+                const vec v10 = v9 * splat(-0.5);
+                const vec v11 = v7 + v9;
+                const vec v12 = choose(v8, v10, v11);
+                v13[j] = vfma(h0, v12, h2);
+            }
+            STORE(o0, v13[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x45;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -170,7 +262,8 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -187,54 +280,60 @@ static bool loop1(const gibbs_frame *frame) {
                 const vec v10 = v9 * splat(-2.0);
                 v11[j] = expm1_in_range(vmax(splat(-50), v10));
             }
-            EACH store(KEPT(kept0), v11[j]);
+            EACH KEPT(kept0) = v11[j];
         }
         EACH_GROUP {
-            vec v9[GROUP];
-            vec v13[GROUP];
-            vec v22[GROUP];
-            vec v23[GROUP];
-            vec v25[GROUP] = {0};
-            vec v31[GROUP] = {0};
+            {
+                vec v17[GROUP];
+                EACH {
+                    const vec v5 = load(AT(a0));
+                    const vec v6 = load(AT(a1));
+                    const vec v7 = v5 - v6;
+                    const vec v8 = v7 * h1;
+                    const vec v9 = vabs(v8);
+                    const mask v10 = lt(v9, splat(1.0));
+                    const vec v11 = KEPT(kept0);
+                    const vec v12 = splat(2.0) + v11;
+                    const vec v13 = v11 / v12;
+                    const vec v14 = v13 * v13;
+                    const vec v15 = -v14;
+                    const vec v16 = v11 * splat(0.5);
+                    v17[j] = choose(v10, v15, v16);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v17[j]);
+            }
+            PAUSE
+            vec v15[GROUP];
+            vec v20[GROUP];
+            vec v27[GROUP];
             EACH {
-                const vec v6 = load(AT(a0));
-                const vec v7 = load(AT(a1));
-                const vec v8 = v6 - v7;
-                v9[j] = v8 * h1;
-                const vec v10 = vabs(v9[j]);
-                const mask v11 = lt(v10, splat(1.0));
-                const vec v12 = splat(2.0) + load(KEPT(kept0));
-                v13[j] = load(KEPT(kept0)) / v12;
-                const vec v14 = v13[j] * v13[j];
-                const vec v15 = -v14;
-                const vec v16 = load(KEPT(kept0)) * splat(0.5);
-                const vec v17 = choose(v11, v15, v16);
-                const vec v18 = log1p_or_nan(v17);
-                const vec v19 = v18 * splat(-0.5);
-                const vec v20 = v10 + v18;
-                const vec v21 = choose(v11, v19, v20);
-                v22[j] = vfma(h0, v21, h2);
-                v23[j] = v10 * splat(-2.0);
+                const vec v5 = load(AT(a0));
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h1;
+                const vec v9 = vabs(v8);
+                const mask v10 = lt(v9, splat(1.0));
+                const vec v11 = finish_log(KEPT(kept1));
+                const vec v12 = v11 * splat(-0.5);
+                const vec v13 = v9 + v11;
+                const vec v14 = choose(v10, v12, v13);
+                v15[j] = vfma(h0, v14, h2);
+                const vec v16 = KEPT(kept0);
+                const vec v17 = splat(2.0) + v16;
+                const vec v18 = v16 / v17;
+                const vec v19 = vcopysign(v18, v8);
+                v20[j] = h3 * v19;
+                const vec v21 = v9 * splat(-2.0);
+                const vec v22 = vexp_nonpositive(v21);
+                const vec v23 = splat(1.0) + v22;
+                const vec v24 = v23 * v23;
+                const vec v25 = vfma(v24, splat(0), v22) / v24;
+                const vec v26 = v25 * splat(4.0);
+                v27[j] = v26 * h4;
             }
-            STORE(o0, v22[j]);
-            if (wanted & 0xe) {
-                EACH {
-                    const vec v24 = vcopysign(v13[j], v9[j]);
-                    v25[j] = h3 * v24;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v25[j]);
-            }
-            if (wanted & 0x3f0) {
-                EACH {
-                    const vec v26 = vexp_nonpositive(v23[j]);
-                    const vec v27 = splat(1.0) + v26;
-                    const vec v28 = v27 * v27;
-                    const vec v29 = vfma(v28, splat(0), v26) / v28;
-                    const vec v30 = v29 * splat(4.0);
-                    v31[j] = v30 * h4;
-                }
-                if (wanted >> 6 & 1) STORE(o6, v31[j]);
-            }
+            STORE(o0, v15[j]);
+            if (wanted >> 2 & 1) STORE(o2, v20[j]);
+            if (wanted >> 6 & 1) STORE(o6, v27[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -242,7 +341,96 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h5 = splat(hoisted[5]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v11[GROUP];
+            EACH {
+                const vec v5 = load(AT(a0));
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h1;
+                const vec v9 = vabs(v8);
+                const vec v10 = v9 * splat(-2.0);
+                v11[j] = expm1_in_range(vmax(splat(-50), v10));
+            }
+            EACH KEPT(kept0) = v11[j];
+        }
+        EACH_GROUP {
+            {
+                vec v17[GROUP];
+                EACH {
+                    const vec v5 = load(AT(a0));
+                    const vec v6 = load(AT(a1));
+                    const vec v7 = v5 - v6;
+                    const vec v8 = v7 * h1;
+                    const vec v9 = vabs(v8);
+                    const mask v10 = lt(v9, splat(1.0));
+                    const vec v11 = KEPT(kept0);
+                    const vec v12 = splat(2.0) + v11;
+                    const vec v13 = v11 / v12;
+                    const vec v14 = v13 * v13;
+                    const vec v15 = -v14;
+                    const vec v16 = v11 * splat(0.5);
+                    v17[j] = choose(v10, v15, v16);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v17[j]);
+            }
+            PAUSE
+            vec v15[GROUP];
+            vec v20[GROUP];
+            vec v22[GROUP];
+            EACH {
+                const vec v5 = load(AT(a0));
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h1;
+                const vec v9 = vabs(v8);
+                const mask v10 = lt(v9, splat(1.0));
+                const vec v11 = finish_log(KEPT(kept1));
+                const vec v12 = v11 * splat(-0.5);
+                const vec v13 = v9 + v11;
+                const vec v14 = choose(v10, v12, v13);
+                v15[j] = vfma(h0, v14, h2);
+                const vec v16 = KEPT(kept0);
+                const vec v17 = splat(2.0) + v16;
+                const vec v18 = v16 / v17;
+                const vec v19 = vcopysign(v18, v8);
+                v20[j] = h3 * v19;
+                const vec v21 = v8 * v19;
+                v22[j] = vfma(h3, v21, h5);
+            }
+            STORE(o0, v15[j]);
+            if (wanted >> 2 & 1) STORE(o2, v20[j]);
+            if (wanted >> 3 & 1) STORE(o3, v22[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -262,34 +450,70 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
-    const vec h5 = splat(hoisted[5]);
-    const vec h3 = splat(hoisted[3]);
     const vec h6 = splat(hoisted[6]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h5 = splat(hoisted[5]);
     const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
     const vec h4 = splat(hoisted[4]);
     const vec h9 = splat(hoisted[9]);
     const vec h10 = splat(hoisted[10]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v17[GROUP];
+                EACH {
+                    const vec v11 = load(AT(a0));
+                    const vec v12 = load(AT(a1));
+                    const vec v13 = v11 - v12;
+                    const vec v14 = v13 * h1;
+                    const vec v15 = vabs(v14);
+                    const vec v16 = v15 * splat(-2.0);
+                    v17[j] = expm1_in_range(vmax(splat(-50), v16));
+                }
+                EACH KEPT(kept0) = v17[j];
+            }
+            PAUSE
+            {
+                vec v23[GROUP];
+                EACH {
+                    const vec v11 = load(AT(a0));
+                    const vec v12 = load(AT(a1));
+                    const vec v13 = v11 - v12;
+                    const vec v14 = v13 * h1;
+                    const vec v15 = vabs(v14);
+                    const mask v16 = lt(v15, splat(1.0));
+                    const vec v17 = KEPT(kept0);
+                    const vec v18 = splat(2.0) + v17;
+                    const vec v19 = v17 / v18;
+                    const vec v20 = v19 * v19;
+                    const vec v21 = -v20;
+                    const vec v22 = v17 * splat(0.5);
+                    v23[j] = choose(v16, v21, v22);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v23[j]);
+            }
+            PAUSE
             vec v14[GROUP];
-            vec v17[GROUP];
-            vec v20[GROUP];
-            vec v29[GROUP];
+            vec v21[GROUP];
+            vec v24[GROUP];
+            vec v25[GROUP];
+            vec v26[GROUP] = {0};
+            vec v27[GROUP] = {0};
+            vec v28[GROUP] = {0};
             vec v30[GROUP] = {0};
-            vec v31[GROUP] = {0};
-            vec v32[GROUP] = {0};
-            vec v34[GROUP] = {0};
-            vec v40[GROUP] = {0};
+            vec v36[GROUP] = {0};
+            vec v37[GROUP] = {0};
+            vec v38[GROUP] = {0};
             vec v41[GROUP] = {0};
             vec v42[GROUP] = {0};
             vec v45[GROUP] = {0};
-            vec v46[GROUP] = {0};
-            vec v49[GROUP] = {0};
             EACH {
                 const vec v11 = load(AT(a0));
                 const vec v12 = load(AT(a1));
@@ -297,61 +521,57 @@ static bool loop2(const gibbs_frame *frame) {
                 v14[j] = v13 * h1;
                 const vec v15 = vabs(v14[j]);
                 const mask v16 = lt(v15, splat(1.0));
-                v17[j] = v15 * splat(-2.0);
-                const vec v18 = expm1_in_range(vmax(splat(-50), v17[j]));
-                const vec v19 = splat(2.0) + v18;
-                v20[j] = v18 / v19;
-                const vec v21 = v20[j] * v20[j];
-                const vec v22 = -v21;
-                const vec v23 = v18 * splat(0.5);
-                const vec v24 = choose(v16, v22, v23);
-                const vec v25 = log1p_or_nan(v24);
-                const vec v26 = v25 * splat(-0.5);
-                const vec v27 = v15 + v25;
-                const vec v28 = choose(v16, v26, v27);
-                v29[j] = vfma(h0, v28, h2);
+                const vec v17 = finish_log(KEPT(kept1));
+                const vec v18 = v17 * splat(-0.5);
+                const vec v19 = v15 + v17;
+                const vec v20 = choose(v16, v18, v19);
+                v21[j] = vfma(h0, v20, h2);
+                const vec v22 = KEPT(kept0);
+                const vec v23 = splat(2.0) + v22;
+                v24[j] = v22 / v23;
+                v25[j] = v15 * splat(-2.0);
             }
-            STORE(o0, v29[j]);
+            STORE(o0, v21[j]);
             if (wanted & 0x3fe) {
                 EACH {
-                    v30[j] = vcopysign(v20[j], v14[j]);
+                    v26[j] = vcopysign(v24[j], v14[j]);
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    v31[j] = h5 * v30[j];
-                    v32[j] = h3 * v30[j];
-                    const vec v33 = v14[j] * v30[j];
-                    v34[j] = vfma(h3, v33, h6);
+                    v27[j] = h6 * v26[j];
+                    v28[j] = h3 * v26[j];
+                    const vec v29 = v14[j] * v26[j];
+                    v30[j] = vfma(h3, v29, h5);
                 }
-                if (wanted >> 1 & 1) STORE(o1, v31[j]);
-                if (wanted >> 2 & 1) STORE(o2, v32[j]);
-                if (wanted >> 3 & 1) STORE(o3, v34[j]);
+                if (wanted >> 1 & 1) STORE(o1, v27[j]);
+                if (wanted >> 2 & 1) STORE(o2, v28[j]);
+                if (wanted >> 3 & 1) STORE(o3, v30[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
-                    const vec v35 = vexp_nonpositive(v17[j]);
-                    const vec v36 = splat(1.0) + v35;
-                    const vec v37 = v36 * v36;
-                    const vec v38 = vfma(v37, splat(0), v35) / v37;
-                    const vec v39 = v38 * splat(4.0);
-                    v40[j] = v39 * h7;
-                    v41[j] = v39 * h8;
-                    v42[j] = v39 * h4;
-                    const vec v43 = v14[j] * v39;
-                    const vec v44 = v30[j] + v43;
-                    v45[j] = v44 * h9;
-                    v46[j] = h7 * v44;
-                    const vec v47 = vfma(splat(2.0), v30[j], v43);
-                    const vec v48 = v14[j] * v47;
-                    v49[j] = vfma(h4, v48, h10);
+                    const vec v31 = vexp_nonpositive(v25[j]);
+                    const vec v32 = splat(1.0) + v31;
+                    const vec v33 = v32 * v32;
+                    const vec v34 = vfma(v33, splat(0), v31) / v33;
+                    const vec v35 = v34 * splat(4.0);
+                    v36[j] = v35 * h7;
+                    v37[j] = v35 * h8;
+                    v38[j] = v35 * h4;
+                    const vec v39 = v14[j] * v35;
+                    const vec v40 = v26[j] + v39;
+                    v41[j] = v40 * h9;
+                    v42[j] = h7 * v40;
+                    const vec v43 = vfma(splat(2.0), v26[j], v39);
+                    const vec v44 = v14[j] * v43;
+                    v45[j] = vfma(h4, v44, h10);
                 }
-                if (wanted >> 4 & 1) STORE(o4, v40[j]);
-                if (wanted >> 5 & 1) STORE(o5, v41[j]);
-                if (wanted >> 6 & 1) STORE(o6, v42[j]);
-                if (wanted >> 7 & 1) STORE(o7, v45[j]);
-                if (wanted >> 8 & 1) STORE(o8, v46[j]);
-                if (wanted >> 9 & 1) STORE(o9, v49[j]);
+                if (wanted >> 4 & 1) STORE(o4, v36[j]);
+                if (wanted >> 5 & 1) STORE(o5, v37[j]);
+                if (wanted >> 6 & 1) STORE(o6, v38[j]);
+                if (wanted >> 7 & 1) STORE(o7, v41[j]);
+                if (wanted >> 8 & 1) STORE(o8, v42[j]);
+                if (wanted >> 9 & 1) STORE(o9, v45[j]);
             }
         }
     }
@@ -359,7 +579,7 @@ static bool loop2(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -379,6 +599,8 @@ static bool loop3(const gibbs_frame *frame) {
     real *o9 = wanted >> 9 & 1 ? frame->out[9] : NULL;
     const vec h0 = splat(hoisted[0]);
     const vec h11 = splat(hoisted[11]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -386,31 +608,69 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a2);
+            {
+                vec v10[GROUP];
+                EACH {
+                    const vec v2 = load(AT(a0));
+                    const vec v3 = load(AT(a1));
+                    const vec v4 = v2 - v3;
+                    const vec v5 = load(AT(a2));
+                    const vec v6 = splat(1.0) / v5;
+                    const vec v7 = v4 * v6;
+                    const vec v8 = vabs(v7);
+                    const vec v9 = v8 * splat(-2.0);
+                    v10[j] = expm1_in_range(vmax(splat(-50), v9));
+                }
+                EACH KEPT(kept0) = v10[j];
+            }
+            PAUSE
+            {
+                vec v16[GROUP];
+                EACH {
+                    const vec v2 = load(AT(a0));
+                    const vec v3 = load(AT(a1));
+                    const vec v4 = v2 - v3;
+                    const vec v5 = load(AT(a2));
+                    const vec v6 = splat(1.0) / v5;
+                    const vec v7 = v4 * v6;
+                    const vec v8 = vabs(v7);
+                    const mask v9 = lt(v8, splat(1.0));
+                    const vec v10 = KEPT(kept0);
+                    const vec v11 = splat(2.0) + v10;
+                    const vec v12 = v10 / v11;
+                    const vec v13 = v12 * v12;
+                    const vec v14 = -v13;
+                    const vec v15 = v10 * splat(0.5);
+                    v16[j] = choose(v9, v14, v15);
+                }
+                EACH KEPT(kept1) = start_log1p_or_nan(v16[j]);
+            }
+            PAUSE
             vec v5[GROUP];
             vec v6[GROUP];
             vec v7[GROUP];
-            vec v10[GROUP];
             vec v13[GROUP];
-            vec v21[GROUP];
+            vec v16[GROUP];
+            vec v17[GROUP];
+            vec v20[GROUP] = {0};
+            vec v22[GROUP];
+            vec v23[GROUP] = {0};
             vec v24[GROUP] = {0};
-            vec v26[GROUP];
+            vec v25[GROUP] = {0};
+            vec v26[GROUP] = {0};
             vec v27[GROUP] = {0};
-            vec v28[GROUP] = {0};
             vec v29[GROUP] = {0};
-            vec v30[GROUP] = {0};
-            vec v31[GROUP] = {0};
-            vec v33[GROUP] = {0};
-            vec v36[GROUP] = {0};
+            vec v32[GROUP] = {0};
+            vec v41[GROUP] = {0};
+            vec v43[GROUP] = {0};
             vec v45[GROUP] = {0};
-            vec v47[GROUP] = {0};
             vec v49[GROUP] = {0};
-            vec v53[GROUP] = {0};
-            vec v54[GROUP] = {0};
+            vec v50[GROUP] = {0};
+            vec v56[GROUP] = {0};
+            vec v57[GROUP] = {0};
+            vec v59[GROUP] = {0};
             vec v60[GROUP] = {0};
-            vec v61[GROUP] = {0};
-            vec v63[GROUP] = {0};
-            vec v64[GROUP] = {0};
-            vec v66[GROUP] = {0};
+            vec v62[GROUP] = {0};
             EACH {
                 const vec v2 = load(AT(a0));
                 const vec v3 = load(AT(a1));
@@ -420,101 +680,97 @@ static bool loop3(const gibbs_frame *frame) {
                 v7[j] = v4 * v6[j];
                 const vec v8 = vabs(v7[j]);
                 const mask v9 = lt(v8, splat(1.0));
-                v10[j] = v8 * splat(-2.0);
-                const vec v11 = expm1_in_range(vmax(splat(-50), v10[j]));
-                const vec v12 = splat(2.0) + v11;
-                v13[j] = v11 / v12;
-                const vec v14 = v13[j] * v13[j];
-                const vec v15 = -v14;
-                const vec v16 = v11 * splat(0.5);
-                const vec v17 = choose(v9, v15, v16);
-                const vec v18 = log1p_or_nan(v17);
-                const vec v19 = v18 * splat(-0.5);
-                const vec v20 = v8 + v18;
-                v21[j] = choose(v9, v19, v20);
+                const vec v10 = finish_log(KEPT(kept1));
+                const vec v11 = v10 * splat(-0.5);
+                const vec v12 = v8 + v10;
+                v13[j] = choose(v9, v11, v12);
+                const vec v14 = KEPT(kept0);
+                const vec v15 = splat(2.0) + v14;
+                v16[j] = v14 / v15;
+                v17[j] = v8 * splat(-2.0);
             }
             if (any_lane(ne(h11, splat(0)))) {
                 EACH {
-                    const vec v22 = log_or_nan(v5[j]);
-                    const vec v23 = v22 + splat(1.1447298858494002);
-                    v24[j] = -v23;
+                    const vec v18 = finish_log(start_log_or_nan(v5[j]));
+                    const vec v19 = v18 + splat(1.1447298858494002);
+                    v20[j] = -v19;
                 }
             }
             EACH {
-                const vec v25 = choose(ne(h11, splat(0)), v24[j], splat(0.0));
-                v26[j] = vfma(h0, v21[j], v25);
+                const vec v21 = choose(ne(h11, splat(0)), v20[j], splat(0.0));
+                v22[j] = vfma(h0, v13[j], v21);
             }
-            STORE(o0, v26[j]);
+            STORE(o0, v22[j]);
             if (wanted & 0xe) {
                 EACH {
-                    v27[j] = h0 * v6[j];
+                    v23[j] = h0 * v6[j];
                 }
             }
             if (wanted & 0x3fe) {
                 EACH {
-                    v28[j] = vcopysign(v13[j], v7[j]);
-                    v29[j] = splat(-1.0) / v5[j];
-                    v30[j] = -v6[j];
+                    v24[j] = vcopysign(v16[j], v7[j]);
+                    v25[j] = splat(-1.0) / v5[j];
+                    v26[j] = -v6[j];
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    v31[j] = v27[j] * v28[j];
-                    const vec v32 = h0 * v29[j];
-                    v33[j] = v32 * v28[j];
-                    const vec v34 = v7[j] * v28[j];
-                    const vec v35 = choose(ne(h11, splat(0)), v30[j], splat(0.0));
-                    v36[j] = vfma(v32, v34, v35);
+                    v27[j] = v23[j] * v24[j];
+                    const vec v28 = h0 * v25[j];
+                    v29[j] = v28 * v24[j];
+                    const vec v30 = v7[j] * v24[j];
+                    const vec v31 = choose(ne(h11, splat(0)), v26[j], splat(0.0));
+                    v32[j] = vfma(v28, v30, v31);
                 }
-                if (wanted >> 1 & 1) STORE(o1, v31[j]);
-                if (wanted >> 2 & 1) STORE(o2, v33[j]);
-                if (wanted >> 3 & 1) STORE(o3, v36[j]);
+                if (wanted >> 1 & 1) STORE(o1, v27[j]);
+                if (wanted >> 2 & 1) STORE(o2, v29[j]);
+                if (wanted >> 3 & 1) STORE(o3, v32[j]);
             }
             if (wanted & 0x3f0) {
                 EACH {
-                    const vec v37 = vexp_nonpositive(v10[j]);
-                    const vec v38 = splat(1.0) + v37;
-                    const vec v39 = v38 * v38;
-                    const vec v40 = vfma(v39, splat(0), v37) / v39;
-                    const vec v41 = v40 * splat(4.0);
-                    const vec v42 = v6[j] / v5[j];
-                    const vec v43 = nan_unless_in_range(v42, v6[j], v5[j]);
-                    const vec v44 = h0 * v43;
-                    v45[j] = v41 * v44;
-                    const vec v46 = v30[j] / v5[j];
-                    v47[j] = nan_unless_in_range(v46, v30[j], v5[j]);
-                    const vec v48 = h0 * v47[j];
-                    v49[j] = v41 * v48;
-                    const vec v50 = -v29[j];
-                    const vec v51 = v50 / v5[j];
-                    const vec v52 = nan_unless_in_range(v51, v50, v5[j]);
-                    v53[j] = h0 * v52;
-                    v54[j] = v41 * v53[j];
-                    const vec v55 = v7[j] * v41;
-                    const vec v56 = v28[j] + v55;
-                    const vec v57 = v29[j] / v5[j];
-                    const vec v58 = nan_unless_in_range(v57, v29[j], v5[j]);
-                    const vec v59 = h0 * v58;
-                    v60[j] = v56 * v59;
-                    v61[j] = v44 * v56;
-                    const vec v62 = vfma(splat(2.0), v28[j], v55);
-                    v63[j] = v7[j] * v62;
+                    const vec v33 = vexp_nonpositive(v17[j]);
+                    const vec v34 = splat(1.0) + v33;
+                    const vec v35 = v34 * v34;
+                    const vec v36 = vfma(v35, splat(0), v33) / v35;
+                    const vec v37 = v36 * splat(4.0);
+                    const vec v38 = v6[j] / v5[j];
+                    const vec v39 = nan_unless_in_range(v38, v6[j], v5[j]);
+                    const vec v40 = h0 * v39;
+                    v41[j] = v37 * v40;
+                    const vec v42 = v26[j] / v5[j];
+                    v43[j] = nan_unless_in_range(v42, v26[j], v5[j]);
+                    const vec v44 = h0 * v43[j];
+                    v45[j] = v37 * v44;
+                    const vec v46 = -v25[j];
+                    const vec v47 = v46 / v5[j];
+                    const vec v48 = nan_unless_in_range(v47, v46, v5[j]);
+                    v49[j] = h0 * v48;
+                    v50[j] = v37 * v49[j];
+                    const vec v51 = v7[j] * v37;
+                    const vec v52 = v24[j] + v51;
+                    const vec v53 = v25[j] / v5[j];
+                    const vec v54 = nan_unless_in_range(v53, v25[j], v5[j]);
+                    const vec v55 = h0 * v54;
+                    v56[j] = v52 * v55;
+                    v57[j] = v40 * v52;
+                    const vec v58 = vfma(splat(2.0), v24[j], v51);
+                    v59[j] = v7[j] * v58;
                 }
-                if (wanted >> 4 & 1) STORE(o4, v45[j]);
-                if (wanted >> 5 & 1) STORE(o5, v49[j]);
-                if (wanted >> 6 & 1) STORE(o6, v54[j]);
-                if (wanted >> 7 & 1) STORE(o7, v60[j]);
-                if (wanted >> 8 & 1) STORE(o8, v61[j]);
+                if (wanted >> 4 & 1) STORE(o4, v41[j]);
+                if (wanted >> 5 & 1) STORE(o5, v45[j]);
+                if (wanted >> 6 & 1) STORE(o6, v50[j]);
+                if (wanted >> 7 & 1) STORE(o7, v56[j]);
+                if (wanted >> 8 & 1) STORE(o8, v57[j]);
                 if (any_lane(ne(h11, splat(0)))) {
                     EACH {
-                        v64[j] = -v47[j];
+                        v60[j] = -v43[j];
                     }
                 }
                 EACH {
-                    const vec v65 = choose(ne(h11, splat(0)), v64[j], splat(0.0));
-                    v66[j] = vfma(v53[j], v63[j], v65);
+                    const vec v61 = choose(ne(h11, splat(0)), v60[j], splat(0.0));
+                    v62[j] = vfma(v49[j], v59[j], v61);
                 }
-                if (wanted >> 9 & 1) STORE(o9, v66[j]);
+                if (wanted >> 9 & 1) STORE(o9, v62[j]);
             }
         }
     }
@@ -530,7 +786,7 @@ void TARGET64(gibbs_log_cosh_hoist1)(const double *arg, uint64_t wanted, double 
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -547,51 +803,58 @@ static bool loop4(const gibbs_frame *frame) {
     real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
     real *o8 = wanted >> 8 & 1 ? frame->out[8] : NULL;
     real *o9 = wanted >> 9 & 1 ? frame->out[9] : NULL;
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v0[GROUP];
-            vec v5[GROUP];
-            vec v6[GROUP] = {0};
-            vec v8[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+            {
+                vec v0[GROUP];
+                vec v1[GROUP] = {0};
+                vec v3[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x3f0) {
+                    if (wanted >> 4 & 1) STORE(o4, splat(0.0));
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                }
+                EACH {
+                    v0[j] = load(AT(a2));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v0[j]);
+                if (wanted & 0x3fe) {
+                    EACH {
+                        v1[j] = splat(1.0) / v0[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v1[j]);
+                }
+                if (wanted & 0x3f0) {
+                    EACH {
+                        const vec v2 = -v1[j];
+                        v3[j] = v2 / v0[j];
+                    }
+                    if (wanted >> 9 & 1) STORE(o9, v3[j]);
+                }
             }
-            if (wanted & 0x3f0) {
-                if (wanted >> 4 & 1) STORE(o4, splat(0.0));
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-            }
+            PAUSE
+            vec v4[GROUP];
             EACH {
-                v0[j] = load(AT(a2));
-                const vec v1 = log_or_nan(v0[j]);
-                const vec v2 = v1 + splat(1.1447298858494002);
-                const vec v3 = load(AT(a1));
-                const vec v4 = choose(is_nan(v3), v3, splat(0.0));
-                v5[j] = v2 + v4;
+                const vec v0 = finish_log(KEPT(kept0));
+                const vec v1 = v0 + splat(1.1447298858494002);
+                const vec v2 = load(AT(a1));
+                const vec v3 = choose(is_nan(v2), v2, splat(0.0));
+                v4[j] = v1 + v3;
             }
-            STORE(o0, v5[j]);
-            if (wanted & 0x3fe) {
-                EACH {
-                    v6[j] = splat(1.0) / v0[j];
-                }
-            }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v6[j]);
-            }
-            if (wanted & 0x3f0) {
-                EACH {
-                    const vec v7 = -v6[j];
-                    v8[j] = v7 / v0[j];
-                }
-                if (wanted >> 9 & 1) STORE(o9, v8[j]);
-            }
+            STORE(o0, v4[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -603,13 +866,19 @@ const gibbs_loops TARGET(gibbs_log_cosh) = {{
     {loop0, TARGET64(gibbs_log_cosh_hoist0), 12, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_log_cosh_hoist0), 12, 4 * LANES, 3, 0x3, 0x45, 0},
+    {loop1, TARGET64(gibbs_log_cosh_hoist0), 12, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_log_cosh_hoist0), 12, 2 * LANES, 3, 0x3, 0x3ff, 0},
+    {loop2, TARGET64(gibbs_log_cosh_hoist0), 12, 4 * LANES, 3, 0x3, 0x45, 1},
 #endif
-    {loop3, TARGET64(gibbs_log_cosh_hoist0), 12, 2 * LANES, 3, 0x7, 0x3ff, 0},
+#if HAS_ALL_LOOPS
+    {loop3, TARGET64(gibbs_log_cosh_hoist0), 12, 4 * LANES, 3, 0x3, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_log_cosh_hoist0), 12, 2 * LANES, 3, 0x3, 0x3ff, 0},
+#endif
+    {loop5, TARGET64(gibbs_log_cosh_hoist0), 12, 2 * LANES, 3, 0x7, 0x3ff, 0},
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_log_cosh_hoist1), 0, 4 * LANES, 4, 0x7, 0x3ff, 0},
+    {loop6, TARGET64(gibbs_log_cosh_hoist1), 0, 4 * LANES, 4, 0x7, 0x3ff, 0},
 #endif
 }};

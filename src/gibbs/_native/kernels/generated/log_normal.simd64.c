@@ -22,7 +22,7 @@ void TARGET64(gibbs_log_normal_hoist0)(const double *arg, uint64_t wanted, doubl
     EACH {
         v0[j] = splat(arg[2]);
         v1[j] = splat(1.0) / v0[j];
-        const vec v2 = log_or_nan(v0[j]);
+        const vec v2 = finish_log(start_log_or_nan(v0[j]));
         v3[j] = v2 + splat(0.9189385332046727);
         const vec v4 = splat(arg[GIBBS_IS_NORMALISED]);
         v5[j] = choose(ne(v4, splat(0)), splat(-1.0), splat(1.0));
@@ -35,7 +35,7 @@ void TARGET64(gibbs_log_normal_hoist0)(const double *arg, uint64_t wanted, doubl
             const vec v6 = splat(2.0) * v1[j];
             v7[j] = splat(0.5) * v6;
         }
-        EACH hoisted[5] = v7[j][0];
+        EACH hoisted[6] = v7[j][0];
     }
     if (wanted & 0x34c) {
         EACH {
@@ -43,7 +43,7 @@ void TARGET64(gibbs_log_normal_hoist0)(const double *arg, uint64_t wanted, doubl
             v9[j] = splat(2.0) * v8[j];
             v10[j] = splat(0.5) * v9[j];
         }
-        EACH hoisted[6] = v10[j][0];
+        EACH hoisted[5] = v10[j][0];
     }
     if (wanted & 0xc) {
         EACH {
@@ -87,17 +87,123 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v4[GROUP];
+                EACH {
+                    v4[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v4[j]);
+            }
+            PAUSE
+            vec v11[GROUP];
+            vec v12[GROUP];
+            EACH {
+                const vec v4 = finish_log(KEPT(kept0));
+                const vec v5 = load(AT(a1));
+                const vec v6 = v4 - v5;
+                const vec v7 = v6 * h0;
+                const vec v8 = v7 * v7;
+                const vec v9 = vfma(v8, splat(0.5), v4);
+                const vec v10 = v9 + h1;
+                v11[j] = v10 * h2;
+                v12[j] = v7 * h3;
+            }
+            STORE(o0, v11[j]);
+            if (wanted >> 2 & 1) STORE(o2, v12[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop1(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    log_halfway kept0[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v3[GROUP];
+                EACH {
+                    v3[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v3[j]);
+            }
+            PAUSE
+            vec v10[GROUP];
+            EACH {
+                const vec v3 = finish_log(KEPT(kept0));
+                const vec v4 = load(AT(a1));
+                const vec v5 = v3 - v4;
+                const vec v6 = v5 * h0;
+                const vec v7 = v6 * v6;
+                const vec v8 = vfma(v7, splat(0.5), v3);
+                const vec v9 = v8 + h1;
+                v10[j] = v9 * h2;
+            }
+            STORE(o0, v10[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x45;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o6 = wanted >> 6 & 1 ? frame->out[6] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    log_halfway kept0[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v5[GROUP];
+                if (wanted >> 6 & 1) STORE(o6, h4);
+                EACH {
+                    v5[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v5[j]);
+            }
+            PAUSE
             vec v12[GROUP];
             vec v13[GROUP];
             EACH {
-                const vec v4 = load(AT(a0));
-                const vec v5 = log_or_nan(v4);
+                const vec v5 = finish_log(KEPT(kept0));
                 const vec v6 = load(AT(a1));
                 const vec v7 = v5 - v6;
                 const vec v8 = v7 * h0;
@@ -116,51 +222,55 @@ static bool loop0(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop1(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0xd;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
     real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
-    real *o6 = wanted >> 6 & 1 ? frame->out[6] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
-    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v9[GROUP];
-            vec v13[GROUP];
-            vec v14[GROUP] = {0};
-            if (wanted & 0x340) {
-                if (wanted >> 6 & 1) STORE(o6, h4);
-            }
-            EACH {
-                const vec v5 = load(AT(a0));
-                const vec v6 = log_or_nan(v5);
-                const vec v7 = load(AT(a1));
-                const vec v8 = v6 - v7;
-                v9[j] = v8 * h0;
-                const vec v10 = v9[j] * v9[j];
-                const vec v11 = vfma(v10, splat(0.5), v6);
-                const vec v12 = v11 + h1;
-                v13[j] = v12 * h2;
-            }
-            STORE(o0, v13[j]);
-            if (wanted & 0xc) {
+            {
+                vec v5[GROUP];
                 EACH {
-                    v14[j] = v9[j] * h3;
+                    v5[j] = load(AT(a0));
                 }
-                if (wanted >> 2 & 1) STORE(o2, v14[j]);
+                EACH KEPT(kept0) = start_log_or_nan(v5[j]);
             }
+            PAUSE
+            vec v12[GROUP];
+            vec v13[GROUP];
+            vec v15[GROUP];
+            EACH {
+                const vec v5 = finish_log(KEPT(kept0));
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h0;
+                const vec v9 = v8 * v8;
+                const vec v10 = vfma(v9, splat(0.5), v5);
+                const vec v11 = v10 + h1;
+                v12[j] = v11 * h2;
+                v13[j] = v8 * h3;
+                const vec v14 = vfma(v9, h5, h0);
+                v15[j] = h2 * v14;
+            }
+            STORE(o0, v12[j]);
+            if (wanted >> 2 & 1) STORE(o2, v13[j]);
+            if (wanted >> 3 & 1) STORE(o3, v15[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -168,7 +278,7 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -185,56 +295,65 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
-    const vec h5 = splat(hoisted[5]);
-    const vec h3 = splat(hoisted[3]);
     const vec h6 = splat(hoisted[6]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h5 = splat(hoisted[5]);
     const vec h4 = splat(hoisted[4]);
     const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
     const vec h9 = splat(hoisted[9]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v10[GROUP];
+            {
+                vec v10[GROUP];
+                if (wanted & 0x340) {
+                    if (wanted >> 6 & 1) STORE(o6, h4);
+                }
+                EACH {
+                    v10[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v10[j]);
+            }
+            PAUSE
+            vec v13[GROUP];
             vec v14[GROUP];
-            vec v15[GROUP];
+            vec v17[GROUP];
             vec v18[GROUP];
             vec v22[GROUP] = {0};
             vec v23[GROUP] = {0};
             vec v25[GROUP] = {0};
             vec v26[GROUP] = {0};
             vec v28[GROUP] = {0};
-            if (wanted & 0x340) {
-                if (wanted >> 6 & 1) STORE(o6, h4);
-            }
             EACH {
-                v10[j] = load(AT(a0));
-                const vec v11 = log_or_nan(v10[j]);
-                const vec v12 = load(AT(a1));
-                const vec v13 = v11 - v12;
-                v14[j] = v13 * h0;
-                v15[j] = v14[j] * v14[j];
-                const vec v16 = vfma(v15[j], splat(0.5), v11);
-                const vec v17 = v16 + h1;
-                v18[j] = v17 * h2;
+                const vec v10 = finish_log(KEPT(kept0));
+                const vec v11 = load(AT(a1));
+                const vec v12 = v10 - v11;
+                v13[j] = v12 * h0;
+                v14[j] = v13[j] * v13[j];
+                const vec v15 = vfma(v14[j], splat(0.5), v10);
+                const vec v16 = v15 + h1;
+                v17[j] = v16 * h2;
+                v18[j] = load(AT(a0));
             }
-            STORE(o0, v18[j]);
+            STORE(o0, v17[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v19 = splat(1.0) / v10[j];
-                    const vec v20 = v14[j] * v19;
-                    const vec v21 = vfma(v20, h5, v19);
+                    const vec v19 = splat(1.0) / v18[j];
+                    const vec v20 = v13[j] * v19;
+                    const vec v21 = vfma(v20, h6, v19);
                     v22[j] = h2 * v21;
                 }
                 if (wanted >> 1 & 1) STORE(o1, v22[j]);
             }
             if (wanted & 0xc) {
                 EACH {
-                    v23[j] = v14[j] * h3;
-                    const vec v24 = vfma(v15[j], h6, h0);
+                    v23[j] = v13[j] * h3;
+                    const vec v24 = vfma(v14[j], h5, h0);
                     v25[j] = h2 * v24;
                 }
                 if (wanted >> 2 & 1) STORE(o2, v23[j]);
@@ -242,8 +361,8 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x340) {
                 EACH {
-                    v26[j] = v14[j] * h7;
-                    const vec v27 = vfma(v15[j], h8, h9);
+                    v26[j] = v13[j] * h7;
+                    const vec v27 = vfma(v14[j], h8, h9);
                     v28[j] = h2 * v27;
                 }
                 if (wanted >> 8 & 1) STORE(o8, v26[j]);
@@ -255,7 +374,7 @@ static bool loop2(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -271,6 +390,8 @@ static bool loop3(const gibbs_frame *frame) {
     real *o8 = wanted >> 8 & 1 ? frame->out[8] : NULL;
     real *o9 = wanted >> 9 & 1 ? frame->out[9] : NULL;
     const vec h2 = splat(hoisted[2]);
+    log_halfway kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -278,11 +399,39 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v1[GROUP];
+            {
+                vec v1[GROUP];
+                vec v2[GROUP];
+                vec v3[GROUP] = {0};
+                vec v5[GROUP] = {0};
+                vec v7[GROUP] = {0};
+                EACH {
+                    v1[j] = load(AT(a2));
+                    v2[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v2[j]);
+                EACH KEPT(kept1) = start_log_or_nan(v1[j]);
+                if (wanted & 0x34c) {
+                    EACH {
+                        v3[j] = splat(-1.0) / v1[j];
+                        const vec v4 = splat(2.0) * v3[j];
+                        v5[j] = splat(0.5) * v4;
+                    }
+                }
+                if (wanted & 0x340) {
+                    EACH {
+                        const vec v6 = v3[j] * v5[j];
+                        v7[j] = h2 * v6;
+                    }
+                    if (wanted >> 6 & 1) STORE(o6, v7[j]);
+                }
+            }
+            PAUSE
+            vec v4[GROUP];
             vec v5[GROUP];
             vec v6[GROUP];
             vec v7[GROUP];
-            vec v8[GROUP];
+            vec v12[GROUP];
             vec v13[GROUP];
             vec v19[GROUP] = {0};
             vec v20[GROUP] = {0};
@@ -290,30 +439,29 @@ static bool loop3(const gibbs_frame *frame) {
             vec v22[GROUP] = {0};
             vec v24[GROUP] = {0};
             vec v26[GROUP] = {0};
-            vec v28[GROUP] = {0};
-            vec v35[GROUP] = {0};
-            vec v40[GROUP] = {0};
+            vec v34[GROUP] = {0};
+            vec v39[GROUP] = {0};
             EACH {
-                v1[j] = load(AT(a0));
-                const vec v2 = log_or_nan(v1[j]);
-                const vec v3 = load(AT(a1));
-                const vec v4 = v2 - v3;
-                v5[j] = load(AT(a2));
-                v6[j] = splat(1.0) / v5[j];
-                v7[j] = v4 * v6[j];
-                v8[j] = v7[j] * v7[j];
-                const vec v9 = vfma(v8[j], splat(0.5), v2);
-                const vec v10 = log_or_nan(v5[j]);
-                const vec v11 = v10 + splat(0.9189385332046727);
-                const vec v12 = v9 + v11;
-                v13[j] = v12 * h2;
+                const vec v1 = finish_log(KEPT(kept0));
+                const vec v2 = load(AT(a1));
+                const vec v3 = v1 - v2;
+                v4[j] = load(AT(a2));
+                v5[j] = splat(1.0) / v4[j];
+                v6[j] = v3 * v5[j];
+                v7[j] = v6[j] * v6[j];
+                const vec v8 = vfma(v7[j], splat(0.5), v1);
+                const vec v9 = finish_log(KEPT(kept1));
+                const vec v10 = v9 + splat(0.9189385332046727);
+                const vec v11 = v8 + v10;
+                v12[j] = v11 * h2;
+                v13[j] = load(AT(a0));
             }
-            STORE(o0, v13[j]);
+            STORE(o0, v12[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v14 = splat(1.0) / v1[j];
-                    const vec v15 = v7[j] * v14;
-                    const vec v16 = splat(2.0) * v6[j];
+                    const vec v14 = splat(1.0) / v13[j];
+                    const vec v15 = v6[j] * v14;
+                    const vec v16 = splat(2.0) * v5[j];
                     const vec v17 = splat(0.5) * v16;
                     const vec v18 = vfma(v15, v17, v14);
                     v19[j] = h2 * v18;
@@ -322,7 +470,7 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (wanted & 0x34c) {
                 EACH {
-                    v20[j] = splat(-1.0) / v5[j];
+                    v20[j] = splat(-1.0) / v4[j];
                     v21[j] = splat(2.0) * v20[j];
                     v22[j] = splat(0.5) * v21[j];
                 }
@@ -330,8 +478,8 @@ static bool loop3(const gibbs_frame *frame) {
             if (wanted & 0xc) {
                 EACH {
                     const vec v23 = h2 * v22[j];
-                    v24[j] = v7[j] * v23;
-                    const vec v25 = vfma(v8[j], v22[j], v6[j]);
+                    v24[j] = v6[j] * v23;
+                    const vec v25 = vfma(v7[j], v22[j], v5[j]);
                     v26[j] = h2 * v25;
                 }
                 if (wanted >> 2 & 1) STORE(o2, v24[j]);
@@ -340,23 +488,21 @@ static bool loop3(const gibbs_frame *frame) {
             if (wanted & 0x340) {
                 EACH {
                     const vec v27 = v20[j] * v22[j];
-                    v28[j] = h2 * v27;
-                    const vec v29 = -v20[j];
-                    const vec v30 = v29 / v5[j];
-                    const vec v31 = splat(2.0) * v30;
-                    const vec v32 = splat(0.5) * v31;
-                    const vec v33 = v27 + v32;
-                    const vec v34 = h2 * v33;
-                    v35[j] = v7[j] * v34;
-                    const vec v36 = vfma(v21[j], v22[j], v32);
-                    const vec v37 = -v6[j];
-                    const vec v38 = v37 / v5[j];
-                    const vec v39 = vfma(v8[j], v36, v38);
-                    v40[j] = h2 * v39;
+                    const vec v28 = -v20[j];
+                    const vec v29 = v28 / v4[j];
+                    const vec v30 = splat(2.0) * v29;
+                    const vec v31 = splat(0.5) * v30;
+                    const vec v32 = v27 + v31;
+                    const vec v33 = h2 * v32;
+                    v34[j] = v6[j] * v33;
+                    const vec v35 = vfma(v21[j], v22[j], v31);
+                    const vec v36 = -v5[j];
+                    const vec v37 = v36 / v4[j];
+                    const vec v38 = vfma(v7[j], v35, v37);
+                    v39[j] = h2 * v38;
                 }
-                if (wanted >> 6 & 1) STORE(o6, v28[j]);
-                if (wanted >> 8 & 1) STORE(o8, v35[j]);
-                if (wanted >> 9 & 1) STORE(o9, v40[j]);
+                if (wanted >> 8 & 1) STORE(o8, v34[j]);
+                if (wanted >> 9 & 1) STORE(o9, v39[j]);
             }
         }
     }
@@ -371,7 +517,7 @@ void TARGET64(gibbs_log_normal_hoist1)(const double *arg, uint64_t wanted, doubl
 }
 #endif
 
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -422,11 +568,17 @@ const gibbs_loops TARGET(gibbs_log_normal) = {{
     {loop0, TARGET64(gibbs_log_normal_hoist0), 10, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_log_normal_hoist0), 10, 4 * LANES, 3, 0x3, 0x45, 0},
+    {loop1, TARGET64(gibbs_log_normal_hoist0), 10, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_log_normal_hoist0), 10, 4 * LANES, 3, 0x3, 0x34f, 0},
+    {loop2, TARGET64(gibbs_log_normal_hoist0), 10, 4 * LANES, 3, 0x3, 0x45, 1},
 #endif
-    {loop3, TARGET64(gibbs_log_normal_hoist0), 10, 2 * LANES, 3, 0x7, 0x34f, 0},
-    {loop4, TARGET64(gibbs_log_normal_hoist1), 0, 4 * LANES, 4, 0x7, 0x34f, 0},
+#if HAS_ALL_LOOPS
+    {loop3, TARGET64(gibbs_log_normal_hoist0), 10, 4 * LANES, 3, 0x3, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_log_normal_hoist0), 10, 4 * LANES, 3, 0x3, 0x34f, 0},
+#endif
+    {loop5, TARGET64(gibbs_log_normal_hoist0), 10, 2 * LANES, 3, 0x7, 0x34f, 0},
+    {loop6, TARGET64(gibbs_log_normal_hoist1), 0, 4 * LANES, 4, 0x7, 0x34f, 0},
 }};

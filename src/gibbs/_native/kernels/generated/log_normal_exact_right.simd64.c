@@ -28,7 +28,7 @@ void TARGET64(gibbs_log_normal_exact_right_hoist0)(const double *arg, uint64_t w
     EACH {
         v0[j] = splat(arg[2]);
         v1[j] = splat(1.0) / v0[j];
-        const vec v2 = log_or_nan(v0[j]);
+        const vec v2 = finish_log(start_log_or_nan(v0[j]));
         v3[j] = v2 + splat(0.9189385332046727);
         const vec v4 = splat(arg[GIBBS_IS_NORMALISED]);
         v5[j] = choose(ne(v4, splat(0)), splat(-1.0), splat(1.0));
@@ -46,14 +46,14 @@ void TARGET64(gibbs_log_normal_exact_right_hoist0)(const double *arg, uint64_t w
         EACH {
             v7[j] = -v1[j];
         }
-        EACH hoisted[8] = v7[j][0];
+        EACH hoisted[9] = v7[j][0];
     }
     if (wanted & 0x2) {
         EACH {
             const vec v8 = splat(2.0) * v1[j];
             v9[j] = splat(0.5) * v8;
         }
-        EACH hoisted[9] = v9[j][0];
+        EACH hoisted[10] = v9[j][0];
     }
     if (wanted & 0x68c) {
         EACH {
@@ -65,7 +65,7 @@ void TARGET64(gibbs_log_normal_exact_right_hoist0)(const double *arg, uint64_t w
         }
         EACH hoisted[4] = v11[j][0];
         EACH hoisted[5] = v14[j][0];
-        EACH hoisted[10] = v13[j][0];
+        EACH hoisted[8] = v13[j][0];
     }
     if (wanted & 0x680) {
         EACH {
@@ -112,7 +112,8 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -120,15 +121,23 @@ static bool loop0(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
-            vec v7[GROUP];
-            EACH {
-                const vec v6 = load(AT(a0));
-                v7[j] = log_or_nan(v6);
+            {
+                vec v6[GROUP];
+                EACH {
+                    v6[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v6[j]);
             }
-            EACH store(KEPT(kept0), v7[j]);
+            PAUSE
+            vec v6[GROUP];
+            EACH {
+                v6[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v6[j];
         }
         EACH_GROUP {
-            mask v8[GROUP];
+            mask v7[GROUP];
+            vec v8[GROUP];
             vec v11[GROUP];
             vec v14[GROUP];
             vec v57[GROUP];
@@ -139,10 +148,11 @@ static bool loop0(const gibbs_frame *frame) {
             vec v69[GROUP];
             vec v71[GROUP];
             EACH {
-                const vec v7 = load(AT(a3));
-                v8[j] = lt(splat(0.0), v7);
+                const vec v6 = load(AT(a3));
+                v7[j] = lt(splat(0.0), v6);
+                v8[j] = KEPT(kept1);
                 const vec v9 = load(AT(a1));
-                const vec v10 = load(KEPT(kept0)) - v9;
+                const vec v10 = v8[j] - v9;
                 v11[j] = v10 * h0;
                 const vec v12 = -v11[j];
                 const mask v13 = lt(splat(0.0), v12);
@@ -187,26 +197,26 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v52 = -v51;
                 const vec v53 = vfma(v50, splat(2.5066282746310002), -splat(1.0));
                 const vec v54 = choose(v13, v52, v53);
-                const vec v55 = log1p_or_nan(v54);
+                const vec v55 = finish_log(start_log1p_or_nan(v54));
                 const vec v56 = v15 - v55;
                 v57[j] = choose(v13, v55, v56);
-                v58[j] = choose(is_nan(v7), v7, splat(0.0));
+                v58[j] = choose(is_nan(v6), v6, splat(0.0));
                 const vec v59 = splat(1.0) - v51;
                 const vec v60 = vfma(v59, splat(0), v17) / v59;
                 const vec v61 = choose(v13, v60, v50);
                 v62[j] = h4 * v61;
             }
-            EACH if (any_lane(mask_not(v8[j]))) {
-                const vec v63 = vfma(v14[j], splat(0.5), load(KEPT(kept0)));
+            EACH if (any_lane(mask_not(v7[j]))) {
+                const vec v63 = vfma(v14[j], splat(0.5), v8[j]);
                 const vec v64 = v63 + h1;
                 v65[j] = -v64;
                 v66[j] = v11[j] * h5;
             }
             EACH {
-                const vec v67 = choose(v8[j], v57[j], v65[j]);
+                const vec v67 = choose(v7[j], v57[j], v65[j]);
                 const vec v68 = -v67;
                 v69[j] = vfma(v68, h2, v58[j]);
-                const vec v70 = choose(v8[j], v62[j], v66[j]);
+                const vec v70 = choose(v7[j], v62[j], v66[j]);
                 v71[j] = h3 * v70;
             }
             STORE(o0, v69[j]);
@@ -221,7 +231,123 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    const real *a3 = frame->arg[3];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            PREFETCH(a3);
+            {
+                vec v3[GROUP];
+                EACH {
+                    v3[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v3[j]);
+            }
+            PAUSE
+            vec v3[GROUP];
+            EACH {
+                v3[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v3[j];
+        }
+        EACH_GROUP {
+            mask v4[GROUP];
+            vec v5[GROUP];
+            vec v11[GROUP];
+            vec v54[GROUP];
+            vec v55[GROUP];
+            vec v58[GROUP] = {0};
+            vec v61[GROUP];
+            EACH {
+                const vec v3 = load(AT(a3));
+                v4[j] = lt(splat(0.0), v3);
+                v5[j] = KEPT(kept1);
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5[j] - v6;
+                const vec v8 = v7 * h0;
+                const vec v9 = -v8;
+                const mask v10 = lt(splat(0.0), v9);
+                v11[j] = v8 * v8;
+                const vec v12 = v11[j] * splat(-0.5);
+                const vec v13 = vexp_nonpositive(v12);
+                const vec v14 = v13 * splat(0.3989422804014327);
+                const vec v15 = vabs(v8);
+                const vec v16 = v15 + splat(5.0);
+                const vec v17 = vfma(v16, splat(0), splat(1.0)) / v16;
+                const vec v18 = vfma(-v17, splat(10.0), splat(1.0));
+                const vec v19 = vfma(v18, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
+                const vec v20 = vfma(v18, v19, splat(-3.9541289020967604e-07));
+                const vec v21 = vfma(v18, v20, splat(1.6599317771528405e-06));
+                const vec v22 = vfma(v18, v21, splat(8.233703605434115e-08));
+                const vec v23 = vfma(v18, v22, splat(-7.022722617313296e-06));
+                const vec v24 = vfma(v18, v23, splat(8.231653388404943e-06));
+                const vec v25 = vfma(v18, v24, splat(1.282152054321213e-05));
+                const vec v26 = vfma(v18, v25, splat(-4.428663838769809e-05));
+                const vec v27 = vfma(v18, v26, splat(2.304412859521576e-05));
+                const vec v28 = vfma(v18, v27, splat(0.00010909378019183885));
+                const vec v29 = vfma(v18, v28, splat(-0.00023692323545743986));
+                const vec v30 = vfma(v18, v29, splat(-3.7995032198159737e-06));
+                const vec v31 = vfma(v18, v30, splat(0.0007603041828119704));
+                const vec v32 = vfma(v18, v31, splat(-0.0010813220777337084));
+                const vec v33 = vfma(v18, v32, splat(-0.0007880557216475147));
+                const vec v34 = vfma(v18, v33, splat(0.004398055696114125));
+                const vec v35 = vfma(v18, v34, splat(-0.004041601765265648));
+                const vec v36 = vfma(v18, v35, splat(-0.006933591804814949));
+                const vec v37 = vfma(v18, v36, splat(0.02223241133187009));
+                const vec v38 = vfma(v18, v37, splat(-0.014677291898301708));
+                const vec v39 = vfma(v18, v38, splat(-0.04060626213472945));
+                const vec v40 = vfma(v18, v39, splat(0.11308979128397195));
+                const vec v41 = vfma(v18, v40, splat(-0.08631347402150004));
+                const vec v42 = vfma(v18, v41, splat(-0.1849722441526999));
+                const vec v43 = vfma(v18, v42, splat(0.7386350010143911));
+                const vec v44 = vfma(v18, v43, splat(-1.404603790452801));
+                const vec v45 = vfma(v18, v44, splat(1.865039671258421));
+                const vec v46 = v17 * v45;
+                const vec v47 = v15 + v46;
+                const vec v48 = vfma(v47, splat(0), v14) / v47;
+                const vec v49 = -v48;
+                const vec v50 = vfma(v47, splat(2.5066282746310002), -splat(1.0));
+                const vec v51 = choose(v10, v49, v50);
+                const vec v52 = finish_log(start_log1p_or_nan(v51));
+                const vec v53 = v12 - v52;
+                v54[j] = choose(v10, v52, v53);
+                v55[j] = choose(is_nan(v3), v3, splat(0.0));
+            }
+            EACH if (any_lane(mask_not(v4[j]))) {
+                const vec v56 = vfma(v11[j], splat(0.5), v5[j]);
+                const vec v57 = v56 + h1;
+                v58[j] = -v57;
+            }
+            EACH {
+                const vec v59 = choose(v4[j], v54[j], v58[j]);
+                const vec v60 = -v59;
+                v61[j] = vfma(v60, h2, v55[j]);
+            }
+            STORE(o0, v61[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -237,7 +363,8 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h5 = splat(hoisted[5]);
     const vec h6 = splat(hoisted[6]);
     const vec h7 = splat(hoisted[7]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -245,44 +372,46 @@ static bool loop1(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
-            vec v9[GROUP];
-            EACH {
-                const vec v8 = load(AT(a0));
-                v9[j] = log_or_nan(v8);
+            {
+                vec v8[GROUP];
+                EACH {
+                    v8[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v8[j]);
             }
-            EACH store(KEPT(kept0), v9[j]);
+            PAUSE
+            vec v8[GROUP];
+            EACH {
+                v8[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v8[j];
         }
         EACH_GROUP {
-            mask v10[GROUP];
+            mask v9[GROUP];
+            vec v10[GROUP];
             vec v13[GROUP];
-            vec v14[GROUP];
-            mask v15[GROUP];
             vec v16[GROUP];
-            vec v19[GROUP];
-            vec v51[GROUP];
-            vec v52[GROUP];
-            vec v53[GROUP];
             vec v59[GROUP];
             vec v60[GROUP];
-            vec v63[GROUP] = {0};
-            vec v66[GROUP];
-            vec v69[GROUP] = {0};
-            vec v70[GROUP] = {0};
-            vec v71[GROUP] = {0};
-            vec v73[GROUP] = {0};
-            vec v80[GROUP] = {0};
+            vec v64[GROUP];
+            vec v71[GROUP];
+            vec v74[GROUP] = {0};
+            vec v75[GROUP] = {0};
+            vec v78[GROUP];
+            vec v80[GROUP];
             EACH {
-                const vec v9 = load(AT(a3));
-                v10[j] = lt(splat(0.0), v9);
+                const vec v8 = load(AT(a3));
+                v9[j] = lt(splat(0.0), v8);
+                v10[j] = KEPT(kept1);
                 const vec v11 = load(AT(a1));
-                const vec v12 = load(KEPT(kept0)) - v11;
+                const vec v12 = v10[j] - v11;
                 v13[j] = v12 * h0;
-                v14[j] = -v13[j];
-                v15[j] = lt(splat(0.0), v14[j]);
+                const vec v14 = -v13[j];
+                const mask v15 = lt(splat(0.0), v14);
                 v16[j] = v13[j] * v13[j];
                 const vec v17 = v16[j] * splat(-0.5);
                 const vec v18 = vexp_nonpositive(v17);
-                v19[j] = v18 * splat(0.3989422804014327);
+                const vec v19 = v18 * splat(0.3989422804014327);
                 const vec v20 = vabs(v13[j]);
                 const vec v21 = v20 + splat(5.0);
                 const vec v22 = vfma(v21, splat(0), splat(1.0)) / v21;
@@ -314,60 +443,44 @@ static bool loop1(const gibbs_frame *frame) {
                 const vec v48 = vfma(v23, v47, splat(0.7386350010143911));
                 const vec v49 = vfma(v23, v48, splat(-1.404603790452801));
                 const vec v50 = vfma(v23, v49, splat(1.865039671258421));
-                v51[j] = v22 * v50;
-                v52[j] = v20 + v51[j];
-                v53[j] = vfma(v52[j], splat(0), v19[j]) / v52[j];
-                const vec v54 = -v53[j];
-                const vec v55 = vfma(v52[j], splat(2.5066282746310002), -splat(1.0));
-                const vec v56 = choose(v15[j], v54, v55);
-                const vec v57 = log1p_or_nan(v56);
+                const vec v51 = v22 * v50;
+                const vec v52 = v20 + v51;
+                const vec v53 = vfma(v52, splat(0), v19) / v52;
+                const vec v54 = -v53;
+                const vec v55 = vfma(v52, splat(2.5066282746310002), -splat(1.0));
+                const vec v56 = choose(v15, v54, v55);
+                const vec v57 = finish_log(start_log1p_or_nan(v56));
                 const vec v58 = v17 - v57;
-                v59[j] = choose(v15[j], v57, v58);
-                v60[j] = choose(is_nan(v9), v9, splat(0.0));
+                v59[j] = choose(v15, v57, v58);
+                v60[j] = choose(is_nan(v8), v8, splat(0.0));
+                const vec v61 = splat(1.0) - v53;
+                const vec v62 = vfma(v61, splat(0), v19) / v61;
+                const vec v63 = choose(v15, v62, v52);
+                v64[j] = h4 * v63;
+                const vec v65 = v14 + v63;
+                const vec v66 = choose(v15, v65, v51);
+                const vec v67 = v63 * v66;
+                const vec v68 = -v67;
+                const vec v69 = v68 * h6;
+                const vec v70 = choose(v9[j], v69, h7);
+                v71[j] = h3 * v70;
             }
-            EACH if (any_lane(mask_not(v10[j]))) {
-                const vec v61 = vfma(v16[j], splat(0.5), load(KEPT(kept0)));
-                const vec v62 = v61 + h1;
-                v63[j] = -v62;
+            if (wanted >> 7 & 1) STORE(o7, v71[j]);
+            EACH if (any_lane(mask_not(v9[j]))) {
+                const vec v72 = vfma(v16[j], splat(0.5), v10[j]);
+                const vec v73 = v72 + h1;
+                v74[j] = -v73;
+                v75[j] = v13[j] * h5;
             }
             EACH {
-                const vec v64 = choose(v10[j], v59[j], v63[j]);
-                const vec v65 = -v64;
-                v66[j] = vfma(v65, h2, v60[j]);
+                const vec v76 = choose(v9[j], v59[j], v74[j]);
+                const vec v77 = -v76;
+                v78[j] = vfma(v77, h2, v60[j]);
+                const vec v79 = choose(v9[j], v64[j], v75[j]);
+                v80[j] = h3 * v79;
             }
-            STORE(o0, v66[j]);
-            if (wanted & 0x68c) {
-                EACH {
-                    const vec v67 = splat(1.0) - v53[j];
-                    const vec v68 = vfma(v67, splat(0), v19[j]) / v67;
-                    v69[j] = choose(v15[j], v68, v52[j]);
-                }
-            }
-            if (wanted & 0xc) {
-                EACH {
-                    v70[j] = h4 * v69[j];
-                }
-                EACH if (any_lane(mask_not(v10[j]))) {
-                    v71[j] = v13[j] * h5;
-                }
-                EACH {
-                    const vec v72 = choose(v10[j], v70[j], v71[j]);
-                    v73[j] = h3 * v72;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v73[j]);
-            }
-            if (wanted & 0x680) {
-                EACH {
-                    const vec v74 = v14[j] + v69[j];
-                    const vec v75 = choose(v15[j], v74, v51[j]);
-                    const vec v76 = v69[j] * v75;
-                    const vec v77 = -v76;
-                    const vec v78 = v77 * h6;
-                    const vec v79 = choose(v10[j], v78, h7);
-                    v80[j] = h3 * v79;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v80[j]);
-            }
+            STORE(o0, v78[j]);
+            if (wanted >> 2 & 1) STORE(o2, v80[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -375,7 +488,151 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    const real *a3 = frame->arg[3];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h8 = splat(hoisted[8]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            PREFETCH(a3);
+            {
+                vec v7[GROUP];
+                EACH {
+                    v7[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v7[j]);
+            }
+            PAUSE
+            vec v7[GROUP];
+            EACH {
+                v7[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v7[j];
+        }
+        EACH_GROUP {
+            mask v8[GROUP];
+            vec v9[GROUP];
+            vec v12[GROUP];
+            vec v15[GROUP];
+            vec v58[GROUP];
+            vec v59[GROUP];
+            vec v63[GROUP];
+            vec v65[GROUP];
+            vec v68[GROUP] = {0};
+            vec v69[GROUP] = {0};
+            vec v71[GROUP] = {0};
+            vec v74[GROUP];
+            vec v76[GROUP];
+            vec v78[GROUP];
+            EACH {
+                const vec v7 = load(AT(a3));
+                v8[j] = lt(splat(0.0), v7);
+                v9[j] = KEPT(kept1);
+                const vec v10 = load(AT(a1));
+                const vec v11 = v9[j] - v10;
+                v12[j] = v11 * h0;
+                const vec v13 = -v12[j];
+                const mask v14 = lt(splat(0.0), v13);
+                v15[j] = v12[j] * v12[j];
+                const vec v16 = v15[j] * splat(-0.5);
+                const vec v17 = vexp_nonpositive(v16);
+                const vec v18 = v17 * splat(0.3989422804014327);
+                const vec v19 = vabs(v12[j]);
+                const vec v20 = v19 + splat(5.0);
+                const vec v21 = vfma(v20, splat(0), splat(1.0)) / v20;
+                const vec v22 = vfma(-v21, splat(10.0), splat(1.0));
+                const vec v23 = vfma(v22, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
+                const vec v24 = vfma(v22, v23, splat(-3.9541289020967604e-07));
+                const vec v25 = vfma(v22, v24, splat(1.6599317771528405e-06));
+                const vec v26 = vfma(v22, v25, splat(8.233703605434115e-08));
+                const vec v27 = vfma(v22, v26, splat(-7.022722617313296e-06));
+                const vec v28 = vfma(v22, v27, splat(8.231653388404943e-06));
+                const vec v29 = vfma(v22, v28, splat(1.282152054321213e-05));
+                const vec v30 = vfma(v22, v29, splat(-4.428663838769809e-05));
+                const vec v31 = vfma(v22, v30, splat(2.304412859521576e-05));
+                const vec v32 = vfma(v22, v31, splat(0.00010909378019183885));
+                const vec v33 = vfma(v22, v32, splat(-0.00023692323545743986));
+                const vec v34 = vfma(v22, v33, splat(-3.7995032198159737e-06));
+                const vec v35 = vfma(v22, v34, splat(0.0007603041828119704));
+                const vec v36 = vfma(v22, v35, splat(-0.0010813220777337084));
+                const vec v37 = vfma(v22, v36, splat(-0.0007880557216475147));
+                const vec v38 = vfma(v22, v37, splat(0.004398055696114125));
+                const vec v39 = vfma(v22, v38, splat(-0.004041601765265648));
+                const vec v40 = vfma(v22, v39, splat(-0.006933591804814949));
+                const vec v41 = vfma(v22, v40, splat(0.02223241133187009));
+                const vec v42 = vfma(v22, v41, splat(-0.014677291898301708));
+                const vec v43 = vfma(v22, v42, splat(-0.04060626213472945));
+                const vec v44 = vfma(v22, v43, splat(0.11308979128397195));
+                const vec v45 = vfma(v22, v44, splat(-0.08631347402150004));
+                const vec v46 = vfma(v22, v45, splat(-0.1849722441526999));
+                const vec v47 = vfma(v22, v46, splat(0.7386350010143911));
+                const vec v48 = vfma(v22, v47, splat(-1.404603790452801));
+                const vec v49 = vfma(v22, v48, splat(1.865039671258421));
+                const vec v50 = v21 * v49;
+                const vec v51 = v19 + v50;
+                const vec v52 = vfma(v51, splat(0), v18) / v51;
+                const vec v53 = -v52;
+                const vec v54 = vfma(v51, splat(2.5066282746310002), -splat(1.0));
+                const vec v55 = choose(v14, v53, v54);
+                const vec v56 = finish_log(start_log1p_or_nan(v55));
+                const vec v57 = v16 - v56;
+                v58[j] = choose(v14, v56, v57);
+                v59[j] = choose(is_nan(v7), v7, splat(0.0));
+                const vec v60 = splat(1.0) - v52;
+                const vec v61 = vfma(v60, splat(0), v18) / v60;
+                const vec v62 = choose(v14, v61, v51);
+                v63[j] = h4 * v62;
+                const vec v64 = v12[j] * v62;
+                v65[j] = h4 * v64;
+            }
+            EACH if (any_lane(mask_not(v8[j]))) {
+                const vec v66 = vfma(v15[j], splat(0.5), v9[j]);
+                const vec v67 = v66 + h1;
+                v68[j] = -v67;
+                v69[j] = v12[j] * h5;
+                const vec v70 = vfma(v15[j], h8, h0);
+                v71[j] = -v70;
+            }
+            EACH {
+                const vec v72 = choose(v8[j], v58[j], v68[j]);
+                const vec v73 = -v72;
+                v74[j] = vfma(v73, h2, v59[j]);
+                const vec v75 = choose(v8[j], v63[j], v69[j]);
+                v76[j] = h3 * v75;
+                const vec v77 = choose(v8[j], v65[j], v71[j]);
+                v78[j] = h3 * v77;
+            }
+            STORE(o0, v74[j]);
+            if (wanted >> 2 & 1) STORE(o2, v76[j]);
+            if (wanted >> 3 & 1) STORE(o3, v78[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -394,11 +651,11 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
-    const vec h8 = splat(hoisted[8]);
     const vec h9 = splat(hoisted[9]);
+    const vec h10 = splat(hoisted[10]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    const vec h10 = splat(hoisted[10]);
+    const vec h8 = splat(hoisted[8]);
     const vec h6 = splat(hoisted[6]);
     const vec h7 = splat(hoisted[7]);
     const vec h11 = splat(hoisted[11]);
@@ -406,6 +663,8 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h13 = splat(hoisted[13]);
     const vec h14 = splat(hoisted[14]);
     const vec h15 = splat(hoisted[15]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -413,17 +672,33 @@ static bool loop2(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
+            {
+                vec v16[GROUP];
+                EACH {
+                    v16[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v16[j]);
+            }
+            PAUSE
+            {
+                vec v16[GROUP];
+                EACH {
+                    v16[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v16[j];
+            }
+            PAUSE
             mask v17[GROUP];
             vec v18[GROUP];
-            vec v19[GROUP];
+            vec v21[GROUP];
             vec v22[GROUP];
-            vec v23[GROUP];
-            mask v24[GROUP];
-            vec v25[GROUP];
-            vec v28[GROUP];
+            mask v23[GROUP];
+            vec v24[GROUP];
+            vec v27[GROUP];
+            vec v59[GROUP];
             vec v60[GROUP];
             vec v61[GROUP];
-            vec v62[GROUP];
+            vec v67[GROUP];
             vec v68[GROUP];
             vec v69[GROUP];
             vec v72[GROUP] = {0};
@@ -450,90 +725,90 @@ static bool loop2(const gibbs_frame *frame) {
             EACH {
                 const vec v16 = load(AT(a3));
                 v17[j] = lt(splat(0.0), v16);
-                v18[j] = load(AT(a0));
-                v19[j] = log_or_nan(v18[j]);
-                const vec v20 = load(AT(a1));
-                const vec v21 = v19[j] - v20;
-                v22[j] = v21 * h0;
-                v23[j] = -v22[j];
-                v24[j] = lt(splat(0.0), v23[j]);
-                v25[j] = v22[j] * v22[j];
-                const vec v26 = v25[j] * splat(-0.5);
-                const vec v27 = vexp_nonpositive(v26);
-                v28[j] = v27 * splat(0.3989422804014327);
-                const vec v29 = vabs(v22[j]);
-                const vec v30 = v29 + splat(5.0);
-                const vec v31 = vfma(v30, splat(0), splat(1.0)) / v30;
-                const vec v32 = vfma(-v31, splat(10.0), splat(1.0));
-                const vec v33 = vfma(v32, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
-                const vec v34 = vfma(v32, v33, splat(-3.9541289020967604e-07));
-                const vec v35 = vfma(v32, v34, splat(1.6599317771528405e-06));
-                const vec v36 = vfma(v32, v35, splat(8.233703605434115e-08));
-                const vec v37 = vfma(v32, v36, splat(-7.022722617313296e-06));
-                const vec v38 = vfma(v32, v37, splat(8.231653388404943e-06));
-                const vec v39 = vfma(v32, v38, splat(1.282152054321213e-05));
-                const vec v40 = vfma(v32, v39, splat(-4.428663838769809e-05));
-                const vec v41 = vfma(v32, v40, splat(2.304412859521576e-05));
-                const vec v42 = vfma(v32, v41, splat(0.00010909378019183885));
-                const vec v43 = vfma(v32, v42, splat(-0.00023692323545743986));
-                const vec v44 = vfma(v32, v43, splat(-3.7995032198159737e-06));
-                const vec v45 = vfma(v32, v44, splat(0.0007603041828119704));
-                const vec v46 = vfma(v32, v45, splat(-0.0010813220777337084));
-                const vec v47 = vfma(v32, v46, splat(-0.0007880557216475147));
-                const vec v48 = vfma(v32, v47, splat(0.004398055696114125));
-                const vec v49 = vfma(v32, v48, splat(-0.004041601765265648));
-                const vec v50 = vfma(v32, v49, splat(-0.006933591804814949));
-                const vec v51 = vfma(v32, v50, splat(0.02223241133187009));
-                const vec v52 = vfma(v32, v51, splat(-0.014677291898301708));
-                const vec v53 = vfma(v32, v52, splat(-0.04060626213472945));
-                const vec v54 = vfma(v32, v53, splat(0.11308979128397195));
-                const vec v55 = vfma(v32, v54, splat(-0.08631347402150004));
-                const vec v56 = vfma(v32, v55, splat(-0.1849722441526999));
-                const vec v57 = vfma(v32, v56, splat(0.7386350010143911));
-                const vec v58 = vfma(v32, v57, splat(-1.404603790452801));
-                const vec v59 = vfma(v32, v58, splat(1.865039671258421));
-                v60[j] = v31 * v59;
-                v61[j] = v29 + v60[j];
-                v62[j] = vfma(v61[j], splat(0), v28[j]) / v61[j];
-                const vec v63 = -v62[j];
-                const vec v64 = vfma(v61[j], splat(2.5066282746310002), -splat(1.0));
-                const vec v65 = choose(v24[j], v63, v64);
-                const vec v66 = log1p_or_nan(v65);
-                const vec v67 = v26 - v66;
-                v68[j] = choose(v24[j], v66, v67);
-                v69[j] = choose(is_nan(v16), v16, splat(0.0));
+                v18[j] = KEPT(kept1);
+                const vec v19 = load(AT(a1));
+                const vec v20 = v18[j] - v19;
+                v21[j] = v20 * h0;
+                v22[j] = -v21[j];
+                v23[j] = lt(splat(0.0), v22[j]);
+                v24[j] = v21[j] * v21[j];
+                const vec v25 = v24[j] * splat(-0.5);
+                const vec v26 = vexp_nonpositive(v25);
+                v27[j] = v26 * splat(0.3989422804014327);
+                const vec v28 = vabs(v21[j]);
+                const vec v29 = v28 + splat(5.0);
+                const vec v30 = vfma(v29, splat(0), splat(1.0)) / v29;
+                const vec v31 = vfma(-v30, splat(10.0), splat(1.0));
+                const vec v32 = vfma(v31, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
+                const vec v33 = vfma(v31, v32, splat(-3.9541289020967604e-07));
+                const vec v34 = vfma(v31, v33, splat(1.6599317771528405e-06));
+                const vec v35 = vfma(v31, v34, splat(8.233703605434115e-08));
+                const vec v36 = vfma(v31, v35, splat(-7.022722617313296e-06));
+                const vec v37 = vfma(v31, v36, splat(8.231653388404943e-06));
+                const vec v38 = vfma(v31, v37, splat(1.282152054321213e-05));
+                const vec v39 = vfma(v31, v38, splat(-4.428663838769809e-05));
+                const vec v40 = vfma(v31, v39, splat(2.304412859521576e-05));
+                const vec v41 = vfma(v31, v40, splat(0.00010909378019183885));
+                const vec v42 = vfma(v31, v41, splat(-0.00023692323545743986));
+                const vec v43 = vfma(v31, v42, splat(-3.7995032198159737e-06));
+                const vec v44 = vfma(v31, v43, splat(0.0007603041828119704));
+                const vec v45 = vfma(v31, v44, splat(-0.0010813220777337084));
+                const vec v46 = vfma(v31, v45, splat(-0.0007880557216475147));
+                const vec v47 = vfma(v31, v46, splat(0.004398055696114125));
+                const vec v48 = vfma(v31, v47, splat(-0.004041601765265648));
+                const vec v49 = vfma(v31, v48, splat(-0.006933591804814949));
+                const vec v50 = vfma(v31, v49, splat(0.02223241133187009));
+                const vec v51 = vfma(v31, v50, splat(-0.014677291898301708));
+                const vec v52 = vfma(v31, v51, splat(-0.04060626213472945));
+                const vec v53 = vfma(v31, v52, splat(0.11308979128397195));
+                const vec v54 = vfma(v31, v53, splat(-0.08631347402150004));
+                const vec v55 = vfma(v31, v54, splat(-0.1849722441526999));
+                const vec v56 = vfma(v31, v55, splat(0.7386350010143911));
+                const vec v57 = vfma(v31, v56, splat(-1.404603790452801));
+                const vec v58 = vfma(v31, v57, splat(1.865039671258421));
+                v59[j] = v30 * v58;
+                v60[j] = v28 + v59[j];
+                v61[j] = vfma(v60[j], splat(0), v27[j]) / v60[j];
+                const vec v62 = -v61[j];
+                const vec v63 = vfma(v60[j], splat(2.5066282746310002), -splat(1.0));
+                const vec v64 = choose(v23[j], v62, v63);
+                const vec v65 = finish_log(start_log1p_or_nan(v64));
+                const vec v66 = v25 - v65;
+                v67[j] = choose(v23[j], v65, v66);
+                v68[j] = choose(is_nan(v16), v16, splat(0.0));
+                v69[j] = load(AT(a0));
             }
             EACH if (any_lane(mask_not(v17[j]))) {
-                const vec v70 = vfma(v25[j], splat(0.5), v19[j]);
+                const vec v70 = vfma(v24[j], splat(0.5), v18[j]);
                 const vec v71 = v70 + h1;
                 v72[j] = -v71;
             }
             EACH {
-                const vec v73 = choose(v17[j], v68[j], v72[j]);
+                const vec v73 = choose(v17[j], v67[j], v72[j]);
                 const vec v74 = -v73;
-                v75[j] = vfma(v74, h2, v69[j]);
+                v75[j] = vfma(v74, h2, v68[j]);
             }
             STORE(o0, v75[j]);
             if (wanted & 0x2) {
                 EACH {
-                    v76[j] = splat(1.0) / v18[j];
+                    v76[j] = splat(1.0) / v69[j];
                 }
             }
             if (wanted & 0x68e) {
                 EACH {
-                    const vec v77 = splat(1.0) - v62[j];
-                    const vec v78 = vfma(v77, splat(0), v28[j]) / v77;
-                    v79[j] = choose(v24[j], v78, v61[j]);
+                    const vec v77 = splat(1.0) - v61[j];
+                    const vec v78 = vfma(v77, splat(0), v27[j]) / v77;
+                    v79[j] = choose(v23[j], v78, v60[j]);
                 }
             }
             if (wanted & 0x2) {
                 EACH {
                     const vec v80 = v76[j] * v79[j];
-                    v81[j] = h8 * v80;
+                    v81[j] = h9 * v80;
                 }
                 EACH if (any_lane(mask_not(v17[j]))) {
-                    const vec v82 = v22[j] * v76[j];
-                    const vec v83 = vfma(v82, h9, v76[j]);
+                    const vec v82 = v21[j] * v76[j];
+                    const vec v83 = vfma(v82, h10, v76[j]);
                     v84[j] = -v83;
                 }
                 EACH {
@@ -549,7 +824,7 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x68c) {
                 EACH {
-                    v88[j] = v22[j] * v79[j];
+                    v88[j] = v21[j] * v79[j];
                 }
             }
             if (wanted & 0xc) {
@@ -557,8 +832,8 @@ static bool loop2(const gibbs_frame *frame) {
                     v89[j] = h4 * v88[j];
                 }
                 EACH if (any_lane(mask_not(v17[j]))) {
-                    v90[j] = v22[j] * h5;
-                    const vec v91 = vfma(v25[j], h10, h0);
+                    v90[j] = v21[j] * h5;
+                    const vec v91 = vfma(v24[j], h8, h0);
                     v92[j] = -v91;
                 }
                 EACH {
@@ -572,24 +847,24 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x680) {
                 EACH {
-                    const vec v97 = v23[j] + v79[j];
-                    const vec v98 = choose(v24[j], v97, v60[j]);
+                    const vec v97 = v22[j] + v79[j];
+                    const vec v98 = choose(v23[j], v97, v59[j]);
                     const vec v99 = v79[j] * v98;
                     const vec v100 = -v99;
                     const vec v101 = v100 * h6;
                     const vec v102 = choose(v17[j], v101, h7);
                     v103[j] = h3 * v102;
-                    const vec v104 = v22[j] * v100;
+                    const vec v104 = v21[j] * v100;
                     const vec v105 = v79[j] * h11;
                     v106[j] = vfma(h6, v104, v105);
-                    const vec v107 = vfma(-v22[j], v104, v88[j]);
+                    const vec v107 = vfma(-v21[j], v104, v88[j]);
                     const vec v108 = v107 * h13;
                     v109[j] = vfma(v88[j], h11, v108);
                 }
                 if (wanted >> 7 & 1) STORE(o7, v103[j]);
                 EACH if (any_lane(mask_not(v17[j]))) {
-                    v110[j] = v22[j] * h12;
-                    const vec v111 = vfma(v25[j], h14, h15);
+                    v110[j] = v21[j] * h12;
+                    const vec v111 = vfma(v24[j], h14, h15);
                     v112[j] = -v111;
                 }
                 EACH {
@@ -607,7 +882,7 @@ static bool loop2(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -625,6 +900,8 @@ static bool loop3(const gibbs_frame *frame) {
     real *o10 = wanted >> 10 & 1 ? frame->out[10] : NULL;
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -633,19 +910,35 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             PREFETCH(a3);
+            {
+                vec v2[GROUP];
+                EACH {
+                    v2[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v2[j]);
+            }
+            PAUSE
+            {
+                vec v2[GROUP];
+                EACH {
+                    v2[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v2[j];
+            }
+            PAUSE
             mask v3[GROUP];
             vec v4[GROUP];
-            vec v5[GROUP];
+            vec v7[GROUP];
             vec v8[GROUP];
             vec v9[GROUP];
             vec v10[GROUP];
-            vec v11[GROUP];
-            mask v12[GROUP];
-            vec v13[GROUP];
-            vec v16[GROUP];
+            mask v11[GROUP];
+            vec v12[GROUP];
+            vec v15[GROUP];
+            vec v47[GROUP];
             vec v48[GROUP];
             vec v49[GROUP];
-            vec v50[GROUP];
+            vec v55[GROUP];
             vec v56[GROUP];
             vec v57[GROUP];
             vec v62[GROUP] = {0};
@@ -681,89 +974,89 @@ static bool loop3(const gibbs_frame *frame) {
             EACH {
                 const vec v2 = load(AT(a3));
                 v3[j] = lt(splat(0.0), v2);
-                v4[j] = load(AT(a0));
-                v5[j] = log_or_nan(v4[j]);
-                const vec v6 = load(AT(a1));
-                const vec v7 = v5[j] - v6;
-                v8[j] = load(AT(a2));
-                v9[j] = splat(1.0) / v8[j];
-                v10[j] = v7 * v9[j];
-                v11[j] = -v10[j];
-                v12[j] = lt(splat(0.0), v11[j]);
-                v13[j] = v10[j] * v10[j];
-                const vec v14 = v13[j] * splat(-0.5);
-                const vec v15 = vexp_nonpositive(v14);
-                v16[j] = v15 * splat(0.3989422804014327);
-                const vec v17 = vabs(v10[j]);
-                const vec v18 = v17 + splat(5.0);
-                const vec v19 = vfma(v18, splat(0), splat(1.0)) / v18;
-                const vec v20 = vfma(-v19, splat(10.0), splat(1.0));
-                const vec v21 = vfma(v20, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
-                const vec v22 = vfma(v20, v21, splat(-3.9541289020967604e-07));
-                const vec v23 = vfma(v20, v22, splat(1.6599317771528405e-06));
-                const vec v24 = vfma(v20, v23, splat(8.233703605434115e-08));
-                const vec v25 = vfma(v20, v24, splat(-7.022722617313296e-06));
-                const vec v26 = vfma(v20, v25, splat(8.231653388404943e-06));
-                const vec v27 = vfma(v20, v26, splat(1.282152054321213e-05));
-                const vec v28 = vfma(v20, v27, splat(-4.428663838769809e-05));
-                const vec v29 = vfma(v20, v28, splat(2.304412859521576e-05));
-                const vec v30 = vfma(v20, v29, splat(0.00010909378019183885));
-                const vec v31 = vfma(v20, v30, splat(-0.00023692323545743986));
-                const vec v32 = vfma(v20, v31, splat(-3.7995032198159737e-06));
-                const vec v33 = vfma(v20, v32, splat(0.0007603041828119704));
-                const vec v34 = vfma(v20, v33, splat(-0.0010813220777337084));
-                const vec v35 = vfma(v20, v34, splat(-0.0007880557216475147));
-                const vec v36 = vfma(v20, v35, splat(0.004398055696114125));
-                const vec v37 = vfma(v20, v36, splat(-0.004041601765265648));
-                const vec v38 = vfma(v20, v37, splat(-0.006933591804814949));
-                const vec v39 = vfma(v20, v38, splat(0.02223241133187009));
-                const vec v40 = vfma(v20, v39, splat(-0.014677291898301708));
-                const vec v41 = vfma(v20, v40, splat(-0.04060626213472945));
-                const vec v42 = vfma(v20, v41, splat(0.11308979128397195));
-                const vec v43 = vfma(v20, v42, splat(-0.08631347402150004));
-                const vec v44 = vfma(v20, v43, splat(-0.1849722441526999));
-                const vec v45 = vfma(v20, v44, splat(0.7386350010143911));
-                const vec v46 = vfma(v20, v45, splat(-1.404603790452801));
-                const vec v47 = vfma(v20, v46, splat(1.865039671258421));
-                v48[j] = v19 * v47;
-                v49[j] = v17 + v48[j];
-                v50[j] = vfma(v49[j], splat(0), v16[j]) / v49[j];
-                const vec v51 = -v50[j];
-                const vec v52 = vfma(v49[j], splat(2.5066282746310002), -splat(1.0));
-                const vec v53 = choose(v12[j], v51, v52);
-                const vec v54 = log1p_or_nan(v53);
-                const vec v55 = v14 - v54;
-                v56[j] = choose(v12[j], v54, v55);
-                v57[j] = choose(is_nan(v2), v2, splat(0.0));
+                v4[j] = KEPT(kept1);
+                const vec v5 = load(AT(a1));
+                const vec v6 = v4[j] - v5;
+                v7[j] = load(AT(a2));
+                v8[j] = splat(1.0) / v7[j];
+                v9[j] = v6 * v8[j];
+                v10[j] = -v9[j];
+                v11[j] = lt(splat(0.0), v10[j]);
+                v12[j] = v9[j] * v9[j];
+                const vec v13 = v12[j] * splat(-0.5);
+                const vec v14 = vexp_nonpositive(v13);
+                v15[j] = v14 * splat(0.3989422804014327);
+                const vec v16 = vabs(v9[j]);
+                const vec v17 = v16 + splat(5.0);
+                const vec v18 = vfma(v17, splat(0), splat(1.0)) / v17;
+                const vec v19 = vfma(-v18, splat(10.0), splat(1.0));
+                const vec v20 = vfma(v19, splat(6.518298354985978e-08), splat(-1.7176002905704404e-07));
+                const vec v21 = vfma(v19, v20, splat(-3.9541289020967604e-07));
+                const vec v22 = vfma(v19, v21, splat(1.6599317771528405e-06));
+                const vec v23 = vfma(v19, v22, splat(8.233703605434115e-08));
+                const vec v24 = vfma(v19, v23, splat(-7.022722617313296e-06));
+                const vec v25 = vfma(v19, v24, splat(8.231653388404943e-06));
+                const vec v26 = vfma(v19, v25, splat(1.282152054321213e-05));
+                const vec v27 = vfma(v19, v26, splat(-4.428663838769809e-05));
+                const vec v28 = vfma(v19, v27, splat(2.304412859521576e-05));
+                const vec v29 = vfma(v19, v28, splat(0.00010909378019183885));
+                const vec v30 = vfma(v19, v29, splat(-0.00023692323545743986));
+                const vec v31 = vfma(v19, v30, splat(-3.7995032198159737e-06));
+                const vec v32 = vfma(v19, v31, splat(0.0007603041828119704));
+                const vec v33 = vfma(v19, v32, splat(-0.0010813220777337084));
+                const vec v34 = vfma(v19, v33, splat(-0.0007880557216475147));
+                const vec v35 = vfma(v19, v34, splat(0.004398055696114125));
+                const vec v36 = vfma(v19, v35, splat(-0.004041601765265648));
+                const vec v37 = vfma(v19, v36, splat(-0.006933591804814949));
+                const vec v38 = vfma(v19, v37, splat(0.02223241133187009));
+                const vec v39 = vfma(v19, v38, splat(-0.014677291898301708));
+                const vec v40 = vfma(v19, v39, splat(-0.04060626213472945));
+                const vec v41 = vfma(v19, v40, splat(0.11308979128397195));
+                const vec v42 = vfma(v19, v41, splat(-0.08631347402150004));
+                const vec v43 = vfma(v19, v42, splat(-0.1849722441526999));
+                const vec v44 = vfma(v19, v43, splat(0.7386350010143911));
+                const vec v45 = vfma(v19, v44, splat(-1.404603790452801));
+                const vec v46 = vfma(v19, v45, splat(1.865039671258421));
+                v47[j] = v18 * v46;
+                v48[j] = v16 + v47[j];
+                v49[j] = vfma(v48[j], splat(0), v15[j]) / v48[j];
+                const vec v50 = -v49[j];
+                const vec v51 = vfma(v48[j], splat(2.5066282746310002), -splat(1.0));
+                const vec v52 = choose(v11[j], v50, v51);
+                const vec v53 = finish_log(start_log1p_or_nan(v52));
+                const vec v54 = v13 - v53;
+                v55[j] = choose(v11[j], v53, v54);
+                v56[j] = choose(is_nan(v2), v2, splat(0.0));
+                v57[j] = load(AT(a0));
             }
             EACH if (any_lane(mask_not(v3[j]))) {
-                const vec v58 = vfma(v13[j], splat(0.5), v5[j]);
-                const vec v59 = log_or_nan(v8[j]);
+                const vec v58 = vfma(v12[j], splat(0.5), v4[j]);
+                const vec v59 = finish_log(start_log_or_nan(v7[j]));
                 const vec v60 = v59 + splat(0.9189385332046727);
                 const vec v61 = v58 + v60;
                 v62[j] = -v61;
             }
             EACH {
-                const vec v63 = choose(v3[j], v56[j], v62[j]);
+                const vec v63 = choose(v3[j], v55[j], v62[j]);
                 const vec v64 = -v63;
-                v65[j] = vfma(v64, h2, v57[j]);
+                v65[j] = vfma(v64, h2, v56[j]);
             }
             STORE(o0, v65[j]);
             if (wanted & 0x682) {
                 EACH {
-                    v66[j] = -v9[j];
+                    v66[j] = -v8[j];
                 }
             }
             if (wanted & 0x2) {
                 EACH {
-                    v67[j] = splat(1.0) / v4[j];
+                    v67[j] = splat(1.0) / v57[j];
                 }
             }
             if (wanted & 0x68e) {
                 EACH {
-                    const vec v68 = splat(1.0) - v50[j];
-                    const vec v69 = vfma(v68, splat(0), v16[j]) / v68;
-                    v70[j] = choose(v12[j], v69, v49[j]);
+                    const vec v68 = splat(1.0) - v49[j];
+                    const vec v69 = vfma(v68, splat(0), v15[j]) / v68;
+                    v70[j] = choose(v11[j], v69, v48[j]);
                 }
             }
             if (wanted & 0x2) {
@@ -772,8 +1065,8 @@ static bool loop3(const gibbs_frame *frame) {
                     v72[j] = v66[j] * v71;
                 }
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    const vec v73 = v10[j] * v67[j];
-                    const vec v74 = splat(2.0) * v9[j];
+                    const vec v73 = v9[j] * v67[j];
+                    const vec v74 = splat(2.0) * v8[j];
                     const vec v75 = splat(0.5) * v74;
                     const vec v76 = vfma(v73, v75, v67[j]);
                     v77[j] = -v76;
@@ -786,9 +1079,9 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (wanted & 0x68c) {
                 EACH {
-                    v80[j] = splat(-1.0) / v8[j];
+                    v80[j] = splat(-1.0) / v7[j];
                     v81[j] = -v80[j];
-                    v82[j] = v10[j] * v70[j];
+                    v82[j] = v9[j] * v70[j];
                 }
             }
             if (wanted & 0xc) {
@@ -806,8 +1099,8 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (wanted & 0xc) {
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    v88[j] = v10[j] * v87[j];
-                    const vec v89 = vfma(v13[j], v86[j], v9[j]);
+                    v88[j] = v9[j] * v87[j];
+                    const vec v89 = vfma(v12[j], v86[j], v8[j]);
                     v90[j] = -v89;
                 }
                 EACH {
@@ -821,20 +1114,20 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (wanted & 0x680) {
                 EACH {
-                    const vec v95 = v11[j] + v70[j];
-                    const vec v96 = choose(v12[j], v95, v48[j]);
+                    const vec v95 = v10[j] + v70[j];
+                    const vec v96 = choose(v11[j], v95, v47[j]);
                     const vec v97 = v70[j] * v96;
                     const vec v98 = -v97;
                     const vec v99 = v80[j] * v80[j];
                     const vec v100 = nan_unless_in_range(v99, v80[j], v80[j]);
                     v101[j] = v98 * v100;
-                    const vec v102 = v10[j] * v98;
-                    const vec v103 = v81[j] / v8[j];
-                    v104[j] = nan_unless_in_range(v103, v81[j], v8[j]);
+                    const vec v102 = v9[j] * v98;
+                    const vec v103 = v81[j] / v7[j];
+                    v104[j] = nan_unless_in_range(v103, v81[j], v7[j]);
                     const vec v105 = -v104[j];
                     const vec v106 = v70[j] * v105;
                     v107[j] = vfma(v100, v102, v106);
-                    const vec v108 = vfma(-v10[j], v102, v82[j]);
+                    const vec v108 = vfma(-v9[j], v102, v82[j]);
                     const vec v109 = v80[j] * v81[j];
                     const vec v110 = nan_unless_in_range(v109, v80[j], v81[j]);
                     const vec v111 = v108 * v110;
@@ -846,10 +1139,10 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v115 = splat(0.5) * v114;
                     const vec v116 = -v115;
                     const vec v117 = v113[j] + v116;
-                    v118[j] = v10[j] * v117;
+                    v118[j] = v9[j] * v117;
                     const vec v119 = vfma(v85[j], v86[j], v115);
-                    const vec v120 = v66[j] / v8[j];
-                    const vec v121 = vfma(v13[j], v119, v120);
+                    const vec v120 = v66[j] / v7[j];
+                    const vec v121 = vfma(v12[j], v119, v120);
                     v122[j] = -v121;
                 }
                 EACH {
@@ -877,7 +1170,7 @@ void TARGET64(gibbs_log_normal_exact_right_hoist1)(const double *arg, uint64_t w
 }
 #endif
 
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -932,11 +1225,17 @@ const gibbs_loops TARGET(gibbs_log_normal_exact_right) = {{
     {loop0, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 4 * LANES, 3, 0xb, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 4 * LANES, 3, 0xb, 0x85, 0},
+    {loop1, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 4 * LANES, 3, 0xb, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 2 * LANES, 3, 0xb, 0x68f, 0},
+    {loop2, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 4 * LANES, 3, 0xb, 0x85, 1},
 #endif
-    {loop3, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 2 * LANES, 3, 0xf, 0x68f, 0},
-    {loop4, TARGET64(gibbs_log_normal_exact_right_hoist1), 0, 4 * LANES, 4, 0xf, 0x68f, 0},
+#if HAS_ALL_LOOPS
+    {loop3, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 4 * LANES, 3, 0xb, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 2 * LANES, 3, 0xb, 0x68f, 0},
+#endif
+    {loop5, TARGET64(gibbs_log_normal_exact_right_hoist0), 16, 2 * LANES, 3, 0xf, 0x68f, 0},
+    {loop6, TARGET64(gibbs_log_normal_exact_right_hoist1), 0, 4 * LANES, 4, 0xf, 0x68f, 0},
 }};

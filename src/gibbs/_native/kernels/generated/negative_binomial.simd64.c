@@ -68,7 +68,7 @@ void TARGET64(gibbs_negative_binomial_hoist0)(const double *arg, uint64_t wanted
         v2[j] = splat(arg[3]);
         v3[j] = lt(v2[j], splat(INFINITY));
         v4[j] = choose(v3[j], v2[j], splat(1e+300));
-        v5[j] = log_or_nan(v4[j]);
+        v5[j] = finish_log(start_log_or_nan(v4[j]));
         v6[j] = splat(1.0) / v2[j];
         v7[j] = gammaln_or_nan(v4[j]);
         v8[j] = vfma(v4[j], splat(0), splat(1.0)) / v4[j];
@@ -108,13 +108,13 @@ void TARGET64(gibbs_negative_binomial_hoist0)(const double *arg, uint64_t wanted
     }
     EACH if (any_lane(mask_not(v10[j]))) {
         v30[j] = vfma(v4[j], splat(0), v20[j]) / v4[j];
-        v31[j] = log_or_nan(v30[j]);
+        v31[j] = finish_log(start_log_or_nan(v30[j]));
         const vec v32 = v20[j] * v20[j];
         const vec v33 = v32 * v32;
         const vec v34 = v33 * v33;
         const vec v35 = v32 * v34;
         const vec v36 = vfma(v19[j], splat(0), v35) / v19[j];
-        const vec v37 = log_or_nan(v36);
+        const vec v37 = finish_log(start_log_or_nan(v36));
         const vec v38 = vfma(v31[j], v12[j], v37);
         v39[j] = v38 - splat(10.0);
     }
@@ -271,7 +271,8 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h6 = splat(hoisted[6]);
     const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -283,18 +284,28 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v9 = load(AT(a1));
                 v10[j] = exp_unless_extreme(v9);
             }
-            EACH store(KEPT(kept0), v10[j]);
+            EACH KEPT(kept0) = v10[j];
         }
         EACH_GROUP {
-            vec v10[GROUP];
-            mask v13[GROUP];
-            vec v14[GROUP];
+            {
+                vec v10[GROUP];
+                EACH {
+                    const vec v9 = KEPT(kept0);
+                    v10[j] = v9 * h3;
+                }
+                EACH KEPT(kept1) = start_log1p_of_nonnegative(v10[j]);
+            }
+            PAUSE
+            vec v9[GROUP];
+            mask v12[GROUP];
+            vec v13[GROUP];
+            mask v16[GROUP];
             mask v17[GROUP];
-            mask v18[GROUP];
+            vec v21[GROUP];
+            mask v22[GROUP];
             vec v23[GROUP];
-            mask v24[GROUP];
+            vec v24[GROUP];
             vec v25[GROUP];
-            vec v26[GROUP];
             vec v29[GROUP];
             vec v31[GROUP];
             vec v32[GROUP];
@@ -337,55 +348,56 @@ static bool loop0(const gibbs_frame *frame) {
             vec v149[GROUP] = {0};
             vec v152[GROUP];
             EACH {
-                v10[j] = load(AT(a0));
-                const vec v11 = vmax(splat(0.0), v10[j]);
-                const vec v12 = vfloor(v11);
-                v13[j] = eq(v10[j], v12);
-                v14[j] = v10[j] + h1;
-                const mask v15 = lt(v14[j], splat(512.0));
-                const mask v16 = eq(v10[j], splat(0.0));
-                v17[j] = mask_or(v15, v16);
-                v18[j] = lt(splat(0.0), v10[j]);
-                const vec v19 = load(AT(a1));
-                const vec v20 = h2 - v19;
-                const vec v21 = load(KEPT(kept0)) * h3;
-                const vec v22 = log1p_of_nonnegative(v21);
-                v23[j] = v20 + v22;
-                v24[j] = lt(v10[j], splat(32.0));
-                v25[j] = look_up(LOG_FACTORIALS, v10[j]);
-                v26[j] = gammaln_or_nan(v14[j]);
-                const mask v27 = lt(splat(1e-17), v21);
-                const vec v28 = h5 * v22;
-                v29[j] = choose(v27, v28, load(KEPT(kept0)));
-                const vec v30 = v21 + splat(1.0);
+                v9[j] = load(AT(a0));
+                const vec v10 = vmax(splat(0.0), v9[j]);
+                const vec v11 = vfloor(v10);
+                v12[j] = eq(v9[j], v11);
+                v13[j] = v9[j] + h1;
+                const mask v14 = lt(v13[j], splat(512.0));
+                const mask v15 = eq(v9[j], splat(0.0));
+                v16[j] = mask_or(v14, v15);
+                v17[j] = lt(splat(0.0), v9[j]);
+                const vec v18 = load(AT(a1));
+                const vec v19 = h2 - v18;
+                const vec v20 = finish_log(KEPT(kept1));
+                v21[j] = v19 + v20;
+                v22[j] = lt(v9[j], splat(32.0));
+                v23[j] = look_up(LOG_FACTORIALS, v9[j]);
+                v24[j] = gammaln_or_nan(v13[j]);
+                v25[j] = KEPT(kept0);
+                const vec v26 = v25[j] * h3;
+                const mask v27 = lt(splat(1e-17), v26);
+                const vec v28 = h5 * v20;
+                v29[j] = choose(v27, v28, v25[j]);
+                const vec v30 = v26 + splat(1.0);
                 v31[j] = vfma(v30, splat(0), splat(1.0)) / v30;
-                v32[j] = load(KEPT(kept0)) * v31[j];
-                const vec v33 = choose(is_nan(v10[j]), v10[j], splat(0.0));
+                v32[j] = v25[j] * v31[j];
+                const vec v33 = choose(is_nan(v9[j]), v9[j], splat(0.0));
                 v34[j] = choose(is_nan(h5), h5, v33);
-                const vec v35 = v10[j] * v31[j];
+                const vec v35 = v9[j] * v31[j];
                 const vec v36 = v32[j] - v35;
                 v37[j] = h0 * v36;
             }
             if (wanted >> 2 & 1) STORE(o2, v37[j]);
-            EACH if (any_lane(mask_not(v24[j]))) {
-                const vec v38 = v10[j] + splat(1.0);
+            EACH if (any_lane(mask_not(v22[j]))) {
+                const vec v38 = v9[j] + splat(1.0);
                 v39[j] = gammaln_or_nan(v38);
             }
             EACH {
-                const vec v40 = choose(v24[j], v25[j], v39[j]);
-                const vec v41 = v40 - v26[j];
+                const vec v40 = choose(v22[j], v23[j], v39[j]);
+                const vec v41 = v40 - v24[j];
                 const vec v42 = h4 + v41;
-                const vec v43 = vfma(v10[j], v23[j], v42);
-                const vec v44 = choose(v18[j], v43, splat(0.0));
+                const vec v43 = vfma(v9[j], v21[j], v42);
+                const vec v44 = choose(v17[j], v43, splat(0.0));
                 v45[j] = v44 + v29[j];
             }
-            EACH if (any_lane(mask_not(v17[j]))) {
-                v46[j] = vmax(splat(1.0), v10[j]);
+            EACH if (any_lane(mask_not(v16[j]))) {
+                v46[j] = vmax(splat(1.0), v9[j]);
                 const vec v47 = v46[j] * splat(6.283185307179586);
-                const vec v48 = v14[j] * h6;
+                const vec v48 = v13[j] * h6;
                 const vec v49 = v47 * v48;
-                v50[j] = log_or_nan(v49);
-                const vec v51 = load(KEPT(kept0)) - v46[j];
+                v50[j] = finish_log(start_log_or_nan(v49));
+                const vec v51 = v25[j] - v46[j];
                 const vec v52 = v51 * v31[j];
                 v53[j] = vfma(v46[j], splat(0), splat(1.0)) / v46[j];
                 v54[j] = v52 * v53[j];
@@ -394,7 +406,7 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v57 = log1p_minus_x_near_zero(v54[j]);
                 v58[j] = -v57;
                 const vec v59 = -v51;
-                v60[j] = h1 + load(KEPT(kept0));
+                v60[j] = h1 + v25[j];
                 const vec v61 = vfma(v60[j], splat(0), splat(1.0)) / v60[j];
                 v62[j] = v59 * v61;
                 const vec v63 = vabs(v62[j]);
@@ -402,19 +414,19 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v65 = log1p_minus_x_near_zero(v62[j]);
                 v66[j] = -v65;
                 v67[j] = le(splat(10.0), v46[j]);
-                v68[j] = le(splat(10.0), v14[j]);
+                v68[j] = le(splat(10.0), v13[j]);
                 if (any_lane(mask_not(v56[j]))) {
                     const vec v69 = vfma(v32[j], splat(0), v46[j]) / v32[j];
                     const vec v70 = vfma(h3, v46[j], splat(1.0));
                     const vec v71 = vfma(v70, splat(0), v69) / v70;
-                    const vec v72 = log_or_nan(v71);
+                    const vec v72 = finish_log(start_log_or_nan(v71));
                     v73[j] = v54[j] + v72;
                 }
                 v74[j] = choose(v56[j], v58[j], v73[j]);
                 if (any_lane(mask_not(v64[j]))) {
                     const vec v75 = h1 + v46[j];
                     const vec v76 = vfma(v75, splat(0), v60[j]) / v75;
-                    const vec v77 = log_or_nan(v76);
+                    const vec v77 = finish_log(start_log_or_nan(v76));
                     v78[j] = v62[j] + v77;
                 }
                 const vec v79 = choose(v64[j], v66[j], v78[j]);
@@ -444,13 +456,13 @@ static bool loop0(const gibbs_frame *frame) {
                 v101[j] = vfma(v94, v100, splat(0.08333333333333333));
                 if (any_lane(mask_not(v67[j]))) {
                     const vec v102 = v92[j] * v53[j];
-                    const vec v103 = log_or_nan(v102);
+                    const vec v103 = finish_log(start_log_or_nan(v102));
                     const vec v104 = v92[j] * v92[j];
                     const vec v105 = v104 * v104;
                     const vec v106 = v105 * v105;
                     const vec v107 = v104 * v106;
                     const vec v108 = vfma(v91[j], splat(0), v107) / v91[j];
-                    const vec v109 = log_or_nan(v108);
+                    const vec v109 = finish_log(start_log_or_nan(v108));
                     const vec v110 = vfma(v84[j], v103, v109);
                     v111[j] = v110 - splat(10.0);
                 }
@@ -458,11 +470,11 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v113 = vfma(v93[j], v101[j], v112);
                 v114[j] = v113 + h8;
                 if (any_lane(mask_not(v68[j]))) {
-                    v115[j] = v14[j] + splat(10.0);
-                    v116[j] = vfma(v14[j], splat(0), splat(1.0)) / v14[j];
-                    v117[j] = v14[j] - splat(0.5);
-                    const vec v118 = v14[j] + splat(9.0);
-                    const vec v119 = v14[j] * v118;
+                    v115[j] = v13[j] + splat(10.0);
+                    v116[j] = vfma(v13[j], splat(0), splat(1.0)) / v13[j];
+                    v117[j] = v13[j] - splat(0.5);
+                    const vec v118 = v13[j] + splat(9.0);
+                    const vec v119 = v13[j] * v118;
                     const vec v120 = v119 + splat(60.0);
                     const vec v121 = vfma(v119, v120, splat(1308.0));
                     const vec v122 = vfma(v119, v121, splat(12176.0));
@@ -470,7 +482,7 @@ static bool loop0(const gibbs_frame *frame) {
                     const vec v124 = v119 * v123;
                     v125[j] = vfma(v124, splat(0), splat(1.0)) / v124;
                 }
-                v126[j] = choose(v68[j], v14[j], v115[j]);
+                v126[j] = choose(v68[j], v13[j], v115[j]);
                 v127[j] = vfma(v126[j], splat(0), splat(1.0)) / v126[j];
                 const vec v128 = v127[j] * v127[j];
                 const vec v129 = vfma(v128, splat(-0.029550653594771242), splat(0.00641025641025641));
@@ -482,13 +494,13 @@ static bool loop0(const gibbs_frame *frame) {
                 v135[j] = vfma(v128, v134, splat(0.08333333333333333));
                 if (any_lane(mask_not(v68[j]))) {
                     const vec v136 = v126[j] * v116[j];
-                    const vec v137 = log_or_nan(v136);
+                    const vec v137 = finish_log(start_log_or_nan(v136));
                     const vec v138 = v126[j] * v126[j];
                     const vec v139 = v138 * v138;
                     const vec v140 = v139 * v139;
                     const vec v141 = v138 * v140;
                     const vec v142 = v141 * v125[j];
-                    const vec v143 = log_or_nan(v142);
+                    const vec v143 = finish_log(start_log_or_nan(v142));
                     const vec v144 = vfma(v137, v117[j], v143);
                     v145[j] = v144 - splat(10.0);
                 }
@@ -498,8 +510,8 @@ static bool loop0(const gibbs_frame *frame) {
                 v149[j] = v82[j] + v148;
             }
             EACH {
-                const vec v150 = choose(v17[j], v45[j], v149[j]);
-                const vec v151 = choose(v13[j], v150, splat(INFINITY));
+                const vec v150 = choose(v16[j], v45[j], v149[j]);
+                const vec v151 = choose(v12[j], v150, splat(INFINITY));
                 v152[j] = vfma(h0, v151, v34[j]);
             }
             STORE(o0, v152[j]);
@@ -513,13 +525,11 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
-    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
-    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
@@ -529,7 +539,8 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h6 = splat(hoisted[6]);
     const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -541,36 +552,46 @@ static bool loop1(const gibbs_frame *frame) {
                 const vec v9 = load(AT(a1));
                 v10[j] = exp_unless_extreme(v9);
             }
-            EACH store(KEPT(kept0), v10[j]);
+            EACH KEPT(kept0) = v10[j];
         }
         EACH_GROUP {
-            vec v10[GROUP];
-            mask v13[GROUP];
-            vec v14[GROUP];
+            {
+                vec v10[GROUP];
+                EACH {
+                    const vec v9 = KEPT(kept0);
+                    v10[j] = v9 * h3;
+                }
+                EACH KEPT(kept1) = start_log1p_of_nonnegative(v10[j]);
+            }
+            PAUSE
+            vec v9[GROUP];
+            mask v12[GROUP];
+            vec v13[GROUP];
+            mask v16[GROUP];
             mask v17[GROUP];
-            mask v18[GROUP];
+            vec v21[GROUP];
+            mask v22[GROUP];
             vec v23[GROUP];
-            mask v24[GROUP];
+            vec v24[GROUP];
             vec v25[GROUP];
             vec v26[GROUP];
             vec v29[GROUP];
             vec v31[GROUP];
-            vec v32[GROUP];
-            vec v34[GROUP];
-            vec v36[GROUP] = {0};
-            vec v42[GROUP];
-            vec v43[GROUP] = {0};
+            vec v33[GROUP] = {0};
+            vec v39[GROUP];
+            vec v40[GROUP] = {0};
+            vec v44[GROUP] = {0};
             vec v47[GROUP] = {0};
+            vec v49[GROUP] = {0};
             vec v50[GROUP] = {0};
-            vec v51[GROUP] = {0};
-            mask v53[GROUP] = {0};
-            vec v55[GROUP] = {0};
-            vec v57[GROUP] = {0};
-            vec v59[GROUP] = {0};
-            mask v61[GROUP] = {0};
-            vec v63[GROUP] = {0};
+            mask v52[GROUP] = {0};
+            vec v54[GROUP] = {0};
+            vec v56[GROUP] = {0};
+            vec v58[GROUP] = {0};
+            mask v60[GROUP] = {0};
+            vec v62[GROUP] = {0};
+            mask v63[GROUP] = {0};
             mask v64[GROUP] = {0};
-            mask v65[GROUP] = {0};
             vec v70[GROUP] = {0};
             vec v71[GROUP] = {0};
             vec v75[GROUP] = {0};
@@ -593,102 +614,100 @@ static bool loop1(const gibbs_frame *frame) {
             vec v142[GROUP] = {0};
             vec v146[GROUP] = {0};
             vec v149[GROUP];
-            vec v150[GROUP] = {0};
-            vec v152[GROUP] = {0};
-            vec v157[GROUP] = {0};
             EACH {
-                v10[j] = load(AT(a0));
-                const vec v11 = vmax(splat(0.0), v10[j]);
-                const vec v12 = vfloor(v11);
-                v13[j] = eq(v10[j], v12);
-                v14[j] = v10[j] + h1;
-                const mask v15 = lt(v14[j], splat(512.0));
-                const mask v16 = eq(v10[j], splat(0.0));
-                v17[j] = mask_or(v15, v16);
-                v18[j] = lt(splat(0.0), v10[j]);
-                const vec v19 = load(AT(a1));
-                const vec v20 = h2 - v19;
-                const vec v21 = load(KEPT(kept0)) * h3;
-                const vec v22 = log1p_of_nonnegative(v21);
-                v23[j] = v20 + v22;
-                v24[j] = lt(v10[j], splat(32.0));
-                v25[j] = look_up(LOG_FACTORIALS, v10[j]);
-                v26[j] = gammaln_or_nan(v14[j]);
-                const mask v27 = lt(splat(1e-17), v21);
-                const vec v28 = h5 * v22;
-                v29[j] = choose(v27, v28, load(KEPT(kept0)));
-                const vec v30 = v21 + splat(1.0);
-                v31[j] = vfma(v30, splat(0), splat(1.0)) / v30;
-                v32[j] = load(KEPT(kept0)) * v31[j];
-                const vec v33 = choose(is_nan(v10[j]), v10[j], splat(0.0));
-                v34[j] = choose(is_nan(h5), h5, v33);
+                v9[j] = load(AT(a0));
+                const vec v10 = vmax(splat(0.0), v9[j]);
+                const vec v11 = vfloor(v10);
+                v12[j] = eq(v9[j], v11);
+                v13[j] = v9[j] + h1;
+                const mask v14 = lt(v13[j], splat(512.0));
+                const mask v15 = eq(v9[j], splat(0.0));
+                v16[j] = mask_or(v14, v15);
+                v17[j] = lt(splat(0.0), v9[j]);
+                const vec v18 = load(AT(a1));
+                const vec v19 = h2 - v18;
+                const vec v20 = finish_log(KEPT(kept1));
+                v21[j] = v19 + v20;
+                v22[j] = lt(v9[j], splat(32.0));
+                v23[j] = look_up(LOG_FACTORIALS, v9[j]);
+                v24[j] = gammaln_or_nan(v13[j]);
+                v25[j] = KEPT(kept0);
+                v26[j] = v25[j] * h3;
+                const mask v27 = lt(splat(1e-17), v26[j]);
+                const vec v28 = h5 * v20;
+                v29[j] = choose(v27, v28, v25[j]);
+                const vec v30 = choose(is_nan(v9[j]), v9[j], splat(0.0));
+                v31[j] = choose(is_nan(h5), h5, v30);
             }
-            EACH if (any_lane(mask_not(v24[j]))) {
-                const vec v35 = v10[j] + splat(1.0);
-                v36[j] = gammaln_or_nan(v35);
+            EACH if (any_lane(mask_not(v22[j]))) {
+                const vec v32 = v9[j] + splat(1.0);
+                v33[j] = gammaln_or_nan(v32);
             }
             EACH {
-                const vec v37 = choose(v24[j], v25[j], v36[j]);
-                const vec v38 = v37 - v26[j];
-                const vec v39 = h4 + v38;
-                const vec v40 = vfma(v10[j], v23[j], v39);
-                const vec v41 = choose(v18[j], v40, splat(0.0));
-                v42[j] = v41 + v29[j];
+                const vec v34 = choose(v22[j], v23[j], v33[j]);
+                const vec v35 = v34 - v24[j];
+                const vec v36 = h4 + v35;
+                const vec v37 = vfma(v9[j], v21[j], v36);
+                const vec v38 = choose(v17[j], v37, splat(0.0));
+                v39[j] = v38 + v29[j];
             }
-            EACH if (any_lane(mask_not(v17[j]))) {
-                v43[j] = vmax(splat(1.0), v10[j]);
-                const vec v44 = v43[j] * splat(6.283185307179586);
-                const vec v45 = v14[j] * h6;
-                const vec v46 = v44 * v45;
-                v47[j] = log_or_nan(v46);
-                const vec v48 = load(KEPT(kept0)) - v43[j];
-                const vec v49 = v48 * v31[j];
-                v50[j] = vfma(v43[j], splat(0), splat(1.0)) / v43[j];
-                v51[j] = v49 * v50[j];
-                const vec v52 = vabs(v51[j]);
-                v53[j] = lt(v52, splat(0.28));
-                const vec v54 = log1p_minus_x_near_zero(v51[j]);
-                v55[j] = -v54;
-                const vec v56 = -v48;
-                v57[j] = h1 + load(KEPT(kept0));
-                const vec v58 = vfma(v57[j], splat(0), splat(1.0)) / v57[j];
-                v59[j] = v56 * v58;
-                const vec v60 = vabs(v59[j]);
-                v61[j] = lt(v60, splat(0.28));
-                const vec v62 = log1p_minus_x_near_zero(v59[j]);
-                v63[j] = -v62;
-                v64[j] = le(splat(10.0), v43[j]);
-                v65[j] = le(splat(10.0), v14[j]);
-                if (any_lane(mask_not(v53[j]))) {
-                    const vec v66 = vfma(v32[j], splat(0), v43[j]) / v32[j];
-                    const vec v67 = vfma(h3, v43[j], splat(1.0));
+            EACH if (any_lane(mask_not(v16[j]))) {
+                v40[j] = vmax(splat(1.0), v9[j]);
+                const vec v41 = v40[j] * splat(6.283185307179586);
+                const vec v42 = v13[j] * h6;
+                const vec v43 = v41 * v42;
+                v44[j] = finish_log(start_log_or_nan(v43));
+                const vec v45 = v25[j] - v40[j];
+                const vec v46 = v26[j] + splat(1.0);
+                v47[j] = vfma(v46, splat(0), splat(1.0)) / v46;
+                const vec v48 = v45 * v47[j];
+                v49[j] = vfma(v40[j], splat(0), splat(1.0)) / v40[j];
+                v50[j] = v48 * v49[j];
+                const vec v51 = vabs(v50[j]);
+                v52[j] = lt(v51, splat(0.28));
+                const vec v53 = log1p_minus_x_near_zero(v50[j]);
+                v54[j] = -v53;
+                const vec v55 = -v45;
+                v56[j] = h1 + v25[j];
+                const vec v57 = vfma(v56[j], splat(0), splat(1.0)) / v56[j];
+                v58[j] = v55 * v57;
+                const vec v59 = vabs(v58[j]);
+                v60[j] = lt(v59, splat(0.28));
+                const vec v61 = log1p_minus_x_near_zero(v58[j]);
+                v62[j] = -v61;
+                v63[j] = le(splat(10.0), v40[j]);
+                v64[j] = le(splat(10.0), v13[j]);
+                if (any_lane(mask_not(v52[j]))) {
+                    const vec v65 = v25[j] * v47[j];
+                    const vec v66 = vfma(v65, splat(0), v40[j]) / v65;
+                    const vec v67 = vfma(h3, v40[j], splat(1.0));
                     const vec v68 = vfma(v67, splat(0), v66) / v67;
-                    const vec v69 = log_or_nan(v68);
-                    v70[j] = v51[j] + v69;
+                    const vec v69 = finish_log(start_log_or_nan(v68));
+                    v70[j] = v50[j] + v69;
                 }
-                v71[j] = choose(v53[j], v55[j], v70[j]);
-                if (any_lane(mask_not(v61[j]))) {
-                    const vec v72 = h1 + v43[j];
-                    const vec v73 = vfma(v72, splat(0), v57[j]) / v72;
-                    const vec v74 = log_or_nan(v73);
-                    v75[j] = v59[j] + v74;
+                v71[j] = choose(v52[j], v54[j], v70[j]);
+                if (any_lane(mask_not(v60[j]))) {
+                    const vec v72 = h1 + v40[j];
+                    const vec v73 = vfma(v72, splat(0), v56[j]) / v72;
+                    const vec v74 = finish_log(start_log_or_nan(v73));
+                    v75[j] = v58[j] + v74;
                 }
-                const vec v76 = choose(v61[j], v63[j], v75[j]);
+                const vec v76 = choose(v60[j], v62[j], v75[j]);
                 const vec v77 = h7 * v76;
-                const vec v78 = vfma(v43[j], v71[j], v77);
-                v79[j] = vfma(v47[j], splat(0.5), v78);
-                if (any_lane(mask_not(v64[j]))) {
-                    v80[j] = v43[j] + splat(10.0);
-                    v81[j] = v43[j] - splat(0.5);
-                    const vec v82 = v43[j] + splat(9.0);
-                    const vec v83 = v43[j] * v82;
+                const vec v78 = vfma(v40[j], v71[j], v77);
+                v79[j] = vfma(v44[j], splat(0.5), v78);
+                if (any_lane(mask_not(v63[j]))) {
+                    v80[j] = v40[j] + splat(10.0);
+                    v81[j] = v40[j] - splat(0.5);
+                    const vec v82 = v40[j] + splat(9.0);
+                    const vec v83 = v40[j] * v82;
                     const vec v84 = splat(60.0) + v83;
                     const vec v85 = vfma(v83, v84, splat(1308.0));
                     const vec v86 = vfma(v83, v85, splat(12176.0));
                     const vec v87 = vfma(v83, v86, splat(40320.0));
                     v88[j] = v83 * v87;
                 }
-                v89[j] = choose(v64[j], v43[j], v80[j]);
+                v89[j] = choose(v63[j], v40[j], v80[j]);
                 v90[j] = vfma(v89[j], splat(0), splat(1.0)) / v89[j];
                 const vec v91 = v90[j] * v90[j];
                 const vec v92 = vfma(v91, splat(-0.029550653594771242), splat(0.00641025641025641));
@@ -698,27 +717,27 @@ static bool loop1(const gibbs_frame *frame) {
                 const vec v96 = vfma(v91, v95, splat(0.0007936507936507937));
                 const vec v97 = vfma(v91, v96, splat(-0.002777777777777778));
                 v98[j] = vfma(v91, v97, splat(0.08333333333333333));
-                if (any_lane(mask_not(v64[j]))) {
-                    const vec v99 = v89[j] * v50[j];
-                    const vec v100 = log_or_nan(v99);
+                if (any_lane(mask_not(v63[j]))) {
+                    const vec v99 = v89[j] * v49[j];
+                    const vec v100 = finish_log(start_log_or_nan(v99));
                     const vec v101 = v89[j] * v89[j];
                     const vec v102 = v101 * v101;
                     const vec v103 = v102 * v102;
                     const vec v104 = v101 * v103;
                     const vec v105 = vfma(v88[j], splat(0), v104) / v88[j];
-                    const vec v106 = log_or_nan(v105);
+                    const vec v106 = finish_log(start_log_or_nan(v105));
                     const vec v107 = vfma(v81[j], v100, v106);
                     v108[j] = v107 - splat(10.0);
                 }
-                const vec v109 = choose(v64[j], splat(0.0), v108[j]);
+                const vec v109 = choose(v63[j], splat(0.0), v108[j]);
                 const vec v110 = vfma(v90[j], v98[j], v109);
                 v111[j] = v110 + h8;
-                if (any_lane(mask_not(v65[j]))) {
-                    v112[j] = v14[j] + splat(10.0);
-                    v113[j] = vfma(v14[j], splat(0), splat(1.0)) / v14[j];
-                    v114[j] = v14[j] - splat(0.5);
-                    const vec v115 = v14[j] + splat(9.0);
-                    const vec v116 = v14[j] * v115;
+                if (any_lane(mask_not(v64[j]))) {
+                    v112[j] = v13[j] + splat(10.0);
+                    v113[j] = vfma(v13[j], splat(0), splat(1.0)) / v13[j];
+                    v114[j] = v13[j] - splat(0.5);
+                    const vec v115 = v13[j] + splat(9.0);
+                    const vec v116 = v13[j] * v115;
                     const vec v117 = v116 + splat(60.0);
                     const vec v118 = vfma(v116, v117, splat(1308.0));
                     const vec v119 = vfma(v116, v118, splat(12176.0));
@@ -726,7 +745,7 @@ static bool loop1(const gibbs_frame *frame) {
                     const vec v121 = v116 * v120;
                     v122[j] = vfma(v121, splat(0), splat(1.0)) / v121;
                 }
-                v123[j] = choose(v65[j], v14[j], v112[j]);
+                v123[j] = choose(v64[j], v13[j], v112[j]);
                 v124[j] = vfma(v123[j], splat(0), splat(1.0)) / v123[j];
                 const vec v125 = v124[j] * v124[j];
                 const vec v126 = vfma(v125, splat(-0.029550653594771242), splat(0.00641025641025641));
@@ -736,51 +755,29 @@ static bool loop1(const gibbs_frame *frame) {
                 const vec v130 = vfma(v125, v129, splat(0.0007936507936507937));
                 const vec v131 = vfma(v125, v130, splat(-0.002777777777777778));
                 v132[j] = vfma(v125, v131, splat(0.08333333333333333));
-                if (any_lane(mask_not(v65[j]))) {
+                if (any_lane(mask_not(v64[j]))) {
                     const vec v133 = v123[j] * v113[j];
-                    const vec v134 = log_or_nan(v133);
+                    const vec v134 = finish_log(start_log_or_nan(v133));
                     const vec v135 = v123[j] * v123[j];
                     const vec v136 = v135 * v135;
                     const vec v137 = v136 * v136;
                     const vec v138 = v135 * v137;
                     const vec v139 = v138 * v122[j];
-                    const vec v140 = log_or_nan(v139);
+                    const vec v140 = finish_log(start_log_or_nan(v139));
                     const vec v141 = vfma(v134, v114[j], v140);
                     v142[j] = v141 - splat(10.0);
                 }
-                const vec v143 = choose(v65[j], splat(0.0), v142[j]);
+                const vec v143 = choose(v64[j], splat(0.0), v142[j]);
                 const vec v144 = vfma(v124[j], v132[j], v143);
                 const vec v145 = v111[j] - v144;
                 v146[j] = v79[j] + v145;
             }
             EACH {
-                const vec v147 = choose(v17[j], v42[j], v146[j]);
-                const vec v148 = choose(v13[j], v147, splat(INFINITY));
-                v149[j] = vfma(h0, v148, v34[j]);
+                const vec v147 = choose(v16[j], v39[j], v146[j]);
+                const vec v148 = choose(v12[j], v147, splat(INFINITY));
+                v149[j] = vfma(h0, v148, v31[j]);
             }
             STORE(o0, v149[j]);
-            if (wanted & 0x84) {
-                EACH {
-                    v150[j] = v10[j] * v31[j];
-                }
-            }
-            if (wanted & 0x4) {
-                EACH {
-                    const vec v151 = v32[j] - v150[j];
-                    v152[j] = h0 * v151;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v152[j]);
-            }
-            if (wanted & 0x80) {
-                EACH {
-                    const vec v153 = load(KEPT(kept0)) * v150[j];
-                    const vec v154 = v31[j] * v153;
-                    const vec v155 = h3 * v154;
-                    const vec v156 = vfma(v31[j], v32[j], v155);
-                    v157[j] = h0 * v156;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v157[j]);
-            }
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -789,6 +786,283 @@ static bool loop1(const gibbs_frame *frame) {
 
 #if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h6 = splat(hoisted[6]);
+    const vec h7 = splat(hoisted[7]);
+    const vec h8 = splat(hoisted[8]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v10[GROUP];
+            EACH {
+                const vec v9 = load(AT(a1));
+                v10[j] = exp_unless_extreme(v9);
+            }
+            EACH KEPT(kept0) = v10[j];
+        }
+        EACH_GROUP {
+            {
+                vec v10[GROUP];
+                EACH {
+                    const vec v9 = KEPT(kept0);
+                    v10[j] = v9 * h3;
+                }
+                EACH KEPT(kept1) = start_log1p_of_nonnegative(v10[j]);
+            }
+            PAUSE
+            vec v9[GROUP];
+            mask v12[GROUP];
+            vec v13[GROUP];
+            mask v16[GROUP];
+            mask v17[GROUP];
+            vec v21[GROUP];
+            mask v22[GROUP];
+            vec v23[GROUP];
+            vec v24[GROUP];
+            vec v25[GROUP];
+            vec v29[GROUP];
+            vec v31[GROUP];
+            vec v32[GROUP];
+            vec v34[GROUP];
+            vec v37[GROUP];
+            vec v42[GROUP];
+            vec v44[GROUP] = {0};
+            vec v50[GROUP];
+            vec v51[GROUP] = {0};
+            vec v55[GROUP] = {0};
+            vec v58[GROUP] = {0};
+            vec v59[GROUP] = {0};
+            mask v61[GROUP] = {0};
+            vec v63[GROUP] = {0};
+            vec v65[GROUP] = {0};
+            vec v67[GROUP] = {0};
+            mask v69[GROUP] = {0};
+            vec v71[GROUP] = {0};
+            mask v72[GROUP] = {0};
+            mask v73[GROUP] = {0};
+            vec v78[GROUP] = {0};
+            vec v79[GROUP] = {0};
+            vec v83[GROUP] = {0};
+            vec v87[GROUP] = {0};
+            vec v88[GROUP] = {0};
+            vec v89[GROUP] = {0};
+            vec v96[GROUP] = {0};
+            vec v97[GROUP] = {0};
+            vec v98[GROUP] = {0};
+            vec v106[GROUP] = {0};
+            vec v116[GROUP] = {0};
+            vec v119[GROUP] = {0};
+            vec v120[GROUP] = {0};
+            vec v121[GROUP] = {0};
+            vec v122[GROUP] = {0};
+            vec v130[GROUP] = {0};
+            vec v131[GROUP] = {0};
+            vec v132[GROUP] = {0};
+            vec v140[GROUP] = {0};
+            vec v150[GROUP] = {0};
+            vec v154[GROUP] = {0};
+            vec v157[GROUP];
+            EACH {
+                v9[j] = load(AT(a0));
+                const vec v10 = vmax(splat(0.0), v9[j]);
+                const vec v11 = vfloor(v10);
+                v12[j] = eq(v9[j], v11);
+                v13[j] = v9[j] + h1;
+                const mask v14 = lt(v13[j], splat(512.0));
+                const mask v15 = eq(v9[j], splat(0.0));
+                v16[j] = mask_or(v14, v15);
+                v17[j] = lt(splat(0.0), v9[j]);
+                const vec v18 = load(AT(a1));
+                const vec v19 = h2 - v18;
+                const vec v20 = finish_log(KEPT(kept1));
+                v21[j] = v19 + v20;
+                v22[j] = lt(v9[j], splat(32.0));
+                v23[j] = look_up(LOG_FACTORIALS, v9[j]);
+                v24[j] = gammaln_or_nan(v13[j]);
+                v25[j] = KEPT(kept0);
+                const vec v26 = v25[j] * h3;
+                const mask v27 = lt(splat(1e-17), v26);
+                const vec v28 = h5 * v20;
+                v29[j] = choose(v27, v28, v25[j]);
+                const vec v30 = v26 + splat(1.0);
+                v31[j] = vfma(v30, splat(0), splat(1.0)) / v30;
+                v32[j] = v25[j] * v31[j];
+                const vec v33 = choose(is_nan(v9[j]), v9[j], splat(0.0));
+                v34[j] = choose(is_nan(h5), h5, v33);
+                const vec v35 = v9[j] * v31[j];
+                const vec v36 = v32[j] - v35;
+                v37[j] = h0 * v36;
+                const vec v38 = v25[j] * v35;
+                const vec v39 = v31[j] * v38;
+                const vec v40 = h3 * v39;
+                const vec v41 = vfma(v31[j], v32[j], v40);
+                v42[j] = h0 * v41;
+            }
+            if (wanted >> 2 & 1) STORE(o2, v37[j]);
+            if (wanted >> 7 & 1) STORE(o7, v42[j]);
+            EACH if (any_lane(mask_not(v22[j]))) {
+                const vec v43 = v9[j] + splat(1.0);
+                v44[j] = gammaln_or_nan(v43);
+            }
+            EACH {
+                const vec v45 = choose(v22[j], v23[j], v44[j]);
+                const vec v46 = v45 - v24[j];
+                const vec v47 = h4 + v46;
+                const vec v48 = vfma(v9[j], v21[j], v47);
+                const vec v49 = choose(v17[j], v48, splat(0.0));
+                v50[j] = v49 + v29[j];
+            }
+            EACH if (any_lane(mask_not(v16[j]))) {
+                v51[j] = vmax(splat(1.0), v9[j]);
+                const vec v52 = v51[j] * splat(6.283185307179586);
+                const vec v53 = v13[j] * h6;
+                const vec v54 = v52 * v53;
+                v55[j] = finish_log(start_log_or_nan(v54));
+                const vec v56 = v25[j] - v51[j];
+                const vec v57 = v56 * v31[j];
+                v58[j] = vfma(v51[j], splat(0), splat(1.0)) / v51[j];
+                v59[j] = v57 * v58[j];
+                const vec v60 = vabs(v59[j]);
+                v61[j] = lt(v60, splat(0.28));
+                const vec v62 = log1p_minus_x_near_zero(v59[j]);
+                v63[j] = -v62;
+                const vec v64 = -v56;
+                v65[j] = h1 + v25[j];
+                const vec v66 = vfma(v65[j], splat(0), splat(1.0)) / v65[j];
+                v67[j] = v64 * v66;
+                const vec v68 = vabs(v67[j]);
+                v69[j] = lt(v68, splat(0.28));
+                const vec v70 = log1p_minus_x_near_zero(v67[j]);
+                v71[j] = -v70;
+                v72[j] = le(splat(10.0), v51[j]);
+                v73[j] = le(splat(10.0), v13[j]);
+                if (any_lane(mask_not(v61[j]))) {
+                    const vec v74 = vfma(v32[j], splat(0), v51[j]) / v32[j];
+                    const vec v75 = vfma(h3, v51[j], splat(1.0));
+                    const vec v76 = vfma(v75, splat(0), v74) / v75;
+                    const vec v77 = finish_log(start_log_or_nan(v76));
+                    v78[j] = v59[j] + v77;
+                }
+                v79[j] = choose(v61[j], v63[j], v78[j]);
+                if (any_lane(mask_not(v69[j]))) {
+                    const vec v80 = h1 + v51[j];
+                    const vec v81 = vfma(v80, splat(0), v65[j]) / v80;
+                    const vec v82 = finish_log(start_log_or_nan(v81));
+                    v83[j] = v67[j] + v82;
+                }
+                const vec v84 = choose(v69[j], v71[j], v83[j]);
+                const vec v85 = h7 * v84;
+                const vec v86 = vfma(v51[j], v79[j], v85);
+                v87[j] = vfma(v55[j], splat(0.5), v86);
+                if (any_lane(mask_not(v72[j]))) {
+                    v88[j] = v51[j] + splat(10.0);
+                    v89[j] = v51[j] - splat(0.5);
+                    const vec v90 = v51[j] + splat(9.0);
+                    const vec v91 = v51[j] * v90;
+                    const vec v92 = splat(60.0) + v91;
+                    const vec v93 = vfma(v91, v92, splat(1308.0));
+                    const vec v94 = vfma(v91, v93, splat(12176.0));
+                    const vec v95 = vfma(v91, v94, splat(40320.0));
+                    v96[j] = v91 * v95;
+                }
+                v97[j] = choose(v72[j], v51[j], v88[j]);
+                v98[j] = vfma(v97[j], splat(0), splat(1.0)) / v97[j];
+                const vec v99 = v98[j] * v98[j];
+                const vec v100 = vfma(v99, splat(-0.029550653594771242), splat(0.00641025641025641));
+                const vec v101 = vfma(v99, v100, splat(-0.0019175269175269176));
+                const vec v102 = vfma(v99, v101, splat(0.0008417508417508417));
+                const vec v103 = vfma(v99, v102, splat(-0.0005952380952380953));
+                const vec v104 = vfma(v99, v103, splat(0.0007936507936507937));
+                const vec v105 = vfma(v99, v104, splat(-0.002777777777777778));
+                v106[j] = vfma(v99, v105, splat(0.08333333333333333));
+                if (any_lane(mask_not(v72[j]))) {
+                    const vec v107 = v97[j] * v58[j];
+                    const vec v108 = finish_log(start_log_or_nan(v107));
+                    const vec v109 = v97[j] * v97[j];
+                    const vec v110 = v109 * v109;
+                    const vec v111 = v110 * v110;
+                    const vec v112 = v109 * v111;
+                    const vec v113 = vfma(v96[j], splat(0), v112) / v96[j];
+                    const vec v114 = finish_log(start_log_or_nan(v113));
+                    const vec v115 = vfma(v89[j], v108, v114);
+                    v116[j] = v115 - splat(10.0);
+                }
+                const vec v117 = choose(v72[j], splat(0.0), v116[j]);
+                const vec v118 = vfma(v98[j], v106[j], v117);
+                v119[j] = v118 + h8;
+                if (any_lane(mask_not(v73[j]))) {
+                    v120[j] = v13[j] + splat(10.0);
+                    v121[j] = vfma(v13[j], splat(0), splat(1.0)) / v13[j];
+                    v122[j] = v13[j] - splat(0.5);
+                    const vec v123 = v13[j] + splat(9.0);
+                    const vec v124 = v13[j] * v123;
+                    const vec v125 = v124 + splat(60.0);
+                    const vec v126 = vfma(v124, v125, splat(1308.0));
+                    const vec v127 = vfma(v124, v126, splat(12176.0));
+                    const vec v128 = vfma(v124, v127, splat(40320.0));
+                    const vec v129 = v124 * v128;
+                    v130[j] = vfma(v129, splat(0), splat(1.0)) / v129;
+                }
+                v131[j] = choose(v73[j], v13[j], v120[j]);
+                v132[j] = vfma(v131[j], splat(0), splat(1.0)) / v131[j];
+                const vec v133 = v132[j] * v132[j];
+                const vec v134 = vfma(v133, splat(-0.029550653594771242), splat(0.00641025641025641));
+                const vec v135 = vfma(v133, v134, splat(-0.0019175269175269176));
+                const vec v136 = vfma(v133, v135, splat(0.0008417508417508417));
+                const vec v137 = vfma(v133, v136, splat(-0.0005952380952380953));
+                const vec v138 = vfma(v133, v137, splat(0.0007936507936507937));
+                const vec v139 = vfma(v133, v138, splat(-0.002777777777777778));
+                v140[j] = vfma(v133, v139, splat(0.08333333333333333));
+                if (any_lane(mask_not(v73[j]))) {
+                    const vec v141 = v131[j] * v121[j];
+                    const vec v142 = finish_log(start_log_or_nan(v141));
+                    const vec v143 = v131[j] * v131[j];
+                    const vec v144 = v143 * v143;
+                    const vec v145 = v144 * v144;
+                    const vec v146 = v143 * v145;
+                    const vec v147 = v146 * v130[j];
+                    const vec v148 = finish_log(start_log_or_nan(v147));
+                    const vec v149 = vfma(v142, v122[j], v148);
+                    v150[j] = v149 - splat(10.0);
+                }
+                const vec v151 = choose(v73[j], splat(0.0), v150[j]);
+                const vec v152 = vfma(v132[j], v140[j], v151);
+                const vec v153 = v119[j] - v152;
+                v154[j] = v87[j] + v153;
+            }
+            EACH {
+                const vec v155 = choose(v16[j], v50[j], v154[j]);
+                const vec v156 = choose(v12[j], v155, splat(INFINITY));
+                v157[j] = vfma(h0, v156, v34[j]);
+            }
+            STORE(o0, v157[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop3(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -822,21 +1096,41 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h17 = splat(hoisted[17]);
     const vec h18 = splat(hoisted[18]);
     const vec h19 = splat(hoisted[19]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v21[GROUP];
+                EACH {
+                    const vec v20 = load(AT(a1));
+                    v21[j] = exp_unless_extreme(v20);
+                }
+                EACH KEPT(kept0) = v21[j];
+            }
+            PAUSE
+            {
+                vec v21[GROUP];
+                EACH {
+                    const vec v20 = KEPT(kept0);
+                    v21[j] = v20 * h3;
+                }
+                EACH KEPT(kept1) = start_log1p_of_nonnegative(v21[j]);
+            }
+            PAUSE
             vec v20[GROUP];
             mask v23[GROUP];
             vec v24[GROUP];
             mask v27[GROUP];
             mask v28[GROUP];
-            vec v31[GROUP];
             vec v32[GROUP];
+            mask v33[GROUP];
             vec v34[GROUP];
-            mask v35[GROUP];
+            vec v35[GROUP];
             vec v36[GROUP];
             vec v37[GROUP];
             vec v38[GROUP];
@@ -937,35 +1231,35 @@ static bool loop2(const gibbs_frame *frame) {
                 v28[j] = lt(splat(0.0), v20[j]);
                 const vec v29 = load(AT(a1));
                 const vec v30 = h2 - v29;
-                v31[j] = exp_unless_extreme(v29);
-                v32[j] = v31[j] * h3;
-                const vec v33 = log1p_of_nonnegative(v32[j]);
-                v34[j] = v30 + v33;
-                v35[j] = lt(v20[j], splat(32.0));
-                v36[j] = look_up(LOG_FACTORIALS, v20[j]);
-                v37[j] = v20[j] + splat(1.0);
-                v38[j] = gammaln_or_nan(v24[j]);
-                const mask v39 = lt(splat(1e-17), v32[j]);
-                const vec v40 = h5 * v33;
-                v41[j] = choose(v39, v40, v31[j]);
-                const vec v42 = v32[j] + splat(1.0);
+                const vec v31 = finish_log(KEPT(kept1));
+                v32[j] = v30 + v31;
+                v33[j] = lt(v20[j], splat(32.0));
+                v34[j] = look_up(LOG_FACTORIALS, v20[j]);
+                v35[j] = v20[j] + splat(1.0);
+                v36[j] = gammaln_or_nan(v24[j]);
+                v37[j] = KEPT(kept0);
+                v38[j] = v37[j] * h3;
+                const mask v39 = lt(splat(1e-17), v38[j]);
+                const vec v40 = h5 * v31;
+                v41[j] = choose(v39, v40, v37[j]);
+                const vec v42 = v38[j] + splat(1.0);
                 v43[j] = vfma(v42, splat(0), splat(1.0)) / v42;
-                v44[j] = v31[j] * v43[j];
-                v45[j] = h1 + v31[j];
+                v44[j] = v37[j] * v43[j];
+                v45[j] = h1 + v37[j];
                 v46[j] = vfma(v45[j], splat(0), splat(1.0)) / v45[j];
                 v47[j] = le(splat(10.0), v24[j]);
                 v48[j] = vfma(v24[j], splat(0), splat(1.0)) / v24[j];
                 const vec v49 = choose(is_nan(v20[j]), v20[j], splat(0.0));
                 v50[j] = choose(is_nan(h5), h5, v49);
             }
-            EACH if (any_lane(mask_not(v35[j]))) {
-                v51[j] = gammaln_or_nan(v37[j]);
+            EACH if (any_lane(mask_not(v33[j]))) {
+                v51[j] = gammaln_or_nan(v35[j]);
             }
             EACH {
-                const vec v52 = choose(v35[j], v36[j], v51[j]);
-                const vec v53 = v52 - v38[j];
+                const vec v52 = choose(v33[j], v34[j], v51[j]);
+                const vec v53 = v52 - v36[j];
                 const vec v54 = h4 + v53;
-                const vec v55 = vfma(v20[j], v34[j], v54);
+                const vec v55 = vfma(v20[j], v32[j], v54);
                 const vec v56 = choose(v28[j], v55, splat(0.0));
                 v57[j] = v56 + v41[j];
             }
@@ -974,8 +1268,8 @@ static bool loop2(const gibbs_frame *frame) {
                 const vec v59 = v58[j] * splat(6.283185307179586);
                 const vec v60 = v24[j] * h6;
                 const vec v61 = v59 * v60;
-                v62[j] = log_or_nan(v61);
-                const vec v63 = v31[j] - v58[j];
+                v62[j] = finish_log(start_log_or_nan(v61));
+                const vec v63 = v37[j] - v58[j];
                 const vec v64 = v63 * v43[j];
                 v65[j] = vfma(v58[j], splat(0), splat(1.0)) / v58[j];
                 v66[j] = v64 * v65[j];
@@ -994,14 +1288,14 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v78 = vfma(v44[j], splat(0), v58[j]) / v44[j];
                     const vec v79 = vfma(h3, v58[j], splat(1.0));
                     const vec v80 = vfma(v79, splat(0), v78) / v79;
-                    const vec v81 = log_or_nan(v80);
+                    const vec v81 = finish_log(start_log_or_nan(v80));
                     v82[j] = v66[j] + v81;
                 }
                 v83[j] = choose(v68[j], v70[j], v82[j]);
                 if (any_lane(mask_not(v74[j]))) {
                     const vec v84 = h1 + v58[j];
                     const vec v85 = vfma(v84, splat(0), v45[j]) / v84;
-                    const vec v86 = log_or_nan(v85);
+                    const vec v86 = finish_log(start_log_or_nan(v85));
                     v87[j] = v72[j] + v86;
                 }
                 const vec v88 = choose(v74[j], v76[j], v87[j]);
@@ -1031,13 +1325,13 @@ static bool loop2(const gibbs_frame *frame) {
                 v110[j] = vfma(v103, v109, splat(0.08333333333333333));
                 if (any_lane(mask_not(v77[j]))) {
                     const vec v111 = v101[j] * v65[j];
-                    const vec v112 = log_or_nan(v111);
+                    const vec v112 = finish_log(start_log_or_nan(v111));
                     const vec v113 = v101[j] * v101[j];
                     const vec v114 = v113 * v113;
                     const vec v115 = v114 * v114;
                     const vec v116 = v113 * v115;
                     const vec v117 = vfma(v100[j], splat(0), v116) / v100[j];
-                    const vec v118 = log_or_nan(v117);
+                    const vec v118 = finish_log(start_log_or_nan(v117));
                     const vec v119 = vfma(v93[j], v112, v118);
                     v120[j] = v119 - splat(10.0);
                 }
@@ -1078,12 +1372,12 @@ static bool loop2(const gibbs_frame *frame) {
                     const vec v146 = v145 * v145;
                     const vec v147 = v144 * v146;
                     const vec v148 = v147 * v133[j];
-                    v149[j] = log_or_nan(v148);
+                    v149[j] = finish_log(start_log_or_nan(v148));
                 }
             }
             EACH if (any_lane(mask_not(v47[j]))) {
                 v150[j] = v134[j] * v48[j];
-                v151[j] = log_or_nan(v150[j]);
+                v151[j] = finish_log(start_log_or_nan(v150[j]));
             }
             EACH if (any_lane(mask_not(v27[j]))) {
                 if (any_lane(mask_not(v47[j]))) {
@@ -1103,10 +1397,10 @@ static bool loop2(const gibbs_frame *frame) {
             STORE(o0, v160[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v161 = digamma_or_nan(v37[j]);
+                    const vec v161 = digamma_or_nan(v35[j]);
                     const vec v162 = digamma_or_nan(v24[j]);
                     const vec v163 = v161 - v162;
-                    const vec v164 = v34[j] + v163;
+                    const vec v164 = v32[j] + v163;
                     v165[j] = v164 * h0;
                 }
                 if (wanted >> 1 & 1) STORE(o1, v165[j]);
@@ -1125,7 +1419,7 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x5010) {
                 EACH {
-                    const vec v169 = v31[j] - v20[j];
+                    const vec v169 = v37[j] - v20[j];
                     const vec v170 = -v169;
                     v171[j] = v170 * v46[j];
                     v172[j] = v45[j] * v48[j];
@@ -1148,7 +1442,7 @@ static bool loop2(const gibbs_frame *frame) {
                     v185[j] = -v184;
                 }
                 EACH if (any_lane(mask_not(v183[j]))) {
-                    const vec v186 = log_or_nan(v172[j]);
+                    const vec v186 = finish_log(start_log_or_nan(v172[j]));
                     v187[j] = v171[j] + v186;
                 }
                 EACH {
@@ -1187,7 +1481,7 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x80) {
                 EACH {
-                    const vec v206 = v31[j] * v166[j];
+                    const vec v206 = v37[j] * v166[j];
                     const vec v207 = v43[j] * v206;
                     const vec v208 = h3 * v207;
                     const vec v209 = vfma(v43[j], v44[j], v208);
@@ -1197,9 +1491,9 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x5000) {
                 EACH {
-                    const vec v211 = v32[j] * v166[j];
+                    const vec v211 = v38[j] * v166[j];
                     const vec v212 = v43[j] * v211;
-                    const vec v213 = v32[j] * v43[j];
+                    const vec v213 = v38[j] * v43[j];
                     const vec v214 = v213 * v213;
                     const vec v215 = vfma(h10, v212, v214);
                     v216[j] = h0 * v215;
@@ -1280,7 +1574,7 @@ static bool loop2(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1296,6 +1590,9 @@ static bool loop3(const gibbs_frame *frame) {
     real *o12 = wanted >> 12 & 1 ? frame->out[12] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
     const vec h0 = splat(hoisted[0]);
+    vec kept0[STRIP];
+    log_halfway kept1[STRIP];
+    log_halfway kept2[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1303,6 +1600,30 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
+            {
+                vec v2[GROUP];
+                EACH {
+                    const vec v1 = load(AT(a1));
+                    v2[j] = exp_unless_extreme(v1);
+                }
+                EACH KEPT(kept0) = v2[j];
+            }
+            PAUSE
+            {
+                vec v3[GROUP];
+                vec v6[GROUP];
+                EACH {
+                    const vec v1 = load(AT(a3));
+                    const mask v2 = lt(v1, splat(INFINITY));
+                    v3[j] = choose(v2, v1, splat(1e+300));
+                    const vec v4 = KEPT(kept0);
+                    const vec v5 = splat(1.0) / v1;
+                    v6[j] = v4 * v5;
+                }
+                EACH KEPT(kept1) = start_log_or_nan(v3[j]);
+                EACH KEPT(kept2) = start_log1p_of_nonnegative(v6[j]);
+            }
+            PAUSE
             vec v1[GROUP];
             mask v4[GROUP];
             vec v5[GROUP];
@@ -1311,12 +1632,12 @@ static bool loop3(const gibbs_frame *frame) {
             vec v8[GROUP];
             mask v11[GROUP];
             mask v12[GROUP];
-            vec v16[GROUP];
             vec v17[GROUP];
             vec v18[GROUP];
+            mask v19[GROUP];
             vec v20[GROUP];
             vec v21[GROUP];
-            mask v22[GROUP];
+            vec v22[GROUP];
             vec v23[GROUP];
             vec v24[GROUP];
             vec v25[GROUP];
@@ -1463,27 +1784,27 @@ static bool loop3(const gibbs_frame *frame) {
                 const mask v10 = eq(v1[j], splat(0.0));
                 v11[j] = mask_or(v9, v10);
                 v12[j] = lt(splat(0.0), v1[j]);
-                const vec v13 = log_or_nan(v7[j]);
+                const vec v13 = finish_log(KEPT(kept1));
                 const vec v14 = load(AT(a1));
                 const vec v15 = v13 - v14;
-                v16[j] = exp_unless_extreme(v14);
-                v17[j] = splat(1.0) / v5[j];
-                v18[j] = v16[j] * v17[j];
-                const vec v19 = log1p_of_nonnegative(v18[j]);
-                v20[j] = v15 + v19;
-                v21[j] = gammaln_or_nan(v7[j]);
-                v22[j] = lt(v1[j], splat(32.0));
-                v23[j] = look_up(LOG_FACTORIALS, v1[j]);
-                v24[j] = v1[j] + splat(1.0);
-                v25[j] = gammaln_or_nan(v8[j]);
-                const mask v26 = lt(splat(1e-17), v18[j]);
-                const vec v27 = v5[j] * v19;
-                v28[j] = choose(v26, v27, v16[j]);
+                const vec v16 = finish_log(KEPT(kept2));
+                v17[j] = v15 + v16;
+                v18[j] = gammaln_or_nan(v7[j]);
+                v19[j] = lt(v1[j], splat(32.0));
+                v20[j] = look_up(LOG_FACTORIALS, v1[j]);
+                v21[j] = v1[j] + splat(1.0);
+                v22[j] = gammaln_or_nan(v8[j]);
+                v23[j] = KEPT(kept0);
+                v24[j] = splat(1.0) / v5[j];
+                v25[j] = v23[j] * v24[j];
+                const mask v26 = lt(splat(1e-17), v25[j]);
+                const vec v27 = v5[j] * v16;
+                v28[j] = choose(v26, v27, v23[j]);
                 v29[j] = vfma(v7[j], splat(0), splat(1.0)) / v7[j];
-                const vec v30 = v18[j] + splat(1.0);
+                const vec v30 = v25[j] + splat(1.0);
                 v31[j] = vfma(v30, splat(0), splat(1.0)) / v30;
-                v32[j] = v16[j] * v31[j];
-                v33[j] = v7[j] + v16[j];
+                v32[j] = v23[j] * v31[j];
+                v33[j] = v7[j] + v23[j];
                 v34[j] = vfma(v33[j], splat(0), splat(1.0)) / v33[j];
                 v35[j] = le(splat(10.0), v7[j]);
                 v36[j] = le(splat(10.0), v8[j]);
@@ -1491,14 +1812,14 @@ static bool loop3(const gibbs_frame *frame) {
                 const vec v38 = choose(is_nan(v1[j]), v1[j], splat(0.0));
                 v39[j] = choose(is_nan(v5[j]), v5[j], v38);
             }
-            EACH if (any_lane(mask_not(v22[j]))) {
-                v40[j] = gammaln_or_nan(v24[j]);
+            EACH if (any_lane(mask_not(v19[j]))) {
+                v40[j] = gammaln_or_nan(v21[j]);
             }
             EACH {
-                const vec v41 = choose(v22[j], v23[j], v40[j]);
-                const vec v42 = v41 - v25[j];
-                const vec v43 = v21[j] + v42;
-                const vec v44 = vfma(v1[j], v20[j], v43);
+                const vec v41 = choose(v19[j], v20[j], v40[j]);
+                const vec v42 = v41 - v22[j];
+                const vec v43 = v18[j] + v42;
+                const vec v44 = vfma(v1[j], v17[j], v43);
                 const vec v45 = choose(v12[j], v44, splat(0.0));
                 v46[j] = v45 + v28[j];
             }
@@ -1507,8 +1828,8 @@ static bool loop3(const gibbs_frame *frame) {
                 const vec v48 = v47[j] * splat(6.283185307179586);
                 const vec v49 = v8[j] * v29[j];
                 const vec v50 = v48 * v49;
-                v51[j] = log_or_nan(v50);
-                const vec v52 = v16[j] - v47[j];
+                v51[j] = finish_log(start_log_or_nan(v50));
+                const vec v52 = v23[j] - v47[j];
                 const vec v53 = v52 * v31[j];
                 v54[j] = vfma(v47[j], splat(0), splat(1.0)) / v47[j];
                 v55[j] = v53 * v54[j];
@@ -1526,16 +1847,16 @@ static bool loop3(const gibbs_frame *frame) {
                 v67[j] = le(splat(10.0), v47[j]);
                 if (any_lane(mask_not(v57[j]))) {
                     const vec v68 = vfma(v32[j], splat(0), v47[j]) / v32[j];
-                    const vec v69 = vfma(v17[j], v47[j], splat(1.0));
+                    const vec v69 = vfma(v24[j], v47[j], splat(1.0));
                     const vec v70 = vfma(v69, splat(0), v68) / v69;
-                    const vec v71 = log_or_nan(v70);
+                    const vec v71 = finish_log(start_log_or_nan(v70));
                     v72[j] = v55[j] + v71;
                 }
                 v73[j] = choose(v57[j], v59[j], v72[j]);
                 if (any_lane(mask_not(v64[j]))) {
                     const vec v74 = v7[j] + v47[j];
                     const vec v75 = vfma(v74, splat(0), v33[j]) / v74;
-                    const vec v76 = log_or_nan(v75);
+                    const vec v76 = finish_log(start_log_or_nan(v75));
                     v77[j] = v62[j] + v76;
                 }
                 const vec v78 = choose(v64[j], v66[j], v77[j]);
@@ -1565,13 +1886,13 @@ static bool loop3(const gibbs_frame *frame) {
                 v100[j] = vfma(v93, v99, splat(0.08333333333333333));
                 if (any_lane(mask_not(v67[j]))) {
                     const vec v101 = v91[j] * v54[j];
-                    const vec v102 = log_or_nan(v101);
+                    const vec v102 = finish_log(start_log_or_nan(v101));
                     const vec v103 = v91[j] * v91[j];
                     const vec v104 = v103 * v103;
                     const vec v105 = v104 * v104;
                     const vec v106 = v103 * v105;
                     const vec v107 = vfma(v90[j], splat(0), v106) / v90[j];
-                    const vec v108 = log_or_nan(v107);
+                    const vec v108 = finish_log(start_log_or_nan(v107));
                     const vec v109 = vfma(v83[j], v102, v108);
                     v110[j] = v109 - splat(10.0);
                 }
@@ -1610,12 +1931,12 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v134 = v133 * v133;
                     const vec v135 = v132 * v134;
                     const vec v136 = vfma(v121[j], splat(0), v135) / v121[j];
-                    v137[j] = log_or_nan(v136);
+                    v137[j] = finish_log(start_log_or_nan(v136));
                 }
             }
             EACH if (any_lane(mask_not(v35[j]))) {
                 v138[j] = vfma(v7[j], splat(0), v122[j]) / v7[j];
-                v139[j] = log_or_nan(v138[j]);
+                v139[j] = finish_log(start_log_or_nan(v138[j]));
             }
             EACH if (any_lane(mask_not(v11[j]))) {
                 if (any_lane(mask_not(v35[j]))) {
@@ -1659,12 +1980,12 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v167 = v166 * v166;
                     const vec v168 = v165 * v167;
                     const vec v169 = v168 * v154[j];
-                    v170[j] = log_or_nan(v169);
+                    v170[j] = finish_log(start_log_or_nan(v169));
                 }
             }
             EACH if (any_lane(mask_not(v36[j]))) {
                 v171[j] = v155[j] * v37[j];
-                v172[j] = log_or_nan(v171[j]);
+                v172[j] = finish_log(start_log_or_nan(v171[j]));
             }
             EACH if (any_lane(mask_not(v11[j]))) {
                 if (any_lane(mask_not(v36[j]))) {
@@ -1684,10 +2005,10 @@ static bool loop3(const gibbs_frame *frame) {
             STORE(o0, v181[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v182 = digamma_or_nan(v24[j]);
+                    const vec v182 = digamma_or_nan(v21[j]);
                     const vec v183 = digamma_or_nan(v8[j]);
                     const vec v184 = v182 - v183;
-                    const vec v185 = v20[j] + v184;
+                    const vec v185 = v17[j] + v184;
                     v186[j] = v185 * h0;
                 }
                 if (wanted >> 1 & 1) STORE(o1, v186[j]);
@@ -1706,7 +2027,7 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (wanted & 0x5010) {
                 EACH {
-                    const vec v190 = v16[j] - v1[j];
+                    const vec v190 = v23[j] - v1[j];
                     const vec v191 = -v190;
                     v192[j] = v191 * v34[j];
                     v193[j] = v33[j] * v37[j];
@@ -1736,7 +2057,7 @@ static bool loop3(const gibbs_frame *frame) {
                     v213[j] = -v212;
                 }
                 EACH if (any_lane(mask_not(v211[j]))) {
-                    const vec v214 = log_or_nan(v193[j]);
+                    const vec v214 = finish_log(start_log_or_nan(v193[j]));
                     v215[j] = v192[j] + v214;
                 }
                 EACH {
@@ -1799,9 +2120,9 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (wanted & 0x80) {
                 EACH {
-                    const vec v246 = v16[j] * v187[j];
+                    const vec v246 = v23[j] * v187[j];
                     const vec v247 = v31[j] * v246;
-                    const vec v248 = v17[j] * v247;
+                    const vec v248 = v24[j] * v247;
                     const vec v249 = vfma(v31[j], v32[j], v248);
                     v250[j] = h0 * v249;
                 }
@@ -1810,9 +2131,9 @@ static bool loop3(const gibbs_frame *frame) {
             if (wanted & 0x5000) {
                 EACH {
                     const vec v251 = splat(-1.0) / v5[j];
-                    const vec v252 = v18[j] * v187[j];
+                    const vec v252 = v25[j] * v187[j];
                     const vec v253 = v31[j] * v252;
-                    const vec v254 = v18[j] * v31[j];
+                    const vec v254 = v25[j] * v31[j];
                     const vec v255 = v254 * v254;
                     const vec v256 = vfma(v251, v253, v255);
                     v257[j] = h0 * v256;
@@ -1973,7 +2294,7 @@ void TARGET64(gibbs_negative_binomial_hoist1)(const double *arg, uint64_t wanted
 }
 #endif
 
-static bool loop4(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -2028,11 +2349,14 @@ const gibbs_loops TARGET(gibbs_negative_binomial) = {{
     {loop0, TARGET64(gibbs_negative_binomial_hoist0), 20, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_negative_binomial_hoist0), 20, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop1, TARGET64(gibbs_negative_binomial_hoist0), 20, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_negative_binomial_hoist0), 20, 1 * LANES, 3, 0x3, 0x5097, 0},
+    {loop2, TARGET64(gibbs_negative_binomial_hoist0), 20, 4 * LANES, 3, 0x3, 0x85, 1},
 #endif
-    {loop3, TARGET64(gibbs_negative_binomial_hoist0), 20, 1 * LANES, 3, 0xb, 0x5097, 0},
-    {loop4, TARGET64(gibbs_negative_binomial_hoist1), 0, 1 * LANES, 4, 0xb, 0x5097, 0},
+#if HAS_ALL_LOOPS
+    {loop3, TARGET64(gibbs_negative_binomial_hoist0), 20, 1 * LANES, 3, 0x3, 0x5097, 0},
+#endif
+    {loop4, TARGET64(gibbs_negative_binomial_hoist0), 20, 1 * LANES, 3, 0xb, 0x5097, 0},
+    {loop5, TARGET64(gibbs_negative_binomial_hoist1), 0, 1 * LANES, 4, 0xb, 0x5097, 0},
 }};

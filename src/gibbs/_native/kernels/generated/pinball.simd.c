@@ -46,10 +46,10 @@ void TARGET64(gibbs_pinball_hoist0)(const double *arg, uint64_t wanted, double *
     EACH hoisted[3] = v5[j][0];
     EACH hoisted[14] = v4[j][0];
     EACH if (any_lane(ne(v4[j], splat(0)))) {
-        const vec v6 = log_or_nan(v1[j]);
+        const vec v6 = finish_log(start_log_or_nan(v1[j]));
         v7[j] = splat(1.0) - v0[j];
         v8[j] = v0[j] * v7[j];
-        const vec v9 = log_or_nan(v8[j]);
+        const vec v9 = finish_log(start_log_or_nan(v8[j]));
         v10[j] = -v9;
         const vec v11 = v6 + v10[j];
         v12[j] = -v11;
@@ -70,7 +70,7 @@ void TARGET64(gibbs_pinball_hoist0)(const double *arg, uint64_t wanted, double *
             v16[j] = v5[j] * v2[j];
         }
         EACH hoisted[5] = v15[j][0];
-        EACH hoisted[6] = v16[j][0];
+        EACH hoisted[7] = v16[j][0];
     }
     if (wanted & 0x7ee) {
         EACH if (any_lane(ne(v4[j], splat(0)))) {
@@ -81,7 +81,7 @@ void TARGET64(gibbs_pinball_hoist0)(const double *arg, uint64_t wanted, double *
         EACH {
             v18[j] = choose(ne(v4[j], splat(0)), v17[j], splat(0.0));
         }
-        EACH hoisted[7] = v18[j][0];
+        EACH hoisted[6] = v18[j][0];
     }
     if (wanted & 0x7810) {
         EACH if (any_lane(ne(v4[j], splat(0)))) {
@@ -190,7 +190,46 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v13[GROUP];
+            EACH {
+                const vec v5 = load(AT(a0));
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h1;
+                const vec v9 = vmax(splat(0.0), v8);
+                const vec v10 = vmin(splat(0.0), v8);
+                const vec v11 = h2 * v10;
+                const vec v12 = vfma(h0, v9, v11);
+                v13[j] = vfma(v12, h3, h4);
+            }
+            STORE(o0, v13[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -209,36 +248,29 @@ static bool loop1(const gibbs_frame *frame) {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v9[GROUP];
             vec v14[GROUP];
-            vec v21[GROUP] = {0};
-            if (wanted & 0x7e0) {
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-            }
+            vec v21[GROUP];
+            if (wanted >> 7 & 1) STORE(o7, splat(0.0));
             EACH {
                 const vec v6 = load(AT(a0));
                 const vec v7 = load(AT(a1));
                 const vec v8 = v6 - v7;
-                v9[j] = v8 * h1;
-                const vec v10 = vmax(splat(0.0), v9[j]);
-                const vec v11 = vmin(splat(0.0), v9[j]);
+                const vec v9 = v8 * h1;
+                const vec v10 = vmax(splat(0.0), v9);
+                const vec v11 = vmin(splat(0.0), v9);
                 const vec v12 = h2 * v11;
                 const vec v13 = vfma(h0, v10, v12);
                 v14[j] = vfma(v13, h3, h4);
+                const mask v15 = lt(splat(0.0), v9);
+                const vec v16 = choose(v15, splat(1.0), splat(0.0));
+                const mask v17 = lt(v9, splat(0.0));
+                const vec v18 = choose(v17, splat(1.0), splat(0.0));
+                const vec v19 = h2 * v18;
+                const vec v20 = vfma(h0, v16, v19);
+                v21[j] = v20 * h5;
             }
             STORE(o0, v14[j]);
-            if (wanted & 0xe) {
-                EACH {
-                    const mask v15 = lt(splat(0.0), v9[j]);
-                    const vec v16 = choose(v15, splat(1.0), splat(0.0));
-                    const mask v17 = lt(v9[j], splat(0.0));
-                    const vec v18 = choose(v17, splat(1.0), splat(0.0));
-                    const vec v19 = h2 * v18;
-                    const vec v20 = vfma(h0, v16, v19);
-                    v21[j] = v20 * h5;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v21[j]);
-            }
+            if (wanted >> 2 & 1) STORE(o2, v21[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -246,7 +278,63 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h6 = splat(hoisted[6]);
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v15[GROUP];
+            vec v22[GROUP];
+            vec v24[GROUP];
+            EACH {
+                const vec v7 = load(AT(a0));
+                const vec v8 = load(AT(a1));
+                const vec v9 = v7 - v8;
+                const vec v10 = v9 * h1;
+                const vec v11 = vmax(splat(0.0), v10);
+                const vec v12 = vmin(splat(0.0), v10);
+                const vec v13 = h2 * v12;
+                const vec v14 = vfma(h0, v11, v13);
+                v15[j] = vfma(v14, h3, h4);
+                const mask v16 = lt(splat(0.0), v10);
+                const vec v17 = choose(v16, splat(1.0), splat(0.0));
+                const mask v18 = lt(v10, splat(0.0));
+                const vec v19 = choose(v18, splat(1.0), splat(0.0));
+                const vec v20 = h2 * v19;
+                const vec v21 = vfma(h0, v17, v20);
+                v22[j] = v21 * h5;
+                const vec v23 = v10 * v21;
+                v24[j] = vfma(h5, v23, h6);
+            }
+            STORE(o0, v15[j]);
+            if (wanted >> 2 & 1) STORE(o2, v22[j]);
+            if (wanted >> 3 & 1) STORE(o3, v24[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -273,9 +361,9 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
-    const vec h6 = splat(hoisted[6]);
-    const vec h5 = splat(hoisted[5]);
     const vec h7 = splat(hoisted[7]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h6 = splat(hoisted[6]);
     const vec h8 = splat(hoisted[8]);
     const vec h9 = splat(hoisted[9]);
     const vec h10 = splat(hoisted[10]);
@@ -343,9 +431,9 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0xe) {
                 EACH {
-                    v30[j] = v28[j] * h6;
+                    v30[j] = v28[j] * h7;
                     v31[j] = v28[j] * h5;
-                    v32[j] = vfma(h5, v29[j], h7);
+                    v32[j] = vfma(h5, v29[j], h6);
                 }
                 if (wanted >> 1 & 1) STORE(o1, v30[j]);
                 if (wanted >> 2 & 1) STORE(o2, v31[j]);
@@ -371,7 +459,7 @@ static bool loop2(const gibbs_frame *frame) {
             if (wanted & 0x7800) {
                 EACH {
                     const vec v38 = v24[j] + v26[j];
-                    v39[j] = h6 * v38;
+                    v39[j] = h7 * v38;
                     v40[j] = h5 * v38;
                     const vec v41 = v17[j] * v38;
                     v42[j] = h5 * v41;
@@ -387,7 +475,7 @@ static bool loop2(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -474,7 +562,7 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h14, splat(0)))) {
                 EACH {
-                    const vec v17 = log_or_nan(v10[j]);
+                    const vec v17 = finish_log(start_log_or_nan(v10[j]));
                     const vec v18 = v17 + h15;
                     v19[j] = -v18;
                 }
@@ -584,7 +672,7 @@ static bool loop3(const gibbs_frame *frame) {
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -676,10 +764,10 @@ static bool loop4(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h14, splat(0)))) {
                 EACH {
-                    const vec v14 = log_or_nan(v6[j]);
+                    const vec v14 = finish_log(start_log_or_nan(v6[j]));
                     v15[j] = splat(1.0) - v2[j];
                     v16[j] = v2[j] * v15[j];
-                    const vec v17 = log_or_nan(v16[j]);
+                    const vec v17 = finish_log(start_log_or_nan(v16[j]));
                     const vec v18 = -v17;
                     const vec v19 = v14 + v18;
                     v20[j] = -v19;
@@ -831,7 +919,7 @@ void TARGET64(gibbs_pinball_hoist1)(const double *arg, uint64_t wanted, double *
         v0[j] = splat(arg[3]);
         v1[j] = splat(1.0) - v0[j];
         v2[j] = v0[j] * v1[j];
-        const vec v3 = log_or_nan(v2[j]);
+        const vec v3 = finish_log(start_log_or_nan(v2[j]));
         v4[j] = -v3;
     }
     EACH hoisted[0] = v4[j][0];
@@ -861,7 +949,7 @@ void TARGET64(gibbs_pinball_hoist1)(const double *arg, uint64_t wanted, double *
 #endif
 
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-static bool loop5(const gibbs_frame *frame) {
+static bool loop7(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -886,60 +974,67 @@ static bool loop5(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v3[GROUP];
-            vec v8[GROUP];
-            vec v9[GROUP] = {0};
-            vec v11[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+            {
+                vec v3[GROUP];
+                vec v4[GROUP] = {0};
+                vec v6[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x10) {
+                    if (wanted >> 4 & 1) STORE(o4, h1);
+                }
+                if (wanted & 0x7e0) {
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                    if (wanted >> 9 & 1) STORE(o9, splat(0.0));
+                }
+                if (wanted & 0x7800) {
+                    if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                    if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                    if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                    if (wanted >> 14 & 1) STORE(o14, h2);
+                }
+                EACH {
+                    v3[j] = load(AT(a2));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v3[j]);
+                if (wanted & 0x7ee) {
+                    EACH {
+                        v4[j] = splat(1.0) / v3[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v4[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v5 = -v4[j];
+                        v6[j] = v5 / v3[j];
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v6[j]);
+                }
             }
-            if (wanted & 0x10) {
-                if (wanted >> 4 & 1) STORE(o4, h1);
-            }
-            if (wanted & 0x7e0) {
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x7800) {
-                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
-                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
-                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
-                if (wanted >> 14 & 1) STORE(o14, h2);
-            }
+            PAUSE
+            vec v7[GROUP];
             EACH {
-                v3[j] = load(AT(a2));
-                const vec v4 = log_or_nan(v3[j]);
-                const vec v5 = v4 + h0;
-                const vec v6 = load(AT(a1));
-                const vec v7 = choose(is_nan(v6), v6, splat(0.0));
-                v8[j] = v5 + v7;
+                const vec v3 = finish_log(KEPT(kept0));
+                const vec v4 = v3 + h0;
+                const vec v5 = load(AT(a1));
+                const vec v6 = choose(is_nan(v5), v5, splat(0.0));
+                v7[j] = v4 + v6;
             }
-            STORE(o0, v8[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    v9[j] = splat(1.0) / v3[j];
-                }
-            }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v9[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v10 = -v9[j];
-                    v11[j] = v10 / v3[j];
-                }
-                if (wanted >> 10 & 1) STORE(o10, v11[j]);
-            }
+            STORE(o0, v7[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -947,7 +1042,7 @@ static bool loop5(const gibbs_frame *frame) {
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop6(const gibbs_frame *frame) {
+static bool loop8(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -970,6 +1065,8 @@ static bool loop6(const gibbs_frame *frame) {
     real *o12 = wanted >> 12 & 1 ? frame->out[12] : NULL;
     real *o13 = wanted >> 13 & 1 ? frame->out[13] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
+    log_halfway kept0[STRIP];
+    log_halfway kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -977,84 +1074,91 @@ static bool loop6(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             PREFETCH(a3);
-            vec v0[GROUP];
-            vec v2[GROUP];
-            vec v3[GROUP];
-            vec v4[GROUP];
-            vec v10[GROUP];
-            vec v11[GROUP] = {0};
-            vec v12[GROUP] = {0};
-            vec v13[GROUP] = {0};
-            vec v14[GROUP] = {0};
-            vec v16[GROUP] = {0};
-            vec v21[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+            {
+                vec v0[GROUP];
+                vec v1[GROUP];
+                vec v2[GROUP];
+                vec v3[GROUP];
+                vec v4[GROUP] = {0};
+                vec v5[GROUP] = {0};
+                vec v6[GROUP] = {0};
+                vec v7[GROUP] = {0};
+                vec v9[GROUP] = {0};
+                vec v14[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x7e0) {
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                    if (wanted >> 9 & 1) STORE(o9, splat(0.0));
+                }
+                if (wanted & 0x7800) {
+                    if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                    if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                    if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                }
+                EACH {
+                    v0[j] = load(AT(a2));
+                    v1[j] = load(AT(a3));
+                    v2[j] = splat(1.0) - v1[j];
+                    v3[j] = v1[j] * v2[j];
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v0[j]);
+                EACH KEPT(kept1) = start_log_or_nan(v3[j]);
+                if (wanted & 0x7ee) {
+                    EACH {
+                        v4[j] = splat(1.0) / v0[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v4[j]);
+                }
+                if (wanted & 0x7810) {
+                    EACH {
+                        v5[j] = vfma(v1[j], splat(-1.0), v2[j]);
+                        v6[j] = vfma(v3[j], splat(0), v5[j]) / v3[j];
+                    }
+                }
+                if (wanted & 0x10) {
+                    EACH {
+                        v7[j] = -v6[j];
+                    }
+                    if (wanted >> 4 & 1) STORE(o4, v7[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v8 = -v4[j];
+                        v9[j] = v8 / v0[j];
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v9[j]);
+                }
+                if (wanted & 0x7800) {
+                    EACH {
+                        const vec v10 = v5[j] * v6[j];
+                        const vec v11 = -v10;
+                        const vec v12 = splat(-2.0) + v11;
+                        const vec v13 = vfma(v3[j], splat(0), v12) / v3[j];
+                        v14[j] = -v13;
+                    }
+                    if (wanted >> 14 & 1) STORE(o14, v14[j]);
+                }
             }
-            if (wanted & 0x7e0) {
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x7800) {
-                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
-                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
-                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
-            }
+            PAUSE
+            vec v6[GROUP];
             EACH {
-                v0[j] = load(AT(a2));
-                const vec v1 = log_or_nan(v0[j]);
-                v2[j] = load(AT(a3));
-                v3[j] = splat(1.0) - v2[j];
-                v4[j] = v2[j] * v3[j];
-                const vec v5 = log_or_nan(v4[j]);
-                const vec v6 = -v5;
-                const vec v7 = v1 + v6;
-                const vec v8 = load(AT(a1));
-                const vec v9 = choose(is_nan(v8), v8, splat(0.0));
-                v10[j] = v7 + v9;
+                const vec v0 = finish_log(KEPT(kept0));
+                const vec v1 = finish_log(KEPT(kept1));
+                const vec v2 = -v1;
+                const vec v3 = v0 + v2;
+                const vec v4 = load(AT(a1));
+                const vec v5 = choose(is_nan(v4), v4, splat(0.0));
+                v6[j] = v3 + v5;
             }
-            STORE(o0, v10[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    v11[j] = splat(1.0) / v0[j];
-                }
-            }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v11[j]);
-            }
-            if (wanted & 0x7810) {
-                EACH {
-                    v12[j] = vfma(v2[j], splat(-1.0), v3[j]);
-                    v13[j] = vfma(v4[j], splat(0), v12[j]) / v4[j];
-                }
-            }
-            if (wanted & 0x10) {
-                EACH {
-                    v14[j] = -v13[j];
-                }
-                if (wanted >> 4 & 1) STORE(o4, v14[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v15 = -v11[j];
-                    v16[j] = v15 / v0[j];
-                }
-                if (wanted >> 10 & 1) STORE(o10, v16[j]);
-            }
-            if (wanted & 0x7800) {
-                EACH {
-                    const vec v17 = v12[j] * v13[j];
-                    const vec v18 = -v17;
-                    const vec v19 = splat(-2.0) + v18;
-                    const vec v20 = vfma(v4[j], splat(0), v19) / v4[j];
-                    v21[j] = -v20;
-                }
-                if (wanted >> 14 & 1) STORE(o14, v21[j]);
-            }
+            STORE(o0, v6[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -1066,21 +1170,27 @@ const gibbs_loops TARGET(gibbs_pinball) = {{
     {loop0, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop1, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x3, 0x85, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop3, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x3, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x3, 0x7fff, 0},
+#endif
+#if HAS_ALL_LOOPS
+    {loop5, TARGET64(gibbs_pinball_hoist0), 16, 4 * LANES, 3, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_pinball_hoist0), 16, 1 * LANES, 3, 0xf, 0x7fff, 0},
+    {loop6, TARGET64(gibbs_pinball_hoist0), 16, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_pinball_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
+    {loop7, TARGET64(gibbs_pinball_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop6, TARGET64(gibbs_pinball_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},
+    {loop8, TARGET64(gibbs_pinball_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},
 #endif
 }};

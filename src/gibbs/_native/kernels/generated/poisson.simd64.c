@@ -33,7 +33,7 @@ static bool loop0(const gibbs_frame *frame) {
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
     real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
     const vec h0 = splat(hoisted[0]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -45,12 +45,13 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v1 = load(AT(a1));
                 v2[j] = exp_unless_extreme(v1);
             }
-            EACH store(KEPT(kept0), v2[j]);
+            EACH KEPT(kept0) = v2[j];
         }
         EACH_GROUP {
-            vec v2[GROUP];
+            vec v1[GROUP];
+            mask v4[GROUP];
             mask v5[GROUP];
-            mask v6[GROUP];
+            vec v7[GROUP];
             vec v10[GROUP];
             vec v12[GROUP];
             vec v13[GROUP] = {0};
@@ -74,24 +75,25 @@ static bool loop0(const gibbs_frame *frame) {
             vec v64[GROUP] = {0};
             vec v67[GROUP];
             EACH {
-                v2[j] = load(AT(a0));
-                const vec v3 = vmax(splat(0.0), v2[j]);
-                const vec v4 = vfloor(v3);
-                v5[j] = eq(v2[j], v4);
-                v6[j] = lt(v2[j], splat(32.0));
-                const vec v7 = load(AT(a1));
-                const vec v8 = vfma(-v2[j], v7, load(KEPT(kept0)));
-                const vec v9 = look_up(LOG_FACTORIALS, v2[j]);
+                v1[j] = load(AT(a0));
+                const vec v2 = vmax(splat(0.0), v1[j]);
+                const vec v3 = vfloor(v2);
+                v4[j] = eq(v1[j], v3);
+                v5[j] = lt(v1[j], splat(32.0));
+                const vec v6 = load(AT(a1));
+                v7[j] = KEPT(kept0);
+                const vec v8 = vfma(-v1[j], v6, v7[j]);
+                const vec v9 = look_up(LOG_FACTORIALS, v1[j]);
                 v10[j] = v8 + v9;
-                const vec v11 = load(KEPT(kept0)) - v2[j];
+                const vec v11 = v7[j] - v1[j];
                 v12[j] = h0 * v11;
             }
             if (wanted >> 2 & 1) STORE(o2, v12[j]);
-            EACH if (any_lane(mask_not(v6[j]))) {
-                v13[j] = vmax(splat(32.0), v2[j]);
+            EACH if (any_lane(mask_not(v5[j]))) {
+                v13[j] = vmax(splat(32.0), v1[j]);
                 const vec v14 = v13[j] * splat(6.283185307179586);
-                v15[j] = log_or_nan(v14);
-                v16[j] = load(KEPT(kept0)) - v13[j];
+                v15[j] = finish_log(start_log_or_nan(v14));
+                v16[j] = v7[j] - v13[j];
                 v17[j] = vfma(v13[j], splat(0), splat(1.0)) / v13[j];
                 const vec v18 = v16[j] * v17[j];
                 const vec v19 = vabs(v18);
@@ -103,8 +105,8 @@ static bool loop0(const gibbs_frame *frame) {
                 if (any_lane(mask_not(v20[j]))) {
                     v25[j] = eq(splat(0.0), v13[j]);
                     if (any_lane(mask_not(v25[j]))) {
-                        const vec v26 = vfma(load(KEPT(kept0)), splat(0), v13[j]) / load(KEPT(kept0));
-                        const vec v27 = log_or_nan(v26);
+                        const vec v26 = vfma(v7[j], splat(0), v13[j]) / v7[j];
+                        const vec v27 = finish_log(start_log_or_nan(v26));
                         v28[j] = v13[j] * v27;
                     }
                     const vec v29 = choose(v25[j], splat(0.0), v28[j]);
@@ -135,13 +137,13 @@ static bool loop0(const gibbs_frame *frame) {
                 v51[j] = vfma(v44, v50, splat(0.08333333333333333));
                 if (any_lane(mask_not(v24[j]))) {
                     const vec v52 = v42[j] * v17[j];
-                    const vec v53 = log_or_nan(v52);
+                    const vec v53 = finish_log(start_log_or_nan(v52));
                     const vec v54 = v42[j] * v42[j];
                     const vec v55 = v54 * v54;
                     const vec v56 = v55 * v55;
                     const vec v57 = v54 * v56;
                     const vec v58 = vfma(v41[j], splat(0), v57) / v41[j];
-                    const vec v59 = log_or_nan(v58);
+                    const vec v59 = finish_log(start_log_or_nan(v58));
                     const vec v60 = vfma(v34[j], v53, v59);
                     v61[j] = v60 - splat(10.0);
                 }
@@ -150,8 +152,8 @@ static bool loop0(const gibbs_frame *frame) {
                 v64[j] = v32[j] + v63;
             }
             EACH {
-                const vec v65 = choose(v6[j], v10[j], v64[j]);
-                const vec v66 = choose(v5[j], v65, splat(INFINITY));
+                const vec v65 = choose(v5[j], v10[j], v64[j]);
+                const vec v66 = choose(v4[j], v65, splat(INFINITY));
                 v67[j] = h0 * v66;
             }
             STORE(o0, v67[j]);
@@ -165,15 +167,13 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
     real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
-    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
-    real *o6 = wanted >> 6 & 1 ? frame->out[6] : NULL;
     const vec h0 = splat(hoisted[0]);
-    real kept0[STRIP * LANES];
+    vec kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -185,12 +185,13 @@ static bool loop1(const gibbs_frame *frame) {
                 const vec v1 = load(AT(a1));
                 v2[j] = exp_unless_extreme(v1);
             }
-            EACH store(KEPT(kept0), v2[j]);
+            EACH KEPT(kept0) = v2[j];
         }
         EACH_GROUP {
-            vec v2[GROUP];
+            vec v1[GROUP];
+            mask v4[GROUP];
             mask v5[GROUP];
-            mask v6[GROUP];
+            vec v7[GROUP];
             vec v10[GROUP];
             vec v11[GROUP] = {0};
             vec v13[GROUP] = {0};
@@ -212,24 +213,23 @@ static bool loop1(const gibbs_frame *frame) {
             vec v59[GROUP] = {0};
             vec v62[GROUP] = {0};
             vec v65[GROUP];
-            vec v67[GROUP] = {0};
-            vec v68[GROUP] = {0};
             EACH {
-                v2[j] = load(AT(a0));
-                const vec v3 = vmax(splat(0.0), v2[j]);
-                const vec v4 = vfloor(v3);
-                v5[j] = eq(v2[j], v4);
-                v6[j] = lt(v2[j], splat(32.0));
-                const vec v7 = load(AT(a1));
-                const vec v8 = vfma(-v2[j], v7, load(KEPT(kept0)));
-                const vec v9 = look_up(LOG_FACTORIALS, v2[j]);
+                v1[j] = load(AT(a0));
+                const vec v2 = vmax(splat(0.0), v1[j]);
+                const vec v3 = vfloor(v2);
+                v4[j] = eq(v1[j], v3);
+                v5[j] = lt(v1[j], splat(32.0));
+                const vec v6 = load(AT(a1));
+                v7[j] = KEPT(kept0);
+                const vec v8 = vfma(-v1[j], v6, v7[j]);
+                const vec v9 = look_up(LOG_FACTORIALS, v1[j]);
                 v10[j] = v8 + v9;
             }
-            EACH if (any_lane(mask_not(v6[j]))) {
-                v11[j] = vmax(splat(32.0), v2[j]);
+            EACH if (any_lane(mask_not(v5[j]))) {
+                v11[j] = vmax(splat(32.0), v1[j]);
                 const vec v12 = v11[j] * splat(6.283185307179586);
-                v13[j] = log_or_nan(v12);
-                v14[j] = load(KEPT(kept0)) - v11[j];
+                v13[j] = finish_log(start_log_or_nan(v12));
+                v14[j] = v7[j] - v11[j];
                 v15[j] = vfma(v11[j], splat(0), splat(1.0)) / v11[j];
                 const vec v16 = v14[j] * v15[j];
                 const vec v17 = vabs(v16);
@@ -241,8 +241,8 @@ static bool loop1(const gibbs_frame *frame) {
                 if (any_lane(mask_not(v18[j]))) {
                     v23[j] = eq(splat(0.0), v11[j]);
                     if (any_lane(mask_not(v23[j]))) {
-                        const vec v24 = vfma(load(KEPT(kept0)), splat(0), v11[j]) / load(KEPT(kept0));
-                        const vec v25 = log_or_nan(v24);
+                        const vec v24 = vfma(v7[j], splat(0), v11[j]) / v7[j];
+                        const vec v25 = finish_log(start_log_or_nan(v24));
                         v26[j] = v11[j] * v25;
                     }
                     const vec v27 = choose(v23[j], splat(0.0), v26[j]);
@@ -273,13 +273,13 @@ static bool loop1(const gibbs_frame *frame) {
                 v49[j] = vfma(v42, v48, splat(0.08333333333333333));
                 if (any_lane(mask_not(v22[j]))) {
                     const vec v50 = v40[j] * v15[j];
-                    const vec v51 = log_or_nan(v50);
+                    const vec v51 = finish_log(start_log_or_nan(v50));
                     const vec v52 = v40[j] * v40[j];
                     const vec v53 = v52 * v52;
                     const vec v54 = v53 * v53;
                     const vec v55 = v52 * v54;
                     const vec v56 = vfma(v39[j], splat(0), v55) / v39[j];
-                    const vec v57 = log_or_nan(v56);
+                    const vec v57 = finish_log(start_log_or_nan(v56));
                     const vec v58 = vfma(v32[j], v51, v57);
                     v59[j] = v58 - splat(10.0);
                 }
@@ -288,31 +288,163 @@ static bool loop1(const gibbs_frame *frame) {
                 v62[j] = v30[j] + v61;
             }
             EACH {
-                const vec v63 = choose(v6[j], v10[j], v62[j]);
-                const vec v64 = choose(v5[j], v63, splat(INFINITY));
+                const vec v63 = choose(v5[j], v10[j], v62[j]);
+                const vec v64 = choose(v4[j], v63, splat(INFINITY));
                 v65[j] = h0 * v64;
             }
             STORE(o0, v65[j]);
-            if (wanted & 0x4) {
-                EACH {
-                    const vec v66 = load(KEPT(kept0)) - v2[j];
-                    v67[j] = h0 * v66;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v67[j]);
-            }
-            if (wanted & 0x40) {
-                EACH {
-                    v68[j] = load(KEPT(kept0)) * h0;
-                }
-                if (wanted >> 6 & 1) STORE(o6, v68[j]);
-            }
         }
     }
     return !any_lane(mask_not(is_finite(check)));
 }
 #endif
 
+#if HAS_ALL_LOOPS
 static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x45;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o6 = wanted >> 6 & 1 ? frame->out[6] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    vec kept0[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v2[GROUP];
+            EACH {
+                const vec v1 = load(AT(a1));
+                v2[j] = exp_unless_extreme(v1);
+            }
+            EACH KEPT(kept0) = v2[j];
+        }
+        EACH_GROUP {
+            vec v1[GROUP];
+            mask v4[GROUP];
+            mask v5[GROUP];
+            vec v7[GROUP];
+            vec v10[GROUP];
+            vec v12[GROUP];
+            vec v13[GROUP];
+            vec v14[GROUP] = {0};
+            vec v16[GROUP] = {0};
+            vec v17[GROUP] = {0};
+            vec v18[GROUP] = {0};
+            mask v21[GROUP] = {0};
+            vec v24[GROUP] = {0};
+            mask v25[GROUP] = {0};
+            mask v26[GROUP] = {0};
+            vec v29[GROUP] = {0};
+            vec v31[GROUP] = {0};
+            vec v33[GROUP] = {0};
+            vec v34[GROUP] = {0};
+            vec v35[GROUP] = {0};
+            vec v42[GROUP] = {0};
+            vec v43[GROUP] = {0};
+            vec v44[GROUP] = {0};
+            vec v52[GROUP] = {0};
+            vec v62[GROUP] = {0};
+            vec v65[GROUP] = {0};
+            vec v68[GROUP];
+            EACH {
+                v1[j] = load(AT(a0));
+                const vec v2 = vmax(splat(0.0), v1[j]);
+                const vec v3 = vfloor(v2);
+                v4[j] = eq(v1[j], v3);
+                v5[j] = lt(v1[j], splat(32.0));
+                const vec v6 = load(AT(a1));
+                v7[j] = KEPT(kept0);
+                const vec v8 = vfma(-v1[j], v6, v7[j]);
+                const vec v9 = look_up(LOG_FACTORIALS, v1[j]);
+                v10[j] = v8 + v9;
+                const vec v11 = v7[j] - v1[j];
+                v12[j] = h0 * v11;
+                v13[j] = v7[j] * h0;
+            }
+            if (wanted >> 2 & 1) STORE(o2, v12[j]);
+            if (wanted >> 6 & 1) STORE(o6, v13[j]);
+            EACH if (any_lane(mask_not(v5[j]))) {
+                v14[j] = vmax(splat(32.0), v1[j]);
+                const vec v15 = v14[j] * splat(6.283185307179586);
+                v16[j] = finish_log(start_log_or_nan(v15));
+                v17[j] = v7[j] - v14[j];
+                v18[j] = vfma(v14[j], splat(0), splat(1.0)) / v14[j];
+                const vec v19 = v17[j] * v18[j];
+                const vec v20 = vabs(v19);
+                v21[j] = lt(v20, splat(0.28));
+                const vec v22 = -v14[j];
+                const vec v23 = log1p_minus_x_near_zero(v19);
+                v24[j] = v22 * v23;
+                v25[j] = le(splat(10.0), v14[j]);
+                if (any_lane(mask_not(v21[j]))) {
+                    v26[j] = eq(splat(0.0), v14[j]);
+                    if (any_lane(mask_not(v26[j]))) {
+                        const vec v27 = vfma(v7[j], splat(0), v14[j]) / v7[j];
+                        const vec v28 = finish_log(start_log_or_nan(v27));
+                        v29[j] = v14[j] * v28;
+                    }
+                    const vec v30 = choose(v26[j], splat(0.0), v29[j]);
+                    v31[j] = v17[j] + v30;
+                }
+                const vec v32 = choose(v21[j], v24[j], v31[j]);
+                v33[j] = vfma(v16[j], splat(0.5), v32);
+                if (any_lane(mask_not(v25[j]))) {
+                    v34[j] = v14[j] + splat(10.0);
+                    v35[j] = v14[j] - splat(0.5);
+                    const vec v36 = v14[j] + splat(9.0);
+                    const vec v37 = v14[j] * v36;
+                    const vec v38 = v37 + splat(60.0);
+                    const vec v39 = vfma(v37, v38, splat(1308.0));
+                    const vec v40 = vfma(v37, v39, splat(12176.0));
+                    const vec v41 = vfma(v37, v40, splat(40320.0));
+                    v42[j] = v37 * v41;
+                }
+                v43[j] = choose(v25[j], v14[j], v34[j]);
+                v44[j] = vfma(v43[j], splat(0), splat(1.0)) / v43[j];
+                const vec v45 = v44[j] * v44[j];
+                const vec v46 = vfma(v45, splat(-0.029550653594771242), splat(0.00641025641025641));
+                const vec v47 = vfma(v45, v46, splat(-0.0019175269175269176));
+                const vec v48 = vfma(v45, v47, splat(0.0008417508417508417));
+                const vec v49 = vfma(v45, v48, splat(-0.0005952380952380953));
+                const vec v50 = vfma(v45, v49, splat(0.0007936507936507937));
+                const vec v51 = vfma(v45, v50, splat(-0.002777777777777778));
+                v52[j] = vfma(v45, v51, splat(0.08333333333333333));
+                if (any_lane(mask_not(v25[j]))) {
+                    const vec v53 = v43[j] * v18[j];
+                    const vec v54 = finish_log(start_log_or_nan(v53));
+                    const vec v55 = v43[j] * v43[j];
+                    const vec v56 = v55 * v55;
+                    const vec v57 = v56 * v56;
+                    const vec v58 = v55 * v57;
+                    const vec v59 = vfma(v42[j], splat(0), v58) / v42[j];
+                    const vec v60 = finish_log(start_log_or_nan(v59));
+                    const vec v61 = vfma(v35[j], v54, v60);
+                    v62[j] = v61 - splat(10.0);
+                }
+                const vec v63 = choose(v25[j], splat(0.0), v62[j]);
+                const vec v64 = vfma(v44[j], v52[j], v63);
+                v65[j] = v33[j] + v64;
+            }
+            EACH {
+                const vec v66 = choose(v5[j], v10[j], v65[j]);
+                const vec v67 = choose(v4[j], v66, splat(INFINITY));
+                v68[j] = h0 * v67;
+            }
+            STORE(o0, v68[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+static bool loop3(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -325,12 +457,22 @@ static bool loop2(const gibbs_frame *frame) {
     real *o6 = wanted >> 6 & 1 ? frame->out[6] : NULL;
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
+    vec kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v3[GROUP];
+                EACH {
+                    const vec v2 = load(AT(a1));
+                    v3[j] = exp_unless_extreme(v2);
+                }
+                EACH KEPT(kept0) = v3[j];
+            }
+            PAUSE
             vec v2[GROUP];
             mask v5[GROUP];
             mask v6[GROUP];
@@ -367,7 +509,7 @@ static bool loop2(const gibbs_frame *frame) {
                 v5[j] = eq(v2[j], v4);
                 v6[j] = lt(v2[j], splat(32.0));
                 v7[j] = load(AT(a1));
-                v8[j] = exp_unless_extreme(v7[j]);
+                v8[j] = KEPT(kept0);
                 const vec v9 = vfma(-v2[j], v7[j], v8[j]);
                 const vec v10 = look_up(LOG_FACTORIALS, v2[j]);
                 v11[j] = v9 + v10;
@@ -375,7 +517,7 @@ static bool loop2(const gibbs_frame *frame) {
             EACH if (any_lane(mask_not(v6[j]))) {
                 v12[j] = vmax(splat(32.0), v2[j]);
                 const vec v13 = v12[j] * splat(6.283185307179586);
-                v14[j] = log_or_nan(v13);
+                v14[j] = finish_log(start_log_or_nan(v13));
                 v15[j] = v8[j] - v12[j];
                 v16[j] = vfma(v12[j], splat(0), splat(1.0)) / v12[j];
                 const vec v17 = v15[j] * v16[j];
@@ -389,7 +531,7 @@ static bool loop2(const gibbs_frame *frame) {
                     v24[j] = eq(splat(0.0), v12[j]);
                     if (any_lane(mask_not(v24[j]))) {
                         const vec v25 = vfma(v8[j], splat(0), v12[j]) / v8[j];
-                        const vec v26 = log_or_nan(v25);
+                        const vec v26 = finish_log(start_log_or_nan(v25));
                         v27[j] = v12[j] * v26;
                     }
                     const vec v28 = choose(v24[j], splat(0.0), v27[j]);
@@ -420,13 +562,13 @@ static bool loop2(const gibbs_frame *frame) {
                 v50[j] = vfma(v43, v49, splat(0.08333333333333333));
                 if (any_lane(mask_not(v23[j]))) {
                     const vec v51 = v41[j] * v16[j];
-                    const vec v52 = log_or_nan(v51);
+                    const vec v52 = finish_log(start_log_or_nan(v51));
                     const vec v53 = v41[j] * v41[j];
                     const vec v54 = v53 * v53;
                     const vec v55 = v54 * v54;
                     const vec v56 = v53 * v55;
                     const vec v57 = vfma(v40[j], splat(0), v56) / v40[j];
-                    const vec v58 = log_or_nan(v57);
+                    const vec v58 = finish_log(start_log_or_nan(v57));
                     const vec v59 = vfma(v33[j], v52, v58);
                     v60[j] = v59 - splat(10.0);
                 }
@@ -475,7 +617,7 @@ void TARGET64(gibbs_poisson_hoist1)(const double *arg, uint64_t wanted, double *
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -516,8 +658,11 @@ const gibbs_loops TARGET(gibbs_poisson) = {{
     {loop0, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x45, 0},
+    {loop1, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
-    {loop2, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x47, 0},
-    {loop3, TARGET64(gibbs_poisson_hoist1), 0, 4 * LANES, 4, 0x3, 0x47, 0},
+#if HAS_ALL_LOOPS
+    {loop2, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x45, 1},
+#endif
+    {loop3, TARGET64(gibbs_poisson_hoist0), 2, 4 * LANES, 3, 0x3, 0x47, 0},
+    {loop4, TARGET64(gibbs_poisson_hoist1), 0, 4 * LANES, 4, 0x3, 0x47, 0},
 }};

@@ -63,7 +63,7 @@ void TARGET64(gibbs_power_hoist0)(const double *arg, uint64_t wanted, double *ho
     EACH hoisted[20] = v4[j][0];
     EACH hoisted[23] = v0[j][0];
     EACH if (any_lane(ne(v0[j], splat(0)))) {
-        const vec v8 = log_or_nan(v2[j]);
+        const vec v8 = finish_log(start_log_or_nan(v2[j]));
         v9[j] = splat(1.0) / v4[j];
         v10[j] = splat(1.0) + v9[j];
         const vec v11 = gammaln_or_nan(v10[j]);
@@ -97,7 +97,7 @@ void TARGET64(gibbs_power_hoist0)(const double *arg, uint64_t wanted, double *ho
         EACH {
             v23[j] = v1[j] * v22[j];
         }
-        EACH hoisted[7] = v23[j][0];
+        EACH hoisted[8] = v23[j][0];
     }
     if (wanted & 0x7ee) {
         EACH if (any_lane(ne(v0[j], splat(0)))) {
@@ -108,7 +108,7 @@ void TARGET64(gibbs_power_hoist0)(const double *arg, uint64_t wanted, double *ho
         EACH {
             v25[j] = choose(ne(v0[j], splat(0)), v24[j], splat(0.0));
         }
-        EACH hoisted[8] = v25[j][0];
+        EACH hoisted[7] = v25[j][0];
     }
     if (wanted & 0x7810) {
         EACH if (any_lane(ne(v0[j], splat(0)))) {
@@ -233,40 +233,49 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v11[GROUP];
+            {
+                vec v10[GROUP];
+                EACH {
+                    const vec v6 = load(AT(a0));
+                    const vec v7 = load(AT(a1));
+                    const vec v8 = v6 - v7;
+                    const vec v9 = v8 * h1;
+                    v10[j] = vabs(v9);
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v10[j]);
+            }
+            PAUSE
+            vec v6[GROUP];
+            EACH {
+                v6[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v6[j];
+        }
+        EACH_GROUP {
+            vec v17[GROUP];
+            vec v20[GROUP];
             EACH {
                 const vec v6 = load(AT(a0));
                 const vec v7 = load(AT(a1));
                 const vec v8 = v6 - v7;
                 const vec v9 = v8 * h1;
                 const vec v10 = vabs(v9);
-                v11[j] = log_or_nan(v10);
-            }
-            EACH store(KEPT(kept0), v11[j]);
-        }
-        EACH_GROUP {
-            vec v17[GROUP];
-            vec v20[GROUP];
-            EACH {
-                const vec v7 = load(AT(a0));
-                const vec v8 = load(AT(a1));
-                const vec v9 = v7 - v8;
-                const vec v10 = v9 * h1;
-                const vec v11 = vabs(v10);
-                const mask v12 = ne(v11, h2);
-                const vec v13 = load(KEPT(kept0)) * h3;
+                const mask v11 = ne(v10, h2);
+                const vec v12 = KEPT(kept1);
+                const vec v13 = v12 * h3;
                 const vec v14 = exp_unless_extreme(v13);
-                const vec v15 = choose(v12, v14, splat(0.0));
-                const vec v16 = v11 * v15;
+                const vec v15 = choose(v11, v14, splat(0.0));
+                const vec v16 = v10 * v15;
                 v17[j] = vfma(h0, v16, h4);
-                const vec v18 = vsign(v10);
+                const vec v18 = vsign(v9);
                 const vec v19 = v18 * v15;
                 v20[j] = v19 * h5;
             }
@@ -282,7 +291,70 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v9[GROUP];
+                EACH {
+                    const vec v5 = load(AT(a0));
+                    const vec v6 = load(AT(a1));
+                    const vec v7 = v5 - v6;
+                    const vec v8 = v7 * h1;
+                    v9[j] = vabs(v8);
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v9[j]);
+            }
+            PAUSE
+            vec v5[GROUP];
+            EACH {
+                v5[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v5[j];
+        }
+        EACH_GROUP {
+            vec v16[GROUP];
+            EACH {
+                const vec v5 = load(AT(a0));
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h1;
+                const vec v9 = vabs(v8);
+                const mask v10 = ne(v9, h2);
+                const vec v11 = KEPT(kept1);
+                const vec v12 = v11 * h3;
+                const vec v13 = exp_unless_extreme(v12);
+                const vec v14 = choose(v10, v13, splat(0.0));
+                const vec v15 = v9 * v14;
+                v16[j] = vfma(h0, v15, h4);
+            }
+            STORE(o0, v16[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -296,68 +368,60 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
     const vec h6 = splat(hoisted[6]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v12[GROUP];
+            {
+                vec v11[GROUP];
+                EACH {
+                    const vec v7 = load(AT(a0));
+                    const vec v8 = load(AT(a1));
+                    const vec v9 = v7 - v8;
+                    const vec v10 = v9 * h1;
+                    v11[j] = vabs(v10);
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v11[j]);
+            }
+            PAUSE
+            vec v7[GROUP];
+            EACH {
+                v7[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v7[j];
+        }
+        EACH_GROUP {
+            vec v18[GROUP];
+            vec v21[GROUP];
+            vec v25[GROUP];
             EACH {
                 const vec v7 = load(AT(a0));
                 const vec v8 = load(AT(a1));
                 const vec v9 = v7 - v8;
                 const vec v10 = v9 * h1;
                 const vec v11 = vabs(v10);
-                v12[j] = log_or_nan(v11);
-            }
-            EACH store(KEPT(kept0), v12[j]);
-        }
-        EACH_GROUP {
-            vec v11[GROUP];
-            vec v12[GROUP];
-            vec v16[GROUP];
-            vec v18[GROUP];
-            vec v19[GROUP] = {0};
-            vec v20[GROUP] = {0};
-            vec v21[GROUP] = {0};
-            vec v25[GROUP] = {0};
-            EACH {
-                const vec v8 = load(AT(a0));
-                const vec v9 = load(AT(a1));
-                const vec v10 = v8 - v9;
-                v11[j] = v10 * h1;
-                v12[j] = vabs(v11[j]);
-                const mask v13 = ne(v12[j], h2);
-                const vec v14 = load(KEPT(kept0)) * h3;
+                const mask v12 = ne(v11, h2);
+                const vec v13 = KEPT(kept1);
+                const vec v14 = v13 * h3;
                 const vec v15 = exp_unless_extreme(v14);
-                v16[j] = choose(v13, v15, splat(0.0));
-                const vec v17 = v12[j] * v16[j];
+                const vec v16 = choose(v12, v15, splat(0.0));
+                const vec v17 = v11 * v16;
                 v18[j] = vfma(h0, v17, h4);
+                const vec v19 = vsign(v10);
+                const vec v20 = v19 * v16;
+                v21[j] = v20 * h5;
+                const vec v22 = vfma(v11, splat(0), splat(1.0)) / v11;
+                const vec v23 = v20 * v22;
+                const vec v24 = v19 * v23;
+                v25[j] = v24 * h6;
             }
             STORE(o0, v18[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    v19[j] = vsign(v11[j]);
-                    v20[j] = v19[j] * v16[j];
-                }
-            }
-            if (wanted & 0xe) {
-                EACH {
-                    v21[j] = v20[j] * h5;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v21[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v22 = vfma(v12[j], splat(0), splat(1.0)) / v12[j];
-                    const vec v23 = v20[j] * v22;
-                    const vec v24 = v19[j] * v23;
-                    v25[j] = v24 * h6;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v25[j]);
-            }
+            if (wanted >> 2 & 1) STORE(o2, v21[j]);
+            if (wanted >> 7 & 1) STORE(o7, v25[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -365,7 +429,83 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h7 = splat(hoisted[7]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v11[GROUP];
+                EACH {
+                    const vec v7 = load(AT(a0));
+                    const vec v8 = load(AT(a1));
+                    const vec v9 = v7 - v8;
+                    const vec v10 = v9 * h1;
+                    v11[j] = vabs(v10);
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v11[j]);
+            }
+            PAUSE
+            vec v7[GROUP];
+            EACH {
+                v7[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v7[j];
+        }
+        EACH_GROUP {
+            vec v18[GROUP];
+            vec v21[GROUP];
+            vec v23[GROUP];
+            EACH {
+                const vec v7 = load(AT(a0));
+                const vec v8 = load(AT(a1));
+                const vec v9 = v7 - v8;
+                const vec v10 = v9 * h1;
+                const vec v11 = vabs(v10);
+                const mask v12 = ne(v11, h2);
+                const vec v13 = KEPT(kept1);
+                const vec v14 = v13 * h3;
+                const vec v15 = exp_unless_extreme(v14);
+                const vec v16 = choose(v12, v15, splat(0.0));
+                const vec v17 = v11 * v16;
+                v18[j] = vfma(h0, v17, h4);
+                const vec v19 = vsign(v10);
+                const vec v20 = v19 * v16;
+                v21[j] = v20 * h5;
+                const vec v22 = v10 * v20;
+                v23[j] = vfma(h5, v22, h7);
+            }
+            STORE(o0, v18[j]);
+            if (wanted >> 2 & 1) STORE(o2, v21[j]);
+            if (wanted >> 3 & 1) STORE(o3, v23[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -392,9 +532,9 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
-    const vec h7 = splat(hoisted[7]);
-    const vec h5 = splat(hoisted[5]);
     const vec h8 = splat(hoisted[8]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h7 = splat(hoisted[7]);
     const vec h9 = splat(hoisted[9]);
     const vec h10 = splat(hoisted[10]);
     const vec h11 = splat(hoisted[11]);
@@ -410,12 +550,34 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h20 = splat(hoisted[20]);
     const vec h21 = splat(hoisted[21]);
     const vec h22 = splat(hoisted[22]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v27[GROUP];
+                EACH {
+                    const vec v23 = load(AT(a0));
+                    const vec v24 = load(AT(a1));
+                    const vec v25 = v23 - v24;
+                    const vec v26 = v25 * h1;
+                    v27[j] = vabs(v26);
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v27[j]);
+            }
+            PAUSE
+            {
+                vec v23[GROUP];
+                EACH {
+                    v23[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v23[j];
+            }
+            PAUSE
             vec v26[GROUP];
             vec v27[GROUP];
             vec v29[GROUP];
@@ -447,7 +609,7 @@ static bool loop2(const gibbs_frame *frame) {
                 v26[j] = v25 * h1;
                 v27[j] = vabs(v26[j]);
                 const mask v28 = ne(v27[j], h2);
-                v29[j] = log_or_nan(v27[j]);
+                v29[j] = KEPT(kept1);
                 const vec v30 = v29[j] * h3;
                 const vec v31 = exp_unless_extreme(v30);
                 v32[j] = choose(v28, v31, splat(0.0));
@@ -463,10 +625,10 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0xe) {
                 EACH {
-                    v37[j] = v36[j] * h7;
+                    v37[j] = v36[j] * h8;
                     v38[j] = v36[j] * h5;
                     const vec v39 = v26[j] * v36[j];
-                    v40[j] = vfma(h5, v39, h8);
+                    v40[j] = vfma(h5, v39, h7);
                 }
                 if (wanted >> 1 & 1) STORE(o1, v37[j]);
                 if (wanted >> 2 & 1) STORE(o2, v38[j]);
@@ -535,7 +697,7 @@ static bool loop2(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -572,6 +734,8 @@ static bool loop3(const gibbs_frame *frame) {
     const vec h27 = splat(hoisted[27]);
     const vec h16 = splat(hoisted[16]);
     const vec h22 = splat(hoisted[22]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -579,6 +743,28 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a2);
+            {
+                vec v20[GROUP];
+                EACH {
+                    const vec v14 = load(AT(a0));
+                    const vec v15 = load(AT(a1));
+                    const vec v16 = v14 - v15;
+                    const vec v17 = load(AT(a2));
+                    const vec v18 = splat(1.0) / v17;
+                    const vec v19 = v16 * v18;
+                    v20[j] = vabs(v19);
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v20[j]);
+            }
+            PAUSE
+            {
+                vec v14[GROUP];
+                EACH {
+                    v14[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v14[j];
+            }
+            PAUSE
             vec v17[GROUP];
             vec v18[GROUP];
             vec v19[GROUP];
@@ -623,7 +809,7 @@ static bool loop3(const gibbs_frame *frame) {
                 v19[j] = v16 * v18[j];
                 v20[j] = vabs(v19[j]);
                 const mask v21 = ne(v20[j], h2);
-                v22[j] = log_or_nan(v20[j]);
+                v22[j] = KEPT(kept1);
                 const vec v23 = v22[j] * h3;
                 const vec v24 = exp_unless_extreme(v23);
                 v25[j] = choose(v21, v24, splat(0.0));
@@ -631,7 +817,7 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h23, splat(0)))) {
                 EACH {
-                    const vec v27 = log_or_nan(v17[j]);
+                    const vec v27 = finish_log(start_log_or_nan(v17[j]));
                     const vec v28 = v27 + h24;
                     v29[j] = -v28;
                 }
@@ -783,7 +969,7 @@ static bool loop3(const gibbs_frame *frame) {
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -809,6 +995,8 @@ static bool loop4(const gibbs_frame *frame) {
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
     const vec h0 = splat(hoisted[0]);
     const vec h23 = splat(hoisted[23]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -817,6 +1005,28 @@ static bool loop4(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             PREFETCH(a3);
+            {
+                vec v8[GROUP];
+                EACH {
+                    const vec v2 = load(AT(a0));
+                    const vec v3 = load(AT(a1));
+                    const vec v4 = v2 - v3;
+                    const vec v5 = load(AT(a2));
+                    const vec v6 = splat(1.0) / v5;
+                    const vec v7 = v4 * v6;
+                    v8[j] = vabs(v7);
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v8[j]);
+            }
+            PAUSE
+            {
+                vec v2[GROUP];
+                EACH {
+                    v2[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v2[j];
+            }
+            PAUSE
             vec v5[GROUP];
             vec v6[GROUP];
             vec v7[GROUP];
@@ -872,7 +1082,7 @@ static bool loop4(const gibbs_frame *frame) {
                 const mask v10 = lt(splat(1.0), v9[j]);
                 const vec v11 = choose(v10, splat(0.0), splat(NAN));
                 const mask v12 = ne(v8[j], v11);
-                v13[j] = log_or_nan(v8[j]);
+                v13[j] = KEPT(kept1);
                 const vec v14 = v9[j] - splat(1.0);
                 const vec v15 = v13[j] * v14;
                 const vec v16 = exp_unless_extreme(v15);
@@ -881,7 +1091,7 @@ static bool loop4(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h23, splat(0)))) {
                 EACH {
-                    const vec v19 = log_or_nan(v5[j]);
+                    const vec v19 = finish_log(start_log_or_nan(v5[j]));
                     v20[j] = splat(1.0) / v9[j];
                     v21[j] = splat(1.0) + v20[j];
                     const vec v22 = gammaln_or_nan(v21[j]);
@@ -1122,7 +1332,7 @@ void TARGET64(gibbs_power_hoist1)(const double *arg, uint64_t wanted, double *ho
 #endif
 
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-static bool loop5(const gibbs_frame *frame) {
+static bool loop7(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1147,60 +1357,67 @@ static bool loop5(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v3[GROUP];
-            vec v8[GROUP];
-            vec v9[GROUP] = {0};
-            vec v11[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+            {
+                vec v3[GROUP];
+                vec v4[GROUP] = {0};
+                vec v6[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x10) {
+                    if (wanted >> 4 & 1) STORE(o4, h1);
+                }
+                if (wanted & 0x7e0) {
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                    if (wanted >> 9 & 1) STORE(o9, splat(0.0));
+                }
+                if (wanted & 0x7800) {
+                    if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                    if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                    if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                    if (wanted >> 14 & 1) STORE(o14, h2);
+                }
+                EACH {
+                    v3[j] = load(AT(a2));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v3[j]);
+                if (wanted & 0x7ee) {
+                    EACH {
+                        v4[j] = splat(1.0) / v3[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v4[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v5 = -v4[j];
+                        v6[j] = v5 / v3[j];
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v6[j]);
+                }
             }
-            if (wanted & 0x10) {
-                if (wanted >> 4 & 1) STORE(o4, h1);
-            }
-            if (wanted & 0x7e0) {
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x7800) {
-                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
-                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
-                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
-                if (wanted >> 14 & 1) STORE(o14, h2);
-            }
+            PAUSE
+            vec v7[GROUP];
             EACH {
-                v3[j] = load(AT(a2));
-                const vec v4 = log_or_nan(v3[j]);
-                const vec v5 = v4 + h0;
-                const vec v6 = load(AT(a1));
-                const vec v7 = choose(is_nan(v6), v6, splat(0.0));
-                v8[j] = v5 + v7;
+                const vec v3 = finish_log(KEPT(kept0));
+                const vec v4 = v3 + h0;
+                const vec v5 = load(AT(a1));
+                const vec v6 = choose(is_nan(v5), v5, splat(0.0));
+                v7[j] = v4 + v6;
             }
-            STORE(o0, v8[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    v9[j] = splat(1.0) / v3[j];
-                }
-            }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v9[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v10 = -v9[j];
-                    v11[j] = v10 / v3[j];
-                }
-                if (wanted >> 10 & 1) STORE(o10, v11[j]);
-            }
+            STORE(o0, v7[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -1208,7 +1425,7 @@ static bool loop5(const gibbs_frame *frame) {
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop6(const gibbs_frame *frame) {
+static bool loop8(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1231,6 +1448,7 @@ static bool loop6(const gibbs_frame *frame) {
     real *o12 = wanted >> 12 & 1 ? frame->out[12] : NULL;
     real *o13 = wanted >> 13 & 1 ? frame->out[13] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1238,86 +1456,92 @@ static bool loop6(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             PREFETCH(a3);
-            vec v0[GROUP];
-            vec v2[GROUP];
-            vec v3[GROUP];
-            vec v4[GROUP];
-            vec v10[GROUP];
-            vec v11[GROUP] = {0};
-            vec v13[GROUP] = {0};
-            vec v14[GROUP] = {0};
-            vec v15[GROUP] = {0};
-            vec v17[GROUP] = {0};
-            vec v24[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
-            }
-            if (wanted & 0x7e0) {
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x7800) {
-                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
-                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
-                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
-            }
-            EACH {
-                v0[j] = load(AT(a2));
-                const vec v1 = log_or_nan(v0[j]);
-                v2[j] = load(AT(a3));
-                v3[j] = splat(1.0) / v2[j];
-                v4[j] = splat(1.0) + v3[j];
-                const vec v5 = gammaln_or_nan(v4[j]);
-                const vec v6 = splat(0.6931471805599453) + v5;
-                const vec v7 = v1 + v6;
-                const vec v8 = load(AT(a1));
-                const vec v9 = choose(is_nan(v8), v8, splat(0.0));
-                v10[j] = v7 + v9;
-            }
-            STORE(o0, v10[j]);
-            if (wanted & 0x7ee) {
+            {
+                vec v0[GROUP];
+                vec v1[GROUP] = {0};
+                vec v3[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x7e0) {
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                    if (wanted >> 9 & 1) STORE(o9, splat(0.0));
+                }
+                if (wanted & 0x7800) {
+                    if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                    if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                    if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                }
                 EACH {
-                    v11[j] = splat(1.0) / v0[j];
+                    v0[j] = load(AT(a2));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v0[j]);
+                if (wanted & 0x7ee) {
+                    EACH {
+                        v1[j] = splat(1.0) / v0[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v1[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v2 = -v1[j];
+                        v3[j] = v2 / v0[j];
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v3[j]);
                 }
             }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v11[j]);
+            PAUSE
+            vec v1[GROUP];
+            vec v2[GROUP];
+            vec v3[GROUP];
+            vec v9[GROUP];
+            vec v11[GROUP] = {0};
+            vec v12[GROUP] = {0};
+            vec v13[GROUP] = {0};
+            vec v20[GROUP] = {0};
+            EACH {
+                const vec v0 = finish_log(KEPT(kept0));
+                v1[j] = load(AT(a3));
+                v2[j] = splat(1.0) / v1[j];
+                v3[j] = splat(1.0) + v2[j];
+                const vec v4 = gammaln_or_nan(v3[j]);
+                const vec v5 = splat(0.6931471805599453) + v4;
+                const vec v6 = v0 + v5;
+                const vec v7 = load(AT(a1));
+                const vec v8 = choose(is_nan(v7), v7, splat(0.0));
+                v9[j] = v6 + v8;
             }
+            STORE(o0, v9[j]);
             if (wanted & 0x7810) {
                 EACH {
-                    const vec v12 = -v3[j];
-                    v13[j] = v12 / v2[j];
-                    v14[j] = digamma_or_nan(v4[j]);
+                    const vec v10 = -v2[j];
+                    v11[j] = v10 / v1[j];
+                    v12[j] = digamma_or_nan(v3[j]);
                 }
             }
             if (wanted & 0x10) {
                 EACH {
-                    v15[j] = v13[j] * v14[j];
+                    v13[j] = v11[j] * v12[j];
                 }
-                if (wanted >> 4 & 1) STORE(o4, v15[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v16 = -v11[j];
-                    v17[j] = v16 / v0[j];
-                }
-                if (wanted >> 10 & 1) STORE(o10, v17[j]);
+                if (wanted >> 4 & 1) STORE(o4, v13[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v18 = -v13[j];
-                    const vec v19 = v18 + v18;
-                    const vec v20 = v19 / v2[j];
-                    const vec v21 = trigamma_or_nan(v4[j]);
-                    const vec v22 = v13[j] * v21;
-                    const vec v23 = v13[j] * v22;
-                    v24[j] = vfma(v14[j], v20, v23);
+                    const vec v14 = -v11[j];
+                    const vec v15 = v14 + v14;
+                    const vec v16 = v15 / v1[j];
+                    const vec v17 = trigamma_or_nan(v3[j]);
+                    const vec v18 = v11[j] * v17;
+                    const vec v19 = v11[j] * v18;
+                    v20[j] = vfma(v12[j], v16, v19);
                 }
-                if (wanted >> 14 & 1) STORE(o14, v24[j]);
+                if (wanted >> 14 & 1) STORE(o14, v20[j]);
             }
         }
     }
@@ -1330,21 +1554,27 @@ const gibbs_loops TARGET(gibbs_power) = {{
     {loop0, TARGET64(gibbs_power_hoist0), 28, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_power_hoist0), 28, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop1, TARGET64(gibbs_power_hoist0), 28, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_power_hoist0), 28, 2 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_power_hoist0), 28, 4 * LANES, 3, 0x3, 0x85, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_power_hoist0), 28, 2 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop3, TARGET64(gibbs_power_hoist0), 28, 4 * LANES, 3, 0x3, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_power_hoist0), 28, 2 * LANES, 3, 0x3, 0x7fff, 0},
+#endif
+#if HAS_ALL_LOOPS
+    {loop5, TARGET64(gibbs_power_hoist0), 28, 2 * LANES, 3, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_power_hoist0), 28, 1 * LANES, 3, 0xf, 0x7fff, 0},
+    {loop6, TARGET64(gibbs_power_hoist0), 28, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_power_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
+    {loop7, TARGET64(gibbs_power_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop6, TARGET64(gibbs_power_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},
+    {loop8, TARGET64(gibbs_power_hoist1), 3, 1 * LANES, 4, 0xf, 0x7fff, 0},
 #endif
 }};

@@ -36,7 +36,7 @@ void TARGET64(gibbs_squared_error_hoist0)(const double *arg, uint64_t wanted, do
     EACH hoisted[1] = v3[j][0];
     EACH hoisted[13] = v2[j][0];
     EACH if (any_lane(ne(v2[j], splat(0)))) {
-        const vec v4 = log_or_nan(v0[j]);
+        const vec v4 = finish_log(start_log_or_nan(v0[j]));
         const vec v5 = v4 + splat(0.5723649429247001);
         v6[j] = -v5;
     }
@@ -56,7 +56,7 @@ void TARGET64(gibbs_squared_error_hoist0)(const double *arg, uint64_t wanted, do
             v11[j] = v3[j] * v9[j];
         }
         EACH hoisted[3] = v10[j][0];
-        EACH hoisted[5] = v11[j][0];
+        EACH hoisted[6] = v11[j][0];
     }
     if (wanted & 0x3fe) {
         EACH if (any_lane(ne(v2[j], splat(0)))) {
@@ -67,7 +67,7 @@ void TARGET64(gibbs_squared_error_hoist0)(const double *arg, uint64_t wanted, do
         EACH {
             v13[j] = choose(ne(v2[j], splat(0)), v12[j], splat(0.0));
         }
-        EACH hoisted[6] = v13[j][0];
+        EACH hoisted[5] = v13[j][0];
     }
     if (wanted & 0x3f0) {
         EACH {
@@ -154,7 +154,41 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v8[GROUP];
+            EACH {
+                const vec v3 = load(AT(a0));
+                const vec v4 = load(AT(a1));
+                const vec v5 = v3 - v4;
+                const vec v6 = v5 * h0;
+                const vec v7 = v6 * v6;
+                v8[j] = vfma(v7, h1, h2);
+            }
+            STORE(o0, v8[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x45;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -172,27 +206,20 @@ static bool loop1(const gibbs_frame *frame) {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v8[GROUP];
             vec v10[GROUP];
-            vec v11[GROUP] = {0};
-            if (wanted & 0x3f0) {
-                if (wanted >> 6 & 1) STORE(o6, h4);
-            }
+            vec v11[GROUP];
+            if (wanted >> 6 & 1) STORE(o6, h4);
             EACH {
                 const vec v5 = load(AT(a0));
                 const vec v6 = load(AT(a1));
                 const vec v7 = v5 - v6;
-                v8[j] = v7 * h0;
-                const vec v9 = v8[j] * v8[j];
+                const vec v8 = v7 * h0;
+                const vec v9 = v8 * v8;
                 v10[j] = vfma(v9, h1, h2);
+                v11[j] = v8 * h3;
             }
             STORE(o0, v10[j]);
-            if (wanted & 0xe) {
-                EACH {
-                    v11[j] = v8[j] * h3;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v11[j]);
-            }
+            if (wanted >> 2 & 1) STORE(o2, v11[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -200,7 +227,51 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h5 = splat(hoisted[5]);
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            vec v10[GROUP];
+            vec v11[GROUP];
+            vec v12[GROUP];
+            EACH {
+                const vec v5 = load(AT(a0));
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h0;
+                const vec v9 = v8 * v8;
+                v10[j] = vfma(v9, h1, h2);
+                v11[j] = v8 * h3;
+                v12[j] = vfma(v9, h3, h5);
+            }
+            STORE(o0, v10[j]);
+            if (wanted >> 2 & 1) STORE(o2, v11[j]);
+            if (wanted >> 3 & 1) STORE(o3, v12[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -220,9 +291,9 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
-    const vec h5 = splat(hoisted[5]);
-    const vec h3 = splat(hoisted[3]);
     const vec h6 = splat(hoisted[6]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h5 = splat(hoisted[5]);
     const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
     const vec h4 = splat(hoisted[4]);
@@ -261,9 +332,9 @@ static bool loop2(const gibbs_frame *frame) {
             STORE(o0, v18[j]);
             if (wanted & 0xe) {
                 EACH {
-                    v19[j] = v16[j] * h5;
+                    v19[j] = v16[j] * h6;
                     v20[j] = v16[j] * h3;
-                    v21[j] = vfma(v17[j], h3, h6);
+                    v21[j] = vfma(v17[j], h3, h5);
                 }
                 if (wanted >> 1 & 1) STORE(o1, v19[j]);
                 if (wanted >> 2 & 1) STORE(o2, v20[j]);
@@ -285,7 +356,7 @@ static bool loop2(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -344,7 +415,7 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h13, splat(0)))) {
                 EACH {
-                    const vec v9 = log_or_nan(v5[j]);
+                    const vec v9 = finish_log(start_log_or_nan(v5[j]));
                     const vec v10 = v9 + splat(0.5723649429247001);
                     v11[j] = -v10;
                 }
@@ -441,7 +512,7 @@ void TARGET64(gibbs_squared_error_hoist1)(const double *arg, uint64_t wanted, do
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -458,51 +529,58 @@ static bool loop4(const gibbs_frame *frame) {
     real *o7 = wanted >> 7 & 1 ? frame->out[7] : NULL;
     real *o8 = wanted >> 8 & 1 ? frame->out[8] : NULL;
     real *o9 = wanted >> 9 & 1 ? frame->out[9] : NULL;
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v0[GROUP];
-            vec v5[GROUP];
-            vec v6[GROUP] = {0};
-            vec v8[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+            {
+                vec v0[GROUP];
+                vec v1[GROUP] = {0};
+                vec v3[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x3f0) {
+                    if (wanted >> 4 & 1) STORE(o4, splat(0.0));
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                }
+                EACH {
+                    v0[j] = load(AT(a2));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v0[j]);
+                if (wanted & 0x3fe) {
+                    EACH {
+                        v1[j] = splat(1.0) / v0[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v1[j]);
+                }
+                if (wanted & 0x3f0) {
+                    EACH {
+                        const vec v2 = -v1[j];
+                        v3[j] = v2 / v0[j];
+                    }
+                    if (wanted >> 9 & 1) STORE(o9, v3[j]);
+                }
             }
-            if (wanted & 0x3f0) {
-                if (wanted >> 4 & 1) STORE(o4, splat(0.0));
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-            }
+            PAUSE
+            vec v4[GROUP];
             EACH {
-                v0[j] = load(AT(a2));
-                const vec v1 = log_or_nan(v0[j]);
-                const vec v2 = v1 + splat(0.5723649429247001);
-                const vec v3 = load(AT(a1));
-                const vec v4 = choose(is_nan(v3), v3, splat(0.0));
-                v5[j] = v2 + v4;
+                const vec v0 = finish_log(KEPT(kept0));
+                const vec v1 = v0 + splat(0.5723649429247001);
+                const vec v2 = load(AT(a1));
+                const vec v3 = choose(is_nan(v2), v2, splat(0.0));
+                v4[j] = v1 + v3;
             }
-            STORE(o0, v5[j]);
-            if (wanted & 0x3fe) {
-                EACH {
-                    v6[j] = splat(1.0) / v0[j];
-                }
-            }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v6[j]);
-            }
-            if (wanted & 0x3f0) {
-                EACH {
-                    const vec v7 = -v6[j];
-                    v8[j] = v7 / v0[j];
-                }
-                if (wanted >> 9 & 1) STORE(o9, v8[j]);
-            }
+            STORE(o0, v4[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -514,13 +592,19 @@ const gibbs_loops TARGET(gibbs_squared_error) = {{
     {loop0, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x3, 0x45, 0},
+    {loop1, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x3, 0x3ff, 0},
+    {loop2, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x3, 0x45, 1},
 #endif
-    {loop3, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x7, 0x3ff, 0},
+#if HAS_ALL_LOOPS
+    {loop3, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x3, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x3, 0x3ff, 0},
+#endif
+    {loop5, TARGET64(gibbs_squared_error_hoist0), 14, 4 * LANES, 3, 0x7, 0x3ff, 0},
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_squared_error_hoist1), 0, 4 * LANES, 4, 0x7, 0x3ff, 0},
+    {loop6, TARGET64(gibbs_squared_error_hoist1), 0, 4 * LANES, 4, 0x7, 0x3ff, 0},
 #endif
 }};

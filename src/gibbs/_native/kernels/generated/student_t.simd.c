@@ -151,7 +151,7 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
         v5[j] = v4 * splat(0.5);
         v6[j] = splat(arg[2]);
         v7[j] = splat(1.0) / v6[j];
-        v8[j] = log_or_nan(v3[j]);
+        v8[j] = finish_log(start_log_or_nan(v3[j]));
     }
     EACH hoisted[0] = v1[j][0];
     EACH hoisted[1] = v5[j][0];
@@ -161,12 +161,12 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
     EACH hoisted[7] = v8[j][0];
     EACH hoisted[29] = v0[j][0];
     EACH if (any_lane(ne(v0[j], splat(0)))) {
-        v9[j] = log_or_nan(v6[j]);
+        v9[j] = finish_log(start_log_or_nan(v6[j]));
         v10[j] = v2[j] * splat(0.5);
         v11[j] = lt(v10[j], splat(INFINITY));
         if (any_lane(v11[j])) {
             v12[j] = vfma(v10[j], splat(0), splat(0.5)) / v10[j];
-            v13[j] = log1p_of_nonnegative(v12[j]);
+            v13[j] = finish_log(start_log1p_of_nonnegative(v12[j]));
             v14[j] = lt(v12[j], splat(0.28));
             v15[j] = v13[j] - v12[j];
             v16[j] = splat(0.5) + v10[j];
@@ -201,13 +201,13 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
             v41[j] = vfma(v34[j], v40, splat(0.08333333333333333));
             if (any_lane(mask_not(v17[j]))) {
                 v42[j] = vfma(v16[j], splat(0), v32[j]) / v16[j];
-                v43[j] = log_or_nan(v42[j]);
+                v43[j] = finish_log(start_log_or_nan(v42[j]));
                 const vec v44 = v32[j] * v32[j];
                 const vec v45 = v44 * v44;
                 const vec v46 = v45 * v45;
                 const vec v47 = v44 * v46;
                 const vec v48 = vfma(v31[j], splat(0), v47) / v31[j];
-                const vec v49 = log_or_nan(v48);
+                const vec v49 = finish_log(start_log_or_nan(v48));
                 const vec v50 = vfma(v43[j], v24[j], v49);
                 v51[j] = v50 - splat(10.0);
             }
@@ -236,13 +236,13 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
             v72[j] = vfma(v65[j], v71, splat(0.08333333333333333));
             if (any_lane(mask_not(v18[j]))) {
                 v73[j] = vfma(v10[j], splat(0), v63[j]) / v10[j];
-                v74[j] = log_or_nan(v73[j]);
+                v74[j] = finish_log(start_log_or_nan(v73[j]));
                 const vec v75 = v63[j] * v63[j];
                 const vec v76 = v75 * v75;
                 const vec v77 = v76 * v76;
                 const vec v78 = v75 * v77;
                 const vec v79 = vfma(v62[j], splat(0), v78) / v62[j];
-                const vec v80 = log_or_nan(v79);
+                const vec v80 = finish_log(start_log_or_nan(v79));
                 const vec v81 = vfma(v74[j], v55[j], v80);
                 v82[j] = v81 - splat(10.0);
             }
@@ -283,7 +283,7 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
             v99[j] = v1[j] * v97[j];
         }
         EACH hoisted[6] = v98[j][0];
-        EACH hoisted[10] = v99[j][0];
+        EACH hoisted[11] = v99[j][0];
     }
     if (wanted & 0x7ee) {
         EACH if (any_lane(ne(v0[j], splat(0)))) {
@@ -294,7 +294,7 @@ void TARGET64(gibbs_student_t_hoist0)(const double *arg, uint64_t wanted, double
         EACH {
             v101[j] = choose(ne(v0[j], splat(0)), v100[j], splat(0.0));
         }
-        EACH hoisted[11] = v101[j][0];
+        EACH hoisted[10] = v101[j][0];
     }
     if (wanted & 0x7810) {
         EACH {
@@ -651,14 +651,33 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
     const vec h6 = splat(hoisted[6]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v12[GROUP];
+                vec v16[GROUP];
+                EACH {
+                    const vec v7 = load(AT(a0));
+                    const vec v8 = load(AT(a1));
+                    const vec v9 = v7 - v8;
+                    const vec v10 = v9 * h3;
+                    const vec v11 = v10 * v10;
+                    v12[j] = h2 * v11;
+                    const vec v13 = splat(1.0) + v12[j];
+                    const vec v14 = vfma(v13, splat(0), splat(1.0)) / v13;
+                    const vec v15 = v10 * v14;
+                    v16[j] = v15 * h6;
+                }
+                if (wanted >> 2 & 1) STORE(o2, v16[j]);
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v12[j]);
+            }
+            PAUSE
             vec v18[GROUP];
-            vec v22[GROUP];
             EACH {
                 const vec v7 = load(AT(a0));
                 const vec v8 = load(AT(a1));
@@ -667,18 +686,13 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v11 = v10 * v10;
                 const vec v12 = h2 * v11;
                 const mask v13 = lt(splat(1e-17), v12);
-                const vec v14 = log1p_of_nonnegative(v12);
+                const vec v14 = finish_log(KEPT(kept0));
                 const vec v15 = h4 * v14;
                 const vec v16 = choose(v13, v15, v11);
                 const vec v17 = h1 * v16;
                 v18[j] = vfma(h0, v17, h5);
-                const vec v19 = splat(1.0) + v12;
-                const vec v20 = vfma(v19, splat(0), splat(1.0)) / v19;
-                const vec v21 = v10 * v20;
-                v22[j] = v21 * h6;
             }
             STORE(o0, v18[j]);
-            if (wanted >> 2 & 1) STORE(o2, v22[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -689,7 +703,80 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h7 = splat(hoisted[7]);
+    const vec h5 = splat(hoisted[5]);
+    log_halfway kept0[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v12[GROUP];
+                EACH {
+                    const vec v7 = load(AT(a0));
+                    const vec v8 = load(AT(a1));
+                    const vec v9 = v7 - v8;
+                    const vec v10 = v9 * h3;
+                    const vec v11 = v10 * v10;
+                    v12[j] = h2 * v11;
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v12[j]);
+            }
+            PAUSE
+            vec v10[GROUP];
+            vec v11[GROUP];
+            mask v13[GROUP];
+            mask v14[GROUP];
+            vec v15[GROUP];
+            vec v18[GROUP] = {0};
+            vec v23[GROUP];
+            EACH {
+                const vec v7 = load(AT(a0));
+                const vec v8 = load(AT(a1));
+                const vec v9 = v7 - v8;
+                v10[j] = v9 * h3;
+                v11[j] = v10[j] * v10[j];
+                const vec v12 = h2 * v11[j];
+                v13[j] = lt(splat(1e-17), v12);
+                v14[j] = le(v12, splat(1e37));
+                v15[j] = finish_log(KEPT(kept0));
+            }
+            EACH if (any_lane(mask_not(v14[j]))) {
+                const vec v16 = vabs(v10[j]);
+                const vec v17 = finish_log(start_log_or_nan(v16));
+                v18[j] = vfma(splat(2.0), v17, h7);
+            }
+            EACH {
+                const vec v19 = choose(v14[j], v15[j], v18[j]);
+                const vec v20 = h4 * v19;
+                const vec v21 = choose(v13[j], v20, v11[j]);
+                const vec v22 = h1 * v21;
+                v23[j] = vfma(h0, v22, h5);
+            }
+            STORE(o0, v23[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -701,75 +788,58 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
-    const vec h7 = splat(hoisted[7]);
     const vec h5 = splat(hoisted[5]);
     const vec h6 = splat(hoisted[6]);
     const vec h8 = splat(hoisted[8]);
     const vec h9 = splat(hoisted[9]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v13[GROUP];
-            vec v14[GROUP];
-            vec v15[GROUP];
-            mask v16[GROUP];
-            mask v17[GROUP];
-            vec v18[GROUP];
-            vec v21[GROUP] = {0};
-            vec v26[GROUP];
-            vec v28[GROUP] = {0};
-            vec v29[GROUP] = {0};
-            vec v30[GROUP] = {0};
-            vec v34[GROUP] = {0};
+            {
+                vec v14[GROUP];
+                vec v18[GROUP];
+                vec v22[GROUP];
+                EACH {
+                    const vec v9 = load(AT(a0));
+                    const vec v10 = load(AT(a1));
+                    const vec v11 = v9 - v10;
+                    const vec v12 = v11 * h3;
+                    const vec v13 = v12 * v12;
+                    v14[j] = h2 * v13;
+                    const vec v15 = splat(1.0) + v14[j];
+                    const vec v16 = vfma(v15, splat(0), splat(1.0)) / v15;
+                    const vec v17 = v12 * v16;
+                    v18[j] = v17 * h6;
+                    const vec v19 = v12 * v17;
+                    const vec v20 = vfma(v19, h8, splat(1.0));
+                    const vec v21 = v16 * v20;
+                    v22[j] = v21 * h9;
+                }
+                if (wanted >> 2 & 1) STORE(o2, v18[j]);
+                if (wanted >> 7 & 1) STORE(o7, v22[j]);
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v14[j]);
+            }
+            PAUSE
+            vec v20[GROUP];
             EACH {
-                const vec v10 = load(AT(a0));
-                const vec v11 = load(AT(a1));
-                const vec v12 = v10 - v11;
-                v13[j] = v12 * h3;
-                v14[j] = v13[j] * v13[j];
-                v15[j] = h2 * v14[j];
-                v16[j] = lt(splat(1e-17), v15[j]);
-                v17[j] = le(v15[j], splat(1e37));
-                v18[j] = log1p_of_nonnegative(v15[j]);
+                const vec v9 = load(AT(a0));
+                const vec v10 = load(AT(a1));
+                const vec v11 = v9 - v10;
+                const vec v12 = v11 * h3;
+                const vec v13 = v12 * v12;
+                const vec v14 = h2 * v13;
+                const mask v15 = lt(splat(1e-17), v14);
+                const vec v16 = finish_log(KEPT(kept0));
+                const vec v17 = h4 * v16;
+                const vec v18 = choose(v15, v17, v13);
+                const vec v19 = h1 * v18;
+                v20[j] = vfma(h0, v19, h5);
             }
-            EACH if (any_lane(mask_not(v17[j]))) {
-                const vec v19 = vabs(v13[j]);
-                const vec v20 = log_or_nan(v19);
-                v21[j] = vfma(splat(2.0), v20, h7);
-            }
-            EACH {
-                const vec v22 = choose(v17[j], v18[j], v21[j]);
-                const vec v23 = h4 * v22;
-                const vec v24 = choose(v16[j], v23, v14[j]);
-                const vec v25 = h1 * v24;
-                v26[j] = vfma(h0, v25, h5);
-            }
-            STORE(o0, v26[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    const vec v27 = splat(1.0) + v15[j];
-                    v28[j] = vfma(v27, splat(0), splat(1.0)) / v27;
-                    v29[j] = v13[j] * v28[j];
-                }
-            }
-            if (wanted & 0xe) {
-                EACH {
-                    v30[j] = v29[j] * h6;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v30[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v31 = v13[j] * v29[j];
-                    const vec v32 = vfma(v31, h8, splat(1.0));
-                    const vec v33 = v28[j] * v32;
-                    v34[j] = v33 * h9;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v34[j]);
-            }
+            STORE(o0, v20[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -777,7 +847,78 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h5 = splat(hoisted[5]);
+    const vec h6 = splat(hoisted[6]);
+    const vec h10 = splat(hoisted[10]);
+    log_halfway kept0[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v13[GROUP];
+                vec v17[GROUP];
+                vec v19[GROUP];
+                EACH {
+                    const vec v8 = load(AT(a0));
+                    const vec v9 = load(AT(a1));
+                    const vec v10 = v8 - v9;
+                    const vec v11 = v10 * h3;
+                    const vec v12 = v11 * v11;
+                    v13[j] = h2 * v12;
+                    const vec v14 = splat(1.0) + v13[j];
+                    const vec v15 = vfma(v14, splat(0), splat(1.0)) / v14;
+                    const vec v16 = v11 * v15;
+                    v17[j] = v16 * h6;
+                    const vec v18 = v12 * v15;
+                    v19[j] = vfma(h6, v18, h10);
+                }
+                if (wanted >> 2 & 1) STORE(o2, v17[j]);
+                if (wanted >> 3 & 1) STORE(o3, v19[j]);
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v13[j]);
+            }
+            PAUSE
+            vec v19[GROUP];
+            EACH {
+                const vec v8 = load(AT(a0));
+                const vec v9 = load(AT(a1));
+                const vec v10 = v8 - v9;
+                const vec v11 = v10 * h3;
+                const vec v12 = v11 * v11;
+                const vec v13 = h2 * v12;
+                const mask v14 = lt(splat(1e-17), v13);
+                const vec v15 = finish_log(KEPT(kept0));
+                const vec v16 = h4 * v15;
+                const vec v17 = choose(v14, v16, v12);
+                const vec v18 = h1 * v17;
+                v19[j] = vfma(h0, v18, h5);
+            }
+            STORE(o0, v19[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -806,9 +947,9 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h4 = splat(hoisted[4]);
     const vec h7 = splat(hoisted[7]);
     const vec h5 = splat(hoisted[5]);
-    const vec h10 = splat(hoisted[10]);
-    const vec h6 = splat(hoisted[6]);
     const vec h11 = splat(hoisted[11]);
+    const vec h6 = splat(hoisted[6]);
+    const vec h10 = splat(hoisted[10]);
     const vec h12 = splat(hoisted[12]);
     const vec h13 = splat(hoisted[13]);
     const vec h8 = splat(hoisted[8]);
@@ -828,12 +969,103 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h26 = splat(hoisted[26]);
     const vec h27 = splat(hoisted[27]);
     const vec h28 = splat(hoisted[28]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            {
+                vec v32[GROUP];
+                vec v33[GROUP];
+                vec v34[GROUP];
+                vec v36[GROUP] = {0};
+                vec v37[GROUP] = {0};
+                vec v38[GROUP] = {0};
+                vec v39[GROUP] = {0};
+                vec v41[GROUP] = {0};
+                vec v45[GROUP] = {0};
+                vec v46[GROUP] = {0};
+                vec v47[GROUP] = {0};
+                vec v49[GROUP] = {0};
+                vec v50[GROUP] = {0};
+                vec v55[GROUP] = {0};
+                vec v60[GROUP] = {0};
+                vec v61[GROUP] = {0};
+                vec v63[GROUP] = {0};
+                EACH {
+                    const vec v29 = load(AT(a0));
+                    const vec v30 = load(AT(a1));
+                    const vec v31 = v29 - v30;
+                    v32[j] = v31 * h3;
+                    v33[j] = v32[j] * v32[j];
+                    v34[j] = h2 * v33[j];
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v34[j]);
+                if (wanted & 0x7ffe) {
+                    EACH {
+                        const vec v35 = splat(1.0) + v34[j];
+                        v36[j] = vfma(v35, splat(0), splat(1.0)) / v35;
+                    }
+                }
+                if (wanted & 0x7fee) {
+                    EACH {
+                        v37[j] = v32[j] * v36[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    EACH {
+                        v38[j] = v37[j] * h11;
+                        v39[j] = v37[j] * h6;
+                        const vec v40 = v33[j] * v36[j];
+                        v41[j] = vfma(h6, v40, h10);
+                    }
+                    if (wanted >> 1 & 1) STORE(o1, v38[j]);
+                    if (wanted >> 2 & 1) STORE(o2, v39[j]);
+                    if (wanted >> 3 & 1) STORE(o3, v41[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v42 = v32[j] * v37[j];
+                        const vec v43 = vfma(v42, h8, splat(1.0));
+                        const vec v44 = v36[j] * v43;
+                        v45[j] = v44 * h14;
+                        v46[j] = v44 * h15;
+                        v47[j] = v44 * h9;
+                        const vec v48 = v36[j] * v37[j];
+                        v49[j] = v48 * h16;
+                        v50[j] = v48 * h17;
+                        const vec v51 = v32[j] * v44;
+                        const vec v52 = v37[j] * h19;
+                        const vec v53 = vfma(h18, v51, v52);
+                        const vec v54 = v32[j] * v53;
+                        v55[j] = vfma(v54, h20, h21);
+                    }
+                    if (wanted >> 5 & 1) STORE(o5, v45[j]);
+                    if (wanted >> 6 & 1) STORE(o6, v46[j]);
+                    if (wanted >> 7 & 1) STORE(o7, v47[j]);
+                    if (wanted >> 8 & 1) STORE(o8, v49[j]);
+                    if (wanted >> 9 & 1) STORE(o9, v50[j]);
+                    if (wanted >> 10 & 1) STORE(o10, v55[j]);
+                }
+                if (wanted & 0x7800) {
+                    EACH {
+                        const vec v56 = v34[j] * v37[j];
+                        const vec v57 = v36[j] * v56;
+                        const vec v58 = v37[j] * h24;
+                        const vec v59 = vfma(v57, h23, v58);
+                        v60[j] = h22 * v59;
+                        v61[j] = h25 * v59;
+                        const vec v62 = v32[j] * v59;
+                        v63[j] = h25 * v62;
+                    }
+                    if (wanted >> 11 & 1) STORE(o11, v60[j]);
+                    if (wanted >> 12 & 1) STORE(o12, v61[j]);
+                    if (wanted >> 13 & 1) STORE(o13, v63[j]);
+                }
+            }
+            PAUSE
             vec v32[GROUP];
             vec v33[GROUP];
             vec v34[GROUP];
@@ -846,22 +1078,9 @@ static bool loop2(const gibbs_frame *frame) {
             vec v45[GROUP];
             vec v47[GROUP] = {0};
             vec v48[GROUP] = {0};
-            vec v49[GROUP] = {0};
-            vec v50[GROUP] = {0};
-            vec v52[GROUP] = {0};
-            vec v53[GROUP] = {0};
-            vec v59[GROUP] = {0};
-            vec v62[GROUP] = {0};
-            vec v66[GROUP] = {0};
-            vec v67[GROUP] = {0};
-            vec v68[GROUP] = {0};
-            vec v70[GROUP] = {0};
-            vec v71[GROUP] = {0};
-            vec v76[GROUP] = {0};
-            vec v81[GROUP] = {0};
-            vec v82[GROUP] = {0};
-            vec v84[GROUP] = {0};
-            vec v91[GROUP] = {0};
+            vec v54[GROUP] = {0};
+            vec v57[GROUP] = {0};
+            vec v64[GROUP] = {0};
             EACH {
                 const vec v29 = load(AT(a0));
                 const vec v30 = load(AT(a1));
@@ -871,11 +1090,11 @@ static bool loop2(const gibbs_frame *frame) {
                 v34[j] = h2 * v33[j];
                 v35[j] = lt(splat(1e-17), v34[j]);
                 v36[j] = le(v34[j], splat(1e37));
-                v37[j] = log1p_of_nonnegative(v34[j]);
+                v37[j] = finish_log(KEPT(kept0));
             }
             EACH if (any_lane(mask_not(v36[j]))) {
                 const vec v38 = vabs(v32[j]);
-                const vec v39 = log_or_nan(v38);
+                const vec v39 = finish_log(start_log_or_nan(v38));
                 v40[j] = vfma(splat(2.0), v39, h7);
             }
             EACH {
@@ -892,87 +1111,36 @@ static bool loop2(const gibbs_frame *frame) {
                     v47[j] = vfma(v46, splat(0), splat(1.0)) / v46;
                 }
             }
-            if (wanted & 0x7fee) {
-                EACH {
-                    v48[j] = v32[j] * v47[j];
-                }
-            }
-            if (wanted & 0xe) {
-                EACH {
-                    v49[j] = v48[j] * h10;
-                    v50[j] = v48[j] * h6;
-                    const vec v51 = v33[j] * v47[j];
-                    v52[j] = vfma(h6, v51, h11);
-                }
-                if (wanted >> 1 & 1) STORE(o1, v49[j]);
-                if (wanted >> 2 & 1) STORE(o2, v50[j]);
-                if (wanted >> 3 & 1) STORE(o3, v52[j]);
-            }
             if (wanted & 0x7810) {
                 EACH {
-                    v53[j] = v34[j] * v47[j];
-                    const mask v54 = lt(v53[j], splat(0.25));
-                    const vec v55 = -v53[j];
-                    const vec v56 = log1p_minus_x_near_zero(v55);
-                    const vec v57 = -v56;
-                    const vec v58 = v41[j] - v53[j];
-                    v59[j] = choose(v54, v57, v58);
+                    v48[j] = v34[j] * v47[j];
+                    const mask v49 = lt(v48[j], splat(0.25));
+                    const vec v50 = -v48[j];
+                    const vec v51 = log1p_minus_x_near_zero(v50);
+                    const vec v52 = -v51;
+                    const vec v53 = v41[j] - v48[j];
+                    v54[j] = choose(v49, v52, v53);
                 }
             }
             if (wanted & 0x10) {
                 EACH {
-                    const vec v60 = h1 * v59[j];
-                    const vec v61 = vfma(v43[j], h12, v60);
-                    v62[j] = vfma(h0, v61, h13);
+                    const vec v55 = h1 * v54[j];
+                    const vec v56 = vfma(v43[j], h12, v55);
+                    v57[j] = vfma(h0, v56, h13);
                 }
-                if (wanted >> 4 & 1) STORE(o4, v62[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v63 = v32[j] * v48[j];
-                    const vec v64 = vfma(v63, h8, splat(1.0));
-                    const vec v65 = v47[j] * v64;
-                    v66[j] = v65 * h14;
-                    v67[j] = v65 * h15;
-                    v68[j] = v65 * h9;
-                    const vec v69 = v47[j] * v48[j];
-                    v70[j] = v69 * h16;
-                    v71[j] = v69 * h17;
-                    const vec v72 = v32[j] * v65;
-                    const vec v73 = v48[j] * h19;
-                    const vec v74 = vfma(h18, v72, v73);
-                    const vec v75 = v32[j] * v74;
-                    v76[j] = vfma(v75, h20, h21);
-                }
-                if (wanted >> 5 & 1) STORE(o5, v66[j]);
-                if (wanted >> 6 & 1) STORE(o6, v67[j]);
-                if (wanted >> 7 & 1) STORE(o7, v68[j]);
-                if (wanted >> 8 & 1) STORE(o8, v70[j]);
-                if (wanted >> 9 & 1) STORE(o9, v71[j]);
-                if (wanted >> 10 & 1) STORE(o10, v76[j]);
+                if (wanted >> 4 & 1) STORE(o4, v57[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v77 = v34[j] * v48[j];
-                    const vec v78 = v47[j] * v77;
-                    const vec v79 = v48[j] * h24;
-                    const vec v80 = vfma(v78, h23, v79);
-                    v81[j] = h22 * v80;
-                    v82[j] = h25 * v80;
-                    const vec v83 = v32[j] * v80;
-                    v84[j] = h25 * v83;
-                    const vec v85 = h12 * v59[j];
-                    const vec v86 = vfma(v43[j], h26, v85);
-                    const vec v87 = v47[j] * v53[j];
-                    const vec v88 = v34[j] * v87;
-                    const vec v89 = vfma(v88, h27, v85);
-                    const vec v90 = v86 + v89;
-                    v91[j] = vfma(h0, v90, h28);
+                    const vec v58 = h12 * v54[j];
+                    const vec v59 = vfma(v43[j], h26, v58);
+                    const vec v60 = v47[j] * v48[j];
+                    const vec v61 = v34[j] * v60;
+                    const vec v62 = vfma(v61, h27, v58);
+                    const vec v63 = v59 + v62;
+                    v64[j] = vfma(h0, v63, h28);
                 }
-                if (wanted >> 11 & 1) STORE(o11, v81[j]);
-                if (wanted >> 12 & 1) STORE(o12, v82[j]);
-                if (wanted >> 13 & 1) STORE(o13, v84[j]);
-                if (wanted >> 14 & 1) STORE(o14, v91[j]);
+                if (wanted >> 14 & 1) STORE(o14, v64[j]);
             }
         }
     }
@@ -981,7 +1149,7 @@ static bool loop2(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1023,6 +1191,7 @@ static bool loop3(const gibbs_frame *frame) {
     const vec h26 = splat(hoisted[26]);
     const vec h27 = splat(hoisted[27]);
     const vec h28 = splat(hoisted[28]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1030,8 +1199,177 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a2);
+            {
+                vec v22[GROUP];
+                vec v23[GROUP];
+                vec v24[GROUP];
+                vec v25[GROUP];
+                vec v26[GROUP];
+                vec v28[GROUP] = {0};
+                vec v29[GROUP] = {0};
+                vec v31[GROUP] = {0};
+                vec v33[GROUP] = {0};
+                vec v35[GROUP] = {0};
+                vec v36[GROUP] = {0};
+                vec v37[GROUP] = {0};
+                vec v38[GROUP] = {0};
+                vec v39[GROUP] = {0};
+                vec v41[GROUP] = {0};
+                vec v48[GROUP] = {0};
+                vec v53[GROUP] = {0};
+                vec v58[GROUP] = {0};
+                vec v65[GROUP] = {0};
+                vec v71[GROUP] = {0};
+                vec v75[GROUP] = {0};
+                vec v76[GROUP] = {0};
+                vec v80[GROUP] = {0};
+                vec v82[GROUP] = {0};
+                vec v84[GROUP] = {0};
+                vec v90[GROUP] = {0};
+                vec v92[GROUP] = {0};
+                vec v94[GROUP] = {0};
+                EACH {
+                    const vec v19 = load(AT(a0));
+                    const vec v20 = load(AT(a1));
+                    const vec v21 = v19 - v20;
+                    v22[j] = load(AT(a2));
+                    v23[j] = splat(1.0) / v22[j];
+                    v24[j] = v21 * v23[j];
+                    v25[j] = v24[j] * v24[j];
+                    v26[j] = h2 * v25[j];
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v26[j]);
+                if (wanted & 0x7ffe) {
+                    EACH {
+                        const vec v27 = splat(1.0) + v26[j];
+                        v28[j] = vfma(v27, splat(0), splat(1.0)) / v27;
+                    }
+                }
+                if (wanted & 0x7fee) {
+                    EACH {
+                        v29[j] = v24[j] * v28[j];
+                    }
+                }
+                if (wanted & 0x7ee) {
+                    EACH {
+                        const vec v30 = h18 / v22[j];
+                        v31[j] = nan_unless_in_range(v30, h18, v22[j]);
+                        const vec v32 = h31 / v22[j];
+                        v33[j] = nan_unless_in_range(v32, h31, v22[j]);
+                    }
+                }
+                if (wanted & 0xe) {
+                    EACH {
+                        const vec v34 = h0 * v31[j];
+                        v35[j] = v29[j] * v34;
+                        v36[j] = h0 * v33[j];
+                        v37[j] = v29[j] * v36[j];
+                        v38[j] = v25[j] * v28[j];
+                    }
+                    if (wanted >> 1 & 1) STORE(o1, v35[j]);
+                    if (wanted >> 2 & 1) STORE(o2, v37[j]);
+                }
+                if (wanted & 0x7ee) {
+                    if (any_lane(ne(h29, splat(0)))) {
+                        EACH {
+                            v39[j] = -v23[j];
+                        }
+                    }
+                }
+                if (wanted & 0xe) {
+                    EACH {
+                        const vec v40 = choose(ne(h29, splat(0)), v39[j], splat(0.0));
+                        v41[j] = vfma(v36[j], v38[j], v40);
+                    }
+                    if (wanted >> 3 & 1) STORE(o3, v41[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v42 = v24[j] * v29[j];
+                        const vec v43 = vfma(v42, h8, splat(1.0));
+                        const vec v44 = v28[j] * v43;
+                        const vec v45 = v31[j] / v22[j];
+                        const vec v46 = nan_unless_in_range(v45, v31[j], v22[j]);
+                        const vec v47 = h0 * v46;
+                        v48[j] = v44 * v47;
+                        const vec v49 = -v31[j];
+                        const vec v50 = v49 / v22[j];
+                        const vec v51 = nan_unless_in_range(v50, v49, v22[j]);
+                        const vec v52 = h0 * v51;
+                        v53[j] = v44 * v52;
+                        const vec v54 = -v33[j];
+                        const vec v55 = v54 / v22[j];
+                        const vec v56 = nan_unless_in_range(v55, v54, v22[j]);
+                        const vec v57 = h0 * v56;
+                        v58[j] = v44 * v57;
+                        const vec v59 = v28[j] * v29[j];
+                        const vec v60 = h32 / v22[j];
+                        const vec v61 = nan_unless_in_range(v60, h32, v22[j]);
+                        const vec v62 = v61 / v22[j];
+                        const vec v63 = nan_unless_in_range(v62, v61, v22[j]);
+                        const vec v64 = h0 * v63;
+                        v65[j] = v59 * v64;
+                        const vec v66 = h19 / v22[j];
+                        const vec v67 = nan_unless_in_range(v66, h19, v22[j]);
+                        const vec v68 = v67 / v22[j];
+                        const vec v69 = nan_unless_in_range(v68, v67, v22[j]);
+                        const vec v70 = h0 * v69;
+                        v71[j] = v59 * v70;
+                        const vec v72 = v24[j] * v44;
+                        const vec v73 = v29[j] * h19;
+                        const vec v74 = vfma(h18, v72, v73);
+                        v75[j] = v24[j] * v74;
+                    }
+                    if (wanted >> 5 & 1) STORE(o5, v48[j]);
+                    if (wanted >> 6 & 1) STORE(o6, v53[j]);
+                    if (wanted >> 7 & 1) STORE(o7, v58[j]);
+                    if (wanted >> 8 & 1) STORE(o8, v65[j]);
+                    if (wanted >> 9 & 1) STORE(o9, v71[j]);
+                }
+                if (wanted & 0x7fe0) {
+                    EACH {
+                        v76[j] = splat(-1.0) / v22[j];
+                    }
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v77 = -v76[j];
+                        const vec v78 = v77 / v22[j];
+                        const vec v79 = nan_unless_in_range(v78, v77, v22[j]);
+                        v80[j] = h0 * v79;
+                    }
+                    if (any_lane(ne(h29, splat(0)))) {
+                        EACH {
+                            const vec v81 = v39[j] / v22[j];
+                            v82[j] = -v81;
+                        }
+                    }
+                    EACH {
+                        const vec v83 = choose(ne(h29, splat(0)), v82[j], splat(0.0));
+                        v84[j] = vfma(v75[j], v80[j], v83);
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v84[j]);
+                }
+                if (wanted & 0x7800) {
+                    EACH {
+                        const vec v85 = h0 * v23[j];
+                        const vec v86 = v26[j] * v29[j];
+                        const vec v87 = v28[j] * v86;
+                        const vec v88 = v29[j] * h24;
+                        const vec v89 = vfma(v87, h23, v88);
+                        v90[j] = v85 * v89;
+                        const vec v91 = h0 * v76[j];
+                        v92[j] = v91 * v89;
+                        const vec v93 = v24[j] * v89;
+                        v94[j] = v91 * v93;
+                    }
+                    if (wanted >> 11 & 1) STORE(o11, v90[j]);
+                    if (wanted >> 12 & 1) STORE(o12, v92[j]);
+                    if (wanted >> 13 & 1) STORE(o13, v94[j]);
+                }
+            }
+            PAUSE
             vec v22[GROUP];
-            vec v23[GROUP];
             vec v24[GROUP];
             vec v25[GROUP];
             vec v26[GROUP];
@@ -1046,47 +1384,25 @@ static bool loop3(const gibbs_frame *frame) {
             vec v41[GROUP];
             vec v43[GROUP] = {0};
             vec v44[GROUP] = {0};
-            vec v46[GROUP] = {0};
-            vec v48[GROUP] = {0};
             vec v50[GROUP] = {0};
-            vec v51[GROUP] = {0};
-            vec v52[GROUP] = {0};
             vec v53[GROUP] = {0};
-            vec v54[GROUP] = {0};
-            vec v56[GROUP] = {0};
-            vec v57[GROUP] = {0};
-            vec v63[GROUP] = {0};
-            vec v66[GROUP] = {0};
-            vec v73[GROUP] = {0};
-            vec v78[GROUP] = {0};
-            vec v83[GROUP] = {0};
-            vec v90[GROUP] = {0};
-            vec v96[GROUP] = {0};
-            vec v100[GROUP] = {0};
-            vec v101[GROUP] = {0};
-            vec v105[GROUP] = {0};
-            vec v107[GROUP] = {0};
-            vec v109[GROUP] = {0};
-            vec v115[GROUP] = {0};
-            vec v117[GROUP] = {0};
-            vec v119[GROUP] = {0};
-            vec v126[GROUP] = {0};
+            vec v60[GROUP] = {0};
             EACH {
                 const vec v19 = load(AT(a0));
                 const vec v20 = load(AT(a1));
                 const vec v21 = v19 - v20;
                 v22[j] = load(AT(a2));
-                v23[j] = splat(1.0) / v22[j];
-                v24[j] = v21 * v23[j];
+                const vec v23 = splat(1.0) / v22[j];
+                v24[j] = v21 * v23;
                 v25[j] = v24[j] * v24[j];
                 v26[j] = h2 * v25[j];
                 v27[j] = lt(splat(1e-17), v26[j]);
                 v28[j] = le(v26[j], splat(1e37));
-                v29[j] = log1p_of_nonnegative(v26[j]);
+                v29[j] = finish_log(KEPT(kept0));
             }
             EACH if (any_lane(mask_not(v28[j]))) {
                 const vec v30 = vabs(v24[j]);
-                const vec v31 = log_or_nan(v30);
+                const vec v31 = finish_log(start_log_or_nan(v30));
                 v32[j] = vfma(splat(2.0), v31, h7);
             }
             EACH {
@@ -1097,7 +1413,7 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h29, splat(0)))) {
                 EACH {
-                    const vec v37 = log_or_nan(v22[j]);
+                    const vec v37 = finish_log(start_log_or_nan(v22[j]));
                     const vec v38 = v37 + h30;
                     v39[j] = -v38;
                 }
@@ -1113,154 +1429,36 @@ static bool loop3(const gibbs_frame *frame) {
                     v43[j] = vfma(v42, splat(0), splat(1.0)) / v42;
                 }
             }
-            if (wanted & 0x7fee) {
-                EACH {
-                    v44[j] = v24[j] * v43[j];
-                }
-            }
-            if (wanted & 0x7ee) {
-                EACH {
-                    const vec v45 = h18 / v22[j];
-                    v46[j] = nan_unless_in_range(v45, h18, v22[j]);
-                    const vec v47 = h31 / v22[j];
-                    v48[j] = nan_unless_in_range(v47, h31, v22[j]);
-                }
-            }
-            if (wanted & 0xe) {
-                EACH {
-                    const vec v49 = h0 * v46[j];
-                    v50[j] = v44[j] * v49;
-                    v51[j] = h0 * v48[j];
-                    v52[j] = v44[j] * v51[j];
-                    v53[j] = v25[j] * v43[j];
-                }
-                if (wanted >> 1 & 1) STORE(o1, v50[j]);
-                if (wanted >> 2 & 1) STORE(o2, v52[j]);
-            }
-            if (wanted & 0x7ee) {
-                if (any_lane(ne(h29, splat(0)))) {
-                    EACH {
-                        v54[j] = -v23[j];
-                    }
-                }
-            }
-            if (wanted & 0xe) {
-                EACH {
-                    const vec v55 = choose(ne(h29, splat(0)), v54[j], splat(0.0));
-                    v56[j] = vfma(v51[j], v53[j], v55);
-                }
-                if (wanted >> 3 & 1) STORE(o3, v56[j]);
-            }
             if (wanted & 0x7810) {
                 EACH {
-                    v57[j] = v26[j] * v43[j];
-                    const mask v58 = lt(v57[j], splat(0.25));
-                    const vec v59 = -v57[j];
-                    const vec v60 = log1p_minus_x_near_zero(v59);
-                    const vec v61 = -v60;
-                    const vec v62 = v33[j] - v57[j];
-                    v63[j] = choose(v58, v61, v62);
+                    v44[j] = v26[j] * v43[j];
+                    const mask v45 = lt(v44[j], splat(0.25));
+                    const vec v46 = -v44[j];
+                    const vec v47 = log1p_minus_x_near_zero(v46);
+                    const vec v48 = -v47;
+                    const vec v49 = v33[j] - v44[j];
+                    v50[j] = choose(v45, v48, v49);
                 }
             }
             if (wanted & 0x10) {
                 EACH {
-                    const vec v64 = h1 * v63[j];
-                    const vec v65 = vfma(v35[j], h12, v64);
-                    v66[j] = vfma(h0, v65, h13);
+                    const vec v51 = h1 * v50[j];
+                    const vec v52 = vfma(v35[j], h12, v51);
+                    v53[j] = vfma(h0, v52, h13);
                 }
-                if (wanted >> 4 & 1) STORE(o4, v66[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v67 = v24[j] * v44[j];
-                    const vec v68 = vfma(v67, h8, splat(1.0));
-                    const vec v69 = v43[j] * v68;
-                    const vec v70 = v46[j] / v22[j];
-                    const vec v71 = nan_unless_in_range(v70, v46[j], v22[j]);
-                    const vec v72 = h0 * v71;
-                    v73[j] = v69 * v72;
-                    const vec v74 = -v46[j];
-                    const vec v75 = v74 / v22[j];
-                    const vec v76 = nan_unless_in_range(v75, v74, v22[j]);
-                    const vec v77 = h0 * v76;
-                    v78[j] = v69 * v77;
-                    const vec v79 = -v48[j];
-                    const vec v80 = v79 / v22[j];
-                    const vec v81 = nan_unless_in_range(v80, v79, v22[j]);
-                    const vec v82 = h0 * v81;
-                    v83[j] = v69 * v82;
-                    const vec v84 = v43[j] * v44[j];
-                    const vec v85 = h32 / v22[j];
-                    const vec v86 = nan_unless_in_range(v85, h32, v22[j]);
-                    const vec v87 = v86 / v22[j];
-                    const vec v88 = nan_unless_in_range(v87, v86, v22[j]);
-                    const vec v89 = h0 * v88;
-                    v90[j] = v84 * v89;
-                    const vec v91 = h19 / v22[j];
-                    const vec v92 = nan_unless_in_range(v91, h19, v22[j]);
-                    const vec v93 = v92 / v22[j];
-                    const vec v94 = nan_unless_in_range(v93, v92, v22[j]);
-                    const vec v95 = h0 * v94;
-                    v96[j] = v84 * v95;
-                    const vec v97 = v24[j] * v69;
-                    const vec v98 = v44[j] * h19;
-                    const vec v99 = vfma(h18, v97, v98);
-                    v100[j] = v24[j] * v99;
-                }
-                if (wanted >> 5 & 1) STORE(o5, v73[j]);
-                if (wanted >> 6 & 1) STORE(o6, v78[j]);
-                if (wanted >> 7 & 1) STORE(o7, v83[j]);
-                if (wanted >> 8 & 1) STORE(o8, v90[j]);
-                if (wanted >> 9 & 1) STORE(o9, v96[j]);
-            }
-            if (wanted & 0x7fe0) {
-                EACH {
-                    v101[j] = splat(-1.0) / v22[j];
-                }
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v102 = -v101[j];
-                    const vec v103 = v102 / v22[j];
-                    const vec v104 = nan_unless_in_range(v103, v102, v22[j]);
-                    v105[j] = h0 * v104;
-                }
-                if (any_lane(ne(h29, splat(0)))) {
-                    EACH {
-                        const vec v106 = v54[j] / v22[j];
-                        v107[j] = -v106;
-                    }
-                }
-                EACH {
-                    const vec v108 = choose(ne(h29, splat(0)), v107[j], splat(0.0));
-                    v109[j] = vfma(v100[j], v105[j], v108);
-                }
-                if (wanted >> 10 & 1) STORE(o10, v109[j]);
+                if (wanted >> 4 & 1) STORE(o4, v53[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v110 = h0 * v23[j];
-                    const vec v111 = v26[j] * v44[j];
-                    const vec v112 = v43[j] * v111;
-                    const vec v113 = v44[j] * h24;
-                    const vec v114 = vfma(v112, h23, v113);
-                    v115[j] = v110 * v114;
-                    const vec v116 = h0 * v101[j];
-                    v117[j] = v116 * v114;
-                    const vec v118 = v24[j] * v114;
-                    v119[j] = v116 * v118;
-                    const vec v120 = h12 * v63[j];
-                    const vec v121 = vfma(v35[j], h26, v120);
-                    const vec v122 = v43[j] * v57[j];
-                    const vec v123 = v26[j] * v122;
-                    const vec v124 = vfma(v123, h27, v120);
-                    const vec v125 = v121 + v124;
-                    v126[j] = vfma(h0, v125, h28);
+                    const vec v54 = h12 * v50[j];
+                    const vec v55 = vfma(v35[j], h26, v54);
+                    const vec v56 = v43[j] * v44[j];
+                    const vec v57 = v26[j] * v56;
+                    const vec v58 = vfma(v57, h27, v54);
+                    const vec v59 = v55 + v58;
+                    v60[j] = vfma(h0, v59, h28);
                 }
-                if (wanted >> 11 & 1) STORE(o11, v115[j]);
-                if (wanted >> 12 & 1) STORE(o12, v117[j]);
-                if (wanted >> 13 & 1) STORE(o13, v119[j]);
-                if (wanted >> 14 & 1) STORE(o14, v126[j]);
+                if (wanted >> 14 & 1) STORE(o14, v60[j]);
             }
         }
     }
@@ -1269,7 +1467,7 @@ static bool loop3(const gibbs_frame *frame) {
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -1295,6 +1493,7 @@ static bool loop4(const gibbs_frame *frame) {
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
     const vec h0 = splat(hoisted[0]);
     const vec h29 = splat(hoisted[29]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -1303,11 +1502,208 @@ static bool loop4(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             PREFETCH(a3);
+            {
+                vec v5[GROUP];
+                vec v6[GROUP];
+                vec v7[GROUP];
+                vec v8[GROUP];
+                vec v9[GROUP];
+                vec v10[GROUP];
+                vec v11[GROUP];
+                vec v13[GROUP];
+                vec v15[GROUP] = {0};
+                vec v16[GROUP] = {0};
+                vec v17[GROUP] = {0};
+                vec v19[GROUP] = {0};
+                vec v22[GROUP] = {0};
+                vec v24[GROUP] = {0};
+                vec v25[GROUP] = {0};
+                vec v26[GROUP] = {0};
+                vec v27[GROUP] = {0};
+                vec v28[GROUP] = {0};
+                vec v30[GROUP] = {0};
+                vec v34[GROUP] = {0};
+                vec v43[GROUP] = {0};
+                vec v48[GROUP] = {0};
+                vec v53[GROUP] = {0};
+                vec v62[GROUP] = {0};
+                vec v68[GROUP] = {0};
+                vec v72[GROUP] = {0};
+                vec v73[GROUP] = {0};
+                vec v77[GROUP] = {0};
+                vec v79[GROUP] = {0};
+                vec v81[GROUP] = {0};
+                vec v92[GROUP] = {0};
+                vec v94[GROUP] = {0};
+                vec v96[GROUP] = {0};
+                EACH {
+                    const vec v2 = load(AT(a0));
+                    const vec v3 = load(AT(a1));
+                    const vec v4 = v2 - v3;
+                    v5[j] = load(AT(a2));
+                    v6[j] = splat(1.0) / v5[j];
+                    v7[j] = v4 * v6[j];
+                    v8[j] = load(AT(a3));
+                    v9[j] = splat(1.0) / v8[j];
+                    v10[j] = v7[j] * v7[j];
+                    v11[j] = v9[j] * v10[j];
+                    const vec v12 = splat(1.0) + v9[j];
+                    v13[j] = v12 * splat(0.5);
+                }
+                EACH KEPT(kept0) = start_log1p_of_nonnegative(v11[j]);
+                if (wanted & 0x7ffe) {
+                    EACH {
+                        const vec v14 = splat(1.0) + v11[j];
+                        v15[j] = vfma(v14, splat(0), splat(1.0)) / v14;
+                    }
+                }
+                if (wanted & 0x7fee) {
+                    EACH {
+                        v16[j] = v7[j] * v15[j];
+                        v17[j] = splat(2.0) * v13[j];
+                    }
+                }
+                if (wanted & 0x7ee) {
+                    EACH {
+                        const vec v18 = v17[j] / v5[j];
+                        v19[j] = nan_unless_in_range(v18, v17[j], v5[j]);
+                        const vec v20 = -v17[j];
+                        const vec v21 = v20 / v5[j];
+                        v22[j] = nan_unless_in_range(v21, v20, v5[j]);
+                    }
+                }
+                if (wanted & 0xe) {
+                    EACH {
+                        const vec v23 = h0 * v19[j];
+                        v24[j] = v16[j] * v23;
+                        v25[j] = h0 * v22[j];
+                        v26[j] = v16[j] * v25[j];
+                        v27[j] = v10[j] * v15[j];
+                    }
+                    if (wanted >> 1 & 1) STORE(o1, v24[j]);
+                    if (wanted >> 2 & 1) STORE(o2, v26[j]);
+                }
+                if (wanted & 0x7ee) {
+                    if (any_lane(ne(h29, splat(0)))) {
+                        EACH {
+                            v28[j] = -v6[j];
+                        }
+                    }
+                }
+                if (wanted & 0xe) {
+                    EACH {
+                        const vec v29 = choose(ne(h29, splat(0)), v28[j], splat(0.0));
+                        v30[j] = vfma(v25[j], v27[j], v29);
+                    }
+                    if (wanted >> 3 & 1) STORE(o3, v30[j]);
+                }
+                if (wanted & 0x7810) {
+                    EACH {
+                        const vec v31 = -v9[j];
+                        const vec v32 = v31 / v8[j];
+                        const vec v33 = nan_unless_in_range(v32, v31, v8[j]);
+                        v34[j] = splat(0.5) * v33;
+                    }
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v35 = v7[j] * v16[j];
+                        const vec v36 = splat(2.0) / v8[j];
+                        const vec v37 = -v36;
+                        const vec v38 = vfma(v35, v37, splat(1.0));
+                        const vec v39 = v15[j] * v38;
+                        const vec v40 = v19[j] / v5[j];
+                        const vec v41 = nan_unless_in_range(v40, v19[j], v5[j]);
+                        const vec v42 = h0 * v41;
+                        v43[j] = v39 * v42;
+                        const vec v44 = -v19[j];
+                        const vec v45 = v44 / v5[j];
+                        const vec v46 = nan_unless_in_range(v45, v44, v5[j]);
+                        const vec v47 = h0 * v46;
+                        v48[j] = v39 * v47;
+                        const vec v49 = -v22[j];
+                        const vec v50 = v49 / v5[j];
+                        const vec v51 = nan_unless_in_range(v50, v49, v5[j]);
+                        const vec v52 = h0 * v51;
+                        v53[j] = v39 * v52;
+                        const vec v54 = v15[j] * v16[j];
+                        const vec v55 = splat(2.0) * v17[j];
+                        const vec v56 = splat(-1.0) * v55;
+                        const vec v57 = v56 / v5[j];
+                        const vec v58 = nan_unless_in_range(v57, v56, v5[j]);
+                        const vec v59 = v58 / v5[j];
+                        const vec v60 = nan_unless_in_range(v59, v58, v5[j]);
+                        const vec v61 = h0 * v60;
+                        v62[j] = v54 * v61;
+                        const vec v63 = v55 / v5[j];
+                        const vec v64 = nan_unless_in_range(v63, v55, v5[j]);
+                        const vec v65 = v64 / v5[j];
+                        const vec v66 = nan_unless_in_range(v65, v64, v5[j]);
+                        const vec v67 = h0 * v66;
+                        v68[j] = v54 * v67;
+                        const vec v69 = v7[j] * v39;
+                        const vec v70 = v16[j] * v55;
+                        const vec v71 = vfma(v17[j], v69, v70);
+                        v72[j] = v7[j] * v71;
+                    }
+                    if (wanted >> 5 & 1) STORE(o5, v43[j]);
+                    if (wanted >> 6 & 1) STORE(o6, v48[j]);
+                    if (wanted >> 7 & 1) STORE(o7, v53[j]);
+                    if (wanted >> 8 & 1) STORE(o8, v62[j]);
+                    if (wanted >> 9 & 1) STORE(o9, v68[j]);
+                }
+                if (wanted & 0x7fe0) {
+                    EACH {
+                        v73[j] = splat(-1.0) / v5[j];
+                    }
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v74 = -v73[j];
+                        const vec v75 = v74 / v5[j];
+                        const vec v76 = nan_unless_in_range(v75, v74, v5[j]);
+                        v77[j] = h0 * v76;
+                    }
+                    if (any_lane(ne(h29, splat(0)))) {
+                        EACH {
+                            const vec v78 = v28[j] / v5[j];
+                            v79[j] = -v78;
+                        }
+                    }
+                    EACH {
+                        const vec v80 = choose(ne(h29, splat(0)), v79[j], splat(0.0));
+                        v81[j] = vfma(v72[j], v77[j], v80);
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v81[j]);
+                }
+                if (wanted & 0x7800) {
+                    EACH {
+                        const vec v82 = h0 * v6[j];
+                        const vec v83 = v11[j] * v16[j];
+                        const vec v84 = v15[j] * v83;
+                        const vec v85 = splat(-1.0) / v8[j];
+                        const vec v86 = -v85;
+                        const vec v87 = v17[j] * v86;
+                        const vec v88 = nan_unless_in_range(v87, v17[j], v86);
+                        const vec v89 = splat(2.0) * v34[j];
+                        const vec v90 = v16[j] * v89;
+                        const vec v91 = vfma(v84, v88, v90);
+                        v92[j] = v82 * v91;
+                        const vec v93 = h0 * v73[j];
+                        v94[j] = v93 * v91;
+                        const vec v95 = v7[j] * v91;
+                        v96[j] = v93 * v95;
+                    }
+                    if (wanted >> 11 & 1) STORE(o11, v92[j]);
+                    if (wanted >> 12 & 1) STORE(o12, v94[j]);
+                    if (wanted >> 13 & 1) STORE(o13, v96[j]);
+                }
+            }
+            PAUSE
             vec v2[GROUP];
             vec v3[GROUP];
             vec v5[GROUP];
             vec v9[GROUP];
-            vec v10[GROUP];
             vec v11[GROUP];
             vec v12[GROUP];
             vec v13[GROUP];
@@ -1368,25 +1764,29 @@ static bool loop4(const gibbs_frame *frame) {
             vec v106[GROUP] = {0};
             vec v108[GROUP];
             vec v110[GROUP] = {0};
-            vec v111[GROUP] = {0};
-            vec v112[GROUP] = {0};
+            vec v113[GROUP] = {0};
             vec v114[GROUP] = {0};
-            vec v117[GROUP] = {0};
-            vec v119[GROUP] = {0};
-            vec v120[GROUP] = {0};
+            vec v115[GROUP] = {0};
             vec v121[GROUP] = {0};
-            vec v122[GROUP] = {0};
             vec v123[GROUP] = {0};
-            vec v125[GROUP] = {0};
+            vec v126[GROUP] = {0};
+            vec v127[GROUP] = {0};
             vec v128[GROUP] = {0};
-            vec v129[GROUP] = {0};
             vec v130[GROUP] = {0};
+            vec v131[GROUP] = {0};
+            vec v132[GROUP] = {0};
+            vec v133[GROUP] = {0};
+            vec v134[GROUP] = {0};
+            vec v135[GROUP] = {0};
             vec v136[GROUP] = {0};
+            vec v137[GROUP] = {0};
             vec v138[GROUP] = {0};
+            vec v139[GROUP] = {0};
+            vec v140[GROUP] = {0};
             vec v141[GROUP] = {0};
             vec v142[GROUP] = {0};
             vec v143[GROUP] = {0};
-            vec v145[GROUP] = {0};
+            vec v144[GROUP] = {0};
             vec v146[GROUP] = {0};
             vec v147[GROUP] = {0};
             vec v148[GROUP] = {0};
@@ -1394,59 +1794,32 @@ static bool loop4(const gibbs_frame *frame) {
             vec v150[GROUP] = {0};
             vec v151[GROUP] = {0};
             vec v152[GROUP] = {0};
-            vec v153[GROUP] = {0};
             vec v154[GROUP] = {0};
-            vec v155[GROUP] = {0};
-            vec v156[GROUP] = {0};
             vec v157[GROUP] = {0};
-            vec v158[GROUP] = {0};
             vec v159[GROUP] = {0};
+            vec v160[GROUP] = {0};
             vec v161[GROUP] = {0};
             vec v162[GROUP] = {0};
             vec v163[GROUP] = {0};
             vec v164[GROUP] = {0};
             vec v165[GROUP] = {0};
-            vec v166[GROUP] = {0};
             vec v167[GROUP] = {0};
-            vec v169[GROUP] = {0};
-            vec v172[GROUP] = {0};
-            vec v174[GROUP] = {0};
-            vec v175[GROUP] = {0};
+            vec v170[GROUP] = {0};
             vec v176[GROUP] = {0};
             vec v177[GROUP] = {0};
-            vec v178[GROUP] = {0};
             vec v179[GROUP] = {0};
-            vec v180[GROUP] = {0};
-            vec v182[GROUP] = {0};
-            vec v185[GROUP] = {0};
-            vec v191[GROUP] = {0};
-            vec v192[GROUP] = {0};
-            vec v194[GROUP] = {0};
-            vec v203[GROUP] = {0};
-            vec v208[GROUP] = {0};
+            vec v193[GROUP] = {0};
+            vec v196[GROUP] = {0};
             vec v213[GROUP] = {0};
-            vec v222[GROUP] = {0};
-            vec v228[GROUP] = {0};
-            vec v232[GROUP] = {0};
+            vec v216[GROUP] = {0};
             vec v233[GROUP] = {0};
-            vec v237[GROUP] = {0};
-            vec v239[GROUP] = {0};
-            vec v241[GROUP] = {0};
-            vec v252[GROUP] = {0};
-            vec v254[GROUP] = {0};
-            vec v256[GROUP] = {0};
-            vec v269[GROUP] = {0};
-            vec v272[GROUP] = {0};
-            vec v289[GROUP] = {0};
-            vec v292[GROUP] = {0};
-            vec v309[GROUP] = {0};
-            vec v321[GROUP] = {0};
-            vec v356[GROUP] = {0};
-            vec v358[GROUP] = {0};
-            vec v393[GROUP] = {0};
-            vec v399[GROUP] = {0};
-            vec v400[GROUP] = {0};
-            vec v402[GROUP] = {0};
+            vec v245[GROUP] = {0};
+            vec v280[GROUP] = {0};
+            vec v282[GROUP] = {0};
+            vec v317[GROUP] = {0};
+            vec v323[GROUP] = {0};
+            vec v324[GROUP] = {0};
+            vec v326[GROUP] = {0};
             EACH {
                 v2[j] = load(AT(a3));
                 v3[j] = splat(1.0) / v2[j];
@@ -1456,18 +1829,18 @@ static bool loop4(const gibbs_frame *frame) {
                 const vec v7 = load(AT(a1));
                 const vec v8 = v6 - v7;
                 v9[j] = load(AT(a2));
-                v10[j] = splat(1.0) / v9[j];
-                v11[j] = v8 * v10[j];
+                const vec v10 = splat(1.0) / v9[j];
+                v11[j] = v8 * v10;
                 v12[j] = v11[j] * v11[j];
                 v13[j] = v3[j] * v12[j];
                 v14[j] = lt(splat(1e-17), v13[j]);
                 v15[j] = le(v13[j], splat(1e37));
-                v16[j] = log1p_of_nonnegative(v13[j]);
+                v16[j] = finish_log(KEPT(kept0));
             }
             EACH if (any_lane(mask_not(v15[j]))) {
                 const vec v17 = vabs(v11[j]);
-                const vec v18 = log_or_nan(v17);
-                const vec v19 = log_or_nan(v3[j]);
+                const vec v18 = finish_log(start_log_or_nan(v17));
+                const vec v19 = finish_log(start_log_or_nan(v3[j]));
                 v20[j] = vfma(splat(2.0), v18, v19);
             }
             EACH {
@@ -1478,13 +1851,13 @@ static bool loop4(const gibbs_frame *frame) {
             }
             if (any_lane(ne(h29, splat(0)))) {
                 EACH {
-                    v25[j] = log_or_nan(v9[j]);
+                    v25[j] = finish_log(start_log_or_nan(v9[j]));
                     v26[j] = v2[j] * splat(0.5);
                     v27[j] = lt(v26[j], splat(INFINITY));
                 }
                 EACH if (any_lane(v27[j])) {
                     v28[j] = vfma(v26[j], splat(0), splat(0.5)) / v26[j];
-                    v29[j] = log1p_of_nonnegative(v28[j]);
+                    v29[j] = finish_log(start_log1p_of_nonnegative(v28[j]));
                     v30[j] = lt(v28[j], splat(0.28));
                     v31[j] = v29[j] - v28[j];
                     v32[j] = splat(0.5) + v26[j];
@@ -1519,13 +1892,13 @@ static bool loop4(const gibbs_frame *frame) {
                     v57[j] = vfma(v50[j], v56, splat(0.08333333333333333));
                     if (any_lane(mask_not(v33[j]))) {
                         v58[j] = vfma(v32[j], splat(0), v48[j]) / v32[j];
-                        v59[j] = log_or_nan(v58[j]);
+                        v59[j] = finish_log(start_log_or_nan(v58[j]));
                         const vec v60 = v48[j] * v48[j];
                         const vec v61 = v60 * v60;
                         const vec v62 = v61 * v61;
                         const vec v63 = v60 * v62;
                         const vec v64 = vfma(v47[j], splat(0), v63) / v47[j];
-                        const vec v65 = log_or_nan(v64);
+                        const vec v65 = finish_log(start_log_or_nan(v64));
                         const vec v66 = vfma(v59[j], v40[j], v65);
                         v67[j] = v66 - splat(10.0);
                     }
@@ -1554,13 +1927,13 @@ static bool loop4(const gibbs_frame *frame) {
                     v88[j] = vfma(v81[j], v87, splat(0.08333333333333333));
                     if (any_lane(mask_not(v34[j]))) {
                         v89[j] = vfma(v26[j], splat(0), v79[j]) / v26[j];
-                        v90[j] = log_or_nan(v89[j]);
+                        v90[j] = finish_log(start_log_or_nan(v89[j]));
                         const vec v91 = v79[j] * v79[j];
                         const vec v92 = v91 * v91;
                         const vec v93 = v92 * v92;
                         const vec v94 = v91 * v93;
                         const vec v95 = vfma(v78[j], splat(0), v94) / v78[j];
-                        const vec v96 = log_or_nan(v95);
+                        const vec v96 = finish_log(start_log_or_nan(v95));
                         const vec v97 = vfma(v90[j], v71[j], v96);
                         v98[j] = v97 - splat(10.0);
                     }
@@ -1587,99 +1960,59 @@ static bool loop4(const gibbs_frame *frame) {
                     v110[j] = vfma(v109, splat(0), splat(1.0)) / v109;
                 }
             }
-            if (wanted & 0x7fee) {
-                EACH {
-                    v111[j] = v11[j] * v110[j];
-                    v112[j] = splat(2.0) * v5[j];
-                }
-            }
-            if (wanted & 0x7ee) {
-                EACH {
-                    const vec v113 = v112[j] / v9[j];
-                    v114[j] = nan_unless_in_range(v113, v112[j], v9[j]);
-                    const vec v115 = -v112[j];
-                    const vec v116 = v115 / v9[j];
-                    v117[j] = nan_unless_in_range(v116, v115, v9[j]);
-                }
-            }
-            if (wanted & 0xe) {
-                EACH {
-                    const vec v118 = h0 * v114[j];
-                    v119[j] = v111[j] * v118;
-                    v120[j] = h0 * v117[j];
-                    v121[j] = v111[j] * v120[j];
-                    v122[j] = v12[j] * v110[j];
-                }
-                if (wanted >> 1 & 1) STORE(o1, v119[j]);
-                if (wanted >> 2 & 1) STORE(o2, v121[j]);
-            }
-            if (wanted & 0x7ee) {
-                if (any_lane(ne(h29, splat(0)))) {
-                    EACH {
-                        v123[j] = -v10[j];
-                    }
-                }
-            }
-            if (wanted & 0xe) {
-                EACH {
-                    const vec v124 = choose(ne(h29, splat(0)), v123[j], splat(0.0));
-                    v125[j] = vfma(v120[j], v122[j], v124);
-                }
-                if (wanted >> 3 & 1) STORE(o3, v125[j]);
-            }
             if (wanted & 0x7810) {
                 EACH {
-                    const vec v126 = -v3[j];
-                    const vec v127 = v126 / v2[j];
-                    v128[j] = nan_unless_in_range(v127, v126, v2[j]);
-                    v129[j] = splat(0.5) * v128[j];
-                    v130[j] = v13[j] * v110[j];
-                    const mask v131 = lt(v130[j], splat(0.25));
-                    const vec v132 = -v130[j];
-                    const vec v133 = log1p_minus_x_near_zero(v132);
-                    const vec v134 = -v133;
-                    const vec v135 = v21[j] - v130[j];
-                    v136[j] = choose(v131, v134, v135);
+                    const vec v111 = -v3[j];
+                    const vec v112 = v111 / v2[j];
+                    v113[j] = nan_unless_in_range(v112, v111, v2[j]);
+                    v114[j] = splat(0.5) * v113[j];
+                    v115[j] = v13[j] * v110[j];
+                    const mask v116 = lt(v115[j], splat(0.25));
+                    const vec v117 = -v115[j];
+                    const vec v118 = log1p_minus_x_near_zero(v117);
+                    const vec v119 = -v118;
+                    const vec v120 = v21[j] - v115[j];
+                    v121[j] = choose(v116, v119, v120);
                 }
             }
             if (wanted & 0x10) {
                 EACH {
-                    const vec v137 = v5[j] * v136[j];
-                    v138[j] = vfma(v23[j], v129[j], v137);
+                    const vec v122 = v5[j] * v121[j];
+                    v123[j] = vfma(v23[j], v114[j], v122);
                 }
             }
             if (wanted & 0x7810) {
                 if (any_lane(ne(h29, splat(0)))) {
                     EACH if (any_lane(v27[j])) {
-                        const vec v139 = splat(0.5) * v28[j];
-                        const vec v140 = -v139;
-                        v141[j] = vfma(v26[j], splat(0), v140) / v26[j];
-                        v142[j] = splat(1.0) + v28[j];
-                        v143[j] = vfma(v142[j], splat(0), v28[j]) / v142[j];
-                        const vec v144 = v141[j] * v143[j];
-                        v145[j] = -v144;
-                        v146[j] = vfma(v50[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                        v147[j] = vfma(v50[j], v146[j], splat(0.021092796092796094));
-                        v148[j] = vfma(v50[j], v147[j], splat(-0.007575757575757575));
-                        v149[j] = vfma(v50[j], v148[j], splat(0.0041666666666666675));
-                        v150[j] = vfma(v50[j], v149[j], splat(-0.003968253968253968));
-                        v151[j] = vfma(v50[j], v150[j], splat(0.008333333333333333));
-                        v152[j] = vfma(v50[j], v151[j], splat(-0.08333333333333333));
-                        v153[j] = vfma(splat(0.4432598039215686), v81[j], splat(-0.08333333333333333));
-                        v154[j] = vfma(v81[j], v153[j], splat(0.021092796092796094));
-                        v155[j] = vfma(v81[j], v154[j], splat(-0.007575757575757575));
-                        v156[j] = vfma(v81[j], v155[j], splat(0.0041666666666666675));
-                        v157[j] = vfma(v81[j], v156[j], splat(-0.003968253968253968));
-                        v158[j] = vfma(v81[j], v157[j], splat(0.008333333333333333));
-                        v159[j] = vfma(v81[j], v158[j], splat(-0.08333333333333333));
+                        const vec v124 = splat(0.5) * v28[j];
+                        const vec v125 = -v124;
+                        v126[j] = vfma(v26[j], splat(0), v125) / v26[j];
+                        v127[j] = splat(1.0) + v28[j];
+                        v128[j] = vfma(v127[j], splat(0), v28[j]) / v127[j];
+                        const vec v129 = v126[j] * v128[j];
+                        v130[j] = -v129;
+                        v131[j] = vfma(v50[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                        v132[j] = vfma(v50[j], v131[j], splat(0.021092796092796094));
+                        v133[j] = vfma(v50[j], v132[j], splat(-0.007575757575757575));
+                        v134[j] = vfma(v50[j], v133[j], splat(0.0041666666666666675));
+                        v135[j] = vfma(v50[j], v134[j], splat(-0.003968253968253968));
+                        v136[j] = vfma(v50[j], v135[j], splat(0.008333333333333333));
+                        v137[j] = vfma(v50[j], v136[j], splat(-0.08333333333333333));
+                        v138[j] = vfma(splat(0.4432598039215686), v81[j], splat(-0.08333333333333333));
+                        v139[j] = vfma(v81[j], v138[j], splat(0.021092796092796094));
+                        v140[j] = vfma(v81[j], v139[j], splat(-0.007575757575757575));
+                        v141[j] = vfma(v81[j], v140[j], splat(0.0041666666666666675));
+                        v142[j] = vfma(v81[j], v141[j], splat(-0.003968253968253968));
+                        v143[j] = vfma(v81[j], v142[j], splat(0.008333333333333333));
+                        v144[j] = vfma(v81[j], v143[j], splat(-0.08333333333333333));
                     }
                 }
             }
             if (wanted & 0x10) {
                 if (any_lane(ne(h29, splat(0)))) {
                     EACH if (any_lane(v27[j])) {
-                        const vec v160 = v26[j] * v145[j];
-                        v161[j] = vfma(splat(0.5), v36[j], v160);
+                        const vec v145 = v26[j] * v130[j];
+                        v146[j] = vfma(splat(0.5), v36[j], v145);
                     }
                 }
             }
@@ -1687,14 +2020,14 @@ static bool loop4(const gibbs_frame *frame) {
                 if (any_lane(ne(h29, splat(0)))) {
                     EACH if (any_lane(v27[j])) {
                         if (any_lane(mask_not(v33[j]))) {
-                            v162[j] = vfma(v32[j], splat(0), splat(1.0)) / v32[j];
-                            v163[j] = vfma(v42[j], splat(5.0), splat(240.0));
-                            v164[j] = vfma(v42[j], v163[j], splat(3924.0));
-                            v165[j] = vfma(v42[j], v164[j], splat(24352.0));
-                            v166[j] = vfma(v42[j], v165[j], splat(40320.0));
-                            v167[j] = vfma(splat(2.0), v32[j], splat(9.0));
-                            const vec v168 = v166[j] * v167[j];
-                            v169[j] = vfma(v47[j], splat(0), v168) / v47[j];
+                            v147[j] = vfma(v32[j], splat(0), splat(1.0)) / v32[j];
+                            v148[j] = vfma(v42[j], splat(5.0), splat(240.0));
+                            v149[j] = vfma(v42[j], v148[j], splat(3924.0));
+                            v150[j] = vfma(v42[j], v149[j], splat(24352.0));
+                            v151[j] = vfma(v42[j], v150[j], splat(40320.0));
+                            v152[j] = vfma(splat(2.0), v32[j], splat(9.0));
+                            const vec v153 = v151[j] * v152[j];
+                            v154[j] = vfma(v47[j], splat(0), v153) / v47[j];
                         }
                     }
                 }
@@ -1703,12 +2036,12 @@ static bool loop4(const gibbs_frame *frame) {
                 if (any_lane(ne(h29, splat(0)))) {
                     EACH if (any_lane(v27[j])) {
                         if (any_lane(mask_not(v33[j]))) {
-                            const vec v170 = v162[j] - v49[j];
-                            const vec v171 = vfma(splat(0.5), v170, v59[j]);
-                            v172[j] = v171 - v169[j];
+                            const vec v155 = v147[j] - v49[j];
+                            const vec v156 = vfma(splat(0.5), v155, v59[j]);
+                            v157[j] = v156 - v154[j];
                         }
-                        const vec v173 = choose(v33[j], splat(0.0), v172[j]);
-                        v174[j] = vfma(v50[j], v152[j], v173);
+                        const vec v158 = choose(v33[j], splat(0.0), v157[j]);
+                        v159[j] = vfma(v50[j], v137[j], v158);
                     }
                 }
             }
@@ -1716,14 +2049,14 @@ static bool loop4(const gibbs_frame *frame) {
                 if (any_lane(ne(h29, splat(0)))) {
                     EACH if (any_lane(v27[j])) {
                         if (any_lane(mask_not(v34[j]))) {
-                            v175[j] = vfma(v26[j], splat(0), splat(1.0)) / v26[j];
-                            v176[j] = vfma(splat(5.0), v73[j], splat(240.0));
-                            v177[j] = vfma(v73[j], v176[j], splat(3924.0));
-                            v178[j] = vfma(v73[j], v177[j], splat(24352.0));
-                            v179[j] = vfma(v73[j], v178[j], splat(40320.0));
-                            v180[j] = vfma(splat(2.0), v26[j], splat(9.0));
-                            const vec v181 = v179[j] * v180[j];
-                            v182[j] = vfma(v78[j], splat(0), v181) / v78[j];
+                            v160[j] = vfma(v26[j], splat(0), splat(1.0)) / v26[j];
+                            v161[j] = vfma(splat(5.0), v73[j], splat(240.0));
+                            v162[j] = vfma(v73[j], v161[j], splat(3924.0));
+                            v163[j] = vfma(v73[j], v162[j], splat(24352.0));
+                            v164[j] = vfma(v73[j], v163[j], splat(40320.0));
+                            v165[j] = vfma(splat(2.0), v26[j], splat(9.0));
+                            const vec v166 = v164[j] * v165[j];
+                            v167[j] = vfma(v78[j], splat(0), v166) / v78[j];
                         }
                     }
                 }
@@ -1732,278 +2065,190 @@ static bool loop4(const gibbs_frame *frame) {
                 if (any_lane(ne(h29, splat(0)))) {
                     EACH if (any_lane(v27[j])) {
                         if (any_lane(mask_not(v34[j]))) {
-                            const vec v183 = v175[j] - v80[j];
-                            const vec v184 = vfma(splat(0.5), v183, v90[j]);
-                            v185[j] = v184 - v182[j];
+                            const vec v168 = v160[j] - v80[j];
+                            const vec v169 = vfma(splat(0.5), v168, v90[j]);
+                            v170[j] = v169 - v167[j];
                         }
-                        const vec v186 = choose(v34[j], splat(0.0), v185[j]);
-                        const vec v187 = vfma(v81[j], v159[j], v186);
-                        const vec v188 = splat(0.5) * v187;
-                        const vec v189 = -v188;
-                        const vec v190 = vfma(splat(0.5), v174[j], v189);
-                        v191[j] = v161[j] + v190;
+                        const vec v171 = choose(v34[j], splat(0.0), v170[j]);
+                        const vec v172 = vfma(v81[j], v144[j], v171);
+                        const vec v173 = splat(0.5) * v172;
+                        const vec v174 = -v173;
+                        const vec v175 = vfma(splat(0.5), v159[j], v174);
+                        v176[j] = v146[j] + v175;
                     }
                     EACH {
-                        v192[j] = choose(v27[j], v191[j], splat(0.0));
+                        v177[j] = choose(v27[j], v176[j], splat(0.0));
                     }
                 }
                 EACH {
-                    const vec v193 = choose(ne(h29, splat(0)), v192[j], splat(0.0));
-                    v194[j] = vfma(h0, v138[j], v193);
+                    const vec v178 = choose(ne(h29, splat(0)), v177[j], splat(0.0));
+                    v179[j] = vfma(h0, v123[j], v178);
                 }
-                if (wanted >> 4 & 1) STORE(o4, v194[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v195 = v11[j] * v111[j];
-                    const vec v196 = splat(2.0) / v2[j];
-                    const vec v197 = -v196;
-                    const vec v198 = vfma(v195, v197, splat(1.0));
-                    const vec v199 = v110[j] * v198;
-                    const vec v200 = v114[j] / v9[j];
-                    const vec v201 = nan_unless_in_range(v200, v114[j], v9[j]);
-                    const vec v202 = h0 * v201;
-                    v203[j] = v199 * v202;
-                    const vec v204 = -v114[j];
-                    const vec v205 = v204 / v9[j];
-                    const vec v206 = nan_unless_in_range(v205, v204, v9[j]);
-                    const vec v207 = h0 * v206;
-                    v208[j] = v199 * v207;
-                    const vec v209 = -v117[j];
-                    const vec v210 = v209 / v9[j];
-                    const vec v211 = nan_unless_in_range(v210, v209, v9[j]);
-                    const vec v212 = h0 * v211;
-                    v213[j] = v199 * v212;
-                    const vec v214 = v110[j] * v111[j];
-                    const vec v215 = splat(2.0) * v112[j];
-                    const vec v216 = splat(-1.0) * v215;
-                    const vec v217 = v216 / v9[j];
-                    const vec v218 = nan_unless_in_range(v217, v216, v9[j]);
-                    const vec v219 = v218 / v9[j];
-                    const vec v220 = nan_unless_in_range(v219, v218, v9[j]);
-                    const vec v221 = h0 * v220;
-                    v222[j] = v214 * v221;
-                    const vec v223 = v215 / v9[j];
-                    const vec v224 = nan_unless_in_range(v223, v215, v9[j]);
-                    const vec v225 = v224 / v9[j];
-                    const vec v226 = nan_unless_in_range(v225, v224, v9[j]);
-                    const vec v227 = h0 * v226;
-                    v228[j] = v214 * v227;
-                    const vec v229 = v11[j] * v199;
-                    const vec v230 = v111[j] * v215;
-                    const vec v231 = vfma(v112[j], v229, v230);
-                    v232[j] = v11[j] * v231;
-                }
-                if (wanted >> 5 & 1) STORE(o5, v203[j]);
-                if (wanted >> 6 & 1) STORE(o6, v208[j]);
-                if (wanted >> 7 & 1) STORE(o7, v213[j]);
-                if (wanted >> 8 & 1) STORE(o8, v222[j]);
-                if (wanted >> 9 & 1) STORE(o9, v228[j]);
-            }
-            if (wanted & 0x7fe0) {
-                EACH {
-                    v233[j] = splat(-1.0) / v9[j];
-                }
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v234 = -v233[j];
-                    const vec v235 = v234 / v9[j];
-                    const vec v236 = nan_unless_in_range(v235, v234, v9[j]);
-                    v237[j] = h0 * v236;
-                }
-                if (any_lane(ne(h29, splat(0)))) {
-                    EACH {
-                        const vec v238 = v123[j] / v9[j];
-                        v239[j] = -v238;
-                    }
-                }
-                EACH {
-                    const vec v240 = choose(ne(h29, splat(0)), v239[j], splat(0.0));
-                    v241[j] = vfma(v232[j], v237[j], v240);
-                }
-                if (wanted >> 10 & 1) STORE(o10, v241[j]);
+                if (wanted >> 4 & 1) STORE(o4, v179[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v242 = h0 * v10[j];
-                    const vec v243 = v13[j] * v111[j];
-                    const vec v244 = v110[j] * v243;
-                    const vec v245 = splat(-1.0) / v2[j];
-                    const vec v246 = -v245;
-                    const vec v247 = v112[j] * v246;
-                    const vec v248 = nan_unless_in_range(v247, v112[j], v246);
-                    const vec v249 = splat(2.0) * v129[j];
-                    const vec v250 = v111[j] * v249;
-                    const vec v251 = vfma(v244, v248, v250);
-                    v252[j] = v242 * v251;
-                    const vec v253 = h0 * v233[j];
-                    v254[j] = v253 * v251;
-                    const vec v255 = v11[j] * v251;
-                    v256[j] = v253 * v255;
-                    const vec v257 = -v128[j];
-                    const vec v258 = v257 + v257;
-                    const vec v259 = v258 / v2[j];
-                    const vec v260 = nan_unless_in_range(v259, v258, v2[j]);
-                    const vec v261 = splat(0.5) * v260;
-                    const vec v262 = v129[j] * v136[j];
-                    const vec v263 = vfma(v23[j], v261, v262);
-                    const vec v264 = v110[j] * v130[j];
-                    const vec v265 = v13[j] * v264;
-                    const vec v266 = v5[j] * v245;
-                    const vec v267 = nan_unless_in_range(v266, v5[j], v245);
-                    const vec v268 = vfma(v265, v267, v262);
-                    v269[j] = v263 + v268;
+                    const vec v180 = -v113[j];
+                    const vec v181 = v180 + v180;
+                    const vec v182 = v181 / v2[j];
+                    const vec v183 = nan_unless_in_range(v182, v181, v2[j]);
+                    const vec v184 = splat(0.5) * v183;
+                    const vec v185 = v114[j] * v121[j];
+                    const vec v186 = vfma(v23[j], v184, v185);
+                    const vec v187 = v110[j] * v115[j];
+                    const vec v188 = v13[j] * v187;
+                    const vec v189 = splat(-1.0) / v2[j];
+                    const vec v190 = v5[j] * v189;
+                    const vec v191 = nan_unless_in_range(v190, v5[j], v189);
+                    const vec v192 = vfma(v188, v191, v185);
+                    v193[j] = v186 + v192;
                 }
-                if (wanted >> 11 & 1) STORE(o11, v252[j]);
-                if (wanted >> 12 & 1) STORE(o12, v254[j]);
-                if (wanted >> 13 & 1) STORE(o13, v256[j]);
                 if (any_lane(ne(h29, splat(0)))) {
                     EACH if (any_lane(v27[j])) {
-                        const vec v270 = splat(0.5) * v49[j];
-                        const vec v271 = -v270;
-                        v272[j] = vfma(v48[j], splat(0), v271) / v48[j];
-                        const vec v273 = splat(2.0) * v49[j];
-                        const vec v274 = v272[j] * v273;
-                        const vec v275 = splat(0.4432598039215686) * v274;
-                        const vec v276 = v50[j] * v275;
-                        const vec v277 = vfma(v146[j], v274, v276);
-                        const vec v278 = v50[j] * v277;
-                        const vec v279 = vfma(v147[j], v274, v278);
-                        const vec v280 = v50[j] * v279;
-                        const vec v281 = vfma(v148[j], v274, v280);
-                        const vec v282 = v50[j] * v281;
-                        const vec v283 = vfma(v149[j], v274, v282);
-                        const vec v284 = v50[j] * v283;
-                        const vec v285 = vfma(v150[j], v274, v284);
-                        const vec v286 = v50[j] * v285;
-                        const vec v287 = vfma(v151[j], v274, v286);
-                        const vec v288 = v50[j] * v287;
-                        v289[j] = vfma(v152[j], v274, v288);
-                        const vec v290 = splat(0.5) * v80[j];
-                        const vec v291 = -v290;
-                        v292[j] = vfma(v79[j], splat(0), v291) / v79[j];
-                        const vec v293 = splat(2.0) * v80[j];
-                        const vec v294 = v292[j] * v293;
-                        const vec v295 = splat(0.4432598039215686) * v294;
-                        const vec v296 = v81[j] * v295;
-                        const vec v297 = vfma(v153[j], v294, v296);
-                        const vec v298 = v81[j] * v297;
-                        const vec v299 = vfma(v154[j], v294, v298);
-                        const vec v300 = v81[j] * v299;
-                        const vec v301 = vfma(v155[j], v294, v300);
-                        const vec v302 = v81[j] * v301;
-                        const vec v303 = vfma(v156[j], v294, v302);
-                        const vec v304 = v81[j] * v303;
-                        const vec v305 = vfma(v157[j], v294, v304);
-                        const vec v306 = v81[j] * v305;
-                        const vec v307 = vfma(v158[j], v294, v306);
-                        const vec v308 = v81[j] * v307;
-                        v309[j] = vfma(v159[j], v294, v308);
-                        const vec v310 = splat(0.5) * v145[j];
-                        const vec v311 = vfma(v142[j], splat(0), v141[j]) / v142[j];
-                        const vec v312 = vfma(v142[j], splat(0), v311) / v142[j];
-                        const vec v313 = splat(0.5) * v141[j];
-                        const vec v314 = -v313;
-                        const vec v315 = v314 + v314;
-                        const vec v316 = vfma(v26[j], splat(0), v315) / v26[j];
-                        const vec v317 = v316 * v143[j];
-                        const vec v318 = vfma(v141[j], v312, v317);
-                        const vec v319 = -v318;
-                        const vec v320 = vfma(v26[j], v319, v310);
-                        v321[j] = v310 + v320;
+                        const vec v194 = splat(0.5) * v49[j];
+                        const vec v195 = -v194;
+                        v196[j] = vfma(v48[j], splat(0), v195) / v48[j];
+                        const vec v197 = splat(2.0) * v49[j];
+                        const vec v198 = v196[j] * v197;
+                        const vec v199 = splat(0.4432598039215686) * v198;
+                        const vec v200 = v50[j] * v199;
+                        const vec v201 = vfma(v131[j], v198, v200);
+                        const vec v202 = v50[j] * v201;
+                        const vec v203 = vfma(v132[j], v198, v202);
+                        const vec v204 = v50[j] * v203;
+                        const vec v205 = vfma(v133[j], v198, v204);
+                        const vec v206 = v50[j] * v205;
+                        const vec v207 = vfma(v134[j], v198, v206);
+                        const vec v208 = v50[j] * v207;
+                        const vec v209 = vfma(v135[j], v198, v208);
+                        const vec v210 = v50[j] * v209;
+                        const vec v211 = vfma(v136[j], v198, v210);
+                        const vec v212 = v50[j] * v211;
+                        v213[j] = vfma(v137[j], v198, v212);
+                        const vec v214 = splat(0.5) * v80[j];
+                        const vec v215 = -v214;
+                        v216[j] = vfma(v79[j], splat(0), v215) / v79[j];
+                        const vec v217 = splat(2.0) * v80[j];
+                        const vec v218 = v216[j] * v217;
+                        const vec v219 = splat(0.4432598039215686) * v218;
+                        const vec v220 = v81[j] * v219;
+                        const vec v221 = vfma(v138[j], v218, v220);
+                        const vec v222 = v81[j] * v221;
+                        const vec v223 = vfma(v139[j], v218, v222);
+                        const vec v224 = v81[j] * v223;
+                        const vec v225 = vfma(v140[j], v218, v224);
+                        const vec v226 = v81[j] * v225;
+                        const vec v227 = vfma(v141[j], v218, v226);
+                        const vec v228 = v81[j] * v227;
+                        const vec v229 = vfma(v142[j], v218, v228);
+                        const vec v230 = v81[j] * v229;
+                        const vec v231 = vfma(v143[j], v218, v230);
+                        const vec v232 = v81[j] * v231;
+                        v233[j] = vfma(v144[j], v218, v232);
+                        const vec v234 = splat(0.5) * v130[j];
+                        const vec v235 = vfma(v127[j], splat(0), v126[j]) / v127[j];
+                        const vec v236 = vfma(v127[j], splat(0), v235) / v127[j];
+                        const vec v237 = splat(0.5) * v126[j];
+                        const vec v238 = -v237;
+                        const vec v239 = v238 + v238;
+                        const vec v240 = vfma(v26[j], splat(0), v239) / v26[j];
+                        const vec v241 = v240 * v128[j];
+                        const vec v242 = vfma(v126[j], v236, v241);
+                        const vec v243 = -v242;
+                        const vec v244 = vfma(v26[j], v243, v234);
+                        v245[j] = v234 + v244;
                         if (any_lane(mask_not(v33[j]))) {
-                            const vec v322 = splat(0.5) * v162[j];
-                            const vec v323 = -v322;
-                            const vec v324 = vfma(v32[j], splat(0), v323) / v32[j];
-                            const vec v325 = -v272[j];
-                            const vec v326 = v324 + v325;
-                            const vec v327 = splat(0.5) * v58[j];
-                            const vec v328 = -v327;
-                            const vec v329 = splat(0.5) + v328;
-                            const vec v330 = vfma(v32[j], splat(0), v329) / v32[j];
-                            const vec v331 = vfma(v58[j], splat(0), v330) / v58[j];
-                            const vec v332 = vfma(splat(0.5), v326, v331);
-                            const vec v333 = splat(0.5) * v32[j];
-                            const vec v334 = vfma(splat(0.5), v41[j], v333);
-                            const vec v335 = splat(5.0) * v334;
-                            const vec v336 = v42[j] * v335;
-                            const vec v337 = vfma(v163[j], v334, v336);
-                            const vec v338 = v42[j] * v337;
-                            const vec v339 = vfma(v164[j], v334, v338);
-                            const vec v340 = v42[j] * v339;
-                            const vec v341 = vfma(v165[j], v334, v340);
-                            const vec v342 = vfma(v167[j], v341, v166[j]);
-                            const vec v343 = v42[j] * v334;
-                            const vec v344 = vfma(v43[j], v334, v343);
-                            const vec v345 = v42[j] * v344;
-                            const vec v346 = vfma(v44[j], v334, v345);
-                            const vec v347 = v42[j] * v346;
-                            const vec v348 = vfma(v45[j], v334, v347);
-                            const vec v349 = v42[j] * v348;
-                            const vec v350 = vfma(v46[j], v334, v349);
-                            const vec v351 = v169[j] * v350;
-                            const vec v352 = -v351;
-                            const vec v353 = v342 + v352;
-                            const vec v354 = vfma(v47[j], splat(0), v353) / v47[j];
-                            const vec v355 = -v354;
-                            v356[j] = v332 + v355;
+                            const vec v246 = splat(0.5) * v147[j];
+                            const vec v247 = -v246;
+                            const vec v248 = vfma(v32[j], splat(0), v247) / v32[j];
+                            const vec v249 = -v196[j];
+                            const vec v250 = v248 + v249;
+                            const vec v251 = splat(0.5) * v58[j];
+                            const vec v252 = -v251;
+                            const vec v253 = splat(0.5) + v252;
+                            const vec v254 = vfma(v32[j], splat(0), v253) / v32[j];
+                            const vec v255 = vfma(v58[j], splat(0), v254) / v58[j];
+                            const vec v256 = vfma(splat(0.5), v250, v255);
+                            const vec v257 = splat(0.5) * v32[j];
+                            const vec v258 = vfma(splat(0.5), v41[j], v257);
+                            const vec v259 = splat(5.0) * v258;
+                            const vec v260 = v42[j] * v259;
+                            const vec v261 = vfma(v148[j], v258, v260);
+                            const vec v262 = v42[j] * v261;
+                            const vec v263 = vfma(v149[j], v258, v262);
+                            const vec v264 = v42[j] * v263;
+                            const vec v265 = vfma(v150[j], v258, v264);
+                            const vec v266 = vfma(v152[j], v265, v151[j]);
+                            const vec v267 = v42[j] * v258;
+                            const vec v268 = vfma(v43[j], v258, v267);
+                            const vec v269 = v42[j] * v268;
+                            const vec v270 = vfma(v44[j], v258, v269);
+                            const vec v271 = v42[j] * v270;
+                            const vec v272 = vfma(v45[j], v258, v271);
+                            const vec v273 = v42[j] * v272;
+                            const vec v274 = vfma(v46[j], v258, v273);
+                            const vec v275 = v154[j] * v274;
+                            const vec v276 = -v275;
+                            const vec v277 = v266 + v276;
+                            const vec v278 = vfma(v47[j], splat(0), v277) / v47[j];
+                            const vec v279 = -v278;
+                            v280[j] = v256 + v279;
                         }
-                        const vec v357 = choose(v33[j], splat(0.0), v356[j]);
-                        v358[j] = v289[j] + v357;
+                        const vec v281 = choose(v33[j], splat(0.0), v280[j]);
+                        v282[j] = v213[j] + v281;
                         if (any_lane(mask_not(v34[j]))) {
-                            const vec v359 = splat(0.5) * v175[j];
-                            const vec v360 = -v359;
-                            const vec v361 = vfma(v26[j], splat(0), v360) / v26[j];
-                            const vec v362 = -v292[j];
-                            const vec v363 = v361 + v362;
-                            const vec v364 = splat(0.5) * v89[j];
-                            const vec v365 = -v364;
-                            const vec v366 = splat(0.5) + v365;
-                            const vec v367 = vfma(v26[j], splat(0), v366) / v26[j];
-                            const vec v368 = vfma(v89[j], splat(0), v367) / v89[j];
-                            const vec v369 = vfma(splat(0.5), v363, v368);
-                            const vec v370 = splat(0.5) * v26[j];
-                            const vec v371 = vfma(splat(0.5), v72[j], v370);
-                            const vec v372 = splat(5.0) * v371;
-                            const vec v373 = v73[j] * v372;
-                            const vec v374 = vfma(v176[j], v371, v373);
-                            const vec v375 = v73[j] * v374;
-                            const vec v376 = vfma(v177[j], v371, v375);
-                            const vec v377 = v73[j] * v376;
-                            const vec v378 = vfma(v178[j], v371, v377);
-                            const vec v379 = vfma(v180[j], v378, v179[j]);
-                            const vec v380 = v73[j] * v371;
-                            const vec v381 = vfma(v74[j], v371, v380);
-                            const vec v382 = v73[j] * v381;
-                            const vec v383 = vfma(v75[j], v371, v382);
-                            const vec v384 = v73[j] * v383;
-                            const vec v385 = vfma(v76[j], v371, v384);
-                            const vec v386 = v73[j] * v385;
-                            const vec v387 = vfma(v77[j], v371, v386);
-                            const vec v388 = v182[j] * v387;
-                            const vec v389 = -v388;
-                            const vec v390 = v379 + v389;
-                            const vec v391 = vfma(v78[j], splat(0), v390) / v78[j];
-                            const vec v392 = -v391;
-                            v393[j] = v369 + v392;
+                            const vec v283 = splat(0.5) * v160[j];
+                            const vec v284 = -v283;
+                            const vec v285 = vfma(v26[j], splat(0), v284) / v26[j];
+                            const vec v286 = -v216[j];
+                            const vec v287 = v285 + v286;
+                            const vec v288 = splat(0.5) * v89[j];
+                            const vec v289 = -v288;
+                            const vec v290 = splat(0.5) + v289;
+                            const vec v291 = vfma(v26[j], splat(0), v290) / v26[j];
+                            const vec v292 = vfma(v89[j], splat(0), v291) / v89[j];
+                            const vec v293 = vfma(splat(0.5), v287, v292);
+                            const vec v294 = splat(0.5) * v26[j];
+                            const vec v295 = vfma(splat(0.5), v72[j], v294);
+                            const vec v296 = splat(5.0) * v295;
+                            const vec v297 = v73[j] * v296;
+                            const vec v298 = vfma(v161[j], v295, v297);
+                            const vec v299 = v73[j] * v298;
+                            const vec v300 = vfma(v162[j], v295, v299);
+                            const vec v301 = v73[j] * v300;
+                            const vec v302 = vfma(v163[j], v295, v301);
+                            const vec v303 = vfma(v165[j], v302, v164[j]);
+                            const vec v304 = v73[j] * v295;
+                            const vec v305 = vfma(v74[j], v295, v304);
+                            const vec v306 = v73[j] * v305;
+                            const vec v307 = vfma(v75[j], v295, v306);
+                            const vec v308 = v73[j] * v307;
+                            const vec v309 = vfma(v76[j], v295, v308);
+                            const vec v310 = v73[j] * v309;
+                            const vec v311 = vfma(v77[j], v295, v310);
+                            const vec v312 = v167[j] * v311;
+                            const vec v313 = -v312;
+                            const vec v314 = v303 + v313;
+                            const vec v315 = vfma(v78[j], splat(0), v314) / v78[j];
+                            const vec v316 = -v315;
+                            v317[j] = v293 + v316;
                         }
-                        const vec v394 = choose(v34[j], splat(0.0), v393[j]);
-                        const vec v395 = v309[j] + v394;
-                        const vec v396 = splat(0.5) * v395;
-                        const vec v397 = -v396;
-                        const vec v398 = vfma(splat(0.5), v358[j], v397);
-                        v399[j] = v398 + v321[j];
+                        const vec v318 = choose(v34[j], splat(0.0), v317[j]);
+                        const vec v319 = v233[j] + v318;
+                        const vec v320 = splat(0.5) * v319;
+                        const vec v321 = -v320;
+                        const vec v322 = vfma(splat(0.5), v282[j], v321);
+                        v323[j] = v322 + v245[j];
                     }
                     EACH {
-                        v400[j] = choose(v27[j], v399[j], splat(0.0));
+                        v324[j] = choose(v27[j], v323[j], splat(0.0));
                     }
                 }
                 EACH {
-                    const vec v401 = choose(ne(h29, splat(0)), v400[j], splat(0.0));
-                    v402[j] = vfma(h0, v269[j], v401);
+                    const vec v325 = choose(ne(h29, splat(0)), v324[j], splat(0.0));
+                    v326[j] = vfma(h0, v193[j], v325);
                 }
-                if (wanted >> 14 & 1) STORE(o14, v402[j]);
+                if (wanted >> 14 & 1) STORE(o14, v326[j]);
             }
         }
     }
@@ -2120,7 +2365,7 @@ void TARGET64(gibbs_student_t_hoist1)(const double *arg, uint64_t wanted, double
     EACH hoisted[1] = v0[j][0];
     EACH if (any_lane(v2[j])) {
         v3[j] = vfma(v1[j], splat(0), splat(0.5)) / v1[j];
-        v4[j] = log1p_of_nonnegative(v3[j]);
+        v4[j] = finish_log(start_log1p_of_nonnegative(v3[j]));
         v5[j] = lt(v3[j], splat(0.28));
         v6[j] = v4[j] - v3[j];
         v7[j] = splat(0.5) + v1[j];
@@ -2155,13 +2400,13 @@ void TARGET64(gibbs_student_t_hoist1)(const double *arg, uint64_t wanted, double
         v32[j] = vfma(v25[j], v31, splat(0.08333333333333333));
         if (any_lane(mask_not(v8[j]))) {
             v33[j] = vfma(v7[j], splat(0), v23[j]) / v7[j];
-            v34[j] = log_or_nan(v33[j]);
+            v34[j] = finish_log(start_log_or_nan(v33[j]));
             const vec v35 = v23[j] * v23[j];
             const vec v36 = v35 * v35;
             const vec v37 = v36 * v36;
             const vec v38 = v35 * v37;
             const vec v39 = vfma(v22[j], splat(0), v38) / v22[j];
-            const vec v40 = log_or_nan(v39);
+            const vec v40 = finish_log(start_log_or_nan(v39));
             const vec v41 = vfma(v34[j], v15[j], v40);
             v42[j] = v41 - splat(10.0);
         }
@@ -2190,13 +2435,13 @@ void TARGET64(gibbs_student_t_hoist1)(const double *arg, uint64_t wanted, double
         v63[j] = vfma(v56[j], v62, splat(0.08333333333333333));
         if (any_lane(mask_not(v9[j]))) {
             v64[j] = vfma(v1[j], splat(0), v54[j]) / v1[j];
-            v65[j] = log_or_nan(v64[j]);
+            v65[j] = finish_log(start_log_or_nan(v64[j]));
             const vec v66 = v54[j] * v54[j];
             const vec v67 = v66 * v66;
             const vec v68 = v67 * v67;
             const vec v69 = v66 * v68;
             const vec v70 = vfma(v53[j], splat(0), v69) / v53[j];
-            const vec v71 = log_or_nan(v70);
+            const vec v71 = finish_log(start_log_or_nan(v70));
             const vec v72 = vfma(v65[j], v46[j], v71);
             v73[j] = v72 - splat(10.0);
         }
@@ -2447,7 +2692,7 @@ void TARGET64(gibbs_student_t_hoist1)(const double *arg, uint64_t wanted, double
 #endif
 
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-static bool loop5(const gibbs_frame *frame) {
+static bool loop7(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -2473,61 +2718,68 @@ static bool loop5(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v4[GROUP];
-            vec v10[GROUP];
-            vec v11[GROUP] = {0};
-            vec v13[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+            {
+                vec v4[GROUP];
+                vec v5[GROUP] = {0};
+                vec v7[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x10) {
+                    if (wanted >> 4 & 1) STORE(o4, h2);
+                }
+                if (wanted & 0x7e0) {
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                    if (wanted >> 9 & 1) STORE(o9, splat(0.0));
+                }
+                if (wanted & 0x7800) {
+                    if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                    if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                    if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                    if (wanted >> 14 & 1) STORE(o14, h3);
+                }
+                EACH {
+                    v4[j] = load(AT(a2));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v4[j]);
+                if (wanted & 0x7ee) {
+                    EACH {
+                        v5[j] = splat(1.0) / v4[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v5[j]);
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v6 = -v5[j];
+                        v7[j] = v6 / v4[j];
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v7[j]);
+                }
             }
-            if (wanted & 0x10) {
-                if (wanted >> 4 & 1) STORE(o4, h2);
-            }
-            if (wanted & 0x7e0) {
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x7800) {
-                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
-                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
-                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
-                if (wanted >> 14 & 1) STORE(o14, h3);
-            }
+            PAUSE
+            vec v9[GROUP];
             EACH {
-                v4[j] = load(AT(a2));
-                const vec v5 = log_or_nan(v4[j]);
-                const vec v6 = v5 + h0;
-                const vec v7 = load(AT(a1));
-                const vec v8 = choose(is_nan(v7), v7, splat(0.0));
-                const vec v9 = choose(is_nan(h1), h1, v8);
-                v10[j] = v6 + v9;
+                const vec v4 = finish_log(KEPT(kept0));
+                const vec v5 = v4 + h0;
+                const vec v6 = load(AT(a1));
+                const vec v7 = choose(is_nan(v6), v6, splat(0.0));
+                const vec v8 = choose(is_nan(h1), h1, v7);
+                v9[j] = v5 + v8;
             }
-            STORE(o0, v10[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    v11[j] = splat(1.0) / v4[j];
-                }
-            }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v11[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v12 = -v11[j];
-                    v13[j] = v12 / v4[j];
-                }
-                if (wanted >> 10 & 1) STORE(o10, v13[j]);
-            }
+            STORE(o0, v9[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -2535,7 +2787,7 @@ static bool loop5(const gibbs_frame *frame) {
 #endif
 
 #if GIBBS_BITS == 64
-static bool loop6(const gibbs_frame *frame) {
+static bool loop8(const gibbs_frame *frame) {
     enum { GROUP = 1 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -2558,6 +2810,7 @@ static bool loop6(const gibbs_frame *frame) {
     real *o12 = wanted >> 12 & 1 ? frame->out[12] : NULL;
     real *o13 = wanted >> 13 & 1 ? frame->out[13] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
+    log_halfway kept0[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -2565,473 +2818,590 @@ static bool loop6(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             PREFETCH(a3);
+            {
+                vec v0[GROUP];
+                vec v2[GROUP];
+                mask v3[GROUP];
+                vec v4[GROUP] = {0};
+                mask v5[GROUP] = {0};
+                mask v6[GROUP] = {0};
+                vec v7[GROUP] = {0};
+                vec v8[GROUP] = {0};
+                vec v9[GROUP] = {0};
+                vec v10[GROUP] = {0};
+                vec v11[GROUP] = {0};
+                vec v12[GROUP] = {0};
+                vec v13[GROUP] = {0};
+                vec v14[GROUP] = {0};
+                vec v15[GROUP] = {0};
+                vec v16[GROUP] = {0};
+                vec v17[GROUP] = {0};
+                vec v18[GROUP] = {0};
+                vec v19[GROUP] = {0};
+                vec v20[GROUP] = {0};
+                vec v21[GROUP] = {0};
+                vec v22[GROUP] = {0};
+                vec v23[GROUP] = {0};
+                vec v24[GROUP] = {0};
+                vec v25[GROUP] = {0};
+                vec v26[GROUP] = {0};
+                vec v27[GROUP] = {0};
+                vec v28[GROUP] = {0};
+                vec v29[GROUP] = {0};
+                vec v30[GROUP] = {0};
+                vec v31[GROUP] = {0};
+                vec v32[GROUP] = {0};
+                vec v33[GROUP] = {0};
+                vec v34[GROUP] = {0};
+                vec v35[GROUP] = {0};
+                vec v36[GROUP] = {0};
+                vec v37[GROUP] = {0};
+                vec v38[GROUP] = {0};
+                vec v39[GROUP] = {0};
+                vec v40[GROUP] = {0};
+                vec v41[GROUP] = {0};
+                vec v42[GROUP] = {0};
+                vec v43[GROUP] = {0};
+                vec v44[GROUP] = {0};
+                vec v45[GROUP] = {0};
+                vec v46[GROUP] = {0};
+                vec v49[GROUP] = {0};
+                vec v50[GROUP] = {0};
+                vec v51[GROUP] = {0};
+                vec v53[GROUP] = {0};
+                vec v54[GROUP] = {0};
+                vec v55[GROUP] = {0};
+                vec v56[GROUP] = {0};
+                vec v57[GROUP] = {0};
+                vec v58[GROUP] = {0};
+                vec v59[GROUP] = {0};
+                vec v61[GROUP] = {0};
+                vec v62[GROUP] = {0};
+                vec v63[GROUP] = {0};
+                vec v64[GROUP] = {0};
+                vec v65[GROUP] = {0};
+                vec v66[GROUP] = {0};
+                vec v67[GROUP] = {0};
+                vec v69[GROUP] = {0};
+                vec v71[GROUP] = {0};
+                vec v74[GROUP] = {0};
+                vec v91[GROUP] = {0};
+                vec v94[GROUP] = {0};
+                vec v111[GROUP] = {0};
+                vec v123[GROUP] = {0};
+                vec v158[GROUP] = {0};
+                vec v160[GROUP] = {0};
+                vec v195[GROUP] = {0};
+                vec v201[GROUP] = {0};
+                vec v203[GROUP] = {0};
+                if (wanted & 0xe) {
+                    if (wanted >> 1 & 1) STORE(o1, splat(0.0));
+                    if (wanted >> 2 & 1) STORE(o2, splat(0.0));
+                }
+                if (wanted & 0x7e0) {
+                    if (wanted >> 5 & 1) STORE(o5, splat(0.0));
+                    if (wanted >> 6 & 1) STORE(o6, splat(0.0));
+                    if (wanted >> 7 & 1) STORE(o7, splat(0.0));
+                    if (wanted >> 8 & 1) STORE(o8, splat(0.0));
+                    if (wanted >> 9 & 1) STORE(o9, splat(0.0));
+                }
+                if (wanted & 0x7800) {
+                    if (wanted >> 11 & 1) STORE(o11, splat(0.0));
+                    if (wanted >> 12 & 1) STORE(o12, splat(0.0));
+                    if (wanted >> 13 & 1) STORE(o13, splat(0.0));
+                }
+                EACH {
+                    v0[j] = load(AT(a2));
+                    const vec v1 = load(AT(a3));
+                    v2[j] = v1 * splat(0.5);
+                    v3[j] = lt(v2[j], splat(INFINITY));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v0[j]);
+                EACH if (any_lane(v3[j])) {
+                    v4[j] = splat(0.5) + v2[j];
+                    v5[j] = le(splat(10.0), v4[j]);
+                    v6[j] = le(splat(10.0), v2[j]);
+                    v7[j] = vfma(v2[j], splat(0), splat(0.5)) / v2[j];
+                    if (any_lane(mask_not(v5[j]))) {
+                        v8[j] = v4[j] + splat(10.0);
+                        v9[j] = v4[j] + splat(9.0);
+                        v10[j] = v4[j] * v9[j];
+                        v11[j] = v10[j] + splat(60.0);
+                        v12[j] = vfma(v10[j], v11[j], splat(1308.0));
+                        v13[j] = vfma(v10[j], v12[j], splat(12176.0));
+                        v14[j] = vfma(v10[j], v13[j], splat(40320.0));
+                        v15[j] = v10[j] * v14[j];
+                    }
+                    v16[j] = choose(v5[j], v4[j], v8[j]);
+                    v17[j] = vfma(v16[j], splat(0), splat(1.0)) / v16[j];
+                    v18[j] = v17[j] * v17[j];
+                    if (any_lane(mask_not(v5[j]))) {
+                        v19[j] = vfma(v4[j], splat(0), v16[j]) / v4[j];
+                    }
+                    if (any_lane(mask_not(v6[j]))) {
+                        v20[j] = v2[j] + splat(10.0);
+                        v21[j] = v2[j] + splat(9.0);
+                        v22[j] = v2[j] * v21[j];
+                        v23[j] = splat(60.0) + v22[j];
+                        v24[j] = vfma(v22[j], v23[j], splat(1308.0));
+                        v25[j] = vfma(v22[j], v24[j], splat(12176.0));
+                        v26[j] = vfma(v22[j], v25[j], splat(40320.0));
+                        v27[j] = v22[j] * v26[j];
+                    }
+                    v28[j] = choose(v6[j], v2[j], v20[j]);
+                    v29[j] = vfma(v28[j], splat(0), splat(1.0)) / v28[j];
+                    v30[j] = v29[j] * v29[j];
+                    if (any_lane(mask_not(v6[j]))) {
+                        v31[j] = vfma(v2[j], splat(0), v28[j]) / v2[j];
+                    }
+                }
+                if (wanted & 0x7ee) {
+                    EACH {
+                        v32[j] = splat(1.0) / v0[j];
+                    }
+                }
+                if (wanted & 0xe) {
+                    if (wanted >> 3 & 1) STORE(o3, v32[j]);
+                }
+                if (wanted & 0x7810) {
+                    EACH if (any_lane(v3[j])) {
+                        v33[j] = vfma(v18[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                        v34[j] = vfma(v18[j], v33[j], splat(0.021092796092796094));
+                        v35[j] = vfma(v18[j], v34[j], splat(-0.007575757575757575));
+                        v36[j] = vfma(v18[j], v35[j], splat(0.0041666666666666675));
+                        v37[j] = vfma(v18[j], v36[j], splat(-0.003968253968253968));
+                        v38[j] = vfma(v18[j], v37[j], splat(0.008333333333333333));
+                        v39[j] = vfma(v18[j], v38[j], splat(-0.08333333333333333));
+                        v40[j] = vfma(splat(0.4432598039215686), v30[j], splat(-0.08333333333333333));
+                        v41[j] = vfma(v30[j], v40[j], splat(0.021092796092796094));
+                        v42[j] = vfma(v30[j], v41[j], splat(-0.007575757575757575));
+                        v43[j] = vfma(v30[j], v42[j], splat(0.0041666666666666675));
+                        v44[j] = vfma(v30[j], v43[j], splat(-0.003968253968253968));
+                        v45[j] = vfma(v30[j], v44[j], splat(0.008333333333333333));
+                        v46[j] = vfma(v30[j], v45[j], splat(-0.08333333333333333));
+                        const vec v47 = splat(0.5) * v7[j];
+                        const vec v48 = -v47;
+                        v49[j] = vfma(v2[j], splat(0), v48) / v2[j];
+                        v50[j] = splat(1.0) + v7[j];
+                        v51[j] = vfma(v50[j], splat(0), v7[j]) / v50[j];
+                        const vec v52 = v49[j] * v51[j];
+                        v53[j] = -v52;
+                        if (any_lane(mask_not(v5[j]))) {
+                            v54[j] = vfma(v4[j], splat(0), splat(1.0)) / v4[j];
+                            v55[j] = vfma(splat(2.0), v4[j], splat(9.0));
+                            v56[j] = vfma(v10[j], splat(5.0), splat(240.0));
+                            v57[j] = vfma(v10[j], v56[j], splat(3924.0));
+                            v58[j] = vfma(v10[j], v57[j], splat(24352.0));
+                            v59[j] = vfma(v10[j], v58[j], splat(40320.0));
+                            const vec v60 = v59[j] * v55[j];
+                            v61[j] = vfma(v15[j], splat(0), v60) / v15[j];
+                        }
+                        if (any_lane(mask_not(v6[j]))) {
+                            v62[j] = vfma(v2[j], splat(0), splat(1.0)) / v2[j];
+                            v63[j] = vfma(splat(2.0), v2[j], splat(9.0));
+                            v64[j] = vfma(splat(5.0), v22[j], splat(240.0));
+                            v65[j] = vfma(v22[j], v64[j], splat(3924.0));
+                            v66[j] = vfma(v22[j], v65[j], splat(24352.0));
+                            v67[j] = vfma(v22[j], v66[j], splat(40320.0));
+                            const vec v68 = v67[j] * v63[j];
+                            v69[j] = vfma(v27[j], splat(0), v68) / v27[j];
+                        }
+                    }
+                }
+                if (wanted & 0x7e0) {
+                    EACH {
+                        const vec v70 = -v32[j];
+                        v71[j] = v70 / v0[j];
+                    }
+                    if (wanted >> 10 & 1) STORE(o10, v71[j]);
+                }
+                if (wanted & 0x7800) {
+                    EACH if (any_lane(v3[j])) {
+                        const vec v72 = splat(0.5) * v17[j];
+                        const vec v73 = -v72;
+                        v74[j] = vfma(v16[j], splat(0), v73) / v16[j];
+                        const vec v75 = splat(2.0) * v17[j];
+                        const vec v76 = v74[j] * v75;
+                        const vec v77 = splat(0.4432598039215686) * v76;
+                        const vec v78 = v18[j] * v77;
+                        const vec v79 = vfma(v33[j], v76, v78);
+                        const vec v80 = v18[j] * v79;
+                        const vec v81 = vfma(v34[j], v76, v80);
+                        const vec v82 = v18[j] * v81;
+                        const vec v83 = vfma(v35[j], v76, v82);
+                        const vec v84 = v18[j] * v83;
+                        const vec v85 = vfma(v36[j], v76, v84);
+                        const vec v86 = v18[j] * v85;
+                        const vec v87 = vfma(v37[j], v76, v86);
+                        const vec v88 = v18[j] * v87;
+                        const vec v89 = vfma(v38[j], v76, v88);
+                        const vec v90 = v18[j] * v89;
+                        v91[j] = vfma(v39[j], v76, v90);
+                        const vec v92 = splat(0.5) * v29[j];
+                        const vec v93 = -v92;
+                        v94[j] = vfma(v28[j], splat(0), v93) / v28[j];
+                        const vec v95 = splat(2.0) * v29[j];
+                        const vec v96 = v94[j] * v95;
+                        const vec v97 = splat(0.4432598039215686) * v96;
+                        const vec v98 = v30[j] * v97;
+                        const vec v99 = vfma(v40[j], v96, v98);
+                        const vec v100 = v30[j] * v99;
+                        const vec v101 = vfma(v41[j], v96, v100);
+                        const vec v102 = v30[j] * v101;
+                        const vec v103 = vfma(v42[j], v96, v102);
+                        const vec v104 = v30[j] * v103;
+                        const vec v105 = vfma(v43[j], v96, v104);
+                        const vec v106 = v30[j] * v105;
+                        const vec v107 = vfma(v44[j], v96, v106);
+                        const vec v108 = v30[j] * v107;
+                        const vec v109 = vfma(v45[j], v96, v108);
+                        const vec v110 = v30[j] * v109;
+                        v111[j] = vfma(v46[j], v96, v110);
+                        const vec v112 = splat(0.5) * v53[j];
+                        const vec v113 = vfma(v50[j], splat(0), v49[j]) / v50[j];
+                        const vec v114 = vfma(v50[j], splat(0), v113) / v50[j];
+                        const vec v115 = splat(0.5) * v49[j];
+                        const vec v116 = -v115;
+                        const vec v117 = v116 + v116;
+                        const vec v118 = vfma(v2[j], splat(0), v117) / v2[j];
+                        const vec v119 = v118 * v51[j];
+                        const vec v120 = vfma(v49[j], v114, v119);
+                        const vec v121 = -v120;
+                        const vec v122 = vfma(v2[j], v121, v112);
+                        v123[j] = v112 + v122;
+                        if (any_lane(mask_not(v5[j]))) {
+                            const vec v124 = splat(0.5) * v54[j];
+                            const vec v125 = -v124;
+                            const vec v126 = vfma(v4[j], splat(0), v125) / v4[j];
+                            const vec v127 = -v74[j];
+                            const vec v128 = v126 + v127;
+                            const vec v129 = splat(0.5) * v19[j];
+                            const vec v130 = -v129;
+                            const vec v131 = splat(0.5) + v130;
+                            const vec v132 = vfma(v4[j], splat(0), v131) / v4[j];
+                            const vec v133 = vfma(v19[j], splat(0), v132) / v19[j];
+                            const vec v134 = vfma(splat(0.5), v128, v133);
+                            const vec v135 = splat(0.5) * v4[j];
+                            const vec v136 = vfma(splat(0.5), v9[j], v135);
+                            const vec v137 = splat(5.0) * v136;
+                            const vec v138 = v10[j] * v137;
+                            const vec v139 = vfma(v56[j], v136, v138);
+                            const vec v140 = v10[j] * v139;
+                            const vec v141 = vfma(v57[j], v136, v140);
+                            const vec v142 = v10[j] * v141;
+                            const vec v143 = vfma(v58[j], v136, v142);
+                            const vec v144 = vfma(v55[j], v143, v59[j]);
+                            const vec v145 = v10[j] * v136;
+                            const vec v146 = vfma(v11[j], v136, v145);
+                            const vec v147 = v10[j] * v146;
+                            const vec v148 = vfma(v12[j], v136, v147);
+                            const vec v149 = v10[j] * v148;
+                            const vec v150 = vfma(v13[j], v136, v149);
+                            const vec v151 = v10[j] * v150;
+                            const vec v152 = vfma(v14[j], v136, v151);
+                            const vec v153 = v61[j] * v152;
+                            const vec v154 = -v153;
+                            const vec v155 = v144 + v154;
+                            const vec v156 = vfma(v15[j], splat(0), v155) / v15[j];
+                            const vec v157 = -v156;
+                            v158[j] = v134 + v157;
+                        }
+                        const vec v159 = choose(v5[j], splat(0.0), v158[j]);
+                        v160[j] = v91[j] + v159;
+                        if (any_lane(mask_not(v6[j]))) {
+                            const vec v161 = splat(0.5) * v62[j];
+                            const vec v162 = -v161;
+                            const vec v163 = vfma(v2[j], splat(0), v162) / v2[j];
+                            const vec v164 = -v94[j];
+                            const vec v165 = v163 + v164;
+                            const vec v166 = splat(0.5) * v31[j];
+                            const vec v167 = -v166;
+                            const vec v168 = splat(0.5) + v167;
+                            const vec v169 = vfma(v2[j], splat(0), v168) / v2[j];
+                            const vec v170 = vfma(v31[j], splat(0), v169) / v31[j];
+                            const vec v171 = vfma(splat(0.5), v165, v170);
+                            const vec v172 = splat(0.5) * v2[j];
+                            const vec v173 = vfma(splat(0.5), v21[j], v172);
+                            const vec v174 = splat(5.0) * v173;
+                            const vec v175 = v22[j] * v174;
+                            const vec v176 = vfma(v64[j], v173, v175);
+                            const vec v177 = v22[j] * v176;
+                            const vec v178 = vfma(v65[j], v173, v177);
+                            const vec v179 = v22[j] * v178;
+                            const vec v180 = vfma(v66[j], v173, v179);
+                            const vec v181 = vfma(v63[j], v180, v67[j]);
+                            const vec v182 = v22[j] * v173;
+                            const vec v183 = vfma(v23[j], v173, v182);
+                            const vec v184 = v22[j] * v183;
+                            const vec v185 = vfma(v24[j], v173, v184);
+                            const vec v186 = v22[j] * v185;
+                            const vec v187 = vfma(v25[j], v173, v186);
+                            const vec v188 = v22[j] * v187;
+                            const vec v189 = vfma(v26[j], v173, v188);
+                            const vec v190 = v69[j] * v189;
+                            const vec v191 = -v190;
+                            const vec v192 = v181 + v191;
+                            const vec v193 = vfma(v27[j], splat(0), v192) / v27[j];
+                            const vec v194 = -v193;
+                            v195[j] = v171 + v194;
+                        }
+                        const vec v196 = choose(v6[j], splat(0.0), v195[j]);
+                        const vec v197 = v111[j] + v196;
+                        const vec v198 = splat(0.5) * v197;
+                        const vec v199 = -v198;
+                        const vec v200 = vfma(splat(0.5), v160[j], v199);
+                        v201[j] = v200 + v123[j];
+                    }
+                    EACH {
+                        const vec v202 = choose(v3[j], v201[j], splat(0.0));
+                        v203[j] = -v202;
+                    }
+                    if (wanted >> 14 & 1) STORE(o14, v203[j]);
+                }
+            }
+            PAUSE
             vec v0[GROUP];
-            vec v1[GROUP];
-            vec v3[GROUP];
-            mask v4[GROUP];
-            vec v7[GROUP];
+            vec v2[GROUP];
+            mask v3[GROUP];
+            vec v6[GROUP];
+            vec v7[GROUP] = {0};
             vec v8[GROUP] = {0};
-            vec v9[GROUP] = {0};
-            mask v10[GROUP] = {0};
+            mask v9[GROUP] = {0};
+            vec v10[GROUP] = {0};
             vec v11[GROUP] = {0};
-            vec v12[GROUP] = {0};
+            mask v12[GROUP] = {0};
             mask v13[GROUP] = {0};
-            mask v14[GROUP] = {0};
+            vec v14[GROUP] = {0};
             vec v15[GROUP] = {0};
-            vec v16[GROUP] = {0};
+            vec v17[GROUP] = {0};
             vec v18[GROUP] = {0};
             vec v19[GROUP] = {0};
-            vec v20[GROUP] = {0};
             vec v21[GROUP] = {0};
-            vec v22[GROUP] = {0};
-            vec v23[GROUP] = {0};
-            vec v24[GROUP] = {0};
-            vec v25[GROUP] = {0};
             vec v26[GROUP] = {0};
             vec v27[GROUP] = {0};
             vec v28[GROUP] = {0};
             vec v29[GROUP] = {0};
-            vec v30[GROUP] = {0};
-            vec v37[GROUP] = {0};
+            vec v36[GROUP] = {0};
             vec v38[GROUP] = {0};
-            vec v39[GROUP] = {0};
-            vec v47[GROUP] = {0};
+            vec v46[GROUP] = {0};
+            vec v48[GROUP] = {0};
             vec v49[GROUP] = {0};
             vec v50[GROUP] = {0};
-            vec v51[GROUP] = {0};
             vec v52[GROUP] = {0};
-            vec v53[GROUP] = {0};
-            vec v54[GROUP] = {0};
-            vec v55[GROUP] = {0};
-            vec v56[GROUP] = {0};
             vec v57[GROUP] = {0};
             vec v58[GROUP] = {0};
             vec v59[GROUP] = {0};
             vec v60[GROUP] = {0};
-            vec v61[GROUP] = {0};
-            vec v68[GROUP] = {0};
+            vec v67[GROUP] = {0};
             vec v69[GROUP] = {0};
-            vec v70[GROUP] = {0};
-            vec v78[GROUP] = {0};
-            vec v82[GROUP] = {0};
-            vec v86[GROUP];
-            vec v87[GROUP] = {0};
-            vec v90[GROUP] = {0};
-            vec v91[GROUP] = {0};
+            vec v77[GROUP] = {0};
+            vec v81[GROUP] = {0};
+            vec v85[GROUP];
             vec v92[GROUP] = {0};
-            vec v94[GROUP] = {0};
-            vec v95[GROUP] = {0};
-            vec v96[GROUP] = {0};
-            vec v97[GROUP] = {0};
-            vec v98[GROUP] = {0};
             vec v99[GROUP] = {0};
-            vec v100[GROUP] = {0};
-            vec v101[GROUP] = {0};
-            vec v102[GROUP] = {0};
-            vec v103[GROUP] = {0};
-            vec v104[GROUP] = {0};
-            vec v105[GROUP] = {0};
             vec v106[GROUP] = {0};
-            vec v107[GROUP] = {0};
             vec v108[GROUP] = {0};
-            vec v110[GROUP] = {0};
-            vec v111[GROUP] = {0};
-            vec v112[GROUP] = {0};
-            vec v113[GROUP] = {0};
-            vec v114[GROUP] = {0};
-            vec v115[GROUP] = {0};
+            vec v109[GROUP] = {0};
             vec v116[GROUP] = {0};
-            vec v118[GROUP] = {0};
+            vec v119[GROUP] = {0};
             vec v121[GROUP] = {0};
-            vec v123[GROUP] = {0};
-            vec v124[GROUP] = {0};
-            vec v125[GROUP] = {0};
-            vec v126[GROUP] = {0};
-            vec v127[GROUP] = {0};
-            vec v128[GROUP] = {0};
+            vec v122[GROUP] = {0};
             vec v129[GROUP] = {0};
-            vec v131[GROUP] = {0};
-            vec v134[GROUP] = {0};
+            vec v132[GROUP] = {0};
+            vec v138[GROUP] = {0};
             vec v140[GROUP] = {0};
-            vec v142[GROUP] = {0};
-            vec v144[GROUP] = {0};
-            vec v147[GROUP] = {0};
-            vec v164[GROUP] = {0};
-            vec v167[GROUP] = {0};
-            vec v184[GROUP] = {0};
-            vec v196[GROUP] = {0};
-            vec v231[GROUP] = {0};
-            vec v233[GROUP] = {0};
-            vec v268[GROUP] = {0};
-            vec v274[GROUP] = {0};
-            vec v276[GROUP] = {0};
-            if (wanted & 0xe) {
-                if (wanted >> 1 & 1) STORE(o1, splat(0.0));
-                if (wanted >> 2 & 1) STORE(o2, splat(0.0));
-            }
-            if (wanted & 0x7e0) {
-                if (wanted >> 5 & 1) STORE(o5, splat(0.0));
-                if (wanted >> 6 & 1) STORE(o6, splat(0.0));
-                if (wanted >> 7 & 1) STORE(o7, splat(0.0));
-                if (wanted >> 8 & 1) STORE(o8, splat(0.0));
-                if (wanted >> 9 & 1) STORE(o9, splat(0.0));
-            }
-            if (wanted & 0x7800) {
-                if (wanted >> 11 & 1) STORE(o11, splat(0.0));
-                if (wanted >> 12 & 1) STORE(o12, splat(0.0));
-                if (wanted >> 13 & 1) STORE(o13, splat(0.0));
-            }
             EACH {
-                v0[j] = load(AT(a2));
-                v1[j] = log_or_nan(v0[j]);
-                const vec v2 = load(AT(a3));
-                v3[j] = v2 * splat(0.5);
-                v4[j] = lt(v3[j], splat(INFINITY));
-                const vec v5 = load(AT(a1));
-                const vec v6 = choose(is_nan(v5), v5, splat(0.0));
-                v7[j] = choose(is_nan(v2), v2, v6);
+                v0[j] = finish_log(KEPT(kept0));
+                const vec v1 = load(AT(a3));
+                v2[j] = v1 * splat(0.5);
+                v3[j] = lt(v2[j], splat(INFINITY));
+                const vec v4 = load(AT(a1));
+                const vec v5 = choose(is_nan(v4), v4, splat(0.0));
+                v6[j] = choose(is_nan(v1), v1, v5);
             }
-            EACH if (any_lane(v4[j])) {
-                v8[j] = vfma(v3[j], splat(0), splat(0.5)) / v3[j];
-                v9[j] = log1p_of_nonnegative(v8[j]);
-                v10[j] = lt(v8[j], splat(0.28));
-                v11[j] = v9[j] - v8[j];
-                v12[j] = splat(0.5) + v3[j];
-                v13[j] = le(splat(10.0), v12[j]);
-                v14[j] = le(splat(10.0), v3[j]);
-                if (any_lane(v10[j])) {
-                    v15[j] = log1p_minus_x_near_zero(v8[j]);
+            EACH if (any_lane(v3[j])) {
+                v7[j] = vfma(v2[j], splat(0), splat(0.5)) / v2[j];
+                v8[j] = finish_log(start_log1p_of_nonnegative(v7[j]));
+                v9[j] = lt(v7[j], splat(0.28));
+                v10[j] = v8[j] - v7[j];
+                v11[j] = splat(0.5) + v2[j];
+                v12[j] = le(splat(10.0), v11[j]);
+                v13[j] = le(splat(10.0), v2[j]);
+                if (any_lane(v9[j])) {
+                    v14[j] = log1p_minus_x_near_zero(v7[j]);
                 }
-                v16[j] = choose(v10[j], v15[j], v11[j]);
-                const vec v17 = v3[j] * v16[j];
-                v18[j] = vfma(splat(0.0), v9[j], v17);
-                if (any_lane(mask_not(v13[j]))) {
-                    v19[j] = v12[j] + splat(10.0);
-                    v20[j] = v12[j] - splat(0.5);
-                    v21[j] = v12[j] + splat(9.0);
-                    v22[j] = v12[j] * v21[j];
-                    v23[j] = v22[j] + splat(60.0);
-                    v24[j] = vfma(v22[j], v23[j], splat(1308.0));
-                    v25[j] = vfma(v22[j], v24[j], splat(12176.0));
-                    v26[j] = vfma(v22[j], v25[j], splat(40320.0));
-                    v27[j] = v22[j] * v26[j];
+                v15[j] = choose(v9[j], v14[j], v10[j]);
+                const vec v16 = v2[j] * v15[j];
+                v17[j] = vfma(splat(0.0), v8[j], v16);
+                if (any_lane(mask_not(v12[j]))) {
+                    v18[j] = v11[j] + splat(10.0);
+                    v19[j] = v11[j] - splat(0.5);
+                    const vec v20 = v11[j] + splat(9.0);
+                    v21[j] = v11[j] * v20;
+                    const vec v22 = v21[j] + splat(60.0);
+                    const vec v23 = vfma(v21[j], v22, splat(1308.0));
+                    const vec v24 = vfma(v21[j], v23, splat(12176.0));
+                    const vec v25 = vfma(v21[j], v24, splat(40320.0));
+                    v26[j] = v21[j] * v25;
                 }
-                v28[j] = choose(v13[j], v12[j], v19[j]);
-                v29[j] = vfma(v28[j], splat(0), splat(1.0)) / v28[j];
-                v30[j] = v29[j] * v29[j];
-                const vec v31 = vfma(v30[j], splat(-0.029550653594771242), splat(0.00641025641025641));
-                const vec v32 = vfma(v30[j], v31, splat(-0.0019175269175269176));
-                const vec v33 = vfma(v30[j], v32, splat(0.0008417508417508417));
-                const vec v34 = vfma(v30[j], v33, splat(-0.0005952380952380953));
-                const vec v35 = vfma(v30[j], v34, splat(0.0007936507936507937));
-                const vec v36 = vfma(v30[j], v35, splat(-0.002777777777777778));
-                v37[j] = vfma(v30[j], v36, splat(0.08333333333333333));
-                if (any_lane(mask_not(v13[j]))) {
-                    v38[j] = vfma(v12[j], splat(0), v28[j]) / v12[j];
-                    v39[j] = log_or_nan(v38[j]);
-                    const vec v40 = v28[j] * v28[j];
+                v27[j] = choose(v12[j], v11[j], v18[j]);
+                v28[j] = vfma(v27[j], splat(0), splat(1.0)) / v27[j];
+                v29[j] = v28[j] * v28[j];
+                const vec v30 = vfma(v29[j], splat(-0.029550653594771242), splat(0.00641025641025641));
+                const vec v31 = vfma(v29[j], v30, splat(-0.0019175269175269176));
+                const vec v32 = vfma(v29[j], v31, splat(0.0008417508417508417));
+                const vec v33 = vfma(v29[j], v32, splat(-0.0005952380952380953));
+                const vec v34 = vfma(v29[j], v33, splat(0.0007936507936507937));
+                const vec v35 = vfma(v29[j], v34, splat(-0.002777777777777778));
+                v36[j] = vfma(v29[j], v35, splat(0.08333333333333333));
+                if (any_lane(mask_not(v12[j]))) {
+                    const vec v37 = vfma(v11[j], splat(0), v27[j]) / v11[j];
+                    v38[j] = finish_log(start_log_or_nan(v37));
+                    const vec v39 = v27[j] * v27[j];
+                    const vec v40 = v39 * v39;
                     const vec v41 = v40 * v40;
-                    const vec v42 = v41 * v41;
-                    const vec v43 = v40 * v42;
-                    const vec v44 = vfma(v27[j], splat(0), v43) / v27[j];
-                    const vec v45 = log_or_nan(v44);
-                    const vec v46 = vfma(v39[j], v20[j], v45);
-                    v47[j] = v46 - splat(10.0);
+                    const vec v42 = v39 * v41;
+                    const vec v43 = vfma(v26[j], splat(0), v42) / v26[j];
+                    const vec v44 = finish_log(start_log_or_nan(v43));
+                    const vec v45 = vfma(v38[j], v19[j], v44);
+                    v46[j] = v45 - splat(10.0);
                 }
-                const vec v48 = choose(v13[j], splat(0.0), v47[j]);
-                v49[j] = vfma(v29[j], v37[j], v48);
-                if (any_lane(mask_not(v14[j]))) {
-                    v50[j] = v3[j] + splat(10.0);
-                    v51[j] = v3[j] - splat(0.5);
-                    v52[j] = v3[j] + splat(9.0);
-                    v53[j] = v3[j] * v52[j];
-                    v54[j] = splat(60.0) + v53[j];
-                    v55[j] = vfma(v53[j], v54[j], splat(1308.0));
-                    v56[j] = vfma(v53[j], v55[j], splat(12176.0));
-                    v57[j] = vfma(v53[j], v56[j], splat(40320.0));
-                    v58[j] = v53[j] * v57[j];
+                const vec v47 = choose(v12[j], splat(0.0), v46[j]);
+                v48[j] = vfma(v28[j], v36[j], v47);
+                if (any_lane(mask_not(v13[j]))) {
+                    v49[j] = v2[j] + splat(10.0);
+                    v50[j] = v2[j] - splat(0.5);
+                    const vec v51 = v2[j] + splat(9.0);
+                    v52[j] = v2[j] * v51;
+                    const vec v53 = splat(60.0) + v52[j];
+                    const vec v54 = vfma(v52[j], v53, splat(1308.0));
+                    const vec v55 = vfma(v52[j], v54, splat(12176.0));
+                    const vec v56 = vfma(v52[j], v55, splat(40320.0));
+                    v57[j] = v52[j] * v56;
                 }
-                v59[j] = choose(v14[j], v3[j], v50[j]);
-                v60[j] = vfma(v59[j], splat(0), splat(1.0)) / v59[j];
-                v61[j] = v60[j] * v60[j];
-                const vec v62 = vfma(v61[j], splat(-0.029550653594771242), splat(0.00641025641025641));
-                const vec v63 = vfma(v61[j], v62, splat(-0.0019175269175269176));
-                const vec v64 = vfma(v61[j], v63, splat(0.0008417508417508417));
-                const vec v65 = vfma(v61[j], v64, splat(-0.0005952380952380953));
-                const vec v66 = vfma(v61[j], v65, splat(0.0007936507936507937));
-                const vec v67 = vfma(v61[j], v66, splat(-0.002777777777777778));
-                v68[j] = vfma(v61[j], v67, splat(0.08333333333333333));
-                if (any_lane(mask_not(v14[j]))) {
-                    v69[j] = vfma(v3[j], splat(0), v59[j]) / v3[j];
-                    v70[j] = log_or_nan(v69[j]);
-                    const vec v71 = v59[j] * v59[j];
+                v58[j] = choose(v13[j], v2[j], v49[j]);
+                v59[j] = vfma(v58[j], splat(0), splat(1.0)) / v58[j];
+                v60[j] = v59[j] * v59[j];
+                const vec v61 = vfma(v60[j], splat(-0.029550653594771242), splat(0.00641025641025641));
+                const vec v62 = vfma(v60[j], v61, splat(-0.0019175269175269176));
+                const vec v63 = vfma(v60[j], v62, splat(0.0008417508417508417));
+                const vec v64 = vfma(v60[j], v63, splat(-0.0005952380952380953));
+                const vec v65 = vfma(v60[j], v64, splat(0.0007936507936507937));
+                const vec v66 = vfma(v60[j], v65, splat(-0.002777777777777778));
+                v67[j] = vfma(v60[j], v66, splat(0.08333333333333333));
+                if (any_lane(mask_not(v13[j]))) {
+                    const vec v68 = vfma(v2[j], splat(0), v58[j]) / v2[j];
+                    v69[j] = finish_log(start_log_or_nan(v68));
+                    const vec v70 = v58[j] * v58[j];
+                    const vec v71 = v70 * v70;
                     const vec v72 = v71 * v71;
-                    const vec v73 = v72 * v72;
-                    const vec v74 = v71 * v73;
-                    const vec v75 = vfma(v58[j], splat(0), v74) / v58[j];
-                    const vec v76 = log_or_nan(v75);
-                    const vec v77 = vfma(v70[j], v51[j], v76);
-                    v78[j] = v77 - splat(10.0);
+                    const vec v73 = v70 * v72;
+                    const vec v74 = vfma(v57[j], splat(0), v73) / v57[j];
+                    const vec v75 = finish_log(start_log_or_nan(v74));
+                    const vec v76 = vfma(v69[j], v50[j], v75);
+                    v77[j] = v76 - splat(10.0);
                 }
-                const vec v79 = choose(v14[j], splat(0.0), v78[j]);
-                const vec v80 = vfma(v60[j], v68[j], v79);
-                const vec v81 = v49[j] - v80;
-                v82[j] = v18[j] + v81;
+                const vec v78 = choose(v13[j], splat(0.0), v77[j]);
+                const vec v79 = vfma(v59[j], v67[j], v78);
+                const vec v80 = v48[j] - v79;
+                v81[j] = v17[j] + v80;
             }
             EACH {
-                const vec v83 = choose(v4[j], v82[j], splat(0.0));
-                const vec v84 = splat(0.9189385332046727) - v83;
-                const vec v85 = v1[j] + v84;
-                v86[j] = v85 + v7[j];
+                const vec v82 = choose(v3[j], v81[j], splat(0.0));
+                const vec v83 = splat(0.9189385332046727) - v82;
+                const vec v84 = v0[j] + v83;
+                v85[j] = v84 + v6[j];
             }
-            STORE(o0, v86[j]);
-            if (wanted & 0x7ee) {
-                EACH {
-                    v87[j] = splat(1.0) / v0[j];
-                }
-            }
-            if (wanted & 0xe) {
-                if (wanted >> 3 & 1) STORE(o3, v87[j]);
-            }
+            STORE(o0, v85[j]);
             if (wanted & 0x7810) {
-                EACH if (any_lane(v4[j])) {
-                    const vec v88 = splat(0.5) * v8[j];
-                    const vec v89 = -v88;
-                    v90[j] = vfma(v3[j], splat(0), v89) / v3[j];
-                    v91[j] = splat(1.0) + v8[j];
-                    v92[j] = vfma(v91[j], splat(0), v8[j]) / v91[j];
-                    const vec v93 = v90[j] * v92[j];
-                    v94[j] = -v93;
-                    v95[j] = vfma(v30[j], splat(0.4432598039215686), splat(-0.08333333333333333));
-                    v96[j] = vfma(v30[j], v95[j], splat(0.021092796092796094));
-                    v97[j] = vfma(v30[j], v96[j], splat(-0.007575757575757575));
-                    v98[j] = vfma(v30[j], v97[j], splat(0.0041666666666666675));
-                    v99[j] = vfma(v30[j], v98[j], splat(-0.003968253968253968));
-                    v100[j] = vfma(v30[j], v99[j], splat(0.008333333333333333));
-                    v101[j] = vfma(v30[j], v100[j], splat(-0.08333333333333333));
-                    v102[j] = vfma(splat(0.4432598039215686), v61[j], splat(-0.08333333333333333));
-                    v103[j] = vfma(v61[j], v102[j], splat(0.021092796092796094));
-                    v104[j] = vfma(v61[j], v103[j], splat(-0.007575757575757575));
-                    v105[j] = vfma(v61[j], v104[j], splat(0.0041666666666666675));
-                    v106[j] = vfma(v61[j], v105[j], splat(-0.003968253968253968));
-                    v107[j] = vfma(v61[j], v106[j], splat(0.008333333333333333));
-                    v108[j] = vfma(v61[j], v107[j], splat(-0.08333333333333333));
+                EACH if (any_lane(v3[j])) {
+                    const vec v86 = splat(0.5) * v7[j];
+                    const vec v87 = -v86;
+                    const vec v88 = vfma(v2[j], splat(0), v87) / v2[j];
+                    const vec v89 = splat(1.0) + v7[j];
+                    const vec v90 = vfma(v89, splat(0), v7[j]) / v89;
+                    const vec v91 = v88 * v90;
+                    v92[j] = -v91;
+                    const vec v93 = vfma(v29[j], splat(0.4432598039215686), splat(-0.08333333333333333));
+                    const vec v94 = vfma(v29[j], v93, splat(0.021092796092796094));
+                    const vec v95 = vfma(v29[j], v94, splat(-0.007575757575757575));
+                    const vec v96 = vfma(v29[j], v95, splat(0.0041666666666666675));
+                    const vec v97 = vfma(v29[j], v96, splat(-0.003968253968253968));
+                    const vec v98 = vfma(v29[j], v97, splat(0.008333333333333333));
+                    v99[j] = vfma(v29[j], v98, splat(-0.08333333333333333));
+                    const vec v100 = vfma(splat(0.4432598039215686), v60[j], splat(-0.08333333333333333));
+                    const vec v101 = vfma(v60[j], v100, splat(0.021092796092796094));
+                    const vec v102 = vfma(v60[j], v101, splat(-0.007575757575757575));
+                    const vec v103 = vfma(v60[j], v102, splat(0.0041666666666666675));
+                    const vec v104 = vfma(v60[j], v103, splat(-0.003968253968253968));
+                    const vec v105 = vfma(v60[j], v104, splat(0.008333333333333333));
+                    v106[j] = vfma(v60[j], v105, splat(-0.08333333333333333));
                 }
             }
             if (wanted & 0x10) {
-                EACH if (any_lane(v4[j])) {
-                    const vec v109 = v3[j] * v94[j];
-                    v110[j] = vfma(splat(0.5), v16[j], v109);
+                EACH if (any_lane(v3[j])) {
+                    const vec v107 = v2[j] * v92[j];
+                    v108[j] = vfma(splat(0.5), v15[j], v107);
                 }
             }
             if (wanted & 0x7810) {
-                EACH if (any_lane(v4[j])) {
-                    if (any_lane(mask_not(v13[j]))) {
-                        v111[j] = vfma(v12[j], splat(0), splat(1.0)) / v12[j];
-                        v112[j] = vfma(v22[j], splat(5.0), splat(240.0));
-                        v113[j] = vfma(v22[j], v112[j], splat(3924.0));
-                        v114[j] = vfma(v22[j], v113[j], splat(24352.0));
-                        v115[j] = vfma(v22[j], v114[j], splat(40320.0));
-                        v116[j] = vfma(splat(2.0), v12[j], splat(9.0));
-                        const vec v117 = v115[j] * v116[j];
-                        v118[j] = vfma(v27[j], splat(0), v117) / v27[j];
+                EACH if (any_lane(v3[j])) {
+                    if (any_lane(mask_not(v12[j]))) {
+                        v109[j] = vfma(v11[j], splat(0), splat(1.0)) / v11[j];
+                        const vec v110 = vfma(v21[j], splat(5.0), splat(240.0));
+                        const vec v111 = vfma(v21[j], v110, splat(3924.0));
+                        const vec v112 = vfma(v21[j], v111, splat(24352.0));
+                        const vec v113 = vfma(v21[j], v112, splat(40320.0));
+                        const vec v114 = vfma(splat(2.0), v11[j], splat(9.0));
+                        const vec v115 = v113 * v114;
+                        v116[j] = vfma(v26[j], splat(0), v115) / v26[j];
                     }
                 }
             }
             if (wanted & 0x10) {
-                EACH if (any_lane(v4[j])) {
-                    if (any_lane(mask_not(v13[j]))) {
-                        const vec v119 = v111[j] - v29[j];
-                        const vec v120 = vfma(splat(0.5), v119, v39[j]);
-                        v121[j] = v120 - v118[j];
+                EACH if (any_lane(v3[j])) {
+                    if (any_lane(mask_not(v12[j]))) {
+                        const vec v117 = v109[j] - v28[j];
+                        const vec v118 = vfma(splat(0.5), v117, v38[j]);
+                        v119[j] = v118 - v116[j];
                     }
-                    const vec v122 = choose(v13[j], splat(0.0), v121[j]);
-                    v123[j] = vfma(v30[j], v101[j], v122);
+                    const vec v120 = choose(v12[j], splat(0.0), v119[j]);
+                    v121[j] = vfma(v29[j], v99[j], v120);
                 }
             }
             if (wanted & 0x7810) {
-                EACH if (any_lane(v4[j])) {
-                    if (any_lane(mask_not(v14[j]))) {
-                        v124[j] = vfma(v3[j], splat(0), splat(1.0)) / v3[j];
-                        v125[j] = vfma(splat(5.0), v53[j], splat(240.0));
-                        v126[j] = vfma(v53[j], v125[j], splat(3924.0));
-                        v127[j] = vfma(v53[j], v126[j], splat(24352.0));
-                        v128[j] = vfma(v53[j], v127[j], splat(40320.0));
-                        v129[j] = vfma(splat(2.0), v3[j], splat(9.0));
-                        const vec v130 = v128[j] * v129[j];
-                        v131[j] = vfma(v58[j], splat(0), v130) / v58[j];
+                EACH if (any_lane(v3[j])) {
+                    if (any_lane(mask_not(v13[j]))) {
+                        v122[j] = vfma(v2[j], splat(0), splat(1.0)) / v2[j];
+                        const vec v123 = vfma(splat(5.0), v52[j], splat(240.0));
+                        const vec v124 = vfma(v52[j], v123, splat(3924.0));
+                        const vec v125 = vfma(v52[j], v124, splat(24352.0));
+                        const vec v126 = vfma(v52[j], v125, splat(40320.0));
+                        const vec v127 = vfma(splat(2.0), v2[j], splat(9.0));
+                        const vec v128 = v126 * v127;
+                        v129[j] = vfma(v57[j], splat(0), v128) / v57[j];
                     }
                 }
             }
             if (wanted & 0x10) {
-                EACH if (any_lane(v4[j])) {
-                    if (any_lane(mask_not(v14[j]))) {
-                        const vec v132 = v124[j] - v60[j];
-                        const vec v133 = vfma(splat(0.5), v132, v70[j]);
-                        v134[j] = v133 - v131[j];
-                    }
-                    const vec v135 = choose(v14[j], splat(0.0), v134[j]);
-                    const vec v136 = vfma(v61[j], v108[j], v135);
-                    const vec v137 = splat(0.5) * v136;
-                    const vec v138 = -v137;
-                    const vec v139 = vfma(splat(0.5), v123[j], v138);
-                    v140[j] = v110[j] + v139;
-                }
-                EACH {
-                    const vec v141 = choose(v4[j], v140[j], splat(0.0));
-                    v142[j] = -v141;
-                }
-                if (wanted >> 4 & 1) STORE(o4, v142[j]);
-            }
-            if (wanted & 0x7e0) {
-                EACH {
-                    const vec v143 = -v87[j];
-                    v144[j] = v143 / v0[j];
-                }
-                if (wanted >> 10 & 1) STORE(o10, v144[j]);
-            }
-            if (wanted & 0x7800) {
-                EACH if (any_lane(v4[j])) {
-                    const vec v145 = splat(0.5) * v29[j];
-                    const vec v146 = -v145;
-                    v147[j] = vfma(v28[j], splat(0), v146) / v28[j];
-                    const vec v148 = splat(2.0) * v29[j];
-                    const vec v149 = v147[j] * v148;
-                    const vec v150 = splat(0.4432598039215686) * v149;
-                    const vec v151 = v30[j] * v150;
-                    const vec v152 = vfma(v95[j], v149, v151);
-                    const vec v153 = v30[j] * v152;
-                    const vec v154 = vfma(v96[j], v149, v153);
-                    const vec v155 = v30[j] * v154;
-                    const vec v156 = vfma(v97[j], v149, v155);
-                    const vec v157 = v30[j] * v156;
-                    const vec v158 = vfma(v98[j], v149, v157);
-                    const vec v159 = v30[j] * v158;
-                    const vec v160 = vfma(v99[j], v149, v159);
-                    const vec v161 = v30[j] * v160;
-                    const vec v162 = vfma(v100[j], v149, v161);
-                    const vec v163 = v30[j] * v162;
-                    v164[j] = vfma(v101[j], v149, v163);
-                    const vec v165 = splat(0.5) * v60[j];
-                    const vec v166 = -v165;
-                    v167[j] = vfma(v59[j], splat(0), v166) / v59[j];
-                    const vec v168 = splat(2.0) * v60[j];
-                    const vec v169 = v167[j] * v168;
-                    const vec v170 = splat(0.4432598039215686) * v169;
-                    const vec v171 = v61[j] * v170;
-                    const vec v172 = vfma(v102[j], v169, v171);
-                    const vec v173 = v61[j] * v172;
-                    const vec v174 = vfma(v103[j], v169, v173);
-                    const vec v175 = v61[j] * v174;
-                    const vec v176 = vfma(v104[j], v169, v175);
-                    const vec v177 = v61[j] * v176;
-                    const vec v178 = vfma(v105[j], v169, v177);
-                    const vec v179 = v61[j] * v178;
-                    const vec v180 = vfma(v106[j], v169, v179);
-                    const vec v181 = v61[j] * v180;
-                    const vec v182 = vfma(v107[j], v169, v181);
-                    const vec v183 = v61[j] * v182;
-                    v184[j] = vfma(v108[j], v169, v183);
-                    const vec v185 = splat(0.5) * v94[j];
-                    const vec v186 = vfma(v91[j], splat(0), v90[j]) / v91[j];
-                    const vec v187 = vfma(v91[j], splat(0), v186) / v91[j];
-                    const vec v188 = splat(0.5) * v90[j];
-                    const vec v189 = -v188;
-                    const vec v190 = v189 + v189;
-                    const vec v191 = vfma(v3[j], splat(0), v190) / v3[j];
-                    const vec v192 = v191 * v92[j];
-                    const vec v193 = vfma(v90[j], v187, v192);
-                    const vec v194 = -v193;
-                    const vec v195 = vfma(v3[j], v194, v185);
-                    v196[j] = v185 + v195;
+                EACH if (any_lane(v3[j])) {
                     if (any_lane(mask_not(v13[j]))) {
-                        const vec v197 = splat(0.5) * v111[j];
-                        const vec v198 = -v197;
-                        const vec v199 = vfma(v12[j], splat(0), v198) / v12[j];
-                        const vec v200 = -v147[j];
-                        const vec v201 = v199 + v200;
-                        const vec v202 = splat(0.5) * v38[j];
-                        const vec v203 = -v202;
-                        const vec v204 = splat(0.5) + v203;
-                        const vec v205 = vfma(v12[j], splat(0), v204) / v12[j];
-                        const vec v206 = vfma(v38[j], splat(0), v205) / v38[j];
-                        const vec v207 = vfma(splat(0.5), v201, v206);
-                        const vec v208 = splat(0.5) * v12[j];
-                        const vec v209 = vfma(splat(0.5), v21[j], v208);
-                        const vec v210 = splat(5.0) * v209;
-                        const vec v211 = v22[j] * v210;
-                        const vec v212 = vfma(v112[j], v209, v211);
-                        const vec v213 = v22[j] * v212;
-                        const vec v214 = vfma(v113[j], v209, v213);
-                        const vec v215 = v22[j] * v214;
-                        const vec v216 = vfma(v114[j], v209, v215);
-                        const vec v217 = vfma(v116[j], v216, v115[j]);
-                        const vec v218 = v22[j] * v209;
-                        const vec v219 = vfma(v23[j], v209, v218);
-                        const vec v220 = v22[j] * v219;
-                        const vec v221 = vfma(v24[j], v209, v220);
-                        const vec v222 = v22[j] * v221;
-                        const vec v223 = vfma(v25[j], v209, v222);
-                        const vec v224 = v22[j] * v223;
-                        const vec v225 = vfma(v26[j], v209, v224);
-                        const vec v226 = v118[j] * v225;
-                        const vec v227 = -v226;
-                        const vec v228 = v217 + v227;
-                        const vec v229 = vfma(v27[j], splat(0), v228) / v27[j];
-                        const vec v230 = -v229;
-                        v231[j] = v207 + v230;
+                        const vec v130 = v122[j] - v59[j];
+                        const vec v131 = vfma(splat(0.5), v130, v69[j]);
+                        v132[j] = v131 - v129[j];
                     }
-                    const vec v232 = choose(v13[j], splat(0.0), v231[j]);
-                    v233[j] = v164[j] + v232;
-                    if (any_lane(mask_not(v14[j]))) {
-                        const vec v234 = splat(0.5) * v124[j];
-                        const vec v235 = -v234;
-                        const vec v236 = vfma(v3[j], splat(0), v235) / v3[j];
-                        const vec v237 = -v167[j];
-                        const vec v238 = v236 + v237;
-                        const vec v239 = splat(0.5) * v69[j];
-                        const vec v240 = -v239;
-                        const vec v241 = splat(0.5) + v240;
-                        const vec v242 = vfma(v3[j], splat(0), v241) / v3[j];
-                        const vec v243 = vfma(v69[j], splat(0), v242) / v69[j];
-                        const vec v244 = vfma(splat(0.5), v238, v243);
-                        const vec v245 = splat(0.5) * v3[j];
-                        const vec v246 = vfma(splat(0.5), v52[j], v245);
-                        const vec v247 = splat(5.0) * v246;
-                        const vec v248 = v53[j] * v247;
-                        const vec v249 = vfma(v125[j], v246, v248);
-                        const vec v250 = v53[j] * v249;
-                        const vec v251 = vfma(v126[j], v246, v250);
-                        const vec v252 = v53[j] * v251;
-                        const vec v253 = vfma(v127[j], v246, v252);
-                        const vec v254 = vfma(v129[j], v253, v128[j]);
-                        const vec v255 = v53[j] * v246;
-                        const vec v256 = vfma(v54[j], v246, v255);
-                        const vec v257 = v53[j] * v256;
-                        const vec v258 = vfma(v55[j], v246, v257);
-                        const vec v259 = v53[j] * v258;
-                        const vec v260 = vfma(v56[j], v246, v259);
-                        const vec v261 = v53[j] * v260;
-                        const vec v262 = vfma(v57[j], v246, v261);
-                        const vec v263 = v131[j] * v262;
-                        const vec v264 = -v263;
-                        const vec v265 = v254 + v264;
-                        const vec v266 = vfma(v58[j], splat(0), v265) / v58[j];
-                        const vec v267 = -v266;
-                        v268[j] = v244 + v267;
-                    }
-                    const vec v269 = choose(v14[j], splat(0.0), v268[j]);
-                    const vec v270 = v184[j] + v269;
-                    const vec v271 = splat(0.5) * v270;
-                    const vec v272 = -v271;
-                    const vec v273 = vfma(splat(0.5), v233[j], v272);
-                    v274[j] = v273 + v196[j];
+                    const vec v133 = choose(v13[j], splat(0.0), v132[j]);
+                    const vec v134 = vfma(v60[j], v106[j], v133);
+                    const vec v135 = splat(0.5) * v134;
+                    const vec v136 = -v135;
+                    const vec v137 = vfma(splat(0.5), v121[j], v136);
+                    v138[j] = v108[j] + v137;
                 }
                 EACH {
-                    const vec v275 = choose(v4[j], v274[j], splat(0.0));
-                    v276[j] = -v275;
+                    const vec v139 = choose(v3[j], v138[j], splat(0.0));
+                    v140[j] = -v139;
                 }
-                if (wanted >> 14 & 1) STORE(o14, v276[j]);
+                if (wanted >> 4 & 1) STORE(o4, v140[j]);
             }
         }
     }
@@ -3044,21 +3414,27 @@ const gibbs_loops TARGET(gibbs_student_t) = {{
     {loop0, TARGET64(gibbs_student_t_hoist0), 33, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_student_t_hoist0), 33, 4 * LANES, 3, 0x3, 0x85, 0},
+    {loop1, TARGET64(gibbs_student_t_hoist0), 33, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_student_t_hoist0), 33, 2 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop2, TARGET64(gibbs_student_t_hoist0), 33, 4 * LANES, 3, 0x3, 0x85, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_student_t_hoist0), 33, 2 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop3, TARGET64(gibbs_student_t_hoist0), 33, 4 * LANES, 3, 0x3, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_student_t_hoist0), 33, 2 * LANES, 3, 0x3, 0x7fff, 0},
+#endif
+#if HAS_ALL_LOOPS
+    {loop5, TARGET64(gibbs_student_t_hoist0), 33, 2 * LANES, 3, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop4, TARGET64(gibbs_student_t_hoist0), 33, 1 * LANES, 3, 0xf, 0x7fff, 0},
+    {loop6, TARGET64(gibbs_student_t_hoist0), 33, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_student_t_hoist1), 4, 4 * LANES, 4, 0x7, 0x7fff, 0},
+    {loop7, TARGET64(gibbs_student_t_hoist1), 4, 4 * LANES, 4, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop6, TARGET64(gibbs_student_t_hoist1), 4, 1 * LANES, 4, 0xf, 0x7fff, 0},
+    {loop8, TARGET64(gibbs_student_t_hoist1), 4, 1 * LANES, 4, 0xf, 0x7fff, 0},
 #endif
 }};

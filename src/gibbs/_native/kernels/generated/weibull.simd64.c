@@ -18,7 +18,7 @@ void TARGET64(gibbs_weibull_hoist0)(const double *arg, uint64_t wanted, double *
     vec v14[GROUP] = {0};
     EACH {
         v0[j] = splat(arg[2]);
-        v1[j] = log_or_nan(v0[j]);
+        v1[j] = finish_log(start_log_or_nan(v0[j]));
         v2[j] = splat(1.0) / v0[j];
         const vec v3 = splat(arg[GIBBS_IS_NORMALISED]);
         v4[j] = choose(ne(v3, splat(0)), splat(-1.0), splat(1.0));
@@ -71,30 +71,39 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v5[GROUP];
-            EACH {
-                const vec v4 = load(AT(a0));
-                v5[j] = log_or_nan(v4);
+            {
+                vec v4[GROUP];
+                EACH {
+                    v4[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v4[j]);
             }
-            EACH store(KEPT(kept0), v5[j]);
+            PAUSE
+            vec v4[GROUP];
+            EACH {
+                v4[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v4[j];
         }
         EACH_GROUP {
             vec v12[GROUP];
             vec v14[GROUP];
             EACH {
+                const vec v4 = KEPT(kept1);
                 const vec v5 = load(AT(a1));
-                const vec v6 = load(KEPT(kept0)) - v5;
+                const vec v6 = v4 - v5;
                 const vec v7 = v6 * h1;
                 const vec v8 = exp_unless_extreme(v7);
                 const vec v9 = v8 - v7;
-                const vec v10 = load(KEPT(kept0)) + v9;
+                const vec v10 = v4 + v9;
                 const vec v11 = h0 + v10;
                 v12[j] = v11 * h2;
                 const vec v13 = v8 - splat(1.0);
@@ -112,7 +121,61 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v3[GROUP];
+                EACH {
+                    v3[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v3[j]);
+            }
+            PAUSE
+            vec v3[GROUP];
+            EACH {
+                v3[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v3[j];
+        }
+        EACH_GROUP {
+            vec v11[GROUP];
+            EACH {
+                const vec v3 = KEPT(kept1);
+                const vec v4 = load(AT(a1));
+                const vec v5 = v3 - v4;
+                const vec v6 = v5 * h1;
+                const vec v7 = exp_unless_extreme(v6);
+                const vec v8 = v7 - v6;
+                const vec v9 = v3 + v8;
+                const vec v10 = h0 + v9;
+                v11[j] = v10 * h2;
+            }
+            STORE(o0, v11[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x45;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -124,49 +187,49 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v6[GROUP];
-            EACH {
-                const vec v5 = load(AT(a0));
-                v6[j] = log_or_nan(v5);
+            {
+                vec v5[GROUP];
+                EACH {
+                    v5[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v5[j]);
             }
-            EACH store(KEPT(kept0), v6[j]);
+            PAUSE
+            vec v5[GROUP];
+            EACH {
+                v5[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v5[j];
         }
         EACH_GROUP {
-            vec v9[GROUP];
             vec v13[GROUP];
-            vec v15[GROUP] = {0};
-            vec v16[GROUP] = {0};
+            vec v15[GROUP];
+            vec v16[GROUP];
             EACH {
+                const vec v5 = KEPT(kept1);
                 const vec v6 = load(AT(a1));
-                const vec v7 = load(KEPT(kept0)) - v6;
+                const vec v7 = v5 - v6;
                 const vec v8 = v7 * h1;
-                v9[j] = exp_unless_extreme(v8);
-                const vec v10 = v9[j] - v8;
-                const vec v11 = load(KEPT(kept0)) + v10;
+                const vec v9 = exp_unless_extreme(v8);
+                const vec v10 = v9 - v8;
+                const vec v11 = v5 + v10;
                 const vec v12 = h0 + v11;
                 v13[j] = v12 * h2;
+                const vec v14 = v9 - splat(1.0);
+                v15[j] = v14 * h3;
+                v16[j] = v9 * h4;
             }
             STORE(o0, v13[j]);
-            if (wanted & 0xc) {
-                EACH {
-                    const vec v14 = v9[j] - splat(1.0);
-                    v15[j] = v14 * h3;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v15[j]);
-            }
-            if (wanted & 0x340) {
-                EACH {
-                    v16[j] = v9[j] * h4;
-                }
-                if (wanted >> 6 & 1) STORE(o6, v16[j]);
-            }
+            if (wanted >> 2 & 1) STORE(o2, v15[j]);
+            if (wanted >> 6 & 1) STORE(o6, v16[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -174,7 +237,75 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h5 = splat(hoisted[5]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            {
+                vec v5[GROUP];
+                EACH {
+                    v5[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v5[j]);
+            }
+            PAUSE
+            vec v5[GROUP];
+            EACH {
+                v5[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v5[j];
+        }
+        EACH_GROUP {
+            vec v13[GROUP];
+            vec v15[GROUP];
+            vec v19[GROUP];
+            EACH {
+                const vec v5 = KEPT(kept1);
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5 - v6;
+                const vec v8 = v7 * h1;
+                const vec v9 = exp_unless_extreme(v8);
+                const vec v10 = v9 - v8;
+                const vec v11 = v5 + v10;
+                const vec v12 = h0 + v11;
+                v13[j] = v12 * h2;
+                const vec v14 = v9 - splat(1.0);
+                v15[j] = v14 * h3;
+                const vec v16 = v8 * v9;
+                const vec v17 = v16 - v8;
+                const vec v18 = vfma(h5, v17, h1);
+                v19[j] = h2 * v18;
+            }
+            STORE(o0, v13[j]);
+            if (wanted >> 2 & 1) STORE(o2, v15[j]);
+            if (wanted >> 3 & 1) STORE(o3, v19[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -197,15 +328,33 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h6 = splat(hoisted[6]);
     const vec h7 = splat(hoisted[7]);
     const vec h8 = splat(hoisted[8]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
-            vec v9[GROUP];
+            {
+                vec v9[GROUP];
+                EACH {
+                    v9[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v9[j]);
+            }
+            PAUSE
+            {
+                vec v9[GROUP];
+                EACH {
+                    v9[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v9[j];
+            }
+            PAUSE
+            vec v12[GROUP];
             vec v13[GROUP];
-            vec v14[GROUP];
+            vec v17[GROUP];
             vec v18[GROUP];
             vec v22[GROUP] = {0};
             vec v23[GROUP] = {0};
@@ -217,22 +366,22 @@ static bool loop2(const gibbs_frame *frame) {
             vec v32[GROUP] = {0};
             vec v38[GROUP] = {0};
             EACH {
-                v9[j] = load(AT(a0));
-                const vec v10 = log_or_nan(v9[j]);
-                const vec v11 = load(AT(a1));
-                const vec v12 = v10 - v11;
-                v13[j] = v12 * h1;
-                v14[j] = exp_unless_extreme(v13[j]);
-                const vec v15 = v14[j] - v13[j];
-                const vec v16 = v10 + v15;
-                const vec v17 = h0 + v16;
-                v18[j] = v17 * h2;
+                const vec v9 = KEPT(kept1);
+                const vec v10 = load(AT(a1));
+                const vec v11 = v9 - v10;
+                v12[j] = v11 * h1;
+                v13[j] = exp_unless_extreme(v12[j]);
+                const vec v14 = v13[j] - v12[j];
+                const vec v15 = v9 + v14;
+                const vec v16 = h0 + v15;
+                v17[j] = v16 * h2;
+                v18[j] = load(AT(a0));
             }
-            STORE(o0, v18[j]);
+            STORE(o0, v17[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v19 = splat(1.0) / v9[j];
-                    const vec v20 = vfma(v14[j], v19, -v19);
+                    const vec v19 = splat(1.0) / v18[j];
+                    const vec v20 = vfma(v13[j], v19, -v19);
                     const vec v21 = vfma(h1, v20, v19);
                     v22[j] = h2 * v21;
                 }
@@ -240,9 +389,9 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x34c) {
                 EACH {
-                    v23[j] = v14[j] - splat(1.0);
-                    v24[j] = v13[j] * v14[j];
-                    v25[j] = v24[j] - v13[j];
+                    v23[j] = v13[j] - splat(1.0);
+                    v24[j] = v12[j] * v13[j];
+                    v25[j] = v24[j] - v12[j];
                 }
             }
             if (wanted & 0xc) {
@@ -256,12 +405,12 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x340) {
                 EACH {
-                    v29[j] = v14[j] * h4;
+                    v29[j] = v13[j] * h4;
                     const vec v30 = v24[j] * h7;
                     const vec v31 = vfma(v23[j], h6, v30);
                     v32[j] = h2 * v31;
-                    const vec v33 = vfma(v13[j], v24[j], v24[j]);
-                    const vec v34 = v33 - v13[j];
+                    const vec v33 = vfma(v12[j], v24[j], v24[j]);
+                    const vec v34 = v33 - v12[j];
                     const vec v35 = v34 * h7;
                     const vec v36 = vfma(v25[j], h6, v35);
                     const vec v37 = h8 + v36;
@@ -277,7 +426,7 @@ static bool loop2(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -293,6 +442,9 @@ static bool loop3(const gibbs_frame *frame) {
     real *o8 = wanted >> 8 & 1 ? frame->out[8] : NULL;
     real *o9 = wanted >> 9 & 1 ? frame->out[9] : NULL;
     const vec h2 = splat(hoisted[2]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    log_halfway kept2[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -300,11 +452,35 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a2);
-            vec v1[GROUP];
-            vec v3[GROUP];
+            {
+                vec v1[GROUP];
+                EACH {
+                    v1[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v1[j]);
+            }
+            PAUSE
+            {
+                vec v1[GROUP];
+                EACH {
+                    v1[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v1[j];
+            }
+            PAUSE
+            {
+                vec v1[GROUP];
+                EACH {
+                    v1[j] = load(AT(a2));
+                }
+                EACH KEPT(kept2) = start_log_or_nan(v1[j]);
+            }
+            PAUSE
+            vec v5[GROUP];
+            vec v6[GROUP];
             vec v7[GROUP];
             vec v8[GROUP];
-            vec v9[GROUP];
+            vec v12[GROUP];
             vec v13[GROUP];
             vec v17[GROUP] = {0};
             vec v18[GROUP] = {0};
@@ -317,43 +493,43 @@ static bool loop3(const gibbs_frame *frame) {
             vec v35[GROUP] = {0};
             vec v43[GROUP] = {0};
             EACH {
-                v1[j] = load(AT(a2));
-                const vec v2 = log_or_nan(v1[j]);
-                v3[j] = load(AT(a0));
-                const vec v4 = log_or_nan(v3[j]);
-                const vec v5 = load(AT(a1));
-                const vec v6 = v4 - v5;
-                v7[j] = splat(1.0) / v1[j];
-                v8[j] = v6 * v7[j];
-                v9[j] = exp_unless_extreme(v8[j]);
-                const vec v10 = v9[j] - v8[j];
-                const vec v11 = v4 + v10;
-                const vec v12 = v2 + v11;
-                v13[j] = v12 * h2;
+                const vec v1 = finish_log(KEPT(kept2));
+                const vec v2 = KEPT(kept1);
+                const vec v3 = load(AT(a1));
+                const vec v4 = v2 - v3;
+                v5[j] = load(AT(a2));
+                v6[j] = splat(1.0) / v5[j];
+                v7[j] = v4 * v6[j];
+                v8[j] = exp_unless_extreme(v7[j]);
+                const vec v9 = v8[j] - v7[j];
+                const vec v10 = v2 + v9;
+                const vec v11 = v1 + v10;
+                v12[j] = v11 * h2;
+                v13[j] = load(AT(a0));
             }
-            STORE(o0, v13[j]);
+            STORE(o0, v12[j]);
             if (wanted & 0x2) {
                 EACH {
-                    const vec v14 = splat(1.0) / v3[j];
-                    const vec v15 = vfma(v9[j], v14, -v14);
-                    const vec v16 = vfma(v7[j], v15, v14);
+                    const vec v14 = splat(1.0) / v13[j];
+                    const vec v15 = vfma(v8[j], v14, -v14);
+                    const vec v16 = vfma(v6[j], v15, v14);
                     v17[j] = h2 * v16;
                 }
                 if (wanted >> 1 & 1) STORE(o1, v17[j]);
             }
             if (wanted & 0x34c) {
                 EACH {
-                    v18[j] = v9[j] - splat(1.0);
-                    v19[j] = splat(-1.0) / v1[j];
-                    v20[j] = v8[j] * v9[j];
-                    v21[j] = v20[j] - v8[j];
+                    v18[j] = v8[j] - splat(1.0);
+                    v19[j] = splat(-1.0) / v5[j];
+                    v20[j] = v7[j] * v8[j];
+                    v21[j] = v20[j] - v7[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
                     const vec v22 = h2 * v19[j];
                     v23[j] = v18[j] * v22;
-                    const vec v24 = vfma(v19[j], v21[j], v7[j]);
+                    const vec v24 = vfma(v19[j], v21[j], v6[j]);
                     v25[j] = h2 * v24;
                 }
                 if (wanted >> 2 & 1) STORE(o2, v23[j]);
@@ -364,17 +540,17 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v26 = v19[j] * v19[j];
                     const vec v27 = nan_unless_in_range(v26, v19[j], v19[j]);
                     const vec v28 = h2 * v27;
-                    v29[j] = v9[j] * v28;
+                    v29[j] = v8[j] * v28;
                     const vec v30 = -v19[j];
-                    const vec v31 = v30 / v1[j];
-                    const vec v32 = nan_unless_in_range(v31, v30, v1[j]);
+                    const vec v31 = v30 / v5[j];
+                    const vec v32 = nan_unless_in_range(v31, v30, v5[j]);
                     const vec v33 = v20[j] * v27;
                     const vec v34 = vfma(v18[j], v32, v33);
                     v35[j] = h2 * v34;
-                    const vec v36 = -v7[j];
-                    const vec v37 = v36 / v1[j];
-                    const vec v38 = vfma(v8[j], v20[j], v20[j]);
-                    const vec v39 = v38 - v8[j];
+                    const vec v36 = -v6[j];
+                    const vec v37 = v36 / v5[j];
+                    const vec v38 = vfma(v7[j], v20[j], v20[j]);
+                    const vec v39 = v38 - v7[j];
                     const vec v40 = v39 * v27;
                     const vec v41 = vfma(v21[j], v32, v40);
                     const vec v42 = v37 + v41;
@@ -397,7 +573,7 @@ void TARGET64(gibbs_weibull_hoist1)(const double *arg, uint64_t wanted, double *
 }
 #endif
 
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -448,11 +624,17 @@ const gibbs_loops TARGET(gibbs_weibull) = {{
     {loop0, TARGET64(gibbs_weibull_hoist0), 9, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_weibull_hoist0), 9, 4 * LANES, 3, 0x3, 0x45, 0},
+    {loop1, TARGET64(gibbs_weibull_hoist0), 9, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_weibull_hoist0), 9, 4 * LANES, 3, 0x3, 0x34f, 0},
+    {loop2, TARGET64(gibbs_weibull_hoist0), 9, 4 * LANES, 3, 0x3, 0x45, 1},
 #endif
-    {loop3, TARGET64(gibbs_weibull_hoist0), 9, 2 * LANES, 3, 0x7, 0x34f, 0},
-    {loop4, TARGET64(gibbs_weibull_hoist1), 0, 4 * LANES, 4, 0x7, 0x34f, 0},
+#if HAS_ALL_LOOPS
+    {loop3, TARGET64(gibbs_weibull_hoist0), 9, 4 * LANES, 3, 0x3, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_weibull_hoist0), 9, 4 * LANES, 3, 0x3, 0x34f, 0},
+#endif
+    {loop5, TARGET64(gibbs_weibull_hoist0), 9, 2 * LANES, 3, 0x7, 0x34f, 0},
+    {loop6, TARGET64(gibbs_weibull_hoist1), 0, 4 * LANES, 4, 0x7, 0x34f, 0},
 }};

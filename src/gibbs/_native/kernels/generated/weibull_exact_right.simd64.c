@@ -23,7 +23,7 @@ void TARGET64(gibbs_weibull_exact_right_hoist0)(const double *arg, uint64_t want
     EACH {
         v0[j] = splat(arg[2]);
         v1[j] = splat(1.0) / v0[j];
-        v2[j] = log_or_nan(v0[j]);
+        v2[j] = finish_log(start_log_or_nan(v0[j]));
         const vec v3 = splat(arg[GIBBS_IS_NORMALISED]);
         v4[j] = choose(ne(v3, splat(0)), splat(-1.0), splat(1.0));
     }
@@ -40,7 +40,7 @@ void TARGET64(gibbs_weibull_exact_right_hoist0)(const double *arg, uint64_t want
         EACH {
             v6[j] = -v1[j];
         }
-        EACH hoisted[6] = v6[j][0];
+        EACH hoisted[7] = v6[j][0];
     }
     if (wanted & 0x68c) {
         EACH {
@@ -48,7 +48,7 @@ void TARGET64(gibbs_weibull_exact_right_hoist0)(const double *arg, uint64_t want
             v8[j] = -v7[j];
         }
         EACH hoisted[4] = v8[j][0];
-        EACH hoisted[7] = v7[j][0];
+        EACH hoisted[6] = v7[j][0];
     }
     if (wanted & 0x680) {
         EACH {
@@ -89,7 +89,8 @@ static bool loop0(const gibbs_frame *frame) {
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -97,15 +98,23 @@ static bool loop0(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
-            vec v6[GROUP];
-            EACH {
-                const vec v5 = load(AT(a0));
-                v6[j] = log_or_nan(v5);
+            {
+                vec v5[GROUP];
+                EACH {
+                    v5[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v5[j]);
             }
-            EACH store(KEPT(kept0), v6[j]);
+            PAUSE
+            vec v5[GROUP];
+            EACH {
+                v5[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v5[j];
         }
         EACH_GROUP {
-            mask v7[GROUP];
+            mask v6[GROUP];
+            vec v7[GROUP];
             vec v10[GROUP];
             vec v11[GROUP];
             vec v12[GROUP];
@@ -116,29 +125,30 @@ static bool loop0(const gibbs_frame *frame) {
             vec v23[GROUP];
             vec v25[GROUP];
             EACH {
-                const vec v6 = load(AT(a3));
-                v7[j] = lt(splat(0.0), v6);
+                const vec v5 = load(AT(a3));
+                v6[j] = lt(splat(0.0), v5);
+                v7[j] = KEPT(kept1);
                 const vec v8 = load(AT(a1));
-                const vec v9 = load(KEPT(kept0)) - v8;
+                const vec v9 = v7[j] - v8;
                 v10[j] = v9 * h0;
                 v11[j] = exp_unless_extreme(v10[j]);
                 v12[j] = -v11[j];
-                v13[j] = choose(is_nan(v6), v6, splat(0.0));
+                v13[j] = choose(is_nan(v5), v5, splat(0.0));
                 v14[j] = v11[j] * h4;
             }
-            EACH if (any_lane(mask_not(v7[j]))) {
+            EACH if (any_lane(mask_not(v6[j]))) {
                 const vec v15 = v11[j] - v10[j];
-                const vec v16 = load(KEPT(kept0)) + v15;
+                const vec v16 = v7[j] + v15;
                 const vec v17 = h1 + v16;
                 v18[j] = -v17;
                 const vec v19 = v11[j] - splat(1.0);
                 v20[j] = h4 * v19;
             }
             EACH {
-                const vec v21 = choose(v7[j], v12[j], v18[j]);
+                const vec v21 = choose(v6[j], v12[j], v18[j]);
                 const vec v22 = -v21;
                 v23[j] = vfma(v22, h2, v13[j]);
-                const vec v24 = choose(v7[j], v14[j], v20[j]);
+                const vec v24 = choose(v6[j], v14[j], v20[j]);
                 v25[j] = h3 * v24;
             }
             STORE(o0, v23[j]);
@@ -153,7 +163,81 @@ static bool loop0(const gibbs_frame *frame) {
 static bool loop1(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
-    const uint64_t wanted = frame->wanted;
+    const uint64_t wanted = 0x1;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    const real *a3 = frame->arg[3];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            PREFETCH(a3);
+            {
+                vec v3[GROUP];
+                EACH {
+                    v3[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v3[j]);
+            }
+            PAUSE
+            vec v3[GROUP];
+            EACH {
+                v3[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v3[j];
+        }
+        EACH_GROUP {
+            mask v4[GROUP];
+            vec v5[GROUP];
+            vec v8[GROUP];
+            vec v9[GROUP];
+            vec v10[GROUP];
+            vec v11[GROUP];
+            vec v15[GROUP] = {0};
+            vec v18[GROUP];
+            EACH {
+                const vec v3 = load(AT(a3));
+                v4[j] = lt(splat(0.0), v3);
+                v5[j] = KEPT(kept1);
+                const vec v6 = load(AT(a1));
+                const vec v7 = v5[j] - v6;
+                v8[j] = v7 * h0;
+                v9[j] = exp_unless_extreme(v8[j]);
+                v10[j] = -v9[j];
+                v11[j] = choose(is_nan(v3), v3, splat(0.0));
+            }
+            EACH if (any_lane(mask_not(v4[j]))) {
+                const vec v12 = v9[j] - v8[j];
+                const vec v13 = v5[j] + v12;
+                const vec v14 = h1 + v13;
+                v15[j] = -v14;
+            }
+            EACH {
+                const vec v16 = choose(v4[j], v10[j], v15[j]);
+                const vec v17 = -v16;
+                v18[j] = vfma(v17, h2, v11[j]);
+            }
+            STORE(o0, v18[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop2(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0x85;
     const real *hoisted = frame->hoisted;
     const real *a0 = frame->arg[0];
     const real *a1 = frame->arg[1];
@@ -167,7 +251,8 @@ static bool loop1(const gibbs_frame *frame) {
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
     const vec h5 = splat(hoisted[5]);
-    real kept0[STRIP * LANES];
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -175,67 +260,64 @@ static bool loop1(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
-            vec v7[GROUP];
-            EACH {
-                const vec v6 = load(AT(a0));
-                v7[j] = log_or_nan(v6);
+            {
+                vec v6[GROUP];
+                EACH {
+                    v6[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v6[j]);
             }
-            EACH store(KEPT(kept0), v7[j]);
+            PAUSE
+            vec v6[GROUP];
+            EACH {
+                v6[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v6[j];
         }
         EACH_GROUP {
-            mask v8[GROUP];
+            mask v7[GROUP];
+            vec v8[GROUP];
             vec v11[GROUP];
             vec v12[GROUP];
             vec v13[GROUP];
             vec v14[GROUP];
-            vec v18[GROUP] = {0};
-            vec v21[GROUP];
+            vec v15[GROUP];
+            vec v16[GROUP];
+            vec v20[GROUP] = {0};
             vec v22[GROUP] = {0};
-            vec v24[GROUP] = {0};
-            vec v26[GROUP] = {0};
-            vec v27[GROUP] = {0};
+            vec v25[GROUP];
+            vec v27[GROUP];
             EACH {
-                const vec v7 = load(AT(a3));
-                v8[j] = lt(splat(0.0), v7);
+                const vec v6 = load(AT(a3));
+                v7[j] = lt(splat(0.0), v6);
+                v8[j] = KEPT(kept1);
                 const vec v9 = load(AT(a1));
-                const vec v10 = load(KEPT(kept0)) - v9;
+                const vec v10 = v8[j] - v9;
                 v11[j] = v10 * h0;
                 v12[j] = exp_unless_extreme(v11[j]);
                 v13[j] = -v12[j];
-                v14[j] = choose(is_nan(v7), v7, splat(0.0));
+                v14[j] = choose(is_nan(v6), v6, splat(0.0));
+                v15[j] = v12[j] * h4;
+                v16[j] = v12[j] * h5;
             }
-            EACH if (any_lane(mask_not(v8[j]))) {
-                const vec v15 = v12[j] - v11[j];
-                const vec v16 = load(KEPT(kept0)) + v15;
-                const vec v17 = h1 + v16;
-                v18[j] = -v17;
+            if (wanted >> 7 & 1) STORE(o7, v16[j]);
+            EACH if (any_lane(mask_not(v7[j]))) {
+                const vec v17 = v12[j] - v11[j];
+                const vec v18 = v8[j] + v17;
+                const vec v19 = h1 + v18;
+                v20[j] = -v19;
+                const vec v21 = v12[j] - splat(1.0);
+                v22[j] = h4 * v21;
             }
             EACH {
-                const vec v19 = choose(v8[j], v13[j], v18[j]);
-                const vec v20 = -v19;
-                v21[j] = vfma(v20, h2, v14[j]);
+                const vec v23 = choose(v7[j], v13[j], v20[j]);
+                const vec v24 = -v23;
+                v25[j] = vfma(v24, h2, v14[j]);
+                const vec v26 = choose(v7[j], v15[j], v22[j]);
+                v27[j] = h3 * v26;
             }
-            STORE(o0, v21[j]);
-            if (wanted & 0xc) {
-                EACH {
-                    v22[j] = v12[j] * h4;
-                }
-                EACH if (any_lane(mask_not(v8[j]))) {
-                    const vec v23 = v12[j] - splat(1.0);
-                    v24[j] = h4 * v23;
-                }
-                EACH {
-                    const vec v25 = choose(v8[j], v22[j], v24[j]);
-                    v26[j] = h3 * v25;
-                }
-                if (wanted >> 2 & 1) STORE(o2, v26[j]);
-            }
-            if (wanted & 0x680) {
-                EACH {
-                    v27[j] = v12[j] * h5;
-                }
-                if (wanted >> 7 & 1) STORE(o7, v27[j]);
-            }
+            STORE(o0, v25[j]);
+            if (wanted >> 2 & 1) STORE(o2, v27[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -243,7 +325,107 @@ static bool loop1(const gibbs_frame *frame) {
 #endif
 
 #if HAS_ALL_LOOPS
-static bool loop2(const gibbs_frame *frame) {
+static bool loop3(const gibbs_frame *frame) {
+    enum { GROUP = 4 };
+    const int64_t n = frame->n;
+    const uint64_t wanted = 0xd;
+    const real *hoisted = frame->hoisted;
+    const real *a0 = frame->arg[0];
+    const real *a1 = frame->arg[1];
+    const real *a3 = frame->arg[3];
+    real *o0 = wanted >> 0 & 1 ? frame->out[0] : NULL;
+    real *o2 = wanted >> 2 & 1 ? frame->out[2] : NULL;
+    real *o3 = wanted >> 3 & 1 ? frame->out[3] : NULL;
+    const vec h0 = splat(hoisted[0]);
+    const vec h1 = splat(hoisted[1]);
+    const vec h2 = splat(hoisted[2]);
+    const vec h3 = splat(hoisted[3]);
+    const vec h4 = splat(hoisted[4]);
+    const vec h6 = splat(hoisted[6]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
+    vec check = splat(0);
+    (void)hoisted;
+    EACH_STRIP {
+        EACH_GROUP {
+            PREFETCH(a0);
+            PREFETCH(a1);
+            PREFETCH(a3);
+            {
+                vec v6[GROUP];
+                EACH {
+                    v6[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v6[j]);
+            }
+            PAUSE
+            vec v6[GROUP];
+            EACH {
+                v6[j] = finish_log(KEPT(kept0));
+            }
+            EACH KEPT(kept1) = v6[j];
+        }
+        EACH_GROUP {
+            mask v7[GROUP];
+            vec v8[GROUP];
+            vec v11[GROUP];
+            vec v12[GROUP];
+            vec v13[GROUP];
+            vec v14[GROUP];
+            vec v15[GROUP];
+            vec v16[GROUP];
+            vec v17[GROUP];
+            vec v21[GROUP] = {0};
+            vec v23[GROUP] = {0};
+            vec v26[GROUP] = {0};
+            vec v29[GROUP];
+            vec v31[GROUP];
+            vec v33[GROUP];
+            EACH {
+                const vec v6 = load(AT(a3));
+                v7[j] = lt(splat(0.0), v6);
+                v8[j] = KEPT(kept1);
+                const vec v9 = load(AT(a1));
+                const vec v10 = v8[j] - v9;
+                v11[j] = v10 * h0;
+                v12[j] = exp_unless_extreme(v11[j]);
+                v13[j] = -v12[j];
+                v14[j] = choose(is_nan(v6), v6, splat(0.0));
+                v15[j] = v12[j] * h4;
+                v16[j] = v11[j] * v12[j];
+                v17[j] = h4 * v16[j];
+            }
+            EACH if (any_lane(mask_not(v7[j]))) {
+                const vec v18 = v12[j] - v11[j];
+                const vec v19 = v8[j] + v18;
+                const vec v20 = h1 + v19;
+                v21[j] = -v20;
+                const vec v22 = v12[j] - splat(1.0);
+                v23[j] = h4 * v22;
+                const vec v24 = v16[j] - v11[j];
+                const vec v25 = vfma(h6, v24, h0);
+                v26[j] = -v25;
+            }
+            EACH {
+                const vec v27 = choose(v7[j], v13[j], v21[j]);
+                const vec v28 = -v27;
+                v29[j] = vfma(v28, h2, v14[j]);
+                const vec v30 = choose(v7[j], v15[j], v23[j]);
+                v31[j] = h3 * v30;
+                const vec v32 = choose(v7[j], v17[j], v26[j]);
+                v33[j] = h3 * v32;
+            }
+            STORE(o0, v29[j]);
+            if (wanted >> 2 & 1) STORE(o2, v31[j]);
+            if (wanted >> 3 & 1) STORE(o3, v33[j]);
+        }
+    }
+    return !any_lane(mask_not(is_finite(check)));
+}
+#endif
+
+#if HAS_ALL_LOOPS
+static bool loop4(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -261,16 +443,18 @@ static bool loop2(const gibbs_frame *frame) {
     const vec h0 = splat(hoisted[0]);
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
-    const vec h6 = splat(hoisted[6]);
+    const vec h7 = splat(hoisted[7]);
     const vec h3 = splat(hoisted[3]);
     const vec h4 = splat(hoisted[4]);
-    const vec h7 = splat(hoisted[7]);
+    const vec h6 = splat(hoisted[6]);
     const vec h5 = splat(hoisted[5]);
     const vec h8 = splat(hoisted[8]);
     const vec h9 = splat(hoisted[9]);
     const vec h10 = splat(hoisted[10]);
     const vec h11 = splat(hoisted[11]);
     const vec h12 = splat(hoisted[12]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -278,9 +462,25 @@ static bool loop2(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             PREFETCH(a3);
+            {
+                vec v13[GROUP];
+                EACH {
+                    v13[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v13[j]);
+            }
+            PAUSE
+            {
+                vec v13[GROUP];
+                EACH {
+                    v13[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v13[j];
+            }
+            PAUSE
             mask v14[GROUP];
             vec v15[GROUP];
-            vec v16[GROUP];
+            vec v18[GROUP];
             vec v19[GROUP];
             vec v20[GROUP];
             vec v21[GROUP];
@@ -313,32 +513,32 @@ static bool loop2(const gibbs_frame *frame) {
             EACH {
                 const vec v13 = load(AT(a3));
                 v14[j] = lt(splat(0.0), v13);
-                v15[j] = load(AT(a0));
-                v16[j] = log_or_nan(v15[j]);
-                const vec v17 = load(AT(a1));
-                const vec v18 = v16[j] - v17;
-                v19[j] = v18 * h0;
-                v20[j] = exp_unless_extreme(v19[j]);
-                v21[j] = -v20[j];
-                v22[j] = choose(is_nan(v13), v13, splat(0.0));
+                v15[j] = KEPT(kept1);
+                const vec v16 = load(AT(a1));
+                const vec v17 = v15[j] - v16;
+                v18[j] = v17 * h0;
+                v19[j] = exp_unless_extreme(v18[j]);
+                v20[j] = -v19[j];
+                v21[j] = choose(is_nan(v13), v13, splat(0.0));
+                v22[j] = load(AT(a0));
             }
             EACH if (any_lane(mask_not(v14[j]))) {
-                const vec v23 = v20[j] - v19[j];
-                const vec v24 = v16[j] + v23;
+                const vec v23 = v19[j] - v18[j];
+                const vec v24 = v15[j] + v23;
                 const vec v25 = h1 + v24;
                 v26[j] = -v25;
             }
             EACH {
-                const vec v27 = choose(v14[j], v21[j], v26[j]);
+                const vec v27 = choose(v14[j], v20[j], v26[j]);
                 const vec v28 = -v27;
-                v29[j] = vfma(v28, h2, v22[j]);
+                v29[j] = vfma(v28, h2, v21[j]);
             }
             STORE(o0, v29[j]);
             if (wanted & 0x2) {
                 EACH {
-                    v30[j] = splat(1.0) / v15[j];
-                    v31[j] = v20[j] * v30[j];
-                    v32[j] = v31[j] * h6;
+                    v30[j] = splat(1.0) / v22[j];
+                    v31[j] = v19[j] * v30[j];
+                    v32[j] = v31[j] * h7;
                 }
                 EACH if (any_lane(mask_not(v14[j]))) {
                     const vec v33 = v31[j] - v30[j];
@@ -353,12 +553,12 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0xc) {
                 EACH {
-                    v38[j] = v20[j] * h4;
+                    v38[j] = v19[j] * h4;
                 }
             }
             if (wanted & 0x68c) {
                 EACH {
-                    v39[j] = v19[j] * v20[j];
+                    v39[j] = v18[j] * v19[j];
                 }
             }
             if (wanted & 0xc) {
@@ -368,14 +568,14 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x68c) {
                 EACH if (any_lane(mask_not(v14[j]))) {
-                    v41[j] = v20[j] - splat(1.0);
-                    v42[j] = v39[j] - v19[j];
+                    v41[j] = v19[j] - splat(1.0);
+                    v42[j] = v39[j] - v18[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH if (any_lane(mask_not(v14[j]))) {
                     v43[j] = h4 * v41[j];
-                    const vec v44 = vfma(h7, v42[j], h0);
+                    const vec v44 = vfma(h6, v42[j], h0);
                     v45[j] = -v44;
                 }
                 EACH {
@@ -389,17 +589,17 @@ static bool loop2(const gibbs_frame *frame) {
             }
             if (wanted & 0x680) {
                 EACH {
-                    v50[j] = v20[j] * h5;
+                    v50[j] = v19[j] * h5;
                     v51[j] = v39[j] * h9;
-                    v52[j] = vfma(v20[j], h8, v51[j]);
-                    v53[j] = vfma(v19[j], v39[j], v39[j]);
+                    v52[j] = vfma(v19[j], h8, v51[j]);
+                    v53[j] = vfma(v18[j], v39[j], v39[j]);
                     const vec v54 = v53[j] * h9;
                     v55[j] = vfma(v39[j], h8, v54);
                 }
                 if (wanted >> 7 & 1) STORE(o7, v50[j]);
                 EACH if (any_lane(mask_not(v14[j]))) {
                     v56[j] = vfma(v41[j], h8, v51[j]);
-                    const vec v57 = v53[j] - v19[j];
+                    const vec v57 = v53[j] - v18[j];
                     const vec v58 = v57 * h12;
                     const vec v59 = vfma(v42[j], h11, v58);
                     const vec v60 = h10 + v59;
@@ -420,7 +620,7 @@ static bool loop2(const gibbs_frame *frame) {
 }
 #endif
 
-static bool loop3(const gibbs_frame *frame) {
+static bool loop5(const gibbs_frame *frame) {
     enum { GROUP = 2 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -438,6 +638,8 @@ static bool loop3(const gibbs_frame *frame) {
     real *o10 = wanted >> 10 & 1 ? frame->out[10] : NULL;
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
+    log_halfway kept0[STRIP];
+    vec kept1[STRIP];
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -446,9 +648,25 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a1);
             PREFETCH(a2);
             PREFETCH(a3);
+            {
+                vec v2[GROUP];
+                EACH {
+                    v2[j] = load(AT(a0));
+                }
+                EACH KEPT(kept0) = start_log_or_nan(v2[j]);
+            }
+            PAUSE
+            {
+                vec v2[GROUP];
+                EACH {
+                    v2[j] = finish_log(KEPT(kept0));
+                }
+                EACH KEPT(kept1) = v2[j];
+            }
+            PAUSE
             mask v3[GROUP];
             vec v4[GROUP];
-            vec v5[GROUP];
+            vec v7[GROUP];
             vec v8[GROUP];
             vec v9[GROUP];
             vec v10[GROUP];
@@ -488,39 +706,39 @@ static bool loop3(const gibbs_frame *frame) {
             EACH {
                 const vec v2 = load(AT(a3));
                 v3[j] = lt(splat(0.0), v2);
-                v4[j] = load(AT(a0));
-                v5[j] = log_or_nan(v4[j]);
-                const vec v6 = load(AT(a1));
-                const vec v7 = v5[j] - v6;
-                v8[j] = load(AT(a2));
-                v9[j] = splat(1.0) / v8[j];
-                v10[j] = v7 * v9[j];
-                v11[j] = exp_unless_extreme(v10[j]);
-                v12[j] = -v11[j];
-                v13[j] = choose(is_nan(v2), v2, splat(0.0));
+                v4[j] = KEPT(kept1);
+                const vec v5 = load(AT(a1));
+                const vec v6 = v4[j] - v5;
+                v7[j] = load(AT(a2));
+                v8[j] = splat(1.0) / v7[j];
+                v9[j] = v6 * v8[j];
+                v10[j] = exp_unless_extreme(v9[j]);
+                v11[j] = -v10[j];
+                v12[j] = choose(is_nan(v2), v2, splat(0.0));
+                v13[j] = load(AT(a0));
             }
             EACH if (any_lane(mask_not(v3[j]))) {
-                const vec v14 = log_or_nan(v8[j]);
-                const vec v15 = v11[j] - v10[j];
-                const vec v16 = v5[j] + v15;
+                const vec v14 = finish_log(start_log_or_nan(v7[j]));
+                const vec v15 = v10[j] - v9[j];
+                const vec v16 = v4[j] + v15;
                 const vec v17 = v14 + v16;
                 v18[j] = -v17;
             }
             EACH {
-                const vec v19 = choose(v3[j], v12[j], v18[j]);
+                const vec v19 = choose(v3[j], v11[j], v18[j]);
                 const vec v20 = -v19;
-                v21[j] = vfma(v20, h2, v13[j]);
+                v21[j] = vfma(v20, h2, v12[j]);
             }
             STORE(o0, v21[j]);
             if (wanted & 0x2) {
                 EACH {
-                    v22[j] = splat(1.0) / v4[j];
-                    v23[j] = v11[j] * v22[j];
+                    v22[j] = splat(1.0) / v13[j];
+                    v23[j] = v10[j] * v22[j];
                 }
             }
             if (wanted & 0x682) {
                 EACH {
-                    v24[j] = -v9[j];
+                    v24[j] = -v8[j];
                 }
             }
             if (wanted & 0x2) {
@@ -529,7 +747,7 @@ static bool loop3(const gibbs_frame *frame) {
                 }
                 EACH if (any_lane(mask_not(v3[j]))) {
                     const vec v26 = v23[j] - v22[j];
-                    const vec v27 = vfma(v9[j], v26, v22[j]);
+                    const vec v27 = vfma(v8[j], v26, v22[j]);
                     v28[j] = -v27;
                 }
                 EACH {
@@ -540,27 +758,27 @@ static bool loop3(const gibbs_frame *frame) {
             }
             if (wanted & 0x68c) {
                 EACH {
-                    v31[j] = splat(-1.0) / v8[j];
+                    v31[j] = splat(-1.0) / v7[j];
                     v32[j] = -v31[j];
-                    v33[j] = v10[j] * v11[j];
+                    v33[j] = v9[j] * v10[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH {
-                    v34[j] = v11[j] * v32[j];
+                    v34[j] = v10[j] * v32[j];
                     v35[j] = v32[j] * v33[j];
                 }
             }
             if (wanted & 0x68c) {
                 EACH if (any_lane(mask_not(v3[j]))) {
-                    v36[j] = v11[j] - splat(1.0);
-                    v37[j] = v33[j] - v10[j];
+                    v36[j] = v10[j] - splat(1.0);
+                    v37[j] = v33[j] - v9[j];
                 }
             }
             if (wanted & 0xc) {
                 EACH if (any_lane(mask_not(v3[j]))) {
                     v38[j] = v32[j] * v36[j];
-                    const vec v39 = vfma(v31[j], v37[j], v9[j]);
+                    const vec v39 = vfma(v31[j], v37[j], v8[j]);
                     v40[j] = -v39;
                 }
                 EACH {
@@ -578,21 +796,21 @@ static bool loop3(const gibbs_frame *frame) {
                     const vec v46 = nan_unless_in_range(v45, v31[j], v32[j]);
                     const vec v47 = -v46;
                     const vec v48 = h2 * v47;
-                    v49[j] = v11[j] * v48;
-                    const vec v50 = v32[j] / v8[j];
-                    v51[j] = nan_unless_in_range(v50, v32[j], v8[j]);
+                    v49[j] = v10[j] * v48;
+                    const vec v50 = v32[j] / v7[j];
+                    v51[j] = nan_unless_in_range(v50, v32[j], v7[j]);
                     v52[j] = -v51[j];
                     v53[j] = v33[j] * v46;
-                    v54[j] = vfma(v11[j], v52[j], v53[j]);
-                    v55[j] = vfma(v10[j], v33[j], v33[j]);
+                    v54[j] = vfma(v10[j], v52[j], v53[j]);
+                    v55[j] = vfma(v9[j], v33[j], v33[j]);
                     const vec v56 = v55[j] * v46;
                     v57[j] = vfma(v33[j], v52[j], v56);
                 }
                 if (wanted >> 7 & 1) STORE(o7, v49[j]);
                 EACH if (any_lane(mask_not(v3[j]))) {
                     v58[j] = vfma(v36[j], v52[j], v53[j]);
-                    const vec v59 = v24[j] / v8[j];
-                    const vec v60 = v55[j] - v10[j];
+                    const vec v59 = v24[j] / v7[j];
+                    const vec v60 = v55[j] - v9[j];
                     const vec v61 = v31[j] * v31[j];
                     const vec v62 = nan_unless_in_range(v61, v31[j], v31[j]);
                     const vec v63 = v60 * v62;
@@ -622,7 +840,7 @@ void TARGET64(gibbs_weibull_exact_right_hoist1)(const double *arg, uint64_t want
 }
 #endif
 
-static bool loop4(const gibbs_frame *frame) {
+static bool loop6(const gibbs_frame *frame) {
     enum { GROUP = 4 };
     const int64_t n = frame->n;
     const uint64_t wanted = frame->wanted;
@@ -677,11 +895,17 @@ const gibbs_loops TARGET(gibbs_weibull_exact_right) = {{
     {loop0, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 4 * LANES, 3, 0xb, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 4 * LANES, 3, 0xb, 0x85, 0},
+    {loop1, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 4 * LANES, 3, 0xb, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 4 * LANES, 3, 0xb, 0x68f, 0},
+    {loop2, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 4 * LANES, 3, 0xb, 0x85, 1},
 #endif
-    {loop3, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 2 * LANES, 3, 0xf, 0x68f, 0},
-    {loop4, TARGET64(gibbs_weibull_exact_right_hoist1), 0, 4 * LANES, 4, 0xf, 0x68f, 0},
+#if HAS_ALL_LOOPS
+    {loop3, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 4 * LANES, 3, 0xb, 0xd, 1},
+#endif
+#if HAS_ALL_LOOPS
+    {loop4, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 4 * LANES, 3, 0xb, 0x68f, 0},
+#endif
+    {loop5, TARGET64(gibbs_weibull_exact_right_hoist0), 13, 2 * LANES, 3, 0xf, 0x68f, 0},
+    {loop6, TARGET64(gibbs_weibull_exact_right_hoist1), 0, 4 * LANES, 4, 0xf, 0x68f, 0},
 }};

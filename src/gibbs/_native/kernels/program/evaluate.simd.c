@@ -90,6 +90,24 @@ static void step_slowly(const machine *m, const gibbs_step *step, vec *values, i
     }
 }
 
+/* For a y that has the sign of x already, unless that is -0. */
+INLINE vec signed_as(vec y, vec x) { return (vec)((bits)y | ((bits)x & SIGN_BIT)); }
+
+/* The divider takes no more lanes at once for AVX-512 than for AVX2, where it keeps up. */
+INLINE bool prefers_reciprocal(real b) {
+#ifdef HAS_MASK_REGISTERS
+    return b > (real)0x1p-60 && b < (real)0x1p60;
+#else
+    return b == 1;
+#endif
+}
+
+/* a / b without the divider. The remainder is exact unless it underflows, so this rounds as a division does. */
+INLINE vec divide_by(vec a, vec b, vec reciprocal) {
+    const vec rough = a * reciprocal, quotient = vfma(-vfma(rough, b, -a), reciprocal, rough);
+    return choose(is_nan(quotient), rough, quotient);
+}
+
 /* Written out, since Clang cannot unroll a loop that a computed jump leads straight into. */
 #define VECTOR(number, ...)           \
     if (number < COUNT) {             \
@@ -110,10 +128,23 @@ _Static_assert(STRIP == 8, "EACH_VECTOR has eight");
     mask any_rare = first_lanes(0);                       \
     WITH_OPERANDS(any_rare = mask_or(any_rare, rare))     \
     if (RARELY(any_lane(any_rare))) goto slowly;
-#define UNLESS_SUM_IS_FINITE            \
-    vec sum = held[0];                  \
-    EACH_VECTOR(if (j) sum += held[j])  \
-    if (RARELY(any_lane(mask_not(is_finite(sum))))) goto slowly;
+#define UNLESS_AN_EXTREME(is_rare)                                                   \
+    vec least = splat(0), most = least;                                              \
+    EACH_VECTOR(least = vmin(held[j], least), most = vmax(held[j], most))            \
+    if (RARELY(any_lane(mask_or(is_rare(least), is_rare(most))))) goto slowly;
+/* 1 is the default scale, and the integrator's. */
+#define DIVIDE                                       \
+    if (stride || !prefers_reciprocal(*operand)) {   \
+        APPLY(a / b)                                 \
+    } else if (*operand != 1) {                      \
+        const vec reciprocal = splat(1 / *operand);  \
+        APPLY(divide_by(a, b, reciprocal))           \
+    }
+/* In pairs, so that the branch does not wait for a long chain. */
+#define PAIR(first) (held[first % COUNT] + held[(first + 1) % COUNT])
+#define UNLESS_SUM_IS_FINITE                                                            \
+    const vec sum = COUNT == 1 ? held[0] : (PAIR(0) + PAIR(2)) + (PAIR(4) + PAIR(6));   \
+    if (RARELY(any_lane(is_nan(sum - sum)))) goto slowly;
 
 /* A step has a form for an operand that varies and one for a uniform operand, unless it is UNARY. */
 #define LABELS(name, arity) &&name##_varying, &&name##_uniform,

@@ -21,7 +21,7 @@ typedef struct {
     const real *logits, *probabilities;
     real *grad, *grad_y, *hess;
     int64_t length;
-    const real *next_logits, *next_grad; /* prefetched in different passes, to keep memory busy */
+    const real *next_logits, *next_grad; /* prefetched, to keep memory busy */
     vec label, label_logit, inverse_scale, weight;
     mask ignored;
     /* Set by each pass for the next. */
@@ -34,6 +34,7 @@ typedef struct {
 #define EACH_VECTOR(from, to, ...)                                                      \
     do {                                                                                \
         int64_t i = (from);                                                             \
+        _Pragma("GCC unroll 2")                                                         \
         for (const int64_t count = LANES, last = (to) - LANES; i <= last; i += LANES) { \
             __VA_ARGS__                                                                 \
         }                                                                               \
@@ -61,20 +62,70 @@ INLINE void find_top(stream *s, bool across) {
     s->top = across ? a : spread_max(a);
 }
 
+/* Where the lanes are rows. */
+INLINE void find_top_and_label(stream *s) {
+    vec top = splat(-INFINITY), to_label = s->label;
+    bits label_logit = {0};
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < s->length; i += LANES, to_label -= 1) {
+        const vec x = load(s->logits + i);
+        top = vmax(x, top), label_logit |= (bits)keep(eq(to_label, splat(0)), x);
+    }
+    s->top = top, s->label_logit = (vec)label_logit;
+}
+
+/* A count starts at 1 / REAL_EPSILON, where the lowest bit is worth 1. */
+#ifdef HAS_MASK_REGISTERS
+INLINE vec count_where(mask m, vec count) { return choose(m, count + 1, count); }
+INLINE vec add_unless(mask m, vec sum, vec x) { return choose(m, sum, sum + x); }
+#else
+INLINE vec count_where(mask m, vec count) { return (vec)((bits)count - m); }
+INLINE vec add_unless(mask m, vec sum, vec x) { return sum + drop(m, x); }
+#endif
+
 /* Exactly 0 at the top, even an infinite one. */
 INLINE vec gap_of(vec logit, vec top, vec inverse_scale) {
     return keep(ne(logit, top), logit - top) * inverse_scale;
 }
 
-INLINE vec add_class(vec logit, vec q, vec top, vec inverse_scale, vec sums[N_SUMS]) {
-    const vec gap = gap_of(logit, top, inverse_scale), e = vexp_nonpositive(gap), zero = splat(0);
-    const mask below = ne(logit, top);
-    sums[E_BELOW_TOP] = choose(below, sums[E_BELOW_TOP] + e, sums[E_BELOW_TOP]);
-    sums[N_AT_TOP] = choose(below, sums[N_AT_TOP], sums[N_AT_TOP] + 1);
+/* Without tables, exp is too long a chain to overlap with the next, and takes two passes. */
+#if USES_TABLES
+typedef vec exp_halfway;
+INLINE exp_halfway start_exp(vec gap) { return gap; }
+INLINE vec finish_exp(exp_halfway gap) { return vexp_nonpositive(gap); }
+#else
+typedef struct {
+    vec r, raised;
+} exp_halfway;
+
+INLINE exp_halfway start_exp(vec gap) {
+    const vec x = vmax(splat(EXP_FLOOR), gap), rounder = splat(1.5 / REAL_EPSILON + EXPONENT_BIAS + 64);
+    const vec shifted = vfma(x, splat(LOG2_E), rounder), n = shifted - rounder;
+    /* As a float, log 2 is ten times as accurate as a gap. */
+    const bool is_one_step = GIBBS_BITS == 32 && GIBBS_VECTOR_BYTES == 32;
+    const vec r = is_one_step ? vfma(n, splat(-LN2), x) : less_multiple_of_ln2(x, n);
+    return (exp_halfway){r, (vec)((bits)shifted << MANTISSA_BITS)};
+}
+
+INLINE vec finish_exp(exp_halfway part) { return scaled_exp_near_zero(part.r, 0x1p-64) * part.raised; }
+#endif
+
+/* At an infinite top it gives NaN, which no sum takes in. */
+INLINE exp_halfway start_class(vec logit, vec top, vec inverse_scale) {
+    return start_exp((logit - top) * inverse_scale);
+}
+
+INLINE vec add_class(vec logit, const exp_halfway *started, vec q, vec top, vec inverse_scale,
+                     vec sums[N_SUMS]) {
+    const vec gap = gap_of(logit, top, inverse_scale), zero = splat(0);
+    const vec e = finish_exp(USES_TABLES ? start_class(logit, top, inverse_scale) : *started);
+    const mask at_top = eq(logit, top);
+    sums[E_BELOW_TOP] = add_unless(at_top, sums[E_BELOW_TOP], e);
+    sums[N_AT_TOP] = count_where(at_top, sums[N_AT_TOP]);
     sums[E_TIMES_GAP] += keep(gt(e, zero), e * gap);
     sums[Q_TIMES_GAP] += keep(ne(q, zero), q * gap);
-    sums[Q_BELOW_TOP] += keep(below, q);
-    sums[Q_AT_TOP] += drop(below, q);
+    sums[Q_BELOW_TOP] += drop(at_top, q);
+    sums[Q_AT_TOP] += keep(at_top, q);
     return e;
 }
 
@@ -87,17 +138,26 @@ INLINE bool is_needed(int sum, bool soft, bool rare) {
 /* The sums, lane by lane, over the elements from `start` to `end`. */
 INLINE void exponentiate_run(const stream *s, int64_t start, int64_t end, vec sums[N_SUMS], bool soft,
                              bool across) {
-    const real *x = s->logits, *q = s->probabilities, *next_logits = s->next_logits;
+    const real *x = s->logits, *q = s->probabilities;
+    const real *next_logits = s->next_logits, *next_grad = s->next_grad;
     const vec top = s->top, inverse_scale = s->inverse_scale;
     real *grad = s->grad;
 #pragma GCC unroll 8
     for (int sum = 0; sum < N_SUMS; sum++) sums[sum] = splat(0);
-    for (; start + TOGETHER * LANES <= end; start += TOGETHER * LANES) {
+    exp_halfway parts[RUN / LANES], *part = parts;
+    if (!USES_TABLES && !any_lane(ne(inverse_scale, splat(1))))
+        EACH_VECTOR(start, end, *part++ = start_exp(load_or(x + i, count, -INFINITY) - top););
+    else if (!USES_TABLES)
+        EACH_VECTOR(start, end, *part++ = start_class(load_or(x + i, count, -INFINITY), top, inverse_scale););
+    sums[N_AT_TOP] = splat(1 / REAL_EPSILON);
+    for (part = parts; start + TOGETHER * LANES <= end; start += TOGETHER * LANES) {
         vec e[TOGETHER];
 #pragma GCC unroll 4
         for (int64_t m = 0, i = start; m < TOGETHER; m++, i += LANES) {
-            if (m * GIBBS_VECTOR_BYTES % 64 == 0) __builtin_prefetch(next_logits + i);
-            e[m] = add_class(load(x + i), soft ? load(q + i) : splat(0), top, inverse_scale, sums);
+            const bool starts_line = m * GIBBS_VECTOR_BYTES % 64 == 0;
+            if (starts_line) __builtin_prefetch(next_logits + i);
+            if (starts_line && !across && !USES_TABLES) __builtin_prefetch(next_grad + i);
+            e[m] = add_class(load(x + i), part++, soft ? load(q + i) : splat(0), top, inverse_scale, sums);
         }
 #pragma GCC unroll 4
         for (int m = 0; m < TOGETHER; m++)
@@ -106,9 +166,10 @@ INLINE void exponentiate_run(const stream *s, int64_t start, int64_t end, vec su
     EACH_VECTOR(start, end, {
         __builtin_prefetch(next_logits + i);
         const vec target = soft ? load_or(q + i, count, 0) : splat(0);
-        const vec e = add_class(load_or(x + i, count, -INFINITY), target, top, inverse_scale, sums);
+        const vec e = add_class(load_or(x + i, count, -INFINITY), part++, target, top, inverse_scale, sums);
         if (grad) store_per_row(grad + i, e, count);
     });
+    sums[N_AT_TOP] -= 1 / REAL_EPSILON;
 }
 
 /* Takes the sums, lane by lane, and leaves the exponentials in the gradient. */
@@ -160,7 +221,8 @@ INLINE void differentiate_vector(const stream *s, int64_t i, int64_t count, vec 
                                  bool across, bool rare) {
     const bool has_grad = !rare || s->grad;
     const vec x = load_or(s->logits + i, count, -INFINITY), gap = gap_of(x, s->top, s->inverse_scale);
-    const vec e = has_grad ? load_or(s->grad + i, count, 0) : vexp_nonpositive(gap);
+    const vec raw = has_grad ? load_or(s->grad + i, count, 0) : finish_exp(start_exp(gap));
+    const vec e = choose(eq(x, s->top), splat(1), raw);
     const vec gain = s->weight * s->inverse_scale;
     vec g = e * s->to_gradient;
     if (soft) {
@@ -183,14 +245,27 @@ INLINE void differentiate_vector(const stream *s, int64_t i, int64_t count, vec 
 INLINE void differentiate(const stream *restrict s, bool soft, bool across, bool rare) {
     real *grad = s->grad;
     if (!rare && !grad) return;
-    const bool only_scales = !across && !rare && !soft && !any_lane(s->silent);
+    const bool is_plain = !rare && !soft && !any_lane(mask_or(s->silent, mask_not(is_finite(s->top))));
     vec column = splat(0);
-    if (only_scales)
-        EACH_VECTOR(0, s->length, {
-            __builtin_prefetch(s->next_grad + i);
-            store_per_row(grad + i, load_or(grad + i, count, 0) * s->to_gradient, count);
+    if (is_plain && across) {
+        const mask is_on_top = eq(s->label_logit, s->top);
+        const vec factor = s->to_gradient, label = s->label, gain = s->weight * s->inverse_scale;
+        const vec own_factor = drop(is_on_top, factor), own = choose(is_on_top, s->at_target, gain);
+        const real *next_grad = s->next_grad;
+#pragma GCC unroll 2
+        for (int64_t i = 0, length = s->length; i < length; i += LANES, column += 1) {
+            __builtin_prefetch(next_grad + i);
+            const vec e = load(grad + i);
+            store(grad + i, choose(eq(column, label), e * own_factor + own, e * factor));
+        }
+    } else if (is_plain) {
+        const vec factor = s->to_gradient;
+        const int64_t length = s->length;
+        EACH_VECTOR(0, length, {
+            if (USES_TABLES) __builtin_prefetch(s->next_grad + i); /* or else with the exponentials */
+            store_per_row(grad + i, load_or(grad + i, count, 0) * factor, count);
         });
-    else
+    } else
         EACH_VECTOR(0, s->length, {
             __builtin_prefetch(s->next_grad + i);
             differentiate_vector(s, i, count, column, soft, across, rare);

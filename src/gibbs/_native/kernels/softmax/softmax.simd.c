@@ -1,5 +1,10 @@
 /* Feeds the rows of a block to the passes: a few long rows at a time, or several tiles of short ones. */
 #include "passes.h"
+#if GIBBS_VECTOR_BYTES == 32
+#include "halves.h"
+#else
+#define RETURN_IF_NARROW(...)
+#endif
 
 /* Each pass over a tile waits on the one before, so a batch of tiles takes each pass in turn. */
 enum { MOST_ACROSS = 64, MOST_TILES = 8, BATCH_VECTORS = 128, BATCH_LOGITS = 8192 / sizeof(real) };
@@ -114,9 +119,11 @@ INLINE void run_long_rows(const gibbs_softmax *options, const gibbs_block *block
 
 /* These and the variants stay apart, since one long function takes four times as long to compile. */
 __attribute__((noinline)) static void read_tile(const real *rows, int64_t n_rows, int64_t width, vec *tile) {
+    RETURN_IF_NARROW(halves_to_columns, rows, tile)
     rows_to_columns(rows, n_rows, width, tile);
 }
 __attribute__((noinline)) static void write_tile(const vec *tile, int64_t n_rows, int64_t width, real *rows) {
+    RETURN_IF_NARROW(columns_to_halves, tile, rows)
     columns_to_rows(tile, n_rows, width, rows);
 }
 
@@ -146,11 +153,8 @@ INLINE void run_short_rows(const gibbs_softmax *options, const gibbs_block *bloc
             s->hess = outputs[2] ? (real *)(results[2] + at) : NULL;
             point_ahead(s, block, (row + batch_rows) * width);
             read_rows(s, options, block, row, block->n - row, target, bad_target);
-            find_top(s, true);
-            vec column = splat(0), label_logit = column;
-            for (int64_t j = 0; target == GIBBS_LABELS && j < width; j++, column += 1)
-                label_logit = choose(eq(column, s->label), logits[at + j], label_logit);
-            s->label_logit = label_logit;
+            if (target == GIBBS_LABELS) find_top_and_label(s);
+            else find_top(s, true);
         }
         EACH_TILE exponentiate(s, soft, true, rare);
         EACH_TILE {

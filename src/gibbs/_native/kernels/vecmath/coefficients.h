@@ -8,6 +8,12 @@ static const real EXP_REMAINDER[] = {
     0x1.a01a01a6e1e2ap-16, 0x1.a01a01abf85abp-13, 0x1.6c16c16c162c3p-10, 0x1.11111111100bep-7,
     0x1.5555555555556p-5, 0x1.5555555555557p-3, 0x1.0000000000000p-1,
 };
+/* Largest error 1.1e-16. */
+static const real SHORT_EXP_REMAINDER[] = {
+    0x1.af390ba7e6f47p-26, 0x1.2891d4ffbb0f9p-22, 0x1.71de0d85293b8p-19, 0x1.a019b8ca26fcfp-16,
+    0x1.a01a01a7cebcdp-13, 0x1.6c16c1789d1d7p-10, 0x1.11111111109a6p-7, 0x1.5555555553d37p-5,
+    0x1.5555555555556p-3, 0x1.0000000000001p-1,
+};
 /* Largest error 6.0e-14. */
 static const real EXP_STEP_REMAINDER[] = {
     0x1.6c17bbd1f560ap-10, 0x1.11120b77051e7p-7, 0x1.55555555190f9p-5, 0x1.55555554dcc9bp-3,
@@ -65,6 +71,11 @@ static const real LOG_FACTORIALS[] = {
 #define LN2_LOW 0x1.0bfbe8e7bcd5ep-15
 /* Largest error 6.5e-8. */
 static const real EXP_REMAINDER[] = {
+    0x1.6d117cc039048p-10, 0x1.120be1dcb42dcp-7, 0x1.555518f5d1200p-5, 0x1.5554dc8961859p-3,
+    0x1.0000000000000p-1,
+};
+/* Largest error 6.5e-8. */
+static const real SHORT_EXP_REMAINDER[] = {
     0x1.6d117cc039048p-10, 0x1.120be1dcb42dcp-7, 0x1.555518f5d1200p-5, 0x1.5554dc8961859p-3,
     0x1.0000000000000p-1,
 };

@@ -19,7 +19,12 @@ INLINE vec exp_reduce(vec x, vec *n) {
     return less_multiple_of_ln2(x, *n);
 }
 
-INLINE vec exp_near_zero(vec r) { return vfma(vfma(POLYNOMIAL(r, EXP_REMAINDER), r, splat(1)), r, splat(1)); }
+/* exp(r) times a power of 2. */
+INLINE vec scaled_exp_near_zero(vec r, real factor) {
+    const vec remainder = scaled_polynomial(r, SHORT_EXP_REMAINDER, COUNT_OF(SHORT_EXP_REMAINDER), factor);
+    return vfma(vfma(remainder, r, splat(factor)), r, splat(factor));
+}
+INLINE vec exp_near_zero(vec r) { return scaled_exp_near_zero(r, 1); }
 
 /* Each method gives:
  *
@@ -57,19 +62,33 @@ INLINE vec exp_less(vec x, real less) {
 
 #else
 
-INLINE vec exp_in_range(vec x) {
-    vec n, r = exp_reduce(x, &n);
-    return times_two_to(exp_near_zero(r), n);
+/* Splits x as exp_reduce does, and leaves n + bias in the lowest bits of `biased`. */
+INLINE vec exp_reduce_to_bits(vec x, int bias, bits *biased) {
+    const vec rounder = splat(1.5 / REAL_EPSILON + bias), shifted = vfma(x, splat(LOG2_E), rounder);
+    *biased = (bits)shifted;
+    return less_multiple_of_ln2(x, shifted - rounder);
 }
 
+/* 2^n goes in two halves, so that each is a normal number. */
+INLINE vec exp_in_range(vec x) {
+    bits both;
+    const vec r = exp_reduce_to_bits(x, 2 * EXPONENT_BIAS, &both);
+    const bits half = both << (MANTISSA_BITS - 1) & (bits)splat(INFINITY);
+    return exp_near_zero(r) * (vec)half * (vec)((both << MANTISSA_BITS) - half);
+}
+
+/* 2^n is raised into the normal range, and the coefficients are lowered to match. */
 INLINE vec exp_in_negative_range(vec x) {
-    vec n, r = exp_reduce(x, &n);
-    return times_two_to_nonpositive(exp_near_zero(r), n);
+    bits raised;
+    const vec r = exp_reduce_to_bits(x, EXPONENT_BIAS + 64, &raised);
+    return scaled_exp_near_zero(r, 0x1p-64) * (vec)(raised << MANTISSA_BITS);
 }
 
 INLINE vec exp_less(vec x, real less) {
-    vec n, r = exp_reduce(x, &n), power = two_to(n);
-    return vfma(power, vfma(r * r, POLYNOMIAL(r, EXP_REMAINDER), r), power - less);
+    bits biased;
+    const vec r = exp_reduce_to_bits(x, EXPONENT_BIAS, &biased), power = (vec)(biased << MANTISSA_BITS);
+    const vec remainder = scaled_polynomial(r, EXP_REMAINDER, COUNT_OF(EXP_REMAINDER), 1);
+    return vfma(power, vfma(r * r, remainder, r), power - less);
 }
 
 #endif

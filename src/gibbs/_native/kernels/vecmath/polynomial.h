@@ -21,6 +21,19 @@ INLINE vec horner(vec x, const real *coefficients, int count) {
     for (int i = 1; i < count; i++) sum = vfma(sum, x, splat(coefficients[i]));
     return sum;
 }
-#define POLYNOMIAL(x, coefficients) horner(x, coefficients, (int)(sizeof coefficients / sizeof(real)))
+#define COUNT_OF(coefficients) (int)(sizeof coefficients / sizeof(real))
+#define POLYNOMIAL(x, coefficients) horner(x, coefficients, COUNT_OF(coefficients))
+
+/* The polynomial times a power of 2. If it is long, its even and odd terms are two chains that overlap. */
+INLINE vec scaled_polynomial(vec x, const real *coefficients, int count, real factor) {
+    const int chains = count < 8 ? 1 : 2;
+    vec sums[2] = {{0}};
+#pragma GCC unroll 32
+    for (int i = 0; i < count; i++) {
+        vec *sum = &sums[(count - 1 - i) % chains], term = splat(factor * coefficients[i]);
+        *sum = i < chains ? term : vfma(*sum, chains == 1 ? x : x * x, term);
+    }
+    return chains == 1 ? sums[0] : vfma(sums[1], x, sums[0]);
+}
 
 #endif
