@@ -372,7 +372,7 @@ def test_a_gamma_censored_far_out():
         return mp.log(mp.gammainc(k, 900 * k / mp.exp(f), mp.inf, regularized=True))
 
     y = gibbs.Censored(900.0, inf)
-    assert_derivatives(given("gamma", 0.2, 2.5), y, exact, (0.2, 2.5), ["f", "concentration"], rtol=1e-8)
+    assert_derivatives(given("gamma", 0.2, 2.5), y, exact, (0.2, 2.5), ["f", "concentration"])
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,8 @@ from gibbs._native.table import LOG_MASS
 
 # A mean over the rest loses as many digits as the range is rarer than the rest.
 _LEAST_LOG_MASS = -5.0
+# s grows with −log mass, and its square cancels in a second derivative.
+_LEAST_FOR_CURVATURE = -50.0
 # The fixed rule's panels, in units of the mass over the density where they start.
 _EDGES, _NODES, _TOLERANCE = (0.0, 2.5, 8.0, 38.0), 20, 2e-13
 
@@ -130,8 +132,9 @@ def _shortcuts(ranges: _Ranges) -> list[tuple[Callable[[_Ranges], Array], Array]
     if family.is_residual or not family.formulas.log_tails:
         return []
     is_most = ranges.log_mass > -LN2
+    is_cancelling = (ranges.log_mass < _LEAST_FOR_CURVATURE) & any(len(x) == 2 for x in ranges.outputs)
     return [
-        (_Ranges.by_rule, ~is_most),
+        (_Ranges.by_rule, ~is_most & ~is_cancelling),
         (lambda part: part.by_rest(_Ranges.by_rule), is_common),
         (_Ranges.by_rule, is_most),
     ]
