@@ -101,6 +101,19 @@ def test_sparse_columns_give_what_dense_ones_do(loss, options, monkeypatch):
     assert_allclose(fit.stderr(), known.stderr(), rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "loss", [gibbs.Pinball(0.3), gibbs.Ordinal([-1, 1]), gibbs.Hurdle(gibbs.Poisson(), 0.3)], ids=repr
+)
+def test_sparse_columns_under_any_loss(loss, monkeypatch):
+    X, f = dummies()
+    y = loss.given(1 + f / 4).sample(rng=0)
+    known = gibbs.fit(loss, X, y)
+    monkeypatch.setattr(inputs, "_MOST_MADE_DENSE", 0)
+    fit = gibbs.fit(loss, scipy.sparse.csr_array(X), y)
+    assert_allclose([fit.params, fit.stderr()], [known.params, known.stderr()], rtol=1e-8)
+    assert_allclose(fit.given(scipy.sparse.csr_array(X)).log_prob(y).sum(), known.log_likelihood)
+
+
 def test_what_a_sparse_fit_refuses(monkeypatch):
     monkeypatch.setattr(inputs, "_MOST_MADE_DENSE", 0)
     X, f = dummies()
@@ -114,7 +127,7 @@ def test_what_a_sparse_fit_refuses(monkeypatch):
     with pytest.raises(gibbs.NoMaximumError, match="separates"):
         gibbs.fit(logistic, sparse(X), y | (X[:, 3] == 1))
     with pytest.raises(ValueError, match="cannot have a loss with kinks"):
-        gibbs.fit(gibbs.AbsoluteError(), sparse(X), f)
+        gibbs.fit(gibbs.AbsoluteError(), sparse((len(f), 5001)), f, ridge=1.0)
     X[5, 2] = np.nan
     with pytest.raises(ValueError, match="X must be finite, but row 5, column 2"):
         gibbs.fit(logistic, sparse(X), y)

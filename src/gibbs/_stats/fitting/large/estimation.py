@@ -51,8 +51,8 @@ def large_fit(options: Options, rows: ArrayRows) -> tuple[Record, Callable[[], E
     if not (is_sparse or (is_large and (options.ridge or (guess > 1 and p < n / 2)))):
         return None
     if why := _obstacle(options, block):
-        if is_sparse:
-            raise ValueError(f"X is sparse and large, and then a fit cannot have {why}; pass X.toarray()")
+        if is_sparse and p > MOST_FACTORISED:
+            raise ValueError(f"X is sparse with over {MOST_FACTORISED} columns, so the fit cannot have {why}")
         return None
     try:
         record = _estimate(options, block)

@@ -78,9 +78,8 @@ def _moved(record: Record, step: Array) -> Record:
     scale, whole = record.scale, np.concatenate([np.zeros(record.n_mean), step])
     if record.n_scales and scale is not None:
         scale = scale * np.exp(step[: record.n_scales]).reshape(np.shape(scale))
-    params = record.params + record.slopes @ whole
     shapes = {
-        name: params[place].reshape(np.shape(record.loss.shape[name]))
+        name: (record.params[place] + record.slopes[place] @ whole).reshape(np.shape(record.loss.shape[name]))
         for name, design, _, place in record.shapes
         if not design and name not in record.at_boundary
     }
