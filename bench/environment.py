@@ -17,6 +17,8 @@ FOR_AVX2 = {
 
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"):
     os.environ[variable] = str(THREADS)
+# In powers of 2 of cycles. By default OpenBLAS spins for a tenth of a second, into the next contender's turn.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "24"
 os.environ["JAX_ENABLE_X64"] = "1"
 if os.environ.get("GIBBS_SIMD") == "avx2":
     os.environ.update(FOR_AVX2)
