@@ -218,6 +218,8 @@ def test_a_range_too_wide_for_the_rule_is_not_half_summed():
     ("loss", "y", "f", "dtype"),
     [
         (gibbs.NegativeBinomial(2.5), [0, 3, 900], [1e4, 800, 1e4], torch.float64),
+        (gibbs.from_residual(lambda u: np.sqrt(1 + (np.exp(u) - u) ** 2)), [-1e170], [0], torch.float64),
+        (gibbs.from_residual(lambda u: np.log1p(np.where(u > 0, u**2, u**4))), [1e170], [0], torch.float64),
         (gibbs.StudentT(), [1e200, 0], [0, 1e160], torch.float64),
         (gibbs.StudentT(), [1e30, 0], [0, 1e20], torch.float32),
     ],

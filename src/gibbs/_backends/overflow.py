@@ -49,6 +49,8 @@ class _Rescue:
             return False
         if node.op in ("exp", "square", "power"):
             return True
+        if node.op in ("where", "minimum", "maximum"):
+            return bool(self.large.intersection(node.args[-2:]))
         is_product = node.op == "multiply" and not any(x.is_invariant for x in node.args)
         return is_product or (node.op in _SCALINGS and bool(self.large.intersection(node.args)))
 
@@ -89,6 +91,10 @@ class _Rescue:
         match x.op:
             case "exp":
                 return a
+            case "where":
+                return g("where", a, self.log(x.args[1], is_huge), self.log(b, is_huge))
+            case "minimum" | "maximum":
+                return g("where", g("equal", x, a), self.log(a, is_huge), self.log(b, is_huge))
             case "negative" | "absolute" | "square" | "power":
                 return self.log(a, is_huge) * (b if x.op == "power" else 2 if x.op == "square" else 1)
             case "multiply" | "divide":
@@ -96,7 +102,7 @@ class _Rescue:
                 return g(
                     "add" if x.op == "multiply" else "subtract", self.log(a, is_huge), self.log(b, is_huge)
                 )
-        if a in self.large and b in self.large:
+        if not self._parts(x):
             first, second = self.log(a), self.log(b)
             top = g("shift", first, second)
             parts = (g("copysign", 1, part) * g("exp", log - top) for part, log in ((a, first), (b, second)))
