@@ -65,7 +65,7 @@ $(ARM)/ready: | $(BIN)/python
 	mmdebstrap --quiet --variant=extract --architectures=arm64 \
 		--include=python3,libpython$(PYTHON_VERSION)-dev,libgomp1,libstdc++6 $(DEBIAN) $(ARM)/root
 	$(BIN)/python -m pip install --quiet --target $(ARM)/packages --only-binary :all: \
-		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numpy scipy mpmath pytest
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numpy scipy narwhals mpmath pytest
 	touch $@
 
 test-aarch64: $(VENV)/has-build $(ARM)/ready

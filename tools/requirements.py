@@ -12,7 +12,7 @@ from pathlib import Path
 SETTINGS = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
 PROJECT = SETTINGS["project"]
 GROUPS = PROJECT["optional-dependencies"] | {"build": SETTINGS["build-system"]["requires"]}
-# The release that the tests and benchmarks are run against; users may have any that the extra allows.
+# The release that the tests and benchmarks are run against, and the oldest that the extra allows.
 PINNED = ["torch==2.13.0"]
 
 

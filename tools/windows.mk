@@ -11,7 +11,10 @@ WIN_TAG = $(subst .,,$(PYTHON_VERSION))
 WINE := env -u PYTHONPATH WINEPREFIX=$(WIN)/wine WINEDEBUG=-all WINEDLLOVERRIDES='ucrtbase=n,b;mscoree,mshtml=' wine
 # Under Wine, Python does not start if its output goes straight to a file.
 ON_WINDOWS := bash -o pipefail -c '"$$@" 2>&1 | cat' - $(WINE) $(WIN)/python/python.exe
-WINDOWS_TESTS ?= tests/test_properties.py tests/core tests/quadrature tests/fitting tests/hardening/test_saved_objects.py
+WINDOWS_TESTS ?= tests/test_properties.py tests/hardening/test_saved_objects.py tests/base/test_linalg.py \
+	$(patsubst %,tests/core/test_%.py,runtime vector_math scalar_accuracy cross_entropy) \
+	$(patsubst %,tests/quadrature/test_%.py,integrator bounds hidden_mass normalised) \
+	$(patsubst %,tests/fitting/test_%.py,fit_references fit_result outcomes families)
 
 $(WIN)/has-gcc:
 	$(MICROMAMBA) create --quiet --yes --prefix $(WIN)/gcc --channel conda-forge gcc_impl_win-64

@@ -12,7 +12,7 @@ EXTRAS = {
     "pandas": ("pandas", "pandas>=2.2.2"),
     "sklearn": ("sklearn", "scikit-learn>=1.7"),
     "threadpoolctl": ("dask", "threadpoolctl>=3.3"),
-    "torch": ("torch", "torch>=2.6"),
+    "torch": ("torch", "torch>=2.13"),
     "xgboost": ("xgboost", "xgboost>=2.1.4"),
 }
 

@@ -88,9 +88,11 @@ def _sorted(loss: Loss, arguments: dict[str, Input]) -> tuple[dict[str, Tensor],
                 # Factorised here, so that the gradient reaches it.
                 name, value = "chol", _factor(widened(value))
             tensors[name] = widened(value)
-        elif isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+        elif isinstance(value, (list, tuple)) and any(isinstance(item, Tensor) for item in value):
             raise TypeError(f"{name} is a sequence of tensors; join them with torch.stack")
-        elif name != "scale" or family_of(loss).has_scale or not isinstance(value, int | float) or value != 1:
+        elif (
+            name != "scale" or family_of(loss).has_scale or not isinstance(value, (int, float)) or value != 1
+        ):
             constants[name] = value
     return tensors, constants
 

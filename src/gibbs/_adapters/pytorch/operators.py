@@ -120,7 +120,7 @@ _log_prob_backward.register_fake(_gradients_like)
 
 
 def as_tensor(value: ArrayLike) -> Tensor:
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         # Unlike a constructor, arithmetic lets the number vary without a new graph.
         return torch.ones((), dtype=torch.float64, device="cpu") * value
     return torch.as_tensor(
@@ -151,7 +151,7 @@ def _render(tensors: list[Tensor], numbers: list[float], *options: *_Options) ->
     call = _call(*options)
     values = dict(zip(call.names, [*tensors, *numbers], strict=True))
     constants: dict[str, ArrayLike] = {
-        name: float(x) for name, x in values.items() if isinstance(x, int | float)
+        name: float(x) for name, x in values.items() if isinstance(x, (int, float))
     }
     given = {
         # A number that has varied is a symbol.
@@ -181,7 +181,7 @@ def apply_rendered(
     reduce: str | None,
     quantity: str,
 ) -> Tensor:
-    numbers = {name: cast(float, x) for name, x in constants.items() if isinstance(x, int | float)}
+    numbers = {name: cast(float, x) for name, x in constants.items() if isinstance(x, (int, float))}
     tensors = given | {name: as_tensor(value) for name, value in constants.items() if name not in numbers}
     options = key, " ".join([*tensors, *numbers]), event_ndim, reduce or "", quantity
     function = torch.ops.gibbs.rendered if torch.compiler.is_exporting() else _render
