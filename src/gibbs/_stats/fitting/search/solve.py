@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -27,29 +28,45 @@ def estimate(problem: Problem, report: Progress | None = None, w0: Array | None 
     try:
         found = _from_start(problem, report, w0)
     except (NoMaximumError, IntegrationError):
-        if other := _from_other_guesses(problem, report):
+        if other := _second_try(problem, report, True):
             return other
         raise
-    other = _from_other_guesses(problem, report) if found.outcome.status is Status.FLAT else None
+    status = found.outcome.status
+    other = None if status is Status.MAXIMUM else _second_try(problem, report, status is Status.FLAT)
     return other if other and other.outcome.point.value > found.outcome.point.value else found
 
 
-def _from_other_guesses(problem: Problem, report: Progress | None) -> Solution | None:
-    """Under shapes that are far off, the likeliest guess at f may lie where the likelihood is level."""
-    model = problem.model
-    is_guessed = isinstance(model.mean, Linear) and model.core.predicts_y and not model.core.has_scale
-    for rank in (1, 2, 3) if is_guessed and 0 < model.mean.size < model.size else ():
+def _second_try(problem: Problem, report: Progress | None, levelled_off: bool) -> Solution | None:
+    """Shapes that start far off can lead a model of the noise astray, or favour a poor guess at f."""
+    model, tries = problem.model, []
+    if not isinstance(model.mean, Linear):
+        return None
+    linear = [p for p in model.noise if isinstance(p, Linear)]
+    if slopes := [i for p in linear for i in range(p.span.start, p.span.stop) if i not in p.intercepts]:
+        tries.append(functools.partial(_from_constant_noise, problem, report, slopes))
+    is_guessed = model.core.predicts_y and not model.core.has_scale
+    if levelled_off and is_guessed and 0 < model.mean.size < model.size:
+        tries += [functools.partial(_from_start, problem, report, None, rank) for rank in (1, 2, 3)]
+    for search in tries:
         with contextlib.suppress(ValueError, IntegrationError):
-            found = _from_start(problem, report, None, rank)
-            if found.outcome.status is Status.MAXIMUM:
+            if (found := search()).outcome.status is Status.MAXIMUM:
                 return found
     return None
 
 
-def _from_start(problem: Problem, report: Progress | None, w0: Array | None, rank: int = 0) -> Solution:
+def _from_constant_noise(problem: Problem, report: Progress | None, slopes: list[int]) -> Solution:
+    problem, starts = _started(problem, None, 0)
+    return refine(problem, Search(problem, report, held=slopes).run(starts[0]).theta, report)
+
+
+def _started(problem: Problem, w0: Array | None, rank: int) -> tuple[Problem, list[Array]]:
     with np.errstate(all="ignore"):
         starts, spread = starting_points(problem.on_sample(problem.sample), w0, rank)
-    problem, error = dataclasses.replace(problem, spread=spread), math.inf
+    return dataclasses.replace(problem, spread=spread), starts
+
+
+def _from_start(problem: Problem, report: Progress | None, w0: Array | None, rank: int = 0) -> Solution:
+    (problem, starts), error = _started(problem, w0, rank), math.inf
     if w0 is not None:
         first = Search(problem, report).from_afar(starts[0], relative=False)
         if first.outcome.converged:
