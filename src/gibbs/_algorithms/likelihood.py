@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gibbs._model.family import Batch, Family
 from gibbs._model.support import onto_support
 
 _IN_Y_AND_F = frozenset({(0,), (1,), (0, 0), (0, 1), (1, 0), (1, 1)})
+_FLOAT = frozenset({float})
 
 
 def kernel_for(
@@ -68,12 +70,12 @@ def _with_known_log_z(
     family: Family, args: tuple[Values, ...], derivatives: Derivatives
 ) -> tuple[Kernel, tuple[Values, ...]] | None:
     """Where log Z is one number: a kernel that subtracts it, and the arguments with that number last."""
-    is_shared = family.is_location_scale and all(type(x) is float for x in args[2:])
+    is_shared = family.is_location_scale and _FLOAT.issuperset(map(type, args[2:]))
     if not (is_shared and _IN_Y_AND_F.issuperset(derivatives)):
         return None
     if (kernel := family.energy.log_prob_kernel(len(args))) is None:
         return None
-    log_z = _standard_log_z(family, tuple(map(float, args[3:])))
+    log_z = _standard_log_z(family, cast("tuple[float, ...]", args[3:]))
     return (kernel, (*args, log_z + math.log(args[2]))) if abs(log_z) < MODERATE_LOG_Z else None
 
 

@@ -11,7 +11,7 @@ from gibbs._algorithms.special import log_complement
 from gibbs._base.arrays import Array, Values
 from gibbs._base.lazy import special
 from gibbs._base.storage import public
-from gibbs._expr.special import erf
+from gibbs._expr.special import erf, with_slopes
 from gibbs._families.base import ResidualLoss
 from gibbs._model.parameter import LOG, POSITIVE, SCALE, F, Parameter
 from gibbs._model.support import SupportLike
@@ -42,7 +42,7 @@ class Huber(ResidualLoss):
     @staticmethod
     def _energy(u: Array, delta: Array) -> Array:
         core = np.clip(u, -delta, delta)
-        return core * (u - core / 2)
+        return with_slopes(core * (u - core / 2), (u, core), (delta, abs(u - core)))
 
     @staticmethod
     def _log_z(delta: Array) -> Array:

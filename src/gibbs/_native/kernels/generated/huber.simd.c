@@ -32,16 +32,16 @@ void TARGET64(gibbs_huber_hoist0)(const double *arg, uint64_t wanted, double *ho
     vec v36[GROUP] = {0};
     vec v37[GROUP] = {0};
     vec v38[GROUP] = {0};
-    vec v43[GROUP] = {0};
+    vec v42[GROUP] = {0};
+    vec v45[GROUP] = {0};
     vec v47[GROUP] = {0};
+    vec v48[GROUP] = {0};
     vec v51[GROUP] = {0};
+    vec v52[GROUP] = {0};
+    vec v53[GROUP] = {0};
     vec v54[GROUP] = {0};
-    vec v57[GROUP] = {0};
-    vec v59[GROUP] = {0};
-    vec v60[GROUP] = {0};
-    vec v61[GROUP] = {0};
-    vec v79[GROUP] = {0};
-    vec v80[GROUP] = {0};
+    vec v72[GROUP] = {0};
+    vec v73[GROUP] = {0};
     EACH {
         v0[j] = splat(arg[2]);
         v1[j] = splat(1.0) / v0[j];
@@ -54,7 +54,7 @@ void TARGET64(gibbs_huber_hoist0)(const double *arg, uint64_t wanted, double *ho
     EACH hoisted[1] = v3[j][0];
     EACH hoisted[2] = v2[j][0];
     EACH hoisted[3] = v5[j][0];
-    EACH hoisted[17] = v4[j][0];
+    EACH hoisted[16] = v4[j][0];
     EACH if (any_lane(ne(v4[j], splat(0)))) {
         const vec v6 = finish_log(start_log_or_nan(v0[j]));
         v7[j] = v2[j] * splat(0.7071067811865476);
@@ -69,7 +69,7 @@ void TARGET64(gibbs_huber_hoist0)(const double *arg, uint64_t wanted, double *ho
         const vec v16 = v6 + v15[j];
         v17[j] = -v16;
     }
-    EACH hoisted[18] = v15[j][0];
+    EACH hoisted[17] = v15[j][0];
     EACH {
         v18[j] = choose(ne(v4[j], splat(0)), v17[j], splat(0.0));
     }
@@ -88,7 +88,7 @@ void TARGET64(gibbs_huber_hoist0)(const double *arg, uint64_t wanted, double *ho
         EACH hoisted[8] = v21[j][0];
     }
     if (wanted & 0x7ee) {
-        EACH if (any_lane(ne(v4[j], splat(0)))) {
+        EACH {
             v22[j] = -v1[j];
         }
     }
@@ -126,69 +126,61 @@ void TARGET64(gibbs_huber_hoist0)(const double *arg, uint64_t wanted, double *ho
     }
     if (wanted & 0x7e0) {
         EACH {
-            const vec v39 = splat(-2.0) / v0[j];
-            const vec v40 = -v39;
-            const vec v41 = v40 / v0[j];
-            const vec v42 = nan_unless_in_range(v41, v40, v0[j]);
-            v43[j] = v5[j] * v42;
-            const vec v44 = splat(2.0) / v0[j];
-            const vec v45 = v44 / v0[j];
-            const vec v46 = nan_unless_in_range(v45, v44, v0[j]);
-            v47[j] = v5[j] * v46;
-            const vec v48 = -v44;
-            const vec v49 = v48 / v0[j];
-            const vec v50 = nan_unless_in_range(v49, v48, v0[j]);
+            const vec v39 = -v19[j];
+            const vec v40 = v39 / v0[j];
+            const vec v41 = nan_unless_in_range(v40, v39, v0[j]);
+            v42[j] = v5[j] * v41;
+            const vec v43 = v1[j] / v0[j];
+            const vec v44 = nan_unless_in_range(v43, v1[j], v0[j]);
+            v45[j] = v5[j] * v44;
+            const vec v46 = v22[j] / v0[j];
+            v47[j] = nan_unless_in_range(v46, v22[j], v0[j]);
+            v48[j] = v5[j] * v47[j];
+            const vec v49 = v19[j] / v0[j];
+            const vec v50 = nan_unless_in_range(v49, v19[j], v0[j]);
             v51[j] = v5[j] * v50;
-            const vec v52 = v19[j] / v0[j];
-            const vec v53 = nan_unless_in_range(v52, v19[j], v0[j]);
-            v54[j] = v5[j] * v53;
-            const vec v55 = v1[j] / v0[j];
-            const vec v56 = nan_unless_in_range(v55, v1[j], v0[j]);
-            v57[j] = v5[j] * v56;
         }
-        EACH hoisted[6] = v43[j][0];
-        EACH hoisted[10] = v47[j][0];
-        EACH hoisted[11] = v51[j][0];
-        EACH hoisted[12] = v54[j][0];
-        EACH hoisted[13] = v57[j][0];
+        EACH hoisted[6] = v42[j][0];
+        EACH hoisted[10] = v45[j][0];
+        EACH hoisted[11] = v48[j][0];
+        EACH hoisted[12] = v51[j][0];
         EACH if (any_lane(ne(v4[j], splat(0)))) {
-            const vec v58 = v22[j] / v0[j];
-            v59[j] = -v58;
+            v52[j] = -v47[j];
         }
         EACH {
-            v60[j] = choose(ne(v4[j], splat(0)), v59[j], splat(0.0));
+            v53[j] = choose(ne(v4[j], splat(0)), v52[j], splat(0.0));
         }
-        EACH hoisted[14] = v60[j][0];
+        EACH hoisted[13] = v53[j][0];
     }
     if (wanted & 0x7800) {
         EACH {
-            v61[j] = splat(-1.0) * v5[j];
+            v54[j] = splat(-1.0) * v5[j];
         }
-        EACH hoisted[15] = v61[j][0];
+        EACH hoisted[14] = v54[j][0];
         EACH if (any_lane(ne(v4[j], splat(0)))) {
-            const vec v62 = splat(2.0) * v7[j];
-            const vec v63 = splat(0.7071067811865476) * v62;
-            const vec v64 = -v63;
-            const vec v65 = v26[j] * v64;
-            const vec v66 = splat(1.1283791670955126) * v65;
-            const vec v67 = splat(0.7071067811865476) * v66;
-            const vec v68 = -v34[j];
-            const vec v69 = v11[j] * splat(-1.0);
-            const vec v70 = vfma(v30[j], v31[j], v69);
-            const vec v71 = vfma(splat(2.0), v70, v68);
-            const vec v72 = v68 + v71;
-            const vec v73 = v72 / v2[j];
-            const vec v74 = vfma(splat(2.5066282746310002), v67, v73);
-            const vec v75 = v35[j] * v36[j];
-            const vec v76 = -v75;
-            const vec v77 = v74 + v76;
-            const vec v78 = vfma(v14[j], splat(0), v77) / v14[j];
-            v79[j] = -v78;
+            const vec v55 = splat(2.0) * v7[j];
+            const vec v56 = splat(0.7071067811865476) * v55;
+            const vec v57 = -v56;
+            const vec v58 = v26[j] * v57;
+            const vec v59 = splat(1.1283791670955126) * v58;
+            const vec v60 = splat(0.7071067811865476) * v59;
+            const vec v61 = -v34[j];
+            const vec v62 = v11[j] * splat(-1.0);
+            const vec v63 = vfma(v30[j], v31[j], v62);
+            const vec v64 = vfma(splat(2.0), v63, v61);
+            const vec v65 = v61 + v64;
+            const vec v66 = v65 / v2[j];
+            const vec v67 = vfma(splat(2.5066282746310002), v60, v66);
+            const vec v68 = v35[j] * v36[j];
+            const vec v69 = -v68;
+            const vec v70 = v67 + v69;
+            const vec v71 = vfma(v14[j], splat(0), v70) / v14[j];
+            v72[j] = -v71;
         }
         EACH {
-            v80[j] = choose(ne(v4[j], splat(0)), v79[j], splat(0.0));
+            v73[j] = choose(ne(v4[j], splat(0)), v72[j], splat(0.0));
         }
-        EACH hoisted[16] = v80[j][0];
+        EACH hoisted[15] = v73[j][0];
     }
 }
 #endif
@@ -216,7 +208,7 @@ static bool loop0(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             vec v14[GROUP];
-            vec v22[GROUP];
+            vec v15[GROUP];
             EACH {
                 const vec v6 = load(AT(a0));
                 const vec v7 = load(AT(a1));
@@ -227,17 +219,10 @@ static bool loop0(const gibbs_frame *frame) {
                 const vec v12 = vfma(-v11, splat(0.5), v9);
                 const vec v13 = v11 * v12;
                 v14[j] = vfma(v13, h3, h4);
-                const mask v15 = lt(h2, v10);
-                const mask v16 = lt(v9, h1);
-                const vec v17 = choose(v16, splat(0.0), splat(1.0));
-                const vec v18 = choose(v15, splat(0.0), v17);
-                const vec v19 = vfma(v18, splat(-0.5), splat(1.0));
-                const vec v20 = v11 * v19;
-                const vec v21 = vfma(v12, v18, v20);
-                v22[j] = v21 * h5;
+                v15[j] = v11 * h5;
             }
             STORE(o0, v14[j]);
-            if (wanted >> 2 & 1) STORE(o2, v22[j]);
+            if (wanted >> 2 & 1) STORE(o2, v15[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -308,8 +293,8 @@ static bool loop2(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             vec v15[GROUP];
-            vec v23[GROUP];
-            vec v25[GROUP];
+            vec v16[GROUP];
+            vec v21[GROUP];
             EACH {
                 const vec v7 = load(AT(a0));
                 const vec v8 = load(AT(a1));
@@ -320,20 +305,16 @@ static bool loop2(const gibbs_frame *frame) {
                 const vec v13 = vfma(-v12, splat(0.5), v10);
                 const vec v14 = v12 * v13;
                 v15[j] = vfma(v14, h3, h4);
-                const mask v16 = lt(h2, v11);
-                const mask v17 = lt(v10, h1);
-                const vec v18 = choose(v17, splat(0.0), splat(1.0));
-                const vec v19 = choose(v16, splat(0.0), v18);
-                const vec v20 = vfma(v19, splat(-0.5), splat(1.0));
-                const vec v21 = v12 * v20;
-                const vec v22 = vfma(v13, v19, v21);
-                v23[j] = v22 * h5;
-                const vec v24 = v19 * v20;
-                v25[j] = v24 * h6;
+                v16[j] = v12 * h5;
+                const mask v17 = lt(h2, v11);
+                const mask v18 = lt(v10, h1);
+                const vec v19 = choose(v18, splat(0.0), splat(1.0));
+                const vec v20 = choose(v17, splat(0.0), v19);
+                v21[j] = v20 * h6;
             }
             STORE(o0, v15[j]);
-            if (wanted >> 2 & 1) STORE(o2, v23[j]);
-            if (wanted >> 7 & 1) STORE(o7, v25[j]);
+            if (wanted >> 2 & 1) STORE(o2, v16[j]);
+            if (wanted >> 7 & 1) STORE(o7, v21[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -365,8 +346,8 @@ static bool loop3(const gibbs_frame *frame) {
             PREFETCH(a0);
             PREFETCH(a1);
             vec v15[GROUP];
-            vec v23[GROUP];
-            vec v25[GROUP];
+            vec v16[GROUP];
+            vec v18[GROUP];
             EACH {
                 const vec v7 = load(AT(a0));
                 const vec v8 = load(AT(a1));
@@ -377,20 +358,13 @@ static bool loop3(const gibbs_frame *frame) {
                 const vec v13 = vfma(-v12, splat(0.5), v10);
                 const vec v14 = v12 * v13;
                 v15[j] = vfma(v14, h3, h4);
-                const mask v16 = lt(h2, v11);
-                const mask v17 = lt(v10, h1);
-                const vec v18 = choose(v17, splat(0.0), splat(1.0));
-                const vec v19 = choose(v16, splat(0.0), v18);
-                const vec v20 = vfma(v19, splat(-0.5), splat(1.0));
-                const vec v21 = v12 * v20;
-                const vec v22 = vfma(v13, v19, v21);
-                v23[j] = v22 * h5;
-                const vec v24 = v10 * v22;
-                v25[j] = vfma(h5, v24, h7);
+                v16[j] = v12 * h5;
+                const vec v17 = v10 * v12;
+                v18[j] = vfma(h5, v17, h7);
             }
             STORE(o0, v15[j]);
-            if (wanted >> 2 & 1) STORE(o2, v23[j]);
-            if (wanted >> 3 & 1) STORE(o3, v25[j]);
+            if (wanted >> 2 & 1) STORE(o2, v16[j]);
+            if (wanted >> 3 & 1) STORE(o3, v18[j]);
         }
     }
     return !any_lane(mask_not(is_finite(check)));
@@ -436,132 +410,112 @@ static bool loop4(const gibbs_frame *frame) {
     const vec h13 = splat(hoisted[13]);
     const vec h14 = splat(hoisted[14]);
     const vec h15 = splat(hoisted[15]);
-    const vec h16 = splat(hoisted[16]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
         EACH_GROUP {
             PREFETCH(a0);
             PREFETCH(a1);
+            vec v19[GROUP];
             vec v20[GROUP];
             vec v21[GROUP];
-            vec v22[GROUP];
-            vec v23[GROUP];
-            vec v25[GROUP];
-            mask v26[GROUP] = {0};
-            mask v27[GROUP] = {0};
+            vec v24[GROUP];
+            vec v25[GROUP] = {0};
+            vec v26[GROUP] = {0};
+            vec v28[GROUP] = {0};
             vec v29[GROUP] = {0};
-            vec v30[GROUP] = {0};
-            vec v32[GROUP] = {0};
-            vec v33[GROUP] = {0};
-            vec v34[GROUP] = {0};
+            vec v31[GROUP] = {0};
+            mask v32[GROUP] = {0};
+            mask v33[GROUP] = {0};
             vec v36[GROUP] = {0};
+            vec v37[GROUP] = {0};
             vec v38[GROUP] = {0};
+            vec v41[GROUP] = {0};
             vec v42[GROUP] = {0};
-            vec v44[GROUP] = {0};
             vec v45[GROUP] = {0};
-            vec v46[GROUP] = {0};
+            vec v48[GROUP] = {0};
             vec v49[GROUP] = {0};
-            vec v50[GROUP] = {0};
-            vec v53[GROUP] = {0};
-            vec v57[GROUP] = {0};
-            vec v58[GROUP] = {0};
-            vec v60[GROUP] = {0};
-            vec v62[GROUP] = {0};
+            vec v51[GROUP] = {0};
+            vec v54[GROUP] = {0};
             EACH {
-                const vec v17 = load(AT(a0));
-                const vec v18 = load(AT(a1));
-                const vec v19 = v17 - v18;
-                v20[j] = v19 * h0;
-                v21[j] = vmax(h1, v20[j]);
-                v22[j] = vmin(h2, v21[j]);
-                v23[j] = vfma(-v22[j], splat(0.5), v20[j]);
-                const vec v24 = v22[j] * v23[j];
-                v25[j] = vfma(v24, h3, h4);
+                const vec v16 = load(AT(a0));
+                const vec v17 = load(AT(a1));
+                const vec v18 = v16 - v17;
+                v19[j] = v18 * h0;
+                v20[j] = vmax(h1, v19[j]);
+                v21[j] = vmin(h2, v20[j]);
+                const vec v22 = vfma(-v21[j], splat(0.5), v19[j]);
+                const vec v23 = v21[j] * v22;
+                v24[j] = vfma(v23, h3, h4);
             }
-            STORE(o0, v25[j]);
-            if (wanted & 0x7ffe) {
-                EACH {
-                    v26[j] = lt(h2, v21[j]);
-                    v27[j] = lt(v20[j], h1);
-                }
-            }
-            if (wanted & 0x7fee) {
-                EACH {
-                    const vec v28 = choose(v27[j], splat(0.0), splat(1.0));
-                    v29[j] = choose(v26[j], splat(0.0), v28);
-                    v30[j] = vfma(v29[j], splat(-0.5), splat(1.0));
-                }
-            }
-            if (wanted & 0x7ee) {
-                EACH {
-                    const vec v31 = v22[j] * v30[j];
-                    v32[j] = vfma(v23[j], v29[j], v31);
-                }
-            }
+            STORE(o0, v24[j]);
             if (wanted & 0xe) {
                 EACH {
-                    v33[j] = v32[j] * h8;
-                    v34[j] = v32[j] * h5;
-                    const vec v35 = v20[j] * v32[j];
-                    v36[j] = vfma(h5, v35, h7);
+                    v25[j] = v21[j] * h8;
+                    v26[j] = v21[j] * h5;
+                    const vec v27 = v19[j] * v21[j];
+                    v28[j] = vfma(h5, v27, h7);
                 }
-                if (wanted >> 1 & 1) STORE(o1, v33[j]);
-                if (wanted >> 2 & 1) STORE(o2, v34[j]);
-                if (wanted >> 3 & 1) STORE(o3, v36[j]);
+                if (wanted >> 1 & 1) STORE(o1, v25[j]);
+                if (wanted >> 2 & 1) STORE(o2, v26[j]);
+                if (wanted >> 3 & 1) STORE(o3, v28[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
-                    const vec v37 = choose(v27[j], splat(-1.0), splat(0.0));
-                    v38[j] = choose(v26[j], splat(1.0), v37);
+                    v29[j] = v19[j] - v21[j];
                 }
             }
             if (wanted & 0x10) {
                 EACH {
-                    const vec v39 = v22[j] * v38[j];
-                    const vec v40 = splat(-0.5) * v39;
-                    const vec v41 = vfma(v23[j], v38[j], v40);
-                    v42[j] = vfma(h3, v41, h9);
+                    const vec v30 = vabs(v29[j]);
+                    v31[j] = vfma(v30, h3, h9);
                 }
-                if (wanted >> 4 & 1) STORE(o4, v42[j]);
+                if (wanted >> 4 & 1) STORE(o4, v31[j]);
+            }
+            if (wanted & 0x7fe0) {
+                EACH {
+                    v32[j] = lt(h2, v20[j]);
+                    v33[j] = lt(v19[j], h1);
+                }
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v43 = v29[j] * v30[j];
-                    v44[j] = v43 * h10;
-                    v45[j] = v43 * h11;
-                    v46[j] = v43 * h6;
-                    const vec v47 = v20[j] * v43;
-                    const vec v48 = vfma(splat(2.0), v47, v32[j]);
-                    v49[j] = v48 * h12;
-                    v50[j] = v48 * h13;
-                    const vec v51 = v32[j] + v47;
-                    const vec v52 = v20[j] * v51;
-                    v53[j] = vfma(v52, h6, h14);
+                    const vec v34 = choose(v33[j], splat(0.0), splat(1.0));
+                    const vec v35 = choose(v32[j], splat(0.0), v34);
+                    v36[j] = v35 * h10;
+                    v37[j] = v35 * h11;
+                    v38[j] = v35 * h6;
+                    const vec v39 = v19[j] * v35;
+                    const vec v40 = v21[j] + v39;
+                    v41[j] = v40 * h12;
+                    v42[j] = v40 * h10;
+                    const vec v43 = vfma(v21[j], splat(2.0), v39);
+                    const vec v44 = v19[j] * v43;
+                    v45[j] = vfma(v44, h6, h13);
                 }
-                if (wanted >> 5 & 1) STORE(o5, v44[j]);
-                if (wanted >> 6 & 1) STORE(o6, v45[j]);
-                if (wanted >> 7 & 1) STORE(o7, v46[j]);
-                if (wanted >> 8 & 1) STORE(o8, v49[j]);
-                if (wanted >> 9 & 1) STORE(o9, v50[j]);
-                if (wanted >> 10 & 1) STORE(o10, v53[j]);
+                if (wanted >> 5 & 1) STORE(o5, v36[j]);
+                if (wanted >> 6 & 1) STORE(o6, v37[j]);
+                if (wanted >> 7 & 1) STORE(o7, v38[j]);
+                if (wanted >> 8 & 1) STORE(o8, v41[j]);
+                if (wanted >> 9 & 1) STORE(o9, v42[j]);
+                if (wanted >> 10 & 1) STORE(o10, v45[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v54 = v29[j] * v38[j];
-                    const vec v55 = v30[j] * v38[j];
-                    const vec v56 = vfma(splat(-0.5), v54, v55);
-                    v57[j] = h8 * v56;
-                    v58[j] = h5 * v56;
-                    const vec v59 = v20[j] * v56;
-                    v60[j] = h5 * v59;
-                    const vec v61 = v38[j] * v38[j];
-                    v62[j] = vfma(v61, h15, h16);
+                    const vec v46 = choose(v33[j], splat(-1.0), splat(0.0));
+                    const vec v47 = choose(v32[j], splat(1.0), v46);
+                    v48[j] = h8 * v47;
+                    v49[j] = h5 * v47;
+                    const vec v50 = v19[j] * v47;
+                    v51[j] = h5 * v50;
+                    const vec v52 = vsign(v29[j]);
+                    const vec v53 = v47 * v52;
+                    v54[j] = vfma(v53, h14, h15);
                 }
-                if (wanted >> 11 & 1) STORE(o11, v57[j]);
-                if (wanted >> 12 & 1) STORE(o12, v58[j]);
-                if (wanted >> 13 & 1) STORE(o13, v60[j]);
-                if (wanted >> 14 & 1) STORE(o14, v62[j]);
+                if (wanted >> 11 & 1) STORE(o11, v48[j]);
+                if (wanted >> 12 & 1) STORE(o12, v49[j]);
+                if (wanted >> 13 & 1) STORE(o13, v51[j]);
+                if (wanted >> 14 & 1) STORE(o14, v54[j]);
             }
         }
     }
@@ -596,11 +550,11 @@ static bool loop5(const gibbs_frame *frame) {
     const vec h1 = splat(hoisted[1]);
     const vec h2 = splat(hoisted[2]);
     const vec h3 = splat(hoisted[3]);
-    const vec h17 = splat(hoisted[17]);
-    const vec h18 = splat(hoisted[18]);
-    const vec h9 = splat(hoisted[9]);
-    const vec h15 = splat(hoisted[15]);
     const vec h16 = splat(hoisted[16]);
+    const vec h17 = splat(hoisted[17]);
+    const vec h9 = splat(hoisted[9]);
+    const vec h14 = splat(hoisted[14]);
+    const vec h15 = splat(hoisted[15]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -613,38 +567,35 @@ static bool loop5(const gibbs_frame *frame) {
             vec v13[GROUP];
             vec v14[GROUP];
             vec v15[GROUP];
-            vec v16[GROUP];
             vec v17[GROUP];
             vec v20[GROUP] = {0};
             vec v22[GROUP];
-            mask v23[GROUP] = {0};
-            mask v24[GROUP] = {0};
+            vec v23[GROUP] = {0};
+            vec v24[GROUP] = {0};
+            vec v25[GROUP] = {0};
             vec v26[GROUP] = {0};
             vec v27[GROUP] = {0};
             vec v28[GROUP] = {0};
-            vec v30[GROUP] = {0};
+            vec v29[GROUP] = {0};
             vec v31[GROUP] = {0};
             vec v32[GROUP] = {0};
-            vec v33[GROUP] = {0};
             vec v34[GROUP] = {0};
-            vec v35[GROUP] = {0};
-            vec v36[GROUP] = {0};
-            vec v38[GROUP] = {0};
-            vec v40[GROUP] = {0};
+            mask v35[GROUP] = {0};
+            mask v36[GROUP] = {0};
+            vec v42[GROUP] = {0};
             vec v44[GROUP] = {0};
+            vec v46[GROUP] = {0};
             vec v50[GROUP] = {0};
-            vec v55[GROUP] = {0};
+            vec v51[GROUP] = {0};
+            vec v57[GROUP] = {0};
+            vec v58[GROUP] = {0};
             vec v60[GROUP] = {0};
             vec v61[GROUP] = {0};
+            vec v63[GROUP] = {0};
+            vec v66[GROUP] = {0};
             vec v67[GROUP] = {0};
-            vec v71[GROUP] = {0};
-            vec v73[GROUP] = {0};
-            vec v75[GROUP] = {0};
-            vec v77[GROUP] = {0};
-            vec v81[GROUP] = {0};
-            vec v82[GROUP] = {0};
-            vec v84[GROUP] = {0};
-            vec v86[GROUP] = {0};
+            vec v69[GROUP] = {0};
+            vec v72[GROUP] = {0};
             EACH {
                 const vec v8 = load(AT(a0));
                 const vec v9 = load(AT(a1));
@@ -654,150 +605,138 @@ static bool loop5(const gibbs_frame *frame) {
                 v13[j] = v10 * v12[j];
                 v14[j] = vmax(h1, v13[j]);
                 v15[j] = vmin(h2, v14[j]);
-                v16[j] = vfma(-v15[j], splat(0.5), v13[j]);
-                v17[j] = v15[j] * v16[j];
+                const vec v16 = vfma(-v15[j], splat(0.5), v13[j]);
+                v17[j] = v15[j] * v16;
             }
-            if (any_lane(ne(h17, splat(0)))) {
+            if (any_lane(ne(h16, splat(0)))) {
                 EACH {
                     const vec v18 = finish_log(start_log_or_nan(v11[j]));
-                    const vec v19 = v18 + h18;
+                    const vec v19 = v18 + h17;
                     v20[j] = -v19;
                 }
             }
             EACH {
-                const vec v21 = choose(ne(h17, splat(0)), v20[j], splat(0.0));
+                const vec v21 = choose(ne(h16, splat(0)), v20[j], splat(0.0));
                 v22[j] = vfma(v17[j], h3, v21);
             }
             STORE(o0, v22[j]);
-            if (wanted & 0x7ffe) {
+            if (wanted & 0x780e) {
                 EACH {
-                    v23[j] = lt(h2, v14[j]);
-                    v24[j] = lt(v13[j], h1);
+                    v23[j] = h3 * v12[j];
                 }
+            }
+            if (wanted & 0xe) {
+                EACH {
+                    v24[j] = v15[j] * v23[j];
+                    v25[j] = v13[j] * v15[j];
+                }
+                if (wanted >> 1 & 1) STORE(o1, v24[j]);
             }
             if (wanted & 0x7fee) {
                 EACH {
-                    const vec v25 = choose(v24[j], splat(0.0), splat(1.0));
-                    v26[j] = choose(v23[j], splat(0.0), v25);
-                    v27[j] = vfma(v26[j], splat(-0.5), splat(1.0));
-                    v28[j] = splat(-1.0) / v11[j];
-                }
-            }
-            if (wanted & 0x7ee) {
-                EACH {
-                    const vec v29 = v15[j] * v27[j];
-                    v30[j] = vfma(v16[j], v26[j], v29);
+                    v26[j] = splat(-1.0) / v11[j];
                 }
             }
             if (wanted & 0x780e) {
                 EACH {
-                    v31[j] = h3 * v12[j];
-                    v32[j] = h3 * v28[j];
+                    v27[j] = h3 * v26[j];
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    v33[j] = v30[j] * v31[j];
-                    v34[j] = v30[j] * v32[j];
-                    v35[j] = v13[j] * v30[j];
+                    v28[j] = v15[j] * v27[j];
                 }
-                if (wanted >> 1 & 1) STORE(o1, v33[j]);
-                if (wanted >> 2 & 1) STORE(o2, v34[j]);
+                if (wanted >> 2 & 1) STORE(o2, v28[j]);
             }
             if (wanted & 0x7ee) {
-                if (any_lane(ne(h17, splat(0)))) {
-                    EACH {
-                        v36[j] = -v12[j];
-                    }
+                EACH {
+                    v29[j] = -v12[j];
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    const vec v37 = choose(ne(h17, splat(0)), v36[j], splat(0.0));
-                    v38[j] = vfma(v32[j], v35[j], v37);
+                    const vec v30 = choose(ne(h16, splat(0)), v29[j], splat(0.0));
+                    v31[j] = vfma(v27[j], v25[j], v30);
                 }
-                if (wanted >> 3 & 1) STORE(o3, v38[j]);
+                if (wanted >> 3 & 1) STORE(o3, v31[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
-                    const vec v39 = choose(v24[j], splat(-1.0), splat(0.0));
-                    v40[j] = choose(v23[j], splat(1.0), v39);
+                    v32[j] = v13[j] - v15[j];
                 }
             }
             if (wanted & 0x10) {
                 EACH {
-                    const vec v41 = v15[j] * v40[j];
-                    const vec v42 = splat(-0.5) * v41;
-                    const vec v43 = vfma(v16[j], v40[j], v42);
-                    v44[j] = vfma(h3, v43, h9);
+                    const vec v33 = vabs(v32[j]);
+                    v34[j] = vfma(v33, h3, h9);
                 }
-                if (wanted >> 4 & 1) STORE(o4, v44[j]);
+                if (wanted >> 4 & 1) STORE(o4, v34[j]);
+            }
+            if (wanted & 0x7fe0) {
+                EACH {
+                    v35[j] = lt(h2, v14[j]);
+                    v36[j] = lt(v13[j], h1);
+                }
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v45 = v26[j] * v27[j];
-                    const vec v46 = splat(2.0) / v11[j];
-                    const vec v47 = v46 / v11[j];
-                    const vec v48 = nan_unless_in_range(v47, v46, v11[j]);
-                    const vec v49 = h3 * v48;
-                    v50[j] = v45 * v49;
-                    const vec v51 = -v46;
-                    const vec v52 = v51 / v11[j];
-                    const vec v53 = nan_unless_in_range(v52, v51, v11[j]);
-                    const vec v54 = h3 * v53;
-                    v55[j] = v45 * v54;
-                    const vec v56 = splat(-2.0) / v11[j];
-                    const vec v57 = -v56;
-                    const vec v58 = v57 / v11[j];
-                    const vec v59 = nan_unless_in_range(v58, v57, v11[j]);
-                    v60[j] = h3 * v59;
-                    v61[j] = v45 * v60[j];
-                    const vec v62 = v13[j] * v45;
-                    const vec v63 = vfma(splat(2.0), v62, v30[j]);
-                    const vec v64 = v28[j] / v11[j];
-                    const vec v65 = nan_unless_in_range(v64, v28[j], v11[j]);
-                    const vec v66 = h3 * v65;
-                    v67[j] = v63 * v66;
-                    const vec v68 = v12[j] / v11[j];
-                    const vec v69 = nan_unless_in_range(v68, v12[j], v11[j]);
-                    const vec v70 = h3 * v69;
-                    v71[j] = v63 * v70;
-                    const vec v72 = v30[j] + v62;
-                    v73[j] = v13[j] * v72;
+                    const vec v37 = choose(v36[j], splat(0.0), splat(1.0));
+                    const vec v38 = choose(v35[j], splat(0.0), v37);
+                    const vec v39 = v12[j] / v11[j];
+                    const vec v40 = nan_unless_in_range(v39, v12[j], v11[j]);
+                    const vec v41 = h3 * v40;
+                    v42[j] = v38 * v41;
+                    const vec v43 = v29[j] / v11[j];
+                    v44[j] = nan_unless_in_range(v43, v29[j], v11[j]);
+                    const vec v45 = h3 * v44[j];
+                    v46[j] = v38 * v45;
+                    const vec v47 = -v26[j];
+                    const vec v48 = v47 / v11[j];
+                    const vec v49 = nan_unless_in_range(v48, v47, v11[j]);
+                    v50[j] = h3 * v49;
+                    v51[j] = v38 * v50[j];
+                    const vec v52 = v13[j] * v38;
+                    const vec v53 = v15[j] + v52;
+                    const vec v54 = v26[j] / v11[j];
+                    const vec v55 = nan_unless_in_range(v54, v26[j], v11[j]);
+                    const vec v56 = h3 * v55;
+                    v57[j] = v53 * v56;
+                    v58[j] = v53 * v41;
+                    const vec v59 = vfma(v15[j], splat(2.0), v52);
+                    v60[j] = v13[j] * v59;
                 }
-                if (wanted >> 5 & 1) STORE(o5, v50[j]);
-                if (wanted >> 6 & 1) STORE(o6, v55[j]);
-                if (wanted >> 7 & 1) STORE(o7, v61[j]);
-                if (wanted >> 8 & 1) STORE(o8, v67[j]);
-                if (wanted >> 9 & 1) STORE(o9, v71[j]);
-                if (any_lane(ne(h17, splat(0)))) {
+                if (wanted >> 5 & 1) STORE(o5, v42[j]);
+                if (wanted >> 6 & 1) STORE(o6, v46[j]);
+                if (wanted >> 7 & 1) STORE(o7, v51[j]);
+                if (wanted >> 8 & 1) STORE(o8, v57[j]);
+                if (wanted >> 9 & 1) STORE(o9, v58[j]);
+                if (any_lane(ne(h16, splat(0)))) {
                     EACH {
-                        const vec v74 = v36[j] / v11[j];
-                        v75[j] = -v74;
+                        v61[j] = -v44[j];
                     }
                 }
                 EACH {
-                    const vec v76 = choose(ne(h17, splat(0)), v75[j], splat(0.0));
-                    v77[j] = vfma(v73[j], v60[j], v76);
+                    const vec v62 = choose(ne(h16, splat(0)), v61[j], splat(0.0));
+                    v63[j] = vfma(v60[j], v50[j], v62);
                 }
-                if (wanted >> 10 & 1) STORE(o10, v77[j]);
+                if (wanted >> 10 & 1) STORE(o10, v63[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v78 = v26[j] * v40[j];
-                    const vec v79 = v27[j] * v40[j];
-                    const vec v80 = vfma(splat(-0.5), v78, v79);
-                    v81[j] = v31[j] * v80;
-                    v82[j] = v32[j] * v80;
-                    const vec v83 = v13[j] * v80;
-                    v84[j] = v32[j] * v83;
-                    const vec v85 = v40[j] * v40[j];
-                    v86[j] = vfma(v85, h15, h16);
+                    const vec v64 = choose(v36[j], splat(-1.0), splat(0.0));
+                    const vec v65 = choose(v35[j], splat(1.0), v64);
+                    v66[j] = v23[j] * v65;
+                    v67[j] = v27[j] * v65;
+                    const vec v68 = v13[j] * v65;
+                    v69[j] = v27[j] * v68;
+                    const vec v70 = vsign(v32[j]);
+                    const vec v71 = v65 * v70;
+                    v72[j] = vfma(v71, h14, h15);
                 }
-                if (wanted >> 11 & 1) STORE(o11, v81[j]);
-                if (wanted >> 12 & 1) STORE(o12, v82[j]);
-                if (wanted >> 13 & 1) STORE(o13, v84[j]);
-                if (wanted >> 14 & 1) STORE(o14, v86[j]);
+                if (wanted >> 11 & 1) STORE(o11, v66[j]);
+                if (wanted >> 12 & 1) STORE(o12, v67[j]);
+                if (wanted >> 13 & 1) STORE(o13, v69[j]);
+                if (wanted >> 14 & 1) STORE(o14, v72[j]);
             }
         }
     }
@@ -831,8 +770,8 @@ static bool loop6(const gibbs_frame *frame) {
     real *o13 = wanted >> 13 & 1 ? frame->out[13] : NULL;
     real *o14 = wanted >> 14 & 1 ? frame->out[14] : NULL;
     const vec h3 = splat(hoisted[3]);
-    const vec h17 = splat(hoisted[17]);
-    const vec h15 = splat(hoisted[15]);
+    const vec h16 = splat(hoisted[16]);
+    const vec h14 = splat(hoisted[14]);
     vec check = splat(0);
     (void)hoisted;
     EACH_STRIP {
@@ -848,7 +787,6 @@ static bool loop6(const gibbs_frame *frame) {
             vec v10[GROUP];
             vec v11[GROUP];
             vec v12[GROUP];
-            vec v13[GROUP];
             vec v14[GROUP];
             vec v16[GROUP] = {0};
             vec v20[GROUP] = {0};
@@ -856,44 +794,42 @@ static bool loop6(const gibbs_frame *frame) {
             vec v23[GROUP] = {0};
             vec v26[GROUP] = {0};
             vec v28[GROUP];
-            mask v29[GROUP] = {0};
-            mask v30[GROUP] = {0};
+            vec v29[GROUP] = {0};
+            vec v30[GROUP] = {0};
+            vec v31[GROUP] = {0};
             vec v32[GROUP] = {0};
             vec v33[GROUP] = {0};
             vec v34[GROUP] = {0};
-            vec v36[GROUP] = {0};
+            vec v35[GROUP] = {0};
             vec v37[GROUP] = {0};
             vec v38[GROUP] = {0};
             vec v39[GROUP] = {0};
-            vec v40[GROUP] = {0};
-            vec v41[GROUP] = {0};
             vec v42[GROUP] = {0};
-            vec v44[GROUP] = {0};
             vec v46[GROUP] = {0};
-            vec v49[GROUP] = {0};
+            vec v47[GROUP] = {0};
+            vec v50[GROUP] = {0};
+            vec v51[GROUP] = {0};
             vec v52[GROUP] = {0};
-            vec v56[GROUP] = {0};
-            vec v57[GROUP] = {0};
-            vec v60[GROUP] = {0};
-            vec v61[GROUP] = {0};
-            vec v62[GROUP] = {0};
+            vec v53[GROUP] = {0};
+            vec v55[GROUP] = {0};
+            mask v56[GROUP] = {0};
+            mask v57[GROUP] = {0};
             vec v63[GROUP] = {0};
             vec v65[GROUP] = {0};
+            vec v67[GROUP] = {0};
             vec v71[GROUP] = {0};
-            vec v76[GROUP] = {0};
+            vec v72[GROUP] = {0};
+            vec v78[GROUP] = {0};
+            vec v79[GROUP] = {0};
             vec v81[GROUP] = {0};
             vec v82[GROUP] = {0};
+            vec v84[GROUP] = {0};
+            vec v87[GROUP] = {0};
             vec v88[GROUP] = {0};
+            vec v90[GROUP] = {0};
             vec v92[GROUP] = {0};
-            vec v94[GROUP] = {0};
-            vec v96[GROUP] = {0};
-            vec v98[GROUP] = {0};
-            vec v102[GROUP] = {0};
-            vec v103[GROUP] = {0};
-            vec v105[GROUP] = {0};
-            vec v106[GROUP] = {0};
-            vec v124[GROUP] = {0};
-            vec v126[GROUP] = {0};
+            vec v110[GROUP] = {0};
+            vec v112[GROUP] = {0};
             EACH {
                 const vec v3 = load(AT(a0));
                 const vec v4 = load(AT(a1));
@@ -905,10 +841,10 @@ static bool loop6(const gibbs_frame *frame) {
                 v10[j] = -v9[j];
                 v11[j] = vmax(v10[j], v8[j]);
                 v12[j] = vmin(v9[j], v11[j]);
-                v13[j] = vfma(-v12[j], splat(0.5), v8[j]);
-                v14[j] = v12[j] * v13[j];
+                const vec v13 = vfma(-v12[j], splat(0.5), v8[j]);
+                v14[j] = v12[j] * v13;
             }
-            if (any_lane(ne(h17, splat(0)))) {
+            if (any_lane(ne(h16, splat(0)))) {
                 EACH {
                     const vec v15 = finish_log(start_log_or_nan(v6[j]));
                     v16[j] = v9[j] * splat(0.7071067811865476);
@@ -925,193 +861,181 @@ static bool loop6(const gibbs_frame *frame) {
                 }
             }
             EACH {
-                const vec v27 = choose(ne(h17, splat(0)), v26[j], splat(0.0));
+                const vec v27 = choose(ne(h16, splat(0)), v26[j], splat(0.0));
                 v28[j] = vfma(v14[j], h3, v27);
             }
             STORE(o0, v28[j]);
-            if (wanted & 0x7ffe) {
+            if (wanted & 0x780e) {
                 EACH {
-                    v29[j] = lt(v9[j], v11[j]);
-                    v30[j] = lt(v8[j], v10[j]);
+                    v29[j] = h3 * v7[j];
                 }
+            }
+            if (wanted & 0xe) {
+                EACH {
+                    v30[j] = v12[j] * v29[j];
+                    v31[j] = v8[j] * v12[j];
+                }
+                if (wanted >> 1 & 1) STORE(o1, v30[j]);
             }
             if (wanted & 0x7fee) {
                 EACH {
-                    const vec v31 = choose(v30[j], splat(0.0), splat(1.0));
-                    v32[j] = choose(v29[j], splat(0.0), v31);
-                    v33[j] = vfma(v32[j], splat(-0.5), splat(1.0));
-                    v34[j] = splat(-1.0) / v6[j];
-                }
-            }
-            if (wanted & 0x7ee) {
-                EACH {
-                    const vec v35 = v12[j] * v33[j];
-                    v36[j] = vfma(v13[j], v32[j], v35);
+                    v32[j] = splat(-1.0) / v6[j];
                 }
             }
             if (wanted & 0x780e) {
                 EACH {
-                    v37[j] = h3 * v7[j];
-                    v38[j] = h3 * v34[j];
+                    v33[j] = h3 * v32[j];
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    v39[j] = v36[j] * v37[j];
-                    v40[j] = v36[j] * v38[j];
-                    v41[j] = v8[j] * v36[j];
+                    v34[j] = v12[j] * v33[j];
                 }
-                if (wanted >> 1 & 1) STORE(o1, v39[j]);
-                if (wanted >> 2 & 1) STORE(o2, v40[j]);
+                if (wanted >> 2 & 1) STORE(o2, v34[j]);
             }
             if (wanted & 0x7ee) {
-                if (any_lane(ne(h17, splat(0)))) {
-                    EACH {
-                        v42[j] = -v7[j];
-                    }
+                EACH {
+                    v35[j] = -v7[j];
                 }
             }
             if (wanted & 0xe) {
                 EACH {
-                    const vec v43 = choose(ne(h17, splat(0)), v42[j], splat(0.0));
-                    v44[j] = vfma(v38[j], v41[j], v43);
+                    const vec v36 = choose(ne(h16, splat(0)), v35[j], splat(0.0));
+                    v37[j] = vfma(v33[j], v31[j], v36);
                 }
-                if (wanted >> 3 & 1) STORE(o3, v44[j]);
+                if (wanted >> 3 & 1) STORE(o3, v37[j]);
             }
             if (wanted & 0x7810) {
                 EACH {
-                    const vec v45 = choose(v30[j], splat(-1.0), splat(0.0));
-                    v46[j] = choose(v29[j], splat(1.0), v45);
+                    v38[j] = v8[j] - v12[j];
                 }
             }
             if (wanted & 0x10) {
                 EACH {
-                    const vec v47 = v12[j] * v46[j];
-                    const vec v48 = splat(-0.5) * v47;
-                    v49[j] = vfma(v13[j], v46[j], v48);
+                    v39[j] = vabs(v38[j]);
                 }
             }
             if (wanted & 0x7810) {
-                if (any_lane(ne(h17, splat(0)))) {
+                if (any_lane(ne(h16, splat(0)))) {
                     EACH {
-                        const vec v50 = v16[j] * v16[j];
-                        const vec v51 = -v50;
-                        v52[j] = vexp_nonpositive(v51);
-                        const vec v53 = v52[j] * splat(1.1283791670955126);
-                        const vec v54 = splat(0.7071067811865476) * v53;
-                        const vec v55 = vfma(v9[j], splat(-1.0), v10[j]);
-                        v56[j] = splat(0.5) * v55;
-                        v57[j] = v20[j] * v56[j];
-                        const vec v58 = -v22[j];
-                        const vec v59 = vfma(splat(2.0), v57[j], v58);
-                        v60[j] = v59 / v9[j];
-                        v61[j] = vfma(splat(2.5066282746310002), v54, v60[j]);
-                        v62[j] = vfma(v23[j], splat(0), v61[j]) / v23[j];
+                        const vec v40 = v16[j] * v16[j];
+                        const vec v41 = -v40;
+                        v42[j] = vexp_nonpositive(v41);
+                        const vec v43 = v42[j] * splat(1.1283791670955126);
+                        const vec v44 = splat(0.7071067811865476) * v43;
+                        const vec v45 = vfma(v9[j], splat(-1.0), v10[j]);
+                        v46[j] = splat(0.5) * v45;
+                        v47[j] = v20[j] * v46[j];
+                        const vec v48 = -v22[j];
+                        const vec v49 = vfma(splat(2.0), v47[j], v48);
+                        v50[j] = v49 / v9[j];
+                        v51[j] = vfma(splat(2.5066282746310002), v44, v50[j]);
+                        v52[j] = vfma(v23[j], splat(0), v51[j]) / v23[j];
                     }
                 }
             }
             if (wanted & 0x10) {
-                if (any_lane(ne(h17, splat(0)))) {
+                if (any_lane(ne(h16, splat(0)))) {
                     EACH {
-                        v63[j] = -v62[j];
+                        v53[j] = -v52[j];
                     }
                 }
                 EACH {
-                    const vec v64 = choose(ne(h17, splat(0)), v63[j], splat(0.0));
-                    v65[j] = vfma(h3, v49[j], v64);
+                    const vec v54 = choose(ne(h16, splat(0)), v53[j], splat(0.0));
+                    v55[j] = vfma(v39[j], h3, v54);
                 }
-                if (wanted >> 4 & 1) STORE(o4, v65[j]);
+                if (wanted >> 4 & 1) STORE(o4, v55[j]);
+            }
+            if (wanted & 0x7fe0) {
+                EACH {
+                    v56[j] = lt(v9[j], v11[j]);
+                    v57[j] = lt(v8[j], v10[j]);
+                }
             }
             if (wanted & 0x7e0) {
                 EACH {
-                    const vec v66 = v32[j] * v33[j];
-                    const vec v67 = splat(2.0) / v6[j];
-                    const vec v68 = v67 / v6[j];
-                    const vec v69 = nan_unless_in_range(v68, v67, v6[j]);
-                    const vec v70 = h3 * v69;
-                    v71[j] = v66 * v70;
-                    const vec v72 = -v67;
-                    const vec v73 = v72 / v6[j];
-                    const vec v74 = nan_unless_in_range(v73, v72, v6[j]);
-                    const vec v75 = h3 * v74;
-                    v76[j] = v66 * v75;
-                    const vec v77 = splat(-2.0) / v6[j];
-                    const vec v78 = -v77;
-                    const vec v79 = v78 / v6[j];
-                    const vec v80 = nan_unless_in_range(v79, v78, v6[j]);
-                    v81[j] = h3 * v80;
-                    v82[j] = v66 * v81[j];
-                    const vec v83 = v8[j] * v66;
-                    const vec v84 = vfma(splat(2.0), v83, v36[j]);
-                    const vec v85 = v34[j] / v6[j];
-                    const vec v86 = nan_unless_in_range(v85, v34[j], v6[j]);
-                    const vec v87 = h3 * v86;
-                    v88[j] = v84 * v87;
-                    const vec v89 = v7[j] / v6[j];
-                    const vec v90 = nan_unless_in_range(v89, v7[j], v6[j]);
-                    const vec v91 = h3 * v90;
-                    v92[j] = v84 * v91;
-                    const vec v93 = v36[j] + v83;
-                    v94[j] = v8[j] * v93;
+                    const vec v58 = choose(v57[j], splat(0.0), splat(1.0));
+                    const vec v59 = choose(v56[j], splat(0.0), v58);
+                    const vec v60 = v7[j] / v6[j];
+                    const vec v61 = nan_unless_in_range(v60, v7[j], v6[j]);
+                    const vec v62 = h3 * v61;
+                    v63[j] = v59 * v62;
+                    const vec v64 = v35[j] / v6[j];
+                    v65[j] = nan_unless_in_range(v64, v35[j], v6[j]);
+                    const vec v66 = h3 * v65[j];
+                    v67[j] = v59 * v66;
+                    const vec v68 = -v32[j];
+                    const vec v69 = v68 / v6[j];
+                    const vec v70 = nan_unless_in_range(v69, v68, v6[j]);
+                    v71[j] = h3 * v70;
+                    v72[j] = v59 * v71[j];
+                    const vec v73 = v8[j] * v59;
+                    const vec v74 = v12[j] + v73;
+                    const vec v75 = v32[j] / v6[j];
+                    const vec v76 = nan_unless_in_range(v75, v32[j], v6[j]);
+                    const vec v77 = h3 * v76;
+                    v78[j] = v74 * v77;
+                    v79[j] = v74 * v62;
+                    const vec v80 = vfma(v12[j], splat(2.0), v73);
+                    v81[j] = v8[j] * v80;
                 }
-                if (wanted >> 5 & 1) STORE(o5, v71[j]);
-                if (wanted >> 6 & 1) STORE(o6, v76[j]);
-                if (wanted >> 7 & 1) STORE(o7, v82[j]);
-                if (wanted >> 8 & 1) STORE(o8, v88[j]);
-                if (wanted >> 9 & 1) STORE(o9, v92[j]);
-                if (any_lane(ne(h17, splat(0)))) {
+                if (wanted >> 5 & 1) STORE(o5, v63[j]);
+                if (wanted >> 6 & 1) STORE(o6, v67[j]);
+                if (wanted >> 7 & 1) STORE(o7, v72[j]);
+                if (wanted >> 8 & 1) STORE(o8, v78[j]);
+                if (wanted >> 9 & 1) STORE(o9, v79[j]);
+                if (any_lane(ne(h16, splat(0)))) {
                     EACH {
-                        const vec v95 = v42[j] / v6[j];
-                        v96[j] = -v95;
+                        v82[j] = -v65[j];
                     }
                 }
                 EACH {
-                    const vec v97 = choose(ne(h17, splat(0)), v96[j], splat(0.0));
-                    v98[j] = vfma(v94[j], v81[j], v97);
+                    const vec v83 = choose(ne(h16, splat(0)), v82[j], splat(0.0));
+                    v84[j] = vfma(v81[j], v71[j], v83);
                 }
-                if (wanted >> 10 & 1) STORE(o10, v98[j]);
+                if (wanted >> 10 & 1) STORE(o10, v84[j]);
             }
             if (wanted & 0x7800) {
                 EACH {
-                    const vec v99 = v32[j] * v46[j];
-                    const vec v100 = v33[j] * v46[j];
-                    const vec v101 = vfma(splat(-0.5), v99, v100);
-                    v102[j] = v37[j] * v101;
-                    v103[j] = v38[j] * v101;
-                    const vec v104 = v8[j] * v101;
-                    v105[j] = v38[j] * v104;
-                    v106[j] = v46[j] * v46[j];
+                    const vec v85 = choose(v57[j], splat(-1.0), splat(0.0));
+                    const vec v86 = choose(v56[j], splat(1.0), v85);
+                    v87[j] = v29[j] * v86;
+                    v88[j] = v33[j] * v86;
+                    const vec v89 = v8[j] * v86;
+                    v90[j] = v33[j] * v89;
+                    const vec v91 = vsign(v38[j]);
+                    v92[j] = v86 * v91;
                 }
-                if (wanted >> 11 & 1) STORE(o11, v102[j]);
-                if (wanted >> 12 & 1) STORE(o12, v103[j]);
-                if (wanted >> 13 & 1) STORE(o13, v105[j]);
-                if (any_lane(ne(h17, splat(0)))) {
+                if (wanted >> 11 & 1) STORE(o11, v87[j]);
+                if (wanted >> 12 & 1) STORE(o12, v88[j]);
+                if (wanted >> 13 & 1) STORE(o13, v90[j]);
+                if (any_lane(ne(h16, splat(0)))) {
                     EACH {
-                        const vec v107 = splat(2.0) * v16[j];
-                        const vec v108 = splat(0.7071067811865476) * v107;
-                        const vec v109 = -v108;
-                        const vec v110 = v52[j] * v109;
-                        const vec v111 = splat(1.1283791670955126) * v110;
-                        const vec v112 = splat(0.7071067811865476) * v111;
-                        const vec v113 = -v60[j];
-                        const vec v114 = v20[j] * splat(-1.0);
-                        const vec v115 = vfma(v56[j], v57[j], v114);
-                        const vec v116 = vfma(splat(2.0), v115, v113);
-                        const vec v117 = v113 + v116;
-                        const vec v118 = v117 / v9[j];
-                        const vec v119 = vfma(splat(2.5066282746310002), v112, v118);
-                        const vec v120 = v61[j] * v62[j];
-                        const vec v121 = -v120;
-                        const vec v122 = v119 + v121;
-                        const vec v123 = vfma(v23[j], splat(0), v122) / v23[j];
-                        v124[j] = -v123;
+                        const vec v93 = splat(2.0) * v16[j];
+                        const vec v94 = splat(0.7071067811865476) * v93;
+                        const vec v95 = -v94;
+                        const vec v96 = v42[j] * v95;
+                        const vec v97 = splat(1.1283791670955126) * v96;
+                        const vec v98 = splat(0.7071067811865476) * v97;
+                        const vec v99 = -v50[j];
+                        const vec v100 = v20[j] * splat(-1.0);
+                        const vec v101 = vfma(v46[j], v47[j], v100);
+                        const vec v102 = vfma(splat(2.0), v101, v99);
+                        const vec v103 = v99 + v102;
+                        const vec v104 = v103 / v9[j];
+                        const vec v105 = vfma(splat(2.5066282746310002), v98, v104);
+                        const vec v106 = v51[j] * v52[j];
+                        const vec v107 = -v106;
+                        const vec v108 = v105 + v107;
+                        const vec v109 = vfma(v23[j], splat(0), v108) / v23[j];
+                        v110[j] = -v109;
                     }
                 }
                 EACH {
-                    const vec v125 = choose(ne(h17, splat(0)), v124[j], splat(0.0));
-                    v126[j] = vfma(v106[j], h15, v125);
+                    const vec v111 = choose(ne(h16, splat(0)), v110[j], splat(0.0));
+                    v112[j] = vfma(v92[j], h14, v111);
                 }
-                if (wanted >> 14 & 1) STORE(o14, v126[j]);
+                if (wanted >> 14 & 1) STORE(o14, v112[j]);
             }
         }
     }
@@ -1471,25 +1395,25 @@ static bool loop8(const gibbs_frame *frame) {
 
 const gibbs_loops TARGET(gibbs_huber) = {{
 #if HAS_ALL_LOOPS
-    {loop0, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x5, 1},
+    {loop0, TARGET64(gibbs_huber_hoist0), 18, 4 * LANES, 3, 0x3, 0x5, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop1, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x1, 1},
+    {loop1, TARGET64(gibbs_huber_hoist0), 18, 4 * LANES, 3, 0x3, 0x1, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop2, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x85, 1},
+    {loop2, TARGET64(gibbs_huber_hoist0), 18, 4 * LANES, 3, 0x3, 0x85, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop3, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0xd, 1},
+    {loop3, TARGET64(gibbs_huber_hoist0), 18, 4 * LANES, 3, 0x3, 0xd, 1},
 #endif
 #if HAS_ALL_LOOPS
-    {loop4, TARGET64(gibbs_huber_hoist0), 19, 4 * LANES, 3, 0x3, 0x7fff, 0},
+    {loop4, TARGET64(gibbs_huber_hoist0), 18, 4 * LANES, 3, 0x3, 0x7fff, 0},
 #endif
 #if HAS_ALL_LOOPS
-    {loop5, TARGET64(gibbs_huber_hoist0), 19, 2 * LANES, 3, 0x7, 0x7fff, 0},
+    {loop5, TARGET64(gibbs_huber_hoist0), 18, 2 * LANES, 3, 0x7, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64
-    {loop6, TARGET64(gibbs_huber_hoist0), 19, 1 * LANES, 3, 0xf, 0x7fff, 0},
+    {loop6, TARGET64(gibbs_huber_hoist0), 18, 1 * LANES, 3, 0xf, 0x7fff, 0},
 #endif
 #if GIBBS_BITS == 64 && HAS_ALL_LOOPS
     {loop7, TARGET64(gibbs_huber_hoist1), 3, 4 * LANES, 4, 0x7, 0x7fff, 0},
