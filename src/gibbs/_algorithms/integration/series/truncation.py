@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from gibbs._algorithms.integration.problem import FIRST_SHAPE
+from gibbs._algorithms.integration.integrals import count_of
+from gibbs._algorithms.integration.problem import FEW, FIRST_SHAPE
 from gibbs._base.arrays import Values
 from gibbs._core import Kernel
 from gibbs._model.family import Family
@@ -18,12 +19,16 @@ from .selection import Series, series_for
 
 # An interval with less than one part in so many of its tail's mass gets an integral of its own.
 MAGNIFICATION = 16
+# So many integrals on an interval cost no more than to choose series for them.
+FEW_IF_BOUNDED = 128
 
 
 def truncated_series(family: Family, args: tuple[Values, ...], differentiated: frozenset[int]) -> Series:
     """At ``args`` = (y, f, scale, *shapes)."""
     low, high = family.support.limits
     is_bounded = math.isfinite(high - low)
+    if count_of(args[1:]) <= (FEW_IF_BOUNDED if is_bounded else FEW):
+        return Series()
     shapes = sorted(i for i in differentiated if i >= FIRST_SHAPE)
     f, scale = (np.asarray(x, float) for x in args[1:FIRST_SHAPE])
     middle, kernels, missed = low / 2 + high / 2, list[Kernel](), 0.0
