@@ -128,7 +128,7 @@ def show(*cells):
 def main(repeats):
     gibbs.set_num_threads(1)
     warnings.simplefilter("ignore", gibbs.ConvergenceWarning)
-    others, refused = {}, []
+    others, refused, high = {}, [], []
     show("Wald: one / both", *LOSSES)
     for seed, (name, design) in enumerate(DESIGNS.items()):
         found = [
@@ -137,6 +137,7 @@ def main(repeats):
         ]
         show(name, *(cell(rates[:2]) for rates, _ in found))
         others[name] = [cell(rates[2:]) for rates, _ in found]
+        high += [(loss, name) for loss, (rates, _) in zip(LOSSES, found, strict=True) if any(rates > 7.05)]
         refused += [
             f"{loss}, {name}: {1 - ran:.0%}"
             for loss, (_, ran) in zip(LOSSES, found, strict=True)
@@ -145,6 +146,10 @@ def main(repeats):
     show("Likelihood ratio / score", *LOSSES)
     for name in ALL_TESTS:
         show(name, *others[name])
+    # The highest of many noisy rates are too high, so those cells get fresh data sets, and more of them.
+    for loss, name in high:
+        rates, _ = sizes(LOSSES[loss], DESIGNS[name], 4 * repeats, name in ALL_TESTS, seed=77)
+        show(f"Again: {loss}, {name}", cell(rates))
     print("No fit or no test:", *refused, sep="\n  ")
     show("Power", "One, default", "One, exact", "Both, default", "Both, exact")
     rng = np.random.default_rng(0)

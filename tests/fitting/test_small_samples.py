@@ -383,6 +383,27 @@ def test_size_in_simulation(loss, design):
     assert ran == 1 and 2 < rates[0] < 9 and rates[1] < 10
 
 
+@pytest.mark.parametrize(
+    ("loss", "members"),
+    [
+        (gibbs.BinaryCrossEntropy(), 3),
+        (gibbs.AbsoluteError(), 3),
+        (gibbs.NegativeBinomial(), 6),
+        (gibbs.Ordinal([-1, 1]), 1),
+    ],
+    ids=repr,
+)
+def test_the_score_test_of_a_category_whose_few_rows_agree(loss, members):
+    rng, rejections = np.random.default_rng(0), np.zeros(2)
+    for _ in range(60):
+        x = rng.standard_normal(100)
+        y = loss.given(x / 2).sample(rng=rng)
+        small = gibbs.fit(loss, x, y)
+        columns = np.arange(100) < members, y + rng.standard_normal(100) / 2
+        rejections += [gibbs.score_test(small, np.c_[x, new]).pvalue < 0.05 for new in columns]
+    assert rejections[0] <= 4 and rejections[1] >= 50
+
+
 def test_vuongs_test_has_its_size_on_clustered_rows():
     rng, groups, rejections = np.random.default_rng(0), np.arange(40).repeat(3), 0
     for _ in range(150):

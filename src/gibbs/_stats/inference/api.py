@@ -33,6 +33,9 @@ from .weighted_chi_squared import weighted_tail
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+# The weight of the pooled variance in a score test, chosen by simulation.
+_POOLED_DF = 4.0
+
 
 def lr_test(
     small: Fit, big: Fit, kind: str = "sandwich", groups: Groups = None, *, lags: int | None = None
@@ -196,7 +199,15 @@ def score_test(
             sandwich.corrected(kind, dependence, bread),
             new.T @ bread @ sandwich.working.gradient,
         )
-        return quadratic_test("Score test", step, covariance.among(new.T), covariance.reference(new.T))
+        among, reference = covariance.among(new.T), covariance.reference(new.T)
+        if not (model.family.is_quadratic and problem.is_plain):
+            dispersion = sandwich.working.dispersion(problem.sample) * weighting.n / max(free, 1)
+            # Beside a kink the size of a row's score hardly varies, so its own says nothing more.
+            own_df = 0.0 if sandwich.kinks and not dependence else reference.trace_df / q
+            # The sum over a group is nearer to normal than one row's score.
+            own_df *= min((len(codes) / (codes.max() + 1) for codes in dependence.groups), default=1.0)
+            among = _steadied(among, root @ root.T * weighting.unit * dispersion, own_df)
+        return quadratic_test("Score test", step, among, reference)
     if free <= 0 and (kind == "HC1" or small._record.learns_noise):
         raise ValueError(
             "big_X has a column for every observation, and leaves no residual degrees of freedom"
@@ -212,6 +223,20 @@ def score_test(
     n, df = (count * len(model.mean.outputs) for count in (weighting.n, free))
     pvalue = upper_tail(df * test.statistic / (n - test.statistic), q, df) if test.statistic < n else 0.0
     return dataclasses.replace(test, pvalue=pvalue, reference=f"F({q}, {df:.4g}), after a monotone change")
+
+
+def _steadied(own: Array, pooled: Array, df: float) -> Array:
+    """A covariance with ``df`` degrees of freedom, drawn toward the pooled one where it is the smaller.
+
+    Only normal scores have a spread that says nothing of their mean. A few signs or counts often agree, and
+    then show no spread just when their mean is far out.
+    """
+    size = np.sqrt(np.outer(pooled.diagonal(), pooled.diagonal()))
+    if not (df < math.inf and size.all()):
+        return own
+    ratios, vectors = scipy.linalg.eigh(own / size, pooled / size)
+    back = pooled / size @ vectors
+    return own + (back * (1 - ratios).clip(0) * _POOLED_DF / (_POOLED_DF + df)) @ back.T * size
 
 
 def _columns(small: Fit, big_X: ArrayLike | str | Fit, data: object) -> ArrayLike:

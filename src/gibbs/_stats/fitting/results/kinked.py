@@ -32,6 +32,8 @@ class Neighbourhood:
     def __init__(self, problem: Problem, theta: Array, kinks: tuple[Kink, ...], fitted: int) -> None:
         self.problem, self.theta, self.kinks = problem, theta, kinks
         model, weighting = problem.model, Weighting.of(problem)
+        # Away from its maximum, a likelihood need not be concave in the coefficients and the noise together.
+        self._curved = model.free if fitted == model.mean.size else np.arange(model.mean.size)
         self.sample = problem.rows.sample(1 << 16).cleaned()
         found = [distances(inputs, kinks) for inputs in model.inputs(theta, self.sample)]
         gaps = np.concatenate(found)
@@ -75,7 +77,7 @@ class Neighbourhood:
             width = gaps[np.searchsorted(reached, min(factor * share, 0.9) * reached[-1])]
             # Otherwise rounding, and so the weights' unit, would decide whether the last row is inside.
             slope = self._slope(float(width) * (1 + 1e-6 * self.problem.sampling))
-            if invert(slope, model.free) is not None:
+            if invert(slope, self._curved) is not None:
                 return slope
         raise ValueError(_TOO_FEW)
 
@@ -92,7 +94,7 @@ class Neighbourhood:
             slope = self._slope(width / 2)
             curvature = problem.rows.sum(with_width(model.working_width, density.information, working))
             slope[own, own] = (curvature + problem.penalty())[own, own]
-            if invert(slope, model.free) is not None:
+            if invert(slope, self._curved) is not None:
                 return slope, density
         raise ValueError(_TOO_FEW)
 

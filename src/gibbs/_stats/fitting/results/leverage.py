@@ -100,6 +100,12 @@ class WorkingModel:
             found.append(Term(channel, score.inputs, score.view, slope, information, on_kink))
         return found
 
+    def dispersion(self, block: Block) -> float:
+        """The squared scores of the predictions over their information, pooled over the rows."""
+        weights = np.multiply(*self.weighting.split(block))
+        terms = [term for term in self.terms(block) if term.channel[0] == PREDICTION]
+        return float(np.mean([weights @ t.slope**2 / max(weights @ t.information, 1e-300) for t in terms]))
+
     def _fisher(self, score: Score, output: int) -> Array:
         inputs, family = score.inputs.core(), self.model.core
         if self.observed and score.curvature is not None:
