@@ -404,6 +404,14 @@ def test_the_score_test_of_a_category_whose_few_rows_agree(loss, members):
     assert rejections[0] <= 4 and rejections[1] >= 50
 
 
+@pytest.mark.parametrize("loss", [gibbs.Pinball(0.2), gibbs.from_residual(lambda u: np.maximum(4 * u, -u))])
+def test_a_quantile_of_a_category_with_few_rows_beyond_it(loss):
+    rng, rare = np.random.default_rng(0), np.arange(60) < 2
+    draws = loss.given(np.zeros(60)).sample(100, rng=rng)
+    pvalues = [gibbs.fit(loss, rare, y).wald_test("x0").pvalue for y in draws]
+    assert 1 <= np.sum(np.less(pvalues, 0.05)) <= 9
+
+
 def test_vuongs_test_has_its_size_on_clustered_rows():
     rng, groups, rejections = np.random.default_rng(0), np.arange(40).repeat(3), 0
     for _ in range(150):

@@ -10,7 +10,7 @@ import scipy.special
 
 from gibbs._base.arrays import Array
 from gibbs._model.loss import family_of
-from gibbs._stats.fitting.objective.kinks import Kink, distances, speed
+from gibbs._stats.fitting.objective.kinks import Kink, distances, positions_in_y, speed
 from gibbs._stats.fitting.objective.problem import Problem
 from gibbs._stats.fitting.objective.rows import Block, with_width
 from gibbs._stats.fitting.objective.taylor import PREDICTION, Channel, Taylor, pair
@@ -63,6 +63,16 @@ class Neighbourhood:
         z = scipy.special.ndtri(model.shape(theta).get("tau", 0.5) if len(kinks) == 1 else 0.5)
         z = z if np.isfinite(z) else 0.0
         self.share = 2 * (0.917 * np.exp(-z * z) / (2 * z * z + 1) / self.n) ** (1 / 3)
+
+    @functools.cached_property
+    def skew(self) -> float:
+        """That of the side of a lone kink on which the model puts a row."""
+        rows = self.problem.model.inputs_of(self.theta, self.sample.take(slice(0, 1)), 0).core()
+        if len(self.kinks) != 1 or not rows.is_on_line:
+            return 0.0
+        index = self.kinks[0].index
+        below = float(np.mean(rows.given().cdf(rows.f if index < 0 else positions_in_y(rows)[index])))
+        return (1 - 2 * below) / np.sqrt(below * (1 - below)) if 0 < below < 1 else 0.0
 
     def _slope(self, width: float) -> Array:
         terms = functools.partial(_differenced_terms, self.kinks, width)

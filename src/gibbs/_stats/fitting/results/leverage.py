@@ -102,9 +102,12 @@ class WorkingModel:
 
     def dispersion(self, block: Block) -> float:
         """The squared scores of the predictions over their information, pooled over the rows."""
-        weights = np.multiply(*self.weighting.split(block))
-        terms = [term for term in self.terms(block) if term.channel[0] == PREDICTION]
-        return float(np.mean([weights @ t.slope**2 / max(weights @ t.information, 1e-300) for t in terms]))
+        weights, total = np.multiply(*self.weighting.split(block)), 0.0
+        for share, rows in self.weighting.outcomes(self.model, block):
+            terms = [term for term in self.terms(rows) if term.channel[0] == PREDICTION]
+            ratios = [(share * weights) @ t.slope**2 / max(weights @ t.information, 1e-300) for t in terms]
+            total += float(np.mean(ratios))
+        return total
 
     def _fisher(self, score: Score, output: int) -> Array:
         inputs, family = score.inputs.core(), self.model.core

@@ -22,6 +22,8 @@ from gibbs._base.arrays import Array
 SATURATED = 1 - 1e-6
 # Within this many operations, the pairs of highest leverage are summed exactly. The others are bounded.
 _WORK, _SLIGHT = 1e8, 1e-3
+# A row's degrees of freedom at a skew of 1, from the exact tail of a few rows' least value.
+_SKEWED_DF = 3.0
 
 
 class Reference(NamedTuple):
@@ -72,6 +74,7 @@ class Satterthwaite:
     pooled_df: float = math.inf  # of the variance that stands in where the leverage is 1
     limits: tuple[float, float] = (1.0, math.inf)
     caution: float = 0.0  # at 1, a joint test has Hotelling's reference
+    skew: float = 0.0  # of the rows' sides of a kink
 
     def __call__(self, contrasts: Array, q: int) -> Iterator[Reference]:
         """A reference for each run of ``q`` contrasts. They meet the rows together, in one product."""
@@ -122,7 +125,13 @@ class Satterthwaite:
         stand_in = np.array([np.sum(pooled**2), np.sum(pooled**2), np.trace(pooled) ** 2]) / self.pooled_df
         # Rows of a category reach the bound, and keep each direction's noise apart from the others'.
         nested = pairs[0] / bound[0] if bound[0] > 0 else 1.0
-        return _matched(q, own + pairs + stand_in, min(1.0, max(nested, self.caution)), self.limits)
+        sums, limits = own + pairs + stand_in, self.limits
+        if abs(self.skew) > 1e-6:
+            # A quantile that has few rows beyond it is skewed, with a tail like that of t.
+            rows = 1 + q * (q + 1) / max(sums[0] + sums[1], 1e-300)
+            most = max(q, _SKEWED_DF * rows / self.skew**2)
+            limits = min(limits[0], most), min(limits[1], most)
+        return _matched(q, sums, min(1.0, max(nested, self.caution)), limits)
 
 
 def from_marginals(dfs: Array, q: int) -> Reference:

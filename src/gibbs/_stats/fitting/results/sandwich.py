@@ -95,15 +95,15 @@ class Sandwich:
         (meat, units), root, model = self._rows[power], self.working.root, self.problem.model
         lone, df = self._lone(saturated_directions(root, units))
         free = max(1.0, self.weighting.n - model.mean.size / max(len(model.mean.outputs), 1))
-        least = 1.0
+        least, skew = 1.0, 0.0
         if self.kinks and self.fitted:
             # The size of a score then hardly varies, and the density is pooled.
             own = units.parts[0].variance[:, 0]
             least = max(1.0, free * (units.count @ own) ** 2 / (units.count @ own**2) / units.count.sum())
+            skew = self.neighbourhood.skew if self.fitted == model.mean.size else 0.0
         limits = least, max(free, least) if df < math.inf else math.inf
-        return Covariance(
-            bread @ meat @ bread.T + lone, (Satterthwaite(root, [units], df, limits, self._caution(bread)),)
-        )
+        reference = Satterthwaite(root, [units], df, limits, self._caution(bread), skew)
+        return Covariance(bread @ meat @ bread.T + lone, (reference,))
 
     def _lagged(self, power: float, dependence: Dependence, bread: Array) -> Covariance:
         block, root = self.problem.memory.block.cleaned(), self.working.root
