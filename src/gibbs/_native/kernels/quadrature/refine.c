@@ -140,9 +140,10 @@ static int look_closer(quad_work *work, const panel *of, const double *doubtful,
         return split(work, of, is_discrete(work) ? floor(middle) : middle, INFINITY, 0);
     const double edges[] = {of->low, doubtful[0], doubtful[1], of->high};
     for (int i = 0; i < 3; i++) {
+        if (!(edges[i] < edges[i + 1])) continue;
         TRY(quad_push(work, edges[i], edges[i + 1], of->term));
         panel *part = &work->pending[work->n_pending - 1];
-        if (edges[i] < edges[i + 1]) part->depth = of->depth + 1, part->is_proven = i != 1;
+        part->depth = of->depth + 1, part->is_proven = i != 1;
     }
     return QUAD_OK;
 }
