@@ -108,7 +108,7 @@ class Columns:
         slopes: Callable[[Array], Array]
         if self.p > self.n and self.n <= MOST_FACTORISED and not self.is_sparse:
             root = np.sqrt(by_row)[:, None]
-            solve = _inverse(root * self.gram * root.T, ridge)
+            solve = _inverse(root * self.gram * root.T, ridge, is_for_vectors=np.ndim(curvature) > 0)
 
             def slopes(r: Array) -> Array:
                 return (r - self._X.T @ (root * solve(root * (self._X @ r)))) / ridge
@@ -122,12 +122,13 @@ class Columns:
         return lambda r: np.vstack([r[0] / total, slopes(r[1:])])
 
 
-def _inverse(square: Array, ridge: float) -> Callable[[Array], Array]:
+def _inverse(square: Array, ridge: float, is_for_vectors: bool = False) -> Callable[[Array], Array]:
     # The rounding of a singular square must not outweigh a tiny ridge.
     square[np.diag_indices(len(square))] += ridge + 1e-13 * square.diagonal()
-    # NumPy and SciPy each bring a BLAS, whose idle threads spin: small solves keep to the products' own.
-    if len(square) <= 600:
+    # NumPy and SciPy each bring a BLAS, whose idle threads spin: small solves keep to the products' own,
+    # unless they are too small to start threads.
+    if (128 if is_for_vectors else 0) <= len(square) <= 600:
         sizes = np.outer(*[np.sqrt(square.diagonal())] * 2)
         return (linalg.inv(square / sizes) / sizes).__matmul__
-    factor = scipy.linalg.cho_factor(square, overwrite_a=True, check_finite=False)
-    return lambda r: scipy.linalg.cho_solve(factor, r, check_finite=False)
+    factor, _ = scipy.linalg.cho_factor(square, overwrite_a=True, check_finite=False)
+    return lambda r: scipy.linalg.lapack.dpotrs(factor, r)[0]

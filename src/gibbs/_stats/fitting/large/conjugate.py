@@ -89,7 +89,7 @@ class Objective:
             if curvature.min() < 0:
                 curvature = np.maximum(curvature, 0) + 1e-3 * np.abs(curvature).mean(axis=0)
             by_output = np.maximum(curvature.sum(axis=0) / columns.weights.sum(), 1e-300)
-            typical = float(np.median(by_output))
+            typical = float(np.sort(by_output)[len(by_output) // 2])
             bends: Array = curvature.astype(rough, copy=False)
             is_exact = f.shape[1] == 1 and columns.p > columns.n and not columns.is_sparse
             solve = (
