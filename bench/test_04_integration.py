@@ -1,5 +1,7 @@
 """Numeric integration"""
 
+import itertools
+
 import numpy as np
 from harness import peak_bytes
 from scipy import integrate
@@ -12,6 +14,18 @@ RTOL = 1e-10
 
 def pseudo_huber(y, f):
     return np.sqrt(1 + (3 * (y - f)) ** 2) - 1
+
+
+def first_log_z(support, f):
+    """The peers remember nothing between calls, so gibbs gets a loss that it has not seen."""
+    shifts = itertools.count()
+
+    def call():
+        shift = next(shifts) / 1024
+        loss = gibbs.from_loss(lambda y, f: pseudo_huber(y, f) + shift, support=support)
+        return loss.given(f).log_partition() + shift
+
+    return call
 
 
 def scipy_peers(energy, f, low, high):
@@ -37,10 +51,9 @@ def scipy_peers(energy, f, low, high):
 
 def test_log_z_per_sample_through_from_loss(race):
     f = np.random.default_rng(0).uniform(0, 1, N)
-    loss = gibbs.from_loss(pseudo_huber, support=(0, 1))
     race(
-        "log Z of pseudo-Huber on [0, 1] through from_loss, 2^14 predictions",
-        lambda: loss.given(f).log_partition(),
+        "From a new from_loss to log Z of pseudo-Huber on [0, 1], 2^14 predictions",
+        first_log_z((0, 1), f),
         scipy_peers(pseudo_huber, f, 0, 1),
         target=3,
         rtol=0,
@@ -50,12 +63,11 @@ def test_log_z_per_sample_through_from_loss(race):
 
 def test_log_z_per_sample_on_a_half_line(race):
     f = np.random.default_rng(0).uniform(0, 10, N // 4)
-    loss = gibbs.from_loss(pseudo_huber, support=(0, np.inf))
     peers = scipy_peers(pseudo_huber, f, 0, np.inf)
     del peers["scipy tanhsinh"]  # it misses the tolerance here
     race(
-        "The same on [0, ∞), 2^12 predictions, each with a scan of the whole range",
-        lambda: loss.given(f).log_partition(),
+        "The same on [0, ∞), 2^12 predictions",
+        first_log_z((0, np.inf), f),
         peers,
         rtol=0,
         atol=10 * RTOL,
@@ -75,11 +87,11 @@ def test_barron_with_a_shape_per_sample(race):
 def test_memory_does_not_grow_with_the_samples(race):
     loss = gibbs.from_loss(pseudo_huber, support=(0, 1))
     extra = []
-    for n in (2**12, 2**18):
+    for n in (2**18, 2**22):
         p = loss.given(np.linspace(0, 1, n))
         extra.append(peak_bytes(p.log_partition) - 8 * n)
     race.note(
-        "Arrays held beyond the output by per-sample quadrature, at 2^12 and 2^18 samples",
+        "Arrays held beyond the output by log Z for each sample, at 2^18 and 2^22 samples",
         " and ".join(f"{size / 1024:.0f} KiB" for size in extra),
-        within=max(extra) < 2**20,
+        within=extra[1] < 2**20 + extra[0],
     )
