@@ -31,7 +31,7 @@ REPEATS = 16
 # A shared argument that has changed is expected to change so many times more.
 CALLS_AHEAD = 3
 RECENT_CALLS, TABLES_A_FAMILY, FAMILIES = 16, 4, 16
-CHUNK = 1 << 16
+CHUNK = 1 << 14
 # To sort rows into cells costs a few dozen integrals, so one small batch stands in for several.
 LEAST_COUNTED_WORTH = 384
 
