@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from gibbs._expr.graph import COMPARISONS, Node, ancestry
@@ -38,9 +37,6 @@ class Fact(NamedTuple):
 
 class Facts(dict[Node, Fact]):
     """Of any node, from those of the arguments."""
-
-    def __init__(self, arguments: Mapping[Node, Fact]) -> None:
-        super().__init__(arguments)
 
     def __missing__(self, result: Node) -> Fact:
         for node in ancestry([result], lambda x: () if x in self else x.args):

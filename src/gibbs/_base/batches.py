@@ -36,6 +36,12 @@ def distinct(arrays: Sequence[Array | float]) -> tuple[Array, Array]:
     return table[:, is_new], index.reshape(columns[0].shape)
 
 
+def places_by_key(keys: np.ndarray) -> list[np.ndarray]:
+    """The places of each value of ``keys``, from the least value on. Keys of 16 bits sort in linear time."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else []
+
+
 def same_ndim(*arrays: Values) -> tuple[Values, ...]:
     """The arrays with leading axes added, which tells the driver that a grid is meant."""
     ndim = max(map(np.ndim, arrays))

@@ -14,7 +14,7 @@ from gibbs._algorithms.moments.modes import find_mode
 from gibbs._algorithms.moments.scores import integrate_crps
 from gibbs._algorithms.quantiles import dispatch
 from gibbs._base.arrays import Array, Values, broadcast_shape
-from gibbs._base.batches import distinct, in_pieces
+from gibbs._base.batches import distinct, in_pieces, places_by_key
 from gibbs._core import Argument, as_array
 from gibbs._model.family import Batch
 from gibbs._model.formulas import Formulas
@@ -155,12 +155,11 @@ class ScalarLaw(Law):
     def _in_own_units(self, chosen: Array) -> Iterator[tuple[Array, float, float, Density]]:
         """For each distinct chosen density: flat indices, origin, scale, and that of (y − origin) / scale."""
         sets, index = distinct([np.broadcast_to(arg, chosen.shape)[chosen] for arg in self.args])
-        order = np.argsort(index, kind="stable")
-        groups = np.split(np.flatnonzero(chosen)[order], np.cumsum(np.bincount(index))[:-1])
-        for own, (f, scale, *shapes) in zip(groups, sets.T, strict=True):
+        places = np.flatnonzero(chosen)
+        for rows, (f, scale, *shapes) in zip(places_by_key(index), sets.T, strict=True):
             origin = np.clip(f, *self.density.limits)
             family = self.family.on(Reals(*((end - origin) / scale for end in self.density.limits)))
-            yield own, origin, scale, Density(family, ((f - origin) / scale, 1.0, *shapes))
+            yield places[rows], origin, scale, Density(family, ((f - origin) / scale, 1.0, *shapes))
 
 
 class LocationScaleLaw(ScalarLaw):

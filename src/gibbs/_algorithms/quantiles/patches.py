@@ -13,6 +13,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from gibbs._base.arrays import Array, Values
+from gibbs._base.batches import places_by_key
 from gibbs._base.errors import IntegrationError
 from gibbs._core import Kernel
 from gibbs._model.family import Family
@@ -119,9 +120,7 @@ def _cover(surface: Surface, slots: np.ndarray, n_fits: int) -> dict[Cell, Array
     """The patches of the cells that hold most of ``slots``."""
     queue: list[tuple[int, Cell, np.ndarray]] = []
     octaves = slots // SLOTS
-    codes = (octaves[0] * MOST_SLOTS + octaves[1]).astype(np.int16)
-    order = np.argsort(codes, kind="stable")
-    for group in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(order) else ():
+    for group in places_by_key((octaves[0] * MOST_SLOTS + octaves[1]).astype(np.int16)):
         cell = Cell(*((k * SLOTS, (k + 1) * SLOTS) for k in octaves[:, group[0]].tolist()))
         heapq.heappush(queue, (-len(group), cell, slots[:, group]))
     patches = {}

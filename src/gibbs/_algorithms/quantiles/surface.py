@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gibbs._algorithms.integration.problem import FIRST_SHAPE
 from gibbs._algorithms.integration.series import is_analytic
 from gibbs._base.arrays import Array, Values
 from gibbs._base.errors import IntegrationError
@@ -108,7 +109,7 @@ class Surface(NamedTuple):
 
 def surface_of(family: Family, args: tuple[Values, ...], is_inverse: bool) -> Surface | None:
     """None unless the outcome has a density that can be bounded, and just one parameter varies."""
-    first = 3 if family.is_location_scale else 1
+    first = FIRST_SHAPE if family.is_location_scale else 1
     varying = [i for i in range(first, len(args)) if np.size(args[i]) > 1]
     if len(varying) != 1 or family.support.is_discrete or family.regular or family.has_atom:
         return None

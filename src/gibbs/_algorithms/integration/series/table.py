@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gibbs._base.arrays import Array
+from gibbs._base.batches import places_by_key
 from gibbs._base.errors import IntegrationError
 from gibbs._native.quadrature_normalised import Interpolant
 
@@ -132,8 +133,7 @@ class Table:
             np.searchsorted(edges[1:-1], x, "right") for x, edges in zip(points, self.octaves, strict=True)
         ]
         keys = np.ravel_multi_index(places, [len(edges) for edges in self.octaves])
-        order = np.argsort(keys.astype(np.min_scalar_type(math.prod(map(len, self.octaves)))), kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else ():
+        for rows in places_by_key(keys.astype(np.min_scalar_type(math.prod(map(len, self.octaves))))):
             ends = (edges[place[rows[0]] :][:2] for edges, place in zip(self.octaves, places, strict=True))
             yield tuple((float(low), float(high)) for low, high in ends), points[:, rows]
 
